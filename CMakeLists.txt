@@ -1,0 +1,70 @@
+cmake_minimum_required(VERSION 3.22)
+project(borax VERSION 0.1.0 DESCRIPTION "Deep learning in C, on CPUs and NVIDIA GPUs" LANGUAGES C)
+
+option(BORAX_WERROR "Treat warnings as errors" OFF)
+option(BORAX_BUILD_TESTS "Build the tests, if cmocka is installed" ${PROJECT_IS_TOP_LEVEL})
+option(BORAX_BUILD_PROGRAMS "Build the command line, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
+set(BORAX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+include(GNUInstallDirs)
+include(cmake/helpers.cmake)
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS C)
+find_package(PkgConfig)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
+                    -Wno-missing-field-initializers $<$<BOOL:${BORAX_WERROR}>:-Werror>)
+if(BORAX_SANITIZE)
+    add_compile_options(-fsanitize=${BORAX_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=${BORAX_SANITIZE})
+endif()
+
+# The library's objects. The tests link them directly, to reach internal functions.
+add_library(borax_objects OBJECT)
+target_include_directories(borax_objects PUBLIC include src)
+target_link_libraries(borax_objects PUBLIC Threads::Threads OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
+
+# A folder with dependencies of its own has a sources.cmake; any other is compiled whole.
+foreach(folder base core backend/cpu backend/cuda ops transform compile io nn data train models)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/sources.cmake)
+        include(src/${folder}/sources.cmake)
+    else()
+        borax_add_sources(src/${folder}/*.c)
+    endif()
+endforeach()
+
+add_library(borax SHARED)
+add_library(borax::borax ALIAS borax)
+target_link_libraries(borax PRIVATE borax_objects)
+target_include_directories(borax PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# Thread-exit hooks and OpenMP's pool outlive dlclose, so the code must stay mapped.
+target_link_options(borax PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+set_target_properties(borax PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+install(TARGETS borax)
+install(DIRECTORY include/borax TYPE INCLUDE)
+
+if(BORAX_BUILD_PROGRAMS)
+    foreach(folder cli bench examples)
+        if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+            add_subdirectory(${folder})
+        endif()
+    endforeach()
+endif()
+
+if(BORAX_BUILD_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,49 @@
+# Adds the files that match the patterns, relative to the project's root, to the library.
+function(borax_add_sources)
+    list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+    file(GLOB files CONFIGURE_DEPENDS ${ARGN})
+    target_sources(borax_objects PRIVATE ${files})
+endfunction()
+
+# Declares the option BORAX_WITH_<name>. Sets BORAX_HAVE_<name>, for CMake and for C, to 1 if the option is on
+# and the library is found, and then links it; otherwise to 0.
+#   borax_optional_library(PNG PACKAGE libpng-dev HEADER png.h LIBRARY png [HINTS folder...])
+function(borax_optional_library name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;HEADER" "LIBRARY;HINTS")
+    option(BORAX_WITH_${name} "Use ${arg_PACKAGE} if it is installed" ON)
+    set(found 0)
+    if(BORAX_WITH_${name})
+        find_path(BORAX_${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${arg_HINTS})
+        find_library(BORAX_${name}_LIBRARY NAMES ${arg_LIBRARY} HINTS ${arg_HINTS})
+        if(BORAX_${name}_INCLUDE_DIR AND BORAX_${name}_LIBRARY)
+            set(found 1)
+            target_include_directories(borax_objects SYSTEM PUBLIC ${BORAX_${name}_INCLUDE_DIR})
+            target_link_libraries(borax_objects PUBLIC ${BORAX_${name}_LIBRARY})
+        else()
+            message(STATUS "Building without ${name}: install ${arg_PACKAGE} to get it")
+        endif()
+    endif()
+    target_compile_definitions(borax_objects PUBLIC BORAX_HAVE_${name}=${found})
+    set(BORAX_HAVE_${name} ${found} PARENT_SCOPE)
+endfunction()
+
+# Adds `const char <symbol>[]` to a target: the text of a file, terminated, and rebuilt when the file changes.
+function(borax_embed_text target symbol file)
+    set(output ${PROJECT_BINARY_DIR}/embedded/${symbol}.c)
+    set(script ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
+    add_custom_command(OUTPUT ${output}
+                       COMMAND ${CMAKE_COMMAND} -DINPUT=${PROJECT_SOURCE_DIR}/${file} -DOUTPUT=${output}
+                               -DSYMBOL=${symbol} -P ${script}
+                       DEPENDS ${PROJECT_SOURCE_DIR}/${file} ${script}
+                       COMMENT "Embedding ${file}" VERBATIM)
+    target_sources(${target} PRIVATE ${output})
+endfunction()
+
+# A program that uses the public headers only, built at the top of the build folder.
+function(borax_add_program target output_name)
+    add_executable(${target} ${ARGN})
+    target_link_libraries(${target} PRIVATE borax m)
+    file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${output_name} INSTALL_RPATH $ORIGIN/${to_library}
+                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()

@@ -1,0 +1,36 @@
+/* Files and folders. Failures raise BX_ERROR_FILE with the path and the system's reason. */
+#ifndef BORAX_BASE_FILE_H
+#define BORAX_BASE_FILE_H
+
+#include <borax/base.h>
+
+#include <stdio.h>
+
+/* Opens a regular file for reading and gives its size. */
+bx_status bxi_file_open(const char *path, FILE **file, size_t *size);
+
+/* A whole regular file of at most `limit` bytes, with a zero byte after it. The caller frees `*data`. */
+bx_status bxi_file_read(const char *path, size_t limit, char **data, size_t *size);
+
+/* A file that appears under its name whole or not at all. */
+typedef struct bxi_output_file {
+    FILE *stream;
+    char *path, *temporary_path;
+} bxi_output_file;
+
+bx_status bxi_output_begin(bxi_output_file *file, const char *path);
+bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size);
+
+/* With BX_OK, syncs the file and renames it into place; otherwise removes it and returns `status`. */
+bx_status bxi_output_finish(bxi_output_file *file, bx_status status);
+
+/* The three above in one call. */
+bx_status bxi_file_write(const char *path, const void *data, size_t size);
+
+/* Creates a folder and its parents. */
+bx_status bxi_make_folders(const char *path);
+
+/* $XDG_CACHE_HOME/name, or ~/.cache/name, for the caller to free. NULL, with an error, if there is no home. */
+char *bxi_user_cache_path(const char *name);
+
+#endif

@@ -1,0 +1,24 @@
+/* Host allocation for everything but tensor elements. A failure raises BX_ERROR_MEMORY and gives NULL. */
+#ifndef BORAX_BASE_MEMORY_H
+#define BORAX_BASE_MEMORY_H
+
+#include <borax/base.h>
+
+#include <stdlib.h>
+
+/* Release all of these with free. A size of zero is not a failure. */
+void *bxi_malloc(size_t bytes);
+void *bxi_calloc(size_t count, size_t size);
+void *bxi_memdup(const void *data, size_t bytes);
+char *bxi_strdup(const char *text);
+
+/* Grows the array that `items` points to so that it holds `needed` items. On failure it is unchanged. */
+bx_status bxi_reserve(void *items, size_t *capacity, size_t needed, size_t item_size);
+
+/* For tests: the allocation after the next `count` on this thread fails. Negative turns that off. */
+void bxi_fail_allocation_after(long count);
+
+/* Whether a test wants this allocation to fail. Allocators that bypass bxi_malloc ask it too. */
+bool bxi_allocation_must_fail(void);
+
+#endif

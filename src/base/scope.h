@@ -1,0 +1,48 @@
+/* The inside of scopes: what they own, and the scopes that the library opens for itself. */
+#ifndef BORAX_BASE_SCOPE_H
+#define BORAX_BASE_SCOPE_H
+
+#include "base/error.h"
+
+/* The first member of anything that a scope can own. */
+typedef struct bxi_owned {
+    struct bxi_owned *previous, *next; /* NULL when the caller owns it */
+    const void *owner;
+    void (*destroy)(struct bxi_owned *owned);
+} bxi_owned;
+
+/* Gives a new thing to the innermost scope, if there is one. */
+void bxi_own(bxi_owned *owned, void (*destroy)(bxi_owned *owned));
+void bxi_disown(bxi_owned *owned);
+
+/* Moves a thing from the innermost scope to its parent. False, with no change, if that scope is not its owner. */
+bool bxi_hoist(bxi_owned *owned);
+
+/* Opens a scope whose errors are tagged `op`, unless an enclosing op has tagged them already. */
+bx_scope bxi_scope_begin_op(const char *op);
+
+/* Opens a scope for a user's callback, whose errors name the ops that it calls. */
+bx_scope bxi_scope_begin_callback(void);
+
+/* Ends a scope and raises its error, if any, in the parent. */
+bx_status bxi_scope_finish(bx_scope scope);
+
+/* Makes `scope` the innermost by ending those left open inside it. False, with an error, if it is not open. */
+bool bxi_scope_unwind_to(bx_scope scope);
+
+/* Whether the innermost scope has seen an error. */
+bool bxi_failed(void);
+
+/* A scope for something that may fail without consequence: its errors reach neither hook nor caller. */
+bx_scope bxi_attempt_begin(void);
+
+/* Gives the attempt's status, and its message if `message` is not NULL. bx_last_error is as it was before. */
+bx_status bxi_attempt_end(bx_scope scope, char *message, size_t capacity);
+
+/* For error.c. */
+const char *bxi_scope_op(void);
+bool bxi_scope_is_attempt(void);
+bxi_error *bxi_scope_error(void);
+void bxi_scope_note_error(bxi_error *error);
+
+#endif

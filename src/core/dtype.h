@@ -1,0 +1,85 @@
+/* Dtype classes, promotion, and the half-precision formats. */
+#ifndef BORAX_CORE_DTYPE_H
+#define BORAX_CORE_DTYPE_H
+
+#include <borax/tensor.h>
+
+#include <string.h>
+
+#define BXI_DTYPE_COUNT (BX_BOOL + 1)
+
+static inline bool bxi_is_float(bx_dtype dtype) {
+    return dtype >= BX_F64 && dtype <= BX_BF16;
+}
+
+static inline bool bxi_is_half(bx_dtype dtype) {
+    return dtype == BX_F16 || dtype == BX_BF16;
+}
+
+static inline bool bxi_is_integer(bx_dtype dtype) {
+    return dtype >= BX_I64 && dtype <= BX_U8;
+}
+
+/* The dtype that arithmetic happens in: f64, f32, i64 or i32. */
+static inline bx_dtype bxi_compute_dtype(bx_dtype dtype) {
+    if (bxi_is_half(dtype)) return BX_F32;
+    return dtype > BX_I32 ? BX_I32 : dtype;
+}
+
+/* The smallest dtype that holds both, as in PyTorch. */
+bx_dtype bxi_promote_dtypes(bx_dtype a, bx_dtype b);
+
+/* A C number, exact whichever kind of dtype reads it. */
+typedef struct bxi_number {
+    double real;
+    int64_t integer;
+} bxi_number;
+
+bxi_number bxi_real_number(double value);
+bxi_number bxi_integer_number(int64_t value);
+
+/* Element `index` of a host array. */
+double bxi_load_element(const void *data, bx_dtype dtype, int64_t index);
+
+/* The conversions below round to nearest even, and have no branches, so that loops over them vectorise. */
+
+static inline uint32_t bxi_float_bits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static inline float bxi_bits_float(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline float bxi_bf16_to_float(uint16_t half) {
+    return bxi_bits_float((uint32_t)half << 16);
+}
+
+static inline uint16_t bxi_float_to_bf16(float value) {
+    uint32_t bits = bxi_float_bits(value);
+    uint32_t rounded = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
+    return (uint16_t)((bits & 0x7fffffffU) > 0x7f800000U ? 0x7fc0U : rounded);
+}
+
+static inline float bxi_f16_to_float(uint16_t half) {
+    uint32_t magnitude = half & 0x7fffU;
+    uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00U ? 224U << 23 : 112U << 23);
+    uint32_t subnormal = bxi_float_bits((float)(int32_t)magnitude * 0x1p-24F);
+    return bxi_bits_float((magnitude < 0x400U ? subnormal : normal) | ((uint32_t)(half & 0x8000U) << 16));
+}
+
+static inline uint16_t bxi_float_to_f16(float value) {
+    uint32_t bits = bxi_float_bits(value), magnitude = bits & 0x7fffffffU;
+    uint32_t normal = (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
+    /* Floats near 0.5 are 2^-24 apart, as f16 subnormals are, so the addition does the rounding. */
+    uint32_t subnormal = bxi_float_bits(bxi_bits_float(magnitude) + 0.5F) - bxi_float_bits(0.5F);
+    uint32_t finite = magnitude < (113U << 23) ? subnormal : normal;
+    uint32_t special = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
+    return (uint16_t)((magnitude >= (143U << 23) ? special : finite) | ((bits >> 16) & 0x8000U));
+}
+
+#endif

@@ -1,0 +1,139 @@
+/*
+ * The kernels that a backend supplies, and their attributes.
+ *
+ * Arguments are validated before a launch. Inputs may have any strides. Outputs are allocated, uninitialised,
+ * dense and not empty, and do not overlap the inputs, which are not empty either; loops are the exception, see
+ * core/loop.h. Data inputs share the output's dtype, half types accumulate in f32, and indices are i32 or i64.
+ * Borax's own kernels give the same bits on every run.
+ */
+#ifndef BORAX_CORE_KERNEL_H
+#define BORAX_CORE_KERNEL_H
+
+#include "core/array.h"
+
+#define BXI_MAX_SPATIAL 3
+
+typedef enum bxi_kernel {
+    BXI_NO_KERNEL = 0,
+    BXI_KERNEL_LOOP,     /* bxi_loop */
+    BXI_KERNEL_TRANSFER, /* x -> x on another device, with the same dense strides. Run by the GPU's backend */
+    BXI_KERNEL_CALLBACK, /* bxi_callback_attrs */
+
+    /* a [batch..., M, K], b [batch..., K, N], optional bias [N] -> row-major [batch..., M, N]. Floats only. */
+    BXI_KERNEL_MATMUL,
+
+    /*
+     * bxi_conv_attrs; floats only. x [N, C, in...], w [O, C / groups, window...], y [N, O, out...]. An output
+     * is row-major or channels-last. In the gradients, `in` may exceed what the windows reach.
+     */
+    BXI_KERNEL_CONV,             /* x, w, optional bias [O] -> y */
+    BXI_KERNEL_CONV_DATA_GRAD,   /* dy, w -> dx */
+    BXI_KERNEL_CONV_WEIGHT_GRAD, /* x, dy -> dw */
+
+    /* bxi_pool_attrs. x [N, C, in...], y [N, C, out...]; floats, and for max pooling integers too. */
+    BXI_KERNEL_MAX_POOL,       /* x -> y. NaN wins; a window wholly in the padding gives the lowest value */
+    BXI_KERNEL_MAX_POOL_INDEX, /* x -> i64 row-major position within in... of the first maximum, or -1 */
+    BXI_KERNEL_MAX_POOL_GRAD,  /* dy, those positions -> dx */
+    BXI_KERNEL_MEAN_POOL,      /* x -> y. A window with nothing to count gives zero */
+    BXI_KERNEL_MEAN_POOL_GRAD, /* dy -> dx */
+
+    /* bxi_resize_attrs. x [N, C, in...], y [N, C, out...]; floats, and for the nearest modes any dtype. */
+    BXI_KERNEL_RESIZE,      /* x -> y */
+    BXI_KERNEL_RESIZE_GRAD, /* dy -> dx, the transpose */
+
+    /*
+     * bxi_axis_attrs; any dtype. The arrays' shapes differ only along the axis. A negative index counts from
+     * the end. One out of range is BX_ERROR_INDEX; a GPU reports that at the next wait, and stays usable.
+     */
+    BXI_KERNEL_GATHER,  /* x, indices -> y[.., j, ..] = x[.., indices[.., j, ..], ..] */
+    BXI_KERNEL_SCATTER, /* base, indices, updates -> base with updates combined into it, in order of j */
+    BXI_KERNEL_CUMSUM,  /* x -> inclusive sums; floats and i64 */
+    BXI_KERNEL_ARGSORT, /* x -> i64 positions. Stable in both directions; NaN is the largest */
+
+    BXI_KERNEL_COUNT
+} bxi_kernel;
+
+typedef struct bxi_launch {
+    bxi_kernel kernel;
+    bx_device device;
+    const void *attrs;
+    size_t attrs_size;
+    bxi_object *payload; /* keeps alive what the attributes point to; usually NULL */
+    const bxi_array *in, *out;
+    int in_count, out_count;
+    bool tf32; /* whether f32 products may round their operands to TF32 */
+} bxi_launch;
+
+/* A user's kernel. The backend readies the arrays on this thread's stream, then calls `run`. */
+typedef struct bxi_callback_attrs {
+    bx_status (*run)(const bxi_launch *launch);
+} bxi_callback_attrs;
+
+/* Attribute structs have no padding, and unused axes are zero, so that they can be compared as bytes. */
+
+/* Output o reads inputs o * stride - pad_lo + k * dilation. Padding is not negative, and may exceed a window. */
+typedef struct bxi_window {
+    int64_t stride[BXI_MAX_SPATIAL], dilation[BXI_MAX_SPATIAL];
+    int64_t pad_lo[BXI_MAX_SPATIAL], pad_hi[BXI_MAX_SPATIAL];
+} bxi_window;
+
+typedef struct bxi_conv_attrs {
+    bxi_window window;
+    int64_t groups;
+} bxi_conv_attrs;
+
+typedef enum bxi_pool_divisor {
+    BXI_COUNT_PADDING = 0, /* cells of the input and its padding, but none that ceil mode adds beyond pad_hi */
+    BXI_COUNT_INPUT,       /* cells of the input only */
+    BXI_COUNT_NOTHING,     /* a plain sum */
+} bxi_pool_divisor;
+
+/* The output's size may be one more than fits, as in ceil mode. */
+typedef struct bxi_pool_attrs {
+    bxi_window window;
+    int64_t size[BXI_MAX_SPATIAL];
+    int32_t adaptive; /* ignore the above: output o reads [floor(o * in / out), ceil((o + 1) * in / out)) */
+    int32_t divisor;  /* bxi_pool_divisor */
+} bxi_pool_attrs;
+
+typedef enum bxi_resize_filter {
+    BXI_FILTER_NEAREST_FLOOR = 0, /* PyTorch's nearest */
+    BXI_FILTER_NEAREST_CENTRE,    /* PyTorch's nearest-exact */
+    BXI_FILTER_LINEAR,
+    BXI_FILTER_CUBIC, /* a = -0.75, or -0.5 with antialiasing, as in PyTorch */
+} bxi_resize_filter;
+
+/* Separable: each spatial axis is filtered as PyTorch's interpolate does it. */
+typedef struct bxi_resize_attrs {
+    double step[BXI_MAX_SPATIAL]; /* input cells per output cell; with aligned corners (in - 1) / (out - 1) */
+    int32_t filter;               /* bxi_resize_filter */
+    int16_t align_corners, antialias;
+} bxi_resize_attrs;
+
+typedef enum bxi_combine {
+    BXI_COMBINE_SET = 0, /* the last update wins */
+    BXI_COMBINE_ADD,
+    BXI_COMBINE_MUL,
+    BXI_COMBINE_MAX, /* max and min pass NaN on */
+    BXI_COMBINE_MIN,
+} bxi_combine;
+
+typedef struct bxi_axis_attrs {
+    int32_t axis;
+    int32_t combine;    /* bxi_combine, for scatter */
+    int32_t descending; /* for argsort */
+} bxi_axis_attrs;
+
+/* Runs a kernel on the launch's device. */
+bx_status bxi_launch_kernel(const bxi_launch *launch);
+
+/* These launch loops, so kernels can use them on any device, for instance to prepare their inputs. */
+
+/* Copies between two views on one device, broadcasting `source` and converting as a cast does. */
+bx_status bxi_array_copy(const bxi_array *target, const bxi_array *source);
+bx_status bxi_array_fill(const bxi_array *target, bxi_number value);
+
+/* `source` itself if it is dense in that dtype and layout, else such a copy. Release `result` either way. */
+bx_status bxi_array_conform(bxi_array *result, const bxi_array *source, bx_dtype dtype, bx_layout layout);
+
+#endif
