@@ -1,0 +1,101 @@
+/*
+ * Image files, and the preprocessing that turns an image into a model's input.
+ *
+ * An image is a u8 tensor [height, width, 3] of red, green and blue. Errors are as in io.h. These functions
+ * work on the host, do not differentiate, and may run on many threads at once.
+ */
+#ifndef BORAX_IMAGE_H
+#define BORAX_IMAGE_H
+
+#include <borax/io.h>
+
+BX_BEGIN_DECLS
+
+typedef struct bx_decode_opts {
+    size_t size;
+    /**
+     * If set, a large image is reduced by a whole factor, keeping its shorter side at least this long.
+     * For JPEG that is several times faster than decoding at full size.
+     */
+    int64_t min_side;
+    int64_t max_pixels; /**< larger images are refused; 2^28 by default */
+} bx_decode_opts;
+
+/**
+ * Decodes JPEG, PNG, WebP or HEIC, told apart by content, into an upright image on the CPU. Alpha is dropped,
+ * and an animation gives its first frame. A file that is cut short is an error.
+ */
+BX_API bx_tensor *bx_read_image(const char *path, const bx_decode_opts *opts);
+
+/** As bx_read_image, from a file's bytes. */
+BX_API bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_opts *opts);
+
+typedef enum bx_image_format {
+    BX_IMAGE_DEFAULT = 0, /**< JPEG for a path that ends in .jpg or .jpeg; otherwise PNG */
+    BX_IMAGE_PNG,
+    BX_IMAGE_JPEG,
+} bx_image_format;
+
+typedef struct bx_encode_opts {
+    size_t size;
+    bx_image_format format;
+    int quality; /**< JPEG's, from 1 to 100; 90 by default */
+} bx_encode_opts;
+
+/** Writes u8 [height, width, 3] in colour, or [height, width, 1] or [height, width] in grey. */
+BX_API bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_opts *opts);
+
+/** As bx_write_image, but gives the file's bytes as u8 [bytes] on the CPU. */
+BX_API bx_tensor *bx_encode_image(bx_tensor *image, const bx_encode_opts *opts);
+
+/**
+ * The files at any depth under `folder` that have an image's extension, in any case. Each path starts with
+ * `folder`, and they are sorted by bytes. Hidden files and folders are skipped, and links are followed. The
+ * caller frees the list. NULL on failure.
+ */
+BX_API bx_strings *bx_list_images(const char *folder);
+
+/* ---- Preprocessing ---- */
+
+typedef enum bx_image_filter {
+    BX_FILTER_BICUBIC = 0,
+    BX_FILTER_BILINEAR,
+    BX_FILTER_NEAREST,
+    BX_FILTER_LANCZOS,
+} bx_image_filter;
+
+typedef struct bx_resize_image_opts {
+    size_t size;
+    bx_image_filter filter;
+    double box[4]; /**< the part to resize, in pixels: left, top, right, bottom; the whole image by default */
+} bx_resize_image_opts;
+
+/** Resizes u8 [h, w, channels], with 1 or 3 channels, to [height, width, channels] on the CPU, as Pillow
+ * does. */
+BX_API bx_tensor *bx_resize_image(bx_tensor *image, int64_t height, int64_t width,
+                                  const bx_resize_image_opts *opts);
+
+typedef enum bx_crop_mode {
+    BX_CROP_CENTER = 0, /**< scale the shorter side, then crop the middle */
+    BX_CROP_SQUASH,     /**< scale both sides, losing the aspect ratio, then crop the middle */
+    BX_CROP_BORDER,     /**< scale the longer side, pad with the mean colour, then crop the middle */
+} bx_crop_mode;
+
+/** How a model's input is made from an image. The members mean what timm's do. */
+typedef struct bx_preprocess_opts {
+    size_t size;
+    int64_t height, width; /**< 224 by default */
+    int channels;          /**< 3, the default, or 1 for luminance */
+    bx_image_filter interpolation;
+    bx_crop_mode crop_mode;
+    double crop_pct;        /**< the part of each scaled side that the crop keeps; 0.875 by default */
+    double mean[3], std[3]; /**< of values from 0 to 1; if `std` is all zero, both are ImageNet's */
+} bx_preprocess_opts;
+
+/** timm's evaluation transform: u8 [h, w, 3], [h, w, 1] or [h, w] to f32 [channels, height, width] on the
+ * CPU. */
+BX_API bx_tensor *bx_preprocess(bx_tensor *image, const bx_preprocess_opts *opts);
+
+BX_END_DECLS
+
+#endif
