@@ -21,4 +21,8 @@ void bxi_fail_allocation_after(long count);
 /* Whether a test wants this allocation to fail. Allocators that bypass bxi_malloc ask it too. */
 bool bxi_allocation_must_fail(void);
 
+/* For tests: backends fill fresh tensor memory with 0xFF bytes, so that an unwritten output shows. */
+void bxi_poison_allocations(bool enabled);
+bool bxi_poisoning_allocations(void);
+
 #endif

@@ -1,0 +1,79 @@
+#include "core/backend.h"
+
+#include "backend/cpu/allocator.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/primitives.h"
+#include "base/error.h"
+#include "base/threads.h"
+
+#include <stdio.h>
+
+static int count_devices(void) {
+    return 1;
+}
+
+static bx_status open_device(int index) {
+    if (index != 0)
+        return bxi_fail(BX_ERROR_DEVICE, "there is no cpu:%d; the CPU is one device, index 0", index);
+    return BX_OK;
+}
+
+static void read_model_name(char *name, size_t capacity) {
+    snprintf(name, capacity, "CPU");
+    FILE *file = fopen("/proc/cpuinfo", "re");
+    if (!file) return;
+    char line[256], model[128];
+    while (fgets(line, sizeof line, file)) {
+        if (sscanf(line, "model name : %127[^\n]", model) != 1) continue;
+        snprintf(name, capacity, "%s", model);
+        break;
+    }
+    fclose(file);
+}
+
+static bx_status describe(int index, bx_device_info *info) {
+    (void)index;
+    read_model_name(info->model, sizeof info->model);
+    snprintf(info->libraries, sizeof info->libraries, "%s kernels", bxi_isa_name(bxi_cpu_isa()));
+    info->memory_bytes = bxi_usable_memory();
+    info->processors = bxi_usable_cores();
+    info->fast_bf16 = false;
+    return BX_OK;
+}
+
+static bx_status allocate(bxi_storage *storage) {
+    storage->block = storage->data = bxi_cpu_allocate(storage->bytes);
+    return storage->data ? BX_OK : BX_ERROR_MEMORY;
+}
+
+static void release(bxi_storage *storage) {
+    bxi_cpu_free(storage->block);
+}
+
+static bx_status run_callback(const bxi_launch *launch) {
+    const bxi_callback_attrs *attrs = launch->attrs;
+    return attrs->run(launch);
+}
+
+static bx_status launch_kernel(const bxi_launch *launch) {
+    static bxi_cpu_kernel *const kernels[BXI_KERNEL_COUNT] = {
+        [BXI_KERNEL_LOOP] = bxi_cpu_loop,
+        [BXI_KERNEL_CALLBACK] = run_callback,
+    };
+    if (!kernels[launch->kernel])
+        return bxi_fail(BX_ERROR_UNSUPPORTED, "the CPU has no kernel number %d", (int)launch->kernel);
+    return kernels[launch->kernel](launch);
+}
+
+const bxi_backend bxi_cpu_backend = {
+    .count = count_devices,
+    .open = open_device,
+    .describe = describe,
+    .allocate = allocate,
+    .release = release,
+    .memory_query = bxi_cpu_memory_query,
+    .memory_reset_peak = bxi_cpu_memory_reset_peak,
+    .memory_set_limit = bxi_cpu_memory_set_limit,
+    .memory_trim = bxi_cpu_memory_trim,
+    .launch = launch_kernel,
+};

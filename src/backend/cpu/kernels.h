@@ -1,0 +1,11 @@
+/* The CPU's kernels, as core/kernel.h defines them. */
+#ifndef BORAX_BACKEND_CPU_KERNELS_H
+#define BORAX_BACKEND_CPU_KERNELS_H
+
+#include "core/kernel.h"
+
+typedef bx_status bxi_cpu_kernel(const bxi_launch *launch);
+
+bx_status bxi_cpu_loop(const bxi_launch *launch);
+
+#endif

@@ -1,0 +1,28 @@
+/* Splitting a kernel's tasks among threads. */
+#ifndef BORAX_BACKEND_CPU_PARALLEL_H
+#define BORAX_BACKEND_CPU_PARALLEL_H
+
+#include <stdint.h>
+
+static inline int64_t bxi_smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t bxi_larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static inline int64_t bxi_divide_up(int64_t count, int64_t step) {
+    return (count + step - 1) / step;
+}
+
+/* The threads worth using for `tasks` that together cost about as much as `work` vectorised additions. */
+int bxi_threads_for(int64_t tasks, double work);
+
+/* Does tasks [begin, end). It runs on a pool thread, so it must not raise errors or launch kernels. */
+typedef void bxi_task_range(const void *context, int thread, int64_t begin, int64_t end);
+
+/* Gives each of at most `threads` threads one range. A single thread never enters OpenMP. */
+void bxi_parallel(int threads, int64_t tasks, bxi_task_range *run, const void *context);
+
+#endif

@@ -1,0 +1,62 @@
+/* The vectorised inner loops of every kernel. The files in vector/ are compiled once for each instruction
+ * set. */
+#ifndef BORAX_BACKEND_CPU_PRIMITIVES_H
+#define BORAX_BACKEND_CPU_PRIMITIVES_H
+
+#include "core/dtype.h"
+#include "core/opcode.h"
+
+/* A two-dimensional view. Strides are in elements, and zero where the value is repeated. */
+typedef struct bxi_tile {
+    void *data;
+    int64_t row, column;
+} bxi_tile;
+
+static inline bxi_tile bxi_tile_transposed(bxi_tile tile) {
+    return (bxi_tile){tile.data, tile.column, tile.row};
+}
+
+/*
+ * Computes tiles[0] from the tiles after it, which it does not overlap. Column strides are 1. Where there are
+ * several operands, all but one of them may have 0 instead.
+ */
+typedef void bxi_tile_map(const bxi_tile *tiles, int64_t height, int64_t width);
+
+/* Folds a tile with column stride 1 into totals that are f64 for floats and i64 for integers. */
+typedef struct bxi_tile_folds {
+    void (*rows)(void *totals, int64_t total_stride, const bxi_tile *tile, int64_t height, int64_t width);
+    void (*columns)(void *totals, const bxi_tile *tile, int64_t height, int64_t width);
+} bxi_tile_folds;
+
+#define BXI_REDUCTION_COUNT (BXI_REDUCE_MIN - BXI_REDUCE_SUM + 1)
+
+typedef struct bxi_primitives {
+    /* By the operands' compute dtype; for a where, by that of the choices. */
+    bxi_tile_map *maps[BXI_OPCODE_COUNT][BXI_DTYPE_COUNT];
+    /* Where not NULL, these replace `maps` with calls to a vector maths library. */
+    bxi_tile_map *library_maps[BXI_OPCODE_COUNT][BXI_DTYPE_COUNT];
+    /* [from][to]: from each compute dtype to any dtype, and from each dtype to its compute dtype. */
+    bxi_tile_map *conversions[BXI_DTYPE_COUNT][BXI_DTYPE_COUNT];
+    /* Copies with any strides, by the element's size in bytes. */
+    bxi_tile_map *moves[sizeof(int64_t) + 1];
+    bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
+} bxi_primitives;
+
+typedef enum bxi_isa {
+    BXI_ISA_PORTABLE,
+    BXI_ISA_AVX2,
+    BXI_ISA_AVX512,
+    BXI_ISA_COUNT
+} bxi_isa;
+
+extern const bxi_primitives bxi_portable_primitives, bxi_avx2_primitives, bxi_avx512_primitives;
+
+/* The best instruction set that the processor has and BORAX_CPU_ISA allows. */
+bxi_isa bxi_cpu_isa(void);
+const char *bxi_isa_name(bxi_isa isa);
+const bxi_primitives *bxi_cpu_primitives(void);
+
+/* For tests: makes the next call read BORAX_CPU_ISA again. */
+void bxi_cpu_forget_isa(void);
+
+#endif

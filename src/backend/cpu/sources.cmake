@@ -1,0 +1,27 @@
+borax_add_sources(src/backend/cpu/*.c)
+
+# The vector primitives, once for each instruction set. Without errno and traps, sqrt and floor vectorise.
+function(borax_add_vector_primitives isa)
+    set(source ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector/${isa}.c)
+    target_sources(borax_objects PRIVATE ${source})
+    set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math ${ARGN}
+                                                           $<$<NOT:$<CONFIG:Debug>>:-O2>)
+endfunction()
+
+borax_add_vector_primitives(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    borax_add_vector_primitives(avx2 -mavx2 -mfma)
+    borax_add_vector_primitives(avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl
+                                -mprefer-vector-width=512)
+endif()
+
+# Most of libmvec's functions, this one among them, came with glibc 2.35.
+include(CheckLibraryExists)
+check_library_exists(mvec _ZGVdN8v_erff "" BORAX_LIBMVEC_FOUND)
+option(BORAX_WITH_LIBMVEC "Use glibc's vector maths library if it is installed" ON)
+if(BORAX_WITH_LIBMVEC AND BORAX_LIBMVEC_FOUND)
+    target_link_libraries(borax_objects PUBLIC mvec)
+    target_compile_definitions(borax_objects PUBLIC BORAX_HAVE_LIBMVEC=1)
+else()
+    target_compile_definitions(borax_objects PUBLIC BORAX_HAVE_LIBMVEC=0)
+endif()

@@ -1,0 +1,32 @@
+/* What the templates in this folder share. */
+#ifndef BORAX_BACKEND_CPU_VECTOR_COMMON_H
+#define BORAX_BACKEND_CPU_VECTOR_COMMON_H
+
+#include "backend/cpu/parallel.h"
+#include "backend/cpu/primitives.h"
+
+/* One token names both a C type and, after BX_, its dtype. */
+typedef double F64;
+typedef float F32;
+typedef uint16_t F16;
+typedef uint16_t BF16;
+typedef int64_t I64;
+typedef int32_t I32;
+typedef int8_t I8;
+typedef uint8_t U8;
+typedef uint8_t BOOL;
+
+typedef F64 F64_vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef F32 F32_vector __attribute__((vector_size(VECTOR_BYTES)));
+
+#define EACH_ROW(y, height) for (int64_t y = 0; (y) < (height); (y)++)
+#define EACH_LANE(x, count) _Pragma("omp simd") for (int64_t x = 0; x < (count); x++)
+#define ROW_OF(type, tile, y) ((type *)(tile).data + (y) * (tile).row)
+
+/* For a function whose callers pass constants that its loops must be specialised on. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* The signature of a bxi_tile_map. */
+#define TILE_MAP(name) static void name(const bxi_tile *tiles, int64_t height, int64_t width)
+
+#endif

@@ -1,0 +1,13 @@
+/* Defines the table named PRIMITIVES, for vectors of VECTOR_BYTES. */
+#include "backend/cpu/vector/conversions.h"
+#include "backend/cpu/vector/folds.h"
+#include "backend/cpu/vector/libmvec.h"
+#include "backend/cpu/vector/maps.h"
+
+const bxi_primitives PRIMITIVES = {
+    .maps = {MAP_ENTRIES},
+    .library_maps = {LIBRARY_MAP_ENTRIES},
+    .conversions = {CONVERSION_ENTRIES},
+    .moves = {MOVE_ENTRIES},
+    .folds = {FOLD_ENTRIES},
+};
