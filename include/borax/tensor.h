@@ -208,11 +208,18 @@ BX_API bx_tensor *bx_variable(bx_tensor *initial);
 
 BX_API bool bx_is_variable(const bx_tensor *x);
 
-/** Replaces a variable's value with one of the same shape, dtype and device. Gradients do not flow through. */
+/**
+ * Replaces a variable's value with one of the same shape, dtype and device, or fills it with a bx_scalar.
+ * Gradients do not flow through an assignment.
+ */
 BX_API bx_status bx_assign(bx_tensor *variable, bx_tensor *value);
 
 /** The present value of a variable or tensor, which later assignments leave unchanged. */
 BX_API bx_tensor *bx_snapshot(bx_tensor *x);
+
+/** A frozen variable gets no gradient from bx_record, so optimisers leave it alone. It can still be assigned. */
+BX_API bx_status bx_set_frozen(bx_tensor *variable, bool frozen);
+BX_API bool bx_is_frozen(const bx_tensor *x);
 
 BX_END_DECLS
 

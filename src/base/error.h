@@ -34,8 +34,9 @@ bx_status bxi_reraise(bxi_error *error);
 void bxi_raise_out_of_memory(void);
 bxi_error *bxi_out_of_memory_error(void);
 
-/* The innermost scope's first error or, failing that, the thread's latest. Borrowed; may be NULL. */
-bxi_error *bxi_current_error(void);
+/* The thread's latest error. Borrowed; may be NULL. */
+bxi_error *bxi_latest_error(void);
+void bxi_set_latest_error(bxi_error *error);
 
 void bxi_log(bx_log_level level, const char *format, ...) BXI_PRINTF(2);
 
@@ -52,6 +53,9 @@ typedef struct bxi_location {
 
 void bxi_location_push(bxi_location *location);
 void bxi_location_pop(const bxi_location *location);
+
+/* Forgets every location, for a test that jumped out of one. */
+void bxi_location_reset(void);
 
 /* Writes the dotted path of the variable that an enclosing location knows by this identity or storage. */
 bool bxi_location_name_variable(uint64_t id, const void *storage, char *name, size_t capacity);

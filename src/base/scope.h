@@ -43,6 +43,6 @@ bx_status bxi_attempt_end(bx_scope scope, char *message, size_t capacity);
 const char *bxi_scope_op(void);
 bool bxi_scope_is_attempt(void);
 bxi_error *bxi_scope_error(void);
-void bxi_scope_note_error(bxi_error *error);
+void bxi_scope_note_error(bxi_error *error); /* NULL clears it */
 
 #endif

@@ -10,6 +10,7 @@
 #define BORAX_CORE_KERNEL_H
 
 #include "core/array.h"
+#include "core/loop.h"
 
 #define BXI_MAX_SPATIAL 3
 
@@ -126,6 +127,16 @@ typedef struct bxi_axis_attrs {
 
 /* Runs a kernel on the launch's device. */
 bx_status bxi_launch_kernel(const bxi_launch *launch);
+
+/* The launch of a loop that copies `source` to `target` or, without a source, fills it with `value`. */
+typedef struct bxi_assignment {
+    bxi_launch launch;
+    bxi_loop loop;
+    bxi_array source;
+} bxi_assignment;
+
+void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, const bxi_array *source,
+                         bxi_number value);
 
 /* These launch loops, so kernels can use them on any device, for instance to prepare their inputs. */
 

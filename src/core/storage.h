@@ -29,6 +29,9 @@ typedef struct bxi_storage {
 /* Uninitialised memory from the device's allocator. NULL on failure. */
 bxi_storage *bxi_storage_create(bx_device device, size_t bytes);
 
+/* Storage with no memory behind it, for work that is planned rather than run. */
+bxi_storage *bxi_storage_unbound(bx_device device, size_t bytes);
+
 /* Someone else's memory. `release` may be NULL; it is called on failure too. */
 bxi_storage *bxi_storage_borrow(bx_device device, void *data, size_t bytes, void (*release)(void *context),
                                 void *context);

@@ -1,0 +1,209 @@
+#include "base/error.h"
+
+#include "base/scope.h"
+#include "base/threads.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    PATH_CAPACITY = 256,
+    LOG_CAPACITY = 1024
+};
+
+static _Thread_local bxi_error *latest_error;
+static _Thread_local bxi_location *innermost_location;
+static _Thread_local bxi_thread_exit thread_exit;
+
+static bxi_error out_of_memory = {.status = BX_ERROR_MEMORY, .message = "out of host memory"};
+
+static pthread_mutex_t listeners_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct listeners {
+    bx_error_hook hook;
+    void *hook_context;
+    bx_log_callback log;
+    void *log_context;
+} listeners;
+
+static atomic_bool debug_enabled;
+
+static void lock_listeners(void) {
+    pthread_mutex_lock(&listeners_lock);
+}
+
+static void unlock_listeners(void) {
+    pthread_mutex_unlock(&listeners_lock);
+}
+
+__attribute__((constructor)) static void initialise(void) {
+    const char *debug = getenv("BORAX_DEBUG");
+    debug_enabled = debug && *debug && strcmp(debug, "0") != 0;
+    pthread_atfork(lock_listeners, unlock_listeners, unlock_listeners);
+}
+
+static struct listeners current_listeners(void) {
+    lock_listeners();
+    struct listeners copy = listeners;
+    unlock_listeners();
+    return copy;
+}
+
+static void forget_latest_error(void) {
+    bxi_release(latest_error);
+    latest_error = NULL;
+}
+
+void bxi_set_latest_error(bxi_error *error) {
+    bxi_retain(error);
+    forget_latest_error();
+    latest_error = error;
+    bxi_at_thread_exit(&thread_exit, forget_latest_error);
+}
+
+bxi_error *bxi_latest_error(void) {
+    return latest_error;
+}
+
+bxi_error *bxi_out_of_memory_error(void) {
+    return &out_of_memory;
+}
+
+bx_status bxi_reraise(bxi_error *error) {
+    bxi_scope_note_error(error);
+    /* Inside an op, whatever follows its first error is only a consequence of it. */
+    bxi_set_latest_error(bxi_scope_op() ? bxi_scope_error() : error);
+    return error->status;
+}
+
+static void announce(bxi_error *error) {
+    bool is_consequence = bxi_scope_op() && bxi_scope_error();
+    bxi_reraise(error);
+    if (is_consequence || bxi_scope_is_attempt()) return;
+    struct listeners now = current_listeners();
+    if (now.hook) now.hook(error->status, error->message, now.hook_context);
+}
+
+void bxi_raise_out_of_memory(void) {
+    announce(&out_of_memory);
+}
+
+/* Builds the dotted path backwards from the end of `buffer`, and returns where it starts. */
+static const char *format_path(const bxi_location *location, const char *leaf, char buffer[PATH_CAPACITY]) {
+    char *end = buffer + PATH_CAPACITY - 1, *start = end;
+    *end = '\0';
+    for (const char *name = leaf;; name = location->name, location = location->parent) {
+        size_t length = name ? strlen(name) : 0;
+        if (length > 0 && length < (size_t)(start - buffer)) {
+            if (start != end) *--start = '.';
+            while (length > 0) *--start = name[--length];
+        }
+        if (!location) return start;
+    }
+}
+
+void bxi_raise(bx_status status, const char *format, ...) {
+    char buffer[PATH_CAPACITY];
+    const char *path = format_path(innermost_location, NULL, buffer);
+    const char *op = bxi_scope_op() ? bxi_scope_op() : "";
+
+    va_list arguments;
+    va_start(arguments, format);
+    int detail_length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+
+    size_t capacity = strlen(path) + strlen(op) + (size_t)(detail_length > 0 ? detail_length : 0) + 5;
+    bxi_error *error = malloc(sizeof *error + capacity);
+    if (!error) {
+        bxi_raise_out_of_memory();
+        return;
+    }
+    char *message = (char *)(error + 1);
+    int used = snprintf(message, capacity, "%s%s%s%s", path, *path ? ": " : "", op, *op ? ": " : "");
+    va_start(arguments, format);
+    (void)vsnprintf(message + used, capacity - (size_t)used, format, arguments);
+    va_end(arguments);
+
+    bxi_object_init(&error->object, free);
+    error->status = status;
+    error->message = message;
+    announce(error);
+    bxi_release(error);
+}
+
+bx_status bx_raise(bx_status status, const char *message) {
+    if (status != BX_OK) bxi_raise(status, "%s", message ? message : "failed");
+    return status;
+}
+
+const char *bx_last_error(void) {
+    return latest_error ? latest_error->message : "";
+}
+
+bx_status bx_last_status(void) {
+    return latest_error ? latest_error->status : BX_OK;
+}
+
+void bx_clear_error(void) {
+    bxi_scope_note_error(NULL);
+    forget_latest_error();
+}
+
+void bx_set_error_hook(bx_error_hook hook, void *context) {
+    lock_listeners();
+    listeners.hook = hook;
+    listeners.hook_context = context;
+    unlock_listeners();
+}
+
+void bx_set_log_callback(bx_log_callback callback, void *context) {
+    lock_listeners();
+    listeners.log = callback;
+    listeners.log_context = context;
+    unlock_listeners();
+}
+
+void bxi_log(bx_log_level level, const char *format, ...) {
+    struct listeners now = current_listeners();
+    if (!now.log) return;
+    char message[LOG_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    now.log(level, message, now.log_context);
+}
+
+void bx_set_debug(bool enabled) {
+    debug_enabled = enabled;
+}
+
+bool bxi_debug_enabled(void) {
+    return atomic_load_explicit(&debug_enabled, memory_order_relaxed);
+}
+
+void bxi_location_push(bxi_location *location) {
+    location->parent = innermost_location;
+    innermost_location = location;
+}
+
+void bxi_location_pop(const bxi_location *location) {
+    innermost_location = location->parent;
+}
+
+void bxi_location_reset(void) {
+    innermost_location = NULL;
+}
+
+bool bxi_location_name_variable(uint64_t id, const void *storage, char *name, size_t capacity) {
+    for (const bxi_location *location = innermost_location; location; location = location->parent) {
+        const char *leaf = location->name_variable ? location->name_variable(location, id, storage) : NULL;
+        if (!leaf) continue;
+        char buffer[PATH_CAPACITY];
+        (void)snprintf(name, capacity, "%s", format_path(location, leaf, buffer));
+        return true;
+    }
+    return false;
+}

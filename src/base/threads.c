@@ -1,0 +1,82 @@
+#include "base/threads.h"
+
+#include "base/cgroup.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static pthread_once_t limits_once = PTHREAD_ONCE_INIT;
+static int usable_cores, default_threads;
+static size_t usable_memory;
+
+static bool is_forked_child;
+static pthread_key_t exit_key;
+static bool has_exit_key;
+static _Thread_local int chosen_threads;
+
+static void read_limits(void) {
+    bxi_cgroup_limits limits = bxi_cgroup_read("/proc/self/cgroup", "/sys/fs/cgroup");
+    cpu_set_t allowed;
+    usable_cores = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                             : (int)sysconf(_SC_NPROCESSORS_ONLN);
+    if (limits.cores && limits.cores < usable_cores) usable_cores = limits.cores;
+    if (usable_cores < 1) usable_cores = 1;
+
+    const char *wanted = getenv("OMP_NUM_THREADS");
+    long threads = wanted ? strtol(wanted, NULL, 10) : 0;
+    default_threads = threads > 0 && threads < usable_cores ? (int)threads : usable_cores;
+
+    usable_memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    if (limits.memory && limits.memory < usable_memory) usable_memory = limits.memory;
+}
+
+int bxi_usable_cores(void) {
+    pthread_once(&limits_once, read_limits);
+    return usable_cores;
+}
+
+size_t bxi_usable_memory(void) {
+    pthread_once(&limits_once, read_limits);
+    return usable_memory;
+}
+
+int bxi_thread_count(void) {
+    if (is_forked_child) return 1;
+    if (chosen_threads) return chosen_threads;
+    pthread_once(&limits_once, read_limits);
+    return default_threads;
+}
+
+void bxi_set_thread_count(int count) {
+    chosen_threads = count;
+}
+
+bool bxi_is_forked_child(void) {
+    return is_forked_child;
+}
+
+static void note_fork(void) {
+    is_forked_child = true;
+}
+
+static void run_cleanups(void *newest) {
+    for (bxi_thread_exit *cleanup = newest; cleanup; cleanup = pthread_getspecific(exit_key)) {
+        pthread_setspecific(exit_key, cleanup->next);
+        cleanup->registered = false;
+        cleanup->run();
+    }
+}
+
+__attribute__((constructor(101))) static void initialise(void) {
+    pthread_atfork(NULL, NULL, note_fork);
+    has_exit_key = pthread_key_create(&exit_key, run_cleanups) == 0;
+}
+
+void bxi_at_thread_exit(bxi_thread_exit *cleanup, void (*run)(void)) {
+    if (cleanup->registered || !has_exit_key) return;
+    cleanup->run = run;
+    cleanup->next = pthread_getspecific(exit_key);
+    cleanup->registered = pthread_setspecific(exit_key, cleanup) == 0;
+}

@@ -1,0 +1,23 @@
+/* What the runner and the test fixtures share. */
+#ifndef BORAX_TESTS_RUNNER_H
+#define BORAX_TESTS_RUNNER_H
+
+#include "support/test.h"
+
+typedef struct test_case {
+    char *name; /* area/file/test, with @cpu or @cuda where it has a device */
+    bx_device device;
+    test_function run;
+    const void *data;
+} test_case;
+
+typedef enum test_outcome {
+    TEST_PASSED,
+    TEST_FAILED,
+    TEST_SKIPPED,
+} test_outcome;
+
+/* Runs one case in this process, reporting on stdout. `reason` receives why it was skipped. */
+test_outcome test_run_case(const test_case *test, const char **reason);
+
+#endif
