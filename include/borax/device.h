@@ -29,7 +29,8 @@ BX_API bx_status bx_device_check(bx_device device);
 /** The first GPU if it can be used, else the CPU; the reason for passing one over goes to the log. */
 BX_API bx_device bx_device_best(void);
 
-/** Reads "auto", "cpu", "cuda" or "cuda:N". BX_ERROR_ARGUMENT for other text. It does not check the device. */
+/** Reads "auto", "cpu", "cuda" or "cuda:N". BX_ERROR_ARGUMENT for other text. It does not check the device.
+ */
 BX_API bx_status bx_device_parse(const char *text, bx_device *device);
 
 /** "cpu" or "cuda:N", in static memory. */

@@ -154,7 +154,7 @@ BX_API bx_tensor *bx_linspace(double start, double stop, int64_t count, const bx
 /** [rows, columns], with ones on the diagonal. */
 BX_API bx_tensor *bx_eye(int64_t rows, int64_t columns, const bx_tensor_opts *opts);
 
-/* ---- Conversion. All three differentiate. ---- */
+/* ---- Conversion. Gradients flow through casts and copies. ---- */
 
 /** Floats become integers by truncation, saturating at the dtype's range; NaN becomes 0. */
 BX_API bx_tensor *bx_cast(bx_tensor *x, bx_dtype dtype);
@@ -168,6 +168,9 @@ typedef enum bx_layout {
 
 /** The same values and shape, densely stored in the given order. Copies only if it must. */
 BX_API bx_tensor *bx_to_layout(bx_tensor *x, bx_layout layout);
+
+/** The same values, which differentiation treats as constants. */
+BX_API bx_tensor *bx_stop_gradient(bx_tensor *x);
 
 /* ---- Reading. These wait for the GPU, and are refused under bx_vmap and bx_compile. ---- */
 
@@ -217,7 +220,8 @@ BX_API bx_status bx_assign(bx_tensor *variable, bx_tensor *value);
 /** The present value of a variable or tensor, which later assignments leave unchanged. */
 BX_API bx_tensor *bx_snapshot(bx_tensor *x);
 
-/** A frozen variable gets no gradient from bx_record, so optimisers leave it alone. It can still be assigned. */
+/** A frozen variable gets no gradient from bx_record, so optimisers leave it alone. It can still be assigned.
+ */
 BX_API bx_status bx_set_frozen(bx_tensor *variable, bool frozen);
 BX_API bool bx_is_frozen(const bx_tensor *x);
 

@@ -17,7 +17,8 @@ struct bxi_cache_entry {
 static bxi_cache_entry **find(const bxi_cache *cache, const void *key, size_t key_size, uint64_t hash) {
     bxi_cache_entry **link = &cache->buckets[hash & (cache->bucket_count - 1)];
     for (; *link; link = &(*link)->next_in_bucket)
-        if ((*link)->hash == hash && (*link)->key_size == key_size && !memcmp((*link)->key, key, key_size)) break;
+        if ((*link)->hash == hash && (*link)->key_size == key_size && !memcmp((*link)->key, key, key_size))
+            break;
     return link;
 }
 

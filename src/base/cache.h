@@ -17,7 +17,8 @@ typedef struct bxi_cache {
     bxi_cache_entry *newest, *oldest;
 } bxi_cache;
 
-#define BXI_CACHE_INIT(most_entries) {.lock = PTHREAD_MUTEX_INITIALIZER, .limit = (most_entries)}
+#define BXI_CACHE_INIT(most_entries)                                                                         \
+    { .lock = PTHREAD_MUTEX_INITIALIZER, .limit = (most_entries) }
 
 /* A new reference, or NULL. Keys are compared as bytes, so zero a struct's padding. */
 void *bxi_cache_get(bxi_cache *cache, const void *key, size_t key_size);

@@ -33,7 +33,8 @@ static void apply_memory(bxi_cgroup_limits *limits, long long bytes) {
 
 static void apply_folder(bxi_cgroup_limits *limits, const char *folder) {
     apply_quota(limits, read_number(folder, "cpu.max", 0), read_number(folder, "cpu.max", 1));
-    apply_quota(limits, read_number(folder, "cpu.cfs_quota_us", 0), read_number(folder, "cpu.cfs_period_us", 0));
+    apply_quota(limits, read_number(folder, "cpu.cfs_quota_us", 0),
+                read_number(folder, "cpu.cfs_period_us", 0));
     apply_memory(limits, read_number(folder, "memory.max", 0));
     apply_memory(limits, read_number(folder, "memory.limit_in_bytes", 0));
 }

@@ -9,10 +9,10 @@
 #define BXI_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* Returns from the calling function unless `call` gives BX_OK. */
-#define BXI_TRY(call) \
-    do { \
-        bx_status tried_ = (call); \
-        if (tried_ != BX_OK) return tried_; \
+#define BXI_TRY(call)                                                                                        \
+    do {                                                                                                     \
+        bx_status tried_ = (call);                                                                           \
+        if (tried_ != BX_OK) return tried_;                                                                  \
     } while (0)
 
 typedef struct bxi_error {
@@ -42,7 +42,8 @@ void bxi_log(bx_log_level level, const char *format, ...) BXI_PRINTF(2);
 
 bool bxi_debug_enabled(void);
 
-/* One step of the path that error messages start with, such as a layer's name. Lives on the caller's stack. */
+/* One step of the path that error messages start with, such as a layer's name. Lives on the caller's stack.
+ */
 typedef struct bxi_location {
     struct bxi_location *parent;
     const char *name; /* NULL or "" adds nothing to the path */

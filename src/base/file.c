@@ -53,9 +53,9 @@ static bx_status read_whole(FILE *file, const char *path, size_t size, char **da
 bx_status bxi_file_read(const char *path, size_t limit, char **data, size_t *size) {
     FILE *file;
     BXI_TRY(bxi_file_open(path, &file, size));
-    bx_status status = *size > limit
-                           ? bxi_fail(BX_ERROR_FORMAT, "%s has %zu bytes, over the limit of %zu", path, *size, limit)
-                           : read_whole(file, path, *size, data);
+    bx_status status = *size > limit ? bxi_fail(BX_ERROR_FORMAT, "%s has %zu bytes, over the limit of %zu",
+                                                path, *size, limit)
+                                     : read_whole(file, path, *size, data);
     (void)fclose(file);
     return status;
 }
@@ -72,7 +72,8 @@ bx_status bxi_output_begin(bxi_output_file *file, const char *path) {
     int folder_length = slash ? (int)(slash - path) + 1 : 0;
     do {
         free(file->temporary_path);
-        file->temporary_path = bxi_format("%.*s.borax-%d-%u.partial", folder_length, path, getpid(), serial++);
+        file->temporary_path =
+            bxi_format("%.*s.borax-%d-%u.partial", folder_length, path, getpid(), serial++);
         if (!file->temporary_path) return bxi_output_finish(file, BX_ERROR_MEMORY);
         file->stream = fopen(file->temporary_path, "wbxe");
     } while (!file->stream && errno == EEXIST);
@@ -86,7 +87,8 @@ bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size)
 
 bx_status bxi_output_finish(bxi_output_file *file, bx_status status) {
     if (file->stream) {
-        if (status == BX_OK && (fflush(file->stream) != 0 || ferror(file->stream) || fsync(fileno(file->stream)) != 0))
+        if (status == BX_OK &&
+            (fflush(file->stream) != 0 || ferror(file->stream) || fsync(fileno(file->stream)) != 0))
             status = fail_with_errno("write", file->path);
         if (fclose(file->stream) != 0 && status == BX_OK) status = fail_with_errno("write", file->path);
         if (status == BX_OK && rename(file->temporary_path, file->path) != 0)

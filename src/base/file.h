@@ -30,7 +30,8 @@ bx_status bxi_file_write(const char *path, const void *data, size_t size);
 /* Creates a folder and its parents. */
 bx_status bxi_make_folders(const char *path);
 
-/* $XDG_CACHE_HOME/name, or ~/.cache/name, for the caller to free. NULL, with an error, if there is no home. */
+/* $XDG_CACHE_HOME/name, or ~/.cache/name, for the caller to free. NULL, with an error, if there is no home.
+ */
 char *bxi_user_cache_path(const char *name);
 
 #endif

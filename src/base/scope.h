@@ -15,7 +15,8 @@ typedef struct bxi_owned {
 void bxi_own(bxi_owned *owned, void (*destroy)(bxi_owned *owned));
 void bxi_disown(bxi_owned *owned);
 
-/* Moves a thing from the innermost scope to its parent. False, with no change, if that scope is not its owner. */
+/* Moves a thing from the innermost scope to its parent. False, with no change, if that scope is not its
+ * owner. */
 bool bxi_hoist(bxi_owned *owned);
 
 /* Opens a scope whose errors are tagged `op`, unless an enclosing op has tagged them already. */
@@ -27,7 +28,8 @@ bx_scope bxi_scope_begin_callback(void);
 /* Ends a scope and raises its error, if any, in the parent. */
 bx_status bxi_scope_finish(bx_scope scope);
 
-/* Makes `scope` the innermost by ending those left open inside it. False, with an error, if it is not open. */
+/* Makes `scope` the innermost by ending those left open inside it. False, with an error, if it is not open.
+ */
 bool bxi_scope_unwind_to(bx_scope scope);
 
 /* Whether the innermost scope has seen an error. */

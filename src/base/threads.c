@@ -19,8 +19,9 @@ static _Thread_local int chosen_threads;
 static void read_limits(void) {
     bxi_cgroup_limits limits = bxi_cgroup_read("/proc/self/cgroup", "/sys/fs/cgroup");
     cpu_set_t allowed;
-    usable_cores = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                             : (int)sysconf(_SC_NPROCESSORS_ONLN);
+    usable_cores = sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0
+                       ? CPU_COUNT(&allowed)
+                       : (int)sysconf(_SC_NPROCESSORS_ONLN);
     if (limits.cores && limits.cores < usable_cores) usable_cores = limits.cores;
     if (usable_cores < 1) usable_cores = 1;
 

@@ -19,7 +19,7 @@ static void layout_order(int rank, bx_layout layout, int *order) {
 }
 
 /* Axes that say nothing about the order, being broadcast or of size 1, keep their places. */
-static void memory_order(const bxi_array *array, int *order) {
+static void order_in_memory(const bxi_array *array, int *order) {
     int places[BX_MAX_RANK], count = 0;
     for (int axis = 0; axis < array->shape.rank; axis++) {
         order[axis] = axis;
@@ -46,7 +46,7 @@ bxi_array bxi_array_dense_like(bx_dtype dtype, const bx_shape *shape, const bxi_
         return bxi_array_dense(dtype, model->device, shape, BX_CHANNELS_LAST);
     bxi_array array = {.dtype = dtype, .device = model->device, .shape = *shape};
     int order[BX_MAX_RANK] = {0};
-    memory_order(model, order);
+    order_in_memory(model, order);
     set_dense_strides(&array, order);
     return array;
 }
@@ -70,7 +70,7 @@ bool bxi_array_has_layout(const bxi_array *array, bx_layout layout) {
 
 bool bxi_array_is_dense(const bxi_array *array) {
     int order[BX_MAX_RANK];
-    memory_order(array, order);
+    order_in_memory(array, order);
     return is_dense_in_order(array, order);
 }
 
@@ -81,7 +81,8 @@ bx_layout bxi_array_nearest_layout(const bxi_array *array) {
     while (slowest < rank - 1 && array->shape.dims[slowest] == 1) slowest++;
     int64_t spatial_stride = llabs(array->strides[slowest]);
     int64_t channel_stride = llabs(array->strides[1]);
-    if (channel_stride != spatial_stride) return channel_stride < spatial_stride ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+    if (channel_stride != spatial_stride)
+        return channel_stride < spatial_stride ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
     return array->shape.dims[slowest] > 1 ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
 }
 

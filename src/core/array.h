@@ -11,8 +11,9 @@ typedef struct bxi_array {
     bx_dtype dtype;
     bx_device device;
     bx_shape shape;
-    int64_t strides[BX_MAX_RANK]; /* in elements; may be zero or negative, and mean nothing on a size-1 axis */
-    int64_t offset;               /* in elements */
+    int64_t
+        strides[BX_MAX_RANK]; /* in elements; may be zero or negative, and mean nothing on a size-1 axis */
+    int64_t offset;           /* in elements */
     bxi_storage *storage;
 } bxi_array;
 
@@ -41,7 +42,8 @@ bool bxi_array_has_layout(const bxi_array *array, bx_layout layout);
 /* Whether the elements fill one block, in any order of axes. */
 bool bxi_array_is_dense(const bxi_array *array);
 
-/* The layout that the strides are closer to. Where both fit, as with 1x1 images, size-1 axes' strides decide. */
+/* The layout that the strides are closer to. Where both fit, as with 1x1 images, size-1 axes' strides decide.
+ */
 bx_layout bxi_array_nearest_layout(const bxi_array *array);
 
 /* Whether equal indices have equal offsets from the first element, given equal shapes. */

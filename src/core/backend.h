@@ -4,7 +4,8 @@
 
 #include "core/kernel.h"
 
-/* Every entry may be called from any thread. Those that take an index are called only after `open` succeeded. */
+/* Every entry may be called from any thread. Those that take an index are called only after `open` succeeded.
+ */
 typedef struct bxi_backend {
     int (*count)(void);           /* usable devices; raises nothing */
     bx_status (*open)(int index); /* cheap after the first call; its error says why the device is unusable */
@@ -22,8 +23,8 @@ typedef struct bxi_backend {
     bx_status (*memory_trim)(int index);
 
     /*
-     * Runs a kernel, after whatever wrote its inputs or still reads its outputs, on whichever thread. A transfer
-     * to the CPU waits, and one from the CPU has finished with its source on return.
+     * Runs a kernel, after whatever wrote its inputs or still reads its outputs, on whichever thread. A
+     * transfer to the CPU waits, and one from the CPU has finished with its source on return.
      */
     bx_status (*launch)(const bxi_launch *launch);
 
@@ -40,9 +41,10 @@ typedef struct bxi_backend {
 
     /*
      * Between begin and end, this thread's launches, none of them a transfer, are recorded instead of run.
-     * The counted graph keeps the kernels' scratch memory, and binds arrays by address: the caller keeps their
-     * storages alive, and acquires them before each replay. `capture_end` must follow a successful begin; with
-     * a `status` other than BX_OK it discards the recording and returns that. One thread replays at a time.
+     * The counted graph keeps the kernels' scratch memory, and binds arrays by address: the caller keeps
+     * their storages alive, and acquires them before each replay. `capture_end` must follow a successful
+     * begin; with a `status` other than BX_OK it discards the recording and returns that. One thread replays
+     * at a time.
      */
     bx_status (*capture_begin)(int index);
     bx_status (*capture_end)(int index, bx_status status, bxi_object **graph);

@@ -36,7 +36,8 @@ static bool is_same_view(const bxi_array *a, const bxi_array *b) {
            bxi_shape_equal(&a->shape, &b->shape) && bxi_array_same_strides(a, b);
 }
 
-/* Small whole numbers share a slot; others never do, so that a program does not change with a learning rate. */
+/* Small whole numbers share a slot; others never do, so that a program does not change with a learning rate.
+ */
 static int scalar_slot(bxi_builder *builder, bxi_number number) {
     bool is_common = number.real == 1 || (number.real == 0 && !__builtin_signbit(number.real));
     for (int slot = 0; is_common && slot < builder->scalar_count; slot++) {
@@ -95,7 +96,8 @@ int bxi_builder_apply(bxi_builder *builder, const bxi_call *call, const int *ope
     return may_overflow && dtype > BX_I32 ? emit(builder, BXI_CAST, dtype, &slot, 1) : slot;
 }
 
-/* The input whose order in memory the outputs follow: one that fills the loop, and channels-last if any is. */
+/* The input whose order in memory the outputs follow: one that fills the loop, and channels-last if any is.
+ */
 static const bxi_array *find_model(const bxi_builder *builder) {
     const bxi_array *model = NULL;
     for (int i = 0; i < builder->in_count; i++) {
@@ -104,7 +106,8 @@ static const bxi_array *find_model(const bxi_builder *builder) {
         for (int axis = 0; axis < array->shape.rank; axis++)
             fills &= array->strides[axis] != 0 || array->shape.dims[axis] == 1;
         if (!fills) continue;
-        if (bxi_array_nearest_layout(array) == BX_CHANNELS_LAST && bxi_array_has_layout(array, BX_CHANNELS_LAST))
+        if (bxi_array_nearest_layout(array) == BX_CHANNELS_LAST &&
+            bxi_array_has_layout(array, BX_CHANNELS_LAST))
             return array;
         if (!model) model = array;
     }
@@ -129,7 +132,8 @@ static bool finish_program(bxi_builder *builder, const bxi_builder_result *resul
     if (builder->unfit || count > BXI_LOOP_MAX_OUTPUTS) return false;
     loop->reduced = 0;
     for (int axis = 0; axis < loop->shape.rank; axis++)
-        loop->reduced |= (bxi_axis_mask)bxi_has_axis(builder->reduced_from_end, loop->shape.rank - 1 - axis) << axis;
+        loop->reduced |= (bxi_axis_mask)bxi_has_axis(builder->reduced_from_end, loop->shape.rank - 1 - axis)
+                         << axis;
     for (int i = 0; i < count; i++) {
         bool is_row;
         if (!classify_result(loop, results[i].shape, &is_row)) return false;

@@ -25,7 +25,8 @@ static bool is_valid(bx_device device) {
 
 bx_status bx_device_check(bx_device device) {
     if (!is_valid(device))
-        return bxi_fail(BX_ERROR_DEVICE, "there is no device of kind %d and index %d", device.kind, device.index);
+        return bxi_fail(BX_ERROR_DEVICE, "there is no device of kind %d and index %d", device.kind,
+                        device.index);
     return bxi_backend_of(device)->open(device.index);
 }
 
@@ -118,7 +119,8 @@ bx_status bx_set_stream(bx_device device, void *stream) {
     BXI_TRY(bx_device_check(device));
     const bxi_backend *backend = bxi_backend_of(device);
     if (backend->set_stream) return backend->set_stream(device.index, stream);
-    return stream ? bxi_fail(BX_ERROR_DEVICE, "set_stream: %s has no streams", bx_device_name(device)) : BX_OK;
+    return stream ? bxi_fail(BX_ERROR_DEVICE, "set_stream: %s has no streams", bx_device_name(device))
+                  : BX_OK;
 }
 
 int bx_threads(void) {
@@ -127,7 +129,8 @@ int bx_threads(void) {
 
 bx_status bx_set_threads(int count) {
     if (count < 0 || count > MOST_THREADS)
-        return bxi_fail(BX_ERROR_ARGUMENT, "set_threads: %d is outside the range 0 to %d", count, MOST_THREADS);
+        return bxi_fail(BX_ERROR_ARGUMENT, "set_threads: %d is outside the range 0 to %d", count,
+                        MOST_THREADS);
     bxi_set_thread_count(count);
     return BX_OK;
 }

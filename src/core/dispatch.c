@@ -45,12 +45,13 @@ bx_status bxi_check_concrete(const bxi_value *value, const char *action, const c
     if (value->kind != BXI_VALUE_SYMBOLIC) return BX_OK;
     for (const bxi_level *level = bxi_context.top; level; level = level->below)
         if (level->serial == value->level)
-            return bxi_fail(BX_ERROR_TRANSFORM, "a value that is %s cannot %s: %s", level->kind->state, action,
-                            way_out ? way_out : level->kind->way_out);
-    return bxi_fail(BX_ERROR_TRANSFORM,
-                    "a value of shape %s escaped from the vmap, compile or checkpoint that made it: return it "
-                    "from the callback instead",
-                    BXI_SHAPE_TEXT(value->array.shape));
+            return bxi_fail(BX_ERROR_TRANSFORM, "a value that is %s cannot %s: %s", level->kind->state,
+                            action, way_out ? way_out : level->kind->way_out);
+    return bxi_fail(
+        BX_ERROR_TRANSFORM,
+        "a value of shape %s escaped from the vmap, compile or checkpoint that made it: return it "
+        "from the callback instead",
+        BXI_SHAPE_TEXT(value->array.shape));
 }
 
 void bxi_call_top(const bxi_call *call) {
@@ -157,11 +158,12 @@ static void place_numbers(bx_tensor **in, int count) {
             in[i] = bxi_constant(in[i]->value->number, in[i]->array->dtype, placed->array->device, &BX_RANK0);
 }
 
-bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload, bx_list inputs, bx_tensor **out,
-                       int out_count) {
+bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload, bx_list inputs,
+                       bx_tensor **out, int out_count) {
     for (int i = 0; i < out_count; i++) out[i] = NULL;
     bx_scope scope = bxi_enter(op->name, inputs);
-    if (bxi_failed() || bxi_check_same_device(inputs)) return bxi_scope_return_all(scope, out, (size_t)out_count);
+    if (bxi_failed() || bxi_check_same_device(inputs))
+        return bxi_scope_return_all(scope, out, (size_t)out_count);
 
     bx_tensor *inline_inputs[INLINE_INPUTS];
     bx_tensor **in = inputs.count <= INLINE_INPUTS ? inline_inputs : bxi_scope_tensors(inputs.count);

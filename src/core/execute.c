@@ -30,7 +30,8 @@ bxi_value *bxi_allocate_value(const bxi_array *array) {
     if (!value) return NULL;
     bxi_sink *sink = bxi_context.sink;
     size_t bytes = bxi_array_bytes(array);
-    value->array.storage = sink ? sink->allocate(sink, array->device, bytes) : bxi_storage_create(array->device, bytes);
+    value->array.storage =
+        sink ? sink->allocate(sink, array->device, bytes) : bxi_storage_create(array->device, bytes);
     if (value->array.storage) return value;
     bxi_release(value);
     return NULL;
@@ -50,7 +51,8 @@ static bx_status submit_assignment(const bxi_array *target, const bxi_array *sou
 }
 
 bx_status bxi_write_into(const bxi_array *target, const bxi_value *source) {
-    return submit_assignment(target, source->kind == BXI_VALUE_CONSTANT ? NULL : &source->array, source->number);
+    return submit_assignment(target, source->kind == BXI_VALUE_CONSTANT ? NULL : &source->array,
+                             source->number);
 }
 
 bxi_value *bxi_materialise(const bxi_value *source, const bxi_array *layout) {

@@ -35,7 +35,8 @@ static bool fuse_view(fuser *self, const bxi_call *call) {
     bxi_array broadcast = viewed;
     if (!call->op->view(call, &viewed) || viewed.offset != 0) return false;
     bx_shape widened = source->shape;
-    if (!bxi_shape_broadcast(&widened, &viewed.shape) || !bxi_shape_equal(&widened, &viewed.shape)) return false;
+    if (!bxi_shape_broadcast(&widened, &viewed.shape) || !bxi_shape_equal(&widened, &viewed.shape))
+        return false;
     bxi_array_broadcast(&broadcast, &viewed.shape);
     if (!bxi_array_same_strides(&viewed, &broadcast)) return false;
     set_output(self, call, 0, &viewed, (int)call->in[0]->value->slot);
@@ -46,7 +47,8 @@ static bool fuse_view(fuser *self, const bxi_call *call) {
 static void give_up(fuser *self, const bxi_call *call) {
     self->builder.unfit = true;
     bxi_execute_shapes(call);
-    for (int i = 0; i < call->out_count && !bxi_failed(); i++) set_output(self, call, i, call->out[i]->array, 0);
+    for (int i = 0; i < call->out_count && !bxi_failed(); i++)
+        set_output(self, call, i, call->out[i]->array, 0);
 }
 
 static void apply_fuser(bxi_level *level, const bxi_call *call) {
@@ -110,7 +112,8 @@ const bxi_op bxi_op_fused = {
 bx_status bxi_fuse(bxi_body body, const void *attrs, size_t attrs_size, bx_list inputs, bx_tensor **out,
                    int out_count) {
     fused_attrs fused = {body, {0}};
-    if (attrs_size) memcpy(fused.attrs, attrs, attrs_size < sizeof fused.attrs ? attrs_size : sizeof fused.attrs);
+    if (attrs_size)
+        memcpy(fused.attrs, attrs, attrs_size < sizeof fused.attrs ? attrs_size : sizeof fused.attrs);
     return bxi_dispatch(&bxi_op_fused, &fused, NULL, inputs, out, out_count);
 }
 

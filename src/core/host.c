@@ -1,8 +1,8 @@
 /* Moving elements between tensors and the caller's memory. */
+#include "core/host.h"
 #include "base/options.h"
 #include "core/backend.h"
 #include "core/execute.h"
-#include "core/host.h"
 #include "core/level.h"
 
 #include <math.h>
@@ -15,8 +15,12 @@ static bx_status copy_bytes(const bxi_array *target, const bxi_array *source) {
         memcpy(bxi_array_data(target), bxi_array_data(source), bxi_array_bytes(target));
         return BX_OK;
     }
-    return bxi_launch_kernel(&(bxi_launch){
-        .kernel = BXI_KERNEL_TRANSFER, .device = device, .in = source, .out = target, .in_count = 1, .out_count = 1});
+    return bxi_launch_kernel(&(bxi_launch){.kernel = BXI_KERNEL_TRANSFER,
+                                           .device = device,
+                                           .in = source,
+                                           .out = target,
+                                           .in_count = 1,
+                                           .out_count = 1});
 }
 
 static bxi_array host_array(const bxi_array *like, bxi_storage *storage, const void *data) {
@@ -29,7 +33,8 @@ static bxi_array host_array(const bxi_array *like, bxi_storage *storage, const v
 bx_tensor *bx_from_host(const void *data, bx_shape shape, const bx_tensor_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("from_host");
     bx_tensor_opts options;
-    if (bxi_read_tensor_options(&options, opts, BX_F32) || bxi_shape_check(&shape)) return bx_scope_return(scope, NULL);
+    if (bxi_read_tensor_options(&options, opts, BX_F32) || bxi_shape_check(&shape))
+        return bx_scope_return(scope, NULL);
     if (!data && bxi_shape_numel(&shape) > 0) return bxi_reject(scope, BX_ERROR_ARGUMENT, "the data is NULL");
 
     bx_tensor *result = bxi_tensor_empty(options.dtype, options.device, &shape);
@@ -40,7 +45,8 @@ bx_tensor *bx_from_host(const void *data, bx_shape shape, const bx_tensor_opts *
     return bx_scope_return(scope, result);
 }
 
-/* Sets the strides and offset, and gives the number of elements from the lowest address to past the highest. */
+/* Sets the strides and offset, and gives the number of elements from the lowest address to past the highest.
+ */
 static bx_status measure_span(bxi_array *array, const int64_t *strides, int64_t *span) {
     *span = bxi_array_numel(array);
     if (!strides || *span == 0) return BX_OK;
@@ -48,9 +54,10 @@ static bx_status measure_span(bxi_array *array, const int64_t *strides, int64_t 
     for (int axis = 0; axis < array->shape.rank; axis++) {
         if (array->shape.dims[axis] == 1) continue;
         int64_t reach;
-        if (__builtin_mul_overflow(strides[axis], array->shape.dims[axis] - 1, &reach) || reach < -(INT64_MAX / 128) ||
-            reach > INT64_MAX / 128)
-            return bxi_fail(BX_ERROR_SHAPE, "the stride of axis %d, %lld, is too large", axis, (long long)strides[axis]);
+        if (__builtin_mul_overflow(strides[axis], array->shape.dims[axis] - 1, &reach) ||
+            reach < -(INT64_MAX / 128) || reach > INT64_MAX / 128)
+            return bxi_fail(BX_ERROR_SHAPE, "the stride of axis %d, %lld, is too large", axis,
+                            (long long)strides[axis]);
         array->strides[axis] = strides[axis];
         *span += reach < 0 ? -reach : reach;
         if (reach < 0) array->offset -= reach;
@@ -67,7 +74,8 @@ static bx_status describe_borrowed(const void *data, const bx_shape *shape, cons
     BXI_TRY(measure_span(array, options->strides, span));
     if (!data && *span > 0) return bxi_fail(BX_ERROR_ARGUMENT, "the data is NULL");
     if ((uintptr_t)data % bx_dtype_size(kind.dtype) != 0)
-        return bxi_fail(BX_ERROR_ARGUMENT, "address %p is not aligned for %s", data, bx_dtype_name(kind.dtype));
+        return bxi_fail(BX_ERROR_ARGUMENT, "address %p is not aligned for %s", data,
+                        bx_dtype_name(kind.dtype));
     return BX_OK;
 }
 
@@ -82,7 +90,8 @@ bx_tensor *bx_borrow(const void *data, bx_shape shape, const bx_borrow_opts *opt
     }
     size_t element = bx_dtype_size(array.dtype);
     char *lowest = span ? (char *)data - (size_t)array.offset * element : NULL;
-    array.storage = bxi_storage_borrow(array.device, lowest, (size_t)span * element, options.release, options.context);
+    array.storage =
+        bxi_storage_borrow(array.device, lowest, (size_t)span * element, options.release, options.context);
     bx_tensor *result = array.storage ? bxi_tensor_stored(&array) : NULL;
     bxi_array_release(&array);
     return bx_scope_return(scope, result);
@@ -145,7 +154,8 @@ void *bxi_read_elements(bx_tensor *x) {
 double bx_item(bx_tensor *x) {
     bx_scope scope = bxi_enter("item", BX_LIST(x));
     if (!bxi_failed() && bx_numel(x) != 1)
-        bxi_raise(BX_ERROR_SHAPE, "shape %s does not have exactly one element", BXI_SHAPE_TEXT(x->array->shape));
+        bxi_raise(BX_ERROR_SHAPE, "shape %s does not have exactly one element",
+                  BXI_SHAPE_TEXT(x->array->shape));
     const void *element = bxi_failed() ? NULL : bxi_read_elements(x);
     double result = element ? bxi_load_element(element, x->array->dtype, 0) : NAN;
     bxi_scope_finish(scope);
@@ -183,7 +193,8 @@ bx_status bx_export(bx_tensor *x, bx_buffer *buffer) {
     const bxi_backend *backend = bxi_backend_of(storage->device);
     bx_buffer local;
     if ((!backend->acquire || !storage->bytes || backend->acquire(storage, false) == BX_OK) &&
-        bxi_describe_buffer(&value->array, &local) == BX_OK && bxi_write_result(buffer, &local, sizeof local) == BX_OK)
+        bxi_describe_buffer(&value->array, &local) == BX_OK &&
+        bxi_write_result(buffer, &local, sizeof local) == BX_OK)
         storage->exported = true;
     return bxi_scope_finish(scope);
 }

@@ -29,7 +29,8 @@ void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, co
     if (source) {
         assignment->source = *source;
         bxi_array_broadcast(&assignment->source, &target->shape);
-        loop->program.code[0] = (bxi_instruction){source->storage ? BXI_LOAD : BXI_INDEX, (uint8_t)source->dtype};
+        loop->program.code[0] =
+            (bxi_instruction){source->storage ? BXI_LOAD : BXI_INDEX, (uint8_t)source->dtype};
     } else {
         loop->program.code[0] = (bxi_instruction){BXI_SCALAR, (uint8_t)target->dtype};
     }

@@ -2,9 +2,9 @@
  * The kernels that a backend supplies, and their attributes.
  *
  * Arguments are validated before a launch. Inputs may have any strides. Outputs are allocated, uninitialised,
- * dense and not empty, and do not overlap the inputs, which are not empty either; loops are the exception, see
- * core/loop.h. Data inputs share the output's dtype, half types accumulate in f32, and indices are i32 or i64.
- * Borax's own kernels give the same bits on every run.
+ * dense and not empty, and do not overlap the inputs, which are not empty either; loops are the exception,
+ * see core/loop.h. Data inputs share the output's dtype, half types accumulate in f32, and indices are i32 or
+ * i64. Borax's own kernels give the same bits on every run.
  */
 #ifndef BORAX_CORE_KERNEL_H
 #define BORAX_CORE_KERNEL_H
@@ -20,7 +20,8 @@ typedef enum bxi_kernel {
     BXI_KERNEL_TRANSFER, /* x -> x on another device, with the same dense strides. Run by the GPU's backend */
     BXI_KERNEL_CALLBACK, /* bxi_callback_attrs */
 
-    /* a [batch..., M, K], b [batch..., K, N], optional bias [N] -> row-major [batch..., M, N]. Floats only. */
+    /* a [batch..., M, K], b [batch..., K, N], optional bias [N] -> row-major [batch..., M, N]. Floats only.
+     */
     BXI_KERNEL_MATMUL,
 
     /*
@@ -72,7 +73,8 @@ typedef struct bxi_callback_attrs {
 
 /* Attribute structs have no padding, and unused axes are zero, so that they can be compared as bytes. */
 
-/* Output o reads inputs o * stride - pad_lo + k * dilation. Padding is not negative, and may exceed a window. */
+/* Output o reads inputs o * stride - pad_lo + k * dilation. Padding is not negative, and may exceed a window.
+ */
 typedef struct bxi_window {
     int64_t stride[BXI_MAX_SPATIAL], dilation[BXI_MAX_SPATIAL];
     int64_t pad_lo[BXI_MAX_SPATIAL], pad_hi[BXI_MAX_SPATIAL];
@@ -84,9 +86,10 @@ typedef struct bxi_conv_attrs {
 } bxi_conv_attrs;
 
 typedef enum bxi_pool_divisor {
-    BXI_COUNT_PADDING = 0, /* cells of the input and its padding, but none that ceil mode adds beyond pad_hi */
-    BXI_COUNT_INPUT,       /* cells of the input only */
-    BXI_COUNT_NOTHING,     /* a plain sum */
+    BXI_COUNT_PADDING =
+        0,             /* cells of the input and its padding, but none that ceil mode adds beyond pad_hi */
+    BXI_COUNT_INPUT,   /* cells of the input only */
+    BXI_COUNT_NOTHING, /* a plain sum */
 } bxi_pool_divisor;
 
 /* The output's size may be one more than fits, as in ceil mode. */

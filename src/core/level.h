@@ -51,7 +51,8 @@ void bxi_call_top(const bxi_call *call);
 /* Runs an op's composed definition with `level` on top again, so that it sees each part. */
 void bxi_compose_at(bxi_level *level, const bxi_call *call);
 
-/* Composes the op at this level if it can be composed; otherwise raises an error that names the missing rule. */
+/* Composes the op at this level if it can be composed; otherwise raises an error that names the missing rule.
+ */
 void bxi_compose_for_rule(bxi_level *level, const bxi_call *call, const char *rule);
 
 /* Raises "a value that is <state> cannot <action>: <way out>" for a symbolic value. `way_out` may be NULL. */

@@ -46,7 +46,8 @@ void bxi_loop_nest_build(bxi_loop_nest *nest, const bxi_loop *loop, const bxi_ar
         *(reduced ? &nest->row_length : &nest->rows) *= size;
 
         bool merges = last >= 0 && reduced == bxi_has_axis(nest->reduced, last);
-        for (int i = 0; merges && i < count; i++) merges = nest->strides[i][last] == by_slot[i]->strides[axis] * size;
+        for (int i = 0; merges && i < count; i++)
+            merges = nest->strides[i][last] == by_slot[i]->strides[axis] * size;
         if (!merges) nest->dims[last = nest->rank++] = 1;
         nest->dims[last] *= size;
         nest->reduced |= (bxi_axis_mask)reduced << last;
@@ -66,7 +67,8 @@ void bxi_loop_stages_build(bxi_loop_stages *stages, const bxi_program *program, 
         bool varies = false;
         if (instruction->opcode == BXI_LOAD || instruction->opcode == BXI_INDEX) {
             for (int axis = 0; axis < nest->rank; axis++)
-                varies |= bxi_has_axis(nest->reduced, axis) && nest->strides[instruction->operands[0]][axis] != 0;
+                varies |=
+                    bxi_has_axis(nest->reduced, axis) && nest->strides[instruction->operands[0]][axis] != 0;
         }
         for (int k = bxi_opcode_arity(instruction->opcode) - 1; k >= 0; k--) {
             int operand = instruction->operands[k];

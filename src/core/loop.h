@@ -36,9 +36,9 @@ static inline size_t bxi_program_size(const bxi_program *program) {
 }
 
 /*
- * The attributes of BXI_KERNEL_LOOP. The program runs at every point of `shape`. Points that differ only along
- * `reduced` make a row. A reduction gives one value per row, which later instructions may use at every point
- * of it, as softmax does. A row may be empty.
+ * The attributes of BXI_KERNEL_LOOP. The program runs at every point of `shape`. Points that differ only
+ * along `reduced` make a row. A reduction gives one value per row, which later instructions may use at every
+ * point of it, as softmax does. A row may be empty.
  *
  * Every array of the launch has `shape`, with stride zero where it is broadcast; a row output has stride zero
  * along `reduced`. Outputs may be any view without overlap. An output may be the very same view as an input.

@@ -49,7 +49,8 @@ struct bxi_op {
     bxi_precision_class precision;
     unsigned flags;
 
-    /* Checks the inputs and describes each output as a dense array. Not needed with `view` or `compose` alone. */
+    /* Checks the inputs and describes each output as a dense array. Not needed with `view` or `compose`
+     * alone. */
     bx_status (*infer)(const bxi_call *call, bxi_array *out);
 
     /* How it runs: the first of these that is set. */
@@ -66,8 +67,8 @@ struct bxi_op {
     void (*compose)(const bxi_call *call);
 
     /*
-     * Sets grad_in[i], with input i's shape and dtype, wherever `needed`; leaving NULL means zero. An entry of
-     * grad_out is NULL for an output that the result does not depend on, never for a lone output.
+     * Sets grad_in[i], with input i's shape and dtype, wherever `needed`; leaving NULL means zero. An entry
+     * of grad_out is NULL for an output that the result does not depend on, never for a lone output.
      */
     void (*vjp)(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed, bx_tensor **grad_in);
     /* What the gradient for each input reads. The tape keeps no more than the shapes of the rest. */
@@ -81,8 +82,8 @@ struct bxi_op {
 };
 
 /* Sets all `out_count` outputs, to error tensors on failure. Inputs may be variables, errors or NULL. */
-bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload, bx_list inputs, bx_tensor **out,
-                       int out_count);
+bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload, bx_list inputs,
+                       bx_tensor **out, int out_count);
 
 /* bxi_dispatch for an op with one output. */
 bx_tensor *bxi_apply(const bxi_op *op, const void *attrs, bx_list inputs);

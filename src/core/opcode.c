@@ -2,7 +2,8 @@
 
 #define ARITY(name, arity, expression) [BXI_##name] = (arity),
 
-static const unsigned char float_arities[BXI_OPCODE_COUNT] = {BXI_FLOAT_ROWS(ARITY) BXI_COMPARISON_ROWS(ARITY)};
+static const unsigned char float_arities[BXI_OPCODE_COUNT] = {BXI_FLOAT_ROWS(ARITY)
+                                                                  BXI_COMPARISON_ROWS(ARITY)};
 static const unsigned char integer_arities[BXI_OPCODE_COUNT] = {BXI_INTEGER_ROWS(ARITY)};
 
 int bxi_opcode_arity(bxi_opcode opcode) {

@@ -22,7 +22,8 @@ static void print_element(const printer *self, int64_t index) {
     else if (bxi_is_float(dtype))
         (void)fprintf(self->stream, "%.*g", bxi_is_half(dtype) ? 4 : 6, value);
     else
-        (void)fprintf(self->stream, "%" PRId64, dtype == BX_I64 ? ((const int64_t *)self->data)[index] : (int64_t)value);
+        (void)fprintf(self->stream, "%" PRId64,
+                      dtype == BX_I64 ? ((const int64_t *)self->data)[index] : (int64_t)value);
 }
 
 static void print_axis(const printer *self, int axis, int64_t offset) {
@@ -34,7 +35,9 @@ static void print_axis(const printer *self, int axis, int64_t offset) {
     int64_t size = self->layout.shape.dims[axis];
     (void)fputc('[', self->stream);
     for (int64_t i = 0; i < size; i++) {
-        if (i > 0) (void)fprintf(self->stream, ",%s%*s", axis < rank - 1 ? "\n" : "", axis < rank - 1 ? axis + 1 : 1, "");
+        if (i > 0)
+            (void)fprintf(self->stream, ",%s%*s", axis < rank - 1 ? "\n" : "", axis < rank - 1 ? axis + 1 : 1,
+                          "");
         if (self->elides && i == EDGE_ITEMS && size > 2 * (int64_t)EDGE_ITEMS) {
             (void)fputs("...", self->stream);
             i = size - EDGE_ITEMS - 1;

@@ -67,7 +67,8 @@ bx_status bxi_axis_resolve(int *axis, int rank) {
 bx_status bxi_axes_resolve(const bx_axes *axes, int rank, bxi_axis_mask *mask) {
     *mask = 0;
     if (axes->count < 0 || axes->count > BX_MAX_RANK)
-        return bxi_fail(BX_ERROR_SHAPE, "a count of %d axes is outside the range 0 to %d", axes->count, BX_MAX_RANK);
+        return bxi_fail(BX_ERROR_SHAPE, "a count of %d axes is outside the range 0 to %d", axes->count,
+                        BX_MAX_RANK);
     for (int i = 0; i < axes->count; i++) {
         int axis = axes->at[i];
         BXI_TRY(bxi_axis_resolve(&axis, rank));

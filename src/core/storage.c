@@ -14,7 +14,8 @@ static void destroy_storage(void *object) {
         bxi_cache_clear(storage->derived);
         free(storage->derived);
     }
-    if (storage->block || (storage->data && !storage->borrowed)) bxi_backend_of(storage->device)->release(storage);
+    if (storage->block || (storage->data && !storage->borrowed))
+        bxi_backend_of(storage->device)->release(storage);
     if (storage->release) storage->release(storage->release_context);
     free(storage);
 }

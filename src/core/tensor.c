@@ -6,7 +6,8 @@
 
 #include <stdalign.h>
 
-#define STATIC_ERROR_VALUE(error) {.kind = BXI_VALUE_ERROR, .id = 1, .array = {.dtype = BX_F32}, .inner = (error)}
+#define STATIC_ERROR_VALUE(error)                                                                            \
+    { .kind = BXI_VALUE_ERROR, .id = 1, .array = {.dtype = BX_F32}, .inner = (error) }
 
 static bxi_error no_memory = {.status = BX_ERROR_MEMORY, .message = "out of host memory"};
 static bxi_value no_memory_value = STATIC_ERROR_VALUE(&no_memory);
@@ -130,7 +131,8 @@ bx_status bxi_check_input(const bx_tensor *x) {
 
 bx_scope bxi_enter(const char *op, bx_list inputs) {
     bx_scope scope = bxi_scope_begin_op(op);
-    if (inputs.count && !inputs.items) bxi_raise(BX_ERROR_ARGUMENT, "a list of %zu tensors is NULL", inputs.count);
+    if (inputs.count && !inputs.items)
+        bxi_raise(BX_ERROR_ARGUMENT, "a list of %zu tensors is NULL", inputs.count);
     for (size_t i = 0; i < inputs.count && inputs.items; i++)
         if (bxi_check_input(inputs.items[i])) break;
     return scope;

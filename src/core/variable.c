@@ -90,7 +90,8 @@ bx_tensor *bx_variable(bx_tensor *initial) {
 
 bx_tensor *bxi_variable_placeholder(bx_dtype dtype, bx_device device, const bx_shape *shape) {
     if (bxi_shape_check(shape) || bx_device_check(device)) return bx_keep(bxi_tensor_error());
-    return bx_keep(create_variable(bxi_value_create(BXI_VALUE_CONSTANT, &(bxi_array){dtype, device, *shape})));
+    return bx_keep(
+        create_variable(bxi_value_create(BXI_VALUE_CONSTANT, &(bxi_array){dtype, device, *shape})));
 }
 
 bool bx_is_variable(const bx_tensor *x) {
@@ -119,7 +120,8 @@ bool bxi_variable_matches(bxi_variable *variable, uint64_t id, const void *stora
 
 static bool is_writable(const bxi_value *value) {
     const bxi_storage *storage = value->array.storage;
-    return storage && !bxi_is_shared(value) && !bxi_is_shared(storage) && !storage->borrowed && !storage->exported;
+    return storage && !bxi_is_shared(value) && !bxi_is_shared(storage) && !storage->borrowed &&
+           !storage->exported;
 }
 
 bx_status bxi_variable_make_writable(bxi_variable *variable) {
@@ -169,8 +171,8 @@ bx_status bxi_check_assignable(const bx_tensor *variable, const bx_tensor *value
         return bxi_fail(BX_ERROR_DEVICE, "the variable is on %s but the value is on %s",
                         bx_device_name(target->device), bx_device_name(source->device));
     if (target->dtype != source->dtype)
-        return bxi_fail(BX_ERROR_DTYPE, "the variable is %s but the value is %s", bx_dtype_name(target->dtype),
-                        bx_dtype_name(source->dtype));
+        return bxi_fail(BX_ERROR_DTYPE, "the variable is %s but the value is %s",
+                        bx_dtype_name(target->dtype), bx_dtype_name(source->dtype));
     if (!bxi_shape_equal(&target->shape, &source->shape))
         return bxi_fail(BX_ERROR_SHAPE, "the variable has shape %s but the value has %s",
                         BXI_SHAPE_TEXT(target->shape), BXI_SHAPE_TEXT(source->shape));

@@ -32,8 +32,8 @@ bx_tensor *bxi_tensor_of_variable(bxi_variable *variable);
 bx_tensor *bxi_variable_placeholder(bx_dtype dtype, bx_device device, const bx_shape *shape);
 
 /*
- * The value as the transforms in force see it; a new reference, or NULL. It has the variable's identity, so it
- * must not reach a user, whose old snapshot would then collect the variable's gradient.
+ * The value as the transforms in force see it; a new reference, or NULL. It has the variable's identity, so
+ * it must not reach a user, whose old snapshot would then collect the variable's gradient.
  */
 bxi_value *bxi_variable_read(bxi_variable *variable);
 

@@ -42,7 +42,8 @@ static int test_count;
 static void add_case(const char *file, const char *name, const char *suffix, test_case test) {
     const char *relative = file + strlen(TEST_SOURCE_DIR "/tests/");
     int stem = (int)(strlen(relative) - strlen(".c"));
-    if (test_count == MOST_TESTS || asprintf(&test.name, "%.*s/%s%s", stem, relative, name, suffix) < 0) abort();
+    if (test_count == MOST_TESTS || asprintf(&test.name, "%.*s/%s%s", stem, relative, name, suffix) < 0)
+        abort();
     tests[test_count++] = test;
 }
 
@@ -129,7 +130,8 @@ static void show_failure(const char *name, int status, int log_descriptor) {
     if (!log) return;
     char line[2048];
     while (fgets(line, sizeof line, log))
-        if (line[0] != '[' || !strncmp(line, "[  ERROR", 8) || !strncmp(line, "[   LINE", 8)) printf("    %s", line);
+        if (line[0] != '[' || !strncmp(line, "[  ERROR", 8) || !strncmp(line, "[   LINE", 8))
+            printf("    %s", line);
     (void)fclose(log);
     (void)fflush(stdout);
 }
@@ -206,7 +208,8 @@ int main(int argc, char **argv) {
         options.board_descriptor = memfd_create("board", 0);
         if (ftruncate(options.board_descriptor, sizeof(board)) != 0) return 1;
     }
-    board *shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, options.board_descriptor, 0);
+    board *shared =
+        mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, options.board_descriptor, 0);
     if (shared == MAP_FAILED) return 1;
     if (place) return work(&options, shared);
 

@@ -28,11 +28,11 @@ typedef void (*test_function)(bx_device device, const void *data);
 void test_register(const char *file, const char *name, test_devices devices, test_function run,
                    const void *data);
 
-#define TEST_DEFINE(name, devices) \
-    static void name(bx_device device, const void *data); \
-    __attribute__((constructor)) static void register_##name(void) { \
-        test_register(__FILE__, #name, devices, name, NULL); \
-    } \
+#define TEST_DEFINE(name, devices)                                                                           \
+    static void name(bx_device device, const void *data);                                                    \
+    __attribute__((constructor)) static void register_##name(void) {                                         \
+        test_register(__FILE__, #name, devices, name, NULL);                                                 \
+    }                                                                                                        \
     static void name(__attribute__((unused)) bx_device device, __attribute__((unused)) const void *data)
 
 /* Each is followed by a function body, in which `device` is the device under test. */
@@ -56,7 +56,7 @@ void test_check_ok(const char *file, int line, bx_status status);
 /* Asserts the status, and that bx_last_error contains every string that follows. Then clears the error. */
 void test_check_error(const char *file, int line, bx_status status, bx_status expected,
                       const char *const *parts);
-#define assert_error(status, expected, ...) \
+#define assert_error(status, expected, ...)                                                                  \
     test_check_error(__FILE__, __LINE__, (status), (expected), (const char *const[]){__VA_ARGS__, NULL})
 
 /* These paths stay valid until the test ends. */
