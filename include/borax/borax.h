@@ -1,0 +1,26 @@
+/* Borax: deep learning in C. Start with base.h and tensor.h, which state the conventions. */
+#ifndef BORAX_BORAX_H
+#define BORAX_BORAX_H
+
+#include <borax/activation.h>
+#include <borax/base.h>
+#include <borax/compile.h>
+#include <borax/conv.h>
+#include <borax/cuda.h>
+#include <borax/custom.h>
+#include <borax/device.h>
+#include <borax/elementwise.h>
+#include <borax/gradient.h>
+#include <borax/hub.h>
+#include <borax/image.h>
+#include <borax/io.h>
+#include <borax/matmul.h>
+#include <borax/norm.h>
+#include <borax/pool.h>
+#include <borax/random.h>
+#include <borax/reduce.h>
+#include <borax/shape.h>
+#include <borax/tensor.h>
+#include <borax/transform.h>
+
+#endif
