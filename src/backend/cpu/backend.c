@@ -2,11 +2,16 @@
 
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/onednn.h"
 #include "backend/cpu/primitives.h"
 #include "base/error.h"
 #include "base/threads.h"
 
 #include <stdio.h>
+
+#if BORAX_HAVE_OPENBLAS
+#include <cblas.h>
+#endif
 
 static int count_devices(void) {
     return 1;
@@ -34,10 +39,18 @@ static void read_model_name(char *name, size_t capacity) {
 static bx_status describe(int index, bx_device_info *info) {
     (void)index;
     read_model_name(info->model, sizeof info->model);
-    snprintf(info->libraries, sizeof info->libraries, "%s kernels", bxi_isa_name(bxi_cpu_isa()));
+    char onednn[48], openblas[48] = "";
+    bxi_onednn_describe(onednn, sizeof onednn);
+#if BORAX_HAVE_OPENBLAS
+    char version[32];
+    if (sscanf(openblas_get_config(), "OpenBLAS %31s", version) == 1)
+        snprintf(openblas, sizeof openblas, ", OpenBLAS %s", version);
+#endif
+    snprintf(info->libraries, sizeof info->libraries, "%s kernels%s%s", bxi_isa_name(bxi_cpu_isa()), onednn,
+             openblas);
     info->memory_bytes = bxi_usable_memory();
     info->processors = bxi_usable_cores();
-    info->fast_bf16 = false;
+    info->fast_bf16 = bxi_onednn_has_fast_bf16();
     return BX_OK;
 }
 
@@ -57,8 +70,9 @@ static bx_status run_callback(const bxi_launch *launch) {
 
 static bx_status launch_kernel(const bxi_launch *launch) {
     static bxi_cpu_kernel *const kernels[BXI_KERNEL_COUNT] = {
-        [BXI_KERNEL_LOOP] = bxi_cpu_loop,
-        [BXI_KERNEL_CALLBACK] = run_callback,
+        [BXI_KERNEL_LOOP] = bxi_cpu_loop,           [BXI_KERNEL_CALLBACK] = run_callback,
+        [BXI_KERNEL_MATMUL] = bxi_cpu_matmul,       [BXI_KERNEL_CONV] = bxi_cpu_conv,
+        [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cpu_conv, [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cpu_conv,
     };
     if (!kernels[launch->kernel])
         return bxi_fail(BX_ERROR_UNSUPPORTED, "the CPU has no kernel number %d", (int)launch->kernel);

@@ -7,5 +7,9 @@
 typedef bx_status bxi_cpu_kernel(const bxi_launch *launch);
 
 bx_status bxi_cpu_loop(const bxi_launch *launch);
+bx_status bxi_cpu_matmul(const bxi_launch *launch);
+
+/* Each of these serves its gradients too. */
+bx_status bxi_cpu_conv(const bxi_launch *launch);
 
 #endif

@@ -6,6 +6,18 @@
 #include "core/dtype.h"
 #include "core/opcode.h"
 
+/* bx_dtype_size without the call, for inner loops. */
+static inline size_t bxi_element_size(bx_dtype dtype) {
+    static const uint8_t sizes[BXI_DTYPE_COUNT] = {
+        [BX_F64] = 8, [BX_F32] = 4, [BX_F16] = 2, [BX_BF16] = 2, [BX_I64] = 8,
+        [BX_I32] = 4, [BX_I8] = 1,  [BX_U8] = 1,  [BX_BOOL] = 1};
+    return sizes[dtype];
+}
+
+static inline void *bxi_advance(const void *data, int64_t elements, bx_dtype dtype) {
+    return (char *)data + elements * (int64_t)bxi_element_size(dtype);
+}
+
 /* A two-dimensional view. Strides are in elements, and zero where the value is repeated. */
 typedef struct bxi_tile {
     void *data;
@@ -28,6 +40,14 @@ typedef struct bxi_tile_folds {
     void (*columns)(void *totals, const bxi_tile *tile, int64_t height, int64_t width);
 } bxi_tile_folds;
 
+/* c [m, n] = a [m, k] b [k, n], or with `accumulate` c plus that. c's column stride is 1, and k is not zero.
+ */
+typedef struct bxi_product {
+    int64_t m, n, k;
+    bxi_tile a, b, c;
+    bool accumulate;
+} bxi_product;
+
 #define BXI_REDUCTION_COUNT (BXI_REDUCE_MIN - BXI_REDUCE_SUM + 1)
 
 typedef struct bxi_primitives {
@@ -40,6 +60,7 @@ typedef struct bxi_primitives {
     /* Copies with any strides, by the element's size in bytes. */
     bxi_tile_map *moves[sizeof(int64_t) + 1];
     bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
+    void (*multiply[BXI_DTYPE_COUNT])(const bxi_product *product);
 } bxi_primitives;
 
 typedef enum bxi_isa {

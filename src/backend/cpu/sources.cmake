@@ -1,5 +1,17 @@
 borax_add_sources(src/backend/cpu/*.c)
 
+borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl)
+if(BORAX_HAVE_ONEDNN)
+    borax_add_sources(src/backend/cpu/onednn/plan.c src/backend/cpu/onednn/run.c)
+else()
+    borax_add_sources(src/backend/cpu/onednn/absent.c)
+endif()
+
+# Debian keeps each build of OpenBLAS in a folder of its own. The pthread one would start a second thread pool.
+borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_config.h LIBRARY openblas
+                       HINTS /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp
+                             /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp)
+
 # The vector primitives, once for each instruction set. Without errno and traps, sqrt and floor vectorise.
 function(borax_add_vector_primitives isa)
     set(source ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector/${isa}.c)

@@ -11,8 +11,8 @@
 
 #define FLOAT_TARGETS(ROW, from, a)                                                                          \
     ROW(from, F64, a)                                                                                        \
-    ROW(from, F32, a) ROW(from, F16, bxi_float_to_f16((float)(a)))                                           \
-        ROW(from, BF16, bxi_float_to_bf16((float)(a)))
+    ROW(from, F32, a)                                                                                        \
+    ROW(from, F16, bxi_float_to_f16((float)(a))) ROW(from, BF16, bxi_float_to_bf16((float)(a)))
 
 // clang-format off
 #define FROM_FLOAT(ROW, from) \

@@ -3,6 +3,7 @@
 #include "backend/cpu/vector/folds.h"
 #include "backend/cpu/vector/libmvec.h"
 #include "backend/cpu/vector/maps.h"
+#include "backend/cpu/vector/products.h"
 
 const bxi_primitives PRIMITIVES = {
     .maps = {MAP_ENTRIES},
@@ -10,4 +11,5 @@ const bxi_primitives PRIMITIVES = {
     .conversions = {CONVERSION_ENTRIES},
     .moves = {MOVE_ENTRIES},
     .folds = {FOLD_ENTRIES},
+    .multiply = {PRODUCT_ENTRIES},
 };

@@ -1,0 +1,121 @@
+#include "backend/cpu/gemm.h"
+#include "backend/cpu/onednn.h"
+#include "backend/cpu/parallel.h"
+#include "backend/cpu/staging.h"
+#include "base/error.h"
+
+enum {
+    BLOCK_SIZE = 256
+};
+
+/* The matrix with this row-major number among the batch, from a given row and column on. */
+static bxi_tile matrix_of(const bxi_array *array, int64_t number, int64_t row, int64_t column) {
+    int rank = array->shape.rank;
+    bxi_tile matrix = {NULL, array->strides[rank - 2], array->strides[rank - 1]};
+    int64_t offset = row * matrix.row + column * matrix.column;
+    for (int axis = rank - 3; axis >= 0; axis--) {
+        offset += number % array->shape.dims[axis] * array->strides[axis];
+        number /= array->shape.dims[axis];
+    }
+    matrix.data = bxi_advance(bxi_array_data(array), offset, array->dtype);
+    return matrix;
+}
+
+static int64_t from_end(const bxi_array *array, int position) {
+    return array->shape.dims[array->shape.rank - position];
+}
+
+static void multiply_blocks(const void *context, int thread, int64_t begin, int64_t end) {
+    (void)thread;
+    const bxi_launch *launch = context;
+    int64_t m = from_end(launch->out, 2), n = from_end(launch->out, 1);
+    int64_t down = bxi_divide_up(m, BLOCK_SIZE), across = bxi_divide_up(n, BLOCK_SIZE);
+    for (int64_t task = begin; task < end; task++) {
+        int64_t left = task % across * BLOCK_SIZE, top = task / across % down * BLOCK_SIZE;
+        int64_t number = task / across / down;
+        bxi_gemm(launch->out->dtype, &(bxi_product){.m = bxi_smaller(BLOCK_SIZE, m - top),
+                                                    .n = bxi_smaller(BLOCK_SIZE, n - left),
+                                                    .k = from_end(&launch->in[0], 1),
+                                                    .a = matrix_of(&launch->in[0], number, top, 0),
+                                                    .b = matrix_of(&launch->in[1], number, 0, left),
+                                                    .c = matrix_of(launch->out, number, top, left),
+                                                    .accumulate = launch->in_count > 2});
+    }
+}
+
+static bx_status multiply_in_blocks(const bxi_launch *launch) {
+    if (launch->in_count > 2) BXI_TRY(bxi_array_copy(launch->out, &launch->in[2]));
+    int64_t m = from_end(launch->out, 2), n = from_end(launch->out, 1);
+    int64_t tasks =
+        bxi_array_numel(launch->out) / (m * n) * bxi_divide_up(m, BLOCK_SIZE) * bxi_divide_up(n, BLOCK_SIZE);
+    bxi_parallel(bxi_threads_for(tasks, bxi_matmul_multiplications(launch)), tasks, multiply_blocks, launch);
+    return BX_OK;
+}
+
+static bool has_any_strides(const bxi_array *array) {
+    (void)array;
+    return true;
+}
+
+bx_status bxi_matmul_by_gemm(const bxi_launch *launch) {
+    return bxi_run_staged(launch, (bxi_staging){.widen = true, .takes = has_any_strides}, multiply_in_blocks);
+}
+
+/* Whether the array is made of matrices as libraries know them: by rows or by columns, with a leading size.
+ */
+static bool suits_libraries(const bxi_array *array) {
+    int rank = array->shape.rank;
+    if (rank == 1) return bxi_array_has_layout(array, BX_ROW_MAJOR);
+    for (int axis = 0; axis < rank; axis++)
+        if (array->strides[axis] < 0) return false;
+    int64_t rows = from_end(array, 2), columns = from_end(array, 1);
+    int64_t down = array->strides[rank - 2], across = array->strides[rank - 1];
+    if (rows == 1 || columns == 1) return (rows == 1 || down == 1) && (columns == 1 || across == 1);
+    return (across == 1 && down >= columns) || (down == 1 && across >= rows);
+}
+
+static bx_status multiply_on_libraries(const bxi_launch *launch) {
+    bool done = false;
+    BXI_TRY(bxi_onednn_run(launch, &done));
+    if (done) return BX_OK;
+    if (!bxi_is_half(launch->out->dtype)) return multiply_in_blocks(launch);
+    return bxi_run_staged(launch, (bxi_staging){.widen = true, .takes = suits_libraries},
+                          multiply_on_libraries);
+}
+
+static bx_status multiply(const bxi_launch *launch) {
+    if (bxi_matmul_multiplications(launch) <= BXI_TINY_PRODUCT) return bxi_matmul_by_gemm(launch);
+    return bxi_run_staged(launch, (bxi_staging){.takes = suits_libraries}, multiply_on_libraries);
+}
+
+static bool is_shared_by_batch(const bxi_array *array) {
+    for (int axis = 0; axis < array->shape.rank - 2; axis++)
+        if (array->shape.dims[axis] > 1 && array->strides[axis]) return false;
+    return true;
+}
+
+/* With one b for the whole batch, the batch is just more rows. */
+static bx_status multiply_stacked(const bxi_launch *launch) {
+    bxi_array in[3], out = *launch->out;
+    memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
+    int64_t k = from_end(&launch->in[1], 2), n = from_end(&out, 1), m = bxi_array_numel(&out) / n;
+    bxi_array_reshape(&out, &(bx_shape){2, {m, n}});
+    in[1].shape = (bx_shape){2, {k, n}};
+    memcpy(in[1].strides, &launch->in[1].strides[launch->in[1].shape.rank - 2], 2 * sizeof *in->strides);
+
+    bxi_launch stacked = *launch;
+    stacked.in = in;
+    stacked.out = &out;
+    bx_shape rows = {2, {m, k}};
+    if (bxi_array_reshape(&in[0], &rows)) return multiply(&stacked);
+    BXI_TRY(bxi_array_conform(&in[0], &launch->in[0], out.dtype, BX_ROW_MAJOR));
+    bxi_array_reshape(&in[0], &rows);
+    bx_status status = multiply(&stacked);
+    bxi_array_release(&in[0]);
+    return status;
+}
+
+bx_status bxi_cpu_matmul(const bxi_launch *launch) {
+    bool stacks = launch->out->shape.rank > 2 && is_shared_by_batch(&launch->in[1]);
+    return stacks ? multiply_stacked(launch) : multiply(launch);
+}

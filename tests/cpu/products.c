@@ -1,0 +1,176 @@
+#include "backend/cpu/gemm.h"
+#include "cpu/arrays.h"
+
+/* Whole numbers keep every sum exact, so each path must give the same, correctly rounded result. */
+static void check_both_paths(bxi_launch launch, bx_status (*by_gemm)(const bxi_launch *),
+                             const double *expected) {
+    launch.out_count = 1;
+    assert_ok(bxi_launch_kernel(&launch));
+    expect_elements(launch.out, expected, 0);
+    assert_ok(bxi_array_fill(launch.out, bxi_integer_number(-77)));
+    assert_ok(by_gemm(&launch));
+    expect_elements(launch.out, expected, 0);
+}
+
+static bxi_array draw_matrices(bx_dtype dtype, bx_shape shape, int64_t rows, int64_t columns) {
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] = columns;
+    bx_shape held = shape;
+    for (int axis = 0; axis < shape.rank - 2; axis++)
+        if (!draw(0, 2)) held.dims[axis] = 1;
+    bxi_array array = random_array(dtype, &held, -3, 3);
+    bxi_array_broadcast(&array, &shape);
+    return array;
+}
+
+static void matmul_trial(void) {
+    static const int64_t sizes[] = {1, 1, 3, 16, 33, 70, 260};
+    int64_t m = DRAW_FROM(sizes), n = DRAW_FROM(sizes), k = m * n > 10000 ? draw(1, 9) : DRAW_FROM(sizes);
+    bx_shape shape = {(int)draw(2, 4), {draw(1, 3), draw(1, 2)}};
+    shape.dims[shape.rank - 2] = m;
+    shape.dims[shape.rank - 1] = n;
+    bx_dtype dtype = draw_float_dtype();
+    bxi_array in[] = {draw_matrices(dtype, shape, m, k), draw_matrices(dtype, shape, k, n),
+                      random_array(dtype, &(bx_shape){1, {n}}, -3, 3)};
+    int in_count = (int)draw(2, 3);
+    bxi_array out = bxi_array_dense(dtype, BX_CPU, &shape, BX_ROW_MAJOR);
+    out.storage = dense_array(dtype, &shape).storage;
+
+    double *a = elements_of(&in[0]), *b = elements_of(&in[1]), *c = zeroed_values(bxi_array_numel(&out));
+    for (int64_t i = 0; i < bxi_array_numel(&out); i++) {
+        c[i] = in_count == 3 ? element_at(&in[2], i % n) : 0;
+        for (int64_t j = 0; j < k; j++) c[i] += a[i / n * k + j] * b[(i / (m * n) * k + j) * n + i % n];
+    }
+    check_both_paths((bxi_launch){BXI_KERNEL_MATMUL, .in = in, .in_count = in_count, .out = &out},
+                     bxi_matmul_by_gemm, c);
+}
+
+TEST(matmul_matches_plain_loops) {
+    run_trials(matmul_trial, 80);
+}
+
+typedef struct conv_case {
+    bxi_conv_attrs attrs;
+    bx_shape x, w, y;
+} conv_case;
+
+static conv_case draw_conv(void) {
+    static const int64_t widths[] = {1, 1, 3, 8, 16, 35}, group_counts[] = {1, 1, 1, 2, 3, 16};
+    int rank = draw(0, 1) ? 4 : (int)draw(3, 5);
+    int64_t groups = DRAW_FROM(group_counts), images = draw(1, 3);
+    int64_t channels = groups > 3 ? 1 : DRAW_FROM(widths),
+            filters = groups > 3 ? draw(1, 2) : DRAW_FROM(widths);
+    conv_case conv = {.attrs.groups = groups,
+                      .x = {rank, {images, groups * channels}},
+                      .w = {rank, {groups * filters, channels}},
+                      .y = {rank, {images, groups * filters}}};
+    bxi_window *window = &conv.attrs.window;
+    for (int axis = 0; axis < rank - 2; axis++) {
+        int64_t size = conv.w.dims[axis + 2] = draw(1, rank == 5 ? 3 : 4);
+        window->stride[axis] = draw(0, 1) ? 1 : draw(1, 3);
+        window->dilation[axis] = draw(0, 2) ? 1 : draw(1, 3);
+        int64_t reach = (size - 1) * window->dilation[axis] + 1,
+                most_padding = draw(0, 9) ? reach - 1 : reach + 1;
+        int64_t padding =
+            (window->pad_lo[axis] = draw(0, most_padding)) + (window->pad_hi[axis] = draw(0, most_padding));
+        int64_t least = reach > padding ? reach - padding : 1;
+        conv.x.dims[axis + 2] = least + draw(0, rank == 3 ? 90 : rank == 4 ? 10 : 3);
+        conv.y.dims[axis + 2] = (conv.x.dims[axis + 2] + padding - reach) / window->stride[axis] + 1;
+    }
+    return conv;
+}
+
+static int64_t cells_of(const bx_shape *shape) {
+    return bxi_shape_numel(shape) / (shape->dims[0] * shape->dims[1]);
+}
+
+/* The position within an image that a pixel of y reads through a tap, or -1. */
+static int64_t read_position(const conv_case *conv, int64_t pixel, int64_t tap) {
+    const bxi_window *window = &conv->attrs.window;
+    int64_t out[BX_MAX_RANK] = {0}, offset[BX_MAX_RANK] = {0}, in[BX_MAX_RANK] = {0};
+    unravel(&conv->y, pixel, out);
+    unravel(&conv->w, tap, offset);
+    for (int axis = 2; axis < conv->x.rank; axis++) {
+        in[axis] = out[axis] * window->stride[axis - 2] - window->pad_lo[axis - 2] +
+                   offset[axis] * window->dilation[axis - 2];
+        if (in[axis] < 0 || in[axis] >= conv->x.dims[axis]) return -1;
+    }
+    return ravel(&conv->x, in);
+}
+
+/* Given x, w and dy, adds the three kernels' results into dx, dw and y. */
+static void convolve_plainly(const conv_case *conv, double *const *given, double *const *results) {
+    int64_t pixels = cells_of(&conv->y), taps = cells_of(&conv->w), cells = cells_of(&conv->x);
+    int64_t filters = conv->w.dims[0], channels = conv->w.dims[1];
+    for (int64_t pair = 0; pair < pixels * taps; pair++) {
+        int64_t position = read_position(conv, pair / taps, pair % taps);
+        for (int64_t plane = 0; position >= 0 && plane < conv->y.dims[0] * filters; plane++) {
+            int64_t filter = plane % filters, group = filter / (filters / conv->attrs.groups);
+            int64_t x = (plane / filters * conv->x.dims[1] + group * channels) * cells + position;
+            int64_t w = filter * channels * taps + pair % taps, y = plane * pixels + pair / taps;
+            for (int64_t channel = 0; channel < channels; channel++, x += cells, w += taps) {
+                results[0][x] += given[1][w] * given[2][y];
+                results[1][w] += given[0][x] * given[2][y];
+                results[2][y] += given[0][x] * given[1][w];
+            }
+        }
+    }
+}
+
+static void conv_trial(void) {
+    conv_case conv = draw_conv();
+    bx_dtype dtype = draw_float_dtype();
+    const bx_shape *shapes[] = {&conv.x, &conv.w, &conv.y};
+    bxi_array given[3], out[3], bias = random_array(dtype, &(bx_shape){1, {conv.w.dims[0]}}, -3, 3);
+    double *values[3], *results[3];
+    for (int i = 0; i < 3; i++) {
+        given[i] = random_array(dtype, shapes[i], -2, 2);
+        out[i] = dense_array(dtype, shapes[i]);
+        values[i] = elements_of(&given[i]);
+        results[i] = zeroed_values(bxi_shape_numel(shapes[i]));
+    }
+    bool has_bias = draw(0, 1);
+    for (int64_t i = 0; has_bias && i < bxi_shape_numel(&conv.y); i++)
+        results[2][i] = element_at(&bias, i / cells_of(&conv.y) % conv.w.dims[0]);
+    convolve_plainly(&conv, values, results);
+
+    const bxi_array in[3][3] = {{given[2], given[1]}, {given[0], given[2]}, {given[0], given[1], bias}};
+    const bxi_kernel kernels[] = {BXI_KERNEL_CONV_DATA_GRAD, BXI_KERNEL_CONV_WEIGHT_GRAD, BXI_KERNEL_CONV};
+    for (int i = 0; i < 3; i++) {
+        bxi_launch launch = {kernels[i], .attrs = &conv.attrs, .in = in[i],
+                             .in_count = 2 + (i == 2 && has_bias), .out = &out[i]};
+        check_both_paths(launch, bxi_conv_by_gemm, results[i]);
+    }
+}
+
+TEST(convolution_and_its_gradients_match_plain_loops) {
+    run_trials(conv_trial, 60);
+}
+
+static size_t live_bytes(void) {
+    bx_memory_stats stats = {.size = sizeof stats};
+    assert_ok(bx_memory_query(BX_CPU, &stats));
+    return stats.live_bytes;
+}
+
+static void packed_weights_trial(void) {
+    bxi_conv_attrs attrs = {.window = {.stride = {1, 1}, .dilation = {1, 1}}, .groups = 1};
+    bxi_array in[] = {random_array(BX_F32, &(bx_shape){4, {1, 32, 8, 8}}, 1, 1),
+                      dense_array(BX_F32, &(bx_shape){4, {32, 32, 3, 3}})};
+    bxi_array y = dense_array(BX_F32, &(bx_shape){4, {1, 32, 6, 6}});
+    in[1].storage->long_lived = true;
+    size_t before = live_bytes();
+    for (int weight = 1; weight < 3; weight++) {
+        assert_ok(bxi_array_fill(&in[1], bxi_integer_number(weight)));
+        bxi_storage_touch(in[1].storage);
+        for (int use = 0; use < 3; use++) {
+            assert_ok(launch_on_cpu(BXI_KERNEL_CONV, &attrs, in, 2, &y, 1));
+            require(element_at(&y, 100) == 288 * weight);
+            require((live_bytes() > before) == (BORAX_HAVE_ONEDNN && use > 0));
+        }
+    }
+}
+
+TEST(packed_weights_are_kept_from_their_second_use_until_they_change) {
+    run_trials(packed_weights_trial, 2);
+}
