@@ -6,10 +6,10 @@ function(borax_add_sources)
 endfunction()
 
 # Declares the option BORAX_WITH_<name>. Sets BORAX_HAVE_<name>, for CMake and for C, to 1 if the option is on
-# and the library is found, and then links it; otherwise to 0.
+# and the library is found, and then links it; otherwise to 0. With LOAD_ON_USE the code calls dlopen instead.
 #   borax_optional_library(PNG PACKAGE libpng-dev HEADER png.h LIBRARY png [HINTS folder...])
 function(borax_optional_library name)
-    cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE;HEADER" "LIBRARY;HINTS")
+    cmake_parse_arguments(PARSE_ARGV 1 arg "LOAD_ON_USE" "PACKAGE;HEADER" "LIBRARY;HINTS")
     option(BORAX_WITH_${name} "Use ${arg_PACKAGE} if it is installed" ON)
     set(found 0)
     if(BORAX_WITH_${name})
@@ -18,7 +18,9 @@ function(borax_optional_library name)
         if(BORAX_${name}_INCLUDE_DIR AND BORAX_${name}_LIBRARY)
             set(found 1)
             target_include_directories(borax_objects SYSTEM PUBLIC ${BORAX_${name}_INCLUDE_DIR})
-            target_link_libraries(borax_objects PUBLIC ${BORAX_${name}_LIBRARY})
+            if(NOT arg_LOAD_ON_USE)
+                target_link_libraries(borax_objects PUBLIC ${BORAX_${name}_LIBRARY})
+            endif()
         else()
             message(STATUS "Building without ${name}: install ${arg_PACKAGE} to get it")
         endif()

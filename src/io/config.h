@@ -1,0 +1,18 @@
+/* The inside of bx_config. */
+#ifndef BORAX_IO_CONFIG_H
+#define BORAX_IO_CONFIG_H
+
+#include <borax/hub.h>
+
+/* The document is in timm's current form. The other members are parsed from it, and changed with it. */
+struct bx_config {
+    struct json_t *document;
+    int64_t class_count;
+    bx_preprocess_opts preprocess;
+};
+
+/* timm's names, indexed by bx_image_filter and bx_crop_mode, then NULL. */
+extern const char *const bxi_filter_names[];
+extern const char *const bxi_crop_mode_names[];
+
+#endif

@@ -1,0 +1,56 @@
+/* What parsers read from: a file, or bytes in memory. */
+#ifndef BORAX_IO_INPUT_H
+#define BORAX_IO_INPUT_H
+
+#include "base/error.h"
+
+#include <borax/tensor.h>
+
+typedef struct bxi_input {
+    const char *name; /* starts every message */
+    size_t size;
+    FILE *file;          /* NULL for memory */
+    const uint8_t *data; /* NULL for a file, until bxi_input_load */
+} bxi_input;
+
+/* Each raises an error about the input, and has its status as value. */
+#define bxi_damaged(input, ...) (bxi_input_raise(input, BX_ERROR_FORMAT, __VA_ARGS__), BX_ERROR_FORMAT)
+#define bxi_unsupported(input, ...)                                                                          \
+    (bxi_input_raise(input, BX_ERROR_UNSUPPORTED, __VA_ARGS__), BX_ERROR_UNSUPPORTED)
+
+/* Control characters, which a file's own text may bring, are masked so that the message stays one line. */
+void bxi_input_raise(const bxi_input *input, bx_status status, const char *format, ...) BXI_PRINTF(3);
+
+static inline bxi_input bxi_memory_input(const char *name, const void *data, size_t size) {
+    return (bxi_input){.name = name, .size = size, .data = data};
+}
+
+/* Closing is safe whether or not opening succeeded. */
+bx_status bxi_input_open(bxi_input *input, const char *path);
+void bxi_input_close(bxi_input *input);
+
+/* Makes `data` hold the whole input. */
+bx_status bxi_input_load(bxi_input *input);
+
+/* A range past the end is reported as a file cut short. */
+bx_status bxi_input_read(const bxi_input *input, size_t offset, void *data, size_t bytes);
+
+/* The same for worker threads, raising nothing: gives 0 or an errno value. */
+int bxi_input_try_read(const bxi_input *input, size_t offset, void *data, size_t bytes);
+
+/* The input as terminated text for the caller to free, less any byte-order mark. UTF-16 becomes UTF-8. */
+bx_status bxi_input_text(const bxi_input *input, char **text);
+
+/* A parser. The tensor belongs to the innermost scope. */
+typedef bx_status (*bxi_tensor_parser)(bxi_input *input, bx_tensor **result);
+
+bx_tensor *bxi_parse_file(const char *path, bxi_tensor_parser parse);
+
+/* An unsigned number of up to 8 bytes. */
+static inline uint64_t bxi_load_unsigned(const uint8_t *bytes, size_t count, bool big_endian) {
+    uint64_t value = 0;
+    for (size_t i = 0; i < count; i++) value = value << 8 | bytes[big_endian ? i : count - 1 - i];
+    return value;
+}
+
+#endif
