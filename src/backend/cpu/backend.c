@@ -6,6 +6,7 @@
 #include "backend/cpu/primitives.h"
 #include "base/error.h"
 #include "base/threads.h"
+#include "core/epilogue.h"
 
 #include <stdio.h>
 
@@ -76,7 +77,7 @@ static bx_status launch_kernel(const bxi_launch *launch) {
     };
     if (!kernels[launch->kernel])
         return bxi_fail(BX_ERROR_UNSUPPORTED, "the CPU has no kernel number %d", (int)launch->kernel);
-    return kernels[launch->kernel](launch);
+    return bxi_run_then_epilogue(launch, kernels[launch->kernel]);
 }
 
 const bxi_backend bxi_cpu_backend = {
