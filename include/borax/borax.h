@@ -3,23 +3,30 @@
 #define BORAX_BORAX_H
 
 #include <borax/activation.h>
+#include <borax/attention.h>
 #include <borax/base.h>
 #include <borax/compile.h>
 #include <borax/conv.h>
+#include <borax/ctc.h>
 #include <borax/cuda.h>
 #include <borax/custom.h>
 #include <borax/device.h>
+#include <borax/einsum.h>
 #include <borax/elementwise.h>
 #include <borax/gradient.h>
 #include <borax/hub.h>
 #include <borax/image.h>
+#include <borax/index.h>
 #include <borax/io.h>
 #include <borax/matmul.h>
 #include <borax/norm.h>
+#include <borax/pad.h>
 #include <borax/pool.h>
 #include <borax/random.h>
 #include <borax/reduce.h>
+#include <borax/resize.h>
 #include <borax/shape.h>
+#include <borax/sort.h>
 #include <borax/tensor.h>
 #include <borax/transform.h>
 

@@ -1,0 +1,40 @@
+/* Scaled dot-product attention. Mixed precision lowers it. */
+#ifndef BORAX_ATTENTION_H
+#define BORAX_ATTENTION_H
+
+#include <borax/tensor.h>
+
+BX_BEGIN_DECLS
+
+/** `mask` and `bias` broadcast to the scores' shape, [batch..., queries, keys]. */
+typedef struct bx_attention_opts {
+    size_t size;
+    bx_tensor *mask;      /**< bools: true where a query may see a key */
+    bx_tensor *bias;      /**< floats added to the scaled scores; it gets a gradient */
+    bool causal;          /**< query i sees keys 0 to i only; it combines with the other two */
+    bx_optional scale;    /**< 1 / sqrt(features) by default */
+    double dropout;       /**< the probability of dropping each weight */
+    bx_tensor *generator; /**< needed for dropout */
+} bx_attention_opts;
+
+/**
+ * softmax(scale * query key^T + bias) value. Floats query [batch..., queries, features], key [batch..., keys,
+ * features] and value [batch..., keys, values] give [batch..., queries, values]. The batch axes, which
+ * include the heads, broadcast. A query that sees no key gives zeros and no gradient.
+ *
+ * Half precision on a GPU of compute capability 8.0 or later runs as fused kernels that never store the
+ * scores, unless the bias needs a gradient. Elsewhere, long sequences run in blocks of queries, which bounds
+ * the memory.
+ */
+BX_API bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *value,
+                               const bx_attention_opts *opts);
+
+/**
+ * The weights [batch..., queries, keys] that bx_attention gives the values. From the same generator state, it
+ * drops the same ones.
+ */
+BX_API bx_tensor *bx_attention_weights(bx_tensor *query, bx_tensor *key, const bx_attention_opts *opts);
+
+BX_END_DECLS
+
+#endif
