@@ -17,11 +17,16 @@
 #include <borax/hub.h>
 #include <borax/image.h>
 #include <borax/index.h>
+#include <borax/init.h>
 #include <borax/io.h>
+#include <borax/layers.h>
 #include <borax/matmul.h>
+#include <borax/models.h>
+#include <borax/module.h>
 #include <borax/norm.h>
 #include <borax/pad.h>
 #include <borax/pool.h>
+#include <borax/profile.h>
 #include <borax/random.h>
 #include <borax/reduce.h>
 #include <borax/resize.h>

@@ -1,0 +1,54 @@
+/*
+ * Initialisers. For a weight [out, in, window...], fan_in is in * window and fan_out is out * window; for a
+ * vector, both are its length.
+ */
+#ifndef BORAX_INIT_H
+#define BORAX_INIT_H
+
+#include <borax/tensor.h>
+
+BX_BEGIN_DECLS
+
+typedef enum bx_init_rule {
+    BX_INIT_DEFAULT = 0, /**< uniform within gain / sqrt(fan), as PyTorch's dense and conv layers start */
+    BX_INIT_CONSTANT,    /**< `value` everywhere */
+    BX_INIT_UNIFORM,     /**< in [low, high); by default [0, 1) */
+    BX_INIT_NORMAL,      /**< with `mean` and `deviation` */
+    BX_INIT_TRUNCATED_NORMAL, /**< likewise, within [low, high]: by default -2 to 2, whatever the deviation */
+    BX_INIT_GLOROT_UNIFORM,   /**< deviation gain * sqrt(2 / (fan_in + fan_out)) */
+    BX_INIT_GLOROT_NORMAL,
+    BX_INIT_KAIMING_UNIFORM, /**< deviation gain / sqrt(fan), where the gain is sqrt(2) by default */
+    BX_INIT_KAIMING_NORMAL,
+    BX_INIT_LECUN_NORMAL, /**< cut at two deviations, and scaled to deviation gain / sqrt(fan) */
+    BX_INIT_ORTHOGONAL,   /**< gain times orthonormal rows or columns, taking it as [out, the rest] */
+    BX_INIT_SPARSE,   /**< a normal matrix, deviation 0.01 by default, with `sparsity` of each column zero */
+    BX_INIT_IDENTITY, /**< gain on the diagonal, at the window's centre; zeros for a vector */
+    BX_INIT_FUNCTION, /**< whatever `function` returns */
+} bx_init_rule;
+
+typedef struct bx_init_opts {
+    size_t size;
+    bx_init_rule rule;
+    double gain; /**< 1 by default */
+    double value;
+    double mean;
+    double deviation; /**< 1 by default */
+    double low, high; /**< the default if both are zero */
+    double sparsity;
+    bool use_fan_out; /**< the fan is fan_out, not fan_in */
+    int64_t fan;      /**< a fan that the shape does not show, such as a bias takes from its weight */
+    /** Its result is broadcast to the shape, and converted. */
+    bx_tensor *(*function)(bx_tensor *generator, bx_shape shape, void *context);
+    void *context;
+} bx_init_opts;
+
+/** `BX_INIT(KAIMING_NORMAL, .use_fan_out = true)` */
+#define BX_INIT(...) BX_OPTS(init, .rule = BX_INIT_##__VA_ARGS__)
+
+/** A float tensor drawn by a rule, on the generator's device. */
+BX_API bx_tensor *bx_initialise(bx_tensor *generator, bx_shape shape, bx_dtype dtype,
+                                const bx_init_opts *opts);
+
+BX_END_DECLS
+
+#endif

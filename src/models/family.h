@@ -1,0 +1,75 @@
+/* What a model family's file is written against: a table of variants, and a function that builds one. */
+#ifndef BORAX_MODELS_FAMILY_H
+#define BORAX_MODELS_FAMILY_H
+
+#include "base/error.h"
+
+#include <borax/activation.h>
+#include <borax/layers.h>
+#include <borax/models.h>
+
+typedef enum bxi_statistics {
+    BXI_STATISTICS_IMAGENET = 0,
+    BXI_STATISTICS_HALF, /* mean and deviation 0.5 */
+    BXI_STATISTICS_NONE, /* mean 0 and deviation 1 */
+} bxi_statistics;
+
+/* The first member of each row: a name, and what its default checkpoint's config.json says. */
+typedef struct bxi_variant {
+    const char *name;
+    const char *tag; /* NULL if timm publishes no weights */
+    int size;
+    double crop_pct;
+    bx_image_filter interpolation;
+    bxi_statistics statistics;
+    int channels, classes; /* 3 and 1000 by default */
+} bxi_variant;
+
+#define BXI_MAX_STAGES 8
+
+/* A model being built: a chain, to which the family appends its layers under timm's names. */
+typedef struct bxi_net {
+    bx_module *root;
+    int64_t channels, classes, height, width;
+    bx_optional dropout;
+    double stochastic_depth;
+    /* A family may name subtrees of its checkpoints that it does not build, such as "AuxLogits". */
+    const char *ignored[2];
+
+    /* The rest is set by the functions below. Positions count the root's children. */
+    size_t stage_count, stage_ends[BXI_MAX_STAGES];
+    int64_t stage_channels[BXI_MAX_STAGES];
+    size_t head, classifier;
+} bxi_net;
+
+/* Appends a layer, unless it is NULL. The formatted name may hold dots: "features.%d". */
+void bxi_net_add(bxi_net *net, bx_module *layer, const char *format, ...) BXI_PRINTF(3);
+
+/* The last layer's output is a stage: the last feature map at its resolution. */
+void bxi_net_end_stage(bxi_net *net, int64_t channels);
+
+/* What follows is the head, which BX_MODEL_FEATURES leaves out. */
+void bxi_net_begin_head(bxi_net *net);
+
+/* Appends the layer whose "weight" is [classes, ...], which BX_MODEL_EMBEDDING leaves out. */
+void bxi_net_add_classifier(bxi_net *net, bx_module *layer, const char *name);
+
+/* The usual head: a global mean, dropout if it was asked for, and a dense classifier. */
+void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classifier_name);
+
+typedef struct bxi_family {
+    const char *name;
+    /* The first parameter of rank 4 must be the convolution that reads the image. */
+    void (*build)(bxi_net *net, const void *row);
+    const void *rows;
+    size_t row_count, row_size;
+} bxi_family;
+
+#define BXI_FAMILY(name, build, rows)                                                                        \
+    { (name), (build), (rows), BXI_COUNT(rows), sizeof((rows)[0]) }
+
+/* Each is also listed in catalogue.c. */
+extern const bxi_family bxi_vgg_family;
+extern const bxi_family bxi_resnet_family;
+
+#endif
