@@ -10,6 +10,7 @@
 #include <borax/ctc.h>
 #include <borax/cuda.h>
 #include <borax/custom.h>
+#include <borax/data.h>
 #include <borax/device.h>
 #include <borax/einsum.h>
 #include <borax/elementwise.h>
@@ -20,16 +21,19 @@
 #include <borax/init.h>
 #include <borax/io.h>
 #include <borax/layers.h>
+#include <borax/loss.h>
 #include <borax/matmul.h>
 #include <borax/models.h>
 #include <borax/module.h>
 #include <borax/norm.h>
+#include <borax/optimizer.h>
 #include <borax/pad.h>
 #include <borax/pool.h>
 #include <borax/profile.h>
 #include <borax/random.h>
 #include <borax/reduce.h>
 #include <borax/resize.h>
+#include <borax/schedule.h>
 #include <borax/shape.h>
 #include <borax/sort.h>
 #include <borax/tensor.h>

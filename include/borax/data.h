@@ -1,0 +1,222 @@
+/*
+ * Data sets, and the loader that turns them into batches.
+ *
+ * A data set is a fixed number of samples, each a few tensors called fields. It never changes, many threads
+ * may read it, and what is made from it keeps it alive. Functions that make one give NULL on failure, with
+ * the reason in bx_last_error; the caller frees it. In a labelled set, field 1 is an i64 class index.
+ */
+#ifndef BORAX_DATA_H
+#define BORAX_DATA_H
+
+#include <borax/image.h>
+
+BX_BEGIN_DECLS
+
+typedef struct bx_dataset bx_dataset;
+
+#define BX_MAX_FIELDS 8
+
+/** Sample i is row i of each tensor, copied to the host. An i64 vector as the second makes the set labelled.
+ */
+BX_API bx_dataset *bx_dataset_from_tensors(bx_list fields);
+
+typedef struct bx_table_opts {
+    size_t size;
+    const char *target; /**< the header of the column to predict; the last column by default */
+    bool classes;       /**< the target holds class indices, which make the set labelled */
+    bx_dtype dtype;
+    const bx_csv_opts *csv;
+} bx_table_opts;
+
+/** Two fields: the other columns as [columns - 1], and the target as [1] or a class index. */
+BX_API bx_dataset *bx_dataset_from_csv(const char *path, const bx_table_opts *opts);
+
+/** Which sample a callback is asked for. */
+typedef struct bx_sample {
+    int64_t index;
+    uint64_t seed; /**< for its random choices: differs by sample and epoch, but not by worker */
+    void *context;
+} bx_sample;
+
+/** Sets every field, in a scope of its own, and reports failure by leaving an error there. Many run at once.
+ */
+typedef void (*bx_sample_function)(const bx_sample *sample, bx_tensor **fields);
+
+typedef struct bx_callback_opts {
+    size_t size;
+    void *context;
+    void (*release)(void *context); /**< called when the last user of the set goes; not on failure */
+} bx_callback_opts;
+
+BX_API bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, bx_sample_function function,
+                                            const bx_callback_opts *opts);
+
+/* ---- Labelled images: field 0 is u8 [height, width, channels] ---- */
+
+/** Called on the opening thread. Returning false stops it with BX_ERROR_CANCELLED. */
+typedef bool (*bx_scan_callback)(int64_t done, int64_t total, void *context);
+
+typedef struct bx_images_opts {
+    size_t size;
+    /**
+     * The classes, in order, such as a model's. A folder's name is one of them, or one of the comma-separated
+     * names in one; any other is an error. By default, the folders' names sorted by bytes.
+     */
+    const char *const *classes;
+    size_t class_count;
+    int64_t min_side;        /**< large images are decoded smaller, as by bx_decode_opts */
+    bx_optional cache_bytes; /**< for decoded images; by default a quarter of memory, and at most 1.5 GiB */
+    bool skip_check;         /**< open at once; a damaged image is then an error when it is read */
+    /** A file from bx_dataset_save_split. If it was written for this folder, only its samples are opened. */
+    const char *split;
+    bx_scan_callback progress;
+    void *context;
+} bx_images_opts;
+
+/**
+ * The images at any depth in each subfolder, which names their class. Each is decoded once, on threads, which
+ * fills the cache; a damaged one is named in the log and left out.
+ */
+BX_API bx_dataset *bx_dataset_from_folder(const char *folder, const bx_images_opts *opts);
+
+/** MNIST's pair of files, gzipped or not. Classes are named by their numbers; only `classes` applies. */
+BX_API bx_dataset *bx_dataset_from_idx(const char *images, const char *labels, const bx_images_opts *opts);
+
+typedef enum bx_data_layout {
+    BX_LAYOUT_CLASSES = 0, /**< a folder per class */
+    BX_LAYOUT_SPLIT, /**< train/ and val/ (or valid/, validation/, test/), each with a folder per class */
+    BX_LAYOUT_IDX,   /**< MNIST's four files */
+} bx_data_layout;
+
+/** How a folder is arranged, judged by its entries' names. */
+BX_API bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout);
+
+/**
+ * Opens a folder of any layout. Either result pointer may be NULL, to leave that part unread. Plain class
+ * folders are divided as by bx_dataset_split, with a fifth held out; without `training`, they are all
+ * `held_out`. On failure both are NULL.
+ */
+BX_API bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
+                                 const bx_images_opts *opts);
+
+/* ---- Parts ---- */
+
+/** The given samples, in that order. They may repeat. */
+BX_API bx_dataset *bx_dataset_subset(bx_dataset *dataset, const int64_t *indices, int64_t count);
+
+typedef struct bx_split_opts {
+    size_t size;
+    uint64_t seed;
+    bool
+        in_order; /**< hold out a run of samples, the last for bx_dataset_split, instead of a random choice */
+} bx_split_opts;
+
+/**
+ * Holds out a fraction of the samples, between 0 and 1. A labelled set is divided class by class, and a class
+ * of two or more has a sample on each side. On failure both results are NULL.
+ */
+BX_API bx_status bx_dataset_split(bx_dataset *dataset, double fraction, bx_dataset **training,
+                                  bx_dataset **held_out, const bx_split_opts *opts);
+
+/** Holds out fold number `fold` of `folds`. With one seed, each sample is held out by exactly one fold. */
+BX_API bx_status bx_dataset_fold(bx_dataset *dataset, int64_t fold, int64_t folds, bx_dataset **training,
+                                 bx_dataset **held_out, const bx_split_opts *opts);
+
+/** Writes as JSON which images of a folder are in this part of it. The folder is recognised after a move. */
+BX_API bx_status bx_dataset_save_split(const bx_dataset *part, const char *path);
+
+/* ---- Queries. They treat NULL as empty, and strings are valid while the set lives. ---- */
+
+BX_API int64_t bx_dataset_count(const bx_dataset *dataset);
+BX_API size_t bx_dataset_field_count(const bx_dataset *dataset);
+
+/** 0 unless the set is labelled. */
+BX_API int64_t bx_dataset_class_count(const bx_dataset *dataset);
+
+/** NULL if out of range. */
+BX_API const char *bx_dataset_class_name(const bx_dataset *dataset, int64_t label);
+
+/** A sample's class, without reading the sample. -1 if it has none. */
+BX_API int64_t bx_dataset_label(const bx_dataset *dataset, int64_t index);
+
+/** A sample's file, relative to its folder. NULL if it has none. */
+BX_API const char *bx_dataset_file(const bx_dataset *dataset, int64_t index);
+
+/** Fills `fields` with one sample on the CPU, or with error tensors. */
+BX_API bx_status bx_dataset_get(const bx_dataset *dataset, int64_t index, bx_tensor **fields);
+
+/** NULL is ignored. */
+BX_API void bx_dataset_free(bx_dataset *dataset);
+
+/* ---- Loading ---- */
+
+/** Random changes to images. A zero member leaves that change out. */
+typedef struct bx_augment_opts {
+    size_t size;
+    /** A random resized crop takes at least this part of the area; ImageNet's recipe has 0.08. */
+    double crop_area;
+    double crop_aspect; /**< and has at most this ratio of sides, either way; 4/3 by default */
+    double flip;        /**< the probability of mirroring left and right */
+    double flip_vertical;
+    double brightness, contrast, saturation; /**< each is scaled by a factor within this distance of 1 */
+    double hue;                              /**< is turned by up to this part of the circle, at most 0.5 */
+    /**
+     * The alphas of the beta distributions for mixing each batch with itself reversed; with both, each is
+     * used half the time. The set must be labelled, and field 1 becomes probabilities, [batch, classes].
+     */
+    double mixup, cutmix;
+} bx_augment_opts;
+
+typedef struct bx_loader bx_loader;
+
+#define BX_NO_WORKERS (-1)
+
+typedef struct bx_loader_opts {
+    size_t size;
+    int64_t batch;  /**< 32 by default */
+    bool shuffle;   /**< in a new order each epoch */
+    bool drop_last; /**< leave out each epoch's last batch if it is short */
+    uint64_t seed;
+    bx_device device;
+    /**
+     * Threads that read samples. By default one per core, or, for data in memory on its way to the CPU,
+     * BX_NO_WORKERS: the caller's thread. Batches do not depend on it.
+     */
+    int workers;
+    int prefetch; /**< batches to prepare ahead; 3 by default */
+
+    /** Makes field 0, an image, into a model's input: [batch, channels, height, width], channels-last. */
+    const bx_preprocess_opts *preprocess;
+    const bx_augment_opts *augment; /**< needs `preprocess` */
+    bx_dtype dtype;                 /**< of preprocessed images and mixed labels */
+
+    /** Gives only part `shard` of `shards` of every batch. Parts differ by at most one, and may be empty. */
+    int shard, shards;
+} bx_loader_opts;
+
+/**
+ * An endless stream of batches, epoch after epoch, in memory that does not grow with the set. Samples are
+ * stacked, so each field must keep one shape and dtype. Options are copied. One thread uses a loader at a
+ * time. NULL on failure.
+ */
+BX_API bx_loader *bx_loader_new(bx_dataset *dataset, const bx_loader_opts *opts);
+
+/** Batches per epoch. */
+BX_API int64_t bx_loader_batches(const bx_loader *loader);
+
+/**
+ * Fills `fields` with the next batch, on the loader's device. If a sample cannot be read they are error
+ * tensors, and the next call goes on with the batch after. With a NULL loader, `fields` is left alone.
+ */
+BX_API bx_status bx_loader_next(bx_loader *loader, bx_tensor **fields);
+
+/** How many batches have been taken, over all epochs. With the seed, it is the loader's whole state. */
+BX_API int64_t bx_loader_position(const bx_loader *loader);
+BX_API bx_status bx_loader_seek(bx_loader *loader, int64_t position);
+
+/** Stops its threads. Batches stay valid. NULL is ignored. */
+BX_API void bx_loader_free(bx_loader *loader);
+
+BX_END_DECLS
+
+#endif
