@@ -4,6 +4,7 @@ project(borax VERSION 0.1.0 DESCRIPTION "Deep learning in C, on CPUs and NVIDIA 
 option(BORAX_WERROR "Treat warnings as errors" OFF)
 option(BORAX_BUILD_TESTS "Build the tests, if cmocka is installed" ${PROJECT_IS_TOP_LEVEL})
 option(BORAX_BUILD_PROGRAMS "Build the command line, the benchmark and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(BORAX_INSTALL "Add the rules that install and package Borax" ${PROJECT_IS_TOP_LEVEL})
 set(BORAX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -25,6 +26,8 @@ find_package(PkgConfig)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
                     -Wno-missing-field-initializers $<$<BOOL:${BORAX_WERROR}>:-Werror>)
+# An enclosing project that names no build type still gets optimised kernels.
+add_compile_options($<$<CONFIG:>:-O2>)
 if(BORAX_SANITIZE)
     add_compile_options(-fsanitize=${BORAX_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
     add_link_options(-fsanitize=${BORAX_SANITIZE})
@@ -43,6 +46,7 @@ foreach(folder base core backend/cpu backend/cuda ops transform compile io nn da
         borax_add_sources(src/${folder}/*.c)
     endif()
 endforeach()
+set(BORAX_FOUND_CUDA ${BORAX_HAVE_CUDA} CACHE INTERNAL "Whether CUDA's headers were found; the scripts ask")
 
 add_library(borax SHARED)
 add_library(borax::borax ALIAS borax)
@@ -53,15 +57,20 @@ target_include_directories(borax PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_link_options(borax PRIVATE LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
 set_target_properties(borax PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-install(TARGETS borax)
-install(DIRECTORY include/borax TYPE INCLUDE)
-
+# Everything but the tests.
+add_custom_target(borax_programs)
+add_dependencies(borax_programs borax)
 if(BORAX_BUILD_PROGRAMS)
     foreach(folder cli bench examples)
         if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
             add_subdirectory(${folder})
         endif()
     endforeach()
+endif()
+
+if(BORAX_INSTALL)
+    include(cmake/install.cmake)
+    include(cmake/package.cmake)
 endif()
 
 if(BORAX_BUILD_TESTS)

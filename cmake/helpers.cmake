@@ -45,6 +45,8 @@ endfunction()
 function(borax_add_program target output_name)
     add_executable(${target} ${ARGN})
     target_link_libraries(${target} PRIVATE borax m)
+    add_dependencies(borax_programs ${target})
+    set_property(GLOBAL PROPERTY BORAX_TARGET_OF_${output_name} ${target})
     file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
     set_target_properties(${target} PROPERTIES OUTPUT_NAME ${output_name} INSTALL_RPATH $ORIGIN/${to_library}
                                                RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

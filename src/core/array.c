@@ -69,7 +69,7 @@ bool bxi_array_has_layout(const bxi_array *array, bx_layout layout) {
 }
 
 bool bxi_array_is_dense(const bxi_array *array) {
-    int order[BX_MAX_RANK];
+    int order[BX_MAX_RANK] = {0};
     order_in_memory(array, order);
     return is_dense_in_order(array, order);
 }

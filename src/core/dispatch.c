@@ -114,7 +114,7 @@ bx_status bxi_check_same_device(bx_list tensors) {
     size_t first = tensors.count;
     for (size_t i = 0; i < tensors.count; i++) {
         const bx_tensor *x = tensors.items[i];
-        if (x->value && x->value->weak) continue;
+        if (!x->variable && x->value->weak) continue;
         if (first == tensors.count)
             first = i;
         else if (!bx_device_equal(x->array->device, tensors.items[first]->array->device))

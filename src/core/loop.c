@@ -50,7 +50,7 @@ void bxi_loop_nest_build(bxi_loop_nest *nest, const bxi_loop *loop, const bxi_ar
             merges = nest->strides[i][last] == by_slot[i]->strides[axis] * size;
         if (!merges) nest->dims[last = nest->rank++] = 1;
         nest->dims[last] *= size;
-        nest->reduced |= (bxi_axis_mask)reduced << last;
+        if (reduced) nest->reduced |= 1U << last;
         for (int i = 0; i < count; i++) nest->strides[i][last] = by_slot[i]->strides[axis];
     }
     if (nest->rank > 0) return;

@@ -183,7 +183,7 @@ bx_status bx_assign(bx_tensor *variable, bx_tensor *value) {
     bx_scope scope = bxi_enter("assign", BX_LIST(variable, value));
     if (bxi_failed()) return bxi_scope_finish(scope);
     const bxi_array *target = variable->array;
-    if (value->value && value->value->weak)
+    if (!value->variable && value->value->weak)
         value = bxi_constant(value->value->number, target->dtype, target->device, &target->shape);
     if (!bxi_failed() && bxi_check_assignable(variable, value) == BX_OK)
         bxi_variable_write(variable->variable, bxi_resolve(value));
@@ -192,8 +192,11 @@ bx_status bx_assign(bx_tensor *variable, bx_tensor *value) {
 
 bx_status bx_set_frozen(bx_tensor *variable, bool frozen) {
     bx_scope scope = bxi_enter("set_frozen", BX_LIST(variable));
-    if (!bxi_failed() && !variable->variable) bxi_raise(BX_ERROR_ARGUMENT, "only a variable can be frozen");
-    if (!bxi_failed()) variable->variable->frozen->value = frozen;
+    if (bxi_failed()) return bxi_scope_finish(scope);
+    if (variable->variable)
+        variable->variable->frozen->value = frozen;
+    else
+        bxi_raise(BX_ERROR_ARGUMENT, "only a variable can be frozen");
     return bxi_scope_finish(scope);
 }
 
