@@ -71,9 +71,23 @@ static bx_status run_callback(const bxi_launch *launch) {
 
 static bx_status launch_kernel(const bxi_launch *launch) {
     static bxi_cpu_kernel *const kernels[BXI_KERNEL_COUNT] = {
-        [BXI_KERNEL_LOOP] = bxi_cpu_loop,           [BXI_KERNEL_CALLBACK] = run_callback,
-        [BXI_KERNEL_MATMUL] = bxi_cpu_matmul,       [BXI_KERNEL_CONV] = bxi_cpu_conv,
-        [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cpu_conv, [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cpu_conv,
+        [BXI_KERNEL_LOOP] = bxi_cpu_loop,
+        [BXI_KERNEL_CALLBACK] = run_callback,
+        [BXI_KERNEL_MATMUL] = bxi_cpu_matmul,
+        [BXI_KERNEL_CONV] = bxi_cpu_conv,
+        [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cpu_conv,
+        [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cpu_conv,
+        [BXI_KERNEL_MAX_POOL] = bxi_cpu_max_pool,
+        [BXI_KERNEL_MAX_POOL_INDEX] = bxi_cpu_max_pool_index,
+        [BXI_KERNEL_MAX_POOL_GRAD] = bxi_cpu_max_pool_grad,
+        [BXI_KERNEL_MEAN_POOL] = bxi_cpu_mean_pool,
+        [BXI_KERNEL_MEAN_POOL_GRAD] = bxi_cpu_mean_pool,
+        [BXI_KERNEL_RESIZE] = bxi_cpu_resize,
+        [BXI_KERNEL_RESIZE_GRAD] = bxi_cpu_resize,
+        [BXI_KERNEL_GATHER] = bxi_cpu_gather,
+        [BXI_KERNEL_SCATTER] = bxi_cpu_scatter,
+        [BXI_KERNEL_CUMSUM] = bxi_cpu_cumsum,
+        [BXI_KERNEL_ARGSORT] = bxi_cpu_argsort,
     };
     if (!kernels[launch->kernel])
         return bxi_fail(BX_ERROR_UNSUPPORTED, "the CPU has no kernel number %d", (int)launch->kernel);

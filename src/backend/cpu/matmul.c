@@ -52,13 +52,8 @@ static bx_status multiply_in_blocks(const bxi_launch *launch) {
     return BX_OK;
 }
 
-static bool has_any_strides(const bxi_array *array) {
-    (void)array;
-    return true;
-}
-
 bx_status bxi_matmul_by_gemm(const bxi_launch *launch) {
-    return bxi_run_staged(launch, (bxi_staging){.widen = true, .takes = has_any_strides}, multiply_in_blocks);
+    return bxi_run_staged(launch, (bxi_staging){.widen = true, .takes = bxi_any_strides}, multiply_in_blocks);
 }
 
 /* Whether the array is made of matrices as libraries know them: by rows or by columns, with a leading size.

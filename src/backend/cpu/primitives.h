@@ -3,6 +3,7 @@
 #ifndef BORAX_BACKEND_CPU_PRIMITIVES_H
 #define BORAX_BACKEND_CPU_PRIMITIVES_H
 
+#include "backend/cpu/spans.h"
 #include "core/dtype.h"
 #include "core/opcode.h"
 
@@ -61,6 +62,9 @@ typedef struct bxi_primitives {
     bxi_tile_map *moves[sizeof(int64_t) + 1];
     bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
     void (*multiply[BXI_DTYPE_COUNT])(const bxi_product *product);
+    void (*span_sums[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
+    void (*span_maxima[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
+    void (*contests[BXI_DTYPE_COUNT])(const bxi_contest *contest);
 } bxi_primitives;
 
 typedef enum bxi_isa {

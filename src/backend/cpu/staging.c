@@ -4,6 +4,11 @@ enum {
     MOST_INPUTS = 3
 };
 
+bool bxi_any_strides(const bxi_array *array) {
+    (void)array;
+    return true;
+}
+
 static bx_dtype staged_dtype(const bxi_array *array, bxi_staging staging) {
     return staging.widen ? bxi_compute_dtype(array->dtype) : array->dtype;
 }

@@ -7,6 +7,9 @@
 /* Whether the kernel can take an input, or fill an output, as it is. */
 typedef bool bxi_array_test(const bxi_array *array);
 
+/* The test of a kernel that follows strides. */
+bool bxi_any_strides(const bxi_array *array);
+
 typedef struct bxi_staging {
     bool widen;            /* every array gets its compute dtype */
     bx_layout layout;      /* of the copies */

@@ -4,6 +4,7 @@
 #include "backend/cpu/vector/libmvec.h"
 #include "backend/cpu/vector/maps.h"
 #include "backend/cpu/vector/products.h"
+#include "backend/cpu/vector/spans.h"
 
 const bxi_primitives PRIMITIVES = {
     .maps = {MAP_ENTRIES},
@@ -12,4 +13,7 @@ const bxi_primitives PRIMITIVES = {
     .moves = {MOVE_ENTRIES},
     .folds = {FOLD_ENTRIES},
     .multiply = {PRODUCT_ENTRIES},
+    .span_sums = {SPAN_SUM_ENTRIES},
+    .span_maxima = {SPAN_MAX_ENTRIES},
+    .contests = {CONTEST_ENTRIES},
 };

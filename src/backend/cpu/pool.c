@@ -1,0 +1,138 @@
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/parallel.h"
+#include "backend/cpu/primitives.h"
+#include "backend/cpu/separable.h"
+#include "backend/cpu/staging.h"
+#include "base/error.h"
+#include "base/memory.h"
+
+enum {
+    CONTEST_LANES = 256
+};
+
+/* Of the cells start + k * step for k below size, how many lie before `limit`. */
+static int64_t taps_before(int64_t limit, int64_t start, int64_t step, int64_t size) {
+    return limit <= start ? 0 : bxi_smaller(size, bxi_divide_up(limit - start, step));
+}
+
+/* The inputs of one window, and the number that their sum is divided by. */
+static bxi_span window_at(const bxi_pool_attrs *attrs, int axis, int64_t inputs, int64_t outputs,
+                          int64_t output, int64_t *divisor) {
+    if (attrs->adaptive) {
+        int64_t first = output * inputs / outputs;
+        *divisor = bxi_divide_up((output + 1) * inputs, outputs) - first;
+        return (bxi_span){first, *divisor, output};
+    }
+    const bxi_window *window = &attrs->window;
+    int64_t start = output * window->stride[axis] - window->pad_lo[axis];
+    int64_t step = window->dilation[axis], size = attrs->size[axis];
+    int64_t skipped = taps_before(0, start, step, size),
+            count = taps_before(inputs, start, step, size) - skipped;
+    *divisor = attrs->divisor == BXI_COUNT_INPUT ? count : 1;
+    if (attrs->divisor == BXI_COUNT_PADDING)
+        *divisor = taps_before(inputs + window->pad_hi[axis], start, step, size);
+    return (bxi_span){start + skipped * step, count, output};
+}
+
+static bx_status build_windows(bxi_axis_filter *filter, const bxi_launch *launch, int axis) {
+    const bxi_pool_attrs *attrs = launch->attrs;
+    if (!attrs->adaptive) filter->step = attrs->window.dilation[axis];
+    filter->weights = bxi_calloc((size_t)filter->outputs, sizeof *filter->weights);
+    if (!filter->weights) return BX_ERROR_MEMORY;
+    for (int64_t output = 0, divisor; output < filter->outputs; output++) {
+        filter->spans[output] = window_at(attrs, axis, filter->inputs, filter->outputs, output, &divisor);
+        if (divisor) filter->weights[output] = 1 / (double)divisor;
+    }
+    return BX_OK;
+}
+
+/* The windows that hold a given cell are evenly spaced too, and each has one weight for all its cells. */
+static bx_status build_transposed_windows(bxi_axis_filter *filter, const bxi_launch *launch, int axis) {
+    const bxi_pool_attrs *attrs = launch->attrs;
+    int64_t step = attrs->adaptive ? 1 : attrs->window.dilation[axis];
+    filter->weights = bxi_calloc((size_t)filter->inputs, sizeof *filter->weights);
+    if (!filter->weights) return BX_ERROR_MEMORY;
+    for (int64_t output = 0, divisor; output < filter->inputs; output++) {
+        bxi_span window = window_at(attrs, axis, filter->outputs, filter->inputs, output, &divisor);
+        if (divisor) filter->weights[output] = 1 / (double)divisor;
+        for (int64_t k = 0; k < window.count; k++) {
+            bxi_span *readers = &filter->spans[window.first + k * step];
+            if (readers->count == 0) readers->first = readers->weight = output;
+            if (readers->count == 1) filter->step = filter->weight_step = output - readers->first;
+            readers->count++;
+        }
+    }
+    return BX_OK;
+}
+
+bx_status bxi_cpu_max_pool(const bxi_launch *launch) {
+    return bxi_separable_run(launch, build_windows, true);
+}
+
+bx_status bxi_cpu_mean_pool(const bxi_launch *launch) {
+    bool forward = launch->kernel == BXI_KERNEL_MEAN_POOL;
+    return bxi_separable_run(launch, forward ? build_windows : build_transposed_windows, false);
+}
+
+static void find_in_window(const bxi_axis_filter *axes, const int64_t *output, bx_dtype dtype,
+                           bxi_contest *contest) {
+    void (*challenge)(const bxi_contest *) = bxi_cpu_primitives()->contests[dtype];
+    bxi_span layers = axes[0].spans[output[0]], rows = axes[1].spans[output[1]],
+             cells = axes[2].spans[output[2]];
+    contest->opening = true;
+    contest->count = cells.count;
+    for (int64_t i = 0; i < layers.count && cells.count; i++)
+        for (int64_t j = 0; j < rows.count; j++) {
+            int64_t row = (layers.first + i * axes[0].step) * axes[1].inputs + rows.first + j * axes[1].step;
+            contest->first = row * axes[2].inputs + cells.first;
+            challenge(contest);
+            contest->opening = false;
+        }
+    if (contest->opening)
+        for (int64_t x = 0; x < contest->lanes; x++) contest->positions[x] = -1;
+}
+
+/* A task is one output pixel. */
+static void find_maxima(const void *context, int thread, int64_t begin, int64_t end) {
+    (void)thread;
+    const bxi_launch *launch = context;
+    const bxi_axis_filter *axes = ((const bxi_separable *)launch->attrs)->axes;
+    const bxi_array *x = launch->in;
+    int64_t channels = x->shape.dims[1], image_size = bxi_array_numel(x) / x->shape.dims[0];
+    _Alignas(64) double leaders[CONTEST_LANES];
+    bxi_contest contest = {.in_stride = channels, .step = axes[2].step, .leaders = leaders};
+    const void *in = bxi_array_data(x);
+    int64_t *out = bxi_array_data(launch->out);
+    for (int64_t pixel = begin; pixel < end; pixel++) {
+        int64_t output[BXI_MAX_SPATIAL], image = pixel;
+        for (int axis = BXI_MAX_SPATIAL - 1; axis >= 0; axis--) {
+            output[axis] = image % axes[axis].outputs;
+            image /= axes[axis].outputs;
+        }
+        for (int64_t channel = 0; channel < channels; channel += CONTEST_LANES) {
+            contest.in = bxi_advance(in, image * image_size + channel, x->dtype);
+            contest.positions = out + pixel * channels + channel;
+            contest.lanes = bxi_smaller(CONTEST_LANES, channels - channel);
+            find_in_window(axes, output, x->dtype, &contest);
+        }
+    }
+}
+
+static bx_status find_maxima_channels_last(const bxi_launch *launch) {
+    int64_t pixels = bxi_array_numel(launch->out) / launch->out->shape.dims[1];
+    bxi_parallel(bxi_threads_for(pixels, 4 * (double)bxi_array_numel(launch->in)), pixels, find_maxima,
+                 launch);
+    return BX_OK;
+}
+
+bx_status bxi_cpu_max_pool_index(const bxi_launch *launch) {
+    bxi_separable windows;
+    bx_status status = bxi_separable_build(&windows, launch, build_windows);
+    bxi_launch planned = *launch;
+    planned.attrs = &windows;
+    if (status == BX_OK)
+        status = bxi_run_staged(&planned, (bxi_staging){.widen = true, .layout = BX_CHANNELS_LAST},
+                                find_maxima_channels_last);
+    bxi_separable_clear(&windows);
+    return status;
+}

@@ -1,0 +1,58 @@
+/* Loading and storing vectors, and the first lanes of one without touching the memory beyond. */
+#ifndef BORAX_BACKEND_CPU_VECTOR_LANES_H
+#define BORAX_BACKEND_CPU_VECTOR_LANES_H
+
+#include "backend/cpu/vector/common.h"
+
+#if VECTOR_BYTES > 16
+#include <immintrin.h>
+#endif
+
+#define LANES_OF(type) ((int64_t)(VECTOR_BYTES / sizeof(type)))
+
+typedef F32_vector unaligned_vector __attribute__((aligned(1), may_alias));
+
+#if VECTOR_BYTES == 32
+SPECIALISED __m256i first_lanes(int64_t count) {
+    return (__m256i)((I32_vector){0, 1, 2, 3, 4, 5, 6, 7} < (I32)count);
+}
+#endif
+
+/* `count` is of 32-bit words, from 1 to a whole vector. The other lanes are zero. */
+SPECIALISED F32_vector load_words(const void *source, int64_t count) {
+    if (count == LANES_OF(F32)) return *(const unaligned_vector *)source;
+#if VECTOR_BYTES == 64
+    return _mm512_maskz_loadu_ps((__mmask16)((1U << count) - 1), source);
+#elif VECTOR_BYTES == 32
+    return _mm256_maskload_ps(source, first_lanes(count));
+#else
+    F32_vector value = {0};
+    memcpy(&value, source, (size_t)count * sizeof(F32));
+    return value;
+#endif
+}
+
+SPECIALISED void store_words(void *target, F32_vector value, int64_t count) {
+    if (count == LANES_OF(F32)) {
+        *(unaligned_vector *)target = value;
+        return;
+    }
+#if VECTOR_BYTES == 64
+    _mm512_mask_storeu_ps(target, (__mmask16)((1U << count) - 1), value);
+#elif VECTOR_BYTES == 32
+    _mm256_maskstore_ps(target, first_lanes(count), value);
+#else
+    memcpy(target, &value, (size_t)count * sizeof(F32));
+#endif
+}
+
+#define LOAD_LANES(type, source, count)                                                                      \
+    ((type##_vector)load_words(source, (count) * (int64_t)(sizeof(type) / sizeof(F32))))
+#define STORE_LANES(type, target, value, count)                                                              \
+    store_words(target, (F32_vector)(value), (count) * (int64_t)(sizeof(type) / sizeof(F32)))
+
+/* Lane by lane, `mask ? a : b`, where the mask comes from a comparison. */
+#define SELECT(mask, a, b)                                                                                   \
+    ((__typeof__(a))(((mask) & (__typeof__(mask))(a)) | (~(mask) & (__typeof__(mask))(b))))
+
+#endif
