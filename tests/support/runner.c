@@ -40,7 +40,9 @@ static test_case tests[MOST_TESTS];
 static int test_count;
 
 static void add_case(const char *file, const char *name, const char *suffix, test_case test) {
-    const char *relative = file + strlen(TEST_SOURCE_DIR "/tests/");
+    /* A compiler cache may have made the path relative. */
+    const char *relative = file;
+    for (const char *found; (found = strstr(relative, "tests/"));) relative = found + strlen("tests/");
     int stem = (int)(strlen(relative) - strlen(".c"));
     if (test_count == MOST_TESTS || asprintf(&test.name, "%.*s/%s%s", stem, relative, name, suffix) < 0)
         abort();
