@@ -1,8 +1,8 @@
 /*
  * Image files, and the preprocessing that turns an image into a model's input.
  *
- * An image is a u8 tensor [height, width, 3] of red, green and blue. Errors are as in io.h. These functions
- * work on the host, do not differentiate, and may run on many threads at once.
+ * An image is a u8 tensor [height, width, 3] of red, green and blue. Errors are as in io.h. All but
+ * bx_preprocess_frames work on the host and do not differentiate. All may run on many threads at once.
  */
 #ifndef BORAX_IMAGE_H
 #define BORAX_IMAGE_H
@@ -70,8 +70,7 @@ typedef struct bx_resize_image_opts {
     double box[4]; /**< the part to resize, in pixels: left, top, right, bottom; the whole image by default */
 } bx_resize_image_opts;
 
-/** Resizes u8 [h, w, channels], with 1 or 3 channels, to [height, width, channels] on the CPU, as Pillow
- * does. */
+/** Resizes u8 [h, w, 1 or 3] to [height, width, 1 or 3] on the CPU, giving the bytes that Pillow gives. */
 BX_API bx_tensor *bx_resize_image(bx_tensor *image, int64_t height, int64_t width,
                                   const bx_resize_image_opts *opts);
 
@@ -92,9 +91,31 @@ typedef struct bx_preprocess_opts {
     double mean[3], std[3]; /**< of values from 0 to 1; if `std` is all zero, both are ImageNet's */
 } bx_preprocess_opts;
 
-/** timm's evaluation transform: u8 [h, w, 3], [h, w, 1] or [h, w] to f32 [channels, height, width] on the
- * CPU. */
+/**
+ * timm's evaluation transform, on the CPU: u8 [h, w, 3], [h, w, 1] or [h, w] to f32 [channels, height,
+ * width].
+ */
 BX_API bx_tensor *bx_preprocess(bx_tensor *image, const bx_preprocess_opts *opts);
+
+/** The bytes of one pixel, in memory order. Alpha is dropped. */
+typedef enum bx_pixel_format {
+    BX_PIXELS_RGB = 0,
+    BX_PIXELS_BGR,
+    BX_PIXELS_RGBA,
+    BX_PIXELS_BGRA,
+    BX_PIXELS_GREY,
+} bx_pixel_format;
+
+/**
+ * The same transform for pixels already in memory, such as a camera's: u8 [n, h, w, bytes per pixel], or one
+ * frame without the first axis, to f32 [n, channels, height, width] on the frames' device. It is made of
+ * ordinary ops, so it compiles together with a model. Wrap a buffer, padded rows included, with bx_borrow.
+ *
+ * It resizes in f32, where bx_preprocess rounds to bytes, so values differ by about one level in 255.
+ * BX_FILTER_LANCZOS is BX_ERROR_UNSUPPORTED.
+ */
+BX_API bx_tensor *bx_preprocess_frames(bx_tensor *frames, bx_pixel_format format,
+                                       const bx_preprocess_opts *opts);
 
 BX_END_DECLS
 

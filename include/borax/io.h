@@ -1,5 +1,5 @@
 /*
- * Tensors in files: safetensors, npy, CSV and IDX.
+ * Tensors in files: safetensors, PyTorch checkpoints, npy, CSV and IDX.
  *
  * Readers give tensors on the CPU, and writers take them from any device. A written file appears whole or not
  * at all. A file that cannot be opened or written is BX_ERROR_FILE, a damaged one BX_ERROR_FORMAT, and one
@@ -82,6 +82,26 @@ BX_API bx_dict *bx_read_safetensors(const char *path, const bx_safetensors_opts 
 
 /** Names and metadata must be UTF-8. Wider dtypes are stored first, so that every tensor is aligned. */
 BX_API bx_status bx_write_safetensors(const char *path, const bx_dict *dict, const bx_safetensors_opts *opts);
+
+/* ---- Weights in any format ---- */
+
+typedef struct bx_weights_opts {
+    size_t size;
+    bool map; /**< as in bx_safetensors_opts; a PyTorch file is always copied */
+    /**
+     * The part of a PyTorch checkpoint to read, such as "state_dict_ema" or "optimizer.state"; "" is all of
+     * it. By default it is the state dict, whether that is the whole file or nested in it.
+     */
+    const char *entry;
+} bx_weights_opts;
+
+/**
+ * Reads safetensors, or what torch.save wrote in its zip or older form, told apart by content. Nothing in the
+ * file is executed. Tensors in nested containers get dotted names and keep their strides. Numbers and strings
+ * beside them, such as "epoch", become metadata. Any other object inside the part that is read is refused by
+ * name, with BX_ERROR_UNSUPPORTED. NULL on failure.
+ */
+BX_API bx_dict *bx_read_weights(const char *path, const bx_weights_opts *opts);
 
 /* ---- npy ---- */
 

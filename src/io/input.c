@@ -97,6 +97,23 @@ bx_status bxi_input_text(const bxi_input *input, char **text) {
     return BX_OK;
 }
 
+bool bxi_is_utf8(const char *text) {
+    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
+    for (const uint8_t *at = (const uint8_t *)text; *at;) {
+        uint32_t point = *at++;
+        if (point < 0x80) continue;
+        if (point < 0xc0 || point >= 0xf8) return false;
+        int rest = 1 + (point >= 0xe0) + (point >= 0xf0);
+        point &= 0x3fU >> rest;
+        for (int i = 0; i < rest; i++, at++) {
+            if (*at >> 6 != 2) return false;
+            point = point << 6 | (*at & 0x3fU);
+        }
+        if (point < least[rest] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) return false;
+    }
+    return true;
+}
+
 bx_tensor *bxi_parse_file(const char *path, bxi_tensor_parser parse) {
     bx_scope scope = bx_scope_begin();
     bxi_input input;

@@ -41,6 +41,8 @@ int bxi_input_try_read(const bxi_input *input, size_t offset, void *data, size_t
 /* The input as terminated text for the caller to free, less any byte-order mark. UTF-16 becomes UTF-8. */
 bx_status bxi_input_text(const bxi_input *input, char **text);
 
+bool bxi_is_utf8(const char *text);
+
 /* A parser. The tensor belongs to the innermost scope. */
 typedef bx_status (*bxi_tensor_parser)(bxi_input *input, bx_tensor **result);
 

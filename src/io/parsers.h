@@ -12,7 +12,9 @@ bx_status bxi_parse_idx(bxi_input *input, bx_tensor **result);
 /* Appends to `names`, which may be NULL. */
 bx_status bxi_parse_csv(bxi_input *input, const bx_csv_opts *opts, bx_strings *names, bx_tensor **result);
 
-/* Adds to `dict`. Only a file can be mapped. */
+/* These add to `dict`. Only a file can be mapped. `opts` is this version's, and not NULL. */
+bx_status bxi_parse_weights(bxi_input *input, const bx_weights_opts *opts, bx_dict *dict);
+bx_status bxi_parse_torch(bxi_input *input, const char *entry, bx_dict *dict);
 bx_status bxi_parse_safetensors(bxi_input *input, bool map, bx_dict *dict);
 
 /* NULL on failure. */

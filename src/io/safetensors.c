@@ -193,11 +193,13 @@ static bx_status make_tensor(reader *r, const entry *stored, bx_tensor **tensor)
     return BX_OK;
 }
 
+static int reading_threads(const reader *r) {
+    return r->input->size > PIECE_BYTES && r->piece_count > 1 ? bxi_thread_count() : 1;
+}
+
 static bx_status copy_pieces(const reader *r) {
     int error = 0;
-#pragma omp parallel for schedule(dynamic) reduction(max                                                     \
-                                                     : error)                                                \
-    num_threads(bxi_thread_count()) if (r->input->size > PIECE_BYTES)
+#pragma omp parallel for schedule(dynamic) reduction(max : error) num_threads(reading_threads(r))
     for (size_t i = 0; i < r->piece_count; i++) {
         int code = bxi_input_try_read(r->input, r->pieces[i].offset, r->pieces[i].target, r->pieces[i].bytes);
         if (code > error) error = code;
@@ -337,20 +339,6 @@ static bx_status write_file(const char *path, const bx_dict *dict) {
     return bxi_fail_not_built("write safetensors", "libjansson-dev");
 }
 #endif
-
-bx_dict *bx_read_safetensors(const char *path, const bx_safetensors_opts *opts) {
-    bx_safetensors_opts options;
-    if (BXI_READ_OPTIONS(options, opts) != BX_OK) return NULL;
-    bx_dict *dict = bx_dict_new();
-    if (!dict) return NULL;
-    bx_scope scope = bx_scope_begin();
-    bxi_input input;
-    if (bxi_input_open(&input, path) == BX_OK) (void)bxi_parse_safetensors(&input, options.map, dict);
-    bxi_input_close(&input);
-    if (bxi_scope_finish(scope) == BX_OK) return dict;
-    bx_dict_free(dict);
-    return NULL;
-}
 
 bx_status bx_write_safetensors(const char *path, const bx_dict *dict, const bx_safetensors_opts *opts) {
     bx_safetensors_opts options;

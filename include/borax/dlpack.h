@@ -1,0 +1,95 @@
+/*
+ * Sharing tensors with other libraries through DLPack 1.x, without a copy.
+ *
+ * The structs have the layout of DLPack's under other names, so that both headers can be included: cast
+ * between pointers to bx_dlpack and DLManagedTensorVersioned.
+ */
+#ifndef BORAX_DLPACK_H
+#define BORAX_DLPACK_H
+
+#include <borax/tensor.h>
+
+BX_BEGIN_DECLS
+
+/** The device types that Borax can use. */
+enum {
+    BX_DLPACK_CPU = 1,
+    BX_DLPACK_CUDA = 2,
+    BX_DLPACK_CUDA_HOST = 3,     /**< pinned memory, imported to the CPU */
+    BX_DLPACK_CUDA_MANAGED = 13, /**< imported to the GPU */
+};
+
+/** The type codes that Borax can use. */
+enum {
+    BX_DLPACK_INT = 0,
+    BX_DLPACK_UINT = 1,
+    BX_DLPACK_FLOAT = 2,
+    BX_DLPACK_BFLOAT = 4,
+    BX_DLPACK_BOOL = 6,
+};
+
+#define BX_DLPACK_READ_ONLY 1U
+
+/** DLTensor. */
+typedef struct bx_dlpack_view {
+    void *data;
+    int32_t device_type, device_id;
+    int32_t rank;
+    uint8_t type_code, type_bits;
+    uint16_t type_lanes;
+    int64_t *shape;
+    int64_t *strides; /**< in elements; NULL means row-major */
+    uint64_t byte_offset;
+} bx_dlpack_view;
+
+/** DLManagedTensorVersioned: what a Python capsule named "dltensor_versioned" holds. */
+typedef struct bx_dlpack {
+    uint32_t major, minor;
+    void *context;
+    void (*deleter)(struct bx_dlpack *self);
+    uint64_t flags;
+    bx_dlpack_view view;
+} bx_dlpack;
+
+/** DLManagedTensor, from before version 1.0: what a capsule named "dltensor" holds. */
+typedef struct bx_dlpack_legacy {
+    bx_dlpack_view view;
+    void *context;
+    void (*deleter)(struct bx_dlpack_legacy *self);
+} bx_dlpack_legacy;
+
+typedef struct bx_dlpack_opts {
+    size_t size;
+    /**
+     * The other library's CUstream, with 1 for CUDA's default stream as in Python's protocol. Borax orders it
+     * with its own without waiting on the host. By default the memory is taken to be used on bx_stream.
+     * It is ignored on the CPU.
+     */
+    void *stream;
+} bx_dlpack_opts;
+
+/**
+ * A tensor on the producer's memory, which Borax never writes; after the producer does, call bx_touch.
+ * Borax's work on it follows what the options' stream has queued so far.
+ *
+ * It takes ownership, even on failure: the deleter is called once, on any thread, after the last use.
+ * BX_ERROR_UNSUPPORTED for another major version, BX_ERROR_DEVICE or BX_ERROR_DTYPE for one that Borax lacks.
+ */
+BX_API bx_tensor *bx_from_dlpack(bx_dlpack *managed, const bx_dlpack_opts *opts);
+
+/** The same, from a producer that predates DLPack 1.0. */
+BX_API bx_tensor *bx_from_dlpack_legacy(bx_dlpack_legacy *managed, const bx_dlpack_opts *opts);
+
+/**
+ * A read-only export of the present value of `x`, which outlives `x` and never changes, even if `x` is a
+ * variable that is assigned later. The consumer calls its deleter once, on any thread. NULL on failure. Only
+ * a reversed view is copied, since PyTorch takes no negative strides.
+ *
+ * The options' stream waits for the value, and must outlive the export: the memory is reused only after the
+ * work that was queued there when the deleter ran.
+ */
+BX_API bx_dlpack *bx_to_dlpack(bx_tensor *x, const bx_dlpack_opts *opts);
+
+BX_END_DECLS
+
+#endif

@@ -1,0 +1,55 @@
+/* Python's pickle, read as data. Classes and calls are recorded by name, and never looked up or run. */
+#ifndef BORAX_IO_PICKLE_H
+#define BORAX_IO_PICKLE_H
+
+#include "io/input.h"
+
+typedef enum bxi_py_kind {
+    BXI_PY_NONE,
+    BXI_PY_BOOL,
+    BXI_PY_INTEGER,
+    BXI_PY_REAL,
+    BXI_PY_TEXT,
+    BXI_PY_UNREAD,     /* bytes, or an integer over 64 bits */
+    BXI_PY_SEQUENCE,   /* a tuple, list or set */
+    BXI_PY_DICT,       /* its items are keys and values in turn */
+    BXI_PY_GLOBAL,     /* its text is "module.name" */
+    BXI_PY_CALL,       /* `target` applied to `arguments`, with any items and `state` given to the result */
+    BXI_PY_PERSISTENT, /* `target` identifies something stored outside the pickle */
+} bxi_py_kind;
+
+/* Values may be shared, and may form cycles. */
+typedef struct bxi_py {
+    bxi_py_kind kind;
+    union {
+        int64_t integer;
+        double real;
+        char *text;
+    };
+    struct bxi_py **items;
+    size_t count, capacity;
+    struct bxi_py *target, *arguments, *state;
+    struct bxi_py *older; /* all of a heap's values, newest first */
+} bxi_py;
+
+/* Owns the values of one or more pickles. Starts zeroed. */
+typedef struct bxi_py_heap {
+    bxi_py *newest;
+    size_t instructions;
+} bxi_py_heap;
+
+/* Reads the pickle, of protocol 1 to 5, that starts at `*offset`, and moves `*offset` past it. */
+bx_status bxi_unpickle(const bxi_input *input, size_t *offset, bxi_py_heap *heap, bxi_py **root);
+
+void bxi_py_heap_clear(bxi_py_heap *heap);
+
+/* The queries take NULL, and give NULL, "" or false where the value is of another kind. */
+
+const bxi_py *bxi_py_item(const bxi_py *sequence, size_t index);
+const char *bxi_py_text(const bxi_py *value);
+bool bxi_py_integer(const bxi_py *value, int64_t *integer);
+
+/* The name of a global, or of the global that a call applies. */
+const char *bxi_py_name(const bxi_py *value);
+
+#endif
