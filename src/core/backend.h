@@ -27,6 +27,8 @@ typedef struct bxi_backend {
      * transfer to the CPU waits, and one from the CPU has finished with its source on return.
      */
     bx_status (*launch)(const bxi_launch *launch);
+    /* Optional: see bxi_launch_is_supported. */
+    bool (*supports)(const bxi_launch *launch);
 
     /* The rest are NULL in a backend whose launches finish before they return. */
 

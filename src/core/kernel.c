@@ -13,6 +13,11 @@ uint64_t bx_launch_count(void) {
     return launch_count;
 }
 
+bool bxi_launch_is_supported(const bxi_launch *launch) {
+    const bxi_backend *backend = bxi_backend_of(launch->device);
+    return backend->supports && backend->supports(launch);
+}
+
 bx_status bxi_launch_kernel(const bxi_launch *launch) {
     launch_count++;
     return bxi_backend_of(launch->device)->launch(launch);

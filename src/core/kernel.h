@@ -55,6 +55,16 @@ typedef enum bxi_kernel {
     BXI_KERNEL_CUMSUM,  /* x -> inclusive sums; floats and i64 */
     BXI_KERNEL_ARGSORT, /* x -> i64 positions. Stable in both directions; NaN is the largest */
 
+    /*
+     * bxi_attention_attrs. Optional: launched only where the backend's `supports` says so. Every array has one
+     * rank, and all but the bias and the mask have the same batch axes. The inputs start with query, key and
+     * value, then those of bias, mask and seeds that the attributes call for. The log-sum-exp of a query's
+     * scores comes as two f32 [batch..., queries, 1], since a huge peak would swallow the rest: the peak, and
+     * the log of the sum relative to it. Both are zero for a query that sees nothing.
+     */
+    BXI_KERNEL_ATTENTION,      /* those inputs -> y, peak, log sum */
+    BXI_KERNEL_ATTENTION_GRAD, /* those inputs, dy, y, peak, log sum -> gradients of query, key and value */
+
     BXI_KERNEL_COUNT
 } bxi_kernel;
 
@@ -143,6 +153,19 @@ typedef struct bxi_axis_attrs {
     int32_t combine;    /* bxi_combine, for scatter */
     int32_t descending; /* for argsort */
 } bxi_axis_attrs;
+
+/*
+ * The bias has the query's dtype or its compute dtype. Seeds are i64 [batch..., 1, 1]: query i keeps key j, and
+ * multiplies its weight by `keep_scale`, if BXI_PHILOX(seed, i, j) is at least `drop_below`.
+ */
+typedef struct bxi_attention_attrs {
+    double scale, keep_scale;
+    int64_t drop_below;
+    int16_t has_bias, has_mask, has_seeds, causal;
+} bxi_attention_attrs;
+
+/* Whether the backend has an optional kernel for inputs of these dtypes and shapes. It reads no storage. */
+bool bxi_launch_is_supported(const bxi_launch *launch);
 
 /* Runs a kernel on the launch's device. */
 bx_status bxi_launch_kernel(const bxi_launch *launch);
