@@ -1,0 +1,1 @@
+"""Comparisons of Borax with PyTorch and timm. Run them with scripts/parity."""

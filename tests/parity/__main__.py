@@ -1,0 +1,58 @@
+"""The command line behind scripts/parity."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+
+from parity.runner import ROOT, Suite, run_in_workers
+
+# Each is a module of this package that has the functions of runner.Suite.
+SUITES = {
+    "ops": "every op that PyTorch has: values and gradients, on random shapes and options",
+    "models": "`borax run` and `borax classify` against timm and torchvision",
+}
+
+
+def parse(name: str, suite: Suite, arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=f"scripts/parity {name}", description=SUITES[name])
+    parser.add_argument("--build", type=Path, default=ROOT / "build", help="the build folder")
+    parser.add_argument("--device", action="append", help="cpu or cuda[:N]; by default, each that is present")
+    parser.add_argument("--jobs", type=int, default=1, help="processes, which share the cores (default: 1)")
+    parser.add_argument("--seed", type=int, default=0, help="of everything random (default: 0)")
+    suite.add_arguments(parser)
+    options = parser.parse_intermixed_args(arguments)
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    if not (options.build / "libborax.so").exists():
+        parser.error(f"{options.build} holds no libborax.so: run scripts/build")
+    options.threads = max(1, len(os.sched_getaffinity(0)) // options.jobs)
+    return options
+
+
+def main(arguments: list[str]) -> int:
+    if arguments == ["list"]:
+        print("\n".join(f"{name:12}{description}" for name, description in SUITES.items()))
+        return 0
+    chosen = list(SUITES)
+    if arguments and not arguments[0].startswith("-"):
+        chosen, arguments = arguments[:1], arguments[1:]
+        if chosen[0] not in SUITES:
+            print(f"there is no suite '{chosen[0]}'; choose from: {', '.join(SUITES)}", file=sys.stderr)
+            return 2
+    # Spinning threads of one library would starve the other's.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    counts: Counter[str] = Counter()
+    for name in chosen:
+        suite: Suite = importlib.import_module(f"parity.{name}")
+        for outcome in run_in_workers(suite, parse(name, suite, arguments)):
+            counts[outcome.verdict] += 1
+            print(f"{outcome.verdict:8}{name}/{outcome.name}: {outcome.detail}", flush=True)
+    print(f"{counts['ok']} passed, {counts['FAILED']} failed, {counts['skipped']} skipped")
+    return 1 if counts["FAILED"] or not counts["ok"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

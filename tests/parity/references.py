@@ -1,0 +1,95 @@
+"""The reference implementation of each model in the zoo, with published or with random weights."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import safetensors.torch
+import timm
+import torch
+import torchvision
+
+# Models that timm lacks, with torchvision's arguments for them.
+TORCHVISION: dict[str, dict[str, Any]] = {
+    "alexnet": {},
+    "googlenet": {"aux_logits": False, "init_weights": False},
+    "squeezenet1_1": {},
+}
+
+# Keeps a batch norm from magnifying the rounding errors of a channel that hardly varies.
+VARIANCE_FLOOR = 0.5
+
+
+class UnavailableError(Exception):
+    """There is nothing to compare with."""
+
+
+def create(name: str) -> torch.nn.Module:
+    if name in TORCHVISION:
+        return torchvision.models.get_model(name, **TORCHVISION[name]).eval()
+    if not timm.is_model(name):
+        raise UnavailableError("neither timm nor torchvision has this model")
+    return timm.create_model(name).eval()
+
+
+def input_shape(model: torch.nn.Module, largest: int) -> tuple[int, ...]:
+    """The model's own channels, height and width; at most `largest` if it takes other sizes."""
+    config = getattr(model, "pretrained_cfg", {})
+    channels, *sizes = config.get("input_size", (3, 224, 224))
+    fixed = config.get("fixed_input_size", False)
+    return channels, *(size if fixed else min(size, largest) for size in sizes)
+
+
+def published(name: str, folder: Path | None) -> torch.nn.Module:
+    model = create(name)
+    if folder:
+        path = folder / name / "model.safetensors"
+        if not path.exists():
+            raise UnavailableError(f"there is no {path}")
+    else:
+        try:
+            path = Path(huggingface_hub.hf_hub_download(f"timm/{name}", "model.safetensors"))
+        except OSError as error:
+            raise UnavailableError(f"its weights do not download: {str(error).splitlines()[0]}") from error
+    model.load_state_dict(safetensors.torch.load_file(path))
+    return model
+
+
+def batch_norms(model: torch.nn.Module) -> list[torch.nn.Module]:
+    return [module for module in model.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+
+
+@torch.no_grad()
+def randomise(model: torch.nn.Module) -> None:
+    """Leaves no parameter at zero or one, where a fault in the code that uses it would not show."""
+    # With half of its relus off, a deep, normalised network amplifies rounding errors a thousandfold.
+    shift = 0.8 if batch_norms(model) else 0
+    for name, parameter in model.named_parameters():
+        if name.endswith(("bias", "beta")):
+            parameter.normal_(shift, 0.2)
+        elif parameter.squeeze().dim() <= 1:
+            # A scale that starts near zero ends a residual branch. It stays small, likewise.
+            damped = parameter.abs().max() < 0.01
+            parameter.uniform_(0.5, 1.5).mul_(0.25 if damped else 1)
+        else:
+            gain = 2 if parameter.dim() == 4 else 1
+            parameter.normal_(0, math.sqrt(gain / parameter.shape[1:].numel()))
+            if parameter.shape[0] == 1:
+                parameter.normal_(0, 0.5)  # a table of positions
+
+
+@torch.no_grad()
+def calibrate(model: torch.nn.Module, images: torch.Tensor) -> None:
+    """Gives batch norms the statistics of these images, so that activations neither vanish nor overflow."""
+    norms = batch_norms(model)
+    for norm in norms:
+        norm.momentum = 1.0
+        norm.training = True
+        norm.eps += VARIANCE_FLOOR
+    if norms:
+        model(images)
+    for norm in norms:
+        norm.eps = round(norm.eps - VARIANCE_FLOOR, 12)
+        norm.running_var += VARIANCE_FLOOR
+    model.eval()

@@ -1,0 +1,1 @@
+"""One row for each op: how to draw a call, and what PyTorch makes of it."""
