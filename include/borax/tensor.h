@@ -141,6 +141,7 @@ BX_API bx_tensor *bx_scalar(double value);
 /** As bx_scalar, but integer tensors stay integers. */
 BX_API bx_tensor *bx_integer(int64_t value);
 
+/** These three take no memory until something needs their elements stored. */
 BX_API bx_tensor *bx_full(bx_shape shape, double value, const bx_tensor_opts *opts);
 BX_API bx_tensor *bx_zeros(bx_shape shape, const bx_tensor_opts *opts);
 BX_API bx_tensor *bx_ones(bx_shape shape, const bx_tensor_opts *opts);

@@ -123,7 +123,7 @@ bx_status bxi_check_same_device(bx_list tensors) {
     return BX_OK;
 }
 
-static bx_dtype dtype_under_policy(bx_dtype dtype, bxi_precision_class class) {
+bx_dtype bxi_dtype_under_policy(bx_dtype dtype, bxi_precision_class class) {
     bx_precision policy = bxi_context.precision;
     if (policy < BX_PRECISION_BF16 || class == BXI_PRECISION_KEEP || !bxi_is_float(dtype) || dtype == BX_F64)
         return dtype;
@@ -132,7 +132,7 @@ static bx_dtype dtype_under_policy(bx_dtype dtype, bxi_precision_class class) {
 }
 
 bx_tensor *bxi_apply_precision(bx_tensor *x, bxi_precision_class class) {
-    bx_dtype dtype = dtype_under_policy(x->array->dtype, class);
+    bx_dtype dtype = bxi_dtype_under_policy(x->array->dtype, class);
     return dtype == x->array->dtype ? x : bx_cast(x, dtype);
 }
 
@@ -143,7 +143,7 @@ static void cast_inputs(bx_tensor **in, int count, bxi_precision_class class) {
     for (int i = 0; i < count; i++) {
         bx_dtype dtype = in[i]->array->dtype;
         if (!bxi_is_float(dtype)) continue;
-        bx_dtype wanted = dtype_under_policy(class == BXI_PRECISION_LOWER ? common : dtype, class);
+        bx_dtype wanted = bxi_dtype_under_policy(class == BXI_PRECISION_LOWER ? common : dtype, class);
         if (wanted != dtype) in[i] = bx_cast(in[i], wanted);
     }
 }

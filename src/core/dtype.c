@@ -48,6 +48,24 @@ bxi_number bxi_integer_number(int64_t value) {
     return (bxi_number){(double)value, value};
 }
 
+static bxi_number saturate(int64_t value, int64_t lowest, int64_t highest) {
+    return bxi_integer_number(value < lowest ? lowest : value > highest ? highest : value);
+}
+
+bxi_number bxi_round_number(bxi_number number, bx_dtype dtype) {
+    switch (dtype) {
+    case BX_F64: return number;
+    case BX_F32: return bxi_real_number((float)number.real);
+    case BX_F16: return bxi_real_number(bxi_f16_to_float(bxi_float_to_f16((float)number.real)));
+    case BX_BF16: return bxi_real_number(bxi_bf16_to_float(bxi_float_to_bf16((float)number.real)));
+    case BX_I64: return bxi_integer_number(number.integer);
+    case BX_I32: return saturate(number.integer, INT32_MIN, INT32_MAX);
+    case BX_I8: return saturate(number.integer, INT8_MIN, INT8_MAX);
+    case BX_U8: return saturate(number.integer, 0, UINT8_MAX);
+    default: return bxi_integer_number(number.real != 0);
+    }
+}
+
 double bxi_load_element(const void *data, bx_dtype dtype, int64_t index) {
     switch (dtype) {
     case BX_F64: return ((const double *)data)[index];

@@ -38,6 +38,9 @@ typedef struct bxi_number {
 bxi_number bxi_real_number(double value);
 bxi_number bxi_integer_number(int64_t value);
 
+/* The number as an element of that dtype would hold it: rounded, or truncated and saturated. */
+bxi_number bxi_round_number(bxi_number number, bx_dtype dtype);
+
 /* Element `index` of a host array. */
 double bxi_load_element(const void *data, bx_dtype dtype, int64_t index);
 

@@ -91,6 +91,9 @@ bx_tensor *bxi_apply(const bxi_op *op, const void *attrs, bx_list inputs);
 /* Refuses tensors on two devices, naming the variable at fault where a layer knows it. C numbers fit any. */
 bx_status bxi_check_same_device(bx_list tensors);
 
+/* The dtype that mixed precision turns `dtype` into, for an op of that class. */
+bx_dtype bxi_dtype_under_policy(bx_dtype dtype, bxi_precision_class class);
+
 /* `x` as mixed precision would give it to an op of that class; `x` itself if that changes nothing. */
 bx_tensor *bxi_apply_precision(bx_tensor *x, bxi_precision_class class);
 

@@ -91,6 +91,12 @@ bx_tensor *bxi_constant(bxi_number number, bx_dtype dtype, bx_device device, con
     return bxi_tensor_adopt(value);
 }
 
+bx_tensor *bxi_weak_number(bxi_number number, bx_dtype dtype) {
+    bx_tensor *result = bxi_constant(number, dtype, BX_CPU, &BX_RANK0);
+    if (result->value->kind == BXI_VALUE_CONSTANT) result->value->weak = true;
+    return result;
+}
+
 bx_tensor *bxi_zeros_like(const bxi_array *array) {
     return bxi_constant((bxi_number){0}, array->dtype, array->device, &array->shape);
 }

@@ -37,6 +37,13 @@ bx_tensor *bxi_zeros_like(const bxi_array *array);
 /* The i64 row-major position of each element. */
 bx_tensor *bxi_iota(bx_device device, const bx_shape *shape);
 
+/* A bx_scalar or bx_integer, with the dtype that it has where it meets no tensor. */
+bx_tensor *bxi_weak_number(bxi_number number, bx_dtype dtype);
+
+static inline bool bxi_is_number(const bx_tensor *x) {
+    return x->value && x->value->weak;
+}
+
 /* A stored, dense array as a tensor. */
 bx_tensor *bxi_tensor_stored(const bxi_array *array);
 

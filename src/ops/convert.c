@@ -66,6 +66,9 @@ bx_tensor *bx_cast(bx_tensor *x, bx_dtype dtype) {
     bx_scope scope = bxi_enter("cast", BX_LIST(x));
     if (bxi_failed()) return bx_scope_return(scope, NULL);
     if (!bx_dtype_size(dtype)) return bxi_reject(scope, BX_ERROR_DTYPE, "%d is not a dtype", dtype);
+    if (bxi_is_number(x))
+        return bx_scope_return(
+            scope, bxi_constant(bxi_round_number(x->value->number, dtype), dtype, BX_CPU, &BX_RANK0));
     return bx_scope_return(scope, x->array->dtype == dtype ? bx_snapshot(x)
                                                            : bxi_apply(&bxi_op_cast, &dtype, BX_LIST(x)));
 }

@@ -6,7 +6,13 @@
 #include "core/fuse.h"
 #include "core/op.h"
 
+#include <borax/elementwise.h>
+#include <borax/shape.h>
 #include <borax/tensor.h>
+
+#include <inttypes.h>
+
+/* ---- Rules ---- */
 
 /* Dispatches the call's op again on other inputs, with its own attributes if `attrs` is NULL. */
 void bxi_reapply(const bxi_call *call, const void *attrs, bx_tensor *const *in, bx_tensor **out);
@@ -14,7 +20,74 @@ void bxi_reapply(const bxi_call *call, const void *attrs, bx_tensor *const *in, 
 /* For an op that is linear in all its float inputs together. */
 void bxi_jvp_linear(const bxi_call *call, bx_tensor *const *tangent_in, bx_tensor **tangent_out);
 
-/* For an op with one input, which treats every element alike whatever the rank. */
+/* For an op that is linear in each of its first two inputs. It leaves any further input out. */
+void bxi_jvp_bilinear(const bxi_call *call, bx_tensor *const *tangent_in, bx_tensor **tangent_out);
+
+/* For an op that treats all leading axes alike, whatever the rank. Unbatched inputs are broadcast. */
 void bxi_vmap_unchanged(const bxi_call *call, const bool *batched, int64_t size);
+
+/* For an op whose inputs and outputs all have independent samples along their first axis. */
+void bxi_vmap_over_samples(const bxi_call *call, const bool *batched, int64_t size);
+
+/* For an op whose attributes start with a bxi_axis_mask, and whose inputs all have one rank. */
+void bxi_vmap_over_axes(const bxi_call *call, const bool *batched, int64_t size);
+
+/* The call's inputs, each with the batch axis, in memory that the scope frees. NULL on failure. */
+bx_tensor **bxi_batch_inputs(const bxi_call *call, const bool *batched, int64_t size);
+
+/* `x` repeated along a new first axis, as a view. */
+bx_tensor *bxi_add_batch_axis(bx_tensor *x, int64_t size);
+
+/* Views an axis as two, the first of them `outer` long, which is not zero. */
+bx_tensor *bxi_split_axis(bx_tensor *x, int axis, int64_t outer);
+
+/* ---- Helpers. Those that have nothing to do return their argument itself, not a new handle. ---- */
+
+bx_tensor *bxi_as_dtype(bx_tensor *x, bx_dtype dtype);
+bx_tensor *bxi_as_shape(bx_tensor *x, const bx_shape *shape);
+bx_tensor *bxi_broadcast_to(bx_tensor *x, const bx_shape *shape);
+
+/* Half types as f32. */
+bx_tensor *bxi_widen(bx_tensor *x);
+
+/* Integers and bools as f32. */
+bx_tensor *bxi_as_float(bx_tensor *x);
+
+/* The sum of two terms, either of which may be NULL for zero. */
+bx_tensor *bxi_add_terms(bx_tensor *a, bx_tensor *b);
+
+/* A vector [C] as [C, 1...], to broadcast along axis 1 of a tensor of that rank. */
+bx_tensor *bxi_along_channels(bx_tensor *vector, int rank);
+
+/* The i64 index along one axis of `like`, with size 1 along the others. It takes no memory. */
+bx_tensor *bxi_positions_along(const bxi_array *like, int axis);
+
+/* The dtype that tensors promote to as in PyTorch, where C numbers and rank 0 count only by their kind. */
+bx_dtype bxi_promote(bx_list tensors);
+
+/* Promotes a product's operands in place, and lowers them under mixed precision, before any broadcast. */
+bx_status bxi_convert_factors(bx_tensor **factors, size_t count);
+
+/* Refuses what is not a float, calling it `role`. */
+bx_status bxi_check_float(const bx_tensor *x, const char *role);
+
+/* bxi_check_input for an input that may be NULL. */
+static inline bx_status bxi_check_optional(const bx_tensor *x) {
+    return x ? bxi_check_input(x) : BX_OK;
+}
+
+/* ---- Reductions that keep their axes and their dtype, so that they fuse ---- */
+
+bx_tensor *bxi_sum_over(bx_tensor *x, bxi_axis_mask axes);
+bx_tensor *bxi_mean_over(bx_tensor *x, bxi_axis_mask axes);
+bx_tensor *bxi_prod_over(bx_tensor *x, bxi_axis_mask axes);
+bx_tensor *bxi_max_over(bx_tensor *x, bxi_axis_mask axes);
+bx_tensor *bxi_min_over(bx_tensor *x, bxi_axis_mask axes);
+
+/* Undoes a broadcast from `shape`, by summing. It fuses if the ranks are equal. */
+bx_tensor *bxi_sum_to(bx_tensor *x, const bx_shape *shape);
+
+/* The number of elements that each result of such a reduction covers. */
+int64_t bxi_count_over(const bx_shape *shape, bxi_axis_mask axes);
 
 #endif
