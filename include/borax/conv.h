@@ -1,4 +1,7 @@
-/* Convolution in one to three dimensions. Results keep the layout of `x`, and mixed precision lowers them. */
+/*
+ * Convolution in one to three dimensions, which mixed precision lowers. The result is channels-last if `x` or
+ * the weight is.
+ */
 #ifndef BORAX_CONV_H
 #define BORAX_CONV_H
 

@@ -9,8 +9,11 @@
 #define ROW(name, operand, value, derivative)                                                                \
     BXI_DEFINE_FORMULA(name##_value, value)                                                                  \
     BXI_DEFINE_FORMULA(name##_partial, derivative)                                                           \
-    static const bxi_elementwise name##_row = {BXI_FORMULA(BXI_OP_NAME(name), .reads = {BXI_READS_##operand}), \
-                                               BXI_TAKES_REALS, name##_value, {name##_partial}};
+    static const bxi_elementwise name##_row = {                                                              \
+        BXI_FORMULA(BXI_OP_NAME(name), .reads = {BXI_READS_##operand}),                                      \
+        BXI_TAKES_REALS,                                                                                     \
+        name##_value,                                                                                        \
+        {name##_partial}};
 
 /* A row, and the public function of an activation that has no parameters. */
 #define ACTIVATION(function, operand, value, derivative)                                                     \
@@ -49,8 +52,8 @@ BXI_DEFINE_FORMULA(relu_value, bx_maximum(v->a, bx_integer(0)))
 BXI_DEFINE_FORMULA(relu_partial, bx_where(bx_less_equal(v->y, bx_scalar(0)), bx_scalar(0), v->g))
 
 bx_tensor *bx_relu(bx_tensor *x) {
-    static const bxi_elementwise row = {BXI_FORMULA("relu", .reads = {BXI_READS_Y}), BXI_TAKES_NUMBERS,
-                                        relu_value, {relu_partial}};
+    static const bxi_elementwise row = {
+        BXI_FORMULA("relu", .reads = {BXI_READS_Y}), BXI_TAKES_NUMBERS, relu_value, {relu_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);
 }
 
@@ -69,7 +72,9 @@ BXI_DEFINE_FORMULA(slope_partial, bx_where(above(v->a, 0), bx_scalar(0), bx_mul(
 
 static bx_tensor *with_slopes(bx_tensor *x, bx_tensor *slopes) {
     static const bxi_elementwise row = {BXI_FORMULA("prelu", .reads = {BXI_READS_AB, BXI_READS_A}),
-                                        BXI_TAKES_REALS, sloped_value, {sloped_partial, slope_partial}};
+                                        BXI_TAKES_REALS,
+                                        sloped_value,
+                                        {sloped_partial, slope_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x, slopes), 0, 0);
 }
 
@@ -94,7 +99,8 @@ bx_tensor *bx_rrelu(bx_tensor *x, double low, double high, bx_tensor *generator)
     if (bxi_check_input(generator) || bxi_check_same_device(BX_LIST(x, generator)))
         return bx_scope_return(scope, NULL);
     x = bxi_as_float(x);
-    return bx_scope_return(scope, with_slopes(x, bx_uniform(generator, bx_shape_of(x), low, high, BX_LIKE(x))));
+    return bx_scope_return(scope,
+                           with_slopes(x, bx_uniform(generator, bx_shape_of(x), low, high, BX_LIKE(x))));
 }
 
 ROW(bx_trelu, A, bx_where(bx_less_equal(v->a, bx_scalar(v->p)), bx_scalar(0), v->a),
@@ -107,7 +113,8 @@ bx_tensor *bx_trelu(bx_tensor *x, double threshold) {
 /* ---- Exponential units: x * gain where x is positive, else scale * (exp(x * rate) - 1) ---- */
 
 static bx_tensor *exponential_unit(bx_tensor *x, double gain, double scale, double rate) {
-    return bx_where(above(x, 0), bx_mul_scalar(x, gain), bx_mul_scalar(bx_expm1(bx_mul_scalar(x, rate)), scale));
+    return bx_where(above(x, 0), bx_mul_scalar(x, gain),
+                    bx_mul_scalar(bx_expm1(bx_mul_scalar(x, rate)), scale));
 }
 
 /* The branch not taken is kept finite, since a second derivative would multiply it by zero. */
@@ -153,7 +160,8 @@ ACTIVATION(bx_logsigmoid, A, bx_sub(bx_minimum(v->a, bx_scalar(0)), softplus_tai
            bx_mul(v->g, bx_sigmoid(bx_neg(v->a))))
 ACTIVATION(bx_softplus, A, bx_add(bx_maximum(v->a, bx_scalar(0)), softplus_tail(v->a)),
            bx_mul(v->g, bx_sigmoid(v->a)))
-ACTIVATION(bx_softsign, A, bx_div(v->a, softsign_divisor(v->a)), bx_div(v->g, bx_square(softsign_divisor(v->a))))
+ACTIVATION(bx_softsign, A, bx_div(v->a, softsign_divisor(v->a)),
+           bx_div(v->g, bx_square(softsign_divisor(v->a))))
 
 ROW(bx_hardtanh, A, clipped(v->a, v->p, v->q), bxi_only_where(inside(v->a, v->p, v->q), v->g))
 
@@ -241,7 +249,8 @@ static bx_tensor *log_cosh(bx_tensor *x) {
 ACTIVATION(bx_logcosh, A, log_cosh(v->a), bx_mul(v->g, bx_tanh(v->a)))
 ACTIVATION(bx_tanhshrink, A, bx_sub(v->a, bx_tanh(v->a)), bx_mul(v->g, bx_square(bx_tanh(v->a))))
 
-ROW(bx_softshrink, A, bx_sub(v->a, clipped(v->a, -v->p, v->p)), bxi_only_where(above(bx_abs(v->a), v->p), v->g))
+ROW(bx_softshrink, A, bx_sub(v->a, clipped(v->a, -v->p, v->p)),
+    bxi_only_where(above(bx_abs(v->a), v->p), v->g))
 
 bx_tensor *bx_softshrink(bx_tensor *x, double lambda) {
     if (!(lambda >= 0)) return refuse("softshrink", "lambda must be zero or more", lambda);

@@ -74,8 +74,10 @@ BXI_DEFINE_FORMULA(reciprocal_partial, bx_neg(bx_mul(v->g, bx_mul(v->y, v->y))))
 
 bx_tensor *bx_reciprocal(bx_tensor *x) {
     static const bxi_elementwise row = {
-        BXI_FORMULA("reciprocal", .precision = BXI_PRECISION_F32, .reads = {BXI_READS_Y}), BXI_TAKES_REALS,
-        reciprocal, {reciprocal_partial}};
+        BXI_FORMULA("reciprocal", .precision = BXI_PRECISION_F32, .reads = {BXI_READS_Y}),
+        BXI_TAKES_REALS,
+        reciprocal,
+        {reciprocal_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);
 }
 
@@ -107,8 +109,10 @@ static bx_tensor *floored_remainder(const bxi_operands *v) {
 BXI_DEFINE_FORMULA(mod_divisor_partial, bx_neg(bx_mul(v->g, bx_floor_div(v->a, v->b))))
 
 bx_tensor *bx_mod(bx_tensor *a, bx_tensor *b) {
-    static const bxi_elementwise row = {BXI_FORMULA("mod", .reads = {0, BXI_READS_AB}), BXI_TAKES_NUMBERS,
-                                        floored_remainder, {unchanged, mod_divisor_partial}};
+    static const bxi_elementwise row = {BXI_FORMULA("mod", .reads = {0, BXI_READS_AB}),
+                                        BXI_TAKES_NUMBERS,
+                                        floored_remainder,
+                                        {unchanged, mod_divisor_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(a, b), 0, 0);
 }
 
@@ -133,8 +137,10 @@ BXI_DEFINE_FORMULA(square_partial, bx_mul(v->g, bx_add(v->a, v->a)))
 
 bx_tensor *bx_square(bx_tensor *x) {
     static const bxi_elementwise row = {
-        BXI_FORMULA("square", .precision = BXI_PRECISION_F32, .reads = {BXI_READS_A}), BXI_TAKES_NUMBERS,
-        square, {square_partial}};
+        BXI_FORMULA("square", .precision = BXI_PRECISION_F32, .reads = {BXI_READS_A}),
+        BXI_TAKES_NUMBERS,
+        square,
+        {square_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);
 }
 
@@ -164,8 +170,8 @@ BXI_DEFINE_FORMULA(flat_power_partial,
                                   bx_mul(bx_mul_scalar(v->g, v->p), bxi_power_flat_at_zero(v->a, v->p - 1))))
 
 bx_tensor *bxi_power_flat_at_zero(bx_tensor *x, double p) {
-    static const bxi_elementwise row = {BXI_FORMULA("power", .reads = {BXI_READS_A}), BXI_TAKES_REALS, power,
-                                        {flat_power_partial}};
+    static const bxi_elementwise row = {
+        BXI_FORMULA("power", .reads = {BXI_READS_A}), BXI_TAKES_REALS, power, {flat_power_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x), p, 0);
 }
 
@@ -175,7 +181,8 @@ bx_tensor *bxi_power_flat_at_zero(bx_tensor *x, double p) {
     bx_tensor *function(bx_tensor *x) {                                                                      \
         static const bxi_elementwise row = {                                                                 \
             BXI_INSTRUCTION(BXI_OP_NAME(function), opcode, .flags = BXI_OP_NO_GRADIENT)};                    \
-        return bxi_is_float(bx_dtype_of(x)) ? bxi_elementwise_apply(&row, BX_LIST(x), 0, 0) : bx_snapshot(x); \
+        return bxi_is_float(bx_dtype_of(x)) ? bxi_elementwise_apply(&row, BX_LIST(x), 0, 0)                  \
+                                            : bx_snapshot(x);                                                \
     }
 
 ROUNDING(bx_floor, BXI_FLOOR)
@@ -201,7 +208,8 @@ bx_tensor *bxi_only_where(bx_tensor *condition, bx_tensor *x) {
 
 /* The share of the gradient for an operand that loses when it is `low`, and ties when it equals `high`. */
 static bx_tensor *share_unless_less(bx_tensor *g, bx_tensor *low, bx_tensor *high) {
-    return bx_where(bx_less(low, high), bx_scalar(0), bx_where(bx_equal(low, high), bx_mul_scalar(g, 0.5), g));
+    return bx_where(bx_less(low, high), bx_scalar(0),
+                    bx_where(bx_equal(low, high), bx_mul_scalar(g, 0.5), g));
 }
 
 BXI_DEFINE_FORMULA(unless_a_is_less, share_unless_less(v->g, v->a, v->b))
@@ -230,13 +238,17 @@ BXI_DEFINE_FORMULA(if_a_is_above_b, bxi_only_where(bx_greater(v->a, v->b), v->g)
 
 static bx_tensor *clamp_below(bx_tensor *x, bx_tensor *low) {
     static const bxi_elementwise row = {BXI_FORMULA("clamp", .reads = {BXI_READS_AB, BXI_READS_AB}),
-                                        BXI_TAKES_ANY, at_least, {if_a_is_at_least_b, if_a_is_below_b}};
+                                        BXI_TAKES_ANY,
+                                        at_least,
+                                        {if_a_is_at_least_b, if_a_is_below_b}};
     return bxi_elementwise_apply(&row, BX_LIST(x, low), 0, 0);
 }
 
 static bx_tensor *clamp_above(bx_tensor *x, bx_tensor *high) {
     static const bxi_elementwise row = {BXI_FORMULA("clamp", .reads = {BXI_READS_AB, BXI_READS_AB}),
-                                        BXI_TAKES_ANY, at_most, {if_a_is_at_most_b, if_a_is_above_b}};
+                                        BXI_TAKES_ANY,
+                                        at_most,
+                                        {if_a_is_at_most_b, if_a_is_above_b}};
     return bxi_elementwise_apply(&row, BX_LIST(x, high), 0, 0);
 }
 
@@ -251,7 +263,9 @@ bx_tensor *bx_clamp(bx_tensor *x, bx_tensor *low, bx_tensor *high) {
     enum {
         ALL = BXI_READS_AB | BXI_READS_C
     };
-    static const bxi_elementwise row = {BXI_FORMULA("clamp", .reads = {ALL, ALL, ALL}), BXI_TAKES_ANY, between,
+    static const bxi_elementwise row = {BXI_FORMULA("clamp", .reads = {ALL, ALL, ALL}),
+                                        BXI_TAKES_ANY,
+                                        between,
                                         {if_between, if_raised, if_lowered}};
     if (low && high) return bxi_elementwise_apply(&row, BX_LIST(x, low, high), 0, 0);
     if (low || high) return low ? clamp_below(x, low) : clamp_above(x, high);

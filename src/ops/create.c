@@ -47,7 +47,8 @@ typedef struct range {
 static void arange_body(const bxi_call *call) {
     const range *attrs = call->attrs;
     bx_tensor *index = call->in[0], *values;
-    if (bxi_is_integer(attrs->dtype) && attrs->start == trunc(attrs->start) && attrs->step == trunc(attrs->step))
+    if (bxi_is_integer(attrs->dtype) && attrs->start == trunc(attrs->start) &&
+        attrs->step == trunc(attrs->step))
         values = bx_add(bx_mul(index, bx_integer(bxi_real_number(attrs->step).integer)),
                         bx_integer(bxi_real_number(attrs->start).integer));
     else
@@ -61,11 +62,11 @@ bx_tensor *bx_arange(double start, double stop, double step, const bx_tensor_opt
     if (bxi_read_tensor_options(&options, opts, BX_F32)) return bx_scope_return(scope, NULL);
     double count = ceil((stop - start) / step);
     if (!isfinite(count) || !isfinite(step))
-        return bxi_reject(scope, BX_ERROR_ARGUMENT, "%g to %g in steps of %g is not a finite range", start, stop,
-                          step);
+        return bxi_reject(scope, BX_ERROR_ARGUMENT, "%g to %g in steps of %g is not a finite range", start,
+                          stop, step);
     bx_shape shape = BX_SHAPE(bxi_real_number(fmax(count, 0)).integer);
-    if (bxi_shape_check(&shape) ||
-        (count > 0 && (check_fits(start, options.dtype) || check_fits(start + (count - 1) * step, options.dtype))))
+    if (bxi_shape_check(&shape) || (count > 0 && (check_fits(start, options.dtype) ||
+                                                  check_fits(start + (count - 1) * step, options.dtype))))
         return bx_scope_return(scope, NULL);
     return bx_scope_return(scope, bxi_fuse_one(arange_body, &(range){start, stop, step, options.dtype},
                                                sizeof(range), BX_LIST(bxi_iota(options.device, &shape))));
@@ -77,7 +78,8 @@ static void linspace_body(const bxi_call *call) {
     double last = (double)bx_numel(call->in[0]) - 1;
     bx_tensor *index = bx_cast(call->in[0], BX_F64);
     bx_tensor *from_start = bx_add_scalar(bx_mul_scalar(index, attrs->step), attrs->start);
-    bx_tensor *from_stop = bx_add_scalar(bx_mul_scalar(bx_add_scalar(index, -last), attrs->step), attrs->stop);
+    bx_tensor *from_stop =
+        bx_add_scalar(bx_mul_scalar(bx_add_scalar(index, -last), attrs->step), attrs->stop);
     call->out[0] =
         bx_cast(bx_where(bx_less_equal(index, bx_scalar(last / 2)), from_start, from_stop), attrs->dtype);
 }

@@ -13,7 +13,8 @@ static const bxi_elementwise *row_of(const bxi_call *call) {
 
 bx_status bxi_elementwise_infer(const bxi_call *call, bxi_array *out) {
     const bxi_array *last = call->in[call->in_count - 1]->array;
-    *out = (bxi_array){row_of(call)->domain == BXI_COMPARES ? BX_BOOL : last->dtype, last->device, last->shape};
+    *out =
+        (bxi_array){row_of(call)->domain == BXI_COMPARES ? BX_BOOL : last->dtype, last->device, last->shape};
     return BX_OK;
 }
 
@@ -115,7 +116,8 @@ static bx_status choose_shape(bx_list operands, bx_shape *shape) {
 
 static bx_tensor *conform(const bxi_elementwise *row, bx_tensor *x, const bxi_array *common) {
     if (!bxi_is_number(x)) return bxi_broadcast_to(bxi_as_dtype(x, common->dtype), &common->shape);
-    /* Arithmetic on half types keeps a number's f32 digits, but a comparison must see what would be stored. */
+    /* Arithmetic on half types keeps a number's f32 digits, but a comparison must see what would be stored.
+     */
     bool keeps_digits = bxi_is_float(common->dtype) && row->domain != BXI_COMPARES;
     bxi_number number = keeps_digits ? x->value->number : bxi_round_number(x->value->number, common->dtype);
     return bxi_constant(number, common->dtype, common->device, &common->shape);

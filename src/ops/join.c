@@ -98,7 +98,8 @@ bx_tensor *bx_concat(bx_list tensors, int axis) {
 
 bx_tensor *bx_stack(bx_list tensors, int axis) {
     bx_scope scope = bxi_enter("stack", tensors);
-    if (bxi_failed() || check_parts(tensors) || check_shapes(tensors, -1)) return bx_scope_return(scope, NULL);
+    if (bxi_failed() || check_parts(tensors) || check_shapes(tensors, -1))
+        return bx_scope_return(scope, NULL);
     bx_tensor **parts = bxi_scope_tensors(tensors.count);
     if (!parts) return bx_scope_return(scope, NULL);
     for (size_t i = 0; i < tensors.count; i++) parts[i] = bx_unsqueeze(tensors.items[i], axis);
@@ -138,7 +139,8 @@ static const bxi_op op_split = {
     .vmap = concat_vmap,
 };
 
-static bx_status choose_sizes(const bx_tensor *x, int axis, const int64_t *given, size_t count, int64_t *sizes) {
+static bx_status choose_sizes(const bx_tensor *x, int axis, const int64_t *given, size_t count,
+                              int64_t *sizes) {
     int64_t size = x->array->shape.dims[axis], left = size;
     for (size_t i = 0; i < count && left >= 0; i++) {
         sizes[i] = given ? given[i] : size / (int64_t)count;

@@ -129,7 +129,8 @@ static bx_tensor *norm(bx_tensor *x, const request *what) {
     if (p == 1) return sum(bx_abs(x), what);
     if (p == INFINITY) return bx_relu(highest(bx_abs(x), what)); /* the relu is for an empty row */
     if (p == -INFINITY) return lowest(bx_abs(x), what);
-    return bxi_power_flat_at_zero(sum(p == 2 ? bx_square(x) : bxi_power_flat_at_zero(bx_abs(x), p), what), 1 / p);
+    return bxi_power_flat_at_zero(sum(p == 2 ? bx_square(x) : bxi_power_flat_at_zero(bx_abs(x), p), what),
+                                  1 / p);
 }
 
 static bx_tensor *log_sum_exp(bx_tensor *x, const request *what) {

@@ -62,7 +62,8 @@ static bx_status lower_update(const bxi_call *call, const bxi_array *out) {
 static void update_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
                        bx_tensor **grad_in) {
     if (needed[0])
-        grad_in[0] = bxi_apply(call->op, call->attrs, BX_LIST(grad_out[0], bxi_zeros_like(call->in[1]->array)));
+        grad_in[0] =
+            bxi_apply(call->op, call->attrs, BX_LIST(grad_out[0], bxi_zeros_like(call->in[1]->array)));
     if (needed[1]) grad_in[1] = bxi_apply(&op_slice, call->attrs, BX_LIST(grad_out[0]));
 }
 
@@ -100,7 +101,8 @@ static bx_status resolve_slice(const bx_tensor *x, int axis, int64_t start, int6
 bx_tensor *bx_slice(bx_tensor *x, int axis, int64_t start, int64_t stop, int64_t step) {
     bx_scope scope = bxi_enter("slice", BX_LIST(x));
     slice_attrs slice;
-    if (bxi_failed() || resolve_slice(x, axis, start, stop, step, &slice)) return bx_scope_return(scope, NULL);
+    if (bxi_failed() || resolve_slice(x, axis, start, stop, step, &slice))
+        return bx_scope_return(scope, NULL);
     return bx_scope_return(scope, bxi_apply(&op_slice, &slice, BX_LIST(x)));
 }
 
@@ -114,9 +116,9 @@ bx_tensor *bx_slice_update(bx_tensor *x, bx_tensor *update, int axis, int64_t st
     bx_dtype dtype = x->array->dtype;
     bx_shape shape = x->array->shape;
     shape.dims[slice.axis] = slice.count;
-    update = bxi_is_number(update)
-                 ? bxi_constant(bxi_round_number(update->value->number, dtype), dtype, x->array->device, &shape)
-                 : bxi_broadcast_to(bxi_as_dtype(update, dtype), &shape);
+    update = bxi_is_number(update) ? bxi_constant(bxi_round_number(update->value->number, dtype), dtype,
+                                                  x->array->device, &shape)
+                                   : bxi_broadcast_to(bxi_as_dtype(update, dtype), &shape);
     return bx_scope_return(scope, bxi_apply(&op_slice_update, &slice, BX_LIST(x, update)));
 }
 

@@ -9,7 +9,8 @@ static bxi_axis_mask axes_of(const bxi_call *call) {
     return *(const bxi_axis_mask *)call->attrs;
 }
 
-/* x less its row's maximum, and the sum of its exponentials. A wholly masked row stays so, with a sum of 1. */
+/* x less its row's maximum, and the sum of its exponentials. A wholly masked row stays so, with a sum of 1.
+ */
 static bx_tensor *shift_rows(const bxi_call *call, bx_tensor **total) {
     bx_tensor *x = call->in[0], *highest = bxi_max_over(x, axes_of(call));
     bx_tensor *masked = bx_equal(highest, bx_scalar(-INFINITY));

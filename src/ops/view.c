@@ -218,7 +218,8 @@ bx_tensor *bx_tile(bx_tensor *x, bx_shape repeats) {
         if (repeats.dims[axis] == 1) continue;
         bxi_axis_mask before = (1U << axis) - 1;
         int64_t outer = bxi_count_over(&shape, before), inner = bxi_count_over(&shape, ~before);
-        x = bx_broadcast(bx_reshape(x, BX_SHAPE(outer, 1, inner)), BX_SHAPE(outer, repeats.dims[axis], inner));
+        x = bx_broadcast(bx_reshape(x, BX_SHAPE(outer, 1, inner)),
+                         BX_SHAPE(outer, repeats.dims[axis], inner));
         if (__builtin_mul_overflow(shape.dims[axis], repeats.dims[axis], &shape.dims[axis]))
             shape.dims[axis] = INT64_MAX;
         bxi_shape_check(&shape);

@@ -1,0 +1,20 @@
+/* The two ops behind every norm. Parameters and statistics have the rank of `x` and broadcast to it. */
+#ifndef BORAX_OPS_NORMALISE_H
+#define BORAX_OPS_NORMALISE_H
+
+#include "core/op.h"
+
+/* The statistics are f32, or f64 for f64 data, and the variance is the biased one. */
+typedef struct bxi_normalised {
+    bx_tensor *y, *mean, *variance;
+} bxi_normalised;
+
+/* Without centring, the mean is zero. `weight` and `bias` may be NULL. */
+bxi_normalised bxi_normalise(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bxi_axis_mask axes,
+                             double epsilon, bool centre);
+
+/* With statistics that are given. */
+bx_tensor *bxi_normalise_with(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *mean,
+                              bx_tensor *variance, double epsilon);
+
+#endif

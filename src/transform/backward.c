@@ -1,0 +1,156 @@
+/* The backward pass. Its ops go through the whole stack of levels, so other transforms apply to it. */
+#include "ops/rules.h"
+#include "transform/tape.h"
+
+typedef struct pass {
+    bx_tape *tape;
+    bxi_value **sums; /* by slot: the gradient so far, or NULL */
+} pass;
+
+static void accumulate(pass *self, size_t slot, bx_tensor *term) {
+    bxi_value **sum = &self->sums[slot];
+    if (*sum) term = bx_add(bxi_tensor_of(*sum), term);
+    if (bxi_failed()) return;
+    bxi_release(*sum);
+    *sum = bxi_retain(term->value);
+}
+
+/* Handles that no scope owns, which cost less than real ones. Their values are the node's. */
+static bx_tensor **borrow_values(const bxi_tape_node *node, size_t count) {
+    bx_tensor **list = bxi_scope_alloc(count, 2 * sizeof(bx_tensor *) + sizeof(bx_tensor) + sizeof(bool));
+    if (!list) return NULL;
+    bx_tensor *handles = (bx_tensor *)(list + 2 * count);
+    for (size_t i = 0; i < count; i++) {
+        handles[i] = (bx_tensor){.array = &node->values[i].value->array, .value = node->values[i].value};
+        list[i] = &handles[i];
+    }
+    return list;
+}
+
+static void run_rule(pass *self, const bxi_tape_node *node) {
+    size_t in_count = (size_t)node->in_count, count = in_count + (size_t)node->out_count;
+    bx_tensor **values = borrow_values(node, count);
+    if (!values) return;
+    bx_tensor **grads = values + count;
+    bool *needed = (bool *)(values[count - 1] + 1);
+    for (size_t i = 0; i < count; i++) {
+        size_t slot = node->values[i].slot;
+        needed[i] = slot != BXI_NO_SLOT;
+        if (i < in_count || !needed[i] || !self->sums[slot]) continue;
+        grads[i] = bxi_tensor_adopt(self->sums[slot]);
+        self->sums[slot] = NULL;
+    }
+    if (bxi_failed()) return;
+
+    bxi_context.precision = node->tf32 ? BX_PRECISION_TF32 : BX_PRECISION_FULL;
+    node->op->vjp(&(bxi_call){node->op, node->attrs, node->payload, values, values + in_count, node->in_count,
+                              node->out_count, node->tf32},
+                  grads + in_count, needed, grads);
+    for (size_t i = 0; i < in_count && !bxi_failed(); i++)
+        if (needed[i] && grads[i] && !bxi_check_input(grads[i]) &&
+            !bxi_check_alike(grads[i]->array, "the gradient from its vjp rule", values[i]->array,
+                             "the input"))
+            accumulate(self, node->values[i].slot, grads[i]->variable ? bx_snapshot(grads[i]) : grads[i]);
+}
+
+static bool is_reached(const pass *self, const bxi_tape_node *node) {
+    for (int i = 0; i < node->out_count; i++) {
+        size_t slot = node->values[node->in_count + i].slot;
+        if (slot != BXI_NO_SLOT && self->sums[slot]) return true;
+    }
+    return false;
+}
+
+static void walk_back(pass *self, bool keep_tape) {
+    bx_tape *tape = self->tape;
+    bx_precision precision = bxi_context.precision;
+    for (size_t i = tape->node_count; i-- > 0 && !bxi_failed();) {
+        bxi_tape_node *node = tape->nodes[i];
+        if (is_reached(self, node)) {
+            bx_scope scope = bx_scope_begin();
+            if (node->op->vjp)
+                run_rule(self, node);
+            else
+                bxi_raise(BX_ERROR_TRANSFORM, "the op '%s' has no vjp rule", node->op->name);
+            bxi_scope_finish(scope);
+        }
+        if (keep_tape) continue;
+        tape->node_count--;
+        bxi_tape_node_free(node);
+    }
+    bxi_context.precision = precision;
+}
+
+/* A level that started after the tape shows it only the insides of its values. */
+static bx_status check_visible(const bx_tape *tape, const bxi_value *output) {
+    if (output->kind != BXI_VALUE_SYMBOLIC || bxi_map_get(&tape->slots, output->id, NULL)) return BX_OK;
+    for (const bxi_level *level = bxi_context.top; level; level = level->below)
+        if (level->serial == output->level && level->serial > tape->level.serial)
+            return bxi_fail(BX_ERROR_TRANSFORM,
+                            "the tape was started outside the callback, but this value is %s: call bx_record "
+                            "inside, or return the value first",
+                            level->kind->state);
+    return BX_OK;
+}
+
+static void seed(pass *self, bx_list outputs, bx_list upstream) {
+    for (size_t i = 0; i < outputs.count && !bxi_failed(); i++) {
+        bx_tensor *output = outputs.items[i], *gradient = upstream.items[i];
+        const bxi_array *array = output->array;
+        size_t slot;
+        if (bxi_check_input(gradient) || bxi_check_float(output, "what is differentiated") ||
+            (output->value && check_visible(self->tape, output->value)))
+            return;
+        if (bxi_is_number(gradient))
+            gradient = bxi_constant(gradient->value->number, array->dtype, array->device, &array->shape);
+        if (gradient->variable) gradient = bx_snapshot(gradient);
+        if (!bxi_failed() && !bxi_check_alike(gradient->array, "an upstream gradient", array, "its output") &&
+            bxi_map_get(&self->tape->slots, bxi_identity_of(output), &slot))
+            accumulate(self, slot, gradient);
+    }
+}
+
+/* The gradients of the tape's inputs, in memory that the scope frees. */
+static bx_tensor **differentiate(bx_tape *tape, bx_list outputs, bx_list upstream, bool keep_tape) {
+    bx_tensor **values = bxi_scope_tensors(tape->input_count);
+    size_t slot_count = tape->slot_count;
+    pass self = {tape, bxi_scope_alloc(slot_count, sizeof(bxi_value *))};
+    if (!values || !self.sums) return NULL;
+    tape->is_paused = true;
+    seed(&self, outputs, upstream);
+    walk_back(&self, keep_tape);
+    tape->is_paused = false;
+    for (size_t i = 0; i < tape->input_count && !bxi_failed(); i++)
+        values[i] = self.sums[i] ? bxi_tensor_of(self.sums[i]) : bxi_zeros_like(tape->inputs[i]->array);
+    for (size_t i = 0; i < slot_count; i++) bxi_release(self.sums[i]);
+    return values;
+}
+
+/* Ends the scope, whose error may be from the caller's own checks. */
+static bx_grads *finish(bx_scope scope, bx_tape *tape, bx_list outputs, bx_list upstream, bool keep_tape) {
+    if (bxi_tape_check(tape)) return bxi_scope_return_grads(scope, BX_NO_TENSORS, BX_NO_TENSORS);
+    if (!keep_tape) bx_tape_stop(tape);
+    bx_tensor **values = bxi_failed() ? NULL : differentiate(tape, outputs, upstream, keep_tape);
+    bx_grads *grads = bxi_scope_return_grads(scope, (bx_list){tape->input_count, tape->inputs},
+                                             (bx_list){tape->input_count, values});
+    if (!keep_tape) bxi_tape_close(tape);
+    return grads;
+}
+
+bx_grads *bx_backward(bx_tape *tape, bx_tensor *loss) {
+    bx_scope scope = bxi_enter("backward", BX_LIST(loss));
+    if (!bxi_failed() && bx_numel(loss) != 1)
+        bxi_raise(BX_ERROR_SHAPE, "the loss has shape %s, not one element: reduce it, or use bx_pullback",
+                  BXI_SHAPE_TEXT(loss->array->shape));
+    return finish(scope, tape, BX_LIST(loss), BX_LIST(bx_scalar(1)), false);
+}
+
+bx_grads *bx_pullback(bx_tape *tape, bx_list outputs, bx_list upstream, const bx_pullback_opts *opts) {
+    bx_scope scope = bxi_enter("pullback", outputs);
+    bx_pullback_opts options;
+    (void)BXI_READ_OPTIONS(options, opts);
+    if (outputs.count != upstream.count || (upstream.count && !upstream.items))
+        bxi_raise(BX_ERROR_ARGUMENT, "%zu outputs have %zu upstream gradients", outputs.count,
+                  upstream.items ? upstream.count : 0);
+    return finish(scope, tape, outputs, upstream, options.keep_tape);
+}

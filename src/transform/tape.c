@@ -1,0 +1,154 @@
+/* Recording. A tape wraps nothing: it knows the values that depend on its inputs by their identities. */
+#include "transform/tape.h"
+
+#include "base/memory.h"
+
+static bx_tape no_memory;
+
+void bxi_tape_node_free(bxi_tape_node *node) {
+    if (!node) return;
+    for (int i = 0; i < node->in_count + node->out_count; i++) bxi_release(node->values[i].value);
+    bxi_release(node->payload);
+    free(node);
+}
+
+static size_t slot_of(const bx_tape *tape, const bx_tensor *x) {
+    size_t slot;
+    return bxi_map_get(&tape->slots, x->value->id, &slot) ? slot : BXI_NO_SLOT;
+}
+
+static bxi_value *value_or_shape(bxi_value *value, bool is_read) {
+    return is_read || !(value->array.storage || value->inner) ? bxi_retain(value)
+                                                              : bxi_value_symbol(&value->array, 0, 0);
+}
+
+static bool is_read(const bxi_op *op, uint32_t reads, int index, uint32_t first_bit) {
+    return op->flags & BXI_OP_READS_ALL || (index < 16 && reads & (first_bit << index));
+}
+
+static bxi_tape_node *create_node(const bxi_call *call) {
+    size_t values_size = (size_t)(call->in_count + call->out_count) * sizeof(bxi_taped_value);
+    bxi_tape_node *node = bxi_calloc(1, sizeof *node + values_size + call->op->attrs_size);
+    if (!node) return NULL;
+    char *attrs = (char *)node->values + values_size;
+    if (call->op->attrs_size) memcpy(attrs, call->attrs, call->op->attrs_size);
+    *node = (bxi_tape_node){call->op,       bxi_retain(call->payload), attrs,
+                            call->in_count, call->out_count,           call->tf32};
+    return node;
+}
+
+static void record(bx_tape *tape, const bxi_call *call) {
+    if (bxi_reserve(&tape->nodes, &tape->node_capacity, tape->node_count + 1, sizeof(bxi_tape_node *)))
+        return;
+    bxi_tape_node *node = create_node(call);
+    if (!node) return;
+    const bxi_op *op = call->op;
+    bxi_taped_value *in = node->values, *out = in + call->in_count;
+    uint32_t reads = 0;
+    for (int i = 0; i < call->in_count; i++) {
+        in[i].slot = slot_of(tape, call->in[i]);
+        if (in[i].slot != BXI_NO_SLOT && i < BXI_RULE_INPUTS) reads |= op->reads[i];
+    }
+    for (int i = 0; i < call->in_count; i++)
+        in[i].value = value_or_shape(call->in[i]->value, is_read(op, reads, i, BXI_IN(0)));
+    for (int i = 0; i < call->out_count; i++) {
+        bxi_value *value = call->out[i]->value;
+        out[i] = (bxi_taped_value){value_or_shape(value, is_read(op, reads, i, BXI_OUT(0))), BXI_NO_SLOT};
+        if (bxi_is_float(value->array.dtype) && !bxi_map_put(&tape->slots, value->id, tape->slot_count))
+            out[i].slot = tape->slot_count++;
+    }
+    if (bxi_failed())
+        bxi_tape_node_free(node);
+    else
+        tape->nodes[tape->node_count++] = node;
+}
+
+static bool has_float_output(const bxi_call *call) {
+    for (int i = 0; i < call->out_count; i++)
+        if (bxi_is_float(call->out[i]->array->dtype)) return true;
+    return false;
+}
+
+static void apply_tape(bxi_level *level, const bxi_call *call) {
+    bx_tape *tape = (bx_tape *)level;
+    bool depends = false;
+    if (!tape->is_paused && !(call->op->flags & BXI_OP_NO_GRADIENT))
+        for (int i = 0; i < call->in_count && !depends; i++)
+            depends = slot_of(tape, call->in[i]) != BXI_NO_SLOT;
+    if (depends && !call->op->vjp && call->op->compose) {
+        bxi_compose_at(level, call);
+        return;
+    }
+    bxi_call_top(call);
+    /* An op with no rule is recorded too: that is an error only if a gradient reaches it. */
+    if (depends && !bxi_failed() && has_float_output(call)) record(tape, call);
+}
+
+static const bxi_level_kind tape_kind = {.apply = apply_tape};
+
+void bx_tape_stop(bx_tape *tape) {
+    if (tape) bxi_level_remove(&tape->level);
+}
+
+void bxi_tape_close(bx_tape *tape) {
+    bx_tape_stop(tape);
+    tape->is_closed = true;
+    while (tape->node_count > 0) bxi_tape_node_free(tape->nodes[--tape->node_count]);
+    while (tape->input_count > 0) bx_free(tape->inputs[--tape->input_count]);
+    bxi_map_clear(&tape->slots);
+}
+
+static void destroy_tape(bxi_owned *owned) {
+    bx_tape *tape = (bx_tape *)((char *)owned - offsetof(bx_tape, owned));
+    bxi_tape_close(tape);
+    bxi_release(tape->error);
+    free(tape->nodes);
+    free(tape->inputs);
+    free(tape);
+}
+
+void bx_tape_free(bx_tape *tape) {
+    if (!tape || tape == &no_memory) return;
+    bxi_disown(&tape->owned);
+    destroy_tape(&tape->owned);
+}
+
+static bx_status add_input(bx_tape *tape, bx_tensor *x, size_t index) {
+    if (bxi_is_number(x))
+        return bxi_fail(BX_ERROR_ARGUMENT, "input %zu is a C number, which has no gradient: use bx_full",
+                        index);
+    if (!bxi_is_float(x->array->dtype))
+        return bxi_fail(BX_ERROR_DTYPE, "input %zu is %s, but only floats have gradients", index,
+                        bx_dtype_name(x->array->dtype));
+    if (bx_is_frozen(x) || bxi_map_get(&tape->slots, bxi_identity_of(x), NULL)) return BX_OK;
+    BXI_TRY(bxi_map_put(&tape->slots, bxi_identity_of(x), tape->slot_count++));
+    tape->inputs[tape->input_count++] = bx_keep(bxi_tensor_share(x));
+    return bx_scope_status();
+}
+
+bx_tape *bx_record(bx_list inputs) {
+    bx_scope scope = bxi_enter("record", inputs);
+    bx_tape *tape = bxi_calloc(1, sizeof *tape);
+    if (tape && !bxi_failed()) tape->inputs = bxi_calloc(inputs.count, sizeof(bx_tensor *));
+    for (size_t i = 0; tape && i < inputs.count && !bxi_failed(); i++) add_input(tape, inputs.items[i], i);
+    bx_status status = bxi_scope_finish(scope);
+    if (!tape) return &no_memory;
+    tape->thread = &bxi_context;
+    bxi_own(&tape->owned, destroy_tape);
+    if (status == BX_OK)
+        bxi_level_push(&tape->level, &tape_kind);
+    else
+        tape->error = bxi_retain(bxi_latest_error());
+    return tape;
+}
+
+bx_status bxi_tape_check(const bx_tape *tape) {
+    if (!tape) return bxi_fail(BX_ERROR_ARGUMENT, "the tape is NULL");
+    if (tape == &no_memory) return bxi_reraise(bxi_out_of_memory_error());
+    if (tape->error) return bxi_reraise(tape->error);
+    if (tape->thread != &bxi_context)
+        return bxi_fail(BX_ERROR_ARGUMENT, "the tape belongs to another thread");
+    if (!tape->is_closed) return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT,
+                    "an earlier backward pass closed the tape: see bx_pullback's keep_tape");
+}

@@ -1,0 +1,48 @@
+/* The inside of a tape, which tape.c writes and backward.c reads. */
+#ifndef BORAX_TRANSFORM_TAPE_H
+#define BORAX_TRANSFORM_TAPE_H
+
+#include "base/map.h"
+#include "core/level.h"
+#include "transform/grads.h"
+
+/* A slot numbers a value that depends on the tape's inputs. */
+#define BXI_NO_SLOT SIZE_MAX
+
+typedef struct bxi_taped_value {
+    bxi_value *value; /* only a shape, unless the op's vjp reads it */
+    size_t slot;
+} bxi_taped_value;
+
+typedef struct bxi_tape_node {
+    const bxi_op *op;
+    bxi_object *payload;
+    const void *attrs; /* within the node's own memory */
+    int in_count, out_count;
+    bool tf32;
+    bxi_taped_value values[]; /* the inputs, then the outputs */
+} bxi_tape_node;
+
+struct bx_tape {
+    bxi_level level;
+    bxi_owned owned;
+    bxi_error *error;
+    const bxi_dispatch_context *thread;
+    bool is_paused, is_closed;
+    bx_tensor **inputs; /* input i has slot i */
+    size_t input_count;
+    bxi_map slots; /* by identity */
+    size_t slot_count;
+    bxi_tape_node **nodes;
+    size_t node_count, node_capacity;
+};
+
+/* Raises the tape's error again, or one for a tape that is NULL, closed or another thread's. */
+bx_status bxi_tape_check(const bx_tape *tape);
+
+/* Stops recording and frees what was recorded. */
+void bxi_tape_close(bx_tape *tape);
+
+void bxi_tape_node_free(bxi_tape_node *node);
+
+#endif
