@@ -7,13 +7,13 @@
 #include <pthread.h>
 #include <string.h>
 
-#define FUNCTIONS(X)                                                                                         \
-    X(init)                                                                                                  \
-    X(context_alloc)                                                                                         \
-    X(context_free) X(context_read_from_memory_without_copy) X(context_get_primary_image_handle)             \
-        X(image_handle_get_height) X(image_handle_get_width) X(image_handle_release)                         \
-            X(decoding_options_alloc) X(decoding_options_free) X(decode_image) X(image_get_height)           \
-                X(image_get_width) X(image_get_plane_readonly) X(image_release)
+// clang-format off
+#define FUNCTIONS(X) \
+    X(init) X(context_alloc) X(context_free) X(context_read_from_memory_without_copy) \
+    X(context_get_primary_image_handle) X(image_handle_get_height) X(image_handle_get_width) \
+    X(image_handle_release) X(decoding_options_alloc) X(decoding_options_free) X(decode_image) \
+    X(image_get_height) X(image_get_width) X(image_get_plane_readonly) X(image_release)
+// clang-format on
 #define MEMBER(name) __typeof__(heif_##name) *(name);
 #define IMPORT(name) {"heif_" #name, &heif.name},
 

@@ -1,0 +1,112 @@
+#include "io/files.h"
+
+#include "base/object.h"
+
+#include <float.h>
+#include <locale.h>
+#include <math.h>
+
+static bx_tensor *read_csv(const char *text, const bx_csv_opts *opts) {
+    return bx_read_csv(put_text("table.csv", text), NULL, opts);
+}
+
+static void assert_the_table(const char *path, const char *text) {
+    bx_strings *names = NULL;
+    bx_tensor *table = bx_read_csv(path, &names, NULL);
+    if (bx_strings_count(names) != 2 || strcmp(bx_strings_at(names, 0), "a") != 0)
+        test_fail("%zu names in %s: %s", bx_strings_count(names), text, bx_error_of(table));
+    bx_strings_free(names);
+    assert_holds(table, BX_F64, BX_SHAPE(2, 2), 1.5, -2, 3000, 0.25);
+}
+
+TEST(one_table_as_people_save_it) {
+    static const char *const forms[] = {
+        "a,b\n1.5,-2\n3000,0.25\n",
+        "\xef\xbb\xbf" "a,b\r\n1.5,-2\r\n3e3,.25",
+        "a,b\r1.5,-2\r+3000.,2.5E-1\r",
+        "a;b\n1,5;-2\n3000;0,25\n",
+        "a;b\n1,5;-2\n3.000,0;0,25\n",
+        "a\tb\n1,5\t-2\n3 000\t0,25\n",
+        "a|b\n1.5|\xe2\x88\x92" "2\n3'000|0.25\n",
+        "a   b\n 1.5  -2\n3000 \t0.25 \n",
+        "\"a\",\"b \"\"x\"\",\ny\"\n\"1.5\",\"-2\"\n\"3,000\",\"0.25\"\n",
+        "a,b\n\"1,5\",-2\n3000,\"0,25\"\n",
+        "a , b\n 1.5 , -2 \n3000 , 0.25\n",
+        "Survey of 2024\n\na,b\n\n1.5,-2\n,\n3000,0.25\n\n\n",
+        "Survey,,\n,,\n,a,b,\n,1.5,-2,\n,3000,0.25,\n",
+        "sep=;\na;b\n1.5;-2\n3000;0.25\n",
+        "# a,b\n1.5,-2\n3000,0.25\n",
+    };
+    for (size_t i = 0; i < BXI_COUNT(forms); i++) assert_the_table(put_text("table.csv", forms[i]), forms[i]);
+    char wide[100] = "\xff\xfe";
+    for (size_t i = 0; forms[0][i]; i++) wide[2 + 2 * i] = forms[0][i];
+    assert_the_table(put_file("table.csv", wide, 2 + 2 * strlen(forms[0])), "UTF-16");
+}
+
+TEST(headers_columns_and_special_values) {
+    assert_holds(read_csv("1,2\n3,4\n", NULL), BX_F64, BX_SHAPE(2, 2), 1, 2, 3, 4);
+    assert_holds(read_csv("1,2\n3,4\n", BX_OPTS(csv, .header = BX_CSV_HEADER_PRESENT)), BX_F64, BX_SHAPE(1, 2), 3, 4);
+    assert_holds(read_csv("x\n1\n2.5\n", NULL), BX_F64, BX_SHAPE(2, 1), 1, 2.5);
+    assert_holds(read_csv("x\n1,5\n2\n", BX_OPTS(csv, .decimal_mark = ',')), BX_F64, BX_SHAPE(2, 1), 1.5, 2);
+    assert_holds(read_csv("nan,-inf,Infinity\n", NULL), BX_F64, BX_SHAPE(1, 3), NAN, -INFINITY, INFINITY);
+    assert_holds(read_csv("a,b\n1,\nNA,4\n", BX_OPTS(csv, .allow_missing = true)), BX_F64, BX_SHAPE(2, 2), 1, NAN, NAN, 4);
+}
+
+TEST(faults_name_line_column_and_cause) {
+    static const char *const cases[][3] = {
+        {"a,b\n1,2\n3,x\n", "line 3, column 2", "\"x\" is not a number"},
+        {"a,b\n1,x\n3,4\n", "line 2, column 2", "\"x\" is not a number"},
+        {"1,x\n3,4\n", "line 1, column 2", "\"x\" is not a number"},
+        {"a,b\r\n\r\n1,\r\n3,4\r\n", "line 3, column 2", "missing"},
+        {"a,b\n1,2\n3\n", "line 3, column 2", "1 cells"},
+        {"a,b\n1,2\n3,4,5\n", "line 3, column 3", "3 cells"},
+        {"a,b\n1,2\n3,45%\n", "line 3, column 2", "45%"},
+        {"a,b\n1,2\n3,1e999\n", "line 3, column 2", "1e999"},
+        {"a,b\n1,2\nTotal,2\n", "line 3, column 1", "Total"},
+        {"a;b\n1,5;2.5\n", "line 2, column 2", "another decimal mark"},
+        {"a;b\n1,234;2\n", "line 2, column 1", "decimals or thousands"},
+        {"x\n1,5\n2,5\n", "line 2, column 1", "one number or two"},
+        {"a,b,c\n1,2\n3,4\n", "line 2, column 3", "2 cells"},
+        {"a,b\nx,y\n1,2\nz,w\n", "line 4, column 1", "\"z\""},
+    };
+    for (size_t i = 0; i < BXI_COUNT(cases); i++)
+        assert_refused(read_csv(cases[i][0], NULL), BX_ERROR_FORMAT, "table.csv", cases[i][1], cases[i][2]);
+    assert_refused(read_csv("\n\n", NULL), BX_ERROR_FORMAT, "no numbers");
+    assert_refused(bx_read_csv(FIXTURE("weights/views.pt"), NULL, NULL), BX_ERROR_FORMAT, "not UTF-8 text");
+    assert_refused(read_csv("1", BX_OPTS(csv, .delimiter = '"')), BX_ERROR_ARGUMENT, "delimiter");
+}
+
+static void assert_round_trip(bx_device device, const bx_csv_opts *opts) {
+    const double values[] = {0.1, -1.234, 1.0 / 3, DBL_MAX, DBL_TRUE_MIN, NAN};
+    const char *path = test_temporary_path("x.csv"), *const names[] = {"=sum", "a,\"b\"", "größe"};
+    bx_tensor *x = bx_from_host(values, BX_SHAPE(2, 3), BX_OPTS(tensor, .dtype = BX_F64, .device = device));
+    assert_ok(bx_write_csv(path, x, names, opts));
+    assert_memory_equal(file_contents(path, NULL), "'=sum", 5);
+    bx_strings *again = NULL;
+    check_holds(__FILE__, __LINE__, bx_read_csv(path, &again, NULL), BX_F64, BX_SHAPE(2, 3), values, 6);
+    for (size_t i = 0; i < 3; i++) assert_string_equal(bx_strings_at(again, i), names[i]);
+    bx_strings_free(again);
+}
+
+DEVICE_TEST(numbers_and_names_survive_a_round_trip) {
+    assert_round_trip(device, NULL);
+    assert_round_trip(device, BX_OPTS(csv, .decimal_mark = ','));
+    assert_round_trip(device, BX_OPTS(csv, .delimiter = '\t'));
+    const char *path = test_temporary_path("x.csv");
+    assert_ok(bx_write_csv(path, bx_full(BX_SHAPE(2), 0.1, BX_OPTS(tensor, .device = device)), NULL, NULL));
+    assert_string_equal(file_contents(path, NULL), "0.1\n0.1\n");
+    assert_error(bx_write_csv(path, bx_ones(BX_SHAPE(1, 1, 1), NULL), NULL, NULL), BX_ERROR_SHAPE, "[1, 1, 1]");
+}
+
+TEST(a_decimal_comma_locale_changes_nothing) {
+    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8") && !setlocale(LC_NUMERIC, "fr_FR.UTF-8"))
+        test_skip("neither de_DE.UTF-8 nor fr_FR.UTF-8 is installed");
+    assert_holds(read_csv("1.5,2.25\n", NULL), BX_F64, BX_SHAPE(1, 2), 1.5, 2.25);
+    assert_round_trip(device, NULL);
+    const char *path = test_temporary_path("config.json");
+    bx_config *config = bx_config_new("resnet18", 2);
+    assert_ok(bx_write_config(path, config));
+    bx_config_free(config);
+    assert_non_null(strstr(file_contents(path, NULL), "0.875"));
+    (void)setlocale(LC_NUMERIC, "C");
+}

@@ -1,0 +1,124 @@
+#include "io/files.h"
+
+#include "core/host.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+static bx_tensor *read_fixture(const char *name) {
+    char path[100];
+    (void)snprintf(path, sizeof path, "tests/data/images/%s", name);
+    return bx_read_image(test_source_path(path), NULL);
+}
+
+/* `colours` has a letter for each corner, row by row. Lossy codecs get a margin. */
+static void assert_corners(bx_tensor *image, int64_t height, int64_t width, const char *colours, int margin) {
+    assert_ok(bx_status_of(image));
+    assert_int_equal(bx_dim(image, 0), height);
+    assert_int_equal(bx_dim(image, 1), width);
+    for (int corner = 0; corner < 4; corner++)
+        for (int c = 0; c < 3; c++) {
+            int64_t pixel = corner / 2 * (height - 1) * width + corner % 2 * (width - 1);
+            int value = (int)element_at(image, 3 * pixel + c);
+            if (abs(value - (colours[corner] == 'W' || colours[corner] == "RGB"[c] ? 255 : 0)) > margin)
+                test_fail("corner %d of %s has %d in channel %d", corner, colours, value, c);
+        }
+}
+
+TEST(colour_forms) {
+    const char *const exact[] = {"alpha.png", "interlaced16.png", "alpha.webp", "animated.webp"};
+    const char *const lossy[] = {"baseline.jpg", "progressive.jpg", "cmyk.jpg", "lossy.webp"};
+    for (size_t i = 0; i < BXI_COUNT(exact); i++) assert_corners(read_fixture(exact[i]), 16, 32, "RGBW", 0);
+    for (size_t i = 0; i < BXI_COUNT(lossy); i++) assert_corners(read_fixture(lossy[i]), 16, 32, "RGBW", 6);
+    assert_holds(read_fixture("grey.jpg"), BX_U8, BX_SHAPE(1, 2, 3), 128, 128, 128, 128, 128, 128);
+    assert_holds(read_fixture("grey16.png"), BX_U8, BX_SHAPE(1, 2, 3), 128, 128, 128, 255, 255, 255);
+    assert_holds(read_fixture("palette1.png"), BX_U8, BX_SHAPE(1, 2, 3), 255, 0, 0, 0, 0, 255);
+}
+
+TEST(every_orientation_comes_out_upright) {
+    const char *const corners[] = {"RGBW", "RGBW", "GRWB", "WBGR", "BWRG", "RBGW", "BRWG", "WGBR", "GWRB", "RGBW"};
+    size_t size = 0;
+    char *jpeg = file_contents(FIXTURE("images/turned.jpg"), &size);
+    char *tag = memmem(jpeg, size, BYTES("\1\x12\0\3\0\0\0\1\0\6"));
+    require(tag);
+    for (size_t i = 0; i < BXI_COUNT(corners); i++) {
+        bool tall = i >= 5 && i <= 8;
+        tag[9] = (char)i;
+        assert_corners(bx_decode_image(jpeg, size, NULL), tall ? 32 : 16, tall ? 16 : 32, corners[i], 6);
+    }
+    assert_corners(read_fixture("turned.png"), 32, 16, "BRWG", 0);
+    assert_corners(read_fixture("turned.webp"), 32, 16, "BRWG", 0);
+}
+
+TEST(heic_is_turned_once) {
+    bx_tensor *image = read_fixture("turned.heic");
+    if (bx_status_of(image) == BX_ERROR_UNSUPPORTED) {
+        bx_clear_error();
+        test_skip("libheif or its HEVC decoder is not installed");
+    }
+    assert_corners(image, 32, 16, "BRWG", 6);
+}
+
+TEST(content_decides_the_format) {
+    size_t size = 0;
+    const char *png = file_contents(FIXTURE("images/alpha.png"), &size);
+    assert_corners(bx_read_image(put_file("a.jpg", png, size), NULL), 16, 32, "RGBW", 0);
+    assert_refused(bx_read_image(put_text("a.jpg", ""), NULL), BX_ERROR_FORMAT, "a.jpg", "empty");
+    assert_refused(bx_read_image(put_text("a.jpg", "<html>Not found"), NULL), BX_ERROR_FORMAT, "not a JPEG");
+    assert_refused(bx_read_image(put_text("a.jpg", "GIF89a......"), NULL), BX_ERROR_UNSUPPORTED, "GIF");
+    assert_refused(bx_read_image(test_temporary_path("b.jpg"), NULL), BX_ERROR_FILE, "b.jpg");
+}
+
+TEST(a_jpeg_may_lack_its_end_marker_or_have_a_trailer) {
+    size_t size = 0;
+    const char *jpeg = file_contents(FIXTURE("images/baseline.jpg"), &size);
+    assert_corners(bx_decode_image(jpeg, size - 2, NULL), 16, 32, "RGBW", 6);
+    assert_corners(bx_decode_image(jpeg, size + 1, NULL), 16, 32, "RGBW", 6);
+}
+
+TEST(too_many_pixels_are_refused_from_the_header) {
+    size_t size = 0;
+    char *jpeg = file_contents(FIXTURE("images/progressive.jpg"), &size);
+    char *frame = memmem(jpeg, size, BYTES("\xff\xc2"));
+    require(frame);
+    memset(frame + 5, 0xf0, 4);
+    assert_refused(bx_decode_image(jpeg, size, NULL), BX_ERROR_FORMAT, "61680 x 61680", "268435456");
+    const bx_decode_opts *small = BX_OPTS(decode, .max_pixels = 511);
+    assert_refused(bx_read_image(FIXTURE("images/alpha.png"), small), BX_ERROR_FORMAT, "32 x 16", "511");
+    assert_refused(bx_read_image(FIXTURE("images/alpha.webp"), small), BX_ERROR_FORMAT, "32 x 16", "511");
+}
+
+TEST(large_images_can_be_reduced_while_decoding) {
+    const bx_decode_opts *opts = BX_OPTS(decode, .min_side = 7);
+    assert_corners(bx_read_image(FIXTURE("images/turned.jpg"), opts), 16, 8, "BRWG", 6);
+    assert_corners(bx_read_image(FIXTURE("images/alpha.png"), opts), 8, 16, "RGBW", 0);
+}
+
+DEVICE_TEST(written_images_read_back) {
+    const char *png = test_temporary_path("a.png"), *jpeg = test_temporary_path("a.JPG");
+    bx_tensor *image = bx_to_device(read_fixture("alpha.png"), device);
+    assert_ok(bx_write_image(png, image, NULL));
+    assert_ok(bx_write_image(jpeg, image, NULL));
+    assert_corners(bx_read_image(png, NULL), 16, 32, "RGBW", 0);
+    assert_corners(bx_read_image(jpeg, NULL), 16, 32, "RGBW", 8);
+    assert_memory_equal(file_contents(jpeg, NULL), "\xff\xd8", 2);
+    bx_tensor *grey = bx_encode_image(ramp_of(BX_U8, device, BX_SHAPE(1, 2)), NULL);
+    assert_holds(bx_decode_image(bxi_read_elements(grey), (size_t)bx_numel(grey), NULL), BX_U8,
+                 BX_SHAPE(1, 2, 3), 0, 0, 0, 1, 1, 1);
+    assert_error(bx_write_image(png, bx_cast(image, BX_F32), NULL), BX_ERROR_DTYPE, "f32");
+    assert_refused(bx_encode_image(ramp_of(BX_U8, device, BX_SHAPE(3, 4, 4)), NULL), BX_ERROR_SHAPE, "[3, 4, 4]");
+}
+
+TEST(listing_skips_stray_files) {
+    const char *const names[] = {"dog/b.JPG",     "cat/a.jpg", "cat/._a.jpg",        "cat/Thumbs.db",
+                                 "cat/notes.txt", ".DS_Store", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/c.jpg"};
+    for (size_t i = 0; i < BXI_COUNT(names); i++) (void)put_text(names[i], "");
+    require(symlink("..", test_temporary_path("dog/loop")) == 0);
+    bx_strings *paths = bx_list_images(test_temporary_path(""));
+    assert_int_equal(bx_strings_count(paths), 2);
+    assert_string_equal(bx_strings_at(paths, 0), test_temporary_path("cat/a.jpg"));
+    assert_string_equal(bx_strings_at(paths, 1), test_temporary_path("dog/b.JPG"));
+    bx_strings_free(paths);
+    assert_none(bx_list_images(test_temporary_path("absent")), BX_ERROR_FILE, "absent");
+    assert_none(bx_list_images(test_temporary_path("cat/a.jpg")), BX_ERROR_FILE, "Not a directory");
+}

@@ -1,0 +1,62 @@
+#include "io/readers.h"
+
+#include "core/host.h"
+#include "io/codecs.h"
+#include "io/parsers.h"
+#include "io/string_list.h"
+
+#include <string.h>
+
+enum {
+    MOST_ELEMENTS = 1 << 16
+};
+
+/* Reading every element lets a sanitizer see a view that strays. */
+static void use(bx_tensor *x) {
+    if (!bxi_failed() && bx_numel(x) <= MOST_ELEMENTS) (void)bxi_read_elements(x);
+}
+
+static void parse_weights(bxi_input *input) {
+    bx_dict *dict = bx_dict_new();
+    if (dict) (void)bxi_parse_weights(input, BX_OPTS(weights, .map = false), dict);
+    for (size_t i = 0; i < bx_dict_count(dict) && i < 64 && !bxi_failed(); i++)
+        use(bx_dict_get(dict, bx_dict_name(dict, i)));
+    bx_dict_free(dict);
+}
+
+/* The size picks the options, so that a fuzzer reaches them all. */
+static void parse_csv(bxi_input *input) {
+    bx_strings names = {0};
+    bx_tensor *table = NULL;
+    const bx_csv_opts *opts = BX_OPTS(csv, .header = input->size % 3, .allow_missing = input->size % 2);
+    if (bxi_parse_csv(input, opts, &names, &table) == BX_OK) use(table);
+    bxi_strings_clear(&names);
+}
+
+static void parse_config(bxi_input *input) {
+    bx_config *config = bxi_parse_config(input);
+    (void)bx_config_label(config, bx_config_class_count(config) - 1);
+    (void)bx_config_argument(config, bx_config_argument_name(config, 0));
+    bx_config_free(config);
+}
+
+static void parse(const char *format, bxi_input *input) {
+    bx_tensor *x = NULL;
+    if (!strcmp(format, "safetensors") || !strcmp(format, "torch")) parse_weights(input);
+    if (!strcmp(format, "csv")) parse_csv(input);
+    if (!strcmp(format, "config")) parse_config(input);
+    if (!strcmp(format, "exif")) (void)bxi_exif_orientation(input->data, input->size);
+    if (!strcmp(format, "npy") && bxi_parse_npy(input, &x) == BX_OK) use(x);
+    if (!strcmp(format, "idx") && bxi_parse_idx(input, &x) == BX_OK) use(x);
+    if (!strcmp(format, "image")) {
+        x = bx_decode_image(input->data, input->size, BX_OPTS(decode, .max_pixels = MOST_ELEMENTS));
+        use(bx_preprocess(x, BX_OPTS(preprocess, .height = 5)));
+    }
+}
+
+bx_status parse_as(const char *format, const void *data, size_t size, char *message, size_t capacity) {
+    bxi_input input = bxi_memory_input("input", data, size);
+    bx_scope attempt = bxi_attempt_begin();
+    parse(format, &input);
+    return bxi_attempt_end(attempt, message, capacity);
+}
