@@ -24,7 +24,7 @@ typedef struct bx_hub_opts {
     bool offline;         /**< use the cache only, as HF_HUB_OFFLINE=1 does */
     int attempts;         /**< tries in a row that bring no data, before giving up; 5 by default */
     double retry_seconds; /**< the first wait between tries, which doubles; 0.5 by default */
-    double stall_seconds; /**< how long a connection may bring nothing; 15 by default */
+    double stall_seconds; /**< the longest silence; by default HF_HUB_DOWNLOAD_TIMEOUT, or 15 */
     bx_download_callback progress;
     void *context;
 } bx_hub_opts;

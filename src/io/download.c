@@ -49,14 +49,25 @@ static bool is_at_endpoint(const bxi_download *d, const char *url) {
     return strncasecmp(url, endpoint, length) == 0 && url[length] == '/';
 }
 
+/* The hub describes a file in its redirect, and the host that it redirects to need not. */
+static void inherit_description(const bxi_http_response *redirect, bxi_http_response *response) {
+    static const bxi_http_header headers[] = {BXI_REPO_COMMIT, BXI_LINKED_ETAG, BXI_LINKED_SIZE};
+    for (size_t i = 0; i < BXI_COUNT(headers); i++)
+        if (*redirect->headers[headers[i]])
+            memcpy(response->headers[headers[i]], redirect->headers[headers[i]], sizeof response->headers[0]);
+}
+
 /* Sends a request for the file, following redirects until one describes the file if it is a HEAD. */
 static bx_status follow(bxi_download *d, bxi_http_request request, bxi_http_response *response) {
     request.url = d->url;
     request.stall_seconds = d->opts->stall_seconds;
+    bxi_http_response previous = {0};
     for (int hop = 0;; hop++) {
         request.token = is_at_endpoint(d, request.url) ? d->opts->token : NULL;
         bxi_http_send(d->client, &request, response);
         if (hop) free((char *)request.url);
+        inherit_description(&previous, response);
+        previous = *response;
         const char *target = response->location;
         if (!target ||
             (!request.receive && *response->headers[BXI_LINKED_ETAG] && *response->headers[BXI_LINKED_SIZE]))
@@ -101,9 +112,9 @@ static bool report_head(void *context) {
 }
 
 static bx_status read_description(bxi_download *d, bxi_http_response *response) {
-    bool linked = *response->headers[BXI_LINKED_ETAG] && *response->headers[BXI_LINKED_SIZE];
-    char *hash = response->headers[linked ? BXI_LINKED_ETAG : BXI_ETAG], *end = NULL;
-    const char *size = response->headers[linked ? BXI_LINKED_SIZE : BXI_CONTENT_LENGTH];
+    char *hash = response->headers[*response->headers[BXI_LINKED_ETAG] ? BXI_LINKED_ETAG : BXI_ETAG];
+    const char *size = response->headers[*response->headers[BXI_LINKED_SIZE] ? BXI_LINKED_SIZE : BXI_CONTENT_LENGTH];
+    char *end = NULL;
     const char *commit = response->headers[BXI_REPO_COMMIT];
     if (strncmp(hash, "W/", 2) == 0) hash += 2;
     hash += *hash == '"';

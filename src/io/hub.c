@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/scope.h"
 #include "base/text.h"
 #include "io/download.h"
 #include "io/string_list.h"
@@ -19,6 +20,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#define ELSEWHERE "; HF_HOME or HF_HUB_CACHE can put the cache elsewhere"
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
 typedef struct fetch {
@@ -170,7 +172,9 @@ static bx_status prepare_download(fetch *f) {
     opts->token = find_token(f);
     if (!opts->attempts) opts->attempts = 5;
     if (opts->retry_seconds == 0) opts->retry_seconds = 0.5;
-    if (opts->stall_seconds == 0) opts->stall_seconds = 15;
+    const char *timeout = variable("HF_HUB_DOWNLOAD_TIMEOUT");
+    if (opts->stall_seconds == 0 && timeout) opts->stall_seconds = (double)strtol(timeout, NULL, 10);
+    if (opts->stall_seconds <= 0) opts->stall_seconds = 15;
     const char *revision = escape(f, opts->revision, PLAIN_CHARACTERS);
     const char *file = escape(f, f->download.file, PLAIN_CHARACTERS "/");
     f->download.url =
@@ -180,14 +184,18 @@ static bx_status prepare_download(fetch *f) {
 }
 
 static bx_status cannot(const char *action, const char *path) {
-    return bxi_fail(BX_ERROR_FILE, "cannot %s %s: %s", action, path, strerror(errno));
+    return bxi_fail(BX_ERROR_FILE, "cannot %s %s: %s" ELSEWHERE, action, path, strerror(errno));
 }
 
 static bx_status make_parent(fetch *f, const char *path) {
     BXI_TRY(memory_status(f));
     const char *parent = FORMAT(f, "%.*s", (int)(strrchr(path, '/') - path), path);
     BXI_TRY(memory_status(f));
-    return bxi_make_folders(parent);
+    char reason[BX_MAX_PATH];
+    bx_scope attempt = bxi_attempt_begin();
+    (void)bxi_make_folders(parent);
+    bx_status status = bxi_attempt_end(attempt, reason, sizeof reason);
+    return status == BX_OK ? BX_OK : bxi_fail(status, "%s" ELSEWHERE, reason);
 }
 
 static bx_status lock_blob(fetch *f) {

@@ -42,6 +42,15 @@ bx_status bxi_resample(const bxi_pixels *source, const bxi_resampling *how, cons
 /* Fills in the defaults, and refuses values out of range. */
 bx_status bxi_preprocess_resolve(const bx_preprocess_opts *given, bx_preprocess_opts *resolved);
 
+/* Where preprocessing puts an image: it is scaled, and `height` x `width` of that lands at (top, left). */
+typedef struct bxi_placement {
+    bxi_resampling scaled;
+    int64_t height, width, top, left;
+    uint8_t padding[3]; /* the colour of the rest */
+} bxi_placement;
+
+bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved);
+
 /* The two halves of bx_preprocess, with resolved options. The caller frees the crop's `data`. */
 bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop);
 

@@ -65,10 +65,9 @@ static int64_t at_least_one(double size) {
     return size < 1 ? 1 : (int64_t)size;
 }
 
-static bxi_resampling scaled_size(const bxi_pixels *source, const bx_preprocess_opts *opts) {
+static bxi_resampling scaled_size(double h, double w, const bx_preprocess_opts *opts) {
     double height = floor((double)opts->height / opts->crop_pct),
            width = floor((double)opts->width / opts->crop_pct);
-    double h = (double)source->height, w = (double)source->width;
     if (opts->crop_mode == BX_CROP_CENTER && height == width) {
         if (w <= h)
             height = width * h / w;
@@ -94,12 +93,13 @@ static int64_t centre(int64_t scaled, int64_t *size, int64_t *cropped) {
     return spare / 2;
 }
 
-static void fill_padding(const bxi_pixels *crop, const bx_preprocess_opts *opts) {
-    uint8_t colour[3] = {0};
-    for (int c = 0; c < crop->channels && opts->crop_mode == BX_CROP_BORDER; c++)
-        colour[c] = (uint8_t)fmin(fmax(nearbyint(255 * opts->mean[c]), 0), 255);
-    for (int64_t i = 0; i < crop->height * crop->width; i++)
-        memcpy(crop->data + i * crop->channels, colour, (size_t)crop->channels);
+bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved) {
+    bxi_placement place = {scaled_size((double)height, (double)width, resolved), resolved->height, resolved->width};
+    place.top = centre(place.scaled.height, &place.height, &place.scaled.top);
+    place.left = centre(place.scaled.width, &place.width, &place.scaled.left);
+    for (int c = 0; c < resolved->channels && resolved->crop_mode == BX_CROP_BORDER; c++)
+        place.padding[c] = (uint8_t)fmin(fmax(nearbyint(255 * resolved->mean[c]), 0), 255);
+    return place;
 }
 
 static uint8_t luminance(const uint8_t *rgb) {
@@ -123,12 +123,13 @@ static bx_status convert_channels(const bxi_pixels *source, int channels, bxi_pi
 
 static bx_status scale_and_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop) {
     BXI_TRY(bxi_pixels_allocate(crop, opts->height, opts->width, opts->channels));
-    bxi_resampling how = scaled_size(source, opts);
-    if (how.height < crop->height || how.width < crop->width) fill_padding(crop, opts);
-    bxi_pixels inside = *crop;
-    inside.data += centre(how.height, &inside.height, &how.top) * inside.stride;
-    inside.data += centre(how.width, &inside.width, &how.left) * inside.channels;
-    return bxi_resample(source, &how, &inside);
+    bxi_placement place = bxi_preprocess_place(source->height, source->width, opts);
+    if (place.height < crop->height || place.width < crop->width)
+        for (int64_t i = 0; i < crop->height * crop->width; i++)
+            memcpy(crop->data + i * crop->channels, place.padding, (size_t)crop->channels);
+    bxi_pixels inside = {bxi_pixel_row(crop, place.top) + place.left * crop->channels, place.height, place.width,
+                         crop->channels, crop->stride};
+    return bxi_resample(source, &place.scaled, &inside);
 }
 
 bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop) {

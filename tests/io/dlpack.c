@@ -141,5 +141,5 @@ GPU_TEST(the_consumers_stream_waits_for_the_value) {
     bx_free(x);
     bx_tensor *again = bx_from_dlpack(managed, DEFAULT_STREAM);
     assert_ptr_equal(bx_stream(device), own);
-    require(element_at(again, COUNT - 1) == COUNT - 1);
+    require(nth_value(again, COUNT - 1) == COUNT - 1);
 }

@@ -42,7 +42,7 @@ int count_entries(const char *folder) {
     return count - 2;
 }
 
-double element_at(bx_tensor *x, int64_t index) {
+double nth_value(bx_tensor *x, int64_t index) {
     assert_ok(bx_status_of(x));
     require(index < bx_numel(x));
     return bxi_load_element(bxi_read_elements(x), bx_dtype_of(x), index);
@@ -56,7 +56,7 @@ void check_holds(const char *file, int line, bx_tensor *x, bx_dtype dtype, bx_sh
         test_fail_at(file, line, "%s %s instead of %s %s", bx_dtype_name(bx_dtype_of(x)),
                      BXI_SHAPE_TEXT(actual), bx_dtype_name(dtype), BXI_SHAPE_TEXT(shape));
     for (int64_t i = 0; i < bx_numel(x); i++) {
-        double value = element_at(x, i);
+        double value = nth_value(x, i);
         if (value != values[i] && !(isnan(value) && isnan(values[i])))
             test_fail_at(file, line, "element %d is %.17g instead of %.17g", (int)i, value, values[i]);
     }

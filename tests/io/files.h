@@ -24,7 +24,7 @@ char *file_contents(const char *path, size_t *size);
 int count_entries(const char *folder);
 
 /* Element `index` in row-major order. */
-double element_at(bx_tensor *x, int64_t index);
+double nth_value(bx_tensor *x, int64_t index);
 
 /* Asserts the dtype, the shape and exactly these values. NaN equals NaN. */
 void check_holds(const char *file, int line, bx_tensor *x, bx_dtype dtype, bx_shape shape,

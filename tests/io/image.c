@@ -19,7 +19,7 @@ static void assert_corners(bx_tensor *image, int64_t height, int64_t width, cons
     for (int corner = 0; corner < 4; corner++)
         for (int c = 0; c < 3; c++) {
             int64_t pixel = corner / 2 * (height - 1) * width + corner % 2 * (width - 1);
-            int value = (int)element_at(image, 3 * pixel + c);
+            int value = (int)nth_value(image, 3 * pixel + c);
             if (abs(value - (colours[corner] == 'W' || colours[corner] == "RGB"[c] ? 255 : 0)) > margin)
                 test_fail("corner %d of %s has %d in channel %d", corner, colours, value, c);
         }

@@ -1,0 +1,343 @@
+#include "io/files.h"
+#include "io/mock_hub.h"
+
+#include "base/object.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define FOLDER "home/hub/models--owner--net/"
+#define SNAPSHOT FOLDER "snapshots/" MOCK_COMMIT "/"
+#define BLOB FOLDER "blobs/" MOCK_SHA256
+#define COMMIT_HEADER "X-Repo-Commit: " MOCK_COMMIT "\r\n"
+#define LINKED_HEADERS COMMIT_HEADER "X-Linked-Etag: \"" MOCK_SHA256 "\"\r\nX-Linked-Size: 1000000\r\n"
+#define QUICK(...) BX_OPTS(hub, .retry_seconds = 0.001, __VA_ARGS__)
+
+static char path[BX_MAX_PATH];
+
+/* Nothing of the user's own set-up is seen, and nothing but this hub can be reached. */
+static void point_at(const mock_hub *hub) {
+    static const char *const names[] = {
+        "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_TOKEN", "HF_TOKEN_PATH",
+        "http_proxy",   "all_proxy",             "ALL_PROXY",      "no_proxy",                "NO_PROXY"};
+    for (size_t i = 0; i < BXI_COUNT(names); i++) test_set_environment(names[i], NULL);
+    test_set_environment("HF_HOME", test_temporary_path("home"));
+    test_set_environment("HF_ENDPOINT", hub->url);
+}
+
+static void start(mock_hub *hub) {
+    mock_hub_start(hub);
+    point_at(hub);
+}
+
+static bx_status fetch(const bx_hub_opts *opts) {
+    return bx_hub_fetch("owner/net", "w.bin", path, sizeof path, opts ? opts : QUICK());
+}
+
+static void assert_fetched(bx_status status) {
+    assert_ok(status);
+    size_t size = 0;
+    assert_int_equal(strspn(file_contents(path, &size), "a"), MOCK_SIZE);
+    assert_int_equal(size, MOCK_SIZE);
+}
+
+static void assert_not_cached(void) {
+    assert_int_not_equal(access(test_temporary_path(BLOB), F_OK), 0);
+    assert_error(fetch(QUICK(.offline = true)), BX_ERROR_NETWORK, "not in the cache");
+    assert_string_equal(path, "");
+}
+
+static bool asked(const mock_hub *hub, int request, const char *text) {
+    require(request < hub->count);
+    return strstr(hub->requests[request], text) != NULL;
+}
+
+TEST(a_download_fills_the_standard_cache_and_is_made_once) {
+    mock_hub hub = {0};
+    start(&hub);
+    assert_fetched(fetch(NULL));
+    assert_string_equal(path, test_temporary_path(SNAPSHOT "w.bin"));
+    assert_string_equal(file_contents(test_temporary_path(FOLDER "refs/main"), NULL), MOCK_COMMIT);
+    char target[200] = "";
+    require(readlink(path, target, sizeof target - 1) > 0);
+    assert_string_equal(target, "../../blobs/" MOCK_SHA256);
+    assert_int_equal(count_entries(test_temporary_path(FOLDER "blobs")), 1);
+    require(asked(&hub, 1, "GET /owner/net/resolve/main/w.bin ") && !asked(&hub, 1, "Authorization"));
+
+    assert_fetched(fetch(NULL));
+    assert_fetched(fetch(QUICK(.revision = MOCK_COMMIT)));
+    assert_int_equal(hub.count, 2);
+    assert_error(bx_hub_fetch("owner/net", "w.bin", path, 10, NULL), BX_ERROR_ARGUMENT, "not 10");
+    mock_hub_stop(&hub);
+}
+
+TEST(small_files_folders_and_other_revisions) {
+    mock_hub hub = {{{.headers = COMMIT_HEADER "etag: W/\"" MOCK_GIT_SHA1 "\"\r\n"}}};
+    start(&hub);
+    assert_fetched(bx_hub_fetch("owner/net", "a b/c.json", path, sizeof path, QUICK(.revision = "refs/pr/1")));
+    require(asked(&hub, 0, "HEAD /owner/net/resolve/refs%2Fpr%2F1/a%20b/c.json "));
+    assert_string_equal(path, test_temporary_path(SNAPSHOT "a b/c.json"));
+    assert_string_equal(file_contents(test_temporary_path(FOLDER "refs/refs/pr/1"), NULL), MOCK_COMMIT);
+    mock_hub_stop(&hub);
+}
+
+TEST(the_cache_is_where_the_environment_says) {
+    mock_hub hub = {0};
+    start(&hub);
+    const char *const settings[][3] = {
+        {"HOME", "h", "h/.cache/huggingface/hub/models--"},
+        {"XDG_CACHE_HOME", "x", "x/huggingface/hub/models--"},
+        {"HF_HOME", "f", "f/hub/models--"},
+        {"HF_HUB_CACHE", "c", "c/models--"},
+    };
+    test_set_environment("HF_HOME", NULL);
+    test_set_environment("XDG_CACHE_HOME", NULL);
+    for (size_t i = 0; i < BXI_COUNT(settings); i++) {
+        test_set_environment(settings[i][0], test_temporary_path(settings[i][1]));
+        assert_fetched(fetch(NULL));
+        assert_ptr_equal(strstr(path, test_temporary_path(settings[i][2])), path);
+    }
+    mock_hub_stop(&hub);
+}
+
+TEST(offline_uses_only_the_cache) {
+    mock_hub hub = {0};
+    start(&hub);
+    test_set_environment("HF_HUB_OFFLINE", "1");
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "w.bin of owner/net", "HF_HUB_OFFLINE");
+    assert_int_equal(hub.count, 0);
+    test_set_environment("HF_HUB_OFFLINE", "0");
+    assert_fetched(fetch(NULL));
+    test_set_environment("HF_HUB_OFFLINE", "TRUE");
+    assert_fetched(fetch(QUICK(.refresh = true)));
+    assert_int_equal(hub.count, 2);
+    mock_hub_stop(&hub);
+}
+
+TEST(an_unreachable_hub_is_reported_without_retrying) {
+    mock_hub hub = {0};
+    mock_hub_bind(&hub);
+    point_at(&hub);
+    assert_error(fetch(BX_OPTS(hub, .retry_seconds = 1000)), BX_ERROR_NETWORK, "cannot download w.bin", hub.url);
+    (void)close(hub.socket);
+}
+
+TEST(a_proxy_carries_the_requests) {
+    mock_hub hub = {0}, proxy = {0};
+    start(&hub);
+    mock_hub_start(&proxy);
+    test_set_environment("http_proxy", proxy.url);
+    assert_fetched(fetch(NULL));
+    require(hub.count == 0 && asked(&proxy, 1, hub.url));
+    test_set_environment("no_proxy", "127.0.0.1");
+    assert_fetched(fetch(QUICK(.refresh = true)));
+    require(hub.count == 1 && proxy.count == 2);
+    mock_hub_stop(&hub);
+    mock_hub_stop(&proxy);
+}
+
+TEST(refusals_are_not_retried) {
+    mock_hub hub = {{{404}, {401}, {0}, {403}}};
+    start(&hub);
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "w.bin of owner/net", "no such", "404");
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "HF_TOKEN", "401");
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "403");
+    assert_int_equal(hub.count, 4);
+    assert_not_cached();
+    mock_hub_stop(&hub);
+}
+
+TEST(server_faults_are_retried_a_few_times) {
+    mock_hub hub = {{{500}, {500}, {500}, {429}, {503}, {0}, {502}, {429}}};
+    start(&hub);
+    assert_error(fetch(QUICK(.attempts = 3)), BX_ERROR_NETWORK, "HTTP 500");
+    assert_int_equal(hub.count, 3);
+    assert_fetched(fetch(QUICK(.attempts = 3)));
+    assert_int_equal(hub.count, 9);
+    mock_hub_stop(&hub);
+}
+
+static void keep_note(bx_log_level level, const char *message, void *context) {
+    if (level == BX_LOG_WARNING) (void)snprintf(context, 200, "%s", message);
+}
+
+static bool until_a_note(const char *file, uint64_t done, uint64_t total, void *context) {
+    (void)file, (void)done, (void)total;
+    return !*(const char *)context;
+}
+
+TEST(retry_after_is_heeded_and_the_wait_can_be_cancelled) {
+    mock_hub hub = {{{429, "Retry-After: 42\r\n"}}};
+    char note[200] = "";
+    start(&hub);
+    bx_set_log_callback(keep_note, note);
+    assert_error(fetch(QUICK(.progress = until_a_note, .context = note)), BX_ERROR_CANCELLED, "w.bin");
+    assert_non_null(strstr(note, "again in 42 s"));
+    mock_hub_stop(&hub);
+}
+
+TEST(a_cut_transfer_resumes_as_long_as_it_advances) {
+    mock_hub hub = {{{0}, {.cut_after = 1000}, {.cut_after = 2000}, {.cut_after = 4000}, {.cut_after = 8000}}};
+    start(&hub);
+    assert_fetched(fetch(QUICK(.attempts = 2)));
+    require(asked(&hub, 2, "bytes=1000-") && asked(&hub, 5, "bytes=15000-"));
+    mock_hub_stop(&hub);
+}
+
+TEST(a_cut_off_download_is_never_taken_for_the_file_and_resumes_later) {
+    mock_hub hub = {{{0}, {.cut_after = 5000}, {500}, {0}, {.ignores_range = true}}};
+    start(&hub);
+    assert_error(fetch(QUICK(.attempts = 1)), BX_ERROR_NETWORK, "cannot download");
+    assert_not_cached();
+    assert_fetched(fetch(NULL));
+    require(asked(&hub, 4, "bytes=5000-") && hub.count == 5);
+    mock_hub_stop(&hub);
+}
+
+TEST(a_silent_server_is_given_up_on) {
+    mock_hub hub = {{{.stalls = true}, {0}, {.stalls = true, .cut_after = 3000}}};
+    start(&hub);
+    assert_error(fetch(QUICK(.attempts = 1, .stall_seconds = 0.05)), BX_ERROR_NETWORK, "nothing arrived");
+    test_set_environment("HF_HUB_DOWNLOAD_TIMEOUT", "1");
+    assert_fetched(fetch(NULL));
+    require(asked(&hub, 3, "bytes=3000-"));
+    mock_hub_stop(&hub);
+}
+
+static bool note_progress(const char *file, uint64_t done, uint64_t total, void *context) {
+    uint64_t *seen = context;
+    require(!strcmp(file, "w.bin") && done <= total && (total == 0 || total == MOCK_SIZE));
+    seen[0] = done;
+    return done < seen[1];
+}
+
+TEST(progress_is_reported_and_can_cancel) {
+    mock_hub hub = {{{0}, {.stalls = true, .cut_after = 7000}}};
+    uint64_t seen[] = {0, 7000};
+    start(&hub);
+    assert_error(fetch(QUICK(.progress = note_progress, .context = seen)), BX_ERROR_CANCELLED, "cancelled");
+    assert_not_cached();
+    seen[1] = UINT64_MAX;
+    assert_fetched(fetch(QUICK(.progress = note_progress, .context = seen)));
+    require(seen[0] == MOCK_SIZE && asked(&hub, 3, "bytes=7000-"));
+    mock_hub_stop(&hub);
+}
+
+TEST(wrong_bytes_fail_the_checksum) {
+    mock_hub hub = {{{0}, {.corrupt = true}, {.corrupt = true}}};
+    start(&hub);
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "hash");
+    assert_not_cached();
+    (void)put_text(BLOB ".incomplete", "left by a damaged try");
+    assert_fetched(fetch(NULL));
+    require(asked(&hub, 4, "bytes=21-") && !asked(&hub, 5, "Range"));
+    (void)put_text(BLOB, "damaged on disk");
+    assert_fetched(fetch(QUICK(.refresh = true)));
+    mock_hub_stop(&hub);
+}
+
+TEST(names_stay_inside_the_cache) {
+    mock_hub hub = {{{.headers = "Content-Type: text/html\r\n"},
+                     {.headers = COMMIT_HEADER "ETag: \"../../x\"\r\n"},
+                     {.headers = "X-Repo-Commit: ../..\r\nETag: \"" MOCK_SHA256 "\"\r\n"}}};
+    start(&hub);
+    for (int i = 0; i < 3; i++) assert_error(fetch(NULL), BX_ERROR_NETWORK, "did not come from a hub");
+    const char *const names[][2] = {{"../net", "w"}, {"a/b/c", "w"}, {"a/b", "../w"}, {"a/b", "/w"}, {"a/b", ""}};
+    for (size_t i = 0; i < BXI_COUNT(names); i++)
+        assert_error(bx_hub_fetch(names[i][0], names[i][1], path, sizeof path, NULL), BX_ERROR_ARGUMENT, "name");
+    assert_error(fetch(QUICK(.revision = "..")), BX_ERROR_ARGUMENT, "revision");
+    assert_int_equal(hub.count, 3);
+    assert_int_equal(count_entries(test_temporary_path(".")), 0);
+    mock_hub_stop(&hub);
+}
+
+TEST(a_token_follows_redirects_only_within_the_hub) {
+    mock_hub store = {{{.headers = ""}, {.headers = ""}}};
+    mock_hub_start(&store);
+    mock_hub hub = {{{.location = "/renamed", .headers = ""},
+                     {.location = store.url, .headers = LINKED_HEADERS},
+                     {.location = "/renamed"},
+                     {.location = store.url}}};
+    char disguised[100];
+    mock_hub_bind(&hub);
+    (void)snprintf(disguised, sizeof disguised, "%s@%s/w.bin", hub.url, store.url + strlen("http://"));
+    hub.script[4] = (mock_answer){.location = disguised, .headers = COMMIT_HEADER "X-Linked-Etag: " MOCK_SHA256 "\r\n"};
+    start(&hub);
+    (void)put_text("home/token", "secret\n");
+    assert_fetched(fetch(NULL));
+    test_set_environment("HF_TOKEN", "other");
+    assert_fetched(fetch(QUICK(.refresh = true)));
+    for (int i = 0; i < 4; i++) require(asked(&hub, i, "Authorization: Bearer secret\r\n"));
+    require(asked(&hub, 3, "GET /renamed ") && asked(&hub, 4, "Bearer other\r\n"));
+    require(!asked(&store, 0, "Authorization") && !asked(&store, 1, "Bearer"));
+    mock_hub_stop(&hub);
+    mock_hub_stop(&store);
+}
+
+TEST(redirects_must_end_and_stay_on_the_web) {
+    char local[BX_MAX_PATH];
+    (void)snprintf(local, sizeof local, "file://%s", put_text("local", "a"));
+    mock_hub hub = {{{.location = local}}};
+    for (int i = 1; i < MOCK_MOST_REQUESTS; i++) hub.script[i].location = "/again";
+    start(&hub);
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "not https");
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "without end");
+    mock_hub_stop(&hub);
+}
+
+static pid_t in_a_child(bool (*succeeds)(void)) {
+    pid_t child = fork();
+    require(child >= 0);
+    if (child == 0) _exit(succeeds() ? 0 : 1);
+    return child;
+}
+
+static bool succeeded(pid_t child) {
+    int status = 1;
+    return waitpid(child, &status, 0) == child && status == 0;
+}
+
+static bool fetches_whole_file(void) {
+    struct stat about;
+    return fetch(NULL) == BX_OK && stat(path, &about) == 0 && about.st_size == MOCK_SIZE;
+}
+
+TEST(two_processes_share_one_download) {
+    mock_hub hub = {{{.delay_ms = 100}, {.delay_ms = 100}, {.delay_ms = 100}}};
+    mock_hub_bind(&hub);
+    point_at(&hub);
+    /* Forking before the server's thread starts leaves no lock held in a child. */
+    require(listen(hub.socket, 2) == 0);
+    pid_t first = in_a_child(fetches_whole_file), second = in_a_child(fetches_whole_file);
+    mock_hub_start(&hub);
+    require(succeeded(first) && succeeded(second));
+    int downloads = 0;
+    for (int i = 0; i < hub.count; i++) downloads += asked(&hub, i, "GET");
+    assert_int_equal(downloads, 1);
+    assert_fetched(fetch(NULL));
+    mock_hub_stop(&hub);
+}
+
+/* Root may write anywhere, so it plays an ordinary user. */
+static bool reads_but_cannot_add(void) {
+    if (geteuid() == 0 && seteuid(65534) != 0) return false;
+    return fetches_whole_file() && bx_hub_fetch("owner/new", "w.bin", path, sizeof path, NULL) == BX_ERROR_FILE &&
+           strstr(bx_last_error(), "Permission denied") && strstr(bx_last_error(), "HF_HOME");
+}
+
+TEST(a_read_only_cache_serves_what_it_has) {
+    mock_hub hub = {0};
+    mode_t usual = umask(022);
+    start(&hub);
+    assert_fetched(fetch(NULL));
+    (void)umask(usual);
+    const char *const folders[] = {".", "home/hub", "home/hub/.locks", FOLDER, FOLDER "refs", FOLDER "blobs"};
+    for (size_t i = 0; i < BXI_COUNT(folders); i++) require(chmod(test_temporary_path(folders[i]), 0555) == 0);
+    bool passed = succeeded(in_a_child(reads_but_cannot_add));
+    for (size_t i = 0; i < BXI_COUNT(folders); i++) require(chmod(test_temporary_path(folders[i]), 0755) == 0);
+    require(passed);
+    mock_hub_stop(&hub);
+}
