@@ -108,8 +108,9 @@ typedef enum bx_pixel_format {
 
 /**
  * The same transform for pixels already in memory, such as a camera's: u8 [n, h, w, bytes per pixel], or one
- * frame without the first axis (n is then 1), to f32 [n, channels, height, width] on the frames' device. It is made of
- * ordinary ops, so it compiles together with a model. Wrap a buffer, padded rows included, with bx_borrow.
+ * frame without the first axis (n is then 1), to f32 [n, channels, height, width] on the frames' device. It
+ * is made of ordinary ops, so it compiles together with a model. Wrap a buffer, padded rows included, with
+ * bx_borrow.
  *
  * It resizes in f32, where bx_preprocess rounds to bytes, so values differ by about one level in 255.
  * BX_FILTER_LANCZOS is BX_ERROR_UNSUPPORTED.

@@ -113,7 +113,8 @@ static bool report_head(void *context) {
 
 static bx_status read_description(bxi_download *d, bxi_http_response *response) {
     char *hash = response->headers[*response->headers[BXI_LINKED_ETAG] ? BXI_LINKED_ETAG : BXI_ETAG];
-    const char *size = response->headers[*response->headers[BXI_LINKED_SIZE] ? BXI_LINKED_SIZE : BXI_CONTENT_LENGTH];
+    const char *size =
+        response->headers[*response->headers[BXI_LINKED_SIZE] ? BXI_LINKED_SIZE : BXI_CONTENT_LENGTH];
     char *end = NULL;
     const char *commit = response->headers[BXI_REPO_COMMIT];
     if (strncmp(hash, "W/", 2) == 0) hash += 2;

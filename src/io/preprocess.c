@@ -94,7 +94,8 @@ static int64_t centre(int64_t scaled, int64_t *size, int64_t *cropped) {
 }
 
 bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved) {
-    bxi_placement place = {scaled_size((double)height, (double)width, resolved), resolved->height, resolved->width};
+    bxi_placement place = {scaled_size((double)height, (double)width, resolved), resolved->height,
+                           resolved->width};
     place.top = centre(place.scaled.height, &place.height, &place.scaled.top);
     place.left = centre(place.scaled.width, &place.width, &place.scaled.left);
     for (int c = 0; c < resolved->channels && resolved->crop_mode == BX_CROP_BORDER; c++)
@@ -127,8 +128,8 @@ static bx_status scale_and_crop(const bxi_pixels *source, const bx_preprocess_op
     if (place.height < crop->height || place.width < crop->width)
         for (int64_t i = 0; i < crop->height * crop->width; i++)
             memcpy(crop->data + i * crop->channels, place.padding, (size_t)crop->channels);
-    bxi_pixels inside = {bxi_pixel_row(crop, place.top) + place.left * crop->channels, place.height, place.width,
-                         crop->channels, crop->stride};
+    bxi_pixels inside = {bxi_pixel_row(crop, place.top) + place.left * crop->channels, place.height,
+                         place.width, crop->channels, crop->stride};
     return bxi_resample(source, &place.scaled, &inside);
 }
 

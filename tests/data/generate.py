@@ -141,6 +141,7 @@ def write_images(folder: Path) -> None:
     translucent.save(folder / "alpha.webp", lossless=True)
     image.save(folder / "animated.webp", lossless=True, save_all=True, append_images=[image.rotate(180)])
     image.save(folder / "turned.webp", lossless=True, exif=turned)
+    (folder / "turned.exif").write_bytes(turned.tobytes())
     pillow_heif.register_heif_opener()
     image.save(folder / "turned.heic", quality=90, exif=turned.tobytes())
 

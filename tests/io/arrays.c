@@ -23,8 +23,8 @@ static bx_tensor *read_npy(const char *type, const char *rest, const void *data,
 TEST(npy_in_fortran_order) {
     assert_holds(read_npy("'|u1'", "'fortran_order': True, 'shape': (2, 3)", BYTES("\1\4\2\5\3\6")), BX_U8,
                  BX_SHAPE(2, 3), 1, 2, 3, 4, 5, 6);
-    assert_holds(read_npy("'<f4'", "'fortran_order': True, 'shape': (0, 3)", BYTES("")), BX_F32, BX_SHAPE(0, 3),
-                 0);
+    assert_holds(read_npy("'<f4'", "'fortran_order': True, 'shape': (0, 3)", BYTES("")), BX_F32,
+                 BX_SHAPE(0, 3), 0);
 }
 
 TEST(npy_in_other_widths_and_byte_orders) {
@@ -32,7 +32,8 @@ TEST(npy_in_other_widths_and_byte_orders) {
     assert_holds(read_npy("'>f2'", SHAPED(""), BYTES("\x3c\0")), BX_F16, BX_RANK0, 1);
     assert_holds(read_npy("'>i2'", SHAPED("2L,"), BYTES("\xff\xfe\1\0")), BX_I32, BX_SHAPE(2), -2, 256);
     assert_holds(read_npy("'<u2'", SHAPED("1,"), BYTES("\xff\xff")), BX_I32, BX_SHAPE(1), 65535);
-    assert_holds(read_npy("'<u4'", SHAPED("1,"), BYTES("\xff\xff\xff\xff")), BX_I64, BX_SHAPE(1), 4294967295.0);
+    assert_holds(read_npy("'<u4'", SHAPED("1,"), BYTES("\xff\xff\xff\xff")), BX_I64, BX_SHAPE(1),
+                 4294967295.0);
     assert_holds(read_npy("'|b1'", SHAPED("2,"), BYTES("\0\2")), BX_BOOL, BX_SHAPE(2), 0, 1);
 }
 
@@ -41,16 +42,20 @@ TEST(npy_that_cannot_be_held_is_named) {
     assert_refused(read_npy("'|O'", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "Python objects");
     assert_refused(read_npy("'<U3'", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "strings");
     assert_refused(read_npy("[('a', '<f4')]", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "records");
-    assert_refused(read_npy("'<u8'", SHAPED(""), BYTES("\0\0\0\0\0\0\0\x80")), BX_ERROR_UNSUPPORTED, "uint64");
-    assert_refused(read_npy("'|u1'", SHAPED("1,1,1,1,1,1,1,1,1"), BYTES("1")), BX_ERROR_UNSUPPORTED, "rank is 9");
+    assert_refused(read_npy("'<u8'", SHAPED(""), BYTES("\0\0\0\0\0\0\0\x80")), BX_ERROR_UNSUPPORTED,
+                   "uint64");
+    assert_refused(read_npy("'|u1'", SHAPED("1,1,1,1,1,1,1,1,1"), BYTES("1")), BX_ERROR_UNSUPPORTED,
+                   "rank is 9");
 }
 
 TEST(damaged_npy_is_refused_before_allocating) {
     assert_refused(read_npy("'<f4'", SHAPED("99999, 99999"), BYTES("1234")), BX_ERROR_FORMAT, "cut short");
-    assert_refused(read_npy("'<f4'", SHAPED("99999999999999999999,"), BYTES("")), BX_ERROR_FORMAT, "impossible");
+    assert_refused(read_npy("'<f4'", SHAPED("99999999999999999999,"), BYTES("")), BX_ERROR_FORMAT,
+                   "impossible");
     assert_refused(read_npy("'<f4'", SHAPED("-1,"), BYTES("")), BX_ERROR_FORMAT, "header is damaged");
     assert_refused(read_npy("'<f4'", "'shape': ()", BYTES("1234")), BX_ERROR_FORMAT, "header is damaged");
-    assert_refused(bx_read_npy(put_file("a", BYTES("\x93NUMPY\2\0\0\0\0\x7f"))), BX_ERROR_FORMAT, "limit is 10000");
+    assert_refused(bx_read_npy(put_file("a", BYTES("\x93NUMPY\2\0\0\0\0\x7f"))), BX_ERROR_FORMAT,
+                   "limit is 10000");
     assert_refused(bx_read_npy(FIXTURE("weights/views.pt")), BX_ERROR_FORMAT, ".npz");
 }
 
@@ -80,6 +85,7 @@ TEST(damaged_idx_is_refused) {
     gzipped[size - 6] ^= 1;
     assert_refused(bx_read_idx(put_file("a", gzipped, size)), BX_ERROR_FORMAT, "gzip data is damaged");
     assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\0\1\2"))), BX_ERROR_FORMAT, "more than");
-    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\1\xff\xff\xff\xff"))), BX_ERROR_FORMAT, "cut short");
+    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\1\xff\xff\xff\xff"))), BX_ERROR_FORMAT,
+                   "cut short");
     assert_refused(bx_read_idx(put_text("a", "label,pixel")), BX_ERROR_FORMAT, "not an IDX");
 }

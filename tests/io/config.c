@@ -35,10 +35,11 @@ TEST(reads_the_current_form_and_the_flat_one) {
 }
 
 TEST(labels_and_arguments) {
-    bx_config *config = read_config(
-        "{\"architecture\": \"m\", \"label_names\": [\"n1\", \"n2\"], \"label_descriptions\": {\"n2\": \"owl\"},"
-        "\"model_args\": {\"in_chans\": 1, \"bias\": true, \"act\": \"relu\"}, \"pretrained_cfg\": {\"mean\": "
-        "[0.25, 0.5, 0.75]}}");
+    bx_config *config = read_config("{\"architecture\": \"m\", \"label_names\": [\"n1\", \"n2\"], "
+                                    "\"label_descriptions\": {\"n2\": \"owl\"},"
+                                    "\"model_args\": {\"in_chans\": 1, \"bias\": true, \"act\": \"relu\"}, "
+                                    "\"pretrained_cfg\": {\"mean\": "
+                                    "[0.25, 0.5, 0.75]}}");
     assert_int_equal(bx_config_class_count(config), 2);
     assert_string_equal(bx_config_label(config, 0), "n1");
     assert_string_equal(bx_config_label(config, 1), "owl");

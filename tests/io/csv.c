@@ -22,12 +22,14 @@ static void assert_the_table(const char *path, const char *text) {
 TEST(one_table_as_people_save_it) {
     static const char *const forms[] = {
         "a,b\n1.5,-2\n3000,0.25\n",
-        "\xef\xbb\xbf" "a,b\r\n1.5,-2\r\n3e3,.25",
+        "\xef\xbb\xbf"
+        "a,b\r\n1.5,-2\r\n3e3,.25",
         "a,b\r1.5,-2\r+3000.,2.5E-1\r",
         "a;b\n1,5;-2\n3000;0,25\n",
         "a;b\n1,5;-2\n3.000,0;0,25\n",
         "a\tb\n1,5\t-2\n3 000\t0,25\n",
-        "a|b\n1.5|\xe2\x88\x92" "2\n3'000|0.25\n",
+        "a|b\n1.5|\xe2\x88\x92"
+        "2\n3'000|0.25\n",
         "a   b\n 1.5  -2\n3000 \t0.25 \n",
         "\"a\",\"b \"\"x\"\",\ny\"\n\"1.5\",\"-2\"\n\"3,000\",\"0.25\"\n",
         "a,b\n\"1,5\",-2\n3000,\"0,25\"\n",
@@ -45,11 +47,13 @@ TEST(one_table_as_people_save_it) {
 
 TEST(headers_columns_and_special_values) {
     assert_holds(read_csv("1,2\n3,4\n", NULL), BX_F64, BX_SHAPE(2, 2), 1, 2, 3, 4);
-    assert_holds(read_csv("1,2\n3,4\n", BX_OPTS(csv, .header = BX_CSV_HEADER_PRESENT)), BX_F64, BX_SHAPE(1, 2), 3, 4);
+    assert_holds(read_csv("1,2\n3,4\n", BX_OPTS(csv, .header = BX_CSV_HEADER_PRESENT)), BX_F64,
+                 BX_SHAPE(1, 2), 3, 4);
     assert_holds(read_csv("x\n1\n2.5\n", NULL), BX_F64, BX_SHAPE(2, 1), 1, 2.5);
     assert_holds(read_csv("x\n1,5\n2\n", BX_OPTS(csv, .decimal_mark = ',')), BX_F64, BX_SHAPE(2, 1), 1.5, 2);
     assert_holds(read_csv("nan,-inf,Infinity\n", NULL), BX_F64, BX_SHAPE(1, 3), NAN, -INFINITY, INFINITY);
-    assert_holds(read_csv("a,b\n1,\nNA,4\n", BX_OPTS(csv, .allow_missing = true)), BX_F64, BX_SHAPE(2, 2), 1, NAN, NAN, 4);
+    assert_holds(read_csv("a,b\n1,\nNA,4\n", BX_OPTS(csv, .allow_missing = true)), BX_F64, BX_SHAPE(2, 2), 1,
+                 NAN, NAN, 4);
 }
 
 TEST(faults_name_line_column_and_cause) {
@@ -95,7 +99,8 @@ DEVICE_TEST(numbers_and_names_survive_a_round_trip) {
     const char *path = test_temporary_path("x.csv");
     assert_ok(bx_write_csv(path, bx_full(BX_SHAPE(2), 0.1, BX_OPTS(tensor, .device = device)), NULL, NULL));
     assert_string_equal(file_contents(path, NULL), "0.1\n0.1\n");
-    assert_error(bx_write_csv(path, bx_ones(BX_SHAPE(1, 1, 1), NULL), NULL, NULL), BX_ERROR_SHAPE, "[1, 1, 1]");
+    assert_error(bx_write_csv(path, bx_ones(BX_SHAPE(1, 1, 1), NULL), NULL, NULL), BX_ERROR_SHAPE,
+                 "[1, 1, 1]");
 }
 
 TEST(a_decimal_comma_locale_changes_nothing) {

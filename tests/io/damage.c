@@ -39,7 +39,8 @@ static bx_status parse_copy(const sample *file, const char *data, size_t size) {
     char *copy = bxi_memdup(data, size);
     bx_status status = parse_as(file->format, copy, size, message, sizeof message);
     free(copy);
-    if (status != BX_OK && (strchr(message, '\n') || !(strstr(message, "input: ") || strstr(message, "image"))))
+    if (status != BX_OK &&
+        (strchr(message, '\n') || !(strstr(message, "input: ") || strstr(message, "image"))))
         test_fail("%s: the message is not one line that names the file: %s", file->name, message);
     return status;
 }

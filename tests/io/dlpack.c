@@ -9,7 +9,8 @@ static void count_deletion(bx_dlpack *managed) {
 }
 
 static bx_dlpack managed_floats(float *values, int64_t *shape, int *deletions) {
-    return (bx_dlpack){1, 3, deletions, count_deletion, 0, {values, BX_DLPACK_CPU, 0, 2, BX_DLPACK_FLOAT, 32, 1, shape}};
+    return (bx_dlpack){
+        1, 3, deletions, count_deletion, 0, {values, BX_DLPACK_CPU, 0, 2, BX_DLPACK_FLOAT, 32, 1, shape}};
 }
 
 TEST(structs_have_the_standard_layout) {
@@ -67,7 +68,8 @@ DEVICE_TEST(every_dtype_goes_out_and_back_without_a_copy) {
         bx_tensor *x = ramp_of(dtype, device, BX_SHAPE(2, 1));
         bx_dlpack *managed = bx_to_dlpack(x, NULL);
         require(managed && managed->major == 1 && managed->flags == BX_DLPACK_READ_ONLY);
-        assert_int_equal(managed->view.device_type, device.kind == BX_DEVICE_CPU ? BX_DLPACK_CPU : BX_DLPACK_CUDA);
+        assert_int_equal(managed->view.device_type,
+                         device.kind == BX_DEVICE_CPU ? BX_DLPACK_CPU : BX_DLPACK_CUDA);
         bx_tensor *again = bx_from_dlpack(managed, NULL);
         bx_buffer before = {sizeof before}, after = {sizeof after};
         assert_ok(bx_export(x, &before));
@@ -85,7 +87,8 @@ DEVICE_TEST(constants_empty_tensors_and_layouts_are_exported) {
     require(strided && strided->view.strides[1] == 1 && strided->view.strides[2] == 2);
     assert_holds(bx_from_dlpack(strided, NULL), BX_F32, BX_SHAPE(1, 2, 3), 0, 1, 2, 3, 4, 5);
     assert_holds(bx_from_dlpack(bx_to_dlpack(bx_full(BX_RANK0, 3, opts), NULL), NULL), BX_F32, BX_RANK0, 3);
-    assert_holds(bx_from_dlpack(bx_to_dlpack(bx_ones(BX_SHAPE(0, 2), opts), NULL), NULL), BX_F32, BX_SHAPE(0, 2), 0);
+    assert_holds(bx_from_dlpack(bx_to_dlpack(bx_ones(BX_SHAPE(0, 2), opts), NULL), NULL), BX_F32,
+                 BX_SHAPE(0, 2), 0);
 }
 
 TEST(a_reversed_view_is_exported_with_positive_strides) {
@@ -128,7 +131,9 @@ DEVICE_TEST(the_deleter_frees_the_memory_from_any_thread) {
 
 /* Borax is the consumer too, and reaches the memory as a bare pointer by way of CUDA's default stream. */
 GPU_TEST(the_consumers_stream_waits_for_the_value) {
-    enum { COUNT = 1 << 22 };
+    enum {
+        COUNT = 1 << 22
+    };
     void *own = bx_stream(device);
     bx_tensor *x = ramp_of(BX_F32, device, BX_SHAPE(COUNT));
     for (int i = 0; i < 100; i++) {

@@ -20,9 +20,12 @@ static char path[BX_MAX_PATH];
 
 /* Nothing of the user's own set-up is seen, and nothing but this hub can be reached. */
 static void point_at(const mock_hub *hub) {
-    static const char *const names[] = {
-        "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT", "HF_TOKEN", "HF_TOKEN_PATH",
-        "http_proxy",   "all_proxy",             "ALL_PROXY",      "no_proxy",                "NO_PROXY"};
+    static const char *const names[] = {"HF_HUB_CACHE",   "HUGGINGFACE_HUB_CACHE",
+                                        "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
+                                        "HF_TOKEN",       "HF_TOKEN_PATH",
+                                        "http_proxy",     "all_proxy",
+                                        "ALL_PROXY",      "no_proxy",
+                                        "NO_PROXY"};
     for (size_t i = 0; i < BXI_COUNT(names); i++) test_set_environment(names[i], NULL);
     test_set_environment("HF_HOME", test_temporary_path("home"));
     test_set_environment("HF_ENDPOINT", hub->url);
@@ -77,7 +80,8 @@ TEST(a_download_fills_the_standard_cache_and_is_made_once) {
 TEST(small_files_folders_and_other_revisions) {
     mock_hub hub = {{{.headers = COMMIT_HEADER "etag: W/\"" MOCK_GIT_SHA1 "\"\r\n"}}};
     start(&hub);
-    assert_fetched(bx_hub_fetch("owner/net", "a b/c.json", path, sizeof path, QUICK(.revision = "refs/pr/1")));
+    assert_fetched(
+        bx_hub_fetch("owner/net", "a b/c.json", path, sizeof path, QUICK(.revision = "refs/pr/1")));
     require(asked(&hub, 0, "HEAD /owner/net/resolve/refs%2Fpr%2F1/a%20b/c.json "));
     assert_string_equal(path, test_temporary_path(SNAPSHOT "a b/c.json"));
     assert_string_equal(file_contents(test_temporary_path(FOLDER "refs/refs/pr/1"), NULL), MOCK_COMMIT);
@@ -121,7 +125,8 @@ TEST(an_unreachable_hub_is_reported_without_retrying) {
     mock_hub hub = {0};
     mock_hub_bind(&hub);
     point_at(&hub);
-    assert_error(fetch(BX_OPTS(hub, .retry_seconds = 1000)), BX_ERROR_NETWORK, "cannot download w.bin", hub.url);
+    assert_error(fetch(BX_OPTS(hub, .retry_seconds = 1000)), BX_ERROR_NETWORK, "cannot download w.bin",
+                 hub.url);
     (void)close(hub.socket);
 }
 
@@ -180,7 +185,8 @@ TEST(retry_after_is_heeded_and_the_wait_can_be_cancelled) {
 }
 
 TEST(a_cut_transfer_resumes_as_long_as_it_advances) {
-    mock_hub hub = {{{0}, {.cut_after = 1000}, {.cut_after = 2000}, {.cut_after = 4000}, {.cut_after = 8000}}};
+    mock_hub hub = {
+        {{0}, {.cut_after = 1000}, {.cut_after = 2000}, {.cut_after = 4000}, {.cut_after = 8000}}};
     start(&hub);
     assert_fetched(fetch(QUICK(.attempts = 2)));
     require(asked(&hub, 2, "bytes=1000-") && asked(&hub, 5, "bytes=15000-"));
@@ -245,9 +251,11 @@ TEST(names_stay_inside_the_cache) {
                      {.headers = "X-Repo-Commit: ../..\r\nETag: \"" MOCK_SHA256 "\"\r\n"}}};
     start(&hub);
     for (int i = 0; i < 3; i++) assert_error(fetch(NULL), BX_ERROR_NETWORK, "did not come from a hub");
-    const char *const names[][2] = {{"../net", "w"}, {"a/b/c", "w"}, {"a/b", "../w"}, {"a/b", "/w"}, {"a/b", ""}};
+    const char *const names[][2] = {
+        {"../net", "w"}, {"a/b/c", "w"}, {"a/b", "../w"}, {"a/b", "/w"}, {"a/b", ""}};
     for (size_t i = 0; i < BXI_COUNT(names); i++)
-        assert_error(bx_hub_fetch(names[i][0], names[i][1], path, sizeof path, NULL), BX_ERROR_ARGUMENT, "name");
+        assert_error(bx_hub_fetch(names[i][0], names[i][1], path, sizeof path, NULL), BX_ERROR_ARGUMENT,
+                     "name");
     assert_error(fetch(QUICK(.revision = "..")), BX_ERROR_ARGUMENT, "revision");
     assert_int_equal(hub.count, 3);
     assert_int_equal(count_entries(test_temporary_path(".")), 0);
@@ -264,7 +272,8 @@ TEST(a_token_follows_redirects_only_within_the_hub) {
     char disguised[100];
     mock_hub_bind(&hub);
     (void)snprintf(disguised, sizeof disguised, "%s@%s/w.bin", hub.url, store.url + strlen("http://"));
-    hub.script[4] = (mock_answer){.location = disguised, .headers = COMMIT_HEADER "X-Linked-Etag: " MOCK_SHA256 "\r\n"};
+    hub.script[4] =
+        (mock_answer){.location = disguised, .headers = COMMIT_HEADER "X-Linked-Etag: " MOCK_SHA256 "\r\n"};
     start(&hub);
     (void)put_text("home/token", "secret\n");
     assert_fetched(fetch(NULL));
@@ -324,7 +333,8 @@ TEST(two_processes_share_one_download) {
 /* Root may write anywhere, so it plays an ordinary user. */
 static bool reads_but_cannot_add(void) {
     if (geteuid() == 0 && seteuid(65534) != 0) return false;
-    return fetches_whole_file() && bx_hub_fetch("owner/new", "w.bin", path, sizeof path, NULL) == BX_ERROR_FILE &&
+    return fetches_whole_file() &&
+           bx_hub_fetch("owner/new", "w.bin", path, sizeof path, NULL) == BX_ERROR_FILE &&
            strstr(bx_last_error(), "Permission denied") && strstr(bx_last_error(), "HF_HOME");
 }
 
@@ -335,9 +345,11 @@ TEST(a_read_only_cache_serves_what_it_has) {
     assert_fetched(fetch(NULL));
     (void)umask(usual);
     const char *const folders[] = {".", "home/hub", "home/hub/.locks", FOLDER, FOLDER "refs", FOLDER "blobs"};
-    for (size_t i = 0; i < BXI_COUNT(folders); i++) require(chmod(test_temporary_path(folders[i]), 0555) == 0);
+    for (size_t i = 0; i < BXI_COUNT(folders); i++)
+        require(chmod(test_temporary_path(folders[i]), 0555) == 0);
     bool passed = succeeded(in_a_child(reads_but_cannot_add));
-    for (size_t i = 0; i < BXI_COUNT(folders); i++) require(chmod(test_temporary_path(folders[i]), 0755) == 0);
+    for (size_t i = 0; i < BXI_COUNT(folders); i++)
+        require(chmod(test_temporary_path(folders[i]), 0755) == 0);
     require(passed);
     mock_hub_stop(&hub);
 }

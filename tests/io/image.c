@@ -36,7 +36,8 @@ TEST(colour_forms) {
 }
 
 TEST(every_orientation_comes_out_upright) {
-    const char *const corners[] = {"RGBW", "RGBW", "GRWB", "WBGR", "BWRG", "RBGW", "BRWG", "WGBR", "GWRB", "RGBW"};
+    const char *const corners[] = {"RGBW", "RGBW", "GRWB", "WBGR", "BWRG",
+                                   "RBGW", "BRWG", "WGBR", "GWRB", "RGBW"};
     size_t size = 0;
     char *jpeg = file_contents(FIXTURE("images/turned.jpg"), &size);
     char *tag = memmem(jpeg, size, BYTES("\1\x12\0\3\0\0\0\1\0\6"));
@@ -106,12 +107,14 @@ DEVICE_TEST(written_images_read_back) {
     assert_holds(bx_decode_image(bxi_read_elements(grey), (size_t)bx_numel(grey), NULL), BX_U8,
                  BX_SHAPE(1, 2, 3), 0, 0, 0, 1, 1, 1);
     assert_error(bx_write_image(png, bx_cast(image, BX_F32), NULL), BX_ERROR_DTYPE, "f32");
-    assert_refused(bx_encode_image(ramp_of(BX_U8, device, BX_SHAPE(3, 4, 4)), NULL), BX_ERROR_SHAPE, "[3, 4, 4]");
+    assert_refused(bx_encode_image(ramp_of(BX_U8, device, BX_SHAPE(3, 4, 4)), NULL), BX_ERROR_SHAPE,
+                   "[3, 4, 4]");
 }
 
 TEST(listing_skips_stray_files) {
-    const char *const names[] = {"dog/b.JPG",     "cat/a.jpg", "cat/._a.jpg",        "cat/Thumbs.db",
-                                 "cat/notes.txt", ".DS_Store", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/c.jpg"};
+    const char *const names[] = {
+        "dog/b.JPG",     "cat/a.jpg", "cat/._a.jpg",        "cat/Thumbs.db",
+        "cat/notes.txt", ".DS_Store", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/c.jpg"};
     for (size_t i = 0; i < BXI_COUNT(names); i++) (void)put_text(names[i], "");
     require(symlink("..", test_temporary_path("dog/loop")) == 0);
     bx_strings *paths = bx_list_images(test_temporary_path(""));

@@ -22,7 +22,8 @@ static void send_body(int peer, const mock_answer *answer, long size) {
     char block[8192];
     memset(block, answer->corrupt ? 'b' : 'a', sizeof block);
     for (long rest = answer->cut_after ? answer->cut_after : size; rest > 0;) {
-        ssize_t sent = send(peer, block, rest < (long)sizeof block ? (size_t)rest : sizeof block, MSG_NOSIGNAL);
+        ssize_t sent =
+            send(peer, block, rest < (long)sizeof block ? (size_t)rest : sizeof block, MSG_NOSIGNAL);
         if (sent < 0) return;
         rest -= sent;
     }
@@ -36,9 +37,11 @@ static void respond(int peer, const char *request, const mock_answer *answer) {
     char head[1024], extra[256] = "";
     if (answer->location) (void)snprintf(extra, sizeof extra, "Location: %s\r\n", answer->location);
     if (status == 206)
-        (void)snprintf(extra, sizeof extra, "Content-Range: bytes %ld-%d/%d\r\n", from, MOCK_SIZE - 1, MOCK_SIZE);
-    (void)snprintf(head, sizeof head, "HTTP/1.1 %d Mock\r\nConnection: close\r\nContent-Length: %ld\r\n%s%s\r\n",
-                   status, size, extra,
+        (void)snprintf(extra, sizeof extra, "Content-Range: bytes %ld-%d/%d\r\n", from, MOCK_SIZE - 1,
+                       MOCK_SIZE);
+    (void)snprintf(head, sizeof head,
+                   "HTTP/1.1 %d Mock\r\nConnection: close\r\nContent-Length: %ld\r\n%s%s\r\n", status, size,
+                   extra,
                    answer->headers ? answer->headers
                                    : "ETag: \"" MOCK_SHA256 "\"\r\nX-Repo-Commit: " MOCK_COMMIT "\r\n");
     (void)usleep(1000 * (useconds_t)answer->delay_ms);

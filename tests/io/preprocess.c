@@ -26,7 +26,8 @@ TEST(resizing_gives_pillows_bytes) {
     bx_tensor *image = photo();
     for (bx_image_filter filter = 0; filter <= BX_FILTER_LANCZOS; filter++) {
         bx_tensor *whole = bx_resize_image(image, 61, 97, BX_OPTS(resize_image, filter));
-        bx_tensor *part = bx_resize_image(image, 140, 150, BX_OPTS(resize_image, filter, {100.5, 20, 180, 90.25}));
+        bx_tensor *part =
+            bx_resize_image(image, 140, 150, BX_OPTS(resize_image, filter, {100.5, 20, 180, 90.25}));
         assert_int_equal(fingerprint(whole, 1, 0), expected[filter][0]);
         assert_int_equal(fingerprint(part, 1, 0), expected[filter][1]);
     }
@@ -53,7 +54,8 @@ TEST(every_crop_mode_gives_timms_values) {
 
 TEST(imagenet_statistics_are_the_default) {
     const double expected[] = {2.248908, -2.035714, 0.426493};
-    bx_tensor *pixel = bx_from_host((const uint8_t[]){255, 0, 128}, BX_SHAPE(1, 1, 3), BX_OPTS(tensor, BX_U8));
+    bx_tensor *pixel =
+        bx_from_host((const uint8_t[]){255, 0, 128}, BX_SHAPE(1, 1, 3), BX_OPTS(tensor, BX_U8));
     bx_tensor *x = bx_preprocess(pixel, NULL);
     assert_int_equal(bx_numel(x), 3 * 224 * 224);
     for (int64_t c = 0; c < 3; c++) require(fabs(nth_value(x, c * 224 * 224 + 999) - expected[c]) < 1e-5);
@@ -72,16 +74,19 @@ TEST(the_crop_of_640_by_480_starts_at_58_and_16) {
 }
 
 TEST(a_sliver_is_never_scaled_whole) {
-    bx_tensor *x = bx_preprocess(ramp_of(BX_U8, device, BX_SHAPE(1, 1000001)), BX_OPTS(preprocess, .std = {1, 1, 1}));
+    bx_tensor *x =
+        bx_preprocess(ramp_of(BX_U8, device, BX_SHAPE(1, 1000001)), BX_OPTS(preprocess, .std = {1, 1, 1}));
     assert_int_equal(llround(255 * nth_value(x, 112)), 500000 % 256);
 }
 
 TEST(bad_requests_are_named) {
     bx_tensor *image = ramp_of(BX_U8, device, BX_SHAPE(2, 2, 3));
     assert_refused(bx_preprocess(bx_cast(image, BX_F32), NULL), BX_ERROR_DTYPE, "f32");
-    assert_refused(bx_preprocess(ramp_of(BX_U8, device, BX_SHAPE(3, 0, 3)), NULL), BX_ERROR_SHAPE, "[3, 0, 3]");
+    assert_refused(bx_preprocess(ramp_of(BX_U8, device, BX_SHAPE(3, 0, 3)), NULL), BX_ERROR_SHAPE,
+                   "[3, 0, 3]");
     assert_refused(bx_preprocess(image, BX_OPTS(preprocess, .height = -1)), BX_ERROR_ARGUMENT, "-1");
     assert_refused(bx_preprocess(image, BX_OPTS(preprocess, .mean = {0.5})), BX_ERROR_ARGUMENT, "std");
     assert_refused(bx_resize_image(image, 1 << 20, 1 << 20, NULL), BX_ERROR_SHAPE, "2^28");
-    assert_refused(bx_resize_image(image, 1, 1, BX_OPTS(resize_image, .box = {0, 0, 3, 2})), BX_ERROR_ARGUMENT, "box");
+    assert_refused(bx_resize_image(image, 1, 1, BX_OPTS(resize_image, .box = {0, 0, 3, 2})),
+                   BX_ERROR_ARGUMENT, "box");
 }

@@ -40,18 +40,44 @@ static void parse_config(bxi_input *input) {
     bx_config_free(config);
 }
 
-static void parse(const char *format, bxi_input *input) {
+static void parse_npy(bxi_input *input) {
     bx_tensor *x = NULL;
-    if (!strcmp(format, "safetensors") || !strcmp(format, "torch")) parse_weights(input);
-    if (!strcmp(format, "csv")) parse_csv(input);
-    if (!strcmp(format, "config")) parse_config(input);
-    if (!strcmp(format, "exif")) (void)bxi_exif_orientation(input->data, input->size);
-    if (!strcmp(format, "npy") && bxi_parse_npy(input, &x) == BX_OK) use(x);
-    if (!strcmp(format, "idx") && bxi_parse_idx(input, &x) == BX_OK) use(x);
-    if (!strcmp(format, "image")) {
-        x = bx_decode_image(input->data, input->size, BX_OPTS(decode, .max_pixels = MOST_ELEMENTS));
-        use(bx_preprocess(x, BX_OPTS(preprocess, .height = 5)));
-    }
+    if (bxi_parse_npy(input, &x) == BX_OK) use(x);
+}
+
+static void parse_idx(bxi_input *input) {
+    bx_tensor *x = NULL;
+    if (bxi_parse_idx(input, &x) == BX_OK) use(x);
+}
+
+static void parse_exif(bxi_input *input) {
+    (void)bxi_exif_orientation(input->data, input->size);
+}
+
+static void parse_image(bxi_input *input) {
+    bx_tensor *image =
+        bx_decode_image(input->data, input->size, BX_OPTS(decode, .max_pixels = MOST_ELEMENTS));
+    use(bx_preprocess(image, BX_OPTS(preprocess, .height = 5)));
+}
+
+static void parse(const char *format, bxi_input *input) {
+    static const struct {
+        const char *format;
+        void (*parse)(bxi_input *input);
+    } parsers[] = {{"safetensors", parse_weights},
+                   {"torch", parse_weights},
+                   {"npy", parse_npy},
+                   {"idx", parse_idx},
+                   {"csv", parse_csv},
+                   {"config", parse_config},
+                   {"exif", parse_exif},
+                   {"image", parse_image}};
+    size_t i = 0;
+    while (i < BXI_COUNT(parsers) && strcmp(parsers[i].format, format) != 0) i++;
+    if (i < BXI_COUNT(parsers))
+        parsers[i].parse(input);
+    else
+        bxi_raise(BX_ERROR_ARGUMENT, "there is no parser for %s", format);
 }
 
 bx_status parse_as(const char *format, const void *data, size_t size, char *message, size_t capacity) {

@@ -177,8 +177,10 @@ TEST(files_of_other_kinds_are_named) {
     assert_none(bx_read_weights(test_temporary_path("."), NULL), BX_ERROR_FILE, "a folder");
     assert_none(bx_read_weights(put_text("w", ""), NULL), BX_ERROR_FORMAT, "empty");
     assert_none(bx_read_weights(put_text("w", "version https://git-lfs"), NULL), BX_ERROR_FORMAT, "Git LFS");
-    assert_none(bx_read_weights(put_text("w", "<!DOCTYPE html>"), NULL), BX_ERROR_FORMAT, "not a safetensors");
-    assert_none(bx_read_safetensors(FIXTURE("weights/dtypes.pt"), NULL), BX_ERROR_FORMAT, "not a safetensors");
+    assert_none(bx_read_weights(put_text("w", "<!DOCTYPE html>"), NULL), BX_ERROR_FORMAT,
+                "not a safetensors");
+    assert_none(bx_read_safetensors(FIXTURE("weights/dtypes.pt"), NULL), BX_ERROR_FORMAT,
+                "not a safetensors");
     assert_none(bx_read_weights(FIXTURE("weights/dtypes.safetensors"), BX_OPTS(weights, .entry = "model")),
                 BX_ERROR_INDEX, "\"model\"");
 }

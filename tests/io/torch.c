@@ -22,7 +22,8 @@ TEST(every_dtype_in_every_container) {
         if (!dict) test_fail("%s", bx_last_error());
         /* PyTorch cannot load uint16 from the older form. */
         for (size_t i = 0; i < BXI_COUNT(tensors) - (file == 0); i++)
-            assert_holds(bx_dict_get(dict, tensors[i].name), tensors[i].dtype, BX_SHAPE(2, 3), 0, 1, 2, 3, 4, 5);
+            assert_holds(bx_dict_get(dict, tensors[i].name), tensors[i].dtype, BX_SHAPE(2, 3), 0, 1, 2, 3, 4,
+                         5);
         assert_holds(bx_dict_get(dict, "bool"), BX_BOOL, BX_SHAPE(2, 3), 0, 1, 1, 1, 1, 1);
         assert_holds(bx_dict_get(dict, "scalar"), BX_I64, BX_RANK0, 7);
         assert_holds(bx_dict_get(dict, "empty"), BX_F32, BX_SHAPE(0, 3), 0);
@@ -74,7 +75,8 @@ TEST(finds_the_state_dict_in_a_checkpoint) {
 }
 
 TEST(objects_are_named_and_never_run) {
-    assert_none(read_entry(FIXTURE("weights/calls_mkdir.pt"), NULL), BX_ERROR_UNSUPPORTED, "\"trap\"", "mkdir");
+    assert_none(read_entry(FIXTURE("weights/calls_mkdir.pt"), NULL), BX_ERROR_UNSUPPORTED, "\"trap\"",
+                "mkdir");
     assert_int_not_equal(access("made-by-a-pickle", F_OK), 0);
     assert_none(read_entry(FIXTURE("weights/checkpoint.pt"), ""), BX_ERROR_UNSUPPORTED, "argparse.Namespace");
     assert_none(read_entry(FIXTURE("weights/whole_model.pt"), NULL), BX_ERROR_UNSUPPORTED, "Linear",
@@ -98,7 +100,8 @@ static const char *put_pickle(const char *pickle, size_t size) {
     bxi_text_append(&file, BYTES("\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\3.}."));
     bxi_text_append(&file, pickle, size);
     if (memmem(pickle, size, BYTES("storage")))
-        bxi_text_append(&file, BYTES("(U\1" "0l.\2\0\0\0\0\0\0\0\0\0\x80\x3f\0\0\0\x40"));
+        bxi_text_append(&file, BYTES("(U\1"
+                                     "0l.\2\0\0\0\0\0\0\0\0\0\x80\x3f\0\0\0\x40"));
     else
         bxi_text_append(&file, BYTES("]."));
     const char *path = put_file("made.pth", file.data, file.length);
@@ -106,13 +109,16 @@ static const char *put_pickle(const char *pickle, size_t size) {
     return path;
 }
 
-#define TENSOR(view) "ctorch._utils\n_rebuild_tensor\n((U\7storagectorch\nFloatStorage\nU\1" "0NK\2tQ" view "tR"
+#define TENSOR(view)                                                                                         \
+    "ctorch._utils\n_rebuild_tensor\n((U\7storagectorch\nFloatStorage\nU\1"                                  \
+    "0NK\2tQ" view "tR"
 
 TEST(a_view_must_lie_inside_its_storage) {
     bx_dict *dict = read_entry(put_pickle(BYTES(TENSOR("K\1K\1\x85K\1\x85") ".")), NULL);
     assert_holds(bx_dict_get(dict, "tensor"), BX_F32, BX_SHAPE(1), 2);
     bx_dict_free(dict);
-#define OUTSIDE(view) assert_none(read_entry(put_pickle(BYTES(TENSOR(view) ".")), NULL), BX_ERROR_FORMAT, "inside")
+#define OUTSIDE(view)                                                                                        \
+    assert_none(read_entry(put_pickle(BYTES(TENSOR(view) ".")), NULL), BX_ERROR_FORMAT, "inside")
     OUTSIDE("K\1K\2\x85K\1\x85");
     OUTSIDE("K\2))");
     OUTSIDE("K\0K\2\x85K\2\x85");
@@ -133,7 +139,8 @@ TEST(cycles_and_shared_containers_meet_a_limit) {
 }
 
 TEST(damaged_pickles_are_refused) {
-    const char *const pickles[] = {".", "t.", "(\x85.", "h\5.", "NNa.", "}(Nu.", "N\x93.", "\xff", "X\xff\xff\xff\x7f"};
+    const char *const pickles[] = {".",      "t.",   "(\x85.",           "h\5.", "NNa.", "}(Nu.",
+                                   "N\x93.", "\xff", "X\xff\xff\xff\x7f"};
     for (size_t i = 0; i < BXI_COUNT(pickles); i++)
         assert_none(read_entry(put_pickle(pickles[i], strlen(pickles[i])), NULL), BX_ERROR_FORMAT, "pickle");
     assert_none(read_entry(put_file("plain.pkl", BYTES("\x80\2}.")), NULL), BX_ERROR_FORMAT, "torch.save");

@@ -13,6 +13,7 @@ from parity.runner import ROOT, Suite, run_in_workers
 SUITES = {
     "ops": "every op that PyTorch has: values and gradients, on random shapes and options",
     "models": "`borax run` and `borax classify` against timm and torchvision",
+    "files": "files, preprocessing, DLPack and the hub's cache against the libraries that define them",
 }
 
 

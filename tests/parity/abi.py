@@ -119,7 +119,8 @@ class Library:
 
     def convert(self, type_name: str, value: Any) -> Any:
         if value is None or isinstance(value, ctypes.Structure | ctypes.Array):
-            return ctypes.byref(value) if value is not None and type_name.endswith("*") else value
+            by_address = isinstance(value, ctypes.Structure) and type_name.endswith("*")
+            return ctypes.byref(value) if by_address else value
         match type_name:
             case "bx_shape":
                 return self.struct(type_name, rank=len(value), dims=value)
