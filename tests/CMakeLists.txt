@@ -6,7 +6,7 @@ if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
-list(FILTER sources EXCLUDE REGEX "/tests/(data|install|parity)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/tests/(data|fuzz|install|parity)/[^/]*$")
 add_executable(borax-tests ${sources})
 target_include_directories(borax-tests PRIVATE . ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(borax-tests PRIVATE borax_objects ${CMOCKA_LIBRARY})

@@ -271,7 +271,7 @@ TEST(a_token_follows_redirects_only_within_the_hub) {
                      {.location = store.url}}};
     char disguised[100];
     mock_hub_bind(&hub);
-    (void)snprintf(disguised, sizeof disguised, "%s@%s/w.bin", hub.url, store.url + strlen("http://"));
+    (void)snprintf(disguised, sizeof disguised, "%s@%.30s/w.bin", hub.url, store.url + strlen("http://"));
     hub.script[4] =
         (mock_answer){.location = disguised, .headers = COMMIT_HEADER "X-Linked-Etag: " MOCK_SHA256 "\r\n"};
     start(&hub);
