@@ -84,7 +84,8 @@ static char find_delimiter(const char *text, char decimal_mark) {
             rows += is_clean;
             numbers += r.numbers;
         }
-        if (rows > best_rows || (rows == best_rows && numbers > best_numbers)) {
+        /* Spaces also group thousands, so more numbers are no argument for them. */
+        if (rows > best_rows || (rows == best_rows && numbers > best_numbers && *candidate != ' ')) {
             best = *candidate;
             best_rows = rows;
             best_numbers = numbers;

@@ -52,7 +52,7 @@ class MakesFolder:
 
 
 def python2_state_dict() -> bytes:
-    """What PyTorch 0.3 wrote under Python 2: byte strings, pairs for a dictionary, and a view of a storage."""
+    """As PyTorch 0.3 wrote under Python 2: byte strings, pairs for a dictionary, a view of a storage."""
 
     def text(value: str) -> bytes:
         return b"U" + bytes([len(value)]) + value.encode()
@@ -114,10 +114,25 @@ def interlaced_png(pixels: Any) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
     wide = (pixels.astype(np.uint16) * 257).astype(">u2")
-    passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
-    rows = b"".join(b"\0" + row.tobytes() for y, x, down, across in passes for row in wide[y::down, x::across])
+    passes = [
+        (0, 0, 8, 8),
+        (0, 4, 8, 8),
+        (4, 0, 8, 4),
+        (0, 2, 4, 4),
+        (2, 0, 4, 2),
+        (0, 1, 2, 2),
+        (1, 0, 2, 1),
+    ]
+    rows = b"".join(
+        b"\0" + row.tobytes() for y, x, down, across in passes for row in wide[y::down, x::across]
+    )
     header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 1)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR", header)
+        + chunk(b"IDAT", zlib.compress(rows))
+        + chunk(b"IEND", b"")
+    )
 
 
 def write_images(folder: Path) -> None:
@@ -157,9 +172,16 @@ def write_tables(folder: Path) -> None:
     idx = struct.pack(">4B2I3B", 0, 0, 8, 2, 1, 3, 7, 8, 9)
     (folder / "bytes.idx").write_bytes(idx)
     (folder / "bytes.idx.gz").write_bytes(gzip.compress(idx, mtime=0))
-    (folder / "german.csv").write_text('Titel\r\n\r\n"a ""b""";c\r\n1,5;-2e3\r\n3.000,25;nan\r\n', "utf-8-sig")
+    (folder / "german.csv").write_text(
+        'Titel\r\n\r\n"a ""b""";c\r\n1,5;-2e3\r\n3.000,25;nan\r\n', "utf-8-sig"
+    )
     settings = {"input_size": [3, 8, 8], "interpolation": "bilinear", "crop_pct": 0.9, "std": [1, 2, 3]}
-    config = {"architecture": "m", "label_names": ["a"], "model_args": {"in_chans": 1}, "pretrained_cfg": settings}
+    config = {
+        "architecture": "m",
+        "label_names": ["a"],
+        "model_args": {"in_chans": 1},
+        "pretrained_cfg": settings,
+    }
     (folder / "config.json").write_text(json.dumps(config) + "\n")
 
 

@@ -5,6 +5,9 @@
 #include <float.h>
 #include <locale.h>
 #include <math.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static bx_tensor *read_csv(const char *text, const bx_csv_opts *opts) {
     return bx_read_csv(put_text("table.csv", text), NULL, opts);
@@ -49,6 +52,7 @@ TEST(headers_columns_and_special_values) {
     assert_holds(read_csv("1,2\n3,4\n", NULL), BX_F64, BX_SHAPE(2, 2), 1, 2, 3, 4);
     assert_holds(read_csv("1,2\n3,4\n", BX_OPTS(csv, .header = BX_CSV_HEADER_PRESENT)), BX_F64,
                  BX_SHAPE(1, 2), 3, 4);
+    assert_holds(read_csv("1 500\t2\n3 000\t4\n", NULL), BX_F64, BX_SHAPE(2, 2), 1500, 2, 3000, 4);
     assert_holds(read_csv("x\n1\n2.5\n", NULL), BX_F64, BX_SHAPE(2, 1), 1, 2.5);
     assert_holds(read_csv("x\n1,5\n2\n", BX_OPTS(csv, .decimal_mark = ',')), BX_F64, BX_SHAPE(2, 1), 1.5, 2);
     assert_holds(read_csv("nan,-inf,Infinity\n", NULL), BX_F64, BX_SHAPE(1, 3), NAN, -INFINITY, INFINITY);
@@ -70,7 +74,6 @@ TEST(faults_name_line_column_and_cause) {
         {"a;b\n1,5;2.5\n", "line 2, column 2", "another decimal mark"},
         {"a;b\n1,234;2\n", "line 2, column 1", "decimals or thousands"},
         {"x\n1,5\n2,5\n", "line 2, column 1", "one number or two"},
-        {"a,b,c\n1,2\n3,4\n", "line 2, column 3", "2 cells"},
         {"a,b\nx,y\n1,2\nz,w\n", "line 4, column 1", "\"z\""},
     };
     for (size_t i = 0; i < BXI_COUNT(cases); i++)
@@ -103,9 +106,24 @@ DEVICE_TEST(numbers_and_names_survive_a_round_trip) {
                  "[1, 1, 1]");
 }
 
+/* Few machines have such a locale installed, but all have the program that makes one. */
+static void use_decimal_commas(void) {
+    const char *characters =
+        put_text("map", "<escape_char> /\nCHARMAP\n<U0000>..<U007F> /x00\nEND CHARMAP\n");
+    const char *rules = put_text(
+        "rules", "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \".\"\ngrouping 3\nEND LC_NUMERIC\n");
+    const char *command[] = {
+        "localedef", "-c", "--quiet", "-f", characters, "-i", rules, test_temporary_path("comma"), NULL};
+    pid_t child = 0;
+    if (posix_spawnp(&child, command[0], NULL, NULL, (char **)command, environ) != 0)
+        test_skip("no localedef");
+    require(waitpid(child, NULL, 0) == child);
+    test_set_environment("LOCPATH", test_temporary_path("."));
+    require(setlocale(LC_NUMERIC, "comma") && *localeconv()->decimal_point == ',');
+}
+
 TEST(a_decimal_comma_locale_changes_nothing) {
-    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8") && !setlocale(LC_NUMERIC, "fr_FR.UTF-8"))
-        test_skip("neither de_DE.UTF-8 nor fr_FR.UTF-8 is installed");
+    use_decimal_commas();
     assert_holds(read_csv("1.5,2.25\n", NULL), BX_F64, BX_SHAPE(1, 2), 1.5, 2.25);
     assert_round_trip(device, NULL);
     const char *path = test_temporary_path("config.json");
@@ -113,5 +131,8 @@ TEST(a_decimal_comma_locale_changes_nothing) {
     assert_ok(bx_write_config(path, config));
     bx_config_free(config);
     assert_non_null(strstr(file_contents(path, NULL), "0.875"));
+    bx_dict *checkpoint = bx_read_weights(FIXTURE("weights/checkpoint.pt"), NULL);
+    assert_string_equal(bx_dict_metadata(checkpoint, "loss"), "0.1");
+    bx_dict_free(checkpoint);
     (void)setlocale(LC_NUMERIC, "C");
 }

@@ -118,9 +118,10 @@ class Library:
         return value
 
     def convert(self, type_name: str, value: Any) -> Any:
+        if isinstance(value, ctypes.Structure) and type_name.endswith("*"):
+            return ctypes.byref(value)
         if value is None or isinstance(value, ctypes.Structure | ctypes.Array):
-            by_address = isinstance(value, ctypes.Structure) and type_name.endswith("*")
-            return ctypes.byref(value) if by_address else value
+            return value
         match type_name:
             case "bx_shape":
                 return self.struct(type_name, rank=len(value), dims=value)

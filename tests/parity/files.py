@@ -92,7 +92,11 @@ def assorted_tensors() -> dict[str, Any]:
 
 def check_safetensors(borax: Borax) -> Cases:
     theirs, ours = borax.folder / "theirs.safetensors", borax.folder / "ours.safetensors"
-    for name, tensors in {"assorted": assorted_tensors(), "none": {}, "names": {'é"\n/': torch.ones(1)}}.items():
+    for name, tensors in {
+        "assorted": assorted_tensors(),
+        "none": {},
+        "names": {'é"\n/': torch.ones(1)},
+    }.items():
         safetensors.torch.save_file(tensors, theirs, {"format": "pt"})
         yield f"read {name}", same(borax.weights(theirs), tensors)
         held = borax.call("read_weights", str(theirs))
@@ -117,7 +121,9 @@ def check_checkpoints(borax: Borax) -> Cases:
         "own key": ({"generator": state, **extras}, state),
         "two models": ({"g": state, "d": state}, {f"{n}.{k}": v for n in "gd" for k, v in state.items()}),
     }
-    for (name, (saved, expected)), zipped, protocol in itertools.product(forms.items(), (True, False), (2, 4)):
+    for (name, (saved, expected)), zipped, protocol in itertools.product(
+        forms.items(), (True, False), (2, 4)
+    ):
         torch.save(saved, path, pickle_protocol=protocol, _use_new_zipfile_serialization=zipped)
         yield f"{name}, zip {zipped}, protocol {protocol}", same(borax.weights(path), expected)
     torch.serialization.set_crc32_options(False)
@@ -131,7 +137,9 @@ def check_npy(borax: Borax) -> Cases:
     types = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8", "g"]
     shapes = [(), (4,), (0, 2), (2, 3, 4), (1,) * 8]
     for kind, end, shape, order, version in itertools.product(types, "<>", shapes, "CF", (1, 2, 3)):
-        array = np.array(100 * torch.rand(shape).numpy()).astype(end + kind, order="C" if order == "C" else "F")
+        array = np.array(100 * torch.rand(shape).numpy()).astype(
+            end + kind, order="C" if order == "C" else "F"
+        )
         with path.open("wb") as file:
             np.lib.format.write_array(file, array, (version, 0))
         x = borax.call("read_npy", str(path))
@@ -176,7 +184,11 @@ def check_preprocessing(borax: Borax) -> Cases:
     filters, modes = ("bicubic", "bilinear", "nearest", "lanczos"), ("center", "squash", "border")
     for interpolation, mode, square, _ in itertools.product(filters, modes, (True, False), range(8)):
         height, width, rows, columns = (int(n) for n in torch.randint(8, 500, (4,)))
-        settings = {"interpolation": interpolation, "crop_mode": mode, "crop_pct": (0.875, 0.95, 1, 1.15)[rows % 4]}
+        settings = {
+            "interpolation": interpolation,
+            "crop_mode": mode,
+            "crop_pct": (0.875, 0.95, 1, 1.15)[rows % 4],
+        }
         model.pretrained_cfg |= settings | {"input_size": (3, height, height if square else width)}
         timm.models._hub.save_config_for_hf(model, path)
         config = borax.checked(borax.call("read_config", str(path)))
@@ -213,10 +225,16 @@ def check_dlpack(borax: Borax) -> Cases:
         x = borax.share(view, stream=1)
         again = torch.from_dlpack(Export(borax, x))
         shared = again.data_ptr() == view.data_ptr() or not view.numel()
-        yield f"{name}@{device}", shared and same({"a": borax.to_torch(x), "b": again}, {"a": view.cpu(), "b": view})
+        yield (
+            f"{name}@{device}",
+            shared and same({"a": borax.to_torch(x), "b": again}, {"a": view.cpu(), "b": view}),
+        )
     array = np.arange(12.0).reshape(3, 4)[1:, ::2]
     again = np.from_dlpack(Export(borax, borax.share(array)))
-    yield "numpy", np.array_equal(again, array) and np.shares_memory(again, array) and not again.flags.writeable
+    yield (
+        "numpy",
+        np.array_equal(again, array) and np.shares_memory(again, array) and not again.flags.writeable,
+    )
 
 
 def check_hub(borax: Borax) -> Cases:
@@ -229,7 +247,9 @@ def check_hub(borax: Borax) -> Cases:
         return Path(borax.checked(path.value.decode()))
 
     def theirs(file: str, cache: str, offline: bool) -> Path:
-        return Path(huggingface_hub.hf_hub_download(REPOSITORY, file, cache_dir=cache, local_files_only=offline))
+        return Path(
+            huggingface_hub.hf_hub_download(REPOSITORY, file, cache_dir=cache, local_files_only=offline)
+        )
 
     for first, second in ((ours, theirs), (theirs, ours)):
         cache = str(borax.folder / first.__name__)
@@ -270,4 +290,6 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
         cases = list(CHECKS[name](borax))
         borax.call("scope_end", scope)
     failed = [case for case, matched in cases if not matched]
-    yield judge(not failed, name, "; ".join([f"{len(cases) - len(failed)} of {len(cases)} match", *failed[:8]]))
+    yield judge(
+        not failed, name, "; ".join([f"{len(cases) - len(failed)} of {len(cases)} match", *failed[:8]])
+    )
