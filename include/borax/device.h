@@ -107,6 +107,13 @@ BX_API bx_precision bx_get_precision(void);
 BX_API void bx_set_deterministic(bool enabled);
 BX_API bool bx_is_deterministic(void);
 
+/**
+ * For the whole process: whether the CPU may run 3x3 convolutions by Winograd's method, as it does by default
+ * where that is faster. It rounds differently, and an infinity or NaN spoils the 4x4 tiles that it lies near.
+ */
+BX_API void bx_set_winograd(bool enabled);
+BX_API bool bx_uses_winograd(void);
+
 BX_END_DECLS
 
 #endif

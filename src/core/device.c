@@ -11,7 +11,7 @@ enum {
     MOST_THREADS = 4096
 };
 
-static atomic_bool deterministic;
+static atomic_bool deterministic, winograd = true;
 
 int bx_device_count(bx_device_kind kind) {
     if (kind != BX_DEVICE_CPU && kind != BX_DEVICE_CUDA) return 0;
@@ -141,4 +141,12 @@ void bx_set_deterministic(bool enabled) {
 
 bool bx_is_deterministic(void) {
     return atomic_load_explicit(&deterministic, memory_order_relaxed);
+}
+
+void bx_set_winograd(bool enabled) {
+    winograd = enabled;
+}
+
+bool bx_uses_winograd(void) {
+    return atomic_load_explicit(&winograd, memory_order_relaxed);
 }

@@ -1,5 +1,9 @@
+#include "backend/cpu/conv.h"
 #include "backend/cpu/gemm.h"
+#include "backend/cpu/packed/convolutions.h"
 #include "cpu/arrays.h"
+
+#include <math.h>
 
 /* Whole numbers keep every sum exact, so each path must give the same, correctly rounded result. */
 static void check_both_paths(bxi_launch launch, bx_status (*by_gemm)(const bxi_launch *),
@@ -53,6 +57,23 @@ typedef struct conv_case {
     bxi_conv_attrs attrs;
     bx_shape x, w, y;
 } conv_case;
+
+/* Two spatial axes, with nothing between the taps. */
+static conv_case draw_plain_conv(int64_t groups, int64_t channels, int64_t filters, int64_t size,
+                                 int64_t stride, int64_t longest) {
+    int64_t images = draw(1, 3);
+    conv_case conv = {{{{stride, stride}, {1, 1}}, groups},
+                      {4, {images, groups * channels}},
+                      {4, {groups * filters, channels, size, size}},
+                      {4, {images, groups * filters}}};
+    bxi_window *window = &conv.attrs.window;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t padding = (window->pad_lo[axis] = draw(0, size)) + (window->pad_hi[axis] = draw(0, size));
+        conv.x.dims[axis + 2] = (size > padding ? size - padding : 1) + draw(0, longest);
+        conv.y.dims[axis + 2] = (conv.x.dims[axis + 2] + padding - size) / stride + 1;
+    }
+    return conv;
+}
 
 static conv_case draw_conv(void) {
     static const int64_t widths[] = {1, 1, 3, 8, 16, 35}, group_counts[] = {1, 1, 1, 2, 3, 16};
@@ -117,9 +138,27 @@ static void convolve_plainly(const conv_case *conv, double *const *given, double
     }
 }
 
-static void conv_trial(void) {
-    conv_case conv = draw_conv();
-    bx_dtype dtype = draw_float_dtype();
+/* Winograd's transforms round, in proportion to the largest result. Every other method is exact here. */
+static void check_every_method(const bxi_launch *launch, const double *expected, double largest) {
+    bx_dtype dtype = launch->out->dtype;
+    for (bxi_conv_method method = BXI_CONV_LIBRARY; method <= BXI_CONV_DEPTHWISE; method++) {
+        if ((method != BXI_CONV_LIBRARY && dtype == BX_F64) ||
+            (method == BXI_CONV_WINOGRAD && (dtype != BX_F32 || !bxi_winograd_applies(launch))) ||
+            (method == BXI_CONV_DEPTHWISE && !bxi_depthwise_applies(launch)))
+            continue;
+        assert_ok(bxi_array_fill(launch->out, bxi_real_number(NAN)));
+        assert_ok(bxi_convolve_by(launch, method));
+        expect_elements(launch->out, expected, method == BXI_CONV_WINOGRAD ? 1e-5 * largest : 0);
+    }
+}
+
+static double largest_of(const double *values, int64_t count) {
+    double largest = 1;
+    for (int64_t i = 0; i < count; i++) largest = fmax(largest, fabs(values[i]));
+    return largest;
+}
+
+static void check_conv(conv_case conv, bx_dtype dtype) {
     const bx_shape *shapes[] = {&conv.x, &conv.w, &conv.y};
     bxi_array given[3], out[3], bias = random_array(dtype, &(bx_shape){1, {conv.w.dims[0]}}, -3, 3);
     double *values[3], *results[3];
@@ -134,17 +173,64 @@ static void conv_trial(void) {
         results[2][i] = element_at(&bias, i / cells_of(&conv.y) % conv.w.dims[0]);
     convolve_plainly(&conv, values, results);
 
-    const bxi_array in[3][3] = {{given[2], given[1]}, {given[0], given[2]}, {given[0], given[1], bias}};
+    bxi_array in[3][4] = {{given[2], given[1]}, {given[0], given[2]}, {given[0], given[1], bias}};
     const bxi_kernel kernels[] = {BXI_KERNEL_CONV_DATA_GRAD, BXI_KERNEL_CONV_WEIGHT_GRAD, BXI_KERNEL_CONV};
+    bxi_launch launch;
+    double largest = 0;
     for (int i = 0; i < 3; i++) {
-        bxi_launch launch = {kernels[i], .attrs = &conv.attrs, .in = in[i],
-                             .in_count = 2 + (i == 2 && has_bias), .out = &out[i]};
-        check_both_paths(launch, bxi_conv_by_gemm, results[i]);
+        launch = (bxi_launch){kernels[i],     .attrs = &conv.attrs,
+                              .in = in[i],    .in_count = 2 + (i == 2 && has_bias),
+                              .out = &out[i], .out_count = 1};
+        largest = largest_of(results[i], bxi_shape_numel(shapes[i]));
+        check_every_method(&launch, results[i], largest);
+        assert_ok(bxi_conv_by_gemm(&launch));
+        expect_elements(&out[i], results[i], 0);
     }
+    if (bxi_is_half(dtype)) return; /* an epilogue that is not fused rounds twice */
+    conv.attrs.epilogue = (bxi_epilogue){BXI_ACTIVATION_RELU, true};
+    in[2][launch.in_count++] = given[2];
+    for (int64_t i = 0; i < bxi_shape_numel(&conv.y); i++)
+        results[2][i] = fmax(results[2][i] + values[2][i], 0);
+    check_every_method(&launch, results[2], largest);
+}
+
+static void conv_trial(void) {
+    conv_case conv = draw_conv();
+    check_conv(conv, draw_float_dtype());
 }
 
 TEST(convolution_and_its_gradients_match_plain_loops) {
     run_trials(conv_trial, 60);
+}
+
+static void winograd_trial(void) {
+    static const int64_t widths[] = {1, 5, 16, 24, 67, 150};
+    int64_t channels = DRAW_FROM(widths), filters = DRAW_FROM(widths);
+    check_conv(draw_plain_conv(1, channels, filters, 3, 1, channels * filters > 2000 ? 5 : 30), BX_F32);
+}
+
+TEST(winograd_matches_plain_loops_for_any_size_and_padding) {
+    run_trials(winograd_trial, 16);
+}
+
+static void deep_trial(void) {
+    int64_t size = draw(1, 2), channels = draw(260, 1100), filters = draw(60, 80);
+    bool widens = draw(0, 1);
+    check_conv(draw_plain_conv(1, widens ? filters : channels, widens ? channels : filters, size, size, 6),
+               BX_F32);
+}
+
+TEST(deep_convolutions_add_up_their_slices) {
+    run_trials(deep_trial, 4);
+}
+
+static void depthwise_trial(void) {
+    int64_t groups = draw(2, 40), size = 2 * draw(1, 4) - 1;
+    check_conv(draw_plain_conv(groups, 1, 1, size, draw(1, 2), 19), BX_F32);
+}
+
+TEST(depthwise_convolution_matches_plain_loops) {
+    run_trials(depthwise_trial, 16);
 }
 
 static size_t live_bytes(void) {
@@ -165,12 +251,29 @@ static void packed_weights_trial(void) {
         bxi_storage_touch(in[1].storage);
         for (int use = 0; use < 3; use++) {
             assert_ok(launch_on_cpu(BXI_KERNEL_CONV, &attrs, in, 2, &y, 1));
-            require(element_at(&y, 100) == 288 * weight);
-            require((live_bytes() > before) == (BORAX_HAVE_ONEDNN && use > 0));
+            require(fabs(element_at(&y, 100) - 288 * weight) < 1e-2);
+            require((live_bytes() > before) == (use > 0));
         }
     }
 }
 
 TEST(packed_weights_are_kept_from_their_second_use_until_they_change) {
     run_trials(packed_weights_trial, 2);
+}
+
+static bxi_conv_method method_for(int64_t images, int64_t channels, int64_t side) {
+    bxi_conv_attrs attrs = {.window = {{1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1};
+    bxi_array in[] = {{BX_F32, .shape = {4, {images, channels, side, side}}},
+                      {BX_F32, .shape = {4, {channels, channels, 3, 3}}}};
+    return bxi_conv_method_for(&(bxi_launch){BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .out = in});
+}
+
+TEST(winograd_is_chosen_where_it_pays_unless_switched_off) {
+    require(method_for(1, 64, 56) == BXI_CONV_WINOGRAD);
+    require(method_for(16, 512, 7) == BXI_CONV_WINOGRAD);
+    require(method_for(1, 512, 4) == BXI_CONV_DIRECT);
+    bx_set_winograd(false);
+    bxi_conv_method without = method_for(1, 64, 56);
+    bx_set_winograd(true);
+    require(without == BXI_CONV_DIRECT);
 }

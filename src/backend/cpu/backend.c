@@ -6,7 +6,6 @@
 #include "backend/cpu/primitives.h"
 #include "base/error.h"
 #include "base/threads.h"
-#include "core/epilogue.h"
 
 #include <stdio.h>
 
@@ -91,7 +90,7 @@ static bx_status launch_kernel(const bxi_launch *launch) {
     };
     if (!kernels[launch->kernel])
         return bxi_fail(BX_ERROR_UNSUPPORTED, "the CPU has no kernel number %d", (int)launch->kernel);
-    return bxi_run_then_epilogue(launch, kernels[launch->kernel]);
+    return kernels[launch->kernel](launch);
 }
 
 const bxi_backend bxi_cpu_backend = {

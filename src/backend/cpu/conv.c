@@ -1,7 +1,16 @@
+#include "backend/cpu/conv.h"
+
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/onednn.h"
+#include "backend/cpu/packed/convolutions.h"
+#include "backend/cpu/packed/windows.h"
 #include "backend/cpu/staging.h"
 #include "base/error.h"
+#include "core/epilogue.h"
+
+enum {
+    LEAST_COLUMNS = 8 /* of a group, for vectors along its channels to pay */
+};
 
 static bx_status convolve_dense(const bxi_launch *launch) {
     bool done = false;
@@ -17,8 +26,59 @@ static bool is_plain(const bxi_array *array) {
     return bxi_array_is_dense(array);
 }
 
-bx_status bxi_cpu_conv(const bxi_launch *launch) {
+static bx_status convolve_on_libraries(const bxi_launch *launch) {
     if (bxi_conv_multiplications(bxi_conv_arrays_of(launch)) <= BXI_TINY_PRODUCT)
         return bxi_conv_by_gemm(launch);
     return bxi_run_staged(launch, (bxi_staging){false, BX_CHANNELS_LAST, is_plain}, convolve_dense);
+}
+
+static bx_status convolve_directly(const bxi_launch *launch) {
+    if (launch->kernel == BXI_KERNEL_CONV) return bxi_direct_forward(launch);
+    return launch->kernel == BXI_KERNEL_CONV_DATA_GRAD ? bxi_direct_data_gradient(launch)
+                                                       : bxi_direct_weight_gradient(launch);
+}
+
+static bx_status convolve_by_winograd(const bxi_launch *launch) {
+    return launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD ? bxi_winograd_weight_gradient(launch)
+                                                         : bxi_winograd_convolve(launch);
+}
+
+bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
+    bx_dtype dtype = launch->out->dtype;
+    if (dtype == BX_F64 || (dtype == BX_BF16 && bxi_onednn_has_fast_bf16())) return BXI_CONV_LIBRARY;
+    const bx_shape *w = &bxi_conv_arrays_of(launch).w->shape;
+    int64_t groups = ((const bxi_conv_attrs *)launch->attrs)->groups;
+    if (groups >= LEAST_COLUMNS && bxi_depthwise_applies(launch)) return BXI_CONV_DEPTHWISE;
+    if (bx_uses_winograd() && bxi_winograd_applies(launch) && bxi_winograd_pays(launch))
+        return BXI_CONV_WINOGRAD;
+    int64_t columns = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD ? w->dims[1] : w->dims[0] / groups;
+    return columns >= LEAST_COLUMNS ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
+}
+
+bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {
+    static bxi_cpu_kernel *const kernels[] = {[BXI_CONV_DIRECT] = convolve_directly,
+                                              [BXI_CONV_WINOGRAD] = convolve_by_winograd,
+                                              [BXI_CONV_DEPTHWISE] = bxi_depthwise_convolve};
+    if (method == BXI_CONV_LIBRARY) return bxi_run_then_epilogue(launch, convolve_on_libraries);
+
+    bxi_staging staging = {.widen = true, .layout = BX_CHANNELS_LAST};
+    if (launch->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD)
+        staging.untouched |= 1U << 1;
+    else
+        staging.either_layout_out = true;
+    if (method == BXI_CONV_DIRECT && launch->kernel != BXI_KERNEL_CONV_DATA_GRAD &&
+        bxi_windows_should_merge_rows(launch))
+        staging.untouched |= 1U << 0;
+    BXI_TRY(bxi_run_staged(launch, staging, kernels[method]));
+
+    bxi_epilogue_loop rest;
+    bxi_activation activation = bxi_epilogue_of(launch).activation;
+    if (activation == BXI_ACTIVATION_RELU ||
+        !bxi_epilogue_loop_init(&rest, launch, (bxi_epilogue_parts){.activation = activation}))
+        return BX_OK;
+    return bxi_cpu_loop(&rest.launch);
+}
+
+bx_status bxi_cpu_conv(const bxi_launch *launch) {
+    return bxi_convolve_by(launch, bxi_conv_method_for(launch));
 }

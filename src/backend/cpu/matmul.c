@@ -3,6 +3,7 @@
 #include "backend/cpu/parallel.h"
 #include "backend/cpu/staging.h"
 #include "base/error.h"
+#include "core/epilogue.h"
 
 enum {
     BLOCK_SIZE = 256
@@ -110,7 +111,11 @@ static bx_status multiply_stacked(const bxi_launch *launch) {
     return status;
 }
 
-bx_status bxi_cpu_matmul(const bxi_launch *launch) {
+static bx_status multiply_any(const bxi_launch *launch) {
     bool stacks = launch->out->shape.rank > 2 && is_shared_by_batch(&launch->in[1]);
     return stacks ? multiply_stacked(launch) : multiply(launch);
+}
+
+bx_status bxi_cpu_matmul(const bxi_launch *launch) {
+    return bxi_run_then_epilogue(launch, multiply_any);
 }

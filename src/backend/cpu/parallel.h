@@ -16,6 +16,11 @@ static inline int64_t bxi_divide_up(int64_t count, int64_t step) {
     return (count + step - 1) / step;
 }
 
+/* Of the cells start + k * step for k below size, how many lie before `limit`. */
+static inline int64_t bxi_taps_before(int64_t limit, int64_t start, int64_t step, int64_t size) {
+    return limit <= start ? 0 : bxi_smaller(size, bxi_divide_up(limit - start, step));
+}
+
 /* The threads worth using for `tasks` that together cost about as much as `work` vectorised additions. */
 int bxi_threads_for(int64_t tasks, double work);
 

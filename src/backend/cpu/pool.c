@@ -10,11 +10,6 @@ enum {
     CONTEST_LANES = 256
 };
 
-/* Of the cells start + k * step for k below size, how many lie before `limit`. */
-static int64_t taps_before(int64_t limit, int64_t start, int64_t step, int64_t size) {
-    return limit <= start ? 0 : bxi_smaller(size, bxi_divide_up(limit - start, step));
-}
-
 /* The inputs of one window, and the number that their sum is divided by. */
 static bxi_span window_at(const bxi_pool_attrs *attrs, int axis, int64_t inputs, int64_t outputs,
                           int64_t output, int64_t *divisor) {
@@ -26,11 +21,11 @@ static bxi_span window_at(const bxi_pool_attrs *attrs, int axis, int64_t inputs,
     const bxi_window *window = &attrs->window;
     int64_t start = output * window->stride[axis] - window->pad_lo[axis];
     int64_t step = window->dilation[axis], size = attrs->size[axis];
-    int64_t skipped = taps_before(0, start, step, size),
-            count = taps_before(inputs, start, step, size) - skipped;
+    int64_t skipped = bxi_taps_before(0, start, step, size),
+            count = bxi_taps_before(inputs, start, step, size) - skipped;
     *divisor = attrs->divisor == BXI_COUNT_INPUT ? count : 1;
     if (attrs->divisor == BXI_COUNT_PADDING)
-        *divisor = taps_before(inputs + window->pad_hi[axis], start, step, size);
+        *divisor = bxi_taps_before(inputs + window->pad_hi[axis], start, step, size);
     return (bxi_span){start + skipped * step, count, output};
 }
 

@@ -1,5 +1,6 @@
 #include "backend/cpu/primitives.h"
 
+#include "backend/cpu/packed/primitives.h"
 #include "base/error.h"
 
 #include <stdlib.h>
@@ -53,4 +54,13 @@ const bxi_primitives *bxi_cpu_primitives(void) {
     if (isa == BXI_ISA_AVX2) return &bxi_avx2_primitives;
 #endif
     return &bxi_portable_primitives;
+}
+
+const bxi_packed_primitives *bxi_cpu_packed_primitives(void) {
+#ifdef __x86_64__
+    bxi_isa isa = bxi_cpu_isa();
+    if (isa == BXI_ISA_AVX512) return &bxi_avx512_packed;
+    if (isa == BXI_ISA_AVX2) return &bxi_avx2_packed;
+#endif
+    return &bxi_portable_packed;
 }

@@ -1,4 +1,4 @@
-borax_add_sources(src/backend/cpu/*.c)
+borax_add_sources(src/backend/cpu/*.c src/backend/cpu/packed/*.c)
 
 borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl)
 if(BORAX_HAVE_ONEDNN)
@@ -14,7 +14,8 @@ borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_c
 
 # The vector primitives, once for each instruction set. Without errno and traps, sqrt and floor vectorise.
 function(borax_add_vector_primitives isa)
-    set(source ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector/${isa}.c)
+    set(folder ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector)
+    set(source ${folder}/${isa}.c ${folder}/packed_${isa}.c)
     target_sources(borax_objects PRIVATE ${source})
     set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math ${ARGN}
                                                            $<$<NOT:$<CONFIG:Debug>>:-O2>)

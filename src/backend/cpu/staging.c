@@ -1,7 +1,7 @@
 #include "backend/cpu/staging.h"
 
 enum {
-    MOST_INPUTS = 3
+    MOST_INPUTS = 4
 };
 
 bool bxi_any_strides(const bxi_array *array) {
@@ -36,12 +36,13 @@ bx_status bxi_run_staged(const bxi_launch *launch, bxi_staging staging, bxi_cpu_
     for (int i = 0; i < launch->in_count && status == BX_OK; i++) {
         const bxi_array *given = &launch->in[i];
         in[i] = *given;
-        if (is_ready(given, staging)) continue;
+        if (((staging.untouched >> i) & 1U) || is_ready(given, staging)) continue;
         status = bxi_array_conform(&in[i], given, staged_dtype(given, staging), staging.layout);
         copied[i] = status == BX_OK;
     }
     bxi_launch staged = *launch;
     staged.in = in;
+    if (staging.either_layout_out) staging.layout = bxi_array_nearest_layout(launch->out);
     if (status == BX_OK)
         status = is_ready(launch->out, staging) ? kernel(&staged) : run_into_copy(staged, staging, kernel);
     for (int i = 0; i < MOST_INPUTS; i++)

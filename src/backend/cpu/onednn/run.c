@@ -1,10 +1,10 @@
 #include "backend/cpu/allocator.h"
+#include "backend/cpu/derived.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/onednn/plan.h"
 #include "backend/cpu/parallel.h"
 #include "base/error.h"
-#include "base/memory.h"
 #include "base/threads.h"
 
 #include <omp.h>
@@ -136,59 +136,32 @@ static bx_status reorder(const execution *run, bxi_dnnl_role role, const bxi_arr
     return execute(run, operand->reorder, bindings, 2);
 }
 
-/* An operand in the layout that a plan wants. */
-typedef struct packed_array {
-    bxi_object object;
-    bxi_dnnl_plan *plan; /* owns the layout */
-    void *data;
-} packed_array;
-
-static void destroy_packed(void *object) {
-    packed_array *packed = object;
-    bxi_release(packed->plan);
-    bxi_cpu_free(packed->data);
-    free(packed);
-}
-
+/* An operand in the layout that the plan wants. It holds the plan, which owns that layout. */
 static bx_status pack(const execution *run, bxi_dnnl_role role, const bxi_array *array,
-                      packed_array **result) {
-    packed_array *packed = *result = bxi_calloc(1, sizeof *packed);
-    if (!packed) return BX_ERROR_MEMORY;
-    bxi_object_init(&packed->object, destroy_packed);
-    packed->plan = bxi_retain(run->plan);
-    packed->data = bxi_cpu_allocate(dnnl_memory_desc_get_size(run->plan->operands[role].wanted));
-    if (!packed->data) return BX_ERROR_MEMORY;
-    return role == run->plan->written ? BX_OK : reorder(run, role, array, packed->data);
+                      bxi_derived **packed) {
+    *packed = bxi_derived_create(dnnl_memory_desc_get_size(run->plan->operands[role].wanted));
+    if (!*packed) return BX_ERROR_MEMORY;
+    (*packed)->owned = bxi_retain(run->plan);
+    return role == run->plan->written ? BX_OK : reorder(run, role, array, (*packed)->data);
 }
 
-/*
- * Packed weights are kept from their second use on. So neither training, where they change after each use,
- * nor a single forward pass holds a second copy of the model.
- */
-static bx_status pack_weights(const execution *run, const bxi_array *array, packed_array **result) {
-    static bxi_object used_once = {.references = 1};
-    const struct {
-        int64_t kernel, offset;
-        bxi_dnnl_view view;
-    } key = {run->problem->kernel, array->offset, run->problem->views[BXI_DNNL_WEIGHTS]};
-    void *found = bxi_storage_get_derived(array->storage, &key, sizeof key);
-    if (found && found != &used_once) {
-        packed_array *packed = found;
-        if (dnnl_memory_desc_equal(packed->plan->operands[BXI_DNNL_WEIGHTS].wanted,
-                                   run->plan->operands[BXI_DNNL_WEIGHTS].wanted)) {
-            *result = packed;
+static bx_status pack_weights(const execution *run, const bxi_array *array, bxi_derived **packed) {
+    bxi_derived_key key = bxi_derived_key_of(array, BXI_WEIGHTS_FOR_ONEDNN, run->problem->kernel, 0, 0);
+    *packed = bxi_derived_find(array, &key);
+    if (*packed) {
+        const bxi_dnnl_plan *maker = (const bxi_dnnl_plan *)(*packed)->owned;
+        if (dnnl_memory_desc_equal(maker->operands[BXI_DNNL_WEIGHTS].wanted,
+                                   run->plan->operands[BXI_DNNL_WEIGHTS].wanted))
             return BX_OK;
-        }
+        bxi_release(*packed);
     }
-    bool used_before = found != NULL;
-    bxi_release(found);
-    BXI_TRY(pack(run, BXI_DNNL_WEIGHTS, array, result));
-    bxi_storage_put_derived(array->storage, &key, sizeof key, used_before ? &(*result)->object : &used_once);
+    BXI_TRY(pack(run, BXI_DNNL_WEIGHTS, array, packed));
+    bxi_derived_offer(array, &key, *packed);
     return BX_OK;
 }
 
 static bx_status bind_and_execute(const execution *run, const bxi_array *const *arrays,
-                                  packed_array **packed) {
+                                  bxi_derived **packed) {
     const bxi_dnnl_plan *plan = run->plan;
     binding bindings[BXI_DNNL_ROLES + 1];
     int count = 0;
@@ -196,16 +169,15 @@ static bx_status bind_and_execute(const execution *run, const bxi_array *const *
         const bxi_dnnl_operand *operand = &plan->operands[role];
         void *data = bxi_array_data(arrays[role]);
         if (operand->reorder) {
-            bool lasting =
-                role == BXI_DNNL_WEIGHTS && role != plan->written && arrays[role]->storage->long_lived;
-            BXI_TRY(lasting ? pack_weights(run, arrays[role], &packed[role])
-                            : pack(run, role, arrays[role], &packed[role]));
+            bool reads_weights = role == BXI_DNNL_WEIGHTS && role != plan->written;
+            BXI_TRY(reads_weights ? pack_weights(run, arrays[role], &packed[role])
+                                  : pack(run, role, arrays[role], &packed[role]));
             data = packed[role]->data;
         }
         bindings[count++] = (binding){operand->argument, operand->wanted, data};
     }
     BXI_TRY(execute(run, plan->primitive, bindings, count));
-    const packed_array *result = packed[plan->written];
+    const bxi_derived *result = packed[plan->written];
     return result ? reorder(run, plan->written, arrays[plan->written], result->data) : BX_OK;
 }
 
@@ -214,7 +186,7 @@ static bx_status run_plan(execution run, const bxi_array *const *arrays) {
         run.scratchpad = bxi_cpu_allocate(run.plan->scratchpad_bytes);
         if (!run.scratchpad) return BX_ERROR_MEMORY;
     }
-    packed_array *packed[BXI_DNNL_ROLES] = {NULL};
+    bxi_derived *packed[BXI_DNNL_ROLES] = {NULL};
     bx_status status =
         bxi_dnnl_check(dnnl_stream_create(&run.stream, run.plan->engine, dnnl_stream_default_flags));
     if (status == BX_OK) status = bind_and_execute(&run, arrays, packed);

@@ -3,6 +3,7 @@
 #define BORAX_BACKEND_CPU_VECTOR_CONVERSIONS_H
 
 #include "backend/cpu/vector/maps.h"
+#include "backend/cpu/vector/transpose.h"
 
 /* Truncates, and gives zero for NaN. `high` may round up as a float, so only values below it are converted.
  */
@@ -52,6 +53,7 @@ CONVERSION_ROWS(DEFINE_CONVERSION)
         *(quad *)(out + 3 * out_row) = (quad){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};               \
     }                                                                                                        \
     static void transpose_##bits(bxi_tile target, bxi_tile source, int64_t height, int64_t width) {          \
+        if ((bits) == 32 && transpose_by_vectors(target, source, height, width)) return;                     \
         /* The last block of each axis overlaps the one before it. */                                        \
         for (int64_t top = 0; top < height; top += 4)                                                        \
             for (int64_t left = 0; left < width; left += 4) {                                                \
