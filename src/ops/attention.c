@@ -1,0 +1,231 @@
+/* Attention: its checks, and the choice between a backend's fused kernels and the composed definition. */
+#include "ops/attention.h"
+#include "ops/axis.h"
+
+#include <borax/attention.h>
+#include <borax/random.h>
+
+#include <math.h>
+
+enum {
+    FUSED_OUTPUTS = 3, /* the result, and the two parts of the log-sum-exp */
+    MAX_GRAD_INPUTS = BXI_ATTENTION_MAX_INPUTS + 1 + FUSED_OUTPUTS
+};
+
+/* In the order of `model`, so that heads which were split off a row of features join again without a copy. */
+static bxi_array rows_like(const bxi_array *model, const bx_shape *shape) {
+    bxi_array array = bxi_array_dense_like(model->dtype, shape, model);
+    return array.strides[shape->rank - 1] == 1
+               ? array
+               : bxi_array_dense(model->dtype, model->device, shape, BX_ROW_MAJOR);
+}
+
+static bx_status infer_fused(const bxi_call *call, bxi_array *out) {
+    const bxi_array *query = call->in[BXI_QUERY]->array;
+    bx_shape shape = query->shape;
+    shape.dims[shape.rank - 1] = bx_dim(call->in[BXI_VALUE], -1);
+    out[0] = rows_like(query, &shape);
+    shape.dims[shape.rank - 1] = 1;
+    out[1] = out[2] = bxi_array_dense(BX_F32, query->device, &shape, BX_ROW_MAJOR);
+    return BX_OK;
+}
+
+static bx_status infer_fused_grad(const bxi_call *call, bxi_array *out) {
+    for (int i = 0; i < call->out_count; i++)
+        out[i] = rows_like(call->in[i]->array, &call->in[i]->array->shape);
+    return BX_OK;
+}
+
+static const bxi_op op_composed_grad = {
+    .name = "attention_grad",
+    .attrs_size = sizeof(bxi_attention_attrs),
+    .compose = bxi_compose_attention_grad,
+    .vmap = bxi_vmap_unchanged,
+};
+
+/* Its definition recomputes what the forward pass saved, so higher derivatives do not pass through that. */
+static const bxi_op op_fused_grad = {
+    .name = "attention_grad",
+    .attrs_size = sizeof(bxi_attention_attrs),
+    .infer = infer_fused_grad,
+    .kernel = BXI_KERNEL_ATTENTION_GRAD,
+    .compose = bxi_compose_attention_grad,
+    .vmap = bxi_vmap_unchanged,
+};
+
+static void attention_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                          bx_tensor **grad_in) {
+    const bxi_attention_attrs *attrs = call->attrs;
+    if (!grad_out[0]) return;
+    bool wants_bias = attrs->has_bias && needed[BXI_ATTENTION_EXTRAS];
+    bool is_fused = call->out_count == FUSED_OUTPUTS && !wants_bias;
+    bx_tensor *in[MAX_GRAD_INPUTS], *out[BXI_ATTENTION_EXTRAS + 1];
+    size_t count = 0;
+    for (int i = 0; i < call->in_count; i++) in[count++] = call->in[i];
+    in[count++] = grad_out[0];
+    for (int i = 0; is_fused && i < FUSED_OUTPUTS; i++) in[count++] = call->out[i];
+    int gradients = BXI_ATTENTION_EXTRAS + wants_bias;
+    bxi_dispatch(is_fused ? &op_fused_grad : &op_composed_grad, attrs, NULL, (bx_list){count, in}, out,
+                 gradients);
+    for (int i = 0; i < gradients; i++)
+        if (needed[i]) grad_in[i] = out[i];
+}
+
+static const bxi_op op_composed = {
+    .name = "attention",
+    .attrs_size = sizeof(bxi_attention_attrs),
+    .flags = BXI_OP_READS_ALL,
+    .compose = bxi_compose_attention,
+    .vjp = attention_vjp,
+    .vmap = bxi_vmap_unchanged,
+};
+
+static const bxi_op op_fused = {
+    .name = "attention",
+    .attrs_size = sizeof(bxi_attention_attrs),
+    .flags = BXI_OP_READS_ALL,
+    .infer = infer_fused,
+    .kernel = BXI_KERNEL_ATTENTION,
+    .compose = bxi_compose_attention,
+    .vjp = attention_vjp,
+    .vmap = bxi_vmap_unchanged,
+};
+
+/* An op only so that mixed precision stays out of its definition. */
+static const bxi_op op_weights = {
+    .name = "attention_weights",
+    .attrs_size = sizeof(bxi_attention_attrs),
+    .compose = bxi_compose_attention_weights,
+};
+
+typedef struct request {
+    bxi_attention_attrs attrs;
+    bx_tensor *in[BXI_ATTENTION_MAX_INPUTS];
+    size_t count;
+    bx_shape scores;
+} request;
+
+static bx_status check_operands(bx_tensor *const *operands, bx_shape *scores) {
+    static const char *const names[] = {"query", "key", "value"};
+    *scores = BX_SHAPE(1, 1);
+    for (int i = 0; i < BXI_ATTENTION_EXTRAS; i++) {
+        const bxi_array *array = operands[i]->array;
+        bx_shape batch = array->shape;
+        BXI_TRY(bxi_check_float(operands[i], names[i]));
+        if (batch.rank < 2)
+            return bxi_fail(BX_ERROR_SHAPE, "%s must be [batch..., length, features], not %s", names[i],
+                            BXI_SHAPE_TEXT(batch));
+        batch.dims[batch.rank - 2] = batch.dims[batch.rank - 1] = 1;
+        int shared = i == BXI_KEY ? -1 : -2;
+        if (!bxi_shape_broadcast(scores, &batch) ||
+            (i > 0 && bx_dim(operands[i], shared) != bx_dim(operands[i - 1], shared)))
+            return bxi_fail(
+                BX_ERROR_SHAPE,
+                "%s %s does not fit %s %s: they need the same %s, and all batch axes must broadcast",
+                names[i], BXI_SHAPE_TEXT(array->shape), names[i ? i - 1 : 0],
+                BXI_SHAPE_TEXT(operands[i ? i - 1 : 0]->array->shape), i == BXI_KEY ? "features" : "length");
+    }
+    scores->dims[scores->rank - 2] = bx_dim(operands[BXI_QUERY], -2);
+    scores->dims[scores->rank - 1] = bx_dim(operands[BXI_KEY], -2);
+    return bxi_shape_check(scores);
+}
+
+static bx_shape with_matrix(bx_shape shape, int64_t rows, int64_t columns) {
+    shape.dims[shape.rank - 2] = rows;
+    shape.dims[shape.rank - 1] = columns;
+    return shape;
+}
+
+/* Adds the bias or the mask, at the scores' rank but not their size. */
+static bx_status add_extra(request *self, bx_tensor *extra, bool is_mask) {
+    const char *name = is_mask ? "mask" : "bias";
+    BXI_TRY(bxi_check_input(extra));
+    BXI_TRY(bxi_check_same_device(BX_LIST(self->in[BXI_QUERY], extra)));
+    bx_dtype dtype = extra->array->dtype, data = bx_dtype_of(self->in[BXI_QUERY]);
+    if (is_mask ? dtype != BX_BOOL : !bxi_is_float(dtype))
+        return bxi_fail(BX_ERROR_DTYPE, "the %s must be %s, not %s", name, is_mask ? "bool" : "floats",
+                        bx_dtype_name(dtype));
+    bx_shape shape = extra->array->shape, common = self->scores;
+    if (!bxi_shape_broadcast(&common, &shape) || !bxi_shape_equal(&common, &self->scores))
+        return bxi_fail(BX_ERROR_SHAPE, "a %s of shape %s does not broadcast to the scores' %s", name,
+                        BXI_SHAPE_TEXT(shape), BXI_SHAPE_TEXT(self->scores));
+    while (shape.rank < common.rank) BXI_TRY(bxi_shape_insert(&shape, 0, 1));
+    if (!is_mask && dtype != data) dtype = bxi_compute_dtype(data);
+    self->in[self->count++] = bx_reshape(bxi_convert(extra, dtype, bx_device_of(self->in[BXI_QUERY])), shape);
+    return BX_OK;
+}
+
+static bx_status add_dropout(request *self, double probability, bx_tensor *generator) {
+    if (!(probability >= 0 && probability <= 1))
+        return bxi_fail(BX_ERROR_ARGUMENT, "the dropout probability %g is outside the range 0 to 1",
+                        probability);
+    if (probability == 0) return BX_OK;
+    if (!generator) return bxi_fail(BX_ERROR_ARGUMENT, "dropout of %g needs a generator", probability);
+    BXI_TRY(bxi_check_input(generator));
+    BXI_TRY(bxi_check_same_device(BX_LIST(self->in[BXI_QUERY], generator)));
+    self->attrs.has_seeds = 1;
+    self->attrs.drop_below = probability < 1 ? (int64_t)(probability * 0x1p63) : INT64_MAX;
+    self->attrs.keep_scale = probability < 1 ? 1 / (1 - probability) : 0;
+    self->in[self->count++] =
+        bx_random_integers(generator, with_matrix(self->scores, 1, 1), 0, INT64_MAX, NULL);
+    return BX_OK;
+}
+
+static bx_status prepare(request *self, bx_list operands, const bx_attention_opts *opts) {
+    bx_attention_opts options;
+    BXI_TRY(BXI_READ_OPTIONS(options, opts));
+
+    *self = (request){.attrs = {.has_bias = options.bias != NULL,
+                                .has_mask = options.mask != NULL,
+                                .causal = options.causal}};
+    BXI_TRY(check_operands(operands.items, &self->scores));
+    int64_t features = bx_dim(operands.items[BXI_QUERY], -1);
+    self->attrs.scale = bxi_value_or(options.scale, features ? 1 / sqrt((double)features) : 1);
+    if (!isfinite(self->attrs.scale))
+        return bxi_fail(BX_ERROR_ARGUMENT, "the scale is %g", self->attrs.scale);
+
+    for (size_t i = 0; i < operands.count; i++) self->in[self->count++] = operands.items[i];
+    BXI_TRY(bxi_convert_factors(self->in, self->count));
+    for (size_t i = 0; i < self->count; i++) {
+        bx_shape shape = with_matrix(self->scores, bx_dim(self->in[i], -2), bx_dim(self->in[i], -1));
+        self->in[i] = bxi_broadcast_to(self->in[i], &shape);
+    }
+    BXI_TRY(bx_scope_status());
+    if (options.bias) BXI_TRY(add_extra(self, options.bias, false));
+    if (options.mask) BXI_TRY(add_extra(self, options.mask, true));
+    BXI_TRY(add_dropout(self, options.dropout, options.generator));
+    return bx_scope_status();
+}
+
+static bool has_fused_kernel(const request *self) {
+    bxi_array in[BXI_ATTENTION_MAX_INPUTS] = {0};
+    for (size_t i = 0; i < self->count; i++) in[i] = *self->in[i]->array;
+    return bxi_launch_is_supported(&(bxi_launch){
+        .kernel = BXI_KERNEL_ATTENTION,
+        .device = in[BXI_QUERY].device,
+        .attrs = &self->attrs,
+        .attrs_size = sizeof self->attrs,
+        .in = in,
+        .in_count = (int)self->count,
+    });
+}
+
+bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *value, const bx_attention_opts *opts) {
+    request self;
+    bx_list operands = BX_LIST(query, key, value);
+    bx_scope scope = bxi_enter("attention", operands);
+    if (bxi_failed() || prepare(&self, operands, opts)) return bx_scope_return(scope, NULL);
+    bool is_fused = has_fused_kernel(&self);
+    bx_tensor *out[FUSED_OUTPUTS];
+    bxi_dispatch(is_fused ? &op_fused : &op_composed, &self.attrs, NULL, (bx_list){self.count, self.in}, out,
+                 is_fused ? FUSED_OUTPUTS : 1);
+    return bx_scope_return(scope, out[0]);
+}
+
+bx_tensor *bx_attention_weights(bx_tensor *query, bx_tensor *key, const bx_attention_opts *opts) {
+    request self;
+    bx_list operands = BX_LIST(query, key, key);
+    bx_scope scope = bxi_enter("attention_weights", operands);
+    if (bxi_failed() || prepare(&self, operands, opts)) return bx_scope_return(scope, NULL);
+    return bx_scope_return(scope, bxi_apply(&op_weights, &self.attrs, (bx_list){self.count, self.in}));
+}

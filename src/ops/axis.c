@@ -1,0 +1,45 @@
+#include "ops/axis.h"
+
+void bxi_vmap_along_axis(const bxi_call *call, const bool *batched, int64_t size) {
+    bxi_axis_attrs attrs = *(const bxi_axis_attrs *)call->attrs;
+    attrs.axis++;
+    bx_tensor **in = bxi_batch_inputs(call, batched, size);
+    if (in) bxi_reapply(call, &attrs, in, call->out);
+}
+
+bx_status bxi_check_indices(const bx_tensor *indices, const char *name) {
+    BXI_TRY(bxi_check_input(indices));
+    if (bxi_is_integer(indices->array->dtype)) return BX_OK;
+    return bxi_fail(BX_ERROR_DTYPE, "%s must be integers, not %s", name,
+                    bx_dtype_name(indices->array->dtype));
+}
+
+bx_status bxi_check_indexing(const bx_tensor *x, const bx_tensor *indices, int *axis) {
+    const bx_shape *shape = &x->array->shape;
+    bx_shape others = indices->array->shape;
+    BXI_TRY(bxi_check_indices(indices, "indices"));
+    BXI_TRY(bxi_axis_resolve(axis, shape->rank));
+    others.dims[*axis] = shape->dims[*axis];
+    if (!bxi_shape_equal(shape, &others))
+        return bxi_fail(BX_ERROR_SHAPE, "shape %s and indices of shape %s may differ only along axis %d",
+                        BXI_SHAPE_TEXT(*shape), BXI_SHAPE_TEXT(indices->array->shape), *axis);
+    if (shape->dims[*axis] == 0 && bx_numel(indices) > 0)
+        return bxi_fail(BX_ERROR_INDEX, "every index is out of range for the empty axis %d of shape %s",
+                        *axis, BXI_SHAPE_TEXT(*shape));
+    return BX_OK;
+}
+
+bx_tensor *bxi_convert(bx_tensor *x, bx_dtype dtype, bx_device device) {
+    if (!bxi_is_number(x)) return bxi_as_dtype(x, dtype);
+    return bxi_constant(bxi_round_number(x->value->number, dtype), dtype, device, &BX_RANK0);
+}
+
+bx_tensor *bxi_as_indices(bx_tensor *indices, bx_device device) {
+    return bxi_convert(indices, bxi_compute_dtype(indices->array->dtype), device);
+}
+
+bx_tensor *bxi_positions(bx_device device, int rank, int axis, int64_t count) {
+    bx_shape shape = {.rank = rank};
+    for (int i = 0; i < rank; i++) shape.dims[i] = i == axis ? count : 1;
+    return bxi_iota(device, &shape);
+}

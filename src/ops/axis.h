@@ -1,0 +1,24 @@
+/* What the ops that work along one axis share. Their attributes are a bxi_axis_attrs. */
+#ifndef BORAX_OPS_AXIS_H
+#define BORAX_OPS_AXIS_H
+
+#include "ops/rules.h"
+
+void bxi_vmap_along_axis(const bxi_call *call, const bool *batched, int64_t size);
+
+/* Refuses a tensor that is not of integers, calling it `name`. */
+bx_status bxi_check_indices(const bx_tensor *indices, const char *name);
+
+/* Checks that `indices` suit a gather from `x`, and resolves the axis. */
+bx_status bxi_check_indexing(const bx_tensor *x, const bx_tensor *indices, int *axis);
+
+/* bxi_as_dtype, except that a C number becomes a constant on `device`. */
+bx_tensor *bxi_convert(bx_tensor *x, bx_dtype dtype, bx_device device);
+
+/* bxi_convert to the i32 or i64 that kernels take. */
+bx_tensor *bxi_as_indices(bx_tensor *indices, bx_device device);
+
+/* The i64 values 0 to count - 1 along one axis of a shape whose other sizes are 1. */
+bx_tensor *bxi_positions(bx_device device, int rank, int axis, int64_t count);
+
+#endif

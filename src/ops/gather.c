@@ -1,0 +1,110 @@
+/* Reading by position: gather, and the ops made of it. */
+#include "core/level.h"
+#include "ops/axis.h"
+
+#include <borax/index.h>
+
+#include <math.h>
+
+static bx_status infer_gather(const bxi_call *call, bxi_array *out) {
+    const bxi_array *x = call->in[0]->array;
+    *out = bxi_array_dense_like(x->dtype, &call->in[1]->array->shape, x);
+    return BX_OK;
+}
+
+static void gather_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                       bx_tensor **grad_in) {
+    (void)needed;
+    const bxi_axis_attrs *attrs = call->attrs;
+    grad_in[0] = bx_scatter(bxi_zeros_like(call->in[0]->array), call->in[1], grad_out[0], attrs->axis,
+                            BX_OPTS(scatter, .mode = BX_SCATTER_ADD));
+}
+
+static const bxi_op op_gather = {
+    .name = "gather",
+    .attrs_size = sizeof(bxi_axis_attrs),
+    .infer = infer_gather,
+    .kernel = BXI_KERNEL_GATHER,
+    .vjp = gather_vjp,
+    .reads = {BXI_IN(1)},
+    .jvp = bxi_jvp_linear,
+    .vmap = bxi_vmap_along_axis,
+};
+
+bx_tensor *bx_gather(bx_tensor *x, bx_tensor *indices, int axis) {
+    bx_scope scope = bxi_enter("gather", BX_LIST(x, indices));
+    if (bxi_failed() || bxi_check_indexing(x, indices, &axis)) return bx_scope_return(scope, NULL);
+    indices = bxi_as_indices(indices, x->array->device);
+    return bx_scope_return(scope,
+                           bxi_apply(&op_gather, &(bxi_axis_attrs){.axis = axis}, BX_LIST(x, indices)));
+}
+
+bx_tensor *bx_take(bx_tensor *x, bx_tensor *indices, int axis) {
+    bx_scope scope = bxi_enter("take", BX_LIST(x, indices));
+    if (bxi_failed() || bxi_check_indices(indices, "indices") || bxi_axis_resolve(&axis, bx_rank(x)))
+        return bx_scope_return(scope, NULL);
+
+    bx_shape result = x->array->shape, gathered = result, line = result;
+    bxi_shape_remove(&result, axis);
+    for (int i = 0; i < bx_rank(indices); i++)
+        if (bxi_shape_insert(&result, axis + i, bx_dim(indices, i))) return bx_scope_return(scope, NULL);
+    gathered.dims[axis] = bx_numel(indices);
+    for (int i = 0; i < line.rank; i++) line.dims[i] = i == axis ? gathered.dims[i] : 1;
+
+    bx_tensor *spread = bx_broadcast(bx_reshape(bxi_as_indices(indices, x->array->device), line), gathered);
+    return bx_scope_return(scope, bx_reshape(bx_gather(x, spread, axis), result));
+}
+
+bx_tensor *bx_embedding(bx_tensor *weight, bx_tensor *indices, const bx_embedding_opts *opts) {
+    bx_embedding_opts options;
+    bx_scope scope = bxi_enter("embedding", BX_LIST(weight, indices));
+    if (bxi_failed() || BXI_READ_OPTIONS(options, opts)) return bx_scope_return(scope, NULL);
+    if (bx_rank(weight) != 2)
+        return bxi_reject(scope, BX_ERROR_SHAPE, "the weight must be [count, features], not %s",
+                          BXI_SHAPE_TEXT(weight->array->shape));
+    bx_tensor *rows = bx_take(weight, indices, 0);
+    if (!options.padding_index.is_set || bxi_failed()) return bx_scope_return(scope, rows);
+
+    int64_t count = bx_dim(weight, 0);
+    double padding = options.padding_index.value;
+    if (!(padding >= (double)-count && padding < (double)count) || padding != floor(padding))
+        return bxi_reject(scope, BX_ERROR_INDEX, "padding index %g is not one of the %" PRId64 " rows",
+                          padding, count);
+    bx_tensor *row = bx_mod(bxi_convert(indices, BX_I64, weight->array->device), bx_integer(count));
+    bx_tensor *is_padding = bx_equal(row, bx_integer(((int64_t)padding + count) % count));
+    return bx_scope_return(scope, bx_where(bx_unsqueeze(is_padding, -1), bx_stop_gradient(rows), rows));
+}
+
+/* The positions at which a vector of bools holds. They are found on the host, which must count them anyway.
+ */
+static bx_tensor *positions_of_true(bx_tensor *mask) {
+    if (bxi_check_input(mask) || bxi_check_concrete(mask->value, "decide the shape of a result",
+                                                    "use bx_where, or select eagerly or slice by slice"))
+        return NULL;
+    size_t length = (size_t)bx_numel(mask), count = 0;
+    uint8_t *holds = bxi_scope_alloc(length, 1);
+    if (!holds || bx_to_host(mask, holds, length)) return NULL;
+    for (size_t i = 0; i < length; i++) count += holds[i] != 0;
+    int64_t *positions = bxi_scope_alloc(count, sizeof *positions);
+    if (!positions) return NULL;
+    for (size_t i = 0, found = 0; i < length; i++)
+        if (holds[i]) positions[found++] = (int64_t)i;
+    return bx_from_host(positions, BX_SHAPE((int64_t)count),
+                        BX_OPTS(tensor, .dtype = BX_I64, .device = mask->array->device));
+}
+
+bx_tensor *bx_masked_select(bx_tensor *x, bx_tensor *mask) {
+    bx_scope scope = bxi_enter("masked_select", BX_LIST(x, mask));
+    if (bxi_failed() || bxi_check_same_device(BX_LIST(x, mask))) return bx_scope_return(scope, NULL);
+    if (mask->array->dtype != BX_BOOL)
+        return bxi_reject(scope, BX_ERROR_DTYPE, "the mask must be bool, not %s",
+                          bx_dtype_name(mask->array->dtype));
+    bx_shape shape = x->array->shape;
+    if (!bxi_shape_broadcast(&shape, &mask->array->shape))
+        return bxi_reject(scope, BX_ERROR_SHAPE, "shape %s does not broadcast with a mask of shape %s",
+                          BXI_SHAPE_TEXT(shape), BXI_SHAPE_TEXT(mask->array->shape));
+    bx_tensor *positions = positions_of_true(bx_reshape(bx_broadcast(mask, shape), BX_SHAPE(-1)));
+    if (!positions) return bx_scope_return(scope, NULL);
+    x = bxi_convert(x, x->array->dtype, mask->array->device);
+    return bx_scope_return(scope, bx_gather(bx_reshape(bx_broadcast(x, shape), BX_SHAPE(-1)), positions, 0));
+}

@@ -1,0 +1,95 @@
+/* Running sums and ordering along an axis. */
+#include "ops/axis.h"
+
+#include <borax/index.h>
+#include <borax/sort.h>
+
+static bx_status infer_cumsum(const bxi_call *call, bxi_array *out) {
+    const bxi_array *x = call->in[0]->array;
+    *out = bxi_array_dense_like(x->dtype, &x->shape, x);
+    return BX_OK;
+}
+
+static void cumsum_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                       bx_tensor **grad_in) {
+    (void)needed;
+    int axis = ((const bxi_axis_attrs *)call->attrs)->axis;
+    grad_in[0] = bx_flip(bx_cumsum(bx_flip(grad_out[0], BX_AXES(axis)), axis), BX_AXES(axis));
+}
+
+static const bxi_op op_cumsum = {
+    .name = "cumsum",
+    .attrs_size = sizeof(bxi_axis_attrs),
+    .precision = BXI_PRECISION_F32,
+    .infer = infer_cumsum,
+    .kernel = BXI_KERNEL_CUMSUM,
+    .vjp = cumsum_vjp,
+    .jvp = bxi_jvp_linear,
+    .vmap = bxi_vmap_along_axis,
+};
+
+bx_tensor *bx_cumsum(bx_tensor *x, int axis) {
+    bx_scope scope = bxi_enter("cumsum", BX_LIST(x));
+    if (bxi_failed() || bxi_axis_resolve(&axis, bx_rank(x))) return bx_scope_return(scope, NULL);
+    if (!bxi_is_float(x->array->dtype)) x = bx_cast(x, BX_I64);
+    return bx_scope_return(scope, bxi_apply(&op_cumsum, &(bxi_axis_attrs){.axis = axis}, BX_LIST(x)));
+}
+
+static bx_status infer_argsort(const bxi_call *call, bxi_array *out) {
+    const bxi_array *x = call->in[0]->array;
+    *out = bxi_array_dense_like(BX_I64, &x->shape, x);
+    return BX_OK;
+}
+
+static const bxi_op op_argsort = {
+    .name = "argsort",
+    .attrs_size = sizeof(bxi_axis_attrs),
+    .flags = BXI_OP_NO_GRADIENT,
+    .infer = infer_argsort,
+    .kernel = BXI_KERNEL_ARGSORT,
+    .vmap = bxi_vmap_along_axis,
+};
+
+bx_tensor *bx_argsort(bx_tensor *x, int axis, const bx_sort_opts *opts) {
+    bx_sort_opts options;
+    bx_scope scope = bxi_enter("argsort", BX_LIST(x));
+    if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || bxi_axis_resolve(&axis, bx_rank(x)))
+        return bx_scope_return(scope, NULL);
+    bxi_axis_attrs attrs = {.axis = axis, .descending = options.descending};
+    return bx_scope_return(scope, bxi_apply(&op_argsort, &attrs, BX_LIST(x)));
+}
+
+bx_tensor *bx_sort(bx_tensor *x, int axis, const bx_sort_opts *opts) {
+    bx_scope scope = bxi_enter("sort", BX_LIST(x));
+    if (bxi_failed()) return bx_scope_return(scope, NULL);
+    return bx_scope_return(scope, bx_gather(x, bx_argsort(x, axis, opts), axis));
+}
+
+static void find_top_k(bx_tensor *x, int64_t k, int axis, const bx_top_k_opts *opts, bx_tensor **results) {
+    bx_top_k_opts options;
+    if (BXI_READ_OPTIONS(options, opts) || bxi_axis_resolve(&axis, bx_rank(x))) return;
+    if (k < 0 || k > bx_dim(x, axis)) {
+        bxi_raise(BX_ERROR_ARGUMENT, "cannot take %" PRId64 " elements along axis %d of shape %s", k, axis,
+                  BXI_SHAPE_TEXT(x->array->shape));
+        return;
+    }
+    bx_tensor *order = bx_argsort(x, axis, BX_OPTS(sort, .descending = !options.smallest));
+    /* A copy, so that the results do not keep the whole order alive. */
+    results[1] = bx_to_layout(bx_slice(order, axis, 0, k, 1), BX_ROW_MAJOR);
+    results[0] = bx_gather(x, results[1], axis);
+}
+
+bx_status bx_top_k(bx_tensor *x, int64_t k, int axis, bx_tensor **values, bx_tensor **indices,
+                   const bx_top_k_opts *opts) {
+    bx_tensor *results[2] = {NULL}, **wanted[2] = {values, indices};
+    bx_scope scope = bxi_enter("top_k", BX_LIST(x));
+    if (!bxi_failed()) find_top_k(x, k, axis, opts, results);
+    bx_status status = bxi_scope_return_all(scope, results, 2);
+    for (int i = 0; i < 2; i++) {
+        if (wanted[i])
+            *wanted[i] = results[i];
+        else
+            bx_free(results[i]);
+    }
+    return status;
+}
