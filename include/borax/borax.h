@@ -35,6 +35,7 @@
 #include <borax/reduce.h>
 #include <borax/resize.h>
 #include <borax/schedule.h>
+#include <borax/sequence.h>
 #include <borax/shape.h>
 #include <borax/sort.h>
 #include <borax/tensor.h>

@@ -8,6 +8,7 @@
 #include <borax/module.h>
 #include <borax/pool.h>
 #include <borax/random.h>
+#include <borax/resize.h>
 #include <borax/transform.h>
 
 BX_BEGIN_DECLS
@@ -85,7 +86,7 @@ BX_API bx_module *bx_nn_scale(bx_shape shape, const bx_layer_opts *opts);
 
 /**
  * "Conv" and "ConvTranspose": [N, in, ...] to [N, out, ...], with a spatial axis per size in `window`.
- * Weights and results are channels-last, so only a network's first convolution rearranges its input.
+ * Weights and results are channels-last, which later layers keep.
  */
 BX_API bx_module *bx_nn_conv(int64_t in, int64_t out, bx_shape window, const bx_conv_opts *conv,
                              const bx_layer_opts *opts);
@@ -101,6 +102,14 @@ BX_API bx_module *bx_nn_adaptive_max_pool(bx_shape size);
 BX_API bx_module *bx_nn_adaptive_mean_pool(bx_shape size);
 BX_API bx_module *bx_nn_global_max_pool(void);
 BX_API bx_module *bx_nn_global_mean_pool(void);
+
+/* ---- Resampling, as in resize.h ---- */
+
+/** "Upsample": bx_resize with these options. */
+BX_API bx_module *bx_nn_upsample(const bx_resize_opts *opts);
+
+/** "PixelShuffle". */
+BX_API bx_module *bx_nn_pixel_shuffle(int64_t factor);
 
 /* ---- Norms, as in norm.h ---- */
 

@@ -2,9 +2,8 @@
  * The model zoo, with timm's names, parameter names and preprocessing.
  *
  * A model is a module, as in module.h, that maps images [N, channels, height, width] to logits [N, classes].
- * A source is a name ("resnet50"), a name and a checkpoint's tag ("resnet50.a1_in1k"), or a folder that holds
- * config.json and model.safetensors. A name wins over a folder of that name: write "./resnet50" for the
- * folder.
+ * Its source is a folder that holds config.json and model.safetensors, or else a name ("resnet50"), or a name
+ * and a checkpoint's tag ("resnet50.a1_in1k").
  */
 #ifndef BORAX_MODELS_H
 #define BORAX_MODELS_H
@@ -34,7 +33,7 @@ typedef struct bx_model_opts {
     double stochastic_depth; /**< the last block's probability, in families that have it */
     bool new_classifier;     /**< bx_model_load: start the classifier afresh, whatever its size */
     bool uninitialised;      /**< bx_model_create: give the variables no values, to summarise or load it */
-    const char *weights;     /**< bx_model_load: a safetensors file to use, with no download */
+    const char *weights;     /**< bx_model_load: a file to use, with no download; it may have other counts */
     bool map;                /**< bx_model_load: as in bx_safetensors_opts */
     const bx_hub_opts *hub;
 } bx_model_opts;
@@ -56,6 +55,9 @@ BX_API bx_status bx_model_save(bx_module *model, const char *folder);
 
 /** The model's preprocessing and labels. Borrowed, and the caller may change it before bx_model_save. */
 BX_API bx_config *bx_model_config(const bx_module *model);
+
+/** [1, channels, height, width]: the input that it was made for. Otherwise of rank 0. */
+BX_API bx_shape bx_model_input_shape(const bx_module *model);
 
 /** The last layer with weights, whose size is the class count. Borrowed. */
 BX_API bx_module *bx_model_classifier(const bx_module *model);

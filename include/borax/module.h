@@ -130,7 +130,7 @@ BX_API bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_stat
  */
 BX_API bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts);
 
-/** The two above, with a safetensors file. */
+/** The two above, with a file. Saving writes safetensors, and loading takes what bx_read_weights does. */
 BX_API bx_status bx_module_save(bx_module *module, const char *path, const bx_state_opts *opts);
 BX_API bx_status bx_module_load(bx_module *module, const char *path, const bx_state_opts *opts);
 

@@ -1,0 +1,228 @@
+/* borax classify */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BATCH = 16,
+    /* Fewer images than this are done before compiling would have paid for itself. */
+    IMAGES_WORTH_COMPILING = 8 * BATCH
+};
+
+typedef struct path_list {
+    char **items;
+    size_t count, capacity;
+} path_list;
+
+typedef struct classifier {
+    arguments given;
+    int64_t top;
+    bx_device device;
+    const bx_config *config;
+    bx_preprocess_opts preprocess;
+    runner forward;
+    int status;
+} classifier;
+
+typedef struct guess {
+    int64_t index;
+    double probability;
+} guess;
+
+/* ---- Finding the images ---- */
+
+static void add_path(path_list *paths, const char *path) {
+    if (paths->count == paths->capacity) {
+        paths->capacity = 2 * paths->capacity + 64;
+        char **grown = realloc(paths->items, paths->capacity * sizeof *grown);
+        if (!grown) exit(fail("out of memory"));
+        paths->items = grown;
+    }
+    if (!(paths->items[paths->count++] = strdup(path))) exit(fail("out of memory"));
+}
+
+static int add_folder(path_list *paths, const char *folder) {
+    bx_strings *images = bx_list_images(folder);
+    int status = !images ? fail_with_last_error() : STATUS_DONE;
+    if (images && bx_strings_count(images) == 0) status = fail("there are no images in %s", folder);
+    for (size_t i = 0; i < bx_strings_count(images); i++) add_path(paths, bx_strings_at(images, i));
+    bx_strings_free(images);
+    bx_clear_error();
+    return status;
+}
+
+/* ---- Reporting ---- */
+
+static int likeliest_first(const void *a, const void *b) {
+    const guess *first = a, *second = b;
+    if (first->probability != second->probability) return first->probability > second->probability ? -1 : 1;
+    return first->index < second->index ? -1 : 1;
+}
+
+static const char *label_of(const classifier *self, int64_t index, int64_t classes, char number[24]) {
+    const char *label = bx_config_label(self->config, index);
+    if (!self->config && classes == BX_IMAGENET_CLASSES) label = bx_imagenet_label(index);
+    (void)snprintf(number, 24, "%" PRId64, index);
+    return label ? label : number;
+}
+
+static void print_guesses(const classifier *self, const char *path, const guess *guesses, int64_t classes) {
+    bool json = self->given.json;
+    if (json) {
+        printf("{\"file\": ");
+        print_json_string(path);
+        printf(", \"top\": [");
+    } else {
+        print_name(stdout, path);
+    }
+    for (int64_t i = 0; i < self->top && i < classes; i++) {
+        char number[24];
+        const char *label = label_of(self, guesses[i].index, classes, number);
+        if (json) {
+            printf("%s{\"index\": %" PRId64 ", \"label\": ", i ? ", " : "", guesses[i].index);
+            print_json_string(label);
+            printf(", \"probability\": %.9g}", guesses[i].probability);
+        } else {
+            printf("\n  %5.1f%%  ", 100 * guesses[i].probability);
+            print_name(stdout, label);
+        }
+    }
+    puts(json ? "]}" : "");
+}
+
+static void report(classifier *self, const char *path, const double *probabilities, int64_t classes,
+                   guess *guesses) {
+    for (int64_t i = 0; i < classes; i++) {
+        guesses[i] = (guess){i, probabilities[i]};
+        if (isfinite(probabilities[i])) continue;
+        self->status = fail("%s: the model's scores are not finite numbers", path);
+        return;
+    }
+    qsort(guesses, (size_t)classes, sizeof *guesses, likeliest_first);
+    explain_device();
+    print_guesses(self, path, guesses, classes);
+}
+
+static void report_batch(classifier *self, const char *const *paths, size_t count, bx_tensor *logits) {
+    if (bx_scope_status() != BX_OK) return;
+    if (bx_rank(logits) < 2 || bx_dim(logits, 0) != (int64_t)count || bx_numel(logits) == 0) {
+        bx_raise(BX_ERROR_SHAPE, "the model's output is not a row of scores for each image");
+        return;
+    }
+    logits = bx_flatten(bx_cast(bx_to_device(logits, BX_CPU), BX_F64), 1, -1);
+    size_t classes = (size_t)bx_numel(logits) / count;
+    double *probabilities = calloc(count * classes, sizeof *probabilities);
+    guess *guesses = calloc(classes, sizeof *guesses);
+    if (!probabilities || !guesses) exit(fail("out of memory"));
+    if (bx_to_host(bx_softmax(logits, 1), probabilities, count * classes * sizeof *probabilities) == BX_OK)
+        for (size_t i = 0; i < count; i++)
+            report(self, paths[i], probabilities + i * classes, (int64_t)classes, guesses);
+    free(guesses);
+    free(probabilities);
+    (void)fflush(stdout);
+}
+
+/* ---- Classifying ---- */
+
+/* The caller frees the result, which is an error tensor that names the file if it is unreadable. */
+static bx_tensor *prepare_image(const char *path, const bx_preprocess_opts *preprocess) {
+    bx_scope outer = bx_scope_begin(), inner = bx_scope_begin();
+    bx_tensor *input = bx_keep(bx_scope_return(inner, bx_preprocess(bx_read_image(path, NULL), preprocess)));
+    bx_scope_end(outer);
+    return input;
+}
+
+static bx_status classify_batch(classifier *self, char *const *paths, size_t count) {
+    bx_tensor *inputs[BATCH];
+#pragma omp parallel for schedule(dynamic) num_threads(bx_threads()) if (count > 1)
+    for (size_t i = 0; i < count; i++) inputs[i] = prepare_image(paths[i], &self->preprocess);
+
+    const char *readable[BATCH];
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        const char *error = bx_error_of(inputs[i]);
+        if (bx_status_of(inputs[i]) == BX_OK) {
+            readable[kept] = paths[i];
+            inputs[kept++] = inputs[i];
+            continue;
+        }
+        self->status = strstr(error, paths[i]) ? fail("%s", error) : fail("%s: %s", paths[i], error);
+        bx_free(inputs[i]);
+    }
+    if (kept == 0) return BX_OK;
+
+    bx_scope scope = bx_scope_begin();
+    bx_tensor *batch =
+        bx_cast(bx_to_device(bx_stack((bx_list){kept, inputs}, 0), self->device), self->given.dtype);
+    bx_tensor *logits = NULL;
+    call_runner(&self->forward, BX_LIST(batch), &logits);
+    report_batch(self, readable, kept, logits);
+    for (size_t i = 0; i < kept; i++) bx_free(inputs[i]);
+    return bx_scope_end(scope);
+}
+
+static void first_output(bx_list inputs, bx_tensor **outputs, void *model) {
+    outputs[0] = bx_forward(model, inputs.items[0]);
+}
+
+static int classify_paths(classifier *self, bx_module *model, const path_list *paths) {
+    if (bx_module_check(model) != BX_OK) return fail_to_open_model();
+    self->config = bx_model_config(model);
+    self->preprocess.size = sizeof self->preprocess;
+    if (self->config && bx_config_preprocess(self->config, &self->preprocess) != BX_OK)
+        return fail_with_last_error();
+    if (self->config && !bx_model_classifier(model))
+        return fail("this %s has no classifier", bx_module_kind(model));
+
+    self->forward =
+        start_runner(first_output, model, 1, self->given.eager || paths->count < IMAGES_WORTH_COMPILING);
+    bx_status status = bx_scope_status();
+    for (size_t i = 0; status == BX_OK && i < paths->count; i += BATCH)
+        status = classify_batch(self, paths->items + i, paths->count - i < BATCH ? paths->count - i : BATCH);
+    if (status != BX_OK) self->status = fail_with_last_error();
+    stop_runner(&self->forward);
+    return self->status;
+}
+
+static int classify(const command *self, int argc, char **argv) {
+    classifier work = {.top = 5};
+    const char *source = "resnet50", *weights = NULL;
+    const option options[] = {
+        {"model", "MODEL", "a zoo name or a model's folder; resnet50 by default", .text = &source},
+        {"weights", "FILE", "the model's weights, instead of downloading them", .text = &weights},
+        {"top", "K", "how many classes to show; 5 by default", .integer = &work.top, .least = 1},
+        {0},
+    };
+    work.given = parse_arguments(self, options, argc, argv);
+    if (choose_device(&work.given, &work.device) != BX_OK) return fail_with_last_error();
+
+    path_list paths = {0};
+    for (size_t i = 0; i < work.given.operands.count; i++) {
+        const char *path = work.given.operands.items[i];
+        if (!is_folder(path))
+            add_path(&paths, path);
+        else if (add_folder(&paths, path) != STATUS_DONE)
+            work.status = STATUS_FAILED;
+    }
+    bx_module *model = paths.count ? open_model(&work.given, source, weights, work.device) : NULL;
+    int status = model ? classify_paths(&work, model, &paths) : STATUS_FAILED;
+    bx_module_free(model);
+    for (size_t i = 0; i < paths.count; i++) free(paths.items[i]);
+    free(paths.items);
+    return status;
+}
+
+const command classify_command = {
+    .name = "classify",
+    .summary = "say what images show",
+    .usage = "[--model MODEL] [--top K] [OPTION...] IMAGE_OR_FOLDER...",
+    .description =
+        "Prints each image's likeliest classes. A folder stands for the images at any depth under it.\n"
+        "An unreadable image is named, the rest are classified, and the exit status is 1.",
+    .least_operands = 1,
+    .most_operands = SIZE_MAX,
+    .run = classify,
+};

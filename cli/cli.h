@@ -1,0 +1,142 @@
+/* What the commands of `borax` share. */
+#ifndef BORAX_CLI_CLI_H
+#define BORAX_CLI_CLI_H
+
+#include <borax/borax.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+enum {
+    STATUS_DONE = 0,
+    STATUS_FAILED = 1,
+    STATUS_USAGE = 2
+};
+
+/* ---- Commands: one file each, listed in main.c ---- */
+
+typedef struct command {
+    const char *name;
+    const char *summary;     /* one line, for the list of commands */
+    const char *usage;       /* what follows "borax NAME" */
+    const char *description; /* for its own help */
+    size_t least_operands, most_operands;
+    /* Runs inside a scope, with the arguments after its name. Returns the exit status. */
+    int (*run)(const struct command *self, int argc, char **argv);
+} command;
+
+extern const command devices_command;
+extern const command models_command;
+extern const command classify_command;
+extern const command run_command;
+extern const command inspect_command;
+extern const command convert_command;
+
+/* ---- Arguments ---- */
+
+/* Borrowed from argv, in memory that lasts until the program ends. */
+typedef struct words {
+    size_t count;
+    const char **items;
+} words;
+
+/* Set exactly one target. A table of options ends with one that has no name. */
+typedef struct option {
+    const char *name;  /* without the dashes */
+    const char *value; /* what the help calls its value; NULL for a flag */
+    const char *help;
+    bool *flag;
+    const char **text;
+    int64_t *integer;
+    double *number;
+    words *list;  /* it may be repeated, or be followed by several values */
+    double least; /* of an integer or a number */
+    bool required;
+} option;
+
+/* The operands, and the options that every command takes. */
+typedef struct arguments {
+    const command *command;
+    words operands;
+    const char *device_name; /* NULL unless it was given, as is the next */
+    const char *precision_name;
+    bx_precision precision;
+    bx_dtype dtype; /* of weights and inputs: f64 or f32 */
+    int64_t threads;
+    bool eager, deterministic, json;
+} arguments;
+
+/*
+ * Fills the options' targets, and applies the precision, the thread count and determinism. It exits after
+ * printing the help, and on wrong usage. `options` may be NULL.
+ */
+arguments parse_arguments(const command *self, const option *options, int argc, char **argv);
+
+/* Says what is wrong and where the help is, and exits with STATUS_USAGE. `self` may be NULL. */
+_Noreturn void exit_with_usage(const command *self, const char *format, ...) PRINTF_LIKE(2);
+
+/* ---- Output ---- */
+
+/* Each writes one line to stderr. The last two return STATUS_FAILED. */
+void note(const char *format, ...) PRINTF_LIKE(1);
+int fail(const char *format, ...) PRINTF_LIKE(1);
+int fail_with_last_error(void);
+
+/* Sends the library's notes to stderr. */
+void show_library_notes(void);
+
+/* A name from outside, with control characters replaced, so that it stays on its line. */
+void print_name(FILE *stream, const char *text);
+
+/* JSON values on stdout. NULL and what is not finite become null, and bytes that are not UTF-8 U+FFFD. */
+void print_json_string(const char *text);
+void print_json_number(double value);
+void print_json_shape(bx_shape shape);
+
+/* A bx_download_callback: a bar on a terminal, and otherwise one note for each large file. */
+bool show_download(const char *file, uint64_t done, uint64_t total, void *context);
+
+/* ---- Files ---- */
+
+bool is_folder(const char *path);
+
+/* Whether the path ends in one of the space-separated extensions, in any case: ".pth .pt". */
+bool has_extension(const char *path, const char *extensions);
+
+#define IMAGE_EXTENSIONS ".jpg .jpeg .png .webp .heic .heif"
+#define WEIGHT_EXTENSIONS ".safetensors .pth .pt .bin .ckpt .pth.tar"
+
+/* Creates a folder and its parents. A failure is raised. */
+bx_status make_folder(const char *path);
+
+/* The array in an npy, CSV, image or IDX file, by its name. NULL, with no error, for any other name. */
+bx_tensor *read_array(const char *path);
+
+/* ---- Models ---- */
+
+/* The device that was asked for. A failure is raised. */
+bx_status choose_device(const arguments *given, bx_device *device);
+
+/* Says why `auto` passed a GPU over. Call it once the work is under way, so that a failure stays one line. */
+void explain_device(void);
+
+/* MODEL on the chosen device and in the chosen dtype, with a progress bar. `weights` may be NULL. */
+bx_module *open_model(const arguments *given, const char *source, const char *weights, bx_device device);
+
+/* Reports a model's error, with the way out if a download failed. Returns STATUS_FAILED. */
+int fail_to_open_model(void);
+
+/* A function, compiled unless it is to run eagerly. */
+typedef struct runner {
+    bx_function function;
+    void *context;
+    bx_compiled *compiled;
+} runner;
+
+runner start_runner(bx_function function, void *context, size_t output_count, bool eager);
+
+/* Failure is left in the scope. */
+void call_runner(const runner *self, bx_list inputs, bx_tensor **outputs);
+void stop_runner(runner *self);
+
+#endif

@@ -1,0 +1,60 @@
+/* borax convert */
+#include "cli.h"
+
+static void convert_weights(const char *in, const char *out, const char *entry) {
+    bx_dict *weights = bx_read_weights(in, BX_OPTS(weights, .entry = entry));
+    /* Hugging Face's loaders look for this. */
+    if (weights && bx_dict_set_metadata(weights, "format", "pt") == BX_OK)
+        bx_write_safetensors(out, weights, NULL);
+    bx_dict_free(weights);
+}
+
+static void write_array(const char *path, bx_tensor *array) {
+    if (has_extension(path, ".npy"))
+        bx_write_npy(path, array);
+    else if (has_extension(path, ".csv .tsv"))
+        bx_write_csv(path, array, NULL, BX_OPTS(csv, .delimiter = has_extension(path, ".tsv") ? '\t' : ','));
+    else
+        bx_write_image(path, array, NULL);
+}
+
+/* Failure is left in the scope. */
+static int convert(const command *self, int argc, char **argv) {
+    const char *entry = NULL;
+    const option options[] = {
+        {"entry", "KEY", "the part of a PyTorch checkpoint to take, such as state_dict_ema", .text = &entry},
+        {0},
+    };
+    arguments given = parse_arguments(self, options, argc, argv);
+    const char *in = given.operands.items[0], *out = given.operands.items[1];
+
+    if (has_extension(in, WEIGHT_EXTENSIONS)) {
+        if (!has_extension(out, ".safetensors"))
+            exit_with_usage(self, "weights convert to .safetensors, not to %s", out);
+        convert_weights(in, out, entry);
+        return STATUS_DONE;
+    }
+    if (entry) exit_with_usage(self, "--entry is for PyTorch checkpoints, not %s", in);
+    if (!has_extension(out, ".npy .csv .tsv .png .jpg .jpeg"))
+        exit_with_usage(self, "an array converts to .npy, .csv, .tsv, .png or .jpg, not to %s", out);
+    bx_tensor *array = read_array(in);
+    if (!array)
+        exit_with_usage(self, "the extension of %s is not that of an image, a table, an array or weights",
+                        in);
+    if (bx_status_of(array) == BX_OK) write_array(out, array);
+    return STATUS_DONE;
+}
+
+const command convert_command = {
+    .name = "convert",
+    .summary = "convert images, tables, arrays and weights",
+    .usage = "[OPTION...] IN OUT",
+    .description =
+        "Converts by extension:\n"
+        "  an image to .npy         u8, height x width x 3, upright; .png and .jpg go the other way\n"
+        "  .csv or .npy to either   CSV numbers become f64, rows x columns, without the header\n"
+        "  .pth to .safetensors     nothing in the checkpoint is executed",
+    .least_operands = 2,
+    .most_operands = 2,
+    .run = convert,
+};

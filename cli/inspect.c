@@ -1,0 +1,199 @@
+/* borax inspect */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct table {
+    bool json;
+    bool has_values; /* a zoo model that was only named has none */
+    int name_width;
+} table;
+
+typedef struct range {
+    double min, max, mean, non_finite;
+} range;
+
+/* Of the finite elements, so that one NaN does not hide the rest. */
+static range measure(bx_tensor *x) {
+    range found = {NAN, NAN, NAN, 0};
+    if (bx_numel(x) == 0) return found;
+    if (bx_dtype_of(x) != BX_F32) x = bx_cast(x, bx_dtype_size(bx_dtype_of(x)) > 2 ? BX_F64 : BX_F32);
+    bx_tensor *is_finite = bx_isfinite(x);
+    double finite = bx_item(bx_sum(is_finite, NULL));
+    found.non_finite = (double)bx_numel(x) - finite;
+    if (finite > 0) {
+        bool is_clean = found.non_finite == 0;
+        found.min = bx_item(bx_min(is_clean ? x : bx_where(is_finite, x, bx_scalar(INFINITY)), NULL));
+        found.max = bx_item(bx_max(is_clean ? x : bx_where(is_finite, x, bx_scalar(-INFINITY)), NULL));
+        found.mean = bx_item(bx_sum(is_clean ? x : bx_where(is_finite, x, bx_scalar(0)), NULL)) / finite;
+    }
+    return found;
+}
+
+static void print_json_tensor(const table *self, const char *name, bx_tensor *x) {
+    printf("{\"name\": ");
+    print_json_string(name);
+    printf(", \"dtype\": \"%s\", \"shape\": ", bx_dtype_name(bx_dtype_of(x)));
+    print_json_shape(bx_shape_of(x));
+    if (self->has_values) {
+        range found = measure(x);
+        const char *keys[] = {"min", "max", "mean", "non_finite"};
+        const double values[] = {found.min, found.max, found.mean, found.non_finite};
+        for (size_t i = 0; i < COUNT_OF(keys); i++) {
+            printf(", \"%s\": ", keys[i]);
+            print_json_number(values[i]);
+        }
+    }
+    puts("}");
+}
+
+static void print_text_tensor(const table *self, const char *name, bx_tensor *x) {
+    char shape[200] = "";
+    for (int i = 0, used = 0; i < bx_rank(x); i++)
+        used +=
+            snprintf(shape + used, sizeof shape - (size_t)used, "%s%" PRId64, i ? ", " : "", bx_dim(x, i));
+    print_name(stdout, name);
+    printf("%*s  %-5s  [%s]", self->name_width - (int)strlen(name), "", bx_dtype_name(bx_dtype_of(x)), shape);
+    if (self->has_values && bx_numel(x) > 0) {
+        range found = measure(x);
+        int padding = strlen(shape) < 20 ? 20 - (int)strlen(shape) : 0;
+        printf("%*s %12.6g %12.6g %12.6g", padding, "", found.min, found.max, found.mean);
+        if (found.non_finite > 0) printf("  and %.0f not finite", found.non_finite);
+    }
+    putchar('\n');
+}
+
+static void print_tensor(const table *self, const char *name, bx_tensor *x) {
+    bx_scope scope = bx_scope_begin();
+    (self->json ? print_json_tensor : print_text_tensor)(self, name, x);
+    if (bx_scope_end(scope) != BX_OK) bx_raise(bx_last_status(), bx_last_error());
+}
+
+static void widen_for(table *self, const char *name) {
+    if (strlen(name) > (size_t)self->name_width) self->name_width = (int)strlen(name);
+}
+
+static void print_heading(table *self) {
+    widen_for(self, "tensor");
+    if (self->json) return;
+    printf("%-*s  %-5s  %s", self->name_width, "tensor", "dtype", "shape");
+    if (self->has_values) printf("%17s %12s %12s %12s", "", "min", "max", "mean");
+    putchar('\n');
+}
+
+/* ---- Files ---- */
+
+static void print_metadata(const bx_dict *dict, bool json) {
+    for (size_t i = 0; i < bx_dict_metadata_count(dict); i++) {
+        const char *key = bx_dict_metadata_key(dict, i), *value = bx_dict_metadata(dict, key);
+        if (json) {
+            printf("{\"metadata\": ");
+            print_json_string(key);
+            printf(", \"value\": ");
+            print_json_string(value);
+            puts("}");
+        } else {
+            print_name(stdout, key);
+            printf(": ");
+            print_name(stdout, value);
+            putchar('\n');
+        }
+    }
+}
+
+static void inspect_dict(table *self, const bx_dict *dict) {
+    int64_t elements = 0;
+    for (size_t i = 0; i < bx_dict_count(dict); i++) widen_for(self, bx_dict_name(dict, i));
+    print_heading(self);
+    for (size_t i = 0; i < bx_dict_count(dict); i++) {
+        bx_tensor *x = bx_dict_get(dict, bx_dict_name(dict, i));
+        print_tensor(self, bx_dict_name(dict, i), x);
+        elements += bx_numel(x);
+    }
+    if (!self->json) printf("\ntensors: %zu\nelements: %" PRId64 "\n", bx_dict_count(dict), elements);
+    print_metadata(dict, self->json);
+}
+
+static void inspect_file(table *self, const char *path) {
+    bx_tensor *array = read_array(path);
+    bx_dict *dict = array ? bx_dict_new() : bx_read_weights(path, BX_OPTS(weights, .map = true));
+    if (array) bx_dict_set(dict, strrchr(path, '/') ? strrchr(path, '/') + 1 : path, array);
+    if (bx_scope_status() == BX_OK) inspect_dict(self, dict);
+    bx_dict_free(dict);
+}
+
+/* ---- Models ---- */
+
+static void print_json_layer(const bx_layer_info *layer, void *context) {
+    (void)context;
+    if (!layer->is_leaf && layer->depth > 0) return;
+    printf("{\"layer\": ");
+    print_json_string(layer->path);
+    printf(", \"kind\": ");
+    print_json_string(layer->kind);
+    printf(", \"shape\": ");
+    print_json_shape(layer->shape);
+    printf(", \"parameters\": %" PRId64 "}\n", layer->parameters);
+}
+
+static void inspect_model(table *self, bx_module *model, const arguments *given) {
+    bx_list variables = bx_module_variables(model, BX_PARAMETER | BX_BUFFER);
+    const char *const *paths = bx_module_paths(model, BX_PARAMETER | BX_BUFFER);
+    for (size_t i = 0; i < variables.count; i++) widen_for(self, paths[i]);
+    print_heading(self);
+    for (size_t i = 0; i < variables.count; i++) print_tensor(self, paths[i], variables.items[i]);
+
+    bx_shape shape = bx_model_input_shape(model);
+    if (shape.rank == 0) return;
+    bx_list inputs = BX_LIST(bx_zeros(shape, BX_OPTS(tensor, .dtype = given->dtype)));
+    if (self->json) {
+        bx_module_trace(model, inputs, print_json_layer, NULL);
+        return;
+    }
+    printf("\nfor an input of shape ");
+    print_json_shape(shape);
+    puts(":");
+    bx_module_summary(model, inputs, stdout, NULL);
+}
+
+static int inspect(const command *self, int argc, char **argv) {
+    const char *weights = NULL;
+    const option options[] = {
+        {"weights", "FILE", "the model's weights", .text = &weights},
+        {0},
+    };
+    arguments given = parse_arguments(self, options, argc, argv);
+    const char *source = given.operands.items[0];
+    bool exists = access(source, F_OK) == 0;
+    bool is_data = has_extension(source, WEIGHT_EXTENSIONS " .npy .csv .tsv " IMAGE_EXTENSIONS);
+    table view = {given.json, exists || is_data || weights};
+    if ((exists || is_data) && !is_folder(source) && !has_extension(source, ".onnx")) {
+        inspect_file(&view, source);
+        return STATUS_DONE;
+    }
+    bx_module *model =
+        view.has_values
+            ? open_model(&given, source, weights, BX_CPU)
+            : bx_model_create(source, BX_OPTS(model, .dtype = given.dtype, .uninitialised = true));
+    int status = bx_module_check(model) == BX_OK ? STATUS_DONE : fail_to_open_model();
+    if (status == STATUS_DONE) inspect_model(&view, model, &given);
+    bx_module_free(model);
+    return status;
+}
+
+const command inspect_command = {
+    .name = "inspect",
+    .summary = "show the tensors of a file, or the layers of a model",
+    .usage = "[OPTION...] FILE_OR_MODEL",
+    .description =
+        "Lists the tensors of a safetensors, PyTorch, npy, CSV, IDX or image file, with their dtypes, "
+        "shapes\n"
+        "and value ranges. For a model it adds each layer's output shape and parameter count. A zoo name\n"
+        "is described without downloading its weights.",
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = inspect,
+};

@@ -1,0 +1,47 @@
+/* Choosing a device, opening MODEL on it, and running it. */
+#include "cli.h"
+
+#include <string.h>
+
+static char passed_over[512];
+
+bx_status choose_device(const arguments *given, bx_device *device) {
+    if (given->device_name && strcmp(given->device_name, "auto") != 0) {
+        bx_status status = bx_device_parse(given->device_name, device);
+        return status == BX_OK ? bx_device_check(*device) : status;
+    }
+    *device = BX_CUDA(0);
+    if (bx_device_check(*device) == BX_OK) return BX_OK;
+    (void)snprintf(passed_over, sizeof passed_over, "%s", bx_last_error());
+    bx_clear_error();
+    *device = BX_CPU;
+    return BX_OK;
+}
+
+void explain_device(void) {
+    if (*passed_over) note("using the CPU: %s", passed_over);
+    *passed_over = '\0';
+}
+
+bx_module *open_model(const arguments *given, const char *source, const char *weights, bx_device device) {
+    return bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype, .weights = weights,
+                                         .hub = BX_OPTS(hub, .progress = show_download)));
+}
+
+int fail_to_open_model(void) {
+    if (bx_last_status() != BX_ERROR_NETWORK) return fail_with_last_error();
+    return fail("%s; to use weights from disk, give --weights FILE", bx_last_error());
+}
+
+runner start_runner(bx_function function, void *context, size_t output_count, bool eager) {
+    (void)output_count, (void)eager;
+    return (runner){function, context, NULL};
+}
+
+void call_runner(const runner *self, bx_list inputs, bx_tensor **outputs) {
+    self->function(inputs, outputs, self->context);
+}
+
+void stop_runner(runner *self) {
+    self->compiled = NULL;
+}

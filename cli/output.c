@@ -1,0 +1,132 @@
+/* Messages and progress on stderr, and JSON on stdout. */
+#include "cli.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    BAR_WIDTH = 30,
+    MEBIBYTE = 1 << 20
+};
+
+static bool is_bar_showing;
+
+void print_name(FILE *stream, const char *text) {
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
+        (void)fputc(*c < ' ' || *c == 0x7f ? '?' : *c, stream);
+}
+
+static void clear_bar(void) {
+    if (is_bar_showing) (void)fputs("\r\033[K", stderr);
+    is_bar_showing = false;
+}
+
+/* One write, so that lines from several threads or processes do not mix. */
+__attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list values) {
+    char line[8192];
+    (void)vsnprintf(line, sizeof line, format, values);
+    for (char *c = line; *c; c++)
+        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+    (void)fflush(stdout);
+    clear_bar();
+    (void)fprintf(stderr, "borax: %s\n", line);
+}
+
+void note(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    print_line(format, values);
+    va_end(values);
+}
+
+int fail(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    print_line(format, values);
+    va_end(values);
+    return STATUS_FAILED;
+}
+
+int fail_with_last_error(void) {
+    return fail("%s", bx_last_error());
+}
+
+static void show_note(bx_log_level level, const char *message, void *context) {
+    (void)context;
+    if (level >= BX_LOG_INFO) note("%s", message);
+}
+
+void show_library_notes(void) {
+    bx_set_log_callback(show_note, NULL);
+}
+
+bool show_download(const char *file, uint64_t done, uint64_t total, void *context) {
+    (void)context;
+    static uint64_t announced_total, shown_mebibytes = UINT64_MAX;
+    if (total < MEBIBYTE) return true;
+    if (!isatty(STDERR_FILENO)) {
+        if (total != announced_total) note("downloading %s (%" PRIu64 " MiB)", file, total / MEBIBYTE);
+        announced_total = total;
+    } else if (done >= total) {
+        clear_bar();
+    } else if (!is_bar_showing || done / MEBIBYTE != shown_mebibytes) {
+        char bar[BAR_WIDTH + 1] = "";
+        memset(bar, '#', (size_t)(done * BAR_WIDTH / total));
+        shown_mebibytes = done / MEBIBYTE;
+        (void)fprintf(stderr, "\r%s [%-*s] %" PRIu64 " of %" PRIu64 " MiB\033[K", file, BAR_WIDTH, bar,
+                      shown_mebibytes, total / MEBIBYTE);
+        is_bar_showing = true;
+    }
+    return true;
+}
+
+/* ---- JSON ---- */
+
+/* The length of the well-formed UTF-8 sequence that starts with a byte above ASCII, or 0. */
+static int sequence_length(const unsigned char *c) {
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    int length = *c >= 0xf0 ? 4 : *c >= 0xe0 ? 3 : 2;
+    if (*c < 0xc0 || *c > 0xf4) return 0;
+    uint32_t code = *c & (0x7fU >> length);
+    for (int i = 1; i < length; i++) {
+        if ((c[i] & 0xc0) != 0x80) return 0;
+        code = code << 6 | (c[i] & 0x3fU);
+    }
+    bool is_surrogate = code >= 0xd800 && code < 0xe000;
+    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+void print_json_string(const char *text) {
+    if (!text) {
+        printf("null");
+        return;
+    }
+    putchar('"');
+    for (const unsigned char *c = (const unsigned char *)text; *c;) {
+        int length = *c < 0x80 ? 1 : sequence_length(c);
+        if (length == 0 || *c < ' ')
+            printf("\\u%04x", length ? *c : 0xfffdU);
+        else
+            printf("%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length, (const char *)c);
+        c += length ? length : 1;
+    }
+    putchar('"');
+}
+
+void print_json_number(double value) {
+    if (!isfinite(value))
+        printf("null");
+    else if (value == floor(value) && fabs(value) < 1e19)
+        printf("%.0f", value);
+    else
+        printf("%.9g", value);
+}
+
+void print_json_shape(bx_shape shape) {
+    putchar('[');
+    for (int i = 0; i < shape.rank; i++) printf("%s%" PRId64, i ? ", " : "", shape.dims[i]);
+    putchar(']');
+}

@@ -1,0 +1,216 @@
+/* borax run */
+#include "cli.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct job {
+    arguments given;
+    words input_files, gradient_names;
+    const char *folder;
+    bool profile;
+    bx_module *model;
+    bx_list inputs;
+    size_t output_count;
+} job;
+
+static bx_tensor **new_tensors(size_t count) {
+    bx_tensor **tensors = calloc(count + 1, sizeof(bx_tensor *));
+    if (!tensors) exit(fail("out of memory"));
+    return tensors;
+}
+
+/* The position of the input with a name of that length, or the input count if there is none. */
+static size_t find_input(const bx_module *model, const char *name, size_t length) {
+    size_t count = bx_module_input_count(model);
+    for (size_t i = 0; i < count; i++) {
+        const char *own = bx_module_input_name(model, i);
+        if (own && strlen(own) == length && strncmp(own, name, length) == 0) return i;
+    }
+    return count;
+}
+
+static int refuse_input(const bx_module *model, const char *name, size_t length) {
+    char names[1024] = "";
+    for (size_t i = 0, used = 0; i < bx_module_input_count(model) && used < sizeof names; i++) {
+        const char *own = bx_module_input_name(model, i);
+        used += (size_t)snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", own ? own : "?");
+    }
+    return fail("the model has no input '%.*s': its inputs are %s", (int)length, name, names);
+}
+
+/* A zoo model takes floats of its own dtype. Any other model's inputs are widened for f64, and no more. */
+static bx_tensor *read_input(const job *self, const char *path, bx_device device) {
+    bx_tensor *x = bx_read_npy(path);
+    bool is_from_zoo = bx_model_input_shape(self->model).rank > 0;
+    if (is_from_zoo || (self->given.dtype == BX_F64 && bx_dtype_is_float(bx_dtype_of(x))))
+        x = bx_cast(x, self->given.dtype);
+    return bx_to_device(x, device);
+}
+
+/* What separates NAME from FILE, or NULL. A file's own name may hold an equals sign. */
+static const char *name_end(const char *text) {
+    return access(text, F_OK) == 0 ? NULL : strchr(text, '=');
+}
+
+/* Named files take their places first, and the rest fill the gaps in order. */
+static int read_inputs(job *self, bx_tensor **inputs, bx_device device) {
+    size_t count = bx_module_input_count(self->model);
+    if (self->input_files.count > count)
+        return fail("%zu inputs were given, but the model takes %zu", self->input_files.count, count);
+    for (size_t i = 0; i < self->input_files.count; i++) {
+        const char *text = self->input_files.items[i], *equals = name_end(text);
+        if (!equals) continue;
+        size_t length = (size_t)(equals - text), index = find_input(self->model, text, length);
+        if (index == count) return refuse_input(self->model, text, length);
+        if (inputs[index]) return fail("the input '%.*s' is given twice", (int)length, text);
+        inputs[index] = read_input(self, equals + 1, device);
+    }
+    for (size_t i = 0, index = 0; i < self->input_files.count; i++) {
+        if (name_end(self->input_files.items[i])) continue;
+        while (inputs[index]) index++;
+        inputs[index] = read_input(self, self->input_files.items[i], device);
+    }
+    while (count > 0 && !inputs[count - 1]) count--;
+    self->inputs = (bx_list){count, inputs};
+    return bx_scope_status() == BX_OK ? STATUS_DONE : fail_with_last_error();
+}
+
+static bx_tensor *find_target(const job *self, bx_list inputs, const char *name) {
+    size_t index = find_input(self->model, name, strlen(name));
+    return index < inputs.count ? inputs.items[index] : bx_module_variable(self->model, name);
+}
+
+static int check_targets(const job *self) {
+    for (size_t i = 0; i < self->gradient_names.count; i++) {
+        const char *name = self->gradient_names.items[i];
+        const bx_tensor *target = find_target(self, self->inputs, name);
+        if (!target)
+            return fail("'%s' is neither an input nor a parameter: `borax inspect` lists them", name);
+        if (!bx_dtype_is_float(bx_dtype_of(target)))
+            return fail("'%s' is %s, which has no gradient", name, bx_dtype_name(bx_dtype_of(target)));
+    }
+    return STATUS_DONE;
+}
+
+/* Gives the model's outputs, and then the gradients. */
+static void evaluate(bx_list inputs, bx_tensor **results, void *context) {
+    const job *self = context;
+    size_t count = self->gradient_names.count;
+    bx_tensor **gradients = results + self->output_count;
+    for (size_t i = 0; i < count; i++)
+        gradients[i] = find_target(self, inputs, self->gradient_names.items[i]);
+
+    bx_tape *tape = count ? bx_record((bx_list){count, gradients}) : NULL;
+    bx_forward_many(self->model, inputs, results, self->output_count);
+    const bx_grads *grads = count ? bx_backward(tape, bx_sum(results[0], NULL)) : NULL;
+    for (size_t i = 0; i < count; i++) gradients[i] = bx_grad(grads, gradients[i]);
+}
+
+/* A name from a model may hold slashes, which must not lead out of the folder. */
+static bx_status write_result(const job *self, const char *prefix, const char *name, bx_tensor *result) {
+    char path[BX_MAX_PATH];
+    if (snprintf(path, sizeof path, "%s/%s%s.npy", self->folder, prefix, name) >= (int)sizeof path)
+        return bx_raise(BX_ERROR_FILE, "the path of a result is too long");
+    for (char *slash = path + strlen(self->folder); (slash = strchr(slash + 1, '/'));) *slash = '_';
+
+    if (self->given.precision == BX_PRECISION_F16 && bx_dtype_of(result) == BX_F16)
+        result = bx_cast(result, BX_F32);
+    bx_status status = bx_write_npy(path, result);
+    if (status != BX_OK) return status;
+    if (self->given.json) {
+        printf("{\"file\": ");
+        print_json_string(path);
+        printf(", \"shape\": ");
+    } else {
+        print_name(stdout, path);
+        printf("  ");
+    }
+    print_json_shape(bx_shape_of(result));
+    puts(self->given.json ? "}" : "");
+    return BX_OK;
+}
+
+static bx_status write_results(const job *self, bx_tensor *const *results) {
+    bx_status status = make_folder(self->folder);
+    for (size_t i = 0; status == BX_OK && i < self->output_count; i++) {
+        char number[24];
+        (void)snprintf(number, sizeof number, "%zu", i);
+        status = write_result(self, "output", number, results[i]);
+    }
+    for (size_t i = 0; status == BX_OK && i < self->gradient_names.count; i++)
+        status = write_result(self, "grad_", self->gradient_names.items[i], results[self->output_count + i]);
+    return status;
+}
+
+/* A run of its own, so that the first one has paid for planning and for compiling kernels. */
+static void print_profile(job *self, bx_tensor **results) {
+    bx_profile *profile = bx_profile_begin();
+    evaluate(self->inputs, results, self);
+    bx_profile_end(profile);
+    if (!self->given.json) bx_profile_print(profile, stdout);
+    for (size_t i = 0; self->given.json && i < bx_profile_count(profile); i++) {
+        bx_profile_entry entry = {sizeof entry};
+        bx_profile_at(profile, i, &entry);
+        printf("{\"op\": ");
+        print_json_string(entry.op);
+        printf(", \"calls\": %.0f, \"launches\": %.0f, \"ms\": %.6f}\n", (double)entry.calls,
+               (double)entry.launches, 1e3 * entry.seconds);
+    }
+    bx_profile_free(profile);
+}
+
+/* Failure is left in the scope, which keeps the first error. */
+static void run_model(job *self) {
+    self->output_count = bx_module_output_count(self->model);
+    size_t count = self->output_count + self->gradient_names.count;
+    bx_tensor **results = new_tensors(count);
+    runner function = start_runner(evaluate, self, count, self->given.eager || self->profile);
+    call_runner(&function, self->inputs, results);
+    if (bx_scope_status() == BX_OK && write_results(self, results) == BX_OK && self->profile)
+        print_profile(self, results);
+    stop_runner(&function);
+    free(results);
+    if (bx_scope_status() == BX_OK) explain_device();
+}
+
+static int run(const command *self, int argc, char **argv) {
+    job work = {0};
+    const char *weights = NULL;
+    const option options[] = {
+        {"input", "[NAME=]FILE.npy", "an input; a zoo model has one, named `input`",
+         .list = &work.input_files, .required = true},
+        {"out", "DIR", "the folder for the results, which is created", .text = &work.folder,
+         .required = true},
+        {"grad", "NAME", "an input or a parameter to differentiate for", .list = &work.gradient_names},
+        {"weights", "FILE", "the model's weights, instead of downloading them", .text = &weights},
+        {"profile", NULL, "run it again op by op, and print the time that each takes", .flag = &work.profile},
+        {0},
+    };
+    work.given = parse_arguments(self, options, argc, argv);
+    bx_device device;
+    if (choose_device(&work.given, &device) != BX_OK) return fail_with_last_error();
+
+    work.model = open_model(&work.given, work.given.operands.items[0], weights, device);
+    bx_tensor **inputs = new_tensors(bx_module_input_count(work.model));
+    int status =
+        bx_module_check(work.model) == BX_OK ? read_inputs(&work, inputs, device) : fail_to_open_model();
+    if (status == STATUS_DONE) status = check_targets(&work);
+    if (status == STATUS_DONE) run_model(&work);
+    free(inputs);
+    bx_module_free(work.model);
+    return status;
+}
+
+const command run_command = {
+    .name = "run",
+    .summary = "run a model on arrays, with gradients if asked",
+    .usage = "MODEL --input [NAME=]FILE.npy ... --out DIR [--grad NAME ...] [OPTION...]",
+    .description =
+        "Runs MODEL in eval mode, and writes DIR/output0.npy, DIR/output1.npy and so on. Each --grad NAME\n"
+        "adds DIR/grad_NAME.npy, the gradient of the sum of output 0.",
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = run,
+};

@@ -1,0 +1,29 @@
+#include "models/blocks.h"
+
+bx_module *bxi_conv2d(int64_t in, int64_t out, bxi_conv2d_spec spec) {
+    int64_t pad = (spec.window - 1) / 2;
+    return bx_nn_conv(
+        in, out, BX_SHAPE(spec.window, spec.window),
+        BX_OPTS(conv, .stride = {spec.stride, spec.stride}, .pad = {pad, pad}, .groups = spec.groups),
+        BX_OPTS(layer, .no_bias = !spec.bias));
+}
+
+bx_module *bxi_squeeze_excite(int64_t channels, int64_t reduced, bxi_squeeze_spec spec) {
+    bx_module *gate =
+        bx_nn_chain(BX_MODULES(bx_named("pool", bx_nn_global_mean_pool()),
+                               bx_named(spec.reduce_name, BXI_CONV(channels, reduced, 1, .bias = true)),
+                               bx_named("act", bx_nn_activation(spec.activation)),
+                               bx_named(spec.expand_name, BXI_CONV(reduced, channels, 1, .bias = true)),
+                               bx_named("gate", bx_nn_activation(spec.gate))));
+    return bx_nn_skip(gate, BX_OPTS(join, .join = BX_JOIN_MUL));
+}
+
+bx_module *bxi_drop_path(const bxi_net *net, int block, int block_count) {
+    if (block == 0 || net->stochastic_depth == 0) return NULL;
+    return bx_nn_stochastic_depth(net->stochastic_depth * block / (block_count - 1));
+}
+
+bx_module *bxi_residual(bx_module *branch, bx_module *shortcut) {
+    if (!shortcut) return bx_nn_skip(branch, NULL);
+    return bx_nn_parallel(BX_MODULES(bx_named("", branch), shortcut), NULL);
+}

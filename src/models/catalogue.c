@@ -1,0 +1,105 @@
+/* The list of families, and finding a model in it by name. */
+#include "models/model.h"
+
+#include "base/options.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static const bxi_family *const families[] = {
+    &bxi_vgg_family,
+    &bxi_resnet_family,
+};
+
+enum {
+    LONGEST_NAME = 63
+};
+
+static bool entry_at(size_t index, bxi_entry *entry) {
+    for (size_t i = 0; i < BXI_COUNT(families); index -= families[i++]->row_count) {
+        if (index >= families[i]->row_count) continue;
+        const bxi_variant *variant =
+            (const void *)((const char *)families[i]->rows + index * families[i]->row_size);
+        *entry = (bxi_entry){families[i], variant, variant->tag};
+        return true;
+    }
+    return false;
+}
+
+const char *bx_model_name(size_t index) {
+    bxi_entry entry;
+    return entry_at(index, &entry) ? entry.variant->name : NULL;
+}
+
+/* Levenshtein's distance, ignoring case. `typed` has at most LONGEST_NAME characters. */
+static size_t edit_distance(const char *typed, size_t length, const char *name) {
+    size_t costs[LONGEST_NAME + 1];
+    for (size_t i = 0; i <= length; i++) costs[i] = i;
+    for (; *name; name++) {
+        size_t diagonal = costs[0]++;
+        for (size_t i = 1; i <= length; i++) {
+            size_t replacing = diagonal + (tolower((unsigned char)typed[i - 1]) != *name);
+            size_t gap = 1 + (costs[i] < costs[i - 1] ? costs[i] : costs[i - 1]);
+            diagonal = costs[i];
+            costs[i] = replacing < gap ? replacing : gap;
+        }
+    }
+    return costs[length];
+}
+
+static const char *nearest_name(const char *typed, size_t length) {
+    const char *nearest = NULL, *name;
+    size_t least = SIZE_MAX;
+    if (length > LONGEST_NAME) length = LONGEST_NAME;
+    for (size_t i = 0; (name = bx_model_name(i)); i++) {
+        /* The start of a long name, such as "convnext", is nearer to it than to any short one. */
+        size_t distance =
+            length >= 3 && strncmp(name, typed, length) == 0 ? 1 : edit_distance(typed, length, name);
+        if (distance >= least) continue;
+        least = distance;
+        nearest = name;
+    }
+    return nearest;
+}
+
+bx_status bxi_catalogue_find(const char *name, bxi_entry *entry) {
+    if (!name) return bxi_fail(BX_ERROR_ARGUMENT, "the model's name is NULL");
+    size_t length = strcspn(name, ".");
+    for (size_t i = 0; entry_at(i, entry); i++) {
+        if (strncmp(entry->variant->name, name, length) != 0 || entry->variant->name[length]) continue;
+        if (name[length] && name[length + 1]) entry->tag = name + length + 1;
+        return BX_OK;
+    }
+    return bxi_fail(BX_ERROR_ARGUMENT, "no model is named '%.*s': did you mean '%s'?", (int)length, name,
+                    nearest_name(name, length));
+}
+
+bx_preprocess_opts bxi_variant_preprocess(const bxi_variant *variant) {
+    static const bx_preprocess_opts statistics[] = {
+        [BXI_STATISTICS_IMAGENET] = {.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}},
+        [BXI_STATISTICS_HALF] = {.mean = {0.5, 0.5, 0.5}, .std = {0.5, 0.5, 0.5}},
+        [BXI_STATISTICS_NONE] = {.std = {1, 1, 1}},
+    };
+    bx_preprocess_opts opts = statistics[variant->statistics];
+    opts.size = sizeof opts;
+    opts.height = opts.width = variant->size;
+    opts.channels = variant->channels ? variant->channels : 3;
+    opts.interpolation = variant->interpolation;
+    opts.crop_pct = variant->crop_pct;
+    return opts;
+}
+
+bx_status bx_model_describe(const char *name, bx_model_info *info) {
+    bxi_entry entry;
+    BXI_TRY(bxi_catalogue_find(name, &entry));
+    const bxi_variant *variant = entry.variant;
+    bx_preprocess_opts input = bxi_variant_preprocess(variant);
+    bxi_net net = {NULL, input.channels, bxi_variant_classes(variant), input.height, input.width};
+
+    bx_module *model = bxi_model_build(&entry, net);
+    bx_model_info result = {sizeof result, variant->name, entry.family->name,
+                            variant->tag,  net.channels,  net.height,
+                            net.width,     net.classes,   bx_module_parameter_count(model)};
+    bx_module_free(model);
+    return result.parameters ? bxi_write_result(info, &result, sizeof result) : bx_last_status();
+}

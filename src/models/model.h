@@ -1,0 +1,42 @@
+/* What the zoo's own files share: the catalogue, and a model on its way from a source to a module. */
+#ifndef BORAX_MODELS_MODEL_H
+#define BORAX_MODELS_MODEL_H
+
+#include "models/family.h"
+
+typedef struct bxi_entry {
+    const bxi_family *family;
+    const bxi_variant *variant;
+    const char *tag; /* the one that was named, or the default; NULL if there is neither */
+} bxi_entry;
+
+/* Looks up NAME or NAME.TAG. The tag points into `name`. The error suggests the nearest name. */
+bx_status bxi_catalogue_find(const char *name, bxi_entry *entry);
+
+/* What the variant's default checkpoint asks for. */
+bx_preprocess_opts bxi_variant_preprocess(const bxi_variant *variant);
+
+static inline int64_t bxi_variant_classes(const bxi_variant *variant) {
+    return variant->classes ? variant->classes : BX_IMAGENET_CLASSES;
+}
+
+/* A zoo module's config. */
+typedef struct bxi_model {
+    bxi_net net;
+    bx_model_output output;
+    bx_config *config; /* NULL in a build without JSON */
+} bxi_model;
+
+/* NULL for any other module. */
+bxi_model *bxi_model_of(const bx_module *module);
+
+/* The whole network, with no values, from the sizes in `net`. */
+bx_module *bxi_model_build(const bxi_entry *entry, bxi_net net);
+
+/* Whether that output needs the root's child at a position. */
+bool bxi_model_uses_layer(const bxi_net *net, bx_model_output output, size_t position);
+
+/* Drops the layers that the output does not need. */
+void bxi_model_set_output(bx_module *module, bx_model_output output);
+
+#endif

@@ -1,0 +1,99 @@
+/* Running a module: its scope, its place in error messages, and the checks that every layer shares. */
+#include "nn/module.h"
+
+static _Thread_local bxi_observer *current_observer;
+
+bxi_observer *bxi_set_observer(bxi_observer *observer) {
+    bxi_observer *previous = current_observer;
+    current_observer = observer;
+    return previous;
+}
+
+static const char *name_variable(const bxi_location *location, uint64_t id, const void *storage) {
+    const bx_module *module = location->context;
+    for (size_t i = 0; i < module->slot_count; i++)
+        if (bxi_variable_matches(module->slots[i].variable->variable, id, storage))
+            return module->slots[i].name;
+    return NULL;
+}
+
+static bool has_forward(const bx_module *module) {
+    return module->opts.forward || module->opts.forward_many;
+}
+
+/* A child that runs checks itself. One that only holds variables is checked here. */
+static bx_status check_values(const bx_module *module) {
+    for (size_t i = 0; i < module->slot_count; i++) {
+        const bxi_slot *slot = &module->slots[i];
+        bool is_needed = slot->role == BX_GENERATOR ? module->mode->value == BX_TRAIN : !slot->optional;
+        if (is_needed && !bxi_has_value(slot->variable))
+            return bxi_fail(BX_ERROR_ARGUMENT, "'%s' has no value yet: call bx_module_init or bx_module_load",
+                            slot->name);
+    }
+    for (size_t i = 0; i < module->child_count; i++)
+        if (!has_forward(module->children[i].module)) BXI_TRY(check_values(module->children[i].module));
+    return BX_OK;
+}
+
+static bx_status check_call(const bx_module *module, bx_list inputs, size_t count) {
+    for (size_t i = 0; i < inputs.count; i++)
+        if (inputs.items[i]) BXI_TRY(bxi_check_input(inputs.items[i]));
+    if (!has_forward(module)) return bxi_fail(BX_ERROR_ARGUMENT, "%s has no forward function", module->kind);
+    if (inputs.count > module->opts.input_count)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%s was given %zu inputs, but takes at most %zu", module->kind,
+                        inputs.count, module->opts.input_count);
+    if (count < 1 || count > module->opts.output_count)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%s was asked for %zu outputs, but has %zu", module->kind, count,
+                        module->opts.output_count);
+    if (module->opts.forward) BXI_TRY(bxi_check_input(inputs.count ? inputs.items[0] : NULL));
+    return current_observer ? BX_OK : check_values(module);
+}
+
+static void run(bx_module *module, bx_list inputs, bx_tensor **outputs, size_t count) {
+    if (check_call(module, inputs, count)) return;
+    bxi_observer *observer = current_observer;
+    if (observer) observer->enter(observer, module);
+    if (module->opts.forward)
+        outputs[0] = module->opts.forward(module, inputs.items[0]);
+    else
+        module->opts.forward_many(module, inputs, outputs, count);
+    for (size_t i = 0; i < count && !bxi_failed(); i++)
+        if (!outputs[i]) bxi_raise(BX_ERROR_ARGUMENT, "%s left its output %zu NULL", module->kind, i);
+    if (observer) observer->leave(observer, bxi_failed() ? NULL : outputs[0]);
+}
+
+/* `results` starts as NULLs. */
+static bx_status forward(bx_module *module, bx_list inputs, bx_tensor **results, size_t count) {
+    bx_scope scope = bxi_scope_begin_callback();
+    if (inputs.count && !inputs.items) {
+        bxi_raise(BX_ERROR_ARGUMENT, "forward: a list of %zu inputs is NULL", inputs.count);
+    } else if (bxi_module_check(module) == BX_OK) {
+        while (inputs.count > 0 && !inputs.items[inputs.count - 1]) inputs.count--;
+        bxi_location location = {.name = module->name, .name_variable = name_variable, .context = module};
+        bxi_location_push(&location);
+        run(module, inputs, results, count);
+        bxi_location_pop(&location);
+    }
+    return bxi_scope_return_all(scope, results, count);
+}
+
+bx_tensor *bx_forward(bx_module *module, bx_tensor *x) {
+    bx_tensor *result = NULL;
+    forward(module, BX_LIST(x), &result, 1);
+    return result;
+}
+
+/* The results have an array of their own at first, since `outputs` may also hold the inputs. */
+bx_status bx_forward_many(bx_module *module, bx_list inputs, bx_tensor **outputs, size_t count) {
+    if (!outputs) return bxi_fail(BX_ERROR_ARGUMENT, "forward: the array for the outputs is NULL");
+    bx_scope scope = bxi_scope_begin_callback();
+    bx_tensor **results = bxi_scope_tensors(count);
+    if (results) forward(module, inputs, results, count);
+    for (size_t i = 0; i < count; i++) outputs[i] = results ? results[i] : NULL;
+    return bxi_scope_return_all(scope, outputs, count);
+}
+
+void bx_module_function(bx_list inputs, bx_tensor **outputs, void *module) {
+    size_t count = bx_module_output_count(module);
+    bx_forward_many(module, inputs, outputs, count ? count : 1);
+}

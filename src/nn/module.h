@@ -1,0 +1,143 @@
+/* The inside of a module, and the walk that every operation on a whole tree uses. */
+#ifndef BORAX_NN_MODULE_H
+#define BORAX_NN_MODULE_H
+
+#include "base/map.h"
+#include "core/variable.h"
+
+#include <borax/module.h>
+
+#define BXI_ALL_ROLES (BX_PARAMETER | BX_BUFFER | BX_GENERATOR)
+
+typedef struct bxi_slot {
+    char *name;
+    bx_tensor *variable; /* the module's own handle */
+    bx_role role;
+    bool optional;
+    bx_init_opts init;
+} bxi_slot;
+
+typedef struct bxi_child {
+    char *name;
+    bx_module *module;
+} bxi_child;
+
+/* What bx_module_variables and bx_module_paths last gave for a set of roles. */
+typedef struct bxi_listing {
+    uint64_t revision;
+    size_t count;
+    bx_tensor **variables;
+    char **paths;
+} bxi_listing;
+
+struct bx_module {
+    bxi_object object;
+    bxi_error *error;
+    char *kind;
+    char *name;      /* what errors call it: its name in its first parent */
+    char *next_name; /* from bx_named, until a parent takes it */
+    bx_module_opts opts;
+    bool has_input_per_child, has_output_per_child; /* the counts in `opts` grow as children are added */
+    void *config;
+    bxi_flag *mode;
+    bxi_slot *slots;
+    size_t slot_count, slot_capacity;
+    bxi_child *children;
+    size_t child_count, child_capacity;
+    /* Optional: computes a parameter that has been replaced by others, or gives NULL. */
+    bx_tensor *(*derive)(const bx_module *module, const char *name);
+
+    uint64_t revision; /* when it last gained or lost a member */
+    pthread_mutex_t listings_lock;
+    bxi_listing listings[BXI_ALL_ROLES + 1];
+};
+
+/* Raises the error of this module alone, and one for NULL. */
+bx_status bxi_module_check(const bx_module *module);
+
+/* Makes the module carry the error that was just raised, unless it has one. Returns it. */
+bx_module *bxi_module_poison(bx_module *module);
+
+/* An error module for the error that was just raised. */
+bx_module *bxi_module_error(void);
+
+/* An error module for a constructor's bad argument. */
+bx_module *bxi_module_reject(const char *kind, const char *format, ...) BXI_PRINTF(2);
+
+/* bx_module_new for a layer with one input, one output and plain settings. */
+#define BXI_LAYER(kind, function, settings)                                                                  \
+    bx_module_new((kind), BX_OPTS(module, .forward = (function), BX_CONFIG(settings)))
+
+/* The slot of the variable at a path, or NULL. `owner` may be NULL. */
+bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module **owner);
+
+void bxi_module_remove_child(bx_module *module, size_t index);
+void bxi_listing_clear(bxi_listing *listing);
+
+/* ---- Walking ---- */
+
+/* Visits each module, parents first, with its path. It stops at an error module or a visitor's error. */
+typedef bx_status (*bxi_visitor)(bx_module *module, const char *path, void *context);
+bx_status bxi_module_walk(bx_module *root, bxi_visitor visit, void *context);
+
+/* "parent.name", or whichever of the two is not empty, for the caller to free. */
+char *bxi_join_path(const char *parent, const char *name);
+
+typedef struct bxi_member {
+    char *path;
+    bxi_slot *slot;
+    size_t first; /* the earliest member with the same variable; its own index if it is that one */
+} bxi_member;
+
+/* A tree's variables, each under every path that it has. */
+typedef struct bxi_members {
+    bxi_member *items;
+    size_t count, capacity;
+    unsigned roles;
+    bxi_map by_path, by_variable;
+} bxi_members;
+
+/* Clear the result whether or not this succeeds. */
+bx_status bxi_members_collect(bxi_members *members, bx_module *root, unsigned roles);
+void bxi_members_clear(bxi_members *members);
+
+/* The index of the member with a path, or the count if there is none. */
+size_t bxi_members_find(const bxi_members *members, const char *path);
+
+/* ---- Values ---- */
+
+/* False until the variable is first initialised, loaded or assigned. */
+bool bxi_has_value(const bx_tensor *variable);
+
+/* What bx_module_init would give the member. */
+bx_tensor *bxi_initial_value(const bxi_member *member, uint64_t seed);
+
+/* `value` with that dtype and device and the variable's layout, ready to be rebound. NULL on failure. */
+bxi_value *bxi_prepare_for(const bx_tensor *variable, bx_tensor *value, bx_dtype dtype, bx_device device);
+
+/*
+ * Gives each variable the value that `prepare` makes for it or, if any of those fails, changes none. NULL
+ * with no error leaves a variable as it is. Each call has a scope of its own, and no transform sees it.
+ */
+typedef bxi_value *(*bxi_preparer)(const bxi_member *member, void *context);
+bx_status bxi_members_rebind(const bxi_members *members, bxi_preparer prepare, void *context);
+
+/* ---- Watching a forward pass ---- */
+
+/* While a thread has one, its modules may run without values. */
+typedef struct bxi_observer {
+    void (*enter)(struct bxi_observer *observer, bx_module *module);
+    void (*leave)(struct bxi_observer *observer, const bx_tensor *output);
+} bxi_observer;
+
+/* Returns the previous one. */
+bxi_observer *bxi_set_observer(bxi_observer *observer);
+
+/* bx_module_restore, with a name for the dictionary in errors. */
+bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts,
+                             const char *source);
+
+/* A key without the prefixes that PyTorch's wrappers add. It points into `key`. */
+const char *bxi_unwrapped_key(const char *key);
+
+#endif

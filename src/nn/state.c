@@ -1,0 +1,233 @@
+/* Saving a tree's variables under their paths, and loading them strictly. */
+#include "nn/module.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "base/text.h"
+
+#include <string.h>
+
+enum {
+    MOST_LISTED = 6
+};
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool is_skipped(const bx_state_opts *opts, const char *path) {
+    for (const char *const *skip = opts->skip; skip && *skip; skip++) {
+        size_t length = strlen(*skip);
+        if (starts_with(path, *skip) && (path[length] == '.' || path[length] == '\0')) return true;
+    }
+    return false;
+}
+
+static bx_status read_options(bx_state_opts *options, const bx_state_opts *given) {
+    BXI_TRY(BXI_READ_OPTIONS(*options, given));
+    if (!options->prefix) options->prefix = "";
+    return BX_OK;
+}
+
+/* ---- Saving ---- */
+
+static bx_status store_members(const bxi_members *members, bx_dict *dict, const bx_state_opts *opts) {
+    for (size_t i = 0; i < members->count; i++) {
+        const bxi_member *member = &members->items[i];
+        if (!is_skipped(opts, member->path) && !member->slot->optional &&
+            !bxi_has_value(member->slot->variable))
+            return bxi_fail(BX_ERROR_ARGUMENT, "'%s' has no value to save: call bx_module_init first",
+                            member->path);
+    }
+    bx_status status = BX_OK;
+    for (size_t i = 0; status == BX_OK && i < members->count; i++) {
+        const bxi_member *member = &members->items[i];
+        if (is_skipped(opts, member->path)) continue;
+        char *key = bxi_format("%s%s", opts->prefix, member->path);
+        status = key ? bx_dict_set(dict, key, member->slot->variable) : BX_ERROR_MEMORY;
+        free(key);
+    }
+    return status;
+}
+
+bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_state_opts *opts) {
+    bx_state_opts options;
+    BXI_TRY(read_options(&options, opts));
+    bxi_members members;
+    unsigned roles = options.generators ? BXI_ALL_ROLES : BX_PARAMETER | BX_BUFFER;
+    bx_status status = bxi_members_collect(&members, module, roles);
+    if (status == BX_OK) status = store_members(&members, dict, &options);
+    bxi_members_clear(&members);
+    return status;
+}
+
+bx_status bx_module_save(bx_module *module, const char *path, const bx_state_opts *opts) {
+    bx_dict *dict = bx_dict_new();
+    bx_status status = dict ? bx_module_store(module, dict, opts) : BX_ERROR_MEMORY;
+    /* Hugging Face's loaders look for this. */
+    if (status == BX_OK) status = bx_dict_set_metadata(dict, "format", "pt");
+    if (status == BX_OK) status = bx_write_safetensors(path, dict, NULL);
+    bx_dict_free(dict);
+    return status;
+}
+
+/* ---- Loading ---- */
+
+/* One kind of mismatch: how many there are, and the first few. */
+typedef struct complaint {
+    size_t count;
+    bxi_text examples;
+} complaint;
+
+typedef struct loader {
+    bx_state_opts opts;
+    const bx_dict *dict;
+    bxi_members members;
+    const char **keys; /* for each member, its key; a shared variable's first member has any of its keys */
+    bool *is_matched;
+    complaint missing, unused, unfit;
+} loader;
+
+static bool add_example(complaint *about) {
+    if (about->count > 0 && about->count < MOST_LISTED) bxi_text_printf(&about->examples, ", ");
+    return about->count++ < MOST_LISTED;
+}
+
+static const char *without_wrapper(const char *key) {
+    static const char *const wrappers[] = {"module.", "_orig_mod."};
+    for (size_t i = 0; i < BXI_COUNT(wrappers); i++)
+        if (starts_with(key, wrappers[i])) return key + strlen(wrappers[i]);
+    return NULL;
+}
+
+const char *bxi_unwrapped_key(const char *key) {
+    for (const char *inner; (inner = without_wrapper(key));) key = inner;
+    return key;
+}
+
+/* Wrappers come off one at a time, since a model may have a child named "module" itself. */
+static size_t find_member(const bxi_members *members, const char *key) {
+    for (const char *path = key; path; path = without_wrapper(path)) {
+        size_t index = bxi_members_find(members, path);
+        if (index < members->count) return index;
+    }
+    /* Compiling a model block by block leaves the wrapper's name inside the path. */
+    static const char inner_wrapper[] = "._orig_mod";
+    char shorter[512];
+    const char *at = strstr(key, inner_wrapper);
+    if (!at || strlen(key) >= sizeof shorter) return members->count;
+    (void)snprintf(shorter, sizeof shorter, "%.*s%s", (int)(at - key), key, at + strlen(inner_wrapper));
+    return find_member(members, shorter);
+}
+
+static void check_fit(loader *self, const char *key, const bxi_array *wanted) {
+    bx_tensor *value = bx_dict_get(self->dict, key);
+    const bxi_array *found = value->array;
+    if (!bxi_shape_equal(&found->shape, &wanted->shape)) {
+        if (add_example(&self->unfit))
+            bxi_text_printf(&self->unfit.examples, "%s is %s instead of %s", key,
+                            BXI_SHAPE_TEXT(found->shape), BXI_SHAPE_TEXT(wanted->shape));
+    } else if (!bxi_is_float(found->dtype) && bxi_is_float(wanted->dtype) && add_example(&self->unfit)) {
+        /* Integer weights are quantised ones, which mean nothing without their scales. */
+        bxi_text_printf(&self->unfit.examples, "%s is %s instead of a float", key,
+                        bx_dtype_name(found->dtype));
+    }
+    bx_free(value);
+}
+
+static void match_key(loader *self, const char *key) {
+    if (!starts_with(key, self->opts.prefix)) return;
+    const char *path = key + strlen(self->opts.prefix);
+    size_t index = find_member(&self->members, path);
+    bool is_known = index < self->members.count;
+    if (is_skipped(&self->opts, is_known ? self->members.items[index].path : bxi_unwrapped_key(path))) return;
+    if (!is_known || self->is_matched[index]) {
+        if (!self->opts.allow_unused && add_example(&self->unused))
+            bxi_text_printf(&self->unused.examples, "%s", key);
+        return;
+    }
+    const bxi_member *member = &self->members.items[index];
+    self->is_matched[index] = true;
+    if (!self->keys[member->first]) self->keys[member->first] = key;
+    check_fit(self, key, member->slot->variable->array);
+}
+
+static bool may_be_absent(const loader *self, const bxi_slot *slot) {
+    return slot->optional || (slot->role == BX_GENERATOR && !self->opts.generators);
+}
+
+static void find_missing(loader *self) {
+    for (size_t i = 0; i < self->members.count && !self->opts.allow_missing; i++) {
+        const bxi_member *member = &self->members.items[i];
+        if (self->keys[member->first] || may_be_absent(self, member->slot) ||
+            is_skipped(&self->opts, member->path))
+            continue;
+        if (add_example(&self->missing))
+            bxi_text_printf(&self->missing.examples, "%s%s", self->opts.prefix, member->path);
+    }
+}
+
+static void describe(bxi_text *text, const char *title, complaint *about) {
+    char *examples = about->count ? bxi_text_finish(&about->examples) : NULL;
+    if (about->count)
+        bxi_text_printf(text, "%s%s: %s", text->length ? "; " : "", title, examples ? examples : "");
+    if (about->count > MOST_LISTED) bxi_text_printf(text, " and %zu more", about->count - MOST_LISTED);
+    free(examples);
+}
+
+static bx_status report(loader *self, const char *source) {
+    if (!self->missing.count && !self->unused.count && !self->unfit.count) return BX_OK;
+    bxi_text text = {0};
+    describe(&text, "missing", &self->missing);
+    describe(&text, "unused", &self->unused);
+    describe(&text, "mismatched", &self->unfit);
+    char *reasons = bxi_text_finish(&text);
+    if (reasons) bxi_raise(BX_ERROR_FORMAT, "%s does not fit the model: %s", source, reasons);
+    free(reasons);
+    return bx_last_status();
+}
+
+static bxi_value *prepare_loaded(const bxi_member *member, void *context) {
+    const loader *self = context;
+    const bx_tensor *variable = member->slot->variable;
+    const char *key = self->keys[member->first];
+    if (!key && (!may_be_absent(self, member->slot) || bxi_has_value(variable))) return NULL;
+    bx_tensor *value = key ? bx_dict_get(self->dict, key) : bxi_initial_value(member, 0);
+    return bxi_prepare_for(variable, value, variable->array->dtype, variable->array->device);
+}
+
+static void load(loader *self, const char *source) {
+    self->keys = bxi_scope_alloc(self->members.count, sizeof *self->keys);
+    self->is_matched = bxi_scope_alloc(self->members.count, sizeof *self->is_matched);
+    if (!self->keys || !self->is_matched) return;
+    for (size_t i = 0; i < bx_dict_count(self->dict); i++) match_key(self, bx_dict_name(self->dict, i));
+    find_missing(self);
+    if (report(self, source) == BX_OK && !bxi_failed())
+        bxi_members_rebind(&self->members, prepare_loaded, self);
+}
+
+bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts,
+                             const char *source) {
+    loader self = {.dict = dict};
+    bx_scope scope = bx_scope_begin();
+    if (!dict)
+        bxi_raise(BX_ERROR_ARGUMENT, "module_restore: the dictionary is NULL");
+    else if (!read_options(&self.opts, opts) && !bxi_members_collect(&self.members, module, BXI_ALL_ROLES))
+        load(&self, source);
+    bxi_members_clear(&self.members);
+    return bxi_scope_finish(scope);
+}
+
+bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts) {
+    return bxi_module_restore(module, dict, opts, "the dictionary");
+}
+
+bx_status bx_module_load(bx_module *module, const char *path, const bx_state_opts *opts) {
+    bx_state_opts options;
+    BXI_TRY(bx_module_check(module));
+    BXI_TRY(read_options(&options, opts));
+    bx_dict *dict = bx_read_weights(path, BX_OPTS(weights, .map = options.map));
+    bx_status status = dict ? bxi_module_restore(module, dict, &options, path) : bx_last_status();
+    bx_dict_free(dict);
+    return status;
+}
