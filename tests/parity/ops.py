@@ -83,7 +83,8 @@ def describe(call: Call) -> str:
 
 
 class ReferenceRun:
-    def __init__(self, row: Row, call: Call) -> None:
+    def __init__(self, row: Row, call: Call, tested: torch.dtype) -> None:
+        self.operand_dtype = torch.float64 if tested.is_floating_point else tested
         self.inputs: list[torch.Tensor] = []
         self.states: list[torch.Tensor] = []
         converted = transformed(call, self.convert)
@@ -93,7 +94,7 @@ class ReferenceRun:
     def convert(self, value: Any) -> Any:
         match value:
             case Scalar(number):
-                return torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else torch.int64)
+                return torch.tensor(number, dtype=self.operand_dtype)
             case Constant(tensor):
                 return tensor.double()
             case State(initial):
@@ -206,7 +207,8 @@ def compare(what: str, actual: torch.Tensor, expected: torch.Tensor, tested: tor
 
 
 def compare_call(name: str, call: Call, run: BoraxRun) -> None:
-    reference, draw = ReferenceRun(ROWS[name], call), run.draw
+    draw = run.draw
+    reference = ReferenceRun(ROWS[name], call, draw.dtype)
     differentiable = [index for index, output in enumerate(reference.outputs) if output.requires_grad]
     # Some ops take another path when no tape is recording.
     with_gradients = bool(differentiable) and draw.coin(0.8)

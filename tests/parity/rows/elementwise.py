@@ -59,12 +59,12 @@ def power(draw: Draw) -> Call:
 
 def bounded(draw: Draw) -> Call:
     shape = draw.shape(empty=True)
-    # Bounds never meet: there PyTorch's gradient depends on whether they are tensors or numbers.
+    x = draw.tensor(shape)
+    # No float lies on a bound, where PyTorch's gradient differs from release to release.
+    x = torch.where(x == x.round(), x + 0.25, x) if x.is_floating_point() else x
     low = (-draw.integers(draw.broadcastable(shape), 0, 3) * draw.dtype.is_signed).to(draw.dtype)
     high = draw.integers(draw.broadcastable(shape), 1, 4).to(draw.dtype)
-    return Call(
-        draw.tensor(shape), *draw.choice(((low, high), (low, None), (None, high), (Scalar(1), Scalar(3))))
-    )
+    return Call(x, *draw.choice(((low, high), (low, None), (None, high), (Scalar(1), Scalar(3)))))
 
 
 def selection(draw: Draw) -> Call:
@@ -156,7 +156,8 @@ ROWS = {
     "rrelu": Row(lambda x, low, high, _: F.rrelu(x, low, high), with_numbers((0.125,), (1 / 3,), (None,))),
     "trelu": Row(lambda x, threshold: F.threshold(x, threshold, 0), with_numbers((1.0, -0.5))),
     "elu": Row(F.elu, with_numbers((1.0, 0.3))),
-    "celu": Row(F.celu, with_numbers((1.0, 0.3))),
+    # F.celu's gradient holds 1 / alpha as an f32.
+    "celu": Row(F.celu, with_numbers((1.0, 0.25))),
     "selu": Row(F.selu, unary),
     "gelu": Row(F.gelu, unary),
     "gelu_tanh": Row(lambda x: F.gelu(x, approximate="tanh"), unary),
