@@ -1,0 +1,176 @@
+#include "core/backend.h"
+
+#include "backend/cuda/cublas.h"
+#include "backend/cuda/cudnn.h"
+#include "backend/cuda/graph.h"
+#include "backend/cuda/kernels.h"
+
+#include <stdio.h>
+
+enum {
+    FIRST_WITH_BF16 = 80
+};
+
+static void name_version(char *text, size_t capacity, const char *problem, size_t (*version_of)(void)) {
+    size_t version = problem ? 0 : version_of();
+    if (problem)
+        (void)snprintf(text, capacity, "missing");
+    else
+        (void)snprintf(text, capacity, "%zu.%zu", version / 10000, version / 100 % 100);
+}
+
+static bx_status describe(int index, bx_device_info *info) {
+    const bxi_gpu *gpu = bxi_gpu_at(index);
+    BXI_TRY(BXI_DRIVER(cuDeviceGetName, info->model, (int)sizeof info->model, gpu->handle));
+    char cudnn[48], cublas[48];
+    name_version(cudnn, sizeof cudnn, bxi_cudnn_load(), bxi_cudnn_version);
+    name_version(cublas, sizeof cublas, bxi_cublas_load(), bxi_cublas_version);
+    int driver = bxi_driver_version(), nvrtc = bxi_nvrtc_version();
+    (void)snprintf(info->libraries, sizeof info->libraries,
+                   "driver for CUDA %d.%d, NVRTC %d.%d, cuDNN %s, cuBLAS %s", driver / 1000,
+                   driver % 1000 / 10, nvrtc / 1000, nvrtc % 1000 / 10, cudnn, cublas);
+    info->memory_bytes = gpu->memory_bytes;
+    info->processors = gpu->processors;
+    info->fast_bf16 = gpu->architecture >= FIRST_WITH_BF16;
+    return BX_OK;
+}
+
+/* ---- Transfers ---- */
+
+static bx_status upload(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
+    BXI_TRY(bxi_cuda_order(lane, target->storage, true));
+    BXI_TRY(BXI_DRIVER(cuMemcpyHtoDAsync, bxi_cuda_address(target), bxi_array_data(source),
+                       bxi_array_bytes(target), lane->stream));
+    /* The driver has staged pageable memory by now, but reads pinned memory when the copy's turn comes. */
+    CUmemorytype type = 0;
+    bool is_pinned = bxi_driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                                      bxi_cuda_address(source)) == CUDA_SUCCESS;
+    return is_pinned ? BXI_DRIVER(cuStreamSynchronize, lane->stream) : BX_OK;
+}
+
+static bx_status download(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
+    BXI_TRY(bxi_cuda_order(lane, source->storage, false));
+    BXI_TRY(BXI_DRIVER(cuMemcpyDtoHAsync, bxi_array_data(target), bxi_cuda_address(source),
+                       bxi_array_bytes(target), lane->stream));
+    return bxi_lane_wait(lane);
+}
+
+/* The copy runs on the target's GPU, while this thread's lane on the source's stands in as its reader. */
+static bx_status copy_between_gpus(const bxi_array *target, const bxi_array *source) {
+    bxi_lane *from = NULL, *to = NULL;
+    BXI_TRY(bxi_lane_enter(source->device.index, &from));
+    BXI_TRY(bxi_cuda_order(from, source->storage, false));
+    BXI_TRY(bxi_lane_publish(from));
+    BXI_TRY(bxi_lane_enter(target->device.index, &to));
+    BXI_TRY(bxi_cuda_order(to, target->storage, true));
+    BXI_TRY(bxi_lane_follow(to, from, NULL));
+    BXI_TRY(BXI_DRIVER(cuMemcpyPeerAsync, bxi_cuda_address(target), to->gpu->context,
+                       bxi_cuda_address(source), from->gpu->context, bxi_array_bytes(target), to->stream));
+    BXI_TRY(bxi_lane_publish(to));
+    BXI_TRY(bxi_lane_enter(source->device.index, &from));
+    BXI_TRY(bxi_lane_follow(from, to, NULL));
+    return bxi_lane_publish(from);
+}
+
+static bx_status transfer(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
+    if (lane->graph)
+        return bxi_fail(BX_ERROR_TRANSFORM, "cannot copy between devices while capturing a CUDA graph");
+    if (target->device.kind == BX_DEVICE_CPU) return download(lane, target, source);
+    if (source->device.kind != BX_DEVICE_CPU) return copy_between_gpus(target, source);
+    BXI_TRY(upload(lane, target, source));
+    return bxi_lane_publish(lane);
+}
+
+/* ---- Launches ---- */
+
+bx_status bxi_cuda_dispatch(bxi_cuda_job *job, const bxi_launch *launch) {
+    switch (launch->kernel) {
+    case BXI_KERNEL_LOOP: return bxi_cuda_loop(job, launch);
+    case BXI_KERNEL_MATMUL: return bxi_cuda_matmul(job, launch);
+    case BXI_KERNEL_CONV:
+    case BXI_KERNEL_CONV_DATA_GRAD:
+    case BXI_KERNEL_CONV_WEIGHT_GRAD: return bxi_cuda_conv(job, launch);
+    case BXI_KERNEL_MAX_POOL:
+    case BXI_KERNEL_MAX_POOL_INDEX:
+    case BXI_KERNEL_MAX_POOL_GRAD:
+    case BXI_KERNEL_MEAN_POOL:
+    case BXI_KERNEL_MEAN_POOL_GRAD: return bxi_cuda_pool(job, launch);
+    case BXI_KERNEL_RESIZE:
+    case BXI_KERNEL_RESIZE_GRAD: return bxi_cuda_resize(job, launch);
+    case BXI_KERNEL_GATHER: return bxi_cuda_gather(job, launch);
+    case BXI_KERNEL_SCATTER: return bxi_cuda_scatter(job, launch);
+    case BXI_KERNEL_CUMSUM: return bxi_cuda_cumsum(job, launch);
+    case BXI_KERNEL_ARGSORT: return bxi_cuda_argsort(job, launch);
+    default: return bxi_fail(BX_ERROR_UNSUPPORTED, "the GPU has no kernel number %d", (int)launch->kernel);
+    }
+}
+
+static bx_status launch_kernel(const bxi_launch *launch) {
+    bxi_lane *lane = NULL;
+    BXI_TRY(bxi_lane_enter(launch->device.index, &lane));
+    if (launch->kernel == BXI_KERNEL_TRANSFER) return transfer(lane, launch->out, launch->in);
+    /* A graph's arrays are ordered before each replay instead. */
+    for (int i = 0; i < launch->in_count && !lane->graph; i++)
+        BXI_TRY(bxi_cuda_order(lane, launch->in[i].storage, false));
+    for (int i = 0; i < launch->out_count && !lane->graph; i++)
+        BXI_TRY(bxi_cuda_order(lane, launch->out[i].storage, true));
+
+    bxi_cuda_job job = {.gpu = lane->gpu, .lane = lane};
+    bx_status status = launch->kernel == BXI_KERNEL_CALLBACK
+                           ? ((const bxi_callback_attrs *)launch->attrs)->run(launch)
+                           : bxi_cuda_dispatch(&job, launch);
+    bx_status published = bxi_lane_publish(lane);
+    return bxi_cuda_job_finish(&job, status == BX_OK ? published : status);
+}
+
+/* ---- Streams ---- */
+
+static bx_status synchronize(int index) {
+    bxi_lane *lane = NULL;
+    BXI_TRY(bxi_lane_enter(index, &lane));
+    return bxi_lane_wait(lane);
+}
+
+static bx_status get_stream(int index, void **stream) {
+    bxi_lane *lane = NULL;
+    BXI_TRY(bxi_lane_enter(index, &lane));
+    *stream = bxi_lane_stream(lane);
+    return BX_OK;
+}
+
+static bx_status set_stream(int index, void *stream) {
+    bxi_lane *lane = NULL;
+    BXI_TRY(bxi_lane_enter(index, &lane));
+    if (lane->graph)
+        return bxi_fail(BX_ERROR_TRANSFORM, "cannot change streams while capturing a CUDA graph");
+    return bxi_lane_set_stream(lane, stream);
+}
+
+static bx_status acquire(bxi_storage *storage, bool writing) {
+    bxi_lane *lane = NULL;
+    BXI_TRY(bxi_lane_enter(storage->device.index, &lane));
+    BXI_TRY(bxi_cuda_order(lane, storage, writing));
+    return bxi_lane_publish(lane);
+}
+
+const bxi_backend bxi_cuda_backend = {
+    .count = bxi_gpu_count,
+    .open = bxi_gpu_open,
+    .describe = describe,
+    .allocate = bxi_cuda_allocate,
+    .adopt = bxi_cuda_adopt,
+    .release = bxi_cuda_release,
+    .memory_query = bxi_cuda_memory_query,
+    .memory_reset_peak = bxi_cuda_memory_reset_peak,
+    .memory_set_limit = bxi_cuda_memory_set_limit,
+    .memory_trim = bxi_cuda_memory_trim,
+    .launch = launch_kernel,
+    .synchronize = synchronize,
+    .get_stream = get_stream,
+    .set_stream = set_stream,
+    .acquire = acquire,
+    .prepare = bxi_cuda_prepare,
+    .capture_begin = bxi_cuda_capture_begin,
+    .capture_end = bxi_cuda_capture_end,
+    .replay = bxi_cuda_replay,
+};

@@ -1,0 +1,31 @@
+/* Describes arrays [N, C, spatial...] to the kernels that build on kernels/images.cu. */
+#ifndef BORAX_CUDA_IMAGES_H
+#define BORAX_CUDA_IMAGES_H
+
+#include "backend/cuda/job.h"
+
+extern const char bxi_cuda_images_text[];
+
+bxi_cuda_images bxi_cuda_images_of(const bxi_array *array);
+
+/* The cells of images with those sizes, a cell being `width` channels. */
+bxi_cuda_cells bxi_cuda_cells_of(const long long *sizes, int width);
+
+/* Where the kernels keep spatial axis `axis` of an array. */
+static inline int bxi_cuda_image_axis(const bxi_array *array, int axis) {
+    return BXI_CUDA_IMAGE_RANK - (array->shape.rank - 2) + axis;
+}
+
+/* Fills in the spatial axes of `windows`. True if positions in the padded input need 64 bits. */
+bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi_window *window,
+                         const int64_t *sizes);
+
+/* The kernel with its LAYOUT_PARAMETERS chosen for the launch's arrays, and the cells of the output. */
+bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *text, const char *name,
+                                        bxi_cuda_cells *cells);
+
+static inline void bxi_cuda_add_option(bxi_cuda_template *kernel, int option) {
+    kernel->options[kernel->option_count++] = option;
+}
+
+#endif

@@ -1,0 +1,33 @@
+/* The kernels of core/kernel.h. The arrays are ready on the job's lane. */
+#ifndef BORAX_CUDA_KERNELS_H
+#define BORAX_CUDA_KERNELS_H
+
+#include "backend/cuda/job.h"
+#include "core/epilogue.h"
+
+bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda_pool, bxi_cuda_resize,
+    bxi_cuda_gather, bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort;
+
+/* Picks among the above. Transfers and callbacks are not its business. */
+bxi_cuda_kernel_function bxi_cuda_dispatch;
+
+/* As bxi_array_copy, within a job. */
+bx_status bxi_cuda_copy(bxi_cuda_job *job, const bxi_array *target, const bxi_array *source);
+
+/* Whether vendors' libraries take the array as it is: dense in that layout, and aligned. */
+bool bxi_cuda_conforms(const bxi_array *array, bx_layout layout);
+
+/* Unless the array conforms, replaces it with a copy that does, and lasts as long as the job. */
+bx_status bxi_cuda_conform(bxi_cuda_job *job, bxi_array *array, bx_layout layout);
+
+/* Applies what a product's kernel left undone to its output. */
+bx_status bxi_cuda_epilogue(bxi_cuda_job *job, const bxi_launch *product, bxi_epilogue_parts parts);
+
+/* The backend's `prepare`. */
+bx_status bxi_cuda_prepare(const bxi_launch *launches, size_t count);
+
+/* Fills the kernel cache with Borax's own kernels for some launches, as `gpu` would run them, without a GPU.
+ */
+bx_status bxi_cuda_precompile(const bxi_gpu *gpu, const bxi_launch *launches, size_t count);
+
+#endif

@@ -1,0 +1,266 @@
+// What every kernel uses. Sources are compiled with functions on the device by default, and without headers.
+
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
+
+template <bool FIRST, class A, class B> struct Choice { using type = A; };
+template <class A, class B> struct Choice<false, A, B> { using type = B; };
+template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::type;
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
+// ---- Dtypes ----
+
+using f64 = double;
+using f32 = float;
+enum class f16 : unsigned short {
+};
+enum class bf16 : unsigned short {
+};
+using i64 = long long;
+using i32 = int;
+using i8 = signed char;
+using u8 = unsigned char;
+enum class boolean : unsigned char {
+};
+using u64 = unsigned long long;
+using u32 = unsigned;
+
+template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+template <class T> constexpr bool is_float = is_half<T> || is_same<T, f32> || is_same<T, f64>;
+
+// The type that arithmetic on T happens in.
+template <class T> using Wide = Choose<is_half<T>, f32, Choose<(sizeof(T) < 4), i32, T>>;
+template <class T> using Unsigned = Choose<sizeof(T) == 8, u64, u32>;
+
+template <class T> Wide<T> highest() {
+    if constexpr (is_float<T>)
+        return __int_as_float(0x7f800000);
+    else if constexpr (is_same<T, u8> || is_same<T, boolean>)
+        return is_same<T, u8> ? 255 : 1;
+    else
+        return (Wide<T>)((1ULL << (8 * sizeof(T) - 1)) - 1);
+}
+
+template <class T> Wide<T> lowest() {
+    if constexpr (is_same<T, u8> || is_same<T, boolean>) return 0;
+    return -highest<T>() - (is_float<T> ? 0 : 1);
+}
+
+template <class T> Wide<T> widen(T value) {
+    if constexpr (is_same<T, f16>) {
+        f32 result;
+        asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"((unsigned short)value));
+        return result;
+    } else if constexpr (is_same<T, bf16>) {
+        return __uint_as_float((u32)value << 16);
+    } else if constexpr (is_same<T, boolean>) {
+        return (u8)value != 0;
+    } else {
+        return value;
+    }
+}
+
+// The bits of two half-precision numbers, `low` in the lower half.
+template <class T> u32 round_pair(f32 low, f32 high) {
+    u32 bits;
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_same<T, f16>)
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+    else
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+#else
+    unsigned short halves[2];
+    EACH(i, 2) {
+        f32 value = i ? high : low;
+        bits = __float_as_uint(value);
+        if constexpr (is_same<T, f16>)
+            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(halves[i]) : "f"(value));
+        else
+            halves[i] = value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    }
+    bits = halves[0] | (u32)halves[1] << 16;
+#endif
+    return bits;
+}
+
+// Converts as a cast does: floats round to nearest, and saturate as integers; integers wrap.
+template <class T, class From> T narrow(From value) {
+    if constexpr (is_same<T, boolean>) {
+        return (T)(value != 0);
+    } else if constexpr (is_half<T>) {
+        return (T)round_pair<T>((f32)value, 0);
+    } else if constexpr (is_float<T> || !is_float<From>) {
+        return (T)value;
+    } else {
+        if (value >= (From)highest<T>()) return (T)highest<T>();
+        return value > (From)lowest<T>() ? (T)(Wide<T>)value : value == value ? (T)lowest<T>() : (T)0;
+    }
+}
+
+// ---- Packs: neighbouring elements that move together ----
+
+constexpr int alignment_for(int bytes) {
+    return bytes % 16 == 0 ? 16 : bytes & -bytes;
+}
+
+// Small elements stay in whole words, so that nothing waits for a load before the first use of its value.
+template <class T, int N> struct alignas(alignment_for(N * sizeof(T))) Pack {
+    static constexpr int PER_WORD = sizeof(T) < 4 && N * sizeof(T) % 4 == 0 ? 4 / sizeof(T) : 1;
+    static constexpr int BITS = 8 * sizeof(T);
+    Choose<(PER_WORD > 1), u32, T> words[N / PER_WORD];
+
+    Wide<T> operator[](int i) const {
+        if constexpr (is_same<T, bf16> && PER_WORD > 1)
+            return __uint_as_float(i % 2 ? words[i / 2] & 0xffff0000 : words[i / 2] << 16);
+        else
+            return widen(get(i));
+    }
+
+    T get(int i) const {
+        if constexpr (PER_WORD > 1)
+            return (T)(words[i / PER_WORD] >> i % PER_WORD * BITS);
+        else
+            return words[i];
+    }
+
+    // Elements are set in order.
+    void set(int i, T value) {
+        if constexpr (PER_WORD > 1) {
+            u32 bits = ((u32)value & ((1U << BITS) - 1)) << i % PER_WORD * BITS;
+            words[i / PER_WORD] = i % PER_WORD ? words[i / PER_WORD] | bits : bits;
+        } else {
+            words[i] = value;
+        }
+    }
+};
+
+template <class T, class From, int N> Pack<T, N> pack(const From (&values)[N]) {
+    Pack<T, N> result;
+    if constexpr (is_half<T> && N % 2 == 0) {
+        EACH(i, N / 2) result.words[i] = round_pair<T>((f32)values[2 * i], (f32)values[2 * i + 1]);
+    } else {
+        EACH(i, N) result.set(i, narrow<T>(values[i]));
+    }
+    return result;
+}
+
+template <int N, int ACCESS, class T, class Offset> Pack<T, N> load(const T *first, Offset stride) {
+    if constexpr (ACCESS == BXI_ACCESS_PACKED) return *(const Pack<T, N> *)first;
+    Pack<T, N> result;
+    EACH(i, N) result.set(i, first[ACCESS == BXI_ACCESS_SAME ? 0 : i * stride]);
+    return result;
+}
+
+template <int ACCESS, class T, int N, class Offset> void store(T *first, Offset stride, Pack<T, N> values) {
+    if constexpr (ACCESS == BXI_ACCESS_PACKED) {
+        *(Pack<T, N> *)first = values;
+    } else {
+        EACH(i, N) first[i * stride] = values.get(i);
+    }
+}
+
+// ---- Indices. `Offset` is i32 where every count and offset fits, and otherwise i64 ----
+
+// Divides `number` by the axis's size, and gives the remainder.
+template <class Count> Count peel(Count &number, const bxi_cuda_axis &axis) {
+    Count whole = number;
+    if (sizeof(Count) == 4 || ((u64)whole | (u64)axis.size) >> 31 == 0)
+        number = (__umulhi((u32)whole, axis.multiplier) + (u32)whole) >> axis.shift;
+    else
+        number = whole / (Count)axis.size;
+    return whole - number * (Count)axis.size;
+}
+
+template <class Offset> Unsigned<Offset> thread_number() {
+    return (Unsigned<Offset>)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+template <class T> T smaller(T a, T b) {
+    return a < b ? a : b;
+}
+
+template <class T> T larger(T a, T b) {
+    return a > b ? a : b;
+}
+
+template <class T> T clamp(T value, T low, T high) {
+    return smaller(larger(value, low), high);
+}
+
+// ---- Folds ----
+
+struct Sum {
+    template <class T> static T identity() {
+        return 0;
+    }
+    template <class T> static T fold(T a, T b) {
+        using Wrapping = Choose<is_float<T>, T, Unsigned<T>>;
+        return (T)((Wrapping)a + (Wrapping)b);
+    }
+};
+
+struct Product {
+    template <class T> static T identity() {
+        return 1;
+    }
+    template <class T> static T fold(T a, T b) {
+        using Wrapping = Choose<is_float<T>, T, Unsigned<T>>;
+        return (T)((Wrapping)a * (Wrapping)b);
+    }
+};
+
+struct Maximum {
+    template <class T> static T identity() {
+        return lowest<T>();
+    }
+    template <class T> static T fold(T a, T b) {
+        return (a > b) | (a != a) ? a : b;
+    }
+};
+
+struct Minimum {
+    template <class T> static T identity() {
+        return highest<T>();
+    }
+    template <class T> static T fold(T a, T b) {
+        return (a < b) | (a != a) ? a : b;
+    }
+};
+
+// Folds along x, for every thread to see. blockDim.x divides a warp or is a multiple of one, and the block is
+// made of whole warps, all of which call this.
+template <class Fold, class T> T fold_along_x(T value) {
+    EACH(level, 5) {
+        unsigned distance = BXI_CUDA_WARP / 2 >> level;
+        if (distance < blockDim.x) value = Fold::fold(value, __shfl_xor_sync(~0U, value, distance));
+    }
+    if (blockDim.x <= BXI_CUDA_WARP) return value;
+
+    __shared__ T of_warps[BXI_CUDA_LARGEST_BLOCK / BXI_CUDA_WARP];
+    unsigned warps = blockDim.x / BXI_CUDA_WARP;
+    T *mine = of_warps + threadIdx.y * warps;
+    __syncthreads();
+    if (threadIdx.x % BXI_CUDA_WARP == 0) mine[threadIdx.x / BXI_CUDA_WARP] = value;
+    __syncthreads();
+    value = mine[0];
+#pragma unroll 1
+    for (unsigned warp = 1; warp < warps; warp++) value = Fold::fold(value, mine[warp]);
+    return value;
+}
+
+// BXI_PHILOX.
+inline i64 philox(i64 key, i64 high, i64 low) {
+    u32 k0 = (u32)key, k1 = (u32)(key >> 32);
+    u32 c0 = (u32)low, c1 = (u32)(low >> 32), c2 = (u32)high, c3 = (u32)(high >> 32);
+    EACH(round, 10) {
+        u64 first = (u64)0xD2511F53U * c0, second = (u64)0xCD9E8D57U * c2;
+        c0 = (u32)(second >> 32) ^ c1 ^ k0;
+        c2 = (u32)(first >> 32) ^ c3 ^ k1;
+        c1 = (u32)second;
+        c3 = (u32)first;
+        k0 += 0x9E3779B9U;
+        k1 += 0xBB67AE85U;
+    }
+    return (i64)(((u64)c1 << 32 | c0) & ~0ULL >> 1);
+}

@@ -1,0 +1,171 @@
+// Pooling. Each gradient is a gather: a cell of dx visits the windows that hold it.
+
+using Arguments = bxi_cuda_pool_arguments;
+
+// As a template's SIZE: windows of any size, or adaptive ones. A positive SIZE is that of every axis.
+constexpr int ANY_SIZE = 0, ADAPTIVE = -1;
+
+template <class Offset> Offset divide_up(Offset count, Offset unit) {
+    return unit == 1 ? count : unit == 2 ? (count + 1) / 2 : (count + unit - 1) / unit;
+}
+
+template <class Offset> Offset divide_down(Offset count, Offset unit) {
+    return unit == 1 ? count : unit == 2 ? count / 2 : count / unit;
+}
+
+// The cells first + k * step, for k below count.
+template <class Offset> struct Run {
+    Offset first = 0, step = 1, count = 1;
+    Offset divisor = 1;
+
+    Offset operator[](Offset k) const {
+        return first + k * step;
+    }
+};
+
+template <class Offset, int SIZE> Run<Offset> window_of(const Arguments &args, int axis, Offset output) {
+    Offset inputs = (Offset)args.x.sizes[axis], outputs = (Offset)args.y.sizes[axis];
+    if (SIZE == ADAPTIVE) {
+        Offset first = output * inputs / outputs, count = divide_up((output + 1) * inputs, outputs) - first;
+        return {first, 1, count, count};
+    }
+    const bxi_cuda_window &window = args.windows[axis];
+    Offset step = SIZE ? 1 : (Offset)window.dilation,
+           start = output * (Offset)window.stride - (Offset)window.pad_lo;
+    auto taps_before = [&](Offset limit) {
+        return smaller(divide_up(larger<Offset>(limit - start, 0), step), SIZE ? SIZE : (Offset)window.size);
+    };
+    Offset skipped = taps_before(0), count = taps_before(inputs) - skipped;
+    Offset divisor = args.counts_padding ? taps_before(inputs + (Offset)window.pad_hi) : count;
+    return {start + skipped * step, step, count, args.divides ? divisor : 1};
+}
+
+// The outputs whose windows span an input. With dilation, some of them step over it.
+template <class Offset, int SIZE> Run<Offset> readers_of(const Arguments &args, int axis, Offset input) {
+    Offset inputs = (Offset)args.x.sizes[axis], outputs = (Offset)args.y.sizes[axis], first, end;
+    if (SIZE == ADAPTIVE) {
+        first = input * outputs / inputs;
+        end = divide_up((input + 1) * outputs, inputs);
+    } else {
+        const bxi_cuda_window &window = args.windows[axis];
+        Offset padded = input + (Offset)window.pad_lo, stride = (Offset)window.stride;
+        Offset reach = SIZE ? SIZE - 1 : (Offset)((window.size - 1) * window.dilation);
+        first = divide_up(larger<Offset>(padded - reach, 0), stride);
+        end = divide_down(padded, stride) + 1;
+    }
+    return {first, 1, smaller(end, outputs) - first};
+}
+
+// Calls visit(depth, height, across) for each cell of three runs, in row-major order.
+template <class Offset, class Visit> void visit_cells(const Run<Offset> *runs, Visit visit) {
+#pragma unroll 1
+    for (Offset i = 0; i < runs[DEPTH].count; i++)
+#pragma unroll 1
+        for (Offset j = 0; j < runs[HEIGHT].count; j++)
+#pragma unroll 2
+            for (Offset k = 0; k < runs[ACROSS].count; k++)
+                visit(runs[DEPTH][i], runs[HEIGHT][j], runs[ACROSS][k]);
+}
+
+// As above, for runs that are not empty and have up to SIZE cells. A short run repeats its last cell, which
+// changes no maximum, so that all the loads are independent.
+template <int SIZE, int SPATIAL, class Offset, class Visit>
+void visit_repeating(const Run<Offset> *runs, Visit visit) {
+    auto cell = [&](int axis, Offset k) { return runs[axis][smaller(k, runs[axis].count - 1)]; };
+#pragma unroll 1
+    for (Offset i = 0; i < runs[DEPTH].count; i++) {
+        EACH(j, SPATIAL > 1 ? SIZE : 1) {
+            EACH(k, SIZE) visit(runs[DEPTH][i], cell(HEIGHT, j), cell(ACROSS, k));
+        }
+    }
+}
+
+#define FIND_RUNS(runs, run_of)                                                                              \
+    Run<Offset> runs[BXI_CUDA_IMAGE_RANK];                                                                   \
+    EACH_SPATIAL(axis)                                                                                       \
+    if (is_used<SPATIAL>(axis)) runs[axis] = run_of<Offset, SIZE>(args, axis, cell.at[axis])
+
+template <class Offset>
+Offset position_of(const Arguments &args, Offset depth, Offset height, Offset across) {
+    return (depth * (Offset)args.x.sizes[HEIGHT] + height) * (Offset)args.x.sizes[ACROSS] + across;
+}
+
+// Writes the maxima, or with FINDS their positions.
+template <class T, LAYOUT_PARAMETERS, int SIZE, int FINDS> __global__ void max_pool(const Arguments args) {
+    FIND_CELL(cell);
+    FIND_RUNS(runs, window_of);
+    bool is_empty = runs[DEPTH].count <= 0 || runs[HEIGHT].count <= 0 || runs[ACROSS].count <= 0;
+    Wide<T> best[WIDTH];
+    Offset positions[WIDTH];
+    EACH(v, WIDTH) {
+        best[v] = lowest<T>();
+        positions[v] = is_empty ? -1 : position_of(args, runs[DEPTH][0], runs[HEIGHT][0], runs[ACROSS][0]);
+    }
+    auto visit = [&](Offset depth, Offset height, Offset across) {
+        auto values = cell.moved_to(depth, height, across).template read<T, WIDTH, ACCESS>(args.x);
+        EACH(v, WIDTH) {
+            if (!FINDS) {
+                best[v] = Maximum::fold(best[v], values[v]);
+            } else if (!(values[v] <= best[v]) & (best[v] == best[v])) {
+                best[v] = values[v];
+                positions[v] = position_of(args, depth, height, across);
+            }
+        }
+    };
+    if constexpr (SIZE <= 0)
+        visit_cells(runs, visit);
+    else if (!is_empty)
+        visit_repeating<SIZE, SPATIAL>(runs, visit);
+    if constexpr (FINDS)
+        cell.template write<ACCESS>(args.y, pack<i64>(positions));
+    else
+        cell.template write<ACCESS>(args.y, pack<T>(best));
+}
+
+template <class T, class Index, LAYOUT_PARAMETERS, int SIZE>
+__global__ void max_pool_grad(const Arguments args) {
+    FIND_CELL(cell);
+    FIND_RUNS(runs, readers_of);
+    Offset position = position_of(args, cell.at[DEPTH], cell.at[HEIGHT], cell.at[ACROSS]);
+    Wide<T> sums[WIDTH] = {};
+    visit_cells(runs, [&](Offset depth, Offset height, Offset across) {
+        auto output = cell.moved_to(depth, height, across);
+        auto winners = output.template read<Index, WIDTH, ACCESS>(args.positions);
+        auto values = output.template read<T, WIDTH, ACCESS>(args.y);
+        EACH(v, WIDTH) sums[v] += winners[v] == position ? values[v] : 0;
+    });
+    cell.template write<ACCESS>(args.x, pack<T>(sums));
+}
+
+template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool(const Arguments args) {
+    FIND_CELL(cell);
+    FIND_RUNS(runs, window_of);
+    Wide<T> sums[WIDTH] = {};
+    visit_cells(runs, [&](Offset depth, Offset height, Offset across) {
+        auto values = cell.moved_to(depth, height, across).template read<T, WIDTH, ACCESS>(args.x);
+        EACH(v, WIDTH) sums[v] += values[v];
+    });
+    Wide<T> divisor = (Wide<T>)runs[DEPTH].divisor * runs[HEIGHT].divisor * runs[ACROSS].divisor;
+    EACH(v, WIDTH) sums[v] = divisor ? sums[v] / divisor : 0;
+    cell.template write<ACCESS>(args.y, pack<T>(sums));
+}
+
+template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool_grad(const Arguments args) {
+    FIND_CELL(cell);
+    FIND_RUNS(runs, readers_of);
+    Wide<T> sums[WIDTH] = {};
+    visit_cells(runs, [&](Offset depth, Offset height, Offset across) {
+        auto output = cell.moved_to(depth, height, across);
+        Wide<T> divisor = 1;
+        EACH_SPATIAL(axis) {
+            if (!is_used<SPATIAL>(axis)) continue;
+            Run<Offset> window = window_of<Offset, SIZE>(args, axis, output.at[axis]);
+            if (window.step > 1 && (cell.at[axis] - window.first) % window.step) return;
+            divisor *= window.divisor;
+        }
+        auto values = output.template read<T, WIDTH, ACCESS>(args.y);
+        Wide<T> share = 1 / divisor;
+        EACH(v, WIDTH) sums[v] += values[v] * share;
+    });
+    cell.template write<ACCESS>(args.x, pack<T>(sums));
+}

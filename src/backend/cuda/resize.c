@@ -1,0 +1,46 @@
+#include "backend/cuda/images.h"
+#include "backend/cuda/kernels.h"
+
+#include <math.h>
+
+extern const char bxi_cuda_resize_text[];
+
+enum {
+    LONGEST_CHUNK = 6,
+    ANTIALIASED_FILTERS = 2 /* how far kernels/resize.cu puts them after the plain ones */
+};
+
+static bxi_cuda_sampling sampling_of(const bxi_resize_attrs *attrs, int axis) {
+    double step = attrs->step[axis];
+    return (bxi_cuda_sampling){.step = step,
+                               .shift = attrs->align_corners && !attrs->antialias ? 0 : (step - 1) / 2,
+                               .inverse_step = step > 0 ? 1 / step : 1e300,
+                               .stretch = attrs->antialias && step > 1 ? step : 1};
+}
+
+/* The taps of the last axis that a thread takes at once: all of them, if they are few. */
+static int chunk_of(const bxi_resize_attrs *attrs, const bxi_cuda_sampling *sampling, bool transposed) {
+    double inputs = attrs->filter == BXI_FILTER_CUBIC ? 4 : attrs->filter == BXI_FILTER_LINEAR ? 2 : 1;
+    double taps = inputs * sampling->stretch * (transposed ? sampling->inverse_step : 1);
+    return (int)fmin(fmax(ceil(taps), 2), LONGEST_CHUNK);
+}
+
+bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
+    bxi_resize_attrs attrs = *(const bxi_resize_attrs *)launch->attrs;
+    bool transposed = launch->kernel == BXI_KERNEL_RESIZE_GRAD, is_nearest = attrs.filter < BXI_FILTER_LINEAR;
+    if (is_nearest) attrs.antialias = false;
+    const bxi_array *x = transposed ? launch->out : launch->in, *y = transposed ? launch->in : launch->out;
+    bxi_cuda_resize_arguments arguments = {.x = bxi_cuda_images_of(x), .y = bxi_cuda_images_of(y)};
+    for (int axis = 0; axis < x->shape.rank - 2; axis++)
+        arguments.axes[bxi_cuda_image_axis(x, axis)] = sampling_of(&attrs, axis);
+
+    bool copies = is_nearest && !transposed;
+    bxi_cuda_template kernel = bxi_cuda_images_begin(launch, bxi_cuda_resize_text,
+                                                     copies ? "resize_nearest" : "resize", &arguments.cells);
+    bxi_cuda_add_option(&kernel, attrs.filter + (attrs.antialias ? ANTIALIASED_FILTERS : 0));
+    if (!copies) {
+        bxi_cuda_add_option(&kernel, transposed);
+        bxi_cuda_add_option(&kernel, chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
+    }
+    return bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
+}
