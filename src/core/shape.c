@@ -4,9 +4,6 @@
 
 #include <inttypes.h>
 
-/* Leaves room for element sizes and for sums of offsets. */
-#define MOST_ELEMENTS (INT64_MAX / 64)
-
 bool bxi_shape_equal(const bx_shape *a, const bx_shape *b) {
     if (a->rank != b->rank) return false;
     for (int i = 0; i < a->rank; i++)
@@ -25,7 +22,7 @@ bx_status bxi_shape_check(const bx_shape *shape) {
     for (int i = 0; i < shape->rank; i++) {
         int64_t size = shape->dims[i];
         if (size < 0) return bxi_fail(BX_ERROR_SHAPE, "shape %s has a negative size", BXI_SHAPE_TEXT(*shape));
-        if (size > 0 && (__builtin_mul_overflow(count, size, &count) || count > MOST_ELEMENTS))
+        if (size > 0 && (__builtin_mul_overflow(count, size, &count) || count > BXI_MOST_ELEMENTS))
             return bxi_fail(BX_ERROR_SHAPE, "shape %s has too many elements", BXI_SHAPE_TEXT(*shape));
     }
     return BX_OK;

@@ -4,6 +4,9 @@
 
 #include <borax/tensor.h>
 
+/* Leaves room for element sizes and for sums of offsets. */
+#define BXI_MOST_ELEMENTS (INT64_MAX / 64)
+
 /* A set of axes: bit i stands for axis i. */
 typedef uint32_t bxi_axis_mask;
 

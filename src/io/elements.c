@@ -33,7 +33,7 @@ bool bxi_encoding_is_native(bxi_encoding encoding) {
 bool bxi_encoded_bytes(bxi_encoding encoding, const bx_shape *shape, size_t *bytes) {
     int64_t product = 1;
     for (int i = 0; i < shape->rank; i++) {
-        if (shape->dims[i] < 0 || shape->dims[i] > INT64_MAX / 16 / product) return false;
+        if (shape->dims[i] < 0 || shape->dims[i] > BXI_MOST_ELEMENTS / product) return false;
         if (shape->dims[i]) product *= shape->dims[i];
     }
     *bytes = (size_t)bxi_shape_numel(shape) * encoding.size;

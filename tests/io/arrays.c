@@ -87,5 +87,7 @@ TEST(damaged_idx_is_refused) {
     assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\0\1\2"))), BX_ERROR_FORMAT, "more than");
     assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\1\xff\xff\xff\xff"))), BX_ERROR_FORMAT,
                    "cut short");
+    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\4\0\0\xfd\xff\0\0\x0d\0\0\0\0\0\x7a\0\0\0"))),
+                   BX_ERROR_FORMAT, "[65023, 3328, 0, 2046820352] is impossible");
     assert_refused(bx_read_idx(put_text("a", "label,pixel")), BX_ERROR_FORMAT, "not an IDX");
 }

@@ -3,10 +3,12 @@
 import ctypes
 import itertools
 import tempfile
+import zipfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import huggingface_hub
 import numpy as np
@@ -130,6 +132,18 @@ def check_checkpoints(borax: Borax) -> Cases:
     torch.save(assorted, path)
     torch.serialization.set_crc32_options(True)
     yield "no checksums", same(borax.weights(path), assorted)
+
+    floats = {"w": torch.rand(5, 3)}
+    torch.save(floats, path)
+    with zipfile.ZipFile(path) as source:
+        records = {name: source.read(name) for name in source.namelist()}
+    records["saved/byteorder"] = b"big"
+    records["saved/data/0"] = floats["w"].numpy().byteswap().tobytes()
+    # With this limit every size and offset is written as in an archive over 4 GiB.
+    with mock.patch("zipfile.ZIP64_LIMIT", 0), zipfile.ZipFile(path, "w") as target:
+        for name, record in records.items():
+            target.writestr(name, record)
+    yield "big-endian, 64-bit zip", same(borax.weights(path), floats) and same(torch.load(path), floats)
 
 
 def check_npy(borax: Borax) -> Cases:
