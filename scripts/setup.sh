@@ -143,7 +143,7 @@ configure() {
         if have ninja; then options+=(-G Ninja); fi
     fi
     output=$(cmake "${options[@]}" 2>&1) || fail "CMake failed:"$'\n'"$output"
-    missing_parts=$(sed -n 's/^-- \(Building without\)/\1/p' <<<"$output")
+    missing_parts=$(sed -n '/the tests/d; s/^-- \(Building without\)/\1/p' <<<"$output")
 }
 
 configure_cuda_from() { configure -U 'BORAX_CUDA_*' "-DBORAX_CUDA_ROOTS=$1"; }
