@@ -27,7 +27,9 @@ void run_trials(void (*trial)(void), int count) {
             current_seed = (int)isa * count + i;
             random_state = (uint64_t)current_seed * 0x9E3779B97F4A7C15U;
             assert_ok(bx_set_threads(1 + i % 2));
+            bxi_cpu_stream_from(i % 3 == 2);
             trial();
+            bxi_cpu_stream_from(0);
             release_storages();
         }
     }

@@ -5,7 +5,10 @@
 #include "core/kernel.h"
 #include "support/test.h"
 
-/* Runs `trial` for each seed below `count`, with each instruction set, and frees the arrays that it made. */
+/*
+ * Runs `trial` for each seed below `count`, with each instruction set, and frees the arrays that it made.
+ * Seeds differ in their thread count too, and in whether results are streamed.
+ */
 void run_trials(void (*trial)(void), int count);
 
 /* From `low` to `high`, both included. */

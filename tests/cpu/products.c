@@ -34,8 +34,8 @@ static void matmul_trial(void) {
     shape.dims[shape.rank - 2] = m;
     shape.dims[shape.rank - 1] = n;
     bx_dtype dtype = draw_float_dtype();
-    bxi_array in[] = {draw_matrices(dtype, shape, m, k), draw_matrices(dtype, shape, k, n),
-                      random_array(dtype, &(bx_shape){1, {n}}, -3, 3)};
+    bxi_array in[4] = {draw_matrices(dtype, shape, m, k), draw_matrices(dtype, shape, k, n),
+                       random_array(dtype, &(bx_shape){1, {n}}, -3, 3)};
     int in_count = (int)draw(2, 3);
     bxi_array out = bxi_array_dense(dtype, BX_CPU, &shape, BX_ROW_MAJOR);
     out.storage = dense_array(dtype, &shape).storage;
@@ -47,6 +47,19 @@ static void matmul_trial(void) {
     }
     check_both_paths((bxi_launch){BXI_KERNEL_MATMUL, .in = in, .in_count = in_count, .out = &out},
                      bxi_matmul_by_gemm, c);
+    if (bxi_is_half(dtype)) return; /* an epilogue that is not fused rounds twice */
+
+    bxi_epilogue epilogue = {draw(0, 1) ? BXI_ACTIVATION_RELU : BXI_ACTIVATION_GELU_TANH, true};
+    in[in_count] = random_array(dtype, &shape, -3, 3);
+    for (int64_t i = 0; i < bxi_array_numel(&out); i++) {
+        double x = c[i] + element_at(&in[in_count], i);
+        c[i] = epilogue.activation == BXI_ACTIVATION_RELU
+                   ? fmax(x, 0)
+                   : x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    }
+    assert_ok(bxi_launch_kernel(&(bxi_launch){BXI_KERNEL_MATMUL, BX_CPU, &epilogue, sizeof epilogue, NULL, in,
+                                              &out, in_count + 1, 1}));
+    expect_elements(&out, c, rounding_of(dtype));
 }
 
 TEST(matmul_matches_plain_loops) {

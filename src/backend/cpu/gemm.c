@@ -49,7 +49,7 @@ static bool multiply_on_blas(bx_dtype dtype, const bxi_product *product) {
 
 void bxi_gemm(bx_dtype dtype, const bxi_product *product) {
 #if BORAX_HAVE_OPENBLAS
-    if (product->k <= INT_MAX && multiply_on_blas(dtype, product)) return;
+    if (product->k <= INT_MAX && !bxi_is_dot_products(product) && multiply_on_blas(dtype, product)) return;
 #endif
     bxi_cpu_primitives()->multiply[dtype](product);
 }

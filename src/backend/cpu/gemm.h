@@ -12,6 +12,12 @@
  */
 void bxi_gemm(bx_dtype dtype, const bxi_product *product);
 
+/* Whether one side is a vector, and both are contiguous along k. That only has to read memory, and needs no
+ * library. */
+static inline bool bxi_is_dot_products(const bxi_product *product) {
+    return (product->m == 1 || product->n == 1) && product->a.column == 1 && product->b.row == 1;
+}
+
 /* These take any launch of their kernels. */
 bx_status bxi_matmul_by_gemm(const bxi_launch *launch);
 bx_status bxi_conv_by_gemm(const bxi_launch *launch);

@@ -179,6 +179,7 @@ static void run_in_chunks(loop_job *job, int threads) {
 }
 
 bx_status bxi_cpu_loop(const bxi_launch *launch) {
+    if (bxi_run_small_loop(launch)) return BX_OK;
     loop_job job;
     const bxi_loop_plan *plan = &job.plan;
     bxi_loop_plan_build(&job.plan, launch);

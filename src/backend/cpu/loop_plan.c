@@ -136,6 +136,17 @@ static int describe_registers(bxi_loop_plan *plan) {
     return last_copied;
 }
 
+/* An output that overwrites an input is in cache already. */
+static bool should_stream(const bxi_loop_plan *plan, int output) {
+    const bxi_launch *launch = plan->launch;
+    size_t bytes =
+        (size_t)(plan->nest.rows * plan->nest.row_length) * bxi_element_size(launch->out[output].dtype);
+    if (bxi_has_axis(plan->loop->program.row_outputs, output) || !bxi_is_worth_streaming(bytes)) return false;
+    for (int i = 0; i < launch->in_count; i++)
+        if (plan->data[i] == plan->data[launch->in_count + output]) return false;
+    return true;
+}
+
 static void bind_outputs(bxi_loop_plan *plan, int last_copied) {
     const bxi_launch *launch = plan->launch;
     const bxi_program *program = &plan->loop->program;
@@ -143,12 +154,16 @@ static void bind_outputs(bxi_loop_plan *plan, int last_copied) {
     if (program->length == 1 && program->code[0].opcode == BXI_LOAD && launch->out_count == 1 &&
         launch->out[0].dtype == program->code[0].dtype)
         plan->registers[0].dtype = program->code[0].dtype;
+    plan->streamed = 0;
     for (int j = 0; j < launch->out_count; j++) {
         int result = program->results[j];
         bxi_loop_register *reg = &plan->registers[result];
         reg->last_use = program->length;
-        if (reg->transient && result > last_copied && reg->dtype == launch->out[j].dtype &&
-            plan->nest.strides[launch->in_count + j][plan->x] == 1 && !((program->row_outputs >> j) & 1U))
+        if (should_stream(plan, j))
+            plan->streamed |= 1U << j;
+        else if (reg->transient && result > last_copied && reg->dtype == launch->out[j].dtype &&
+                 plan->nest.strides[launch->in_count + j][plan->x] == 1 &&
+                 !((program->row_outputs >> j) & 1U))
             reg->output = (int8_t)j;
     }
 }

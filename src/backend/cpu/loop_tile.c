@@ -2,6 +2,10 @@
 
 #include <math.h>
 
+enum {
+    LEAST_STREAMED_ROW = 256 /* bytes */
+};
+
 /* The part of the tile that a value varies over. */
 typedef struct extent {
     int64_t height, width;
@@ -96,7 +100,7 @@ static void write_offsets(const bxi_loop_worker *worker, int input, bxi_tile tar
     }
 }
 
-static void write_number(void *target, bx_dtype dtype, bxi_number number) {
+void bxi_write_number(void *target, bx_dtype dtype, bxi_number number) {
     switch (dtype) {
     case BX_F64: *(double *)target = number.real; break;
     case BX_F32: *(float *)target = (float)number.real; break;
@@ -126,8 +130,7 @@ static void calculate(const bxi_loop_worker *worker, int index, bxi_tile target,
     tiles[0] = target;
     for (int k = 0; k < arity; k++) tiles[k + 1] = worker->values[instruction->operands[k]];
     bx_dtype dtype = plan->registers[instruction->operands[arity - 1]].dtype;
-    bxi_tile_map *map = plan->primitives->library_maps[instruction->opcode][dtype];
-    apply(map ? map : plan->primitives->maps[instruction->opcode][dtype], tiles, arity + 1, size);
+    apply(bxi_map_for(plan->primitives, instruction->opcode, dtype), tiles, arity + 1, size);
 }
 
 void bxi_tile_compute(bxi_loop_worker *worker, int index) {
@@ -143,11 +146,26 @@ void bxi_tile_compute(bxi_loop_worker *worker, int index) {
     switch (instruction->opcode) {
     case BXI_LOAD: target = load(worker, index, target, size); break;
     case BXI_INDEX: write_offsets(worker, instruction->operands[0], target, size); break;
-    case BXI_SCALAR: write_number(target.data, reg->dtype, loop->scalars[instruction->operands[0]]); break;
+    case BXI_SCALAR:
+        bxi_write_number(target.data, reg->dtype, loop->scalars[instruction->operands[0]]);
+        break;
     case BXI_CAST: cast(worker, index, target, size); break;
     default: calculate(worker, index, target, size); break;
     }
     worker->values[index] = target;
+}
+
+/* Declines all but long, contiguous rows. */
+static bool stream(const bxi_loop_worker *worker, bxi_tile target, bxi_tile source, bx_dtype dtype,
+                   extent size) {
+    if (target.column != 1 || source.column != 1) return false;
+    if (target.row == size.width && source.row == size.width) size = (extent){1, size.height * size.width};
+    size_t bytes = (size_t)size.width * bxi_element_size(dtype);
+    if (bytes < LEAST_STREAMED_ROW) return false;
+    for (int64_t y = 0; y < size.height; y++)
+        worker->plan->primitives->stream(bxi_advance(target.data, y * target.row, dtype),
+                                         bxi_advance(source.data, y * source.row, dtype), bytes);
+    return true;
 }
 
 void bxi_tile_store(const bxi_loop_worker *worker, int output) {
@@ -167,7 +185,8 @@ void bxi_tile_store(const bxi_loop_worker *worker, int output) {
         if (direct) return;
         source = spare_tile(worker, held);
     }
-    move(worker, target, source, dtype, size);
+    if (!bxi_has_axis(plan->streamed, output) || !stream(worker, target, source, dtype, size))
+        move(worker, target, source, dtype, size);
 }
 
 bxi_number bxi_lowest_number(bx_dtype dtype) {

@@ -24,6 +24,12 @@ void bxi_totals_add_tile(const bxi_loop_worker *worker, int index, char *totals)
 void bxi_totals_merge_chunks(const bxi_loop_plan *plan, int index, char *totals);
 void bxi_totals_read(bxi_loop_worker *worker, int index, char *totals);
 
+/* Runs the loop at once if it is small and simple. Otherwise gives false, having changed nothing. */
+bool bxi_run_small_loop(const bxi_launch *launch);
+
+/* `dtype` is a compute dtype. */
+void bxi_write_number(void *target, bx_dtype dtype, bxi_number number);
+
 /* The ends of a dtype's range, which are infinite for floats. */
 bxi_number bxi_lowest_number(bx_dtype dtype);
 bxi_number bxi_highest_number(bx_dtype dtype);

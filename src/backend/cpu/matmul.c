@@ -1,3 +1,4 @@
+#include "backend/cpu/conv.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/parallel.h"
@@ -6,7 +7,10 @@
 #include "core/epilogue.h"
 
 enum {
-    BLOCK_SIZE = 256
+    BLOCK_SIZE = 256,
+    MOST_INPUTS = 4,
+    LEAST_PACKED_ROWS = 32, /* fewer do not repay packing b, should it change before its next use */
+    LEAST_PACKED_COLUMNS = 8,
 };
 
 /* The matrix with this row-major number among the batch, from a given row and column on. */
@@ -15,6 +19,7 @@ static bxi_tile matrix_of(const bxi_array *array, int64_t number, int64_t row, i
     bxi_tile matrix = {NULL, array->strides[rank - 2], array->strides[rank - 1]};
     int64_t offset = row * matrix.row + column * matrix.column;
     for (int axis = rank - 3; axis >= 0; axis--) {
+        if (!number) break;
         offset += number % array->shape.dims[axis] * array->strides[axis];
         number /= array->shape.dims[axis];
     }
@@ -79,9 +84,44 @@ static bx_status multiply_on_libraries(const bxi_launch *launch) {
                           multiply_on_libraries);
 }
 
-static bx_status multiply(const bxi_launch *launch) {
-    if (bxi_matmul_multiplications(launch) <= BXI_TINY_PRODUCT) return bxi_matmul_by_gemm(launch);
+static bx_status multiply_unfused(const bxi_launch *launch) {
+    bxi_product first = {from_end(launch->out, 2), from_end(launch->out, 1),
+                         .a = matrix_of(&launch->in[0], 0, 0, 0), .b = matrix_of(&launch->in[1], 0, 0, 0)};
+    if (bxi_matmul_multiplications(launch) <= BXI_TINY_PRODUCT || bxi_is_dot_products(&first))
+        return bxi_matmul_by_gemm(launch);
     return bxi_run_staged(launch, (bxi_staging){.takes = suits_libraries}, multiply_on_libraries);
+}
+
+/* [rows, columns] as one image, whose pixels are the rows. */
+static bxi_array as_image(const bxi_array *matrix) {
+    bxi_array image = *matrix;
+    image.shape = (bx_shape){3, {1, matrix->shape.dims[1], matrix->shape.dims[0]}};
+    image.strides[0] = bxi_array_numel(matrix);
+    image.strides[2] = matrix->strides[0];
+    return image;
+}
+
+/* A linear layer is a pointwise convolution, which keeps its weights packed and fuses its epilogue. */
+static bx_status multiply_as_convolution(const bxi_launch *launch) {
+    bxi_epilogue_parts parts = bxi_epilogue_of(launch);
+    bxi_conv_attrs attrs = {{{1}, {1}}, 1, {parts.activation, parts.residual != NULL}};
+    bxi_array in[MOST_INPUTS] = {as_image(&launch->in[0]), launch->in[1]}, out = as_image(launch->out);
+    bxi_array_permute(&in[1], (const int[]){1, 0});
+    in[1].shape.dims[in[1].shape.rank++] = 1;
+    if (parts.bias) in[2] = *parts.bias;
+    if (parts.residual) in[launch->in_count - 1] = as_image(parts.residual);
+    return bxi_convolve_by(&(bxi_launch){BXI_KERNEL_CONV, launch->device, &attrs, sizeof attrs, NULL, in,
+                                         &out, launch->in_count, 1},
+                           BXI_CONV_DIRECT);
+}
+
+static bx_status multiply(const bxi_launch *launch) {
+    const bxi_array *out = launch->out;
+    if (out->dtype == BX_F32 && out->shape.rank == 2 && out->shape.dims[0] >= LEAST_PACKED_ROWS &&
+        out->shape.dims[1] >= LEAST_PACKED_COLUMNS && bxi_matmul_multiplications(launch) > BXI_TINY_PRODUCT &&
+        bxi_array_has_layout(&launch->in[0], BX_ROW_MAJOR))
+        return multiply_as_convolution(launch);
+    return bxi_run_then_epilogue(launch, multiply_unfused);
 }
 
 static bool is_shared_by_batch(const bxi_array *array) {
@@ -90,9 +130,19 @@ static bool is_shared_by_batch(const bxi_array *array) {
     return true;
 }
 
+/* Makes `array` one matrix, through `copy` if its strides do not allow that. */
+static bx_status stack_rows(bxi_array *array, int64_t rows, bxi_array *copy) {
+    bx_shape shape = {2, {rows, from_end(array, 1)}};
+    if (bxi_array_reshape(array, &shape)) return BX_OK;
+    BXI_TRY(bxi_array_conform(copy, array, array->dtype, BX_ROW_MAJOR));
+    *array = *copy;
+    bxi_array_reshape(array, &shape);
+    return BX_OK;
+}
+
 /* With one b for the whole batch, the batch is just more rows. */
 static bx_status multiply_stacked(const bxi_launch *launch) {
-    bxi_array in[3], out = *launch->out;
+    bxi_array in[MOST_INPUTS], out = *launch->out, copies[2] = {0};
     memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
     int64_t k = from_end(&launch->in[1], 2), n = from_end(&out, 1), m = bxi_array_numel(&out) / n;
     bxi_array_reshape(&out, &(bx_shape){2, {m, n}});
@@ -102,20 +152,16 @@ static bx_status multiply_stacked(const bxi_launch *launch) {
     bxi_launch stacked = *launch;
     stacked.in = in;
     stacked.out = &out;
-    bx_shape rows = {2, {m, k}};
-    if (bxi_array_reshape(&in[0], &rows)) return multiply(&stacked);
-    BXI_TRY(bxi_array_conform(&in[0], &launch->in[0], out.dtype, BX_ROW_MAJOR));
-    bxi_array_reshape(&in[0], &rows);
-    bx_status status = multiply(&stacked);
-    bxi_array_release(&in[0]);
+    bx_status status = stack_rows(&in[0], m, &copies[0]);
+    if (status == BX_OK && bxi_epilogue_of(launch).residual)
+        status = stack_rows(&in[launch->in_count - 1], m, &copies[1]);
+    if (status == BX_OK) status = multiply(&stacked);
+    bxi_array_release(&copies[0]);
+    bxi_array_release(&copies[1]);
     return status;
 }
 
-static bx_status multiply_any(const bxi_launch *launch) {
+bx_status bxi_cpu_matmul(const bxi_launch *launch) {
     bool stacks = launch->out->shape.rank > 2 && is_shared_by_batch(&launch->in[1]);
     return stacks ? multiply_stacked(launch) : multiply(launch);
-}
-
-bx_status bxi_cpu_matmul(const bxi_launch *launch) {
-    return bxi_run_then_epilogue(launch, multiply_any);
 }

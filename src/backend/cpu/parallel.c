@@ -12,9 +12,17 @@ int bxi_threads_for(int64_t tasks, double work) {
     return tasks > 1 && work >= LEAST_PARALLEL_WORK ? bxi_thread_count() : 1;
 }
 
+/* Streamed stores are not ordered with later ones until a fence. */
+static void finish_stores(void) {
+#ifdef __x86_64__
+    __builtin_ia32_sfence();
+#endif
+}
+
 void bxi_parallel(int threads, int64_t tasks, bxi_task_range *run, const void *context) {
     if (threads == 1) {
         run(context, 0, 0, tasks);
+        finish_stores();
         return;
     }
 #pragma omp parallel num_threads(threads)
@@ -23,5 +31,6 @@ void bxi_parallel(int threads, int64_t tasks, bxi_task_range *run, const void *c
         int64_t share = tasks / team, extra = tasks % team;
         int64_t begin = thread * share + bxi_smaller(thread, extra), end = begin + share + (thread < extra);
         if (begin < end) run(context, thread, begin, end);
+        finish_stores();
     }
 }

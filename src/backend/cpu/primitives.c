@@ -4,8 +4,12 @@
 #include "base/error.h"
 
 #include <stdlib.h>
+#include <unistd.h>
+
+#define LEAST_STREAMED_BYTES ((size_t)8 << 20)
 
 static atomic_int chosen_isa = BXI_ISA_COUNT;
+static atomic_size_t streamed_bytes;
 
 const char *bxi_isa_name(bxi_isa isa) {
     static const char *const names[BXI_ISA_COUNT] = {"portable", "avx2", "avx512"};
@@ -47,20 +51,40 @@ void bxi_cpu_forget_isa(void) {
     atomic_store(&chosen_isa, BXI_ISA_COUNT);
 }
 
-const bxi_primitives *bxi_cpu_primitives(void) {
 #ifdef __x86_64__
-    bxi_isa isa = bxi_cpu_isa();
-    if (isa == BXI_ISA_AVX512) return &bxi_avx512_primitives;
-    if (isa == BXI_ISA_AVX2) return &bxi_avx2_primitives;
+#define TABLES(kind)                                                                                         \
+    { &bxi_portable_##kind, &bxi_avx2_##kind, &bxi_avx512_##kind }
+#else
+#define TABLES(kind)                                                                                         \
+    { &bxi_portable_##kind }
 #endif
-    return &bxi_portable_primitives;
+
+const bxi_primitives *bxi_cpu_primitives(void) {
+    static const bxi_primitives *const tables[BXI_ISA_COUNT] = TABLES(primitives);
+    return tables[bxi_cpu_isa()];
 }
 
 const bxi_packed_primitives *bxi_cpu_packed_primitives(void) {
-#ifdef __x86_64__
-    bxi_isa isa = bxi_cpu_isa();
-    if (isa == BXI_ISA_AVX512) return &bxi_avx512_packed;
-    if (isa == BXI_ISA_AVX2) return &bxi_avx2_packed;
+    static const bxi_packed_primitives *const tables[BXI_ISA_COUNT] = TABLES(packed);
+    return tables[bxi_cpu_isa()];
+}
+
+/* A quarter of the last-level cache, which inputs and other processes need too. */
+static size_t default_streamed_bytes(void) {
+#ifdef _SC_LEVEL3_CACHE_SIZE
+    long cache = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    if (cache > 0 && (size_t)cache / 4 > LEAST_STREAMED_BYTES) return (size_t)cache / 4;
 #endif
-    return &bxi_portable_packed;
+    return LEAST_STREAMED_BYTES;
+}
+
+bool bxi_is_worth_streaming(size_t bytes) {
+    size_t least = atomic_load_explicit(&streamed_bytes, memory_order_relaxed);
+    if (!least && bytes < LEAST_STREAMED_BYTES) return false;
+    if (!least) streamed_bytes = least = default_streamed_bytes();
+    return bytes >= least;
+}
+
+void bxi_cpu_stream_from(size_t bytes) {
+    streamed_bytes = bytes;
 }

@@ -60,12 +60,20 @@ typedef struct bxi_primitives {
     bxi_tile_map *conversions[BXI_DTYPE_COUNT][BXI_DTYPE_COUNT];
     /* Copies with any strides, by the element's size in bytes. */
     bxi_tile_map *moves[sizeof(int64_t) + 1];
+    /* memcpy past the caches. Only for use within bxi_parallel, which makes the stores visible. */
+    void (*stream)(void *target, const void *source, size_t bytes);
     bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
     void (*multiply[BXI_DTYPE_COUNT])(const bxi_product *product);
     void (*span_sums[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
     void (*span_maxima[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
     void (*contests[BXI_DTYPE_COUNT])(const bxi_contest *contest);
 } bxi_primitives;
+
+/* NULL for what is not a plain elementwise instruction. */
+static inline bxi_tile_map *bxi_map_for(const bxi_primitives *primitives, bxi_opcode opcode, bx_dtype dtype) {
+    bxi_tile_map *map = primitives->library_maps[opcode][dtype];
+    return map ? map : primitives->maps[opcode][dtype];
+}
 
 typedef enum bxi_isa {
     BXI_ISA_PORTABLE,
@@ -80,6 +88,12 @@ extern const bxi_primitives bxi_portable_primitives, bxi_avx2_primitives, bxi_av
 bxi_isa bxi_cpu_isa(void);
 const char *bxi_isa_name(bxi_isa isa);
 const bxi_primitives *bxi_cpu_primitives(void);
+
+/* Whether a result is too large to be still cached when it is next read, and so is better streamed. */
+bool bxi_is_worth_streaming(size_t bytes);
+
+/* For tests: sets the size from which results are streamed. Zero restores the default. */
+void bxi_cpu_stream_from(size_t bytes);
 
 /* For tests: makes the next call read BORAX_CPU_ISA again. */
 void bxi_cpu_forget_isa(void);

@@ -16,6 +16,7 @@ enum {
     BAND_ROWS = 16,
     PIECE_ELEMENTS = 4096, /* of a row at a time, so that the intermediate stays in the first-level cache */
     LEAST_PIECE_CELLS = 8,
+    LEAST_STREAMED_ROW = 64,
 };
 
 /* The outputs [first, first + count) of a row, and the inputs [origin, origin + reach) that they read. */
@@ -31,6 +32,7 @@ typedef struct filtering {
     void *out;
     int64_t channels; /* in a cell of the arrays */
     int64_t rows, band_rows, piece_cells, pieces;
+    bool streams;
     char *scratch;
     size_t buffer_bytes; /* each thread has two buffers */
 } filtering;
@@ -97,12 +99,18 @@ static void filter_pieces(const void *context, int thread, int64_t begin, int64_
         for (int64_t i = 0; i < rows; i++)
             combine_rows(job, top + i, part, bxi_advance(first, i * part.reach, job->dtype));
         if (rows == 1) {
-            combine_cells(job, part, job->channels, first, out);
-            continue;
+            combine_cells(job, part, job->channels, first, job->streams ? second : out);
+        } else {
+            if (part.reach) move((bxi_tile[]){{second, 1, rows}, {first, part.reach, 1}}, rows, part.reach);
+            combine_cells(job, part, rows, second, first);
+            bxi_tile target =
+                job->streams ? (bxi_tile){second, part.count, 1} : (bxi_tile){out, out_width, 1};
+            move((bxi_tile[]){target, {first, 1, rows}}, rows, part.count);
         }
-        if (part.reach) move((bxi_tile[]){{second, 1, rows}, {first, part.reach, 1}}, rows, part.reach);
-        combine_cells(job, part, rows, second, first);
-        move((bxi_tile[]){{out, out_width, 1}, {first, 1, rows}}, rows, part.count);
+        for (int64_t i = 0; job->streams && i < rows; i++)
+            bxi_cpu_primitives()->stream(bxi_advance(out, i * out_width, job->dtype),
+                                         bxi_advance(second, i * part.count, job->dtype),
+                                         (size_t)(part.count * job->channels) * bxi_element_size(job->dtype));
     }
 }
 
@@ -127,6 +135,8 @@ static bx_status filter_dense(const bxi_launch *launch) {
     int64_t lanes = job.channels * job.band_rows;
     job.piece_cells =
         bxi_larger(PIECE_ELEMENTS / lanes / bxi_divide_up(width->inputs, width->outputs), LEAST_PIECE_CELLS);
+    job.streams =
+        bxi_is_worth_streaming(bxi_array_bytes(out)) && width->outputs * job.channels >= LEAST_STREAMED_ROW;
     job.pieces = bxi_divide_up(width->outputs, job.piece_cells);
     int64_t most_cells = bxi_smaller(job.piece_cells, width->outputs);
     for (int64_t i = 0; i < job.pieces; i++) most_cells = bxi_larger(most_cells, piece_at(&job, i).reach);

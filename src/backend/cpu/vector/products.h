@@ -2,8 +2,7 @@
 #ifndef BORAX_BACKEND_CPU_VECTOR_PRODUCTS_H
 #define BORAX_BACKEND_CPU_VECTOR_PRODUCTS_H
 
-#include "backend/cpu/vector/common.h"
-#include "base/object.h"
+#include "backend/cpu/vector/vector_products.h"
 
 enum {
     BLOCK_ROWS = 4,
@@ -40,11 +39,13 @@ enum {
         type##_panel_row panel[PANEL_DEPTH];                                                                 \
         EACH_ROW(k, part.k) {                                                                                \
             const type *b = ROW_OF(type, part.b, k);                                                         \
-            if (part.n == BXI_COUNT(panel->lanes) && part.b.column == 1) {                                   \
-                memcpy(&panel[k], b, sizeof *panel);                                                         \
+            panel[k].vectors[0] = panel[k].vectors[1] = (type##_vector){0};                                  \
+            if (part.b.column == 1) {                                                                        \
+                const int64_t lanes = LANES_OF(type);                                                        \
+                panel[k].vectors[0] = LOAD_LANES(type, b, bxi_smaller(lanes, part.n));                       \
+                if (part.n > lanes) panel[k].vectors[1] = LOAD_LANES(type, b + lanes, part.n - lanes);       \
                 continue;                                                                                    \
             }                                                                                                \
-            panel[k].vectors[0] = panel[k].vectors[1] = (type##_vector){0};                                  \
             for (int64_t x = 0; x < part.n; x++) panel[k].lanes[x] = b[x * part.b.column];                   \
         }                                                                                                    \
         int64_t top = 0;                                                                                     \
@@ -53,6 +54,7 @@ enum {
         for (; top < part.m; top++) multiply_block_##type(&part, panel, top, 1);                             \
     }                                                                                                        \
     static void multiply_##type(const bxi_product *product) {                                                \
+        if ((product->m == 1 || product->n == 1) && multiply_vector_##type(*product)) return;                \
         const int64_t width = sizeof(type##_panel_row) / sizeof(type);                                       \
         for (int64_t k = 0; k < product->k; k += PANEL_DEPTH)                                                \
             for (int64_t left = 0; left < product->n; left += width) {                                       \

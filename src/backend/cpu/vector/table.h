@@ -5,12 +5,14 @@
 #include "backend/cpu/vector/maps.h"
 #include "backend/cpu/vector/products.h"
 #include "backend/cpu/vector/spans.h"
+#include "backend/cpu/vector/streams.h"
 
 const bxi_primitives PRIMITIVES = {
     .maps = {MAP_ENTRIES},
     .library_maps = {LIBRARY_MAP_ENTRIES},
     .conversions = {CONVERSION_ENTRIES},
     .moves = {MOVE_ENTRIES},
+    .stream = stream_bytes,
     .folds = {FOLD_ENTRIES},
     .multiply = {PRODUCT_ENTRIES},
     .span_sums = {SPAN_SUM_ENTRIES},
