@@ -44,6 +44,7 @@ typedef void (*bx_sample_function)(const bx_sample *sample, bx_tensor **fields);
 
 typedef struct bx_callback_opts {
     size_t size;
+    int64_t classes; /**< says that field 1 is an i64 index of so many classes */
     void *context;
     void (*release)(void *context); /**< called when the last user of the set goes; not on failure */
 } bx_callback_opts;
@@ -77,7 +78,7 @@ typedef struct bx_images_opts {
  * The images at any depth in each subfolder, which names their class. Each is decoded once, on threads, which
  * fills the cache; a damaged one is named in the log and left out.
  */
-BX_API bx_dataset *bx_dataset_from_folder(const char *folder, const bx_images_opts *opts);
+BX_API bx_dataset *bx_dataset_from_folder(const char *path, const bx_images_opts *opts);
 
 /** MNIST's pair of files, gzipped or not. Classes are named by their numbers; only `classes` applies. */
 BX_API bx_dataset *bx_dataset_from_idx(const char *images, const char *labels, const bx_images_opts *opts);

@@ -6,7 +6,7 @@
 #ifndef BORAX_LOSS_H
 #define BORAX_LOSS_H
 
-#include <borax/tensor.h>
+#include <borax/ctc.h>
 
 BX_BEGIN_DECLS
 
@@ -27,7 +27,7 @@ typedef enum bx_scores {
 typedef struct bx_loss_opts {
     size_t size;
     bx_loss_reduction reduction;
-    /** Scales each loss, and broadcasts to their shape. For a loss with a class axis: one per class. */
+    /** Scales each loss, and broadcasts to their shape. For cross-entropy and focal loss: one per class. */
     bx_tensor *weight;
 
     /* Cross-entropy, focal and KL, and the binary forms. */
@@ -74,6 +74,10 @@ BX_API bx_tensor *bx_focal_loss(bx_tensor *prediction, bx_tensor *target, double
 
 /** The divergence of each sample from the target's probabilities, so the mean is PyTorch's "batchmean". */
 BX_API bx_tensor *bx_kl_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
+
+/** bx_ctc, reduced. As in PyTorch, the mean first divides each sample's loss by its target's length. */
+BX_API bx_tensor *bx_ctc_loss(bx_tensor *scores, bx_tensor *targets, const bx_ctc_opts *ctc,
+                              const bx_loss_opts *opts);
 
 /* ---- Two classes ---- */
 

@@ -1,0 +1,229 @@
+/* What all data sets share, subsets of them, and those that a callback supplies. */
+#include "data/dataset.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "core/host.h"
+#include "data/draws.h"
+
+#include <inttypes.h>
+
+static void destroy_source(void *object) {
+    bxi_source *source = object;
+    source->clear(source);
+    bxi_strings_clear(&source->classes);
+    bxi_strings_clear(&source->files);
+    free(source->labels);
+    free(source->root);
+    free(source);
+}
+
+void *bxi_source_create(size_t size, void (*clear)(bxi_source *source)) {
+    bxi_source *source = bxi_calloc(1, size);
+    if (!source) return NULL;
+    bxi_object_init(&source->object, destroy_source);
+    source->clear = clear;
+    return source;
+}
+
+/* ---- Classes ---- */
+
+bx_status bxi_source_number_classes(bxi_source *source, int64_t count) {
+    for (int64_t i = 0; i < count; i++) BXI_TRY(bxi_strings_adopt(&source->classes, bxi_format("%" PRId64, i)));
+    return BX_OK;
+}
+
+bx_status bxi_source_copy_classes(bxi_source *source, const bx_images_opts *opts) {
+    for (size_t i = 0; i < opts->class_count; i++) {
+        if (!opts->classes || !opts->classes[i])
+            return bxi_fail(BX_ERROR_ARGUMENT, "the name of class %zu is NULL", i);
+        BXI_TRY(bxi_strings_adopt(&source->classes, bxi_strdup(opts->classes[i])));
+    }
+    return BX_OK;
+}
+
+/* ImageNet's classes have several names each: "tabby, tabby cat". */
+static bool lists_name(const char *names, const char *name) {
+    for (size_t wanted = strlen(name); *names; names += strspn(names, ", ")) {
+        size_t length = strcspn(names, ",");
+        if (length == wanted && !strncmp(names, name, length)) return true;
+        names += length;
+    }
+    return false;
+}
+
+bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place, int64_t *label) {
+    const bx_strings *classes = &source->classes;
+    for (*label = 0; (size_t)*label < classes->count; ++*label)
+        if (!strcmp(classes->items[*label], name)) return BX_OK;
+    size_t matches = 0;
+    for (size_t i = 0; i < classes->count; i++)
+        if (lists_name(classes->items[i], name) && !matches++) *label = (int64_t)i;
+    if (matches == 1) return BX_OK;
+    if (matches)
+        return bxi_fail(BX_ERROR_FORMAT, "%s has the class \"%s\", which could mean any of %zu known classes",
+                        place, name, matches);
+    return bxi_fail(BX_ERROR_FORMAT, "%s has the class \"%s\", which is not one of the %zu known (\"%s\" to \"%s\")",
+                    place, name, classes->count, classes->items[0], classes->items[classes->count - 1]);
+}
+
+/* ---- Sets ---- */
+
+static void destroy_dataset(void *object) {
+    bx_dataset *dataset = object;
+    bxi_release(dataset->source);
+    free(dataset->indices);
+    free(dataset);
+}
+
+bx_dataset *bxi_dataset_finish(bx_scope scope, bxi_source *source) {
+    bx_dataset *dataset = source && !bxi_failed() ? bxi_malloc(sizeof *dataset) : NULL;
+    if (dataset) {
+        *dataset = (bx_dataset){.source = source, .count = source->count};
+        bxi_object_init(&dataset->object, destroy_dataset);
+    } else {
+        bxi_release(source);
+    }
+    bxi_scope_finish(scope);
+    return dataset;
+}
+
+void bx_dataset_free(bx_dataset *dataset) {
+    bxi_release(dataset);
+}
+
+bx_status bxi_dataset_check(const bx_dataset *dataset) {
+    return dataset ? BX_OK : bxi_fail(BX_ERROR_ARGUMENT, "the data set is NULL");
+}
+
+static bool has_sample(const bx_dataset *dataset, int64_t index) {
+    return index >= 0 && index < bx_dataset_count(dataset);
+}
+
+static bx_status check_index(const bx_dataset *dataset, int64_t index) {
+    if (has_sample(dataset, index)) return BX_OK;
+    return bxi_fail(BX_ERROR_INDEX, "there is no sample %" PRId64 " among %" PRId64, index, dataset->count);
+}
+
+static int64_t source_index(const bx_dataset *dataset, int64_t index) {
+    return dataset->indices ? dataset->indices[index] : index;
+}
+
+bx_dataset *bx_dataset_subset(bx_dataset *dataset, const int64_t *indices, int64_t count) {
+    bx_scope scope = bxi_scope_begin_op("dataset_subset");
+    if (bxi_dataset_check(dataset)) return bxi_dataset_finish(scope, NULL);
+    if (count < 0 || (count && !indices)) {
+        bxi_raise(BX_ERROR_ARGUMENT, "%" PRId64 " indices are needed, and they are missing", count);
+        return bxi_dataset_finish(scope, NULL);
+    }
+    int64_t *chosen = bxi_calloc((size_t)count, sizeof *chosen);
+    for (int64_t i = 0; chosen && i < count && !check_index(dataset, indices[i]); i++)
+        chosen[i] = source_index(dataset, indices[i]);
+    bx_dataset *subset = bxi_dataset_finish(scope, bxi_retain(dataset->source));
+    if (!subset) {
+        free(chosen);
+        return NULL;
+    }
+    subset->count = count;
+    subset->indices = chosen;
+    return subset;
+}
+
+int64_t bx_dataset_count(const bx_dataset *dataset) {
+    return dataset ? dataset->count : 0;
+}
+
+size_t bx_dataset_field_count(const bx_dataset *dataset) {
+    return dataset ? dataset->source->field_count : 0;
+}
+
+int64_t bx_dataset_class_count(const bx_dataset *dataset) {
+    return dataset ? (int64_t)dataset->source->classes.count : 0;
+}
+
+const char *bx_dataset_class_name(const bx_dataset *dataset, int64_t label) {
+    return dataset ? bx_strings_at(&dataset->source->classes, (size_t)label) : NULL;
+}
+
+int64_t bx_dataset_label(const bx_dataset *dataset, int64_t index) {
+    if (!has_sample(dataset, index) || !dataset->source->labels) return -1;
+    return dataset->source->labels[source_index(dataset, index)];
+}
+
+const char *bx_dataset_file(const bx_dataset *dataset, int64_t index) {
+    if (!has_sample(dataset, index)) return NULL;
+    return bx_strings_at(&dataset->source->files, (size_t)source_index(dataset, index));
+}
+
+bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields) {
+    return dataset->source->read(dataset->source, &(bx_sample){source_index(dataset, index), seed}, fields);
+}
+
+bx_status bx_dataset_get(const bx_dataset *dataset, int64_t index, bx_tensor **fields) {
+    bx_scope scope = bxi_scope_begin_op("dataset_get");
+    if (!fields) bxi_raise(BX_ERROR_ARGUMENT, "the array for the fields is NULL");
+    if (!fields || bxi_dataset_check(dataset)) return bxi_scope_finish(scope);
+    bxi_field read[BX_MAX_FIELDS];
+    bool ok = !check_index(dataset, index) &&
+              !bxi_dataset_read(dataset, index, bxi_derive_seed(0, (uint64_t)index), read);
+    size_t count = dataset->source->field_count;
+    for (size_t i = 0; i < count; i++)
+        fields[i] = ok ? bx_from_host(read[i].data, read[i].shape, BX_OPTS(tensor, read[i].dtype)) : NULL;
+    return bxi_scope_return_all(scope, fields, count);
+}
+
+/* ---- Callbacks ---- */
+
+typedef struct callback_source {
+    bxi_source source;
+    bx_sample_function function;
+    void *context;
+    void (*release)(void *context);
+} callback_source;
+
+static void clear_callback(bxi_source *source) {
+    const callback_source *self = (callback_source *)source;
+    if (self->release) self->release(self->context);
+}
+
+static bx_status read_callback(bxi_source *source, const bx_sample *sample, bxi_field *fields) {
+    const callback_source *self = (callback_source *)source;
+    bx_tensor *tensors[BX_MAX_FIELDS] = {0};
+    bx_scope scope = bxi_scope_begin_callback();
+    self->function(&(bx_sample){sample->index, sample->seed, self->context}, tensors);
+    for (size_t i = 0; i < source->field_count && !bxi_failed(); i++)
+        if (!tensors[i])
+            bxi_raise(BX_ERROR_ARGUMENT, "the callback did not set field %zu of sample %" PRId64, i, sample->index);
+    BXI_TRY(bxi_scope_return_all(scope, tensors, source->field_count));
+    for (size_t i = 0; i < source->field_count; i++) {
+        fields[i] = (bxi_field){bxi_read_elements(tensors[i]), bx_dtype_of(tensors[i]), bx_shape_of(tensors[i])};
+        if (!fields[i].data) return bx_last_status();
+    }
+    return BX_OK;
+}
+
+bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, bx_sample_function function,
+                                     const bx_callback_opts *opts) {
+    bx_scope scope = bxi_scope_begin_op("dataset_from_callback");
+    bx_callback_opts options;
+    if (BXI_READ_OPTIONS(options, opts)) return bxi_dataset_finish(scope, NULL);
+    if (!function) bxi_raise(BX_ERROR_ARGUMENT, "the function is NULL");
+    if (count < 0 || field_count < 1 || field_count > BX_MAX_FIELDS)
+        bxi_raise(BX_ERROR_ARGUMENT, "%" PRId64 " samples of %zu fields: a sample has from 1 to %d", count,
+                  field_count, BX_MAX_FIELDS);
+    if (options.classes < 0 || (options.classes && field_count < 2))
+        bxi_raise(BX_ERROR_ARGUMENT, "%" PRId64 " classes need a second field, and cannot be negative",
+                  options.classes);
+    callback_source *self = bxi_failed() ? NULL : bxi_source_create(sizeof *self, clear_callback);
+    if (!self) return bxi_dataset_finish(scope, NULL);
+    self->source.read = read_callback;
+    self->source.count = count;
+    self->source.field_count = field_count;
+    self->function = function;
+    self->context = options.context;
+    bxi_source_number_classes(&self->source, options.classes);
+    bx_dataset *dataset = bxi_dataset_finish(scope, &self->source);
+    if (dataset) self->release = options.release;
+    return dataset;
+}

@@ -1,0 +1,184 @@
+/* Data sets held in memory: rows of tensors, from the caller or from CSV and IDX files. */
+#include "base/memory.h"
+#include "base/options.h"
+#include "core/host.h"
+#include "data/dataset.h"
+
+#include <borax/shape.h>
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Integers past this are identifiers or counts, not classes. */
+#define MAX_CLASSES (1 << 20)
+
+typedef struct table {
+    bxi_source source;
+    bxi_field rows[BX_MAX_FIELDS]; /* the first of each; it owns the data */
+    size_t row_bytes[BX_MAX_FIELDS];
+} table;
+
+static void clear_table(bxi_source *source) {
+    for (size_t i = 0; i < source->field_count; i++) free((void *)((table *)source)->rows[i].data);
+}
+
+static bx_status read_row(bxi_source *source, const bx_sample *sample, bxi_field *fields) {
+    const table *self = (table *)source;
+    for (size_t i = 0; i < source->field_count; i++) {
+        fields[i] = self->rows[i];
+        fields[i].data = (const char *)fields[i].data + (size_t)sample->index * self->row_bytes[i];
+    }
+    return BX_OK;
+}
+
+static table *create_table(void) {
+    table *self = bxi_source_create(sizeof *self, clear_table);
+    if (!self) return NULL;
+    self->source.read = read_row;
+    self->source.in_memory = true;
+    return self;
+}
+
+static bx_status add_field(table *self, bx_tensor *x) {
+    BXI_TRY(bxi_check_input(x));
+    size_t index = self->source.field_count;
+    bx_shape shape = bx_shape_of(x);
+    if (shape.rank == 0) return bxi_fail(BX_ERROR_SHAPE, "field %zu has rank 0, and so no rows", index);
+    if (index && shape.dims[0] != self->source.count)
+        return bxi_fail(BX_ERROR_SHAPE, "field 0 has %" PRId64 " rows but field %zu has %" PRId64,
+                        self->source.count, index, shape.dims[0]);
+    self->source.count = shape.dims[0];
+    bxi_shape_remove(&shape, 0);
+    void *data = bxi_malloc(bxi_array_bytes(x->array));
+    if (!data) return BX_ERROR_MEMORY;
+    self->rows[index] = (bxi_field){data, bx_dtype_of(x), shape};
+    self->row_bytes[index] = (size_t)bxi_shape_numel(&shape) * bx_dtype_size(bx_dtype_of(x));
+    self->source.field_count++;
+    return bx_to_host(x, data, bxi_array_bytes(x->array));
+}
+
+/* Makes the set labelled if field 1 can be class indices. */
+static bx_status find_labels(table *self) {
+    bxi_source *source = &self->source;
+    if (source->field_count < 2 || self->rows[1].dtype != BX_I64 || self->rows[1].shape.rank) return BX_OK;
+    const int64_t *labels = self->rows[1].data;
+    int64_t classes = (int64_t)source->classes.count;
+    for (int64_t i = 0; i < source->count; i++) {
+        if (labels[i] < 0 || labels[i] >= MAX_CLASSES) return BX_OK;
+        if (labels[i] >= classes) classes = labels[i] + 1;
+    }
+    source->labels = bxi_memdup(labels, (size_t)source->count * sizeof *labels);
+    if (!source->labels) return BX_ERROR_MEMORY;
+    return source->classes.count ? BX_OK : bxi_source_number_classes(source, classes);
+}
+
+static bx_status fill_table(table *self, bx_list fields) {
+    if (fields.count < 1 || fields.count > BX_MAX_FIELDS || !fields.items)
+        return bxi_fail(BX_ERROR_ARGUMENT, "a sample has from 1 to %d fields, not %zu", BX_MAX_FIELDS,
+                        fields.count);
+    for (size_t i = 0; i < fields.count; i++) BXI_TRY(add_field(self, fields.items[i]));
+    return find_labels(self);
+}
+
+bx_dataset *bx_dataset_from_tensors(bx_list fields) {
+    bx_scope scope = bxi_scope_begin_op("dataset_from_tensors");
+    table *self = create_table();
+    if (self) fill_table(self, fields);
+    return bxi_dataset_finish(scope, (bxi_source *)self);
+}
+
+/* ---- CSV ---- */
+
+static bx_status find_column(const bx_strings *names, const char *name, const char *path, int64_t *column) {
+    for (*column = 0; (size_t)*column < names->count; ++*column)
+        if (!strcmp(names->items[*column], name)) return BX_OK;
+    return bxi_fail(BX_ERROR_FORMAT, "%s has no column named \"%s\" among its %zu named ones", path, name,
+                    names->count);
+}
+
+static bx_status check_class_indices(bx_tensor *column, const char *path) {
+    const double *values = bxi_read_elements(column);
+    if (!values) return bx_last_status();
+    for (int64_t i = 0; i < bx_numel(column); i++)
+        if (!(values[i] >= 0 && values[i] < MAX_CLASSES && values[i] == floor(values[i])))
+            return bxi_fail(BX_ERROR_FORMAT, "%s: the target of sample %" PRId64 " is %g, which is not a class index",
+                            path, i, values[i]);
+    return BX_OK;
+}
+
+static bx_status fill_from_csv(table *self, const char *path, const bx_table_opts *opts) {
+    bx_table_opts options;
+    BXI_TRY(BXI_READ_OPTIONS(options, opts));
+    bx_strings *names = NULL;
+    bx_tensor *cells = bx_read_csv(path, &names, options.csv);
+    BXI_TRY(bx_status_of(cells));
+    int64_t columns = bx_dim(cells, 1), column = columns - 1;
+    bx_status status = options.target ? find_column(names, options.target, path, &column) : BX_OK;
+    bx_strings_free(names);
+    BXI_TRY(status);
+    if (columns < 2) return bxi_fail(BX_ERROR_FORMAT, "%s needs a column beside its target", path);
+
+    bx_dtype dtype = options.dtype ? options.dtype : BX_F32;
+    bx_tensor *features =
+        bx_concat(BX_LIST(bx_slice(cells, 1, 0, column, 1), bx_slice(cells, 1, column + 1, columns, 1)), 1);
+    bx_tensor *target = bx_select(cells, 1, column);
+    if (options.classes) BXI_TRY(check_class_indices(target, path));
+    target = options.classes ? bx_cast(target, BX_I64) : bx_cast(bx_unsqueeze(target, 1), dtype);
+    return fill_table(self, BX_LIST(bx_cast(features, dtype), target));
+}
+
+bx_dataset *bx_dataset_from_csv(const char *path, const bx_table_opts *opts) {
+    bx_scope scope = bx_scope_begin();
+    table *self = create_table();
+    if (self) fill_from_csv(self, path, opts);
+    return bxi_dataset_finish(scope, (bxi_source *)self);
+}
+
+/* ---- IDX ---- */
+
+/* The file's labels, as positions among the source's classes if it was given any. */
+static bx_status read_labels(const bxi_source *source, const char *path, bx_tensor **labels) {
+    *labels = bx_read_idx(path);
+    BXI_TRY(bx_status_of(*labels));
+    if (bx_rank(*labels) != 1 || bx_dtype_of(*labels) != BX_U8)
+        return bxi_fail(BX_ERROR_FORMAT, "%s holds %s %s, where labels are a vector of u8", path,
+                        bx_dtype_name(bx_dtype_of(*labels)), BXI_SHAPE_TEXT((*labels)->array->shape));
+    int64_t *values = bxi_read_elements(bx_cast(*labels, BX_I64)), positions[UINT8_MAX + 1];
+    if (!values) return bx_last_status();
+    memset(positions, -1, sizeof positions);
+    for (int64_t i = 0; source->classes.count && i < bx_numel(*labels); i++) {
+        if (positions[values[i]] < 0) {
+            char name[4];
+            (void)snprintf(name, sizeof name, "%d", (uint8_t)values[i]);
+            BXI_TRY(bxi_source_find_class(source, name, path, &positions[values[i]]));
+        }
+        values[i] = positions[values[i]];
+    }
+    *labels = bx_from_host(values, bx_shape_of(*labels), BX_OPTS(tensor, BX_I64));
+    return BX_OK;
+}
+
+static bx_status fill_from_idx(table *self, const char *images_path, const char *labels_path,
+                               const bx_images_opts *opts) {
+    bx_images_opts options;
+    BXI_TRY(BXI_READ_OPTIONS(options, opts));
+    BXI_TRY(bxi_source_copy_classes(&self->source, &options));
+    bx_tensor *labels, *images = bx_read_idx(images_path);
+    BXI_TRY(bx_status_of(images));
+    BXI_TRY(read_labels(&self->source, labels_path, &labels));
+    bx_shape shape = bx_shape_of(images);
+    if (bx_dtype_of(images) != BX_U8 || (shape.rank != 3 && shape.rank != 4))
+        return bxi_fail(BX_ERROR_FORMAT, "%s holds %s %s, where images are u8 [count, height, width]", images_path,
+                        bx_dtype_name(bx_dtype_of(images)), BXI_SHAPE_TEXT(shape));
+    if (shape.dims[0] != bx_numel(labels))
+        return bxi_fail(BX_ERROR_FORMAT, "%s has %" PRId64 " images but %s has %" PRId64 " labels", images_path,
+                        shape.dims[0], labels_path, bx_numel(labels));
+    return fill_table(self, BX_LIST(shape.rank == 3 ? bx_unsqueeze(images, 3) : images, labels));
+}
+
+bx_dataset *bx_dataset_from_idx(const char *images, const char *labels, const bx_images_opts *opts) {
+    bx_scope scope = bx_scope_begin();
+    table *self = create_table();
+    if (self) fill_from_idx(self, images, labels, opts);
+    return bxi_dataset_finish(scope, (bxi_source *)self);
+}
