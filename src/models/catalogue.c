@@ -7,6 +7,7 @@
 #include <string.h>
 
 static const bxi_family *const families[] = {
+    &bxi_lenet_family,
     &bxi_vgg_family,
     &bxi_resnet_family,
 };

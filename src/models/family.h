@@ -69,6 +69,7 @@ typedef struct bxi_family {
     { (name), (build), (rows), BXI_COUNT(rows), sizeof((rows)[0]) }
 
 /* Each is also listed in catalogue.c. */
+extern const bxi_family bxi_lenet_family;
 extern const bxi_family bxi_vgg_family;
 extern const bxi_family bxi_resnet_family;
 
