@@ -31,7 +31,9 @@ static struct {
 
 static void load(void) {
     static const bxi_import imports[] = {FUNCTIONS(IMPORT)};
-    curl.loaded = bxi_import_library("libcurl.so.4", imports, BXI_COUNT(imports)) &&
+    /* Debian's GnuTLS build has a name of its own. */
+    curl.loaded = (bxi_import_library("libcurl.so.4", imports, BXI_COUNT(imports)) ||
+                   bxi_import_library("libcurl-gnutls.so.4", imports, BXI_COUNT(imports))) &&
                   curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
 }
 

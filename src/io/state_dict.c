@@ -30,7 +30,7 @@ static const bxi_py *child(const bxi_py *container, size_t index) {
 static int write_key(const bxi_py *container, size_t index, char *text, size_t capacity) {
     const bxi_py *key = container->kind == BXI_PY_DICT ? container->items[2 * index] : NULL;
     int64_t number = (int64_t)index;
-    if (bxi_py_text(key)) return snprintf(text, capacity, "%.*s", MAX_NAME, key->text);
+    if (key && key->kind == BXI_PY_TEXT) return snprintf(text, capacity, "%.*s", MAX_NAME, key->text);
     return !key || bxi_py_integer(key, &number) ? snprintf(text, capacity, "%" PRId64, number) : -1;
 }
 
@@ -173,8 +173,11 @@ static bx_status flatten(bxi_torch_file *file, const bxi_py *top, bx_dict *dict)
 
 static bx_status read_entry(bxi_torch_file *file, const char *entry, bx_dict *dict) {
     BXI_TRY(bxi_torch_open(file));
-    const bxi_py *root = file->root, *chosen = entry ? find_entry(root, entry) : find_state_dict(root);
-    if (!chosen) return no_such_entry(file, entry);
+    const bxi_py *root = file->root, *chosen = root;
+    if (!entry)
+        chosen = find_state_dict(root);
+    else if (*entry && !(chosen = find_entry(root, entry)))
+        return no_such_entry(file, entry);
     for (size_t i = 0; chosen != root && root->kind == BXI_PY_DICT && i < child_count(root); i++) {
         char key[MAX_NAME];
         if (i < MAX_VALUES && (size_t)write_key(root, i, key, sizeof key) < sizeof key)

@@ -25,14 +25,12 @@ static void assert_the_table(const char *path, const char *text) {
 TEST(one_table_as_people_save_it) {
     static const char *const forms[] = {
         "a,b\n1.5,-2\n3000,0.25\n",
-        "\xef\xbb\xbf"
-        "a,b\r\n1.5,-2\r\n3e3,.25",
+        "\357\273\277a,b\r\n1.5,-2\r\n3e3,.25",
         "a,b\r1.5,-2\r+3000.,2.5E-1\r",
         "a;b\n1,5;-2\n3000;0,25\n",
         "a;b\n1,5;-2\n3.000,0;0,25\n",
         "a\tb\n1,5\t-2\n3 000\t0,25\n",
-        "a|b\n1.5|\xe2\x88\x92"
-        "2\n3'000|0.25\n",
+        "a|b\n1.5|−2\n3'000|0.25\n",
         "a   b\n 1.5  -2\n3000 \t0.25 \n",
         "\"a\",\"b \"\"x\"\",\ny\"\n\"1.5\",\"-2\"\n\"3,000\",\"0.25\"\n",
         "a,b\n\"1,5\",-2\n3000,\"0,25\"\n",
