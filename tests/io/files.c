@@ -4,7 +4,6 @@
 #include "core/host.h"
 
 #include <dirent.h>
-#include <math.h>
 #include <stdlib.h>
 
 const char *put_file(const char *name, const void *data, size_t size) {
@@ -51,15 +50,9 @@ double nth_value(bx_tensor *x, int64_t index) {
 void check_holds(const char *file, int line, bx_tensor *x, bx_dtype dtype, bx_shape shape,
                  const double *values, size_t count) {
     if (bx_status_of(x) != BX_OK) test_fail_at(file, line, "%s", bx_error_of(x));
-    bx_shape actual = bx_shape_of(x);
-    if (bx_dtype_of(x) != dtype || !bxi_shape_equal(&actual, &shape) || (size_t)bx_numel(x) > count)
-        test_fail_at(file, line, "%s %s instead of %s %s", bx_dtype_name(bx_dtype_of(x)),
-                     BXI_SHAPE_TEXT(actual), bx_dtype_name(dtype), BXI_SHAPE_TEXT(shape));
-    for (int64_t i = 0; i < bx_numel(x); i++) {
-        double value = nth_value(x, i);
-        if (value != values[i] && !(isnan(value) && isnan(values[i])))
-            test_fail_at(file, line, "element %d is %.17g instead of %.17g", (int)i, value, values[i]);
-    }
+    check_kind(file, line, x, dtype, bx_device_of(x), shape);
+    require((size_t)bx_numel(x) <= count);
+    check_matches(file, line, "the tensor", x, (host_array){shape, bx_numel(x), (double *)values}, 0);
 }
 
 bx_tensor *ramp_of(bx_dtype dtype, bx_device device, bx_shape shape) {

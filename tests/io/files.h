@@ -2,9 +2,7 @@
 #ifndef BORAX_TESTS_IO_FILES_H
 #define BORAX_TESTS_IO_FILES_H
 
-#include "support/test.h"
-
-#include <borax/hub.h>
+#include "support/tensors.h"
 
 #include <string.h>
 
@@ -36,8 +34,7 @@ void check_holds(const char *file, int line, bx_tensor *x, bx_dtype dtype, bx_sh
 /* 0, 1, 2 and so on. */
 bx_tensor *ramp_of(bx_dtype dtype, bx_device device, bx_shape shape);
 
-/* For calls that give a tensor, and for those that give NULL on failure. */
-#define assert_refused(tensor, ...) assert_error(bx_status_of(tensor), __VA_ARGS__)
+/* assert_error for a call that gives NULL on failure. */
 #define assert_none(pointer, ...) assert_error((pointer) ? BX_OK : bx_last_status(), __VA_ARGS__)
 
 #endif

@@ -2,8 +2,6 @@
 
 #include "base/object.h"
 
-#include <borax/borax.h>
-
 #include <math.h>
 
 /* 45 high and 60 wide. */
@@ -50,6 +48,18 @@ DEVICE_TEST(every_pixel_format_gives_the_same_input) {
     bx_tensor *grey = bx_preprocess_frames(red, BX_PIXELS_GREY, opts);
     expected = bx_preprocess_frames(bx_concat(BX_LIST(red, red, red), 2), BX_PIXELS_RGB, opts);
     require(bx_dim(grey, 1) == 3 && largest_difference(grey, expected) < 1e-5);
+}
+
+static void preprocess_camera(bx_list frames, bx_tensor **outputs, void *opts) {
+    outputs[0] = bx_preprocess_frames(frames.items[0], BX_PIXELS_BGR, opts);
+}
+
+DEVICE_TEST(frames_pass_through_transforms) {
+    bx_preprocess_opts opts = {sizeof opts, 16, 16, .crop_mode = BX_CROP_BORDER};
+    bx_tensor *frame = small_photo(device), *result = NULL;
+    bx_tensor *frames = bx_stack(BX_LIST(frame, bx_flip(frame, BX_AXES(0))), 0);
+    assert_ok(bx_vmap(preprocess_camera, &opts, BX_LIST(frames), &result, 1, NULL));
+    assert_matches(bx_squeeze(result, 1), bx_preprocess_frames(frames, BX_PIXELS_BGR, &opts));
 }
 
 TEST(a_borrowed_buffer_may_have_padded_rows) {
