@@ -109,25 +109,25 @@ static const char *put_pickle(const char *pickle, size_t size) {
     return path;
 }
 
-#define TENSOR(view)                                                                                         \
+#define PICKLED_VIEW(view)                                                                                   \
     "ctorch._utils\n_rebuild_tensor\n((U\7storagectorch\nFloatStorage\nU\1"                                  \
     "0NK\2tQ" view "tR"
 
 TEST(a_view_must_lie_inside_its_storage) {
-    bx_dict *dict = read_entry(put_pickle(BYTES(TENSOR("K\1K\1\x85K\1\x85") ".")), NULL);
+    bx_dict *dict = read_entry(put_pickle(BYTES(PICKLED_VIEW("K\1K\1\x85K\1\x85") ".")), NULL);
     assert_holds(bx_dict_get(dict, "tensor"), BX_F32, BX_SHAPE(1), 2);
     bx_dict_free(dict);
 #define OUTSIDE(view)                                                                                        \
-    assert_none(read_entry(put_pickle(BYTES(TENSOR(view) ".")), NULL), BX_ERROR_FORMAT, "inside")
+    assert_none(read_entry(put_pickle(BYTES(PICKLED_VIEW(view) ".")), NULL), BX_ERROR_FORMAT, "inside")
     OUTSIDE("K\1K\2\x85K\1\x85");
     OUTSIDE("K\2))");
     OUTSIDE("K\0K\2\x85K\2\x85");
     OUTSIDE("K\1K\2\x85J\xff\xff\xff\xff\x85");
     OUTSIDE("K\0K\5\x85\x8a\x08\0\0\0\0\0\0\0\x40\x85");
     OUTSIDE("K\0K\2\x85)");
-    assert_none(read_entry(put_pickle(BYTES(TENSOR("K\0J\0\0\0\x7f\x85K\0\x85") ".")), NULL),
+    assert_none(read_entry(put_pickle(BYTES(PICKLED_VIEW("K\0J\0\0\0\x7f\x85K\0\x85") ".")), NULL),
                 BX_ERROR_UNSUPPORTED, "expanded");
-    assert_none(read_entry(put_pickle(BYTES(TENSOR("K\0(K\1K\1K\1K\1K\1K\1K\1K\1K\1t)") ".")), NULL),
+    assert_none(read_entry(put_pickle(BYTES(PICKLED_VIEW("K\0(K\1K\1K\1K\1K\1K\1K\1K\1K\1t)") ".")), NULL),
                 BX_ERROR_UNSUPPORTED, "rank 9");
 }
 
