@@ -29,6 +29,7 @@ static void start_worker(bxi_loop_worker *worker, const loop_job *job, int threa
     worker->plan = &job->plan;
     worker->workspace = job->workspaces + (size_t)thread * job->plan.workspace_bytes;
     worker->storing = false;
+    worker->ahead = worker->ahead_end = NULL;
     memset(worker->position, 0, sizeof worker->position);
 }
 

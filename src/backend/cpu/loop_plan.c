@@ -11,6 +11,7 @@ enum {
     FOLDING_WIDTH = 512, /* leaves several rows to add up before the totals are touched */
     NARROW_WIDTH = 8,    /* rows shorter than this waste the vector unit */
     SMALL_TILE = 128,
+    LARGE_LOOP = 1 << 18,
     ENOUGH_TASKS = 64,
     LEAST_CHUNK_TILES = 16,
 };
@@ -207,6 +208,7 @@ void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch) {
     for (int i = 0; i < launch->in_count; i++) plan->data[i] = bxi_array_data(&launch->in[i]);
     for (int j = 0; j < launch->out_count; j++)
         plan->data[launch->in_count + j] = bxi_array_data(&launch->out[j]);
+    plan->is_large = plan->nest.rows * plan->nest.row_length >= LARGE_LOOP;
     choose_tiles(plan);
     bind_outputs(plan, describe_registers(plan));
     assign_buffers(plan);

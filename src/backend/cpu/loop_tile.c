@@ -1,9 +1,12 @@
 #include "backend/cpu/loop_tile.h"
 
+#include "backend/cpu/allocator.h"
+
 #include <math.h>
 
 enum {
-    LEAST_STREAMED_ROW = 256 /* bytes */
+    LEAST_STREAMED_ROW = 256, /* bytes */
+ LINES_AHEAD = 12, /* as many as a core can wait for at once */
 };
 
 /* The part of the tile that a value varies over. */
@@ -72,11 +75,18 @@ static void convert(const bxi_loop_worker *worker, bxi_tile target, bx_dtype to,
     apply(worker->plan->primitives->conversions[from][to], (bxi_tile[]){target, source}, 2, size);
 }
 
-static bxi_tile load(const bxi_loop_worker *worker, int index, bxi_tile target, extent size) {
+static void note_next_tile(bxi_loop_worker *worker, bxi_tile source, bx_dtype dtype, extent size) {
+    if (source.column != 1 || (size.height > 1 && source.row != size.width)) return;
+    worker->ahead = bxi_advance(source.data, size.width * size.height, dtype);
+    worker->ahead_end = bxi_advance(worker->ahead, size.width * size.height, dtype);
+}
+
+static bxi_tile load(bxi_loop_worker *worker, int index, bxi_tile target, extent size) {
     const bxi_loop_register *reg = &worker->plan->registers[index];
     int input = worker->plan->loop->program.code[index].operands[0];
     bx_dtype dtype = worker->plan->launch->in[input].dtype;
     bxi_tile source = array_tile(worker, input, dtype, size);
+    if (reg->transient && worker->plan->is_large) note_next_tile(worker, source, dtype, size);
     if (dtype == reg->dtype) {
         if (is_walkable(source, size) && !reg->copied) return source;
         move(worker, target, source, dtype, size);
@@ -133,6 +143,12 @@ static void calculate(const bxi_loop_worker *worker, int index, bxi_tile target,
     apply(bxi_map_for(plan->primitives, instruction->opcode, dtype), tiles, arity + 1, size);
 }
 
+/* A few lines before each instruction, so that memory is not idle while the tile is worked on in cache. */
+static void fetch_ahead(bxi_loop_worker *worker) {
+    for (int i = 0; i < LINES_AHEAD && worker->ahead < worker->ahead_end; i++, worker->ahead += BXI_CACHE_LINE)
+        __builtin_prefetch(worker->ahead, 0, 2);
+}
+
 void bxi_tile_compute(bxi_loop_worker *worker, int index) {
     const bxi_loop *loop = worker->plan->loop;
     const bxi_instruction *instruction = &loop->program.code[index];
@@ -150,7 +166,7 @@ void bxi_tile_compute(bxi_loop_worker *worker, int index) {
         bxi_write_number(target.data, reg->dtype, loop->scalars[instruction->operands[0]]);
         break;
     case BXI_CAST: cast(worker, index, target, size); break;
-    default: calculate(worker, index, target, size); break;
+    default: fetch_ahead(worker); calculate(worker, index, target, size); break;
     }
     worker->values[index] = target;
 }

@@ -11,6 +11,7 @@ typedef struct bxi_loop_worker {
     int64_t position[BX_MAX_RANK]; /* of the tile's first element */
     int64_t width, height;         /* less than the plan's at the end of an axis */
     bool storing;                  /* whether registers may be computed straight into outputs */
+    const char *ahead, *ahead_end; /* what the next tile will probably load, and is not yet fetched */
     bxi_tile values[BXI_LOOP_MAX_INSTRUCTIONS];
 } bxi_loop_worker;
 
