@@ -44,8 +44,8 @@
     ROW(POW, 2, pow(a, b)) \
     ROW(FMOD, 2, fmod(a, b)) \
     ROW(ATAN2, 2, atan2(a, b)) \
-    ROW(MAXIMUM, 2, (a > b) | (a != a) ? a : b) \
-    ROW(MINIMUM, 2, (a < b) | (a != a) ? a : b)
+    ROW(MAXIMUM, 2, ((a > b) | (a != a)) ? a : b) \
+    ROW(MINIMUM, 2, ((a < b) | (a != a)) ? a : b)
 
 /* DIV truncates. Division by zero gives zero, and so does a negative power of anything but 1 and -1. */
 #define BXI_INTEGER_ROWS(ROW) \

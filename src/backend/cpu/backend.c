@@ -24,16 +24,16 @@ static bx_status open_device(int index) {
 }
 
 static void read_model_name(char *name, size_t capacity) {
-    snprintf(name, capacity, "CPU");
+    (void)snprintf(name, capacity, "CPU");
     FILE *file = fopen("/proc/cpuinfo", "re");
     if (!file) return;
     char line[256], model[128];
     while (fgets(line, sizeof line, file)) {
         if (sscanf(line, "model name : %127[^\n]", model) != 1) continue;
-        snprintf(name, capacity, "%s", model);
+        (void)snprintf(name, capacity, "%s", model);
         break;
     }
-    fclose(file);
+    (void)fclose(file);
 }
 
 static bx_status describe(int index, bx_device_info *info) {
@@ -44,10 +44,10 @@ static bx_status describe(int index, bx_device_info *info) {
 #if BORAX_HAVE_OPENBLAS
     char version[32];
     if (sscanf(openblas_get_config(), "OpenBLAS %31s", version) == 1)
-        snprintf(openblas, sizeof openblas, ", OpenBLAS %s", version);
+        (void)snprintf(openblas, sizeof openblas, ", OpenBLAS %s", version);
 #endif
-    snprintf(info->libraries, sizeof info->libraries, "%s kernels%s%s", bxi_isa_name(bxi_cpu_isa()), onednn,
-             openblas);
+    (void)snprintf(info->libraries, sizeof info->libraries, "%s kernels%s%s", bxi_isa_name(bxi_cpu_isa()),
+                   onednn, openblas);
     info->memory_bytes = bxi_usable_memory();
     info->processors = bxi_usable_cores();
     info->fast_bf16 = bxi_onednn_has_fast_bf16();

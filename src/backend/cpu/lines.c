@@ -47,9 +47,10 @@ static void visit_bundles(const void *context, int thread, int64_t begin, int64_
 void bxi_walk_lines(const bxi_line_walk *walk) {
     line_job job = {.walk = walk, .bundle_lines = 1, .parts = 1};
     bxi_array arrays[BXI_MOST_LINE_ARRAYS];
+    const bxi_array *first = walk->arrays[0];
+    arrays[job.count++] = *first;
     for (; job.count < BXI_MOST_LINE_ARRAYS && walk->arrays[job.count]; job.count++)
         arrays[job.count] = *walk->arrays[job.count];
-    const bxi_array *first = walk->arrays[0];
     bxi_loop across = {.shape = first->shape};
     across.shape.dims[walk->axis] = 1;
     bxi_loop_nest_build(&job.nest, &across, arrays, job.count, NULL, 0);

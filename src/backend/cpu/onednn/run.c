@@ -17,7 +17,7 @@ bool bxi_onednn_has_fast_bf16(void) {
 
 void bxi_onednn_describe(char *text, size_t capacity) {
     const dnnl_version_t *version = dnnl_version();
-    snprintf(text, capacity, ", oneDNN %d.%d.%d", version->major, version->minor, version->patch);
+    (void)snprintf(text, capacity, ", oneDNN %d.%d.%d", version->major, version->minor, version->patch);
 }
 
 /* ---- Problems ---- */

@@ -10,6 +10,10 @@ enum {
     FEW_CHANNELS = 8
 };
 
+static bool is_untouched(const bxi_window_axis *axis) {
+    return axis->size == 1 && axis->stride == 1 && axis->pad == 0 && axis->inputs == axis->outputs;
+}
+
 bxi_windows bxi_windows_of(const bxi_launch *launch) {
     const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
     bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
@@ -24,6 +28,11 @@ bxi_windows bxi_windows_of(const bxi_launch *launch) {
                 : (bxi_window_axis){
                       x->dims[axis + 2],    arrays.y->shape.dims[axis + 2], arrays.w->shape.dims[axis + 2],
                       window->stride[axis], window->dilation[axis],         window->pad_lo[axis]};
+    }
+    /* Leading axes that the windows leave alone are just more images, which threads can share. */
+    for (bxi_window_axis *axis = windows.axes; axis < &windows.axes[2] && is_untouched(axis); axis++) {
+        windows.images *= axis->inputs;
+        axis->inputs = axis->outputs = 1;
     }
     return windows;
 }

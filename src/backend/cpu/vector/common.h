@@ -21,9 +21,11 @@ typedef F32 F32_vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef I64 I64_vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef I32 I32_vector __attribute__((vector_size(VECTOR_BYTES)));
 
+// NOLINTBEGIN(bugprone-macro-parentheses): these declare their counters
 #define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int64_t i = 0; (i) < (count); (i)++)
 #define EACH_ROW(y, height) for (int64_t y = 0; (y) < (height); (y)++)
 #define EACH_LANE(x, count) _Pragma("omp simd") for (int64_t x = 0; x < (count); x++)
+// NOLINTEND(bugprone-macro-parentheses)
 #define ROW_OF(type, tile, y) ((type *)(tile).data + (y) * (tile).row)
 
 /* For a function whose callers pass constants that its loops must be specialised on. */

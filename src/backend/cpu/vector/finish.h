@@ -34,9 +34,13 @@ SPECIALISED void store_finished(const bxi_finish *finish, float *target, F32_vec
 #define EACH_VECTOR(x, count, statement)                                                                     \
     do {                                                                                                     \
         int64_t x = 0;                                                                                       \
-        for (const int64_t lanes = LANES; (x) + lanes <= (count); (x) += lanes) statement;                   \
+        for (const int64_t lanes = LANES; (x) + lanes <= (count); (x) += lanes) {                            \
+            statement;                                                                                       \
+        }                                                                                                    \
         const int64_t lanes = (count) - (x);                                                                 \
-        if (lanes) statement;                                                                                \
+        if (lanes) {                                                                                         \
+            statement;                                                                                       \
+        }                                                                                                    \
     } while (0)
 
 #endif

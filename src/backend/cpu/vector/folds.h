@@ -11,8 +11,8 @@ enum {
 
 #define FOLD_SUM(a, b) ((a) + (b))
 #define FOLD_PROD(a, b) ((a) * (b))
-#define FOLD_MAX(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
-#define FOLD_MIN(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define FOLD_MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
+#define FOLD_MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 
 /* `element` and `total` are unsigned where the fold must wrap. */
 #define DEFINE_FOLDS(name, type, element, total)                                                             \

@@ -47,9 +47,9 @@ SPECIALISED void store_words(void *target, F32_vector value, int64_t count) {
 }
 
 #define LOAD_LANES(type, source, count)                                                                      \
-    ((type##_vector)load_words(source, (count) * (int64_t)(sizeof(type) / sizeof(F32))))
+    ((type##_vector)load_words(source, (count) * ((int64_t)sizeof(type) / 4)))
 #define STORE_LANES(type, target, value, count)                                                              \
-    store_words(target, (F32_vector)(value), (count) * (int64_t)(sizeof(type) / sizeof(F32)))
+    store_words(target, (F32_vector)(value), (count) * ((int64_t)sizeof(type) / 4))
 
 /* Lane by lane, `mask ? a : b`, where the mask comes from a comparison. */
 #define SELECT(mask, a, b)                                                                                   \

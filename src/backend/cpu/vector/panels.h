@@ -15,7 +15,8 @@ enum {
 
 /* Spreads the fetching of the next panel over the whole product, so that memory and arithmetic overlap. */
 typedef struct lookahead {
-    uintptr_t address, step;
+    const char *address; /* never read, so it may lie beyond its array */
+    int64_t step;
 } lookahead;
 
 typedef F32_vector block_sums[BXI_BLOCK_ROWS][PANEL_VECTORS];
@@ -40,7 +41,7 @@ SPECIALISED void add_products(block_sums sums, const bxi_panel_product *product,
                               const int rows, const int vectors) {
     const int64_t a_step = product->a_step, b_step = product->b_step;
     const float *b = product->b;
-    uintptr_t address = next->address;
+    const char *address = next->address;
     for (int64_t tap = 0, fetched = 0; tap < product->taps; tap++) {
         const float *a[BXI_BLOCK_ROWS];
         UNROLLED(i, rows) a[i] = product->a.pointers[tap * product->a.tap_stride + top + i];
@@ -48,9 +49,7 @@ SPECIALISED void add_products(block_sums sums, const bxi_panel_product *product,
         for (; left >= STEPS; left -= STEPS) {
             if (__builtin_expect(fetched < rows, 0)) fetch_results(product, top + fetched++, vectors);
             UNROLLED(step, STEPS) {
-                // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie beyond any object
-                if (step < vectors * VECTOR_BYTES / 32)
-                    __builtin_prefetch((const void *)(address + 64 * step), 0, 2);
+                if (step < vectors * VECTOR_BYTES / 32) __builtin_prefetch(address + 64 * step, 0, 2);
                 add_outer_product(sums, a, k, b, rows, vectors);
                 k += a_step;
                 b += b_step;
@@ -117,12 +116,11 @@ static void multiply_panel(const bxi_panel_product *product) {
     static block_function *const blocks[PANEL_VECTORS][BXI_BLOCK_ROWS] = {BLOCK_SHAPES(BLOCK_ENTRY)};
     block_function *const *by_rows = blocks[(product->columns - 1) / LANES];
     uint32_t count = (uint32_t)bxi_divide_up(product->rows, BXI_BLOCK_ROWS);
-    lookahead next = {(uintptr_t)product->b, 0};
+    lookahead next = {(const char *)product->b, 0};
     if (product->ahead) {
         int64_t turns = count * product->taps * (product->depth / STEPS);
-        next = (lookahead){(uintptr_t)product->ahead,
-                           turns ? bxi_divide_up(product->ahead_count * sizeof(float), turns) : 0};
-        next.step = bxi_smaller(next.step, 64 * STEPS);
+        int64_t step = turns ? bxi_divide_up(product->ahead_count * (int64_t)sizeof(float), turns) : 0;
+        next = (lookahead){(const char *)product->ahead, bxi_smaller(step, 64 * STEPS)};
     }
     /* Blocks of nearly equal height, since a low one cannot keep the multipliers busy. */
     uint32_t height = (uint32_t)product->rows / count, taller = (uint32_t)product->rows % count;

@@ -28,10 +28,10 @@ enum {
         _Pragma("GCC unroll 4") for (int i = 0; i < rows; i++) {                                             \
             type##_panel_row sums = {{low[i], high[i]}};                                                     \
             __typeof__(type) *out = ROW_OF(type, part->c, top + i);                                          \
-            if (part->accumulate) {                                                                          \
-                EACH_LANE(x, part->n) out[x] += sums.lanes[x];                                               \
-            } else {                                                                                         \
-                EACH_LANE(x, part->n) out[x] = sums.lanes[x];                                                \
+            for (int64_t j = 0, x = 0; j < 2 && x < part->n; j++, x += LANES_OF(type)) {                     \
+                int64_t lanes = bxi_smaller(LANES_OF(type), part->n - x);                                    \
+                if (part->accumulate) sums.vectors[j] += LOAD_LANES(type, out + x, lanes);                   \
+                STORE_LANES(type, out + x, sums.vectors[j], lanes);                                          \
             }                                                                                                \
         }                                                                                                    \
     }                                                                                                        \

@@ -73,8 +73,9 @@ DEFINE_SPAN_PASS(MAX, I64, pass->lowest.integer)
             EACH_LANE(x, lanes) {                                                                            \
                 type value = cell[x], leader = leaders[x];                                                   \
                 int64_t held = positions[x];                                                                 \
-                positions[x] = !(value <= leader) & (leader == leader) ? position : held;                    \
-                leaders[x] = !(value <= leader) & (leader == leader) ? value : leader;                       \
+                int64_t wins = !(value <= leader) & (leader == leader);                                      \
+                positions[x] = wins ? position : held;                                                       \
+                leaders[x] = wins ? value : leader;                                                          \
             }                                                                                                \
         }                                                                                                    \
     }
