@@ -17,7 +17,7 @@ typedef struct bx_ctc_opts {
 /**
  * The negative log-likelihood [N] of integer targets [N, S] given scores [T, N, classes], which may be logits
  * or log-probabilities: they are normalised first, so the gradient is PyTorch's. Targets past their lengths
- * are ignored. An impossible target gets no gradient. Half types are computed, and returned, as f32. A length
+ * are ignored. An impossible target gets no gradient. Half types are computed in f32. A length
  * or a target out of range is BX_ERROR_INDEX, which a GPU reports at the next wait.
  */
 BX_API bx_tensor *bx_ctc(bx_tensor *scores, bx_tensor *targets, const bx_ctc_opts *opts);

@@ -150,6 +150,7 @@ static bx_status add_extra(request *self, bx_tensor *extra, bool is_mask) {
         return bxi_fail(BX_ERROR_SHAPE, "a %s of shape %s does not broadcast to the scores' %s", name,
                         BXI_SHAPE_TEXT(shape), BXI_SHAPE_TEXT(self->scores));
     while (shape.rank < common.rank) BXI_TRY(bxi_shape_insert(&shape, 0, 1));
+    *(is_mask ? &self->attrs.has_mask : &self->attrs.has_bias) = 1;
     if (!is_mask && dtype != data) dtype = bxi_compute_dtype(data);
     self->in[self->count++] = bx_reshape(bxi_convert(extra, dtype, bx_device_of(self->in[BXI_QUERY])), shape);
     return BX_OK;
@@ -175,9 +176,7 @@ static bx_status prepare(request *self, bx_list operands, const bx_attention_opt
     bx_attention_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
 
-    *self = (request){.attrs = {.has_bias = options.bias != NULL,
-                                .has_mask = options.mask != NULL,
-                                .causal = options.causal}};
+    *self = (request){.attrs = {.causal = options.causal}};
     BXI_TRY(check_operands(operands.items, &self->scores));
     int64_t features = bx_dim(operands.items[BXI_QUERY], -1);
     self->attrs.scale = bxi_value_or(options.scale, features ? 1 / sqrt((double)features) : 1);

@@ -199,6 +199,7 @@ bx_tensor *bx_ctc(bx_tensor *scores, bx_tensor *targets, const bx_ctc_opts *opts
     bx_tensor *skips = bx_not_equal(class, bx_roll(class, 1, 2));
     bx_tensor *loss =
         bx_sub(bx_scalar(0), bx_squeeze(bxi_apply(&op_likelihood, NULL, BX_LIST(emissions, skips, last)), 1));
+    if (options.zero_infinity) loss = bx_where(bx_isinf(loss), bx_scalar(0), loss);
     return bx_scope_return(scope,
-                           options.zero_infinity ? bx_where(bx_isinf(loss), bx_scalar(0), loss) : loss);
+                           bxi_as_dtype(loss, bxi_dtype_under_policy(array->dtype, BXI_PRECISION_F32)));
 }

@@ -1,5 +1,6 @@
 /* Resizing, and the pixel shuffles. */
 #include "ops/rules.h"
+#include "ops/window.h"
 
 #include <borax/resize.h>
 
@@ -53,12 +54,6 @@ static const bxi_op op_resize_grad = {
     .vmap = bxi_vmap_over_samples,
 };
 
-static bx_status check_spatial(const bx_shape *shape) {
-    if (shape->rank >= 3 && shape->rank <= 2 + BX_MAX_SPATIAL_RANK) return BX_OK;
-    return bxi_fail(BX_ERROR_SHAPE, "the input must be [N, C] and one to three spatial axes, not %s",
-                    BXI_SHAPE_TEXT(*shape));
-}
-
 static bx_status read_filter(bxi_resize_attrs *kernel, const bx_resize_opts *options) {
     static const bxi_resize_filter filters[] = {
         [BX_INTERPOLATION_DEFAULT] = BXI_FILTER_NEAREST_FLOOR,
@@ -108,7 +103,7 @@ bx_tensor *bx_resize(bx_tensor *x, const bx_resize_opts *opts) {
     bx_resize_opts options;
     resize_attrs attrs = {0};
     bx_scope scope = bxi_enter("resize", BX_LIST(x));
-    if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || check_spatial(&x->array->shape) ||
+    if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || bxi_check_spatial(&x->array->shape) ||
         check_request(&x->array->shape, &options) || read_filter(&attrs.kernel, &options))
         return bx_scope_return(scope, NULL);
     for (int axis = 2; axis < bx_rank(x); axis++)
@@ -147,7 +142,7 @@ static bx_tensor *rearrange(bx_tensor *x, bx_shape split, bx_axes order, bx_shap
 }
 
 static bx_status check_factor(const bx_shape *shape, int64_t factor) {
-    BXI_TRY(check_spatial(shape));
+    BXI_TRY(bxi_check_spatial(shape));
     if (factor >= 1 && factor <= 1 << 20) return BX_OK;
     return bxi_fail(BX_ERROR_ARGUMENT, "the factor %" PRId64 " is outside the range 1 to 2^20", factor);
 }

@@ -1,5 +1,6 @@
 /* Sliding windows as columns: a gather from the padded input, and its transpose. */
 #include "ops/axis.h"
+#include "ops/window.h"
 
 #include <borax/index.h>
 #include <borax/pad.h>
@@ -7,16 +8,8 @@
 typedef struct windows {
     bx_shape size, count; /* of a window, and of the windows along each axis */
     bx_shape low, high, padded;
-    int64_t stride[BX_MAX_SPATIAL_RANK], dilation[BX_MAX_SPATIAL_RANK];
+    bxi_window steps;
 } windows;
-
-static bx_status check_option(const char *name, const int64_t *values, int rank) {
-    for (int i = 0; i < BX_MAX_SPATIAL_RANK; i++)
-        if (values[i] < 0 || values[i] > INT32_MAX || (i >= rank && values[i]))
-            return bxi_fail(BX_ERROR_ARGUMENT, "%s[%d] cannot be %" PRId64 " with %d spatial axes", name, i,
-                            values[i], rank);
-    return BX_OK;
-}
 
 static bx_status plan_windows(windows *plan, const bx_shape *input, const bx_shape *window,
                               const bx_unfold_opts *opts) {
@@ -28,24 +21,15 @@ static bx_status plan_windows(windows *plan, const bx_shape *input, const bx_sha
     if (rank < 1 || rank > BX_MAX_SPATIAL_RANK || window->rank != rank)
         return bxi_fail(BX_ERROR_SHAPE, "window %s and spatial sizes %s must have the same one to three axes",
                         BXI_SHAPE_TEXT(*window), BXI_SHAPE_TEXT(*input));
-    if (check_option("stride", options.stride, rank) || check_option("dilation", options.dilation, rank) ||
-        check_option("pad", options.pad, rank) || check_option("pad_lo", options.pad_lo, rank) ||
-        check_option("pad_hi", options.pad_hi, rank))
-        return BX_ERROR_ARGUMENT;
-
     *plan = (windows){*window, *input, *input, *input, *input};
+    bxi_window_options steps = {options.stride, options.dilation, options.pad, options.pad_lo,
+                                options.pad_hi};
+    BXI_TRY(bxi_window_resolve(&plan->steps, &steps, rank, input->dims, window->dims));
+    BXI_TRY(bxi_window_count(&plan->steps, rank, input->dims, window->dims, false, plan->count.dims));
     for (int i = 0; i < rank; i++) {
-        plan->stride[i] = options.stride[i] ? options.stride[i] : 1;
-        plan->dilation[i] = options.dilation[i] ? options.dilation[i] : 1;
-        plan->low.dims[i] = options.pad[i] + options.pad_lo[i];
-        plan->high.dims[i] = options.pad[i] + options.pad_hi[i];
-        int64_t padded = plan->padded.dims[i] += plan->low.dims[i] + plan->high.dims[i];
-        if (window->dims[i] < 1 || padded < 1 || window->dims[i] - 1 > (padded - 1) / plan->dilation[i])
-            return bxi_fail(BX_ERROR_SHAPE,
-                            "window %s does not fit the padded size %" PRId64
-                            " of spatial axis %d at dilation %" PRId64,
-                            BXI_SHAPE_TEXT(*window), padded, i, plan->dilation[i]);
-        plan->count.dims[i] = (padded - 1 - (window->dims[i] - 1) * plan->dilation[i]) / plan->stride[i] + 1;
+        plan->low.dims[i] = plan->steps.pad_lo[i];
+        plan->high.dims[i] = plan->steps.pad_hi[i];
+        plan->padded.dims[i] += plan->low.dims[i] + plan->high.dims[i];
     }
     return bxi_shape_check(&plan->padded);
 }
@@ -55,10 +39,10 @@ static bx_tensor *cell_positions(const windows *plan, bx_device device) {
     int rank = plan->size.rank;
     bx_tensor *position = bx_integer(0);
     for (int i = 0; i < rank; i++) {
-        bx_tensor *within =
-            bx_mul(bxi_positions(device, 2 * rank, i, plan->size.dims[i]), bx_integer(plan->dilation[i]));
+        bx_tensor *within = bx_mul(bxi_positions(device, 2 * rank, i, plan->size.dims[i]),
+                                   bx_integer(plan->steps.dilation[i]));
         bx_tensor *start = bx_mul(bxi_positions(device, 2 * rank, rank + i, plan->count.dims[i]),
-                                  bx_integer(plan->stride[i]));
+                                  bx_integer(plan->steps.stride[i]));
         position = bx_add(bx_mul(position, bx_integer(plan->padded.dims[i])), bx_add(start, within));
     }
     return bx_reshape(position, BX_SHAPE(bxi_shape_numel(&plan->size), bxi_shape_numel(&plan->count)));
@@ -66,11 +50,8 @@ static bx_tensor *cell_positions(const windows *plan, bx_device device) {
 
 bx_tensor *bx_unfold(bx_tensor *x, bx_shape window, const bx_unfold_opts *opts) {
     bx_scope scope = bxi_enter("unfold", BX_LIST(x));
-    if (bxi_failed()) return bx_scope_return(scope, NULL);
+    if (bxi_failed() || bxi_check_spatial(&x->array->shape)) return bx_scope_return(scope, NULL);
     bx_shape spatial = x->array->shape;
-    if (spatial.rank < 3)
-        return bxi_reject(scope, BX_ERROR_SHAPE, "the input must be [N, C, spatial...], not %s",
-                          BXI_SHAPE_TEXT(spatial));
     bxi_shape_remove(&spatial, 0);
     bxi_shape_remove(&spatial, 0);
     windows plan;

@@ -101,6 +101,8 @@ bx_status bxi_cuda_dispatch(bxi_cuda_job *job, const bxi_launch *launch) {
     case BXI_KERNEL_SCATTER: return bxi_cuda_scatter(job, launch);
     case BXI_KERNEL_CUMSUM: return bxi_cuda_cumsum(job, launch);
     case BXI_KERNEL_ARGSORT: return bxi_cuda_argsort(job, launch);
+    case BXI_KERNEL_ATTENTION:
+    case BXI_KERNEL_ATTENTION_GRAD: return bxi_cuda_attention(job, launch);
     default: return bxi_fail(BX_ERROR_UNSUPPORTED, "the GPU has no kernel number %d", (int)launch->kernel);
     }
 }
@@ -121,6 +123,11 @@ static bx_status launch_kernel(const bxi_launch *launch) {
                            : bxi_cuda_dispatch(&job, launch);
     bx_status published = bxi_lane_publish(lane);
     return bxi_cuda_job_finish(&job, status == BX_OK ? published : status);
+}
+
+static bool supports(const bxi_launch *launch) {
+    return launch->kernel == BXI_KERNEL_ATTENTION &&
+           bxi_cuda_attention_fits(bxi_gpu_at(launch->device.index), launch);
 }
 
 /* ---- Streams ---- */
@@ -165,6 +172,7 @@ const bxi_backend bxi_cuda_backend = {
     .memory_set_limit = bxi_cuda_memory_set_limit,
     .memory_trim = bxi_cuda_memory_trim,
     .launch = launch_kernel,
+    .supports = supports,
     .synchronize = synchronize,
     .get_stream = get_stream,
     .set_stream = set_stream,

@@ -6,7 +6,10 @@
 #include "core/epilogue.h"
 
 bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda_pool, bxi_cuda_resize,
-    bxi_cuda_gather, bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort;
+    bxi_cuda_gather, bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort, bxi_cuda_attention;
+
+/* Whether bxi_cuda_attention takes these inputs, in both directions. */
+bool bxi_cuda_attention_fits(const bxi_gpu *gpu, const bxi_launch *launch);
 
 /* Picks among the above. Transfers and callbacks are not its business. */
 bxi_cuda_kernel_function bxi_cuda_dispatch;

@@ -1,0 +1,158 @@
+/* The GPU's fused attention kernels against the composed definition in f64, around the edges of their tiles.
+ */
+#include "support/harness.h"
+
+#include "base/memory.h"
+
+#if BORAX_HAVE_CUDA
+#include "backend/cuda/kernels.h"
+#endif
+
+typedef enum fused_option {
+    CAUSAL = 1 << 0,
+    MASKED = 1 << 1,
+    BIASED = 1 << 2,
+    WIDE_BIAS = 1 << 3, /* in f32, and so low in the first row that it swallows the scores */
+    DROPOUT = 1 << 4,
+    PACKED = 1 << 5,     /* query, key and value are views of one [batch, length, 3, heads, features] */
+    TRANSPOSED = 1 << 6, /* their last axes are not contiguous */
+    SHARED = 1 << 7,     /* the heads share one key and one value */
+} fused_option;
+
+typedef struct fused_case {
+    const char *name;
+    bx_dtype dtype;
+    int64_t queries, keys, features, values;
+    unsigned options;
+} fused_case;
+
+static const fused_case cases[] = {
+    {"fused_attention/vit", BX_BF16, 197, 197, 64, 64, PACKED},
+    {"fused_attention/vit_f16", BX_F16, 197, 197, 64, 64, PACKED},
+    {"fused_attention/whole_tiles", BX_F16, 128, 192, 64, 64},
+    {"fused_attention/one_by_one", BX_F16, 1, 1, 64, 64},
+    {"fused_attention/causal", BX_F16, 200, 200, 32, 32, CAUSAL},
+    {"fused_attention/causal_few_queries", BX_F16, 17, 150, 32, 32, CAUSAL},
+    {"fused_attention/causal_few_keys", BX_F16, 150, 65, 32, 32, CAUSAL},
+    {"fused_attention/wide", BX_F16, 70, 130, 128, 128, SHARED},
+    {"fused_attention/unequal_heads", BX_F16, 33, 81, 40, 88, MASKED},
+    {"fused_attention/odd_heads", BX_F16, 65, 79, 7, 19, BIASED | TRANSPOSED},
+    {"fused_attention/huge_bias", BX_F16, 20, 70, 16, 16, WIDE_BIAS},
+    {"fused_attention/dropout", BX_F16, 90, 140, 16, 16, DROPOUT},
+    {"fused_attention/everything", BX_BF16, 131, 131, 80, 80, CAUSAL | MASKED | BIASED | DROPOUT | PACKED},
+};
+
+enum {
+    BATCH = 2,
+    HEADS = 3
+};
+
+static bx_tensor *operand(const fused_case *self, int which, bx_tensor *packed, bx_device device) {
+    if (self->options & PACKED) return bx_transpose(bx_select(packed, 2, which), 1, 2);
+    bx_shape shape =
+        BX_SHAPE(BATCH, which > 0 && self->options & SHARED ? 1 : HEADS,
+                 which == 0 ? self->queries : self->keys, which == 2 ? self->values : self->features);
+    bx_tensor *x = host_upload(host_random(shape, -2, 2, (uint64_t)which), self->dtype, device);
+    return self->options & TRANSPOSED ? bx_transpose(bx_to_layout(bx_transpose(x, 2, 3), BX_ROW_MAJOR), 2, 3)
+                                      : x;
+}
+
+static bx_tensor *bias_for(const fused_case *self, bx_device device) {
+    host_array bias = host_random(BX_SHAPE(HEADS, self->queries, self->keys), -2, 2, 7);
+    for (int64_t key = 0; key < self->keys; key++)
+        bias.at[key] = self->options & WIDE_BIAS ? -3e38 : -INFINITY;
+    return host_upload(bias, self->options & WIDE_BIAS ? BX_F32 : self->dtype, device);
+}
+
+static void attend(bx_list inputs, bx_tensor **outputs, void *context) {
+    const fused_case *self = context;
+    bx_device device = bx_device_of(inputs.items[0]);
+    bx_attention_opts opts = {sizeof opts, .causal = self->options & CAUSAL,
+                              .dropout = self->options & DROPOUT ? 0.3 : 0};
+    if (self->options & MASKED)
+        opts.mask =
+            bx_greater(sample_tensor(device, BX_SHAPE(BATCH, 1, self->queries, self->keys), 8), bx_scalar(0));
+    if (self->options & (BIASED | WIDE_BIAS)) opts.bias = bias_for(self, device);
+    opts.generator = bx_generator(3, device);
+    outputs[0] = bx_attention(inputs.items[0], inputs.items[1], inputs.items[2], &opts);
+    bx_free(opts.generator);
+}
+
+/* `tensors` holds query, key, value and the upstream gradient; `results` gets y and the three gradients. */
+static void run_both_ways(const fused_case *self, bx_tensor *const *tensors, bx_tensor **results) {
+    assert_ok(bx_vjp(attend, (void *)self, (bx_list){3, tensors}, BX_LIST(tensors[3]), results, results + 1));
+}
+
+static void check_case(bx_device device, const void *data) {
+    const fused_case *self = data;
+    bxi_poison_allocations(true);
+    bx_tensor *packed = host_upload(
+        host_random(BX_SHAPE(BATCH, self->queries, 3, HEADS, self->features), -2, 2, 5), self->dtype, device);
+    bx_tensor *half[4], *wide[4], *found[4], *again[4], *expected[4];
+    for (int i = 0; i < 3; i++) half[i] = operand(self, i, packed, device);
+    half[3] = host_upload(host_random(BX_SHAPE(BATCH, HEADS, self->queries, self->values), -1, 1, 6),
+                          self->dtype, device);
+    for (int i = 0; i < 4; i++) wide[i] = bx_cast(bx_to_device(half[i], BX_CPU), BX_F64);
+    run_both_ways(self, half, found);
+    run_both_ways(self, half, again);
+    run_both_ways(self, wide, expected);
+    assert_matches(found[0], expected[0]);
+    /* The kernels take a row's mean gradient from the rounded result. Dropout's scaling is one more rounding
+     * there, which shows in a query that sees a single key, whose gradient is zero by cancellation. */
+    check_matches(__FILE__, __LINE__, "the queries' gradient", found[1], host_read(expected[1]),
+                  tolerance_of(self->dtype) * (self->options & DROPOUT && self->options & CAUSAL ? 2 : 1));
+    assert_matches(found[2], expected[2]);
+    assert_matches(found[3], expected[3]);
+    for (int i = 0; i < 4; i++) assert_identical(again[i], found[i]);
+}
+
+__attribute__((constructor)) static void register_cases(void) {
+    for (size_t i = 0; i < sizeof cases / sizeof cases[0]; i++)
+        test_register(__FILE__, cases[i].name, TEST_GPU_ONLY, check_case, &cases[i]);
+}
+
+static bx_tensor *self_attention(bx_tensor *x, void *context) {
+    (void)context;
+    return bx_sum(bx_square(bx_attention(x, x, x, NULL)), NULL);
+}
+
+static void gradient_of_self_attention(bx_list inputs, bx_tensor **outputs, void *context) {
+    outputs[0] = bx_gradient(self_attention, context, inputs.items[0]);
+}
+
+/* Batched gradients, and the second derivative along `x` in both modes. */
+static void transform_attention(bx_tensor *x, bx_tensor **results) {
+    assert_ok(bx_vmap(gradient_of_self_attention, NULL, BX_LIST(x), &results[0], 1, NULL));
+    assert_ok(bx_jvp(gradient_of_self_attention, NULL, BX_LIST(x), BX_LIST(x), NULL, &results[1], 1));
+    assert_ok(bx_vjp(gradient_of_self_attention, NULL, BX_LIST(x), BX_LIST(x), NULL, &results[2]));
+}
+
+GPU_TEST(fused_attention_works_under_transforms) {
+    bx_tensor *x = bx_cast(sample_tensor(device, BX_SHAPE(3, 2, 20, 16), 1), BX_F16), *found[3], *expected[3];
+    transform_attention(x, found);
+    transform_attention(bx_cast(x, BX_F64), expected);
+    for (int i = 0; i < 3; i++) assert_matches(found[i], expected[i]);
+}
+
+#if BORAX_HAVE_CUDA
+/* Between them, the two variants take both sides of every option. */
+TEST(the_fused_attention_kernels_compile) {
+    if (bxi_nvrtc_load()) test_skip("no NVRTC");
+    for (int16_t extras = 0; extras < 2; extras++) {
+        const bxi_gpu gpu = {.architecture = extras ? 80 : 90};
+        const bxi_attention_attrs attrs = {1, 1, 0, extras, extras, extras, extras};
+        bxi_array arrays[10];
+        for (int i = 0; i < 10; i++)
+            arrays[i] = bxi_array_dense(extras ? BX_F16 : BX_BF16, BX_CUDA(0), &BX_SHAPE(2, 5, 8 + extras),
+                                        BX_ROW_MAJOR);
+        bxi_launch launches[2] = {{BXI_KERNEL_ATTENTION, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays,
+                                   arrays, 3 + 3 * extras, 3}};
+        launches[1] = launches[0];
+        launches[1].kernel = BXI_KERNEL_ATTENTION_GRAD;
+        launches[1].in_count += 4;
+        assert_true(bxi_cuda_attention_fits(&gpu, &launches[0]));
+        assert_false(bxi_cuda_attention_fits(&(bxi_gpu){.architecture = 75}, &launches[0]));
+        assert_ok(bxi_cuda_precompile(&gpu, launches, 2));
+    }
+}
+#endif
