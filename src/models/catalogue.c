@@ -7,9 +7,8 @@
 #include <string.h>
 
 static const bxi_family *const families[] = {
-    &bxi_lenet_family,
-    &bxi_vgg_family,
-    &bxi_resnet_family,
+    &bxi_lenet_family,     &bxi_vgg_family,          &bxi_resnet_family,   &bxi_densenet_family,
+    &bxi_mobilenet_family, &bxi_efficientnet_family, &bxi_convnext_family, &bxi_vit_family,
 };
 
 enum {
@@ -86,6 +85,7 @@ bx_preprocess_opts bxi_variant_preprocess(const bxi_variant *variant) {
     opts.height = opts.width = variant->size;
     opts.channels = variant->channels ? variant->channels : 3;
     opts.interpolation = variant->interpolation;
+    opts.crop_mode = variant->crop_mode;
     opts.crop_pct = variant->crop_pct;
     return opts;
 }

@@ -23,7 +23,15 @@ typedef struct bxi_variant {
     bx_image_filter interpolation;
     bxi_statistics statistics;
     int channels, classes; /* 3 and 1000 by default */
+    bx_crop_mode crop_mode;
 } bxi_variant;
+
+/* For `classes`: the default checkpoint has no classifier. */
+#define BXI_HEADLESS (-1)
+
+/* For the three members from `size` on. */
+#define BXI_BICUBIC(size, crop_pct) (size), (crop_pct), BX_FILTER_BICUBIC
+#define BXI_BILINEAR(size, crop_pct) (size), (crop_pct), BX_FILTER_BILINEAR
 
 #define BXI_MAX_STAGES 8
 
@@ -35,6 +43,9 @@ typedef struct bxi_net {
     double stochastic_depth;
     /* A family may name subtrees of its checkpoints that it does not build, such as "AuxLogits". */
     const char *ignored[2];
+    /* It may also name a table of positions, as in tokens.h, which loading fits to the model's size. */
+    const char *positions;
+    int64_t patch;
 
     /* The rest is set by the functions below. Positions count the root's children. */
     size_t stage_count, stage_ends[BXI_MAX_STAGES];
@@ -54,7 +65,13 @@ void bxi_net_begin_head(bxi_net *net);
 /* Appends the layer whose "weight" is [classes, ...], which BX_MODEL_EMBEDDING leaves out. */
 void bxi_net_add_classifier(bxi_net *net, bx_module *layer, const char *name);
 
-/* The usual head: a global mean, dropout if it was asked for, and a dense classifier. */
+/* The family's own dropout before the classifier, which serves unless the caller chose one. */
+void bxi_net_prefer_dropout(bxi_net *net, double probability);
+
+/* Appends that dropout, if there is any, and a dense classifier. */
+void bxi_net_add_dense_head(bxi_net *net, int64_t features, const char *classifier_name);
+
+/* The usual head: a global mean, and then the above. */
 void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classifier_name);
 
 typedef struct bxi_family {
@@ -72,5 +89,10 @@ typedef struct bxi_family {
 extern const bxi_family bxi_lenet_family;
 extern const bxi_family bxi_vgg_family;
 extern const bxi_family bxi_resnet_family;
+extern const bxi_family bxi_densenet_family;
+extern const bxi_family bxi_mobilenet_family;
+extern const bxi_family bxi_efficientnet_family;
+extern const bxi_family bxi_convnext_family;
+extern const bxi_family bxi_vit_family;
 
 #endif

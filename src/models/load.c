@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "models/tokens.h"
 #include "nn/module.h"
 
 #include <borax/elementwise.h>
@@ -12,6 +13,7 @@
 #include <borax/shape.h>
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -162,7 +164,16 @@ static void set_channels(bx_preprocess_opts *preprocess, int64_t channels) {
     preprocess->channels = (int)channels;
 }
 
-/* A bare file shows its class and channel counts by its shapes alone. */
+/* The patches that the checkpoint's positions are for: its input's, or else a square. Rank 0 if neither. */
+static bx_shape grid_in_checkpoint(const loader *self, const bxi_net *net) {
+    int64_t count = size_in_checkpoint(self, key_for(self->weights, net->positions), 1, 0) - 1;
+    if (count < 1) return BX_RANK0;
+    int64_t rows = self->preprocess.height / net->patch, columns = self->preprocess.width / net->patch;
+    if (rows * columns != count) rows = columns = llround(sqrt((double)count));
+    return rows * columns == count ? BX_SHAPE(rows, columns) : BX_RANK0;
+}
+
+/* A bare file shows its class and channel counts, and a transformer's size, by its shapes alone. */
 static bx_status measure_weights(loader *self) {
     const bx_preprocess_opts *input = &self->preprocess;
     bx_module *usual = bxi_model_build(
@@ -171,6 +182,11 @@ static bx_status measure_weights(loader *self) {
     char *path = model ? bxi_join_path(bx_module_child_name(usual, model->net.classifier), "weight") : NULL;
     self->classes = size_in_checkpoint(self, key_for(self->weights, path), 0, self->classes);
     set_channels(&self->preprocess, size_in_checkpoint(self, stem_key(self, usual), 1, input->channels));
+    bx_shape grid = model ? grid_in_checkpoint(self, &model->net) : BX_RANK0;
+    if (grid.rank) {
+        self->preprocess.height = grid.dims[0] * model->net.patch;
+        self->preprocess.width = grid.dims[1] * model->net.patch;
+    }
     free(path);
     bx_module_free(usual);
     return bx_scope_status();
@@ -204,6 +220,15 @@ static void adapt_stem(loader *self, bx_module *module, int64_t channels) {
     bx_dict_set(self->weights, key, weight);
 }
 
+/* A table that fits no grid is left for the strict load to report. */
+static void adapt_positions(loader *self, const bxi_net *net) {
+    bx_shape grid = grid_in_checkpoint(self, net);
+    const char *key = key_for(self->weights, net->positions);
+    if (!grid.rank || bx_rank(bx_dict_get(self->weights, key)) != 3) return;
+    bx_dict_set(self->weights, key,
+                bxi_resample_positions(bx_dict_get(self->weights, key), grid, bxi_patch_grid(net)));
+}
+
 static bx_status restore(loader *self, bx_module *module, bx_model_output output) {
     const bxi_net *net = &bxi_model_of(module)->net;
     const char **skip = bxi_scope_alloc(module->child_count + BXI_COUNT(net->ignored) + 1, sizeof *skip);
@@ -216,6 +241,7 @@ static bx_status restore(loader *self, bx_module *module, bx_model_output output
     for (size_t i = 0; i < BXI_COUNT(net->ignored); i++)
         if (net->ignored[i]) skip[count++] = net->ignored[i];
     adapt_stem(self, module, net->channels);
+    adapt_positions(self, net);
     BXI_TRY(bx_scope_status());
     return bxi_module_restore(module, self->weights, BX_OPTS(state, .skip = skip), self->weights_path);
 }

@@ -37,12 +37,20 @@ void bxi_net_add_classifier(bxi_net *net, bx_module *layer, const char *name) {
     bx_module_add(net->root, name, layer);
 }
 
+void bxi_net_prefer_dropout(bxi_net *net, double probability) {
+    if (!net->dropout.is_set) net->dropout = BX_SOME(probability);
+}
+
+void bxi_net_add_dense_head(bxi_net *net, int64_t features, const char *classifier_name) {
+    if (net->dropout.value != 0) bxi_net_add(net, bx_nn_dropout(net->dropout.value, NULL), "head_drop");
+    bxi_net_add_classifier(net, bx_nn_dense(features, net->classes, NULL), classifier_name);
+}
+
 void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classifier_name) {
     if (!net->head) bxi_net_begin_head(net);
     bxi_net_add(net, bx_nn_global_mean_pool(), "global_pool");
     bxi_net_add(net, bx_nn_flatten(), "flatten");
-    if (net->dropout.value != 0) bxi_net_add(net, bx_nn_dropout(net->dropout.value, NULL), "head_drop");
-    bxi_net_add_classifier(net, bx_nn_dense(features, net->classes, NULL), classifier_name);
+    bxi_net_add_dense_head(net, features, classifier_name);
 }
 
 /* ---- The module ---- */

@@ -17,6 +17,7 @@ bx_status bxi_catalogue_find(const char *name, bxi_entry *entry);
 bx_preprocess_opts bxi_variant_preprocess(const bxi_variant *variant);
 
 static inline int64_t bxi_variant_classes(const bxi_variant *variant) {
+    if (variant->classes == BXI_HEADLESS) return 0;
     return variant->classes ? variant->classes : BX_IMAGENET_CLASSES;
 }
 

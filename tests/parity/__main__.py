@@ -12,6 +12,7 @@ from parity.runner import ROOT, Suite, run_in_workers
 # Each is a module of this package that has the functions of runner.Suite.
 SUITES = {
     "ops": "every op that PyTorch has: values and gradients, on random shapes and options",
+    "zoo": "every model's parameter names, shapes, default tag and preprocessing against timm's",
     "models": "`borax run` and `borax classify` against timm and torchvision",
     "files": "files, preprocessing, DLPack and the hub's cache against the libraries that define them",
 }

@@ -11,6 +11,7 @@ INCLUDE = Path(__file__).resolve().parents[2] / "include" / "borax"
 
 C_TYPES: dict[str, Any] = {
     "void": None,
+    "unsigned": ctypes.c_uint,
     **{name: getattr(ctypes, f"c_{name}") for name in ("bool", "char", "int", "float", "double", "size_t")},
     **{
         f"{sign}int{bits}_t": getattr(ctypes, f"c_{sign}int{bits}")
