@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
+#include <unistd.h>
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -16,9 +17,9 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
 #endif
 
-#define MAPPED_BYTES                                                                                         \
-    ((size_t)256 << 10) /* from this size on, a freed block goes back to the system at once */
-#define HUGE_PAGE_BYTES ((size_t)2 << 20)
+/* From this size on, a block that leaves the cache goes back to the system at once. */
+#define MAPPED_BYTES ((size_t)256 << 10)
+#define REGION_BYTES ((size_t)64 << 20)
 #define ALWAYS_CACHED_BYTES ((size_t)32 << 20)
 #define LARGEST_BYTES ((size_t)1 << 62)
 
@@ -42,6 +43,8 @@ static struct {
     size_t live, peak, cached;
     size_t high_water; /* the most that was live since the last trim; unlike `peak`, users cannot reset it */
     size_t limit;      /* zero until needed */
+    char *region;      /* mapped, and not yet given out */
+    size_t region_bytes;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .oldest_first = TAILQ_HEAD_INITIALIZER(pool.oldest_first)};
 
 static void lock(void) {
@@ -69,13 +72,40 @@ static size_t classify(size_t *bytes) {
     return ((size_t)shift << CLASS_BITS) + step;
 }
 
-static block *system_allocate(size_t bytes) {
-    size_t total = bytes + BXI_CACHE_LINE;
-    if (bytes < MAPPED_BYTES) return aligned_alloc(BXI_CACHE_LINE, total);
-    void *memory = mmap(NULL, total, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+/* The functions from here to bxi_cpu_allocate need the lock. */
+
+static size_t mapped_size(size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (bytes + BXI_CACHE_LINE + page - 1) / page * page;
+}
+
+static void *map_pages(size_t bytes) {
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) return NULL;
-    if (bytes >= HUGE_PAGE_BYTES) madvise(memory, total, MADV_HUGEPAGE);
+    madvise(memory, bytes, MADV_HUGEPAGE);
     return memory;
+}
+
+static void drop_region(void) {
+    if (pool.region_bytes) munmap(pool.region, pool.region_bytes);
+    pool.region_bytes = 0;
+}
+
+/* Blocks are cut from a larger region so that they share huge pages: faults on small ones cost more than a
+ * kernel. */
+static block *system_allocate(size_t bytes) {
+    if (bytes < MAPPED_BYTES) return aligned_alloc(BXI_CACHE_LINE, bytes + BXI_CACHE_LINE);
+    size_t total = mapped_size(bytes);
+    if (total > REGION_BYTES / 2) return map_pages(total);
+    if (total > pool.region_bytes) {
+        drop_region();
+        pool.region = map_pages(REGION_BYTES);
+        if (!pool.region) return map_pages(total);
+        pool.region_bytes = REGION_BYTES;
+    }
+    pool.region += total;
+    pool.region_bytes -= total;
+    return (block *)(pool.region - total);
 }
 
 static void system_free(block *header) {
@@ -83,10 +113,8 @@ static void system_free(block *header) {
     if (header->bytes < MAPPED_BYTES)
         free(header);
     else
-        munmap(header, header->bytes + BXI_CACHE_LINE);
+        munmap(header, mapped_size(header->bytes));
 }
-
-/* The functions from here to bxi_cpu_allocate need the lock. */
 
 static size_t current_limit(void) {
     if (!pool.limit) pool.limit = bxi_usable_memory();
@@ -205,6 +233,7 @@ bx_status bxi_cpu_memory_trim(int index) {
     (void)index;
     lock();
     shrink_cache_to(0);
+    drop_region();
     pool.high_water = pool.live;
     unlock();
     return BX_OK;

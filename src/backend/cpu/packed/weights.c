@@ -7,7 +7,7 @@
 #include "core/kernel.h"
 
 enum {
-    SLAB_ROWS = 144 /* of a panel at a time, counting each tap's */
+    SLAB_ROWS = 576 /* of a panel at a time, counting each tap's */
 };
 
 typedef struct packing {
