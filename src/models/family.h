@@ -80,6 +80,8 @@ typedef struct bxi_family {
     void (*build)(bxi_net *net, const void *row);
     const void *rows;
     size_t row_count, row_size;
+    /* Optional: timm's key for one of another library's checkpoints, and the value to go with it. Or NULL. */
+    const char *(*translate)(const char *key, bx_tensor **value);
 } bxi_family;
 
 #define BXI_FAMILY(name, build, rows)                                                                        \

@@ -95,6 +95,20 @@ static void look_for_config(loader *self) {
     bxi_attempt_end(attempt, NULL, 0);
 }
 
+static bx_status translate_keys(loader *self) {
+    bx_scope scope = bx_scope_begin();
+    bx_dict *translated = bx_dict_new();
+    for (size_t i = 0; translated && i < bx_dict_count(self->weights); i++) {
+        const char *key = bx_dict_name(self->weights, i);
+        bx_tensor *value = bx_dict_get(self->weights, key);
+        const char *own = self->entry.family->translate(bxi_unwrapped_key(key), &value);
+        bx_dict_set(translated, own && !bx_dict_has(self->weights, own) ? own : key, value);
+    }
+    bx_dict_free(self->weights);
+    self->weights = translated;
+    return bxi_scope_finish(scope);
+}
+
 static bx_status read_checkpoint(loader *self) {
     char *path = self->weights_path;
     if (self->opts.weights) {
@@ -111,7 +125,8 @@ static bx_status read_checkpoint(loader *self) {
                         self->entry.variant->name);
     }
     self->weights = bx_read_weights(path, BX_OPTS(weights, .map = self->opts.map));
-    return self->weights ? BX_OK : bx_last_status();
+    if (!self->weights) return bx_last_status();
+    return self->entry.family->translate ? translate_keys(self) : BX_OK;
 }
 
 /* ---- What the checkpoint is ---- */
@@ -207,7 +222,7 @@ static bx_status describe_checkpoint(loader *self) {
 static void adapt_stem(loader *self, bx_module *module, int64_t channels) {
     const char *key = stem_key(self, module);
     int64_t given = self->preprocess.channels;
-    if (channels == given || size_in_checkpoint(self, key, 1, 0) != given) return;
+    if (channels == given || given < 1 || size_in_checkpoint(self, key, 1, 0) != given) return;
     bx_tensor *weight = bx_dict_get(self->weights, key);
     if (bx_dtype_of(weight) != BX_F64) weight = bx_cast(weight, BX_F32);
     if (channels == 1) {

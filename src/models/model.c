@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "nn/containers.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 
 /* ---- What a family calls ---- */
@@ -59,9 +60,10 @@ static void model_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, 
     const bxi_model *model = self->config;
     bx_tensor *x = inputs.count ? inputs.items[0] : NULL;
     if (bxi_check_input(x)) return;
-    if (bx_rank(x) != 4 || bx_dim(x, 1) != model->net.channels) {
+    bx_shape shape = bx_shape_of(x);
+    if (shape.rank != 4 || shape.dims[1] != model->net.channels) {
         bxi_raise(BX_ERROR_SHAPE, "%s takes images [N, %d, height, width], not %s", self->kind,
-                  (int)model->net.channels, BXI_SHAPE_TEXT(x->array->shape));
+                  (int)model->net.channels, BXI_SHAPE_TEXT(shape));
     } else if (model->output != BX_MODEL_STAGES) {
         outputs[0] = bxi_run_children(self, x, 0, self->child_count);
     } else {
@@ -141,6 +143,13 @@ bx_status bx_model_save(bx_module *model, const char *folder) {
     if (!bx_model_config(model))
         return bxi_fail(BX_ERROR_UNSUPPORTED,
                         "model_save: this build cannot write config.json: install libjansson-dev");
+    int64_t rows = bx_shape_of(bx_module_variable(bx_model_classifier(model), "weight")).dims[0];
+    int64_t classes = bx_config_class_count(bx_model_config(model));
+    if (rows && rows != classes)
+        return bxi_fail(BX_ERROR_SHAPE,
+                        "model_save: the classifier has %" PRId64 " classes but the config has %" PRId64
+                        ": set its labels",
+                        rows, classes);
     char *weights = bxi_format("%s/model.safetensors", folder),
          *config = bxi_format("%s/config.json", folder);
     bx_status status = weights && config ? bxi_make_folders(folder) : BX_ERROR_MEMORY;

@@ -2,6 +2,10 @@
  */
 #include "models/blocks.h"
 
+#include <borax/shape.h>
+
+#include <string.h>
+
 enum {
     STAGES = 5,
     HIDDEN = 4096,
@@ -76,4 +80,28 @@ static void build(bxi_net *net, const void *row) {
     bx_module_set_init(net->root, "Dense", "bias", BX_INIT(CONSTANT));
 }
 
-const bxi_family bxi_vgg_family = BXI_FAMILY("VGG", build, rows);
+/* torchvision's head is three dense layers. */
+static const char *translate(const char *key, bx_tensor **value) {
+    static const struct {
+        const char *torchvision, *timm;
+        int64_t window;
+    } keys[] = {
+        {"classifier.0.weight", "pre_logits.fc1.weight", POOLED_SIZE},
+        {"classifier.0.bias", "pre_logits.fc1.bias"},
+        {"classifier.3.weight", "pre_logits.fc2.weight", 1},
+        {"classifier.3.bias", "pre_logits.fc2.bias"},
+        {"classifier.6.weight", "head.fc.weight"},
+        {"classifier.6.bias", "head.fc.bias"},
+    };
+    for (size_t i = 0; i < BXI_COUNT(keys); i++) {
+        if (strcmp(key, keys[i].torchvision) != 0) continue;
+        int64_t window = keys[i].window;
+        if (window && bx_rank(*value) == 2 && bx_dim(*value, 1) % (window * window) == 0)
+            *value = bx_reshape(
+                *value, BX_SHAPE(bx_dim(*value, 0), bx_dim(*value, 1) / (window * window), window, window));
+        return keys[i].timm;
+    }
+    return NULL;
+}
+
+const bxi_family bxi_vgg_family = {"VGG", build, rows, BXI_COUNT(rows), sizeof rows[0], translate};

@@ -100,16 +100,16 @@ static void bag_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, si
     bx_tensor *indices = inputs.count ? inputs.items[0] : NULL,
               *offsets = inputs.count > 1 ? inputs.items[1] : NULL;
     if (bxi_check_input(indices)) return;
-    if (!offsets && bx_rank(indices) == 2)
+    bx_shape shape = bx_shape_of(indices);
+    if (!offsets && shape.rank == 2)
         outputs[0] = combine_equal_bags(self, indices);
-    else if (bx_rank(offsets) == 1 && bx_rank(indices) == 1)
+    else if (bx_rank(offsets) == 1 && shape.rank == 1)
         outputs[0] = combine_scattered(self, indices, bags_from_offsets(offsets, bx_numel(indices)),
                                        bx_numel(offsets));
     else
         bxi_raise(BX_ERROR_SHAPE,
                   "EmbeddingBag takes indices [bags, size], or indices [n] and offsets [bags], not %s and %s",
-                  BXI_SHAPE_TEXT(indices->array->shape),
-                  offsets ? BXI_SHAPE_TEXT(offsets->array->shape) : "no offsets");
+                  BXI_SHAPE_TEXT(shape), offsets ? BXI_SHAPE_TEXT(offsets->array->shape) : "no offsets");
 }
 
 bx_module *bx_nn_embedding_bag(int64_t count, int64_t features, const bx_nn_embedding_opts *opts) {

@@ -74,10 +74,9 @@ static void bilinear_forward(bx_module *self, bx_list inputs, bx_tensor **output
     bx_tensor *a = inputs.count ? inputs.items[0] : NULL, *b = inputs.count > 1 ? inputs.items[1] : a;
     bx_tensor *weight = weight_of(self);
     if (bx_dim(a, -1) != bx_dim(weight, 1) || bx_dim(b, -1) != bx_dim(weight, 2)) {
-        if (!bxi_failed())
-            bxi_raise(BX_ERROR_SHAPE, "bilinear: inputs %s and %s do not fit the weight %s",
-                      BXI_SHAPE_TEXT(a->array->shape), BXI_SHAPE_TEXT(b->array->shape),
-                      BXI_SHAPE_TEXT(weight->array->shape));
+        const bx_shape shapes[] = {bx_shape_of(a), bx_shape_of(b), bx_shape_of(weight)};
+        bxi_raise(BX_ERROR_SHAPE, "Bilinear: inputs %s and %s do not fit the weight %s",
+                  BXI_SHAPE_TEXT(shapes[0]), BXI_SHAPE_TEXT(shapes[1]), BXI_SHAPE_TEXT(shapes[2]));
         return;
     }
     bx_tensor *pairs = bx_flatten(bx_mul(bx_unsqueeze(a, -1), bx_unsqueeze(b, -2)), -2, -1);

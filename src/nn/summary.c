@@ -56,7 +56,7 @@ typedef struct recorder {
 static void enter_layer(bxi_observer *observer, bx_module *module) {
     recorder *self = (recorder *)observer;
     self->failed = self->failed || bxi_reserve(&self->rows, &self->capacity, self->count + 1, sizeof(row));
-    if (self->failed) return;
+    if (self->failed || !self->rows) return;
     row *parent = self->depth ? &self->rows[self->open] : NULL;
     const char *name = parent && module->name ? module->name : "";
     char *path = bxi_join_path(parent ? parent->info.path : "", name);

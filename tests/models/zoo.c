@@ -155,6 +155,8 @@ TEST(a_checkpoint_adapts_to_other_counts) {
                    bx_mul_scalar(bx_concat(BX_LIST(stem, stem), 1), 0.5));
     assert_false(bx_config_has_labels(bx_model_config(wide)));
     assert_ok(bx_model_save(wide, folder));
+    assert_ok(bx_config_set_labels(bx_model_config(wide), (const char *[]){"one"}, 1));
+    assert_error(bx_model_save(wide, folder), BX_ERROR_SHAPE, "2 classes", "config has 1");
     x = images(device, 6);
     assert_kind(bx_forward(wide, x), BX_F32, device, BX_SHAPE(2, 2));
     assert_identical(bx_forward(scoped(bx_model_load(folder, NULL)), x), bx_forward(wide, x));
@@ -171,6 +173,19 @@ TEST(a_checkpoint_adapts_to_other_counts) {
         0);
     assert_unbuilt(bx_model_load("resnet34", BX_OPTS(model, .weights = file)), BX_ERROR_FORMAT,
                    "weights.safetensors does not fit", "missing: layer1.2.conv1.weight");
+}
+
+TEST(torchvisions_vgg_keys_are_understood) {
+    const char *file = test_temporary_path("vgg.safetensors");
+    bx_dict *dict = bx_dict_new();
+    bx_dict_set(dict, "module.classifier.0.weight", bx_zeros(BX_SHAPE(3, 98), NULL));
+    bx_dict_set(dict, "classifier.6.weight", bx_zeros(BX_SHAPE(5, 4096), NULL));
+    bx_dict_set(dict, "classifier.6.bias", bx_zeros(BX_SHAPE(4), NULL));
+    assert_ok(bx_write_safetensors(file, dict, NULL));
+    bx_dict_free(dict);
+    assert_unbuilt(bx_model_load("vgg11", BX_OPTS(model, .weights = file)), BX_ERROR_FORMAT,
+                   "pre_logits.fc1.weight is [3, 2, 7, 7] instead of [4096, 512, 7, 7]",
+                   "head.fc.bias is [4] instead of [5]");
 }
 
 TEST(a_name_takes_its_tags_files_from_the_hubs_cache) {

@@ -52,7 +52,8 @@ static void run_trial(const trial *self, const layer_case *layer) {
     bx_module_set_mode(module, layer->mode);
     assert_ok(bx_module_restore(module, self->expected, BX_OPTS(state, .prefix = prefix)));
 
-    bx_tensor *inputs[MOST_TENSORS], *outputs[MOST_TENSORS], *upstream[MOST_TENSORS], *targets[MOST_TENSORS];
+    bx_tensor *inputs[MOST_TENSORS] = {0}, *outputs[MOST_TENSORS], *upstream[MOST_TENSORS],
+              *targets[MOST_TENSORS];
     size_t input_count = bx_module_input_count(module), output_count = bx_module_output_count(module);
     for (size_t i = 0; i < input_count; i++) inputs[i] = fixture(self, "input", digit(i));
     bx_list parameters = bx_module_parameters(module);
