@@ -196,7 +196,9 @@ typedef struct bx_module_opts {
     const void *config;               /**< plain data, which is copied */
     size_t config_size;
     void (*release)(
-        void *config); /**< called on the copy when the module goes, or on `config` if this fails */
+        void *config);  /**< called on the copy when the module goes, or on `config` if this fails */
+    bool copies_inputs; /**< it takes inputs on another device than its parameters', which is otherwise an
+                           error */
 } bx_module_opts;
 
 /** In bx_module_opts: `BX_CONFIG(settings)` for a struct. */

@@ -35,6 +35,22 @@ static bx_status check_values(const bx_module *module) {
     return BX_OK;
 }
 
+/* An op would refuse it too, but by then a parameter may have become some nameless product of itself. */
+static bx_status check_device(const bxi_slot *slot, bx_list inputs) {
+    const bxi_variable *variable = slot->variable->variable;
+    const bx_tensor *elsewhere = NULL;
+    for (size_t i = 0; i < inputs.count; i++) {
+        const bx_tensor *x = inputs.items[i];
+        if (!x || (x->value && x->value->weak)) continue;
+        if (bx_device_equal(x->array->device, variable->array.device)) return BX_OK;
+        elsewhere = x;
+    }
+    char path[256];
+    if (!elsewhere || !bxi_location_name_variable(variable->id, NULL, path, sizeof path)) return BX_OK;
+    return bxi_fail(BX_ERROR_DEVICE, "parameter '%s' is on %s but the input is on %s: move one of them", path,
+                    bx_device_name(variable->array.device), bx_device_name(elsewhere->array->device));
+}
+
 static bx_status check_call(const bx_module *module, bx_list inputs, size_t count) {
     for (size_t i = 0; i < inputs.count; i++)
         if (inputs.items[i]) BXI_TRY(bxi_check_input(inputs.items[i]));
@@ -46,6 +62,8 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
         return bxi_fail(BX_ERROR_ARGUMENT, "%s was asked for %zu outputs, but has %zu", module->kind, count,
                         module->opts.output_count);
     if (module->opts.forward) BXI_TRY(bxi_check_input(inputs.count ? inputs.items[0] : NULL));
+    for (size_t i = 0; i < module->slot_count && !module->opts.copies_inputs; i++)
+        if (module->slots[i].role == BX_PARAMETER) BXI_TRY(check_device(&module->slots[i], inputs));
     return current_observer ? BX_OK : check_values(module);
 }
 

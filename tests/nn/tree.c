@@ -107,6 +107,32 @@ DEVICE_TEST(errors_name_the_layer) {
                  "2 inputs");
 }
 
+/* A constant has no memory, so it can claim a GPU that is not there. */
+TEST(every_layer_names_a_parameter_on_the_wrong_device) {
+    const struct {
+        bx_module *layer;
+        const char *parameter;
+    } rows[] = {
+        {bx_nn_dense(2, 2, NULL), "'layer.weight'"},
+        {bx_nn_scale(BX_SHAPE(2), NULL), "'layer.weight'"},
+        {bx_nn_bilinear(2, 2, 2, NULL), "'layer.weight'"},
+        {bx_nn_conv(2, 2, BX_SHAPE(1), NULL, NULL), "'layer.weight'"},
+        {bx_nn_conv_transpose(2, 2, BX_SHAPE(1), NULL, NULL), "'layer.weight'"},
+        {bx_nn_weight_norm(bx_nn_dense(2, 2, NULL), "weight", 0), "'layer.weight_v'"},
+        {bx_nn_batch_norm(2, NULL), "'layer.weight'"},
+        {bx_nn_group_norm(1, 2, NULL), "'layer.weight'"},
+        {bx_nn_layer_norm(BX_SHAPE(2), NULL), "'layer.weight'"},
+        {bx_nn_embedding(2, 2, NULL), "'layer.weight'"},
+        {bx_nn_lstm(2, 2, NULL), "'layer.weight_ih_l0'"},
+        {bx_nn_transformer_block(2, 1, 2, NULL), "'layer.self_attn.in_proj_weight'"},
+    };
+    for (size_t i = 0; i < BXI_COUNT(rows); i++) {
+        bx_module *net = ready(bx_nn_chain(BX_MODULES(bx_named("layer", rows[i].layer))), BX_CPU);
+        bx_tensor *x = bxi_constant((bxi_number){0}, BX_F32, BX_CUDA(0), &BX_SHAPE(2, 2, 2));
+        assert_refused(bx_forward(net, x), BX_ERROR_DEVICE, rows[i].parameter, "cpu", "cuda:0");
+    }
+}
+
 GPU_TEST(a_weight_left_on_the_cpu_is_named) {
     bx_module *net = ready(small_net(), BX_CPU);
     assert_refused(bx_forward(net, images(device)), BX_ERROR_DEVICE, "parameter 'conv.weight'", "cpu",
@@ -283,6 +309,18 @@ DEVICE_TEST(a_users_module_is_like_any_other) {
     assert_elements(bx_module_variable(module, "total"), 2);
     bx_module_free(module);
     assert_int_equal(releases, 1);
+}
+
+static bx_tensor *fetch_and_scale(bx_module *self, bx_tensor *x) {
+    bx_tensor *gain = bx_module_variable(self, "gain");
+    return bx_mul(bx_to_device(x, bx_device_of(gain)), gain);
+}
+
+DEVICE_TEST(a_module_may_copy_its_inputs) {
+    bx_module *module =
+        bx_module_new("Fetch", BX_OPTS(module, .forward = fetch_and_scale, .copies_inputs = true));
+    bx_module_register(module, "gain", VECTOR(BX_CPU, 2), BX_PARAMETER);
+    assert_elements(bx_forward(ready(module, device), VECTOR(BX_CPU, 3)), 6);
 }
 
 /* ---- Summaries ---- */
