@@ -1,0 +1,111 @@
+/* Pooling and resizing. */
+#include "cuda/mirror.h"
+
+#include <math.h>
+
+typedef struct image_case {
+    bx_shape x, y;
+    bx_layout layout;
+    bool is_tidy;
+} image_case;
+
+static int64_t draw_extent(int rank) {
+    return draw(1, rank == 3 ? 300 : rank == 4 ? 24 : 7);
+}
+
+static image_case draw_case(void) {
+    static const int64_t channels[] = {1, 3, 6, 8, 20, 32};
+    image_case test = {.x = {draw(0, 1) ? 4 : (int)draw(3, 5), {draw(1, 3), DRAW_FROM(channels)}},
+                       .layout = draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR,
+                       .is_tidy = draw(0, 3)};
+    test.y = test.x;
+    for (int axis = 2; axis < test.x.rank; axis++) {
+        test.x.dims[axis] = draw_extent(test.x.rank);
+        test.y.dims[axis] = draw(0, 7) ? draw_extent(test.x.rank) : 1;
+    }
+    return test;
+}
+
+static bxi_array images(const image_case *test, bx_dtype dtype, const bx_shape *shape) {
+    return test->is_tidy ? drawn_dense(dtype, shape, test->layout, 0, 5) : drawn_array(dtype, shape, 0, 5);
+}
+
+static bxi_array check(const image_case *test, bxi_launch launch, bx_dtype dtype, const bx_shape *shape) {
+    bxi_array out = drawn_dense(dtype, shape, test->layout, 0, 0);
+    launch.out = &out;
+    launch.out_count = 1;
+    mirror_launch(launch, rounding_of(dtype));
+    return out;
+}
+
+static bxi_pool_attrs draw_windows(image_case *test) {
+    bxi_pool_attrs attrs = {.adaptive = !draw(0, 4)};
+    if (attrs.adaptive) return attrs;
+    attrs.divisor = (int32_t)draw(BXI_COUNT_PADDING, BXI_COUNT_NOTHING);
+    int64_t common_size = draw(0, 1) ? draw(2, 3) : 0;
+    for (int axis = 0; axis < test->x.rank - 2; axis++) {
+        attrs.size[axis] = common_size ? common_size : draw(1, 5);
+        attrs.window.dilation[axis] = common_size ? 1 : draw(1, 3);
+        attrs.window.stride[axis] = draw(1, 3);
+        attrs.window.pad_lo[axis] = draw(0, 3);
+        int64_t room = test->x.dims[axis + 2] + attrs.window.pad_lo[axis] - (attrs.size[axis] - 1) * attrs.window.dilation[axis] - 1;
+        attrs.window.pad_hi[axis] = draw(0, 2) - (room < 0 ? room : 0);
+        test->y.dims[axis + 2] = (room + attrs.window.pad_hi[axis]) / attrs.window.stride[axis] + draw(1, 2);
+    }
+    return attrs;
+}
+
+static void max_pool_trial(void) {
+    image_case test = draw_case();
+    bxi_pool_attrs attrs = draw_windows(&test);
+    bx_dtype dtype = draw(0, 3) ? draw_float_dtype() : (bx_dtype)draw(BX_I64, BX_U8);
+    bxi_array x = images(&test, dtype, &test.x);
+    for (int i = 0; i < 8 && bxi_is_float(dtype); i++) set_element(&x, draw(0, bxi_array_numel(&x) - 1), i % 2 ? NAN : -INFINITY);
+    check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL, .attrs = &attrs, .in = &x, .in_count = 1}, dtype, &test.y);
+    bxi_array in[] = {images(&test, dtype, &test.y),
+                      check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL_INDEX, .attrs = &attrs, .in = &x, .in_count = 1}, BX_I64, &test.y)};
+    if (bxi_is_float(dtype))
+        check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL_GRAD, .attrs = &attrs, .in = in, .in_count = 2}, dtype, &test.x);
+}
+
+DEVICE_TEST(max_pooling_matches_the_cpu) {
+    mirror_trials(device, max_pool_trial, 15);
+}
+
+/* The kernel after `forward` is its transpose. */
+static void check_both_ways(const image_case *test, bxi_kernel forward, const void *attrs, bx_dtype dtype) {
+    bxi_array x = images(test, dtype, &test->x), dy = images(test, dtype, &test->y);
+    check(test, (bxi_launch){forward, .attrs = attrs, .in = &x, .in_count = 1}, dtype, &test->y);
+    if (bxi_is_float(dtype))
+        check(test, (bxi_launch){forward + 1, .attrs = attrs, .in = &dy, .in_count = 1}, dtype, &test->x);
+}
+
+static void mean_pool_trial(void) {
+    image_case test = draw_case();
+    bxi_pool_attrs attrs = draw_windows(&test);
+    check_both_ways(&test, BXI_KERNEL_MEAN_POOL, &attrs, draw_float_dtype());
+}
+
+DEVICE_TEST(mean_pooling_matches_the_cpu) {
+    mirror_trials(device, mean_pool_trial, 15);
+}
+
+static void check_resize(bxi_resize_filter filter) {
+    image_case test = draw_case();
+    bool is_nearest = filter < BXI_FILTER_LINEAR;
+    bxi_resize_attrs attrs = {.filter = filter, .align_corners = (int16_t)(!is_nearest && !draw(0, 2)), .antialias = (int16_t)(!is_nearest && !draw(0, 2))};
+    for (int axis = 2; axis < test.x.rank; axis++) {
+        double inputs = (double)test.x.dims[axis], outputs = (double)test.y.dims[axis];
+        double from_factor = inputs / (outputs + (double)draw(0, 1) / 2);
+        attrs.step[axis - 2] = !attrs.align_corners ? from_factor : outputs > 1 ? (inputs - 1) / (outputs - 1) : 0;
+    }
+    check_both_ways(&test, BXI_KERNEL_RESIZE, &attrs, is_nearest && !draw(0, 3) ? draw_dtype() : draw_float_dtype());
+}
+
+static void resize_trial(void) {
+    for (bxi_resize_filter filter = 0; filter <= BXI_FILTER_CUBIC; filter++) check_resize(filter);
+}
+
+DEVICE_TEST(resizing_matches_the_cpu) {
+    mirror_trials(device, resize_trial, 10);
+}

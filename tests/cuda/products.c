@@ -1,0 +1,119 @@
+/* Matmul and convolution. Small whole numbers keep every sum exact, in TF32 too. */
+#include "cuda/mirror.h"
+
+/* Appends the inputs of a random epilogue, and gives the error that it may add. */
+static double draw_epilogue(bxi_epilogue *epilogue, bxi_launch *launch, bxi_array *in, int bias_axis) {
+    const bxi_array *out = launch->out;
+    *epilogue = (bxi_epilogue){(int32_t)(draw(0, 4) ? draw(0, 1) : BXI_ACTIVATION_GELU_TANH), !draw(0, 2)};
+    if (draw(0, 2)) in[launch->in_count++] = drawn_array(out->dtype, &(bx_shape){1, {out->shape.dims[bias_axis]}}, -3, 3);
+    if (epilogue->has_residual) in[launch->in_count++] = drawn_array(out->dtype, &out->shape, -3, 3);
+    return epilogue->activation == BXI_ACTIVATION_GELU_TANH ? rounding_of(out->dtype) : 0;
+}
+
+static void check(bxi_launch launch, double tolerance) {
+    launch.out_count = 1;
+    launch.tf32 = draw(0, 1);
+    bx_set_deterministic(!draw(0, 5));
+    (draw(0, 3) ? mirror_launch : mirror_compiled)(launch, tolerance);
+}
+
+static bxi_array draw_factor(const bxi_array *out, int64_t rows, int64_t columns) {
+    bx_shape full = out->shape;
+    full.dims[full.rank - 2] = rows;
+    full.dims[full.rank - 1] = columns;
+    bx_shape stored = full;
+    for (int64_t axis = 0, shared = draw(0, 5); axis < full.rank - 2; axis++)
+        if (shared >> axis & 1) stored.dims[axis] = 1;
+    bxi_array factor = drawn_array(out->dtype, &stored, -1, 1);
+    bxi_array_broadcast(&factor, &full);
+    return factor;
+}
+
+static void matmul_trial(void) {
+    static const int64_t sizes[] = {1, 7, 32, 64, 104, 197};
+    bx_shape shape = {(int)draw(2, 4), {draw(1, 4), draw(1, 3)}};
+    int64_t m = shape.dims[shape.rank - 2] = DRAW_FROM(sizes), n = shape.dims[shape.rank - 1] = DRAW_FROM(sizes);
+    int64_t k = m * n < 300 ? 5000 : DRAW_FROM(sizes);
+    bxi_array out = drawn_dense(draw_float_dtype(), &shape, BX_ROW_MAJOR, 0, 0);
+    bxi_array in[4] = {draw_factor(&out, m, k), draw_factor(&out, k, n)};
+    bxi_epilogue epilogue;
+    bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue, .in = in, .in_count = 2, .out = &out};
+    double tolerance = draw_epilogue(&epilogue, &launch, in, shape.rank - 1);
+    check(launch, tolerance);
+}
+
+DEVICE_TEST(matmul_matches_the_cpu) {
+    mirror_trials(device, matmul_trial, 40);
+}
+
+enum { X, W, Y };
+
+static void draw_axis(bxi_window *window, bx_shape *shapes, int axis) {
+    int rank = shapes[X].rank, spatial = axis - 2;
+    int64_t taps = shapes[W].dims[axis] = draw(1, 3), stride = window->stride[spatial] = draw(1, draw(2, 3));
+    window->dilation[spatial] = draw(0, 3) ? 1 : 2;
+    int64_t reach = (taps - 1) * window->dilation[spatial] + 1;
+    window->pad_lo[spatial] = draw(0, draw(0, 19) ? reach - 1 : reach + 1);
+    window->pad_hi[spatial] = draw(0, 1) ? window->pad_lo[spatial] : draw(0, reach - 1);
+    shapes[X].dims[axis] = reach + draw(0, rank == 3 ? 200 : rank == 4 ? 18 : 5);
+    shapes[Y].dims[axis] = (shapes[X].dims[axis] + window->pad_lo[spatial] + window->pad_hi[spatial] - reach) / stride + 1;
+}
+
+static void conv_trial(void) {
+    static const int64_t widths[] = {1, 3, 8, 16, 32, 64}, group_counts[] = {1, 1, 1, 1, 2, 32};
+    bxi_conv_attrs attrs = {.groups = DRAW_FROM(group_counts)};
+    int rank = draw(0, 2) ? 4 : (int)draw(3, 5);
+    int64_t batch = draw(1, 4), channels = attrs.groups > 2 ? 1 : DRAW_FROM(widths);
+    int64_t filters = attrs.groups * (attrs.groups > 2 ? 1 : DRAW_FROM(widths));
+    bx_shape shapes[] = {{rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
+    for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis);
+
+    bx_dtype dtype = draw_float_dtype();
+    bx_layout layout = draw(0, 2) ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+    bxi_array given[3], out[3];
+    for (int i = X; i <= Y; i++) {
+        given[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, -1, 1) : drawn_array(dtype, &shapes[i], -1, 1);
+        out[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, 0, 0) : dense_array(dtype, &shapes[i]);
+    }
+    /* Winograd's method, which cuDNN and the CPU may use for f32, rounds. */
+    double rounding = dtype == BX_F32 ? 1e-4 : 0;
+    check((bxi_launch){BXI_KERNEL_CONV_DATA_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[Y], given[W]}, .in_count = 2, .out = &out[X]}, rounding);
+    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[X], given[Y]}, .in_count = 2, .out = &out[W]}, rounding);
+    bxi_array in[4] = {given[X], given[W]};
+    bxi_launch forward = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 2, .out = &out[Y]};
+    rounding += draw_epilogue(&attrs.epilogue, &forward, in, 1);
+    check(forward, rounding);
+}
+
+DEVICE_TEST(convolution_matches_the_cpu) {
+    mirror_trials(device, conv_trial, 25);
+}
+
+/* 1 + 2^-12 needs more digits than TF32 has. */
+static void precision_trial(void) {
+    for (bx_layout layout = BX_ROW_MAJOR; layout <= BX_CHANNELS_LAST; layout++) {
+        bxi_array in[] = {drawn_dense(BX_F32, &(bx_shape){4, {4, 128, 16, 16}}, layout, 0, 0),
+                          drawn_dense(BX_F32, &(bx_shape){4, {128, 128, 1, 1}}, layout, 0, 0),
+                          drawn_dense(BX_F32, &(bx_shape){1, {128}}, layout, 0, 0)};
+        bxi_array out = drawn_dense(BX_F32, &in[0].shape, layout, 0, 0);
+        assert_ok(bxi_array_fill(&in[0], bxi_real_number(1 + 0x1p-12)));
+        for (int64_t i = 0; i < 128; i++) set_element(&in[1], i * 129, 1);
+        bxi_conv_attrs attrs = {{.stride = {1, 1}, .dilation = {1, 1}}, 1, {BXI_ACTIVATION_RELU}};
+        bxi_launch launch = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 3, .out = &out, .out_count = 1};
+        mirror_launch(launch, 0);
+        mirror_compiled(launch, 0);
+
+        bxi_array *matrices[] = {&in[0], &in[1], &out};
+        for (int i = 0; i < 3; i++) {
+            *matrices[i] = (bxi_array){BX_F32, BX_CPU, {2, {i == 1 ? 128 : 1024, 128}}, {128, 1}, 0, matrices[i]->storage};
+        }
+        launch.kernel = BXI_KERNEL_MATMUL;
+        launch.attrs = NULL;
+        mirror_launch(launch, 0);
+        mirror_compiled(launch, 0);
+    }
+}
+
+GPU_TEST(f32_products_never_round_to_tf32_unasked) {
+    mirror_trials(device, precision_trial, 1);
+}
