@@ -4,17 +4,21 @@
 #include <math.h>
 
 static bx_shape draw_lines(bxi_axis_attrs *attrs) {
-    static const int64_t lengths[] = {1, 2, 7, 32, 33, 500, 1024, 1025, 5000, 30000}, counts[] = {1, 1, 2, 5, 16, 40};
+    static const int64_t lengths[] = {1, 2, 7, 32, 33, 500, 1024, 1025, 5000, 30000},
+                         counts[] = {1, 1, 2, 5, 16, 40};
     bx_shape shape = {.rank = (int)draw(1, 3)};
     attrs->axis = (int32_t)draw(0, shape.rank - 1);
     do {
-        for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = axis == attrs->axis ? DRAW_FROM(lengths) : DRAW_FROM(counts);
+        for (int axis = 0; axis < shape.rank; axis++)
+            shape.dims[axis] = axis == attrs->axis ? DRAW_FROM(lengths) : DRAW_FROM(counts);
     } while (bxi_shape_numel(&shape) > 100000);
     return shape;
 }
 
-static void check(bxi_kernel kernel, const bxi_axis_attrs *attrs, const bxi_array *in, int in_count, bxi_array out) {
-    mirror_launch((bxi_launch){kernel, .attrs = attrs, .in = in, .in_count = in_count, .out = &out, .out_count = 1}, 0);
+static void check(bxi_kernel kernel, const bxi_axis_attrs *attrs, const bxi_array *in, int in_count,
+                  bxi_array out) {
+    mirror_launch(
+        (bxi_launch){kernel, .attrs = attrs, .in = in, .in_count = in_count, .out = &out, .out_count = 1}, 0);
 }
 
 static void indexing_trial(void) {

@@ -48,7 +48,8 @@ static bxi_pool_attrs draw_windows(image_case *test) {
         attrs.window.dilation[axis] = common_size ? 1 : draw(1, 3);
         attrs.window.stride[axis] = draw(1, 3);
         attrs.window.pad_lo[axis] = draw(0, 3);
-        int64_t room = test->x.dims[axis + 2] + attrs.window.pad_lo[axis] - (attrs.size[axis] - 1) * attrs.window.dilation[axis] - 1;
+        int64_t room = test->x.dims[axis + 2] + attrs.window.pad_lo[axis] -
+                       (attrs.size[axis] - 1) * attrs.window.dilation[axis] - 1;
         attrs.window.pad_hi[axis] = draw(0, 2) - (room < 0 ? room : 0);
         test->y.dims[axis + 2] = (room + attrs.window.pad_hi[axis]) / attrs.window.stride[axis] + draw(1, 2);
     }
@@ -60,12 +61,16 @@ static void max_pool_trial(void) {
     bxi_pool_attrs attrs = draw_windows(&test);
     bx_dtype dtype = draw(0, 3) ? draw_float_dtype() : (bx_dtype)draw(BX_I64, BX_U8);
     bxi_array x = images(&test, dtype, &test.x);
-    for (int i = 0; i < 8 && bxi_is_float(dtype); i++) set_element(&x, draw(0, bxi_array_numel(&x) - 1), i % 2 ? NAN : -INFINITY);
+    for (int i = 0; i < 8 && bxi_is_float(dtype); i++)
+        set_element(&x, draw(0, bxi_array_numel(&x) - 1), i % 2 ? NAN : -INFINITY);
     check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL, .attrs = &attrs, .in = &x, .in_count = 1}, dtype, &test.y);
     bxi_array in[] = {images(&test, dtype, &test.y),
-                      check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL_INDEX, .attrs = &attrs, .in = &x, .in_count = 1}, BX_I64, &test.y)};
+                      check(&test,
+                            (bxi_launch){BXI_KERNEL_MAX_POOL_INDEX, .attrs = &attrs, .in = &x, .in_count = 1},
+                            BX_I64, &test.y)};
     if (bxi_is_float(dtype))
-        check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL_GRAD, .attrs = &attrs, .in = in, .in_count = 2}, dtype, &test.x);
+        check(&test, (bxi_launch){BXI_KERNEL_MAX_POOL_GRAD, .attrs = &attrs, .in = in, .in_count = 2}, dtype,
+              &test.x);
 }
 
 DEVICE_TEST(max_pooling_matches_the_cpu) {
@@ -93,13 +98,18 @@ DEVICE_TEST(mean_pooling_matches_the_cpu) {
 static void check_resize(bxi_resize_filter filter) {
     image_case test = draw_case();
     bool is_nearest = filter < BXI_FILTER_LINEAR;
-    bxi_resize_attrs attrs = {.filter = filter, .align_corners = (int16_t)(!is_nearest && !draw(0, 2)), .antialias = (int16_t)(!is_nearest && !draw(0, 2))};
+    bxi_resize_attrs attrs = {.filter = filter,
+                              .align_corners = (int16_t)(!is_nearest && !draw(0, 2)),
+                              .antialias = (int16_t)(!is_nearest && !draw(0, 2))};
     for (int axis = 2; axis < test.x.rank; axis++) {
         double inputs = (double)test.x.dims[axis], outputs = (double)test.y.dims[axis];
         double from_factor = inputs / (outputs + (double)draw(0, 1) / 2);
-        attrs.step[axis - 2] = !attrs.align_corners ? from_factor : outputs > 1 ? (inputs - 1) / (outputs - 1) : 0;
+        attrs.step[axis - 2] = !attrs.align_corners ? from_factor
+                               : outputs > 1        ? (inputs - 1) / (outputs - 1)
+                                                    : 0;
     }
-    check_both_ways(&test, BXI_KERNEL_RESIZE, &attrs, is_nearest && !draw(0, 3) ? draw_dtype() : draw_float_dtype());
+    check_both_ways(&test, BXI_KERNEL_RESIZE, &attrs,
+                    is_nearest && !draw(0, 3) ? draw_dtype() : draw_float_dtype());
 }
 
 static void resize_trial(void) {

@@ -24,8 +24,10 @@ static int number(loop_case *test, bx_dtype dtype, double value) {
 
 static bxi_array operand(const loop_case *test, bx_dtype dtype, bxi_axis_mask repeated, int64_t most) {
     bx_shape shape = test->loop.shape;
-    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = bxi_has_axis(repeated, axis) ? 1 : shape.dims[axis];
-    bxi_array array = test->is_tidy ? drawn_dense(dtype, &shape, test->layout, -most, most) : drawn_array(dtype, &shape, -most, most);
+    for (int axis = 0; axis < shape.rank; axis++)
+        shape.dims[axis] = bxi_has_axis(repeated, axis) ? 1 : shape.dims[axis];
+    bxi_array array = test->is_tidy ? drawn_dense(dtype, &shape, test->layout, -most, most)
+                                    : drawn_array(dtype, &shape, -most, most);
     bxi_array_broadcast(&array, &test->loop.shape);
     return array;
 }
@@ -46,8 +48,9 @@ static void output(loop_case *test, int value, bx_dtype dtype, bool per_row) {
 }
 
 static void check(const loop_case *test, double tolerance) {
-    mirror_launch((bxi_launch){BXI_KERNEL_LOOP, .attrs = &test->loop, .in = test->in, .in_count = test->in_count,
-                               .out = test->out, .out_count = test->out_count}, tolerance);
+    mirror_launch((bxi_launch){BXI_KERNEL_LOOP, .attrs = &test->loop, .in = test->in,
+                               .in_count = test->in_count, .out = test->out, .out_count = test->out_count},
+                  tolerance);
 }
 
 static loop_case draw_case(int64_t most_points) {
@@ -56,7 +59,8 @@ static loop_case draw_case(int64_t most_points) {
     bx_shape *shape = &test.loop.shape;
     do {
         shape->rank = (int)draw(1, 4);
-        for (int axis = 0; axis < shape->rank; axis++) shape->dims[axis] = sizes[draw(0, (int64_t)BXI_COUNT(sizes) + 1 - 2 * shape->rank)];
+        for (int axis = 0; axis < shape->rank; axis++)
+            shape->dims[axis] = sizes[draw(0, (int64_t)BXI_COUNT(sizes) + 1 - 2 * shape->rank)];
     } while (bxi_shape_numel(shape) > most_points || (bxi_shape_numel(shape) < 5000 && draw(0, 9)));
     return test;
 }
@@ -70,7 +74,8 @@ static loop_case draw_reduction(void) {
 static void copy_trial(void) {
     loop_case test = draw_case(200000);
     test.is_tidy = false;
-    output(&test, input(&test, draw_dtype(), draw(0, 2) ? 0 : (bxi_axis_mask)draw(0, 15), 300), draw_dtype(), false);
+    output(&test, input(&test, draw_dtype(), draw(0, 2) ? 0 : (bxi_axis_mask)draw(0, 15), 300), draw_dtype(),
+           false);
     check(&test, 0);
 }
 
@@ -85,9 +90,13 @@ static void elementwise_trial(void) {
     test.in[test.in_count] = operand(&test, BX_I64, 0, 0);
     test.in[test.in_count].storage = NULL;
     int position = step(&test, BXI_INDEX, BX_I64, test.in_count++, 0);
-    output_to(&test, step(&test, BXI_ADD, dtype, step(&test, BXI_MUL, dtype, x, scale), number(&test, dtype, 7)), test.in[0], false);
+    output_to(&test,
+              step(&test, BXI_ADD, dtype, step(&test, BXI_MUL, dtype, x, scale), number(&test, dtype, 7)),
+              test.in[0], false);
     output(&test, step(&test, BXI_LESS, BX_BOOL, x, scale), BX_BOOL, false);
-    if (draw(0, 1)) output(&test, step(&test, BXI_PHILOX, BX_I64, position, number(&test, BX_I64, 0x1p40 + 5)), BX_I64, false);
+    if (draw(0, 1))
+        output(&test, step(&test, BXI_PHILOX, BX_I64, position, number(&test, BX_I64, 0x1p40 + 5)), BX_I64,
+               false);
     check(&test, 0);
 }
 
@@ -97,7 +106,8 @@ DEVICE_TEST(elementwise_programs_match_the_cpu) {
 
 /* Enough points for several steps per thread on the largest GPUs, with a value per channel. */
 static void large_trial(void) {
-    loop_case test = {.loop.shape = {3, {3, 8 * draw(4, 12), 30011}}, .layout = BX_CHANNELS_LAST, .is_tidy = true};
+    loop_case test = {
+        .loop.shape = {3, {3, 8 * draw(4, 12), 30011}}, .layout = BX_CHANNELS_LAST, .is_tidy = true};
     int x = input(&test, BX_BF16, 0, 9), scale = input(&test, BX_F32, 5, 9);
     output(&test, step(&test, BXI_MUL, BX_F32, x, scale), BX_BF16, false);
     check(&test, 0);
@@ -147,10 +157,12 @@ DEVICE_TEST(every_instruction_matches_the_cpu) {
 static void reduction_trial(void) {
     loop_case test = draw_reduction();
     bx_dtype dtype = (bx_dtype)draw(BX_F64, BX_I8), wide = bxi_compute_dtype(dtype);
-    int x = input(&test, dtype, 0, 9), y = input(&test, dtype, draw(0, 1) ? 0 : (bxi_axis_mask)draw(0, 15), 3);
+    int x = input(&test, dtype, 0, 9),
+        y = input(&test, dtype, draw(0, 1) ? 0 : (bxi_axis_mask)draw(0, 15), 3);
     int product = step(&test, BXI_MUL, dtype, x, y);
     output(&test, step(&test, BXI_REDUCE_SUM, wide, product, 0), wide, true);
-    output(&test, step(&test, (bxi_opcode)draw(BXI_REDUCE_MAX, BXI_REDUCE_MIN), dtype, product, 0), dtype, true);
+    output(&test, step(&test, (bxi_opcode)draw(BXI_REDUCE_MAX, BXI_REDUCE_MIN), dtype, product, 0), dtype,
+           true);
     if (!draw(0, 2)) output_to(&test, product, test.in[0], false);
     check(&test, 0);
 }
@@ -180,7 +192,9 @@ DEVICE_TEST(programs_of_several_passes_match_the_cpu) {
 /* The split kernels, whatever the draws above. */
 static void split_trial(void) {
     for (bxi_axis_mask reduced = 1; reduced <= 3; reduced++) {
-        loop_case test = {.loop = {.shape = {2, {reduced == 2 ? 3 : 30000, reduced == 2 ? 100000 : 24}}, .reduced = reduced}, .is_tidy = true};
+        loop_case test = {.loop = {.shape = {2, {reduced == 2 ? 3 : 30000, reduced == 2 ? 100000 : 24}},
+                                   .reduced = reduced},
+                          .is_tidy = true};
         int x = input(&test, BX_F16, 0, 1), total = step(&test, BXI_REDUCE_SUM, BX_F32, x, 0);
         output(&test, step(&test, BXI_SUB, BX_F32, total, x), BX_F32, false);
         output(&test, total, BX_F32, true);

@@ -52,7 +52,8 @@ static void transfer(bxi_storage *to, bxi_storage *from) {
     copy.device = to->device;
     copy.storage = to;
     if (from->bytes)
-        assert_ok(bxi_launch_kernel(&(bxi_launch){BXI_KERNEL_TRANSFER, target, .in = &source, .out = &copy, .in_count = 1, .out_count = 1}));
+        assert_ok(bxi_launch_kernel(&(bxi_launch){BXI_KERNEL_TRANSFER, target, .in = &source, .out = &copy,
+                                                  .in_count = 1, .out_count = 1}));
 }
 
 static const bxi_array *array_of(const bxi_launch *launch, int i) {
@@ -68,7 +69,8 @@ static void upload(bxi_array *copies, const bxi_launch *launch) {
         copies[i] = *array_of(launch, i);
         copies[i].device = target;
         if (!original) continue;
-        copies[i].storage = first < i ? bxi_retain(copies[first].storage) : bxi_storage_create(target, original->bytes);
+        copies[i].storage =
+            first < i ? bxi_retain(copies[first].storage) : bxi_storage_create(target, original->bytes);
         require(copies[i].storage);
         if (first == i) transfer(copies[i].storage, original);
     }
@@ -79,7 +81,8 @@ static _Noreturn void report(const bxi_launch *launch, int output, int64_t offse
         const bxi_array *array = array_of(launch, i);
         bx_shape strides = array->shape;
         memcpy(strides.dims, array->strides, sizeof strides.dims);
-        (void)fprintf(stderr, "array %d: %s %s, strides %s\n", i, bx_dtype_name(array->dtype), BXI_SHAPE_TEXT(array->shape), BXI_SHAPE_TEXT(strides));
+        (void)fprintf(stderr, "array %d: %s %s, strides %s\n", i, bx_dtype_name(array->dtype),
+                      BXI_SHAPE_TEXT(array->shape), BXI_SHAPE_TEXT(strides));
     }
     test_fail("trial %d, kernel %d: output %d holds %.17g at offset %lld, not %.17g", trial_number,
               (int)launch->kernel, output, got, (long long)offset, want);

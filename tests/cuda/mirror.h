@@ -10,7 +10,8 @@ void require_nvrtc(void);
 /* On the CPU, where a trial's kernels are only compiled, runs it once. Otherwise as run_trials. */
 void mirror_trials(bx_device device, void (*trial)(void), int count);
 
-/* Checks all of each output's storage, within `tolerance` times 1 + an element's size. The CPU's result stays. */
+/* Checks all of each output's storage, within `tolerance` times 1 + an element's size. The CPU's result
+ * stays. */
 void mirror_launch(bxi_launch launch, double tolerance);
 
 /* As mirror_launch, but prepared first, and replayed from a CUDA graph. */

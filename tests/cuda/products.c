@@ -5,7 +5,8 @@
 static double draw_epilogue(bxi_epilogue *epilogue, bxi_launch *launch, bxi_array *in, int bias_axis) {
     const bxi_array *out = launch->out;
     *epilogue = (bxi_epilogue){(int32_t)(draw(0, 4) ? draw(0, 1) : BXI_ACTIVATION_GELU_TANH), !draw(0, 2)};
-    if (draw(0, 2)) in[launch->in_count++] = drawn_array(out->dtype, &(bx_shape){1, {out->shape.dims[bias_axis]}}, -3, 3);
+    if (draw(0, 2))
+        in[launch->in_count++] = drawn_array(out->dtype, &(bx_shape){1, {out->shape.dims[bias_axis]}}, -3, 3);
     if (epilogue->has_residual) in[launch->in_count++] = drawn_array(out->dtype, &out->shape, -3, 3);
     return epilogue->activation == BXI_ACTIVATION_GELU_TANH ? rounding_of(out->dtype) : 0;
 }
@@ -32,12 +33,14 @@ static bxi_array draw_factor(const bxi_array *out, int64_t rows, int64_t columns
 static void matmul_trial(void) {
     static const int64_t sizes[] = {1, 7, 32, 64, 104, 197};
     bx_shape shape = {(int)draw(2, 4), {draw(1, 4), draw(1, 3)}};
-    int64_t m = shape.dims[shape.rank - 2] = DRAW_FROM(sizes), n = shape.dims[shape.rank - 1] = DRAW_FROM(sizes);
+    int64_t m = shape.dims[shape.rank - 2] = DRAW_FROM(sizes),
+            n = shape.dims[shape.rank - 1] = DRAW_FROM(sizes);
     int64_t k = m * n < 300 ? 5000 : DRAW_FROM(sizes);
     bxi_array out = drawn_dense(draw_float_dtype(), &shape, BX_ROW_MAJOR, 0, 0);
     bxi_array in[4] = {draw_factor(&out, m, k), draw_factor(&out, k, n)};
     bxi_epilogue epilogue;
-    bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue, .in = in, .in_count = 2, .out = &out};
+    bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue,
+                         .in = in,          .in_count = 2,      .out = &out};
     double tolerance = draw_epilogue(&epilogue, &launch, in, shape.rank - 1);
     check(launch, tolerance);
 }
@@ -46,7 +49,11 @@ DEVICE_TEST(matmul_matches_the_cpu) {
     mirror_trials(device, matmul_trial, 40);
 }
 
-enum { X, W, Y };
+enum {
+    X,
+    W,
+    Y
+};
 
 static void draw_axis(bxi_window *window, bx_shape *shapes, int axis) {
     int rank = shapes[X].rank, spatial = axis - 2;
@@ -56,7 +63,8 @@ static void draw_axis(bxi_window *window, bx_shape *shapes, int axis) {
     window->pad_lo[spatial] = draw(0, draw(0, 19) ? reach - 1 : reach + 1);
     window->pad_hi[spatial] = draw(0, 1) ? window->pad_lo[spatial] : draw(0, reach - 1);
     shapes[X].dims[axis] = reach + draw(0, rank == 3 ? 200 : rank == 4 ? 18 : 5);
-    shapes[Y].dims[axis] = (shapes[X].dims[axis] + window->pad_lo[spatial] + window->pad_hi[spatial] - reach) / stride + 1;
+    shapes[Y].dims[axis] =
+        (shapes[X].dims[axis] + window->pad_lo[spatial] + window->pad_hi[spatial] - reach) / stride + 1;
 }
 
 static void conv_trial(void) {
@@ -65,20 +73,26 @@ static void conv_trial(void) {
     int rank = draw(0, 2) ? 4 : (int)draw(3, 5);
     int64_t batch = draw(1, 4), channels = attrs.groups > 2 ? 1 : DRAW_FROM(widths);
     int64_t filters = attrs.groups * (attrs.groups > 2 ? 1 : DRAW_FROM(widths));
-    bx_shape shapes[] = {{rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
+    bx_shape shapes[] = {
+        {rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
     for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis);
 
     bx_dtype dtype = draw_float_dtype();
     bx_layout layout = draw(0, 2) ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
     bxi_array given[3], out[3];
     for (int i = X; i <= Y; i++) {
-        given[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, -1, 1) : drawn_array(dtype, &shapes[i], -1, 1);
+        given[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, -1, 1)
+                              : drawn_array(dtype, &shapes[i], -1, 1);
         out[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, 0, 0) : dense_array(dtype, &shapes[i]);
     }
     /* Winograd's method, which cuDNN and the CPU may use for f32, rounds. */
     double rounding = dtype == BX_F32 ? 1e-4 : 0;
-    check((bxi_launch){BXI_KERNEL_CONV_DATA_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[Y], given[W]}, .in_count = 2, .out = &out[X]}, rounding);
-    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[X], given[Y]}, .in_count = 2, .out = &out[W]}, rounding);
+    check((bxi_launch){BXI_KERNEL_CONV_DATA_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[Y], given[W]},
+                       .in_count = 2, .out = &out[X]},
+          rounding);
+    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[X], given[Y]},
+                       .in_count = 2, .out = &out[W]},
+          rounding);
     bxi_array in[4] = {given[X], given[W]};
     bxi_launch forward = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 2, .out = &out[Y]};
     rounding += draw_epilogue(&attrs.epilogue, &forward, in, 1);
@@ -99,13 +113,15 @@ static void precision_trial(void) {
         assert_ok(bxi_array_fill(&in[0], bxi_real_number(1 + 0x1p-12)));
         for (int64_t i = 0; i < 128; i++) set_element(&in[1], i * 129, 1);
         bxi_conv_attrs attrs = {{.stride = {1, 1}, .dilation = {1, 1}}, 1, {BXI_ACTIVATION_RELU}};
-        bxi_launch launch = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 3, .out = &out, .out_count = 1};
+        bxi_launch launch = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in,
+                             .in_count = 3,   .out = &out,     .out_count = 1};
         mirror_launch(launch, 0);
         mirror_compiled(launch, 0);
 
         bxi_array *matrices[] = {&in[0], &in[1], &out};
         for (int i = 0; i < 3; i++) {
-            *matrices[i] = (bxi_array){BX_F32, BX_CPU, {2, {i == 1 ? 128 : 1024, 128}}, {128, 1}, 0, matrices[i]->storage};
+            *matrices[i] = (bxi_array){BX_F32,   BX_CPU, {2, {i == 1 ? 128 : 1024, 128}},
+                                       {128, 1}, 0,      matrices[i]->storage};
         }
         launch.kernel = BXI_KERNEL_MATMUL;
         launch.attrs = NULL;

@@ -8,7 +8,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { MIB = 1 << 20, THREADS = 8 };
+enum {
+    MIB = 1 << 20,
+    THREADS = 8
+};
 
 static bx_memory_stats memory_of(bx_device device) {
     bx_memory_stats stats = {.size = sizeof stats};
@@ -62,7 +65,8 @@ GPU_TEST(the_cache_makes_way_before_memory_runs_out) {
 }
 
 GPU_TEST(any_allocation_may_fail) {
-    bx_tensor *x = sample_tensor(device, BX_SHAPE(2, 16, 40, 40), 1), *w = sample_tensor(device, BX_SHAPE(8, 16, 3, 3), 2);
+    bx_tensor *x = sample_tensor(device, BX_SHAPE(2, 16, 40, 40), 1),
+              *w = sample_tensor(device, BX_SHAPE(8, 16, 3, 3), 2);
     size_t live = memory_of(device).live_bytes;
     bx_status status = BX_ERROR_MEMORY;
     for (long allowed = 0; status == BX_ERROR_MEMORY; allowed++) {
@@ -158,7 +162,8 @@ GPU_TEST(a_graph_replays_on_any_thread_and_keeps_its_scratch) {
     assert_ok(bx_synchronize(device));
     pthread_t thread;
     void *result = NULL;
-    require(!pthread_create(&thread, NULL, replay_and_wait, graph) && !pthread_join(thread, &result) && result);
+    require(!pthread_create(&thread, NULL, replay_and_wait, graph) && !pthread_join(thread, &result) &&
+            result);
     assert_elements(total, 3 * MIB);
     bxi_release(graph);
     require(memory_of(device).live_bytes < live);
@@ -185,7 +190,9 @@ GPU_TEST(offsets_reach_beyond_32_bits) {
     bx_tensor *flat = bx_reshape(bx_neg(large), BX_SHAPE(-1));
     assert_elements(bx_select(flat, 0, -1), -512);
     assert_elements(bx_min(flat, NULL), -512);
-    assert_elements(bx_take(flat, bx_sub(TYPED_TENSOR(BX_I64, device, BX_SHAPE(2), 0, 0x1p31 + 1), bx_integer(1)), 0), -512, -512);
+    assert_elements(
+        bx_take(flat, bx_sub(TYPED_TENSOR(BX_I64, device, BX_SHAPE(2), 0, 0x1p31 + 1), bx_integer(1)), 0),
+        -512, -512);
     assert_matches(bx_flatten(bx_global_max_pool(large), 0, -1), channels);
     assert_elements(bx_select(bx_flatten(bx_max_pool(large, BX_SHAPE(2, 2), NULL), 0, -1), 0, -1), 512);
 }

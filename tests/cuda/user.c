@@ -14,7 +14,8 @@ static const char scale_source[] = "extern \"C\" __global__ void scale(float *x,
 
 static bx_cuda_kernel *compile_scale(const char *flag) {
     bx_cuda_kernel *kernel = NULL;
-    assert_ok(bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .flags = &flag, .flag_count = 1), &kernel));
+    assert_ok(bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .flags = &flag, .flag_count = 1),
+                              &kernel));
     return kernel;
 }
 
@@ -23,7 +24,8 @@ GPU_TEST(a_users_kernel_runs_in_stream_order) {
     bx_tensor *x = bx_neg(VECTOR(device, 1, 2, 3));
     void *address = bxi_array_data(x->array), *arguments[] = {&address, &(float){5}};
     assert_ok(bx_cuda_launch(kernel, device, arguments, BX_OPTS(cuda_launch, .block = {3})));
-    assert_error(bx_cuda_launch(kernel, device, arguments, BX_OPTS(cuda_launch, .block = {5000})), BX_ERROR_ARGUMENT, "scale", "[5000, 1, 1]");
+    assert_error(bx_cuda_launch(kernel, device, arguments, BX_OPTS(cuda_launch, .block = {5000})),
+                 BX_ERROR_ARGUMENT, "scale", "[5000, 1, 1]");
     assert_error(bx_cuda_launch(kernel, BX_CPU, arguments, NULL), BX_ERROR_DEVICE, "scale", "cpu");
     bx_cuda_kernel_free(kernel);
     assert_elements(x, -10, -20, -30);
@@ -32,10 +34,12 @@ GPU_TEST(a_users_kernel_runs_in_stream_order) {
 TEST(compiler_errors_quote_their_lines) {
     require_nvrtc();
     bx_cuda_kernel *kernel = NULL;
-    assert_error(bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .file_name = "mine.cu"), &kernel),
-                 BX_ERROR_ARGUMENT, "mine.cu(2)", "\"EXTRA\" is undefined", "`x[threadIdx.x] *= factor * EXTRA;`");
+    assert_error(
+        bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .file_name = "mine.cu"), &kernel),
+        BX_ERROR_ARGUMENT, "mine.cu(2)", "\"EXTRA\" is undefined", "`x[threadIdx.x] *= factor * EXTRA;`");
     require(!kernel && !strchr(bx_last_error(), '\n'));
-    assert_error(bx_cuda_compile("__global__ void one() {}", "other", NULL, &kernel), BX_ERROR_ARGUMENT, "other");
+    assert_error(bx_cuda_compile("__global__ void one() {}", "other", NULL, &kernel), BX_ERROR_ARGUMENT,
+                 "other");
     assert_error(bx_cuda_compile(NULL, "scale", NULL, &kernel), BX_ERROR_ARGUMENT, "missing");
 }
 
