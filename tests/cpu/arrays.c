@@ -1,6 +1,7 @@
 #include "cpu/arrays.h"
 
 #include "backend/cpu/primitives.h"
+#include "base/memory.h"
 
 #include <math.h>
 
@@ -26,7 +27,7 @@ void run_trials(void (*trial)(void), int count) {
         for (int i = 0; i < count && bxi_cpu_isa() == isa; i++) {
             current_seed = (int)isa * count + i;
             random_state = (uint64_t)current_seed * 0x9E3779B97F4A7C15U;
-            assert_ok(bx_set_threads(1 + i % 2));
+            assert_ok(bx_set_threads(i % 8 == 3 ? 5 : 1 + i % 2));
             bxi_cpu_stream_from(i % 3 == 2);
             trial();
             bxi_cpu_stream_from(0);
@@ -169,4 +170,23 @@ bx_status launch_on_cpu(bxi_kernel kernel, const void *attrs, const bxi_array *i
                                            .in_count = in_count,
                                            .out = out,
                                            .out_count = out_count});
+}
+
+size_t cpu_bytes_in_use(void) {
+    bx_memory_stats stats = {.size = sizeof stats};
+    assert_ok(bx_memory_query(BX_CPU, &stats));
+    return stats.live_bytes;
+}
+
+void run_despite_failures(bx_status (*run)(const bxi_launch *launch), const bxi_launch *launch) {
+    size_t before = cpu_bytes_in_use();
+    for (long successes = current_seed % 4 ? -1 : 0;; successes++) {
+        bxi_fail_allocation_after(successes);
+        bx_status status = run(launch);
+        bxi_fail_allocation_after(-1);
+        require(cpu_bytes_in_use() == before);
+        if (status == BX_OK) break;
+        require(successes >= 0);
+        assert_error(status, BX_ERROR_MEMORY, "memory");
+    }
 }

@@ -44,6 +44,11 @@ void expect_elements(const bxi_array *array, const double *expected, double tole
 /* Two units in the last place of the dtype, or for the wider floats what a short sum can lose. */
 double rounding_of(bx_dtype dtype);
 
+size_t cpu_bytes_in_use(void);
+
+/* In some trials each allocation fails once first, which must give an error and leak nothing. */
+void run_despite_failures(bx_status (*run)(const bxi_launch *launch), const bxi_launch *launch);
+
 bx_status launch_on_cpu(bxi_kernel kernel, const void *attrs, const bxi_array *in, int in_count,
                         const bxi_array *out, int out_count);
 

@@ -151,16 +151,26 @@ static void convolve_plainly(const conv_case *conv, double *const *given, double
     }
 }
 
-/* Winograd's transforms round, in proportion to the largest result. Every other method is exact here. */
+static bxi_conv_method tried_method;
+
+static bx_status convolve_by_tried_method(const bxi_launch *launch) {
+    return bxi_convolve_by(launch, tried_method);
+}
+
+/* The large tile's transforms round, in proportion to the largest result. Every other method is exact here.
+ */
 static void check_every_method(const bxi_launch *launch, const double *expected, double largest) {
     bx_dtype dtype = launch->out->dtype;
     for (bxi_conv_method method = BXI_CONV_LIBRARY; method <= BXI_CONV_DEPTHWISE; method++) {
         if ((method != BXI_CONV_LIBRARY && dtype == BX_F64) ||
             (method == BXI_CONV_WINOGRAD && (dtype != BX_F32 || !bxi_winograd_applies(launch))) ||
+            (method == BXI_CONV_SMALL_WINOGRAD &&
+             (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD || !bxi_winograd_applies(launch))) ||
             (method == BXI_CONV_DEPTHWISE && !bxi_depthwise_applies(launch)))
             continue;
         assert_ok(bxi_array_fill(launch->out, bxi_real_number(NAN)));
-        assert_ok(bxi_convolve_by(launch, method));
+        tried_method = method;
+        run_despite_failures(convolve_by_tried_method, launch);
         expect_elements(launch->out, expected, method == BXI_CONV_WINOGRAD ? 1e-5 * largest : 0);
     }
 }
@@ -246,26 +256,20 @@ TEST(depthwise_convolution_matches_plain_loops) {
     run_trials(depthwise_trial, 16);
 }
 
-static size_t live_bytes(void) {
-    bx_memory_stats stats = {.size = sizeof stats};
-    assert_ok(bx_memory_query(BX_CPU, &stats));
-    return stats.live_bytes;
-}
-
 static void packed_weights_trial(void) {
     bxi_conv_attrs attrs = {.window = {.stride = {1, 1}, .dilation = {1, 1}}, .groups = 1};
     bxi_array in[] = {random_array(BX_F32, &(bx_shape){4, {1, 32, 8, 8}}, 1, 1),
                       dense_array(BX_F32, &(bx_shape){4, {32, 32, 3, 3}})};
     bxi_array y = dense_array(BX_F32, &(bx_shape){4, {1, 32, 6, 6}});
     in[1].storage->long_lived = true;
-    size_t before = live_bytes();
+    size_t before = cpu_bytes_in_use();
     for (int weight = 1; weight < 3; weight++) {
         assert_ok(bxi_array_fill(&in[1], bxi_integer_number(weight)));
         bxi_storage_touch(in[1].storage);
         for (int use = 0; use < 3; use++) {
             assert_ok(launch_on_cpu(BXI_KERNEL_CONV, &attrs, in, 2, &y, 1));
             require(fabs(element_at(&y, 100) - 288 * weight) < 1e-2);
-            require((live_bytes() > before) == (use > 0));
+            require((cpu_bytes_in_use() > before) == (use > 0));
         }
     }
 }
@@ -283,10 +287,33 @@ static bxi_conv_method method_for(int64_t images, int64_t channels, int64_t side
 
 TEST(winograd_is_chosen_where_it_pays_unless_switched_off) {
     require(method_for(1, 64, 56) == BXI_CONV_WINOGRAD);
-    require(method_for(16, 512, 7) == BXI_CONV_WINOGRAD);
-    require(method_for(1, 512, 4) == BXI_CONV_DIRECT);
+    require(method_for(64, 512, 7) == BXI_CONV_WINOGRAD);
+    require(method_for(1, 512, 10) == BXI_CONV_SMALL_WINOGRAD);
+    require(method_for(1, 512, 3) == BXI_CONV_DIRECT);
     bx_set_winograd(false);
     bxi_conv_method without = method_for(1, 64, 56);
     bx_set_winograd(true);
     require(without == BXI_CONV_DIRECT);
+}
+
+static void threads_trial(void) {
+    conv_case conv = draw_plain_conv(1, 40, 150, 3, draw(1, 2), 24);
+    bxi_array x = random_array(BX_F32, &conv.x, 0, 0), w = random_array(BX_F32, &conv.w, 0, 0),
+              y = dense_array(BX_F32, &conv.y);
+    for (int64_t i = 0; i < bxi_array_numel(&x); i++) set_element(&x, i, sin((double)i));
+    for (int64_t i = 0; i < bxi_array_numel(&w); i++) set_element(&w, i, cos((double)i));
+    w.storage->long_lived = true;
+    bxi_array dx = dense_array(BX_F32, &conv.x);
+    double *first_y = NULL, *first_dx = NULL;
+    for (int threads = 1; threads < 8; threads += 2) {
+        assert_ok(bx_set_threads(threads));
+        assert_ok(launch_on_cpu(BXI_KERNEL_CONV, &conv.attrs, (bxi_array[]){x, w}, 2, &y, 1));
+        assert_ok(launch_on_cpu(BXI_KERNEL_CONV_DATA_GRAD, &conv.attrs, (bxi_array[]){y, w}, 2, &dx, 1));
+        expect_elements(&y, first_y ? first_y : (first_y = elements_of(&y)), 0);
+        expect_elements(&dx, first_dx ? first_dx : (first_dx = elements_of(&dx)), 0);
+    }
+}
+
+TEST(convolution_gives_the_same_bits_whatever_the_threads_and_the_cache) {
+    run_trials(threads_trial, 3);
 }

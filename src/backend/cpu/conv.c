@@ -40,7 +40,11 @@ static bx_status convolve_directly(const bxi_launch *launch) {
 
 static bx_status convolve_by_winograd(const bxi_launch *launch) {
     return launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD ? bxi_winograd_weight_gradient(launch)
-                                                         : bxi_winograd_convolve(launch);
+                                                         : bxi_winograd_convolve(launch, BXI_LARGE_TILE);
+}
+
+static bx_status convolve_by_small_winograd(const bxi_launch *launch) {
+    return bxi_winograd_convolve(launch, BXI_SMALL_TILE);
 }
 
 bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
@@ -49,8 +53,8 @@ bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     const bx_shape *w = &bxi_conv_arrays_of(launch).w->shape;
     int64_t groups = ((const bxi_conv_attrs *)launch->attrs)->groups;
     if (groups >= LEAST_COLUMNS && bxi_depthwise_applies(launch)) return BXI_CONV_DEPTHWISE;
-    if (bx_uses_winograd() && bxi_winograd_applies(launch) && bxi_winograd_pays(launch))
-        return BXI_CONV_WINOGRAD;
+    int tile = bx_uses_winograd() && bxi_winograd_applies(launch) ? bxi_winograd_tile_for(launch) : 0;
+    if (tile) return tile == BXI_LARGE_TILE ? BXI_CONV_WINOGRAD : BXI_CONV_SMALL_WINOGRAD;
     int64_t columns = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD ? w->dims[1] : w->dims[0] / groups;
     return columns >= LEAST_COLUMNS ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
 }
@@ -58,6 +62,7 @@ bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
 bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {
     static bxi_cpu_kernel *const kernels[] = {[BXI_CONV_DIRECT] = convolve_directly,
                                               [BXI_CONV_WINOGRAD] = convolve_by_winograd,
+                                              [BXI_CONV_SMALL_WINOGRAD] = convolve_by_small_winograd,
                                               [BXI_CONV_DEPTHWISE] = bxi_depthwise_convolve};
     if (method == BXI_CONV_LIBRARY) return bxi_run_then_epilogue(launch, convolve_on_libraries);
 

@@ -8,6 +8,7 @@ typedef enum bxi_conv_method {
     BXI_CONV_LIBRARY, /* oneDNN, or unfolding where it declines */
     BXI_CONV_DIRECT,
     BXI_CONV_WINOGRAD,
+    BXI_CONV_SMALL_WINOGRAD, /* has no weight gradient */
     BXI_CONV_DEPTHWISE,
 } bxi_conv_method;
 

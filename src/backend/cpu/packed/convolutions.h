@@ -15,11 +15,12 @@ bx_status bxi_direct_weight_gradient(const bxi_launch *launch);
 
 /* For 3x3 windows over two axes, with unit strides and dilations, and one group. */
 bool bxi_winograd_applies(const bxi_launch *launch);
-bool bxi_winograd_pays(const bxi_launch *launch);
-bx_status bxi_winograd_convolve(const bxi_launch *launch); /* forward, or the data gradient */
+/* The tile that is fastest for the launch, or zero if the direct method is. */
+int bxi_winograd_tile_for(const bxi_launch *launch);
+bx_status bxi_winograd_convolve(const bxi_launch *launch, int tile); /* forward, or the data gradient */
 bx_status bxi_winograd_weight_gradient(const bxi_launch *launch);
 
-/* For one filter a channel over at most two axes: forward, or the data gradient with unit strides. */
+/* For one filter a channel over at most two axes. The data gradient needs unit strides. */
 bool bxi_depthwise_applies(const bxi_launch *launch);
 bx_status bxi_depthwise_convolve(const bxi_launch *launch);
 

@@ -171,13 +171,15 @@ static void data_gradient(const void *context, int thread, int64_t begin, int64_
 }
 
 static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
-    bool backward = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD;
+    bool backward = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD,
+         spreads = backward && !bxi_has_unit_strides(launch);
+    const bxi_array *y = spreads ? &launch->in[0] : launch->out;
     bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
     direct_job job = {.windows = windows,
                       .panels =
                           bxi_panels_of(arrays.w, ((const bxi_conv_attrs *)launch->attrs)->groups, backward),
-                      .y = bxi_array_data(arrays.y),
-                      .y_channels = arrays.y->shape.dims[1],
+                      .y = bxi_array_data(y),
+                      .y_channels = y->shape.dims[1],
                       .taps = bxi_window_taps(&windows),
                       .finish = bxi_finish_of(launch)};
     job.depth = job.panels.taps / job.taps * job.panels.depth;
@@ -188,7 +190,7 @@ static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
                                      : bxi_larger(SHORT_CHUNK_ROWS,
                                                   bxi_smaller(LONG_CHUNK_ROWS, CHUNK_INPUTS / job.depth));
     job.chunk_rows = bxi_divide_up(job.chunk_rows, BXI_BLOCK_ROWS) * BXI_BLOCK_ROWS;
-    int64_t rows = backward ? windows.images : bxi_window_count(&windows);
+    int64_t rows = spreads ? windows.images : bxi_window_count(&windows);
     int threads = bxi_threads_for(rows * job.panels.count, bxi_conv_multiplications(arrays) / 4);
     job.grid = bxi_grid_for(threads, rows, job.panels.count, job.panels.width);
     job.window_table = bxi_workspace_add(&job.workspace, job.taps * job.chunk_rows, sizeof(float *));
@@ -196,12 +198,12 @@ static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
     job.discarded = bxi_workspace_add(&job.workspace, windows.pixel_stride, sizeof(float));
 
     bxi_derived *weights;
-    BXI_TRY(bxi_weights_pack(arrays.w, &job.panels, BXI_WEIGHTS_BY_TAP, &weights));
+    BXI_TRY(bxi_weights_pack(arrays.w, &job.panels, 0, &weights));
     job.weights = weights->data;
     bx_status status = bxi_workspace_allocate(&job.workspace, windows.pixel_stride + job.depth, threads);
     job.windows.outside = job.workspace.zeros;
     if (status == BX_OK)
-        bxi_parallel(threads, job.grid.down * job.grid.across, backward ? data_gradient : forward, &job);
+        bxi_parallel(threads, job.grid.down * job.grid.across, spreads ? data_gradient : forward, &job);
     bxi_cpu_free(job.workspace.zeros);
     bxi_release(weights);
     return status;
@@ -212,5 +214,12 @@ bx_status bxi_direct_forward(const bxi_launch *launch) {
 }
 
 bx_status bxi_direct_data_gradient(const bxi_launch *launch) {
-    return run_direct(launch, bxi_windows_of(launch));
+    if (!bxi_has_unit_strides(launch)) return run_direct(launch, bxi_windows_of(launch));
+    /* The forward pass over dy serves, with windows that run backwards in place of flipped filters. */
+    bxi_windows windows = bxi_flipped_windows_of(launch);
+    for (bxi_window_axis *axis = windows.axes; axis < windows.axes + BXI_MAX_SPATIAL; axis++) {
+        axis->pad -= (axis->size - 1) * axis->dilation;
+        axis->dilation = -axis->dilation;
+    }
+    return run_direct(launch, windows);
 }

@@ -13,10 +13,14 @@
 enum {
     BXI_BLOCK_ROWS = 6, /* of a product, held in registers at once */
     BXI_MOST_PANEL_WIDTH = 64,
-    BXI_TILE_OUTPUTS = 4, /* along each axis of a Winograd tile */
-    BXI_TILE_INPUTS = 6,
-    BXI_TILE_POINTS = BXI_TILE_INPUTS * BXI_TILE_INPUTS,
+    /* Outputs along each axis of a Winograd tile. It has two more inputs, and as many points. */
+    BXI_SMALL_TILE = 2,
+    BXI_LARGE_TILE = 4,
 };
+
+static inline int64_t bxi_tile_points(int64_t tile) {
+    return (tile + 2) * (tile + 2);
+}
 
 /* Row r of tap t starts at pointers[t * tap_stride + r] + offset. */
 typedef struct bxi_pixel_table {
@@ -69,23 +73,28 @@ typedef struct bxi_filter_transform {
 
 /* One output row of a depthwise convolution, from the `height` rows of the window that lie in the image. */
 typedef struct bxi_depthwise_row {
-    const float *in, *weights; /* at the first of those rows; weights are [tap, padded channels] */
+    float *in, *weights; /* at the first of those rows; weights are [tap, padded channels] */
     float *out;
     int64_t channels, padded_channels, in_width, out_width, height, row_step;
     int64_t window, stride, dilation, pad; /* along the row */
     bxi_finish finish;
 } bxi_depthwise_row;
 
-typedef struct bxi_packed_primitives {
-    int64_t lanes, panel_vectors;
-    void (*multiply)(const bxi_panel_product *product);
+typedef struct bxi_winograd_transforms {
     void (*inputs_to_points)(const bxi_tile_transform *transform);
     void (*points_to_outputs)(const bxi_tile_transform *transform);
     void (*filters_to_points)(const bxi_filter_transform *transform);
-    /* The transposes of the last two, for the weight gradient. The second adds to the taps. */
+} bxi_winograd_transforms;
+
+typedef struct bxi_packed_primitives {
+    int64_t lanes, panel_vectors;
+    void (*multiply)(const bxi_panel_product *product);
+    bxi_winograd_transforms by_tile[BXI_LARGE_TILE + 1];
+    /* Two transposes of the large tile's transforms, for the weight gradient. The second adds to the taps. */
     void (*outputs_to_points)(const bxi_tile_transform *transform);
     void (*points_to_filters)(const bxi_filter_transform *transform);
     void (*depthwise)(const bxi_depthwise_row *row);
+    void (*depthwise_weight_gradient)(const bxi_depthwise_row *row); /* reads `out`, and adds to `weights` */
 } bxi_packed_primitives;
 
 extern const bxi_packed_primitives bxi_portable_packed, bxi_avx2_packed, bxi_avx512_packed;

@@ -17,6 +17,7 @@ enum {
     BAND_COLUMNS = 192,
     BLOCK_TILES = 64,
     BAND_CHANNELS = 48,
+    POINTS = (BXI_LARGE_TILE + 2) * (BXI_LARGE_TILE + 2),
 };
 
 typedef struct gradient_job gradient_job;
@@ -109,7 +110,7 @@ static void add_pixels(const share *part) {
 
 static bxi_points dy_points_of(const share *part, int64_t panel) {
     const gradient_job *job = part->job;
-    int64_t start = (panel - part->strip.begin) * BXI_TILE_POINTS * job->dy_points.point_stride;
+    int64_t start = (panel - part->strip.begin) * POINTS * job->dy_points.point_stride;
     return bxi_points_at(job->dy_points, (float *)region(part, job->dy_block) + start, 0);
 }
 
@@ -121,7 +122,7 @@ static void add_band(const share *part, bxi_panel_product product, int64_t top, 
     bxi_points dy = dy_points_of(part, panel);
     int64_t columns = bxi_panel_columns(panels, panel);
     product.columns = bxi_divide_up(columns, primitives->lanes) * primitives->lanes;
-    for (int64_t point = 0; point < BXI_TILE_POINTS; point++) {
+    for (int64_t point = 0; point < POINTS; point++) {
         product.a.offset = point * job->x_points.point_stride;
         product.c.offset = point * job->product_points.point_stride;
         product.b = dy.data + point * dy.point_stride;
@@ -157,7 +158,8 @@ static void add_tiles(const share *part) {
         .b_step = job->dy_points.item_stride};
     for (; x.offset < panels->depth; x.offset += product.rows) {
         product.rows = bxi_smaller(BAND_CHANNELS, panels->depth - x.offset);
-        primitives->inputs_to_points(&(bxi_tile_transform){count, product.rows, x, x_points});
+        primitives->by_tile[BXI_LARGE_TILE].inputs_to_points(
+            &(bxi_tile_transform){count, product.rows, x, x_points});
         for (int64_t panel = part->strip.begin; panel < part->strip.end; panel++)
             add_band(part, product, x.offset, panel);
     }
@@ -233,8 +235,8 @@ bx_status bxi_direct_weight_gradient(const bxi_launch *launch) {
 }
 
 bx_status bxi_winograd_weight_gradient(const bxi_launch *launch) {
-    bxi_tiling tiling = bxi_tiling_of(bxi_windows_of(launch), &launch->in[1]);
+    bxi_tiling tiling = bxi_tiling_of(bxi_windows_of(launch), &launch->in[1], BXI_LARGE_TILE);
     gradient_job job = {tiling.inputs, tiling.outputs, bxi_panels_of(launch->out, 1, false), BLOCK_TILES,
                         add_tiles};
-    return run_gradient(&job, launch, BXI_TILE_POINTS, BAND_CHANNELS);
+    return run_gradient(&job, launch, POINTS, BAND_CHANNELS);
 }

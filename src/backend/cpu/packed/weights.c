@@ -12,7 +12,7 @@ enum {
 
 typedef struct packing {
     const bxi_panels *panels;
-    bxi_weight_form form;
+    int tile;
     float *plain, *packed;
     int64_t column_stride, depth_stride, tap_stride, group_stride; /* of the plain weights */
     int64_t copies;
@@ -87,7 +87,7 @@ static void transform_slab(const packing *job, slab part) {
                flipped = {part.data + (taps - 1) * width, -width, taps * width};
     bxi_points points = {job->packed + (part.panel * panels->depth + part.first) * width,
                          bxi_point_stride(panels->count * panels->depth * width), width};
-    bxi_cpu_packed_primitives()->filters_to_points(
+    bxi_cpu_packed_primitives()->by_tile[job->tile].filters_to_points(
         &(bxi_filter_transform){part.depth, width, panels->transposed ? flipped : forward, points});
 }
 
@@ -101,8 +101,8 @@ static void pack_slabs(const void *context, int thread, int64_t begin, int64_t e
         if (bxi_panel_columns(job->panels, part.panel) < width)
             memset(part.data, 0, (size_t)(part.depth * taps * width) * sizeof(float));
         exchange(job, part, false);
-        if (job->form == BXI_WEIGHTS_BY_POINT) transform_slab(job, part);
-        for (int64_t tap = 0; job->form == BXI_WEIGHTS_BY_TAP && taps > 1 && tap < taps; tap++)
+        if (job->tile) transform_slab(job, part);
+        for (int64_t tap = 0; !job->tile && taps > 1 && tap < taps; tap++)
             move((bxi_tile[]){{packed_rows(job, part, tap), width, 1},
                               {part.data + tap * width, taps * width, 1}},
                  part.depth, width);
@@ -150,18 +150,18 @@ static bx_status run_slabs(packing job, const bxi_array *w, bxi_task_range *run)
     return BX_OK;
 }
 
-bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, bxi_weight_form form,
-                           bxi_derived **packed) {
-    bxi_derived_key key = bxi_derived_key_of(w, form, panels->groups, panels->width, panels->transposed);
+bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int tile, bxi_derived **packed) {
+    bxi_derived_key key = bxi_derived_key_of(w, tile ? BXI_WEIGHTS_BY_POINT : BXI_WEIGHTS_BY_TAP,
+                                             tile ? tile : panels->groups, panels->width, panels->transposed);
     *packed = bxi_derived_find(w, &key);
     if (*packed) return BX_OK;
 
     int64_t size = panels->count * bxi_panel_size(panels);
-    if (form == BXI_WEIGHTS_BY_POINT) size = BXI_TILE_POINTS * bxi_point_stride(size / panels->taps);
+    if (tile) size = bxi_tile_points(tile) * bxi_point_stride(size / panels->taps);
     bxi_array plain;
     BXI_TRY(bxi_array_conform(&plain, w, BX_F32, bxi_array_nearest_layout(w)));
     bxi_derived *result = bxi_derived_create((size_t)size * sizeof(float));
-    bx_status status = result ? run_slabs((packing){panels, form, .packed = result->data}, &plain, pack_slabs)
+    bx_status status = result ? run_slabs((packing){panels, tile, .packed = result->data}, &plain, pack_slabs)
                               : BX_ERROR_MEMORY;
     bxi_array_release(&plain);
     if (status != BX_OK) {
@@ -175,6 +175,5 @@ bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, bxi_wei
 
 bx_status bxi_weights_unpack(const bxi_array *dw, const bxi_panels *panels, const float *packed,
                              int64_t copies) {
-    return run_slabs((packing){panels, BXI_WEIGHTS_BY_TAP, .packed = (float *)packed, .copies = copies}, dw,
-                     unpack_slabs);
+    return run_slabs((packing){panels, .packed = (float *)packed, .copies = copies}, dw, unpack_slabs);
 }

@@ -35,9 +35,9 @@ static inline int64_t bxi_point_stride(int64_t elements) {
     return (elements + 15) / 16 * 16 | 16;
 }
 
-/* A new reference to `w` in that form, padded with zeros. `w` may have any strides. */
-bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, bxi_weight_form form,
-                           bxi_derived **packed);
+/* A new reference to `w`, which may have any strides, padded with zeros: by point for that tile, or with 0 by
+ * tap. */
+bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int tile, bxi_derived **packed);
 
 /* Writes the dense `dw` as the sum of `copies` arrays by tap, which follow each other. */
 bx_status bxi_weights_unpack(const bxi_array *dw, const bxi_panels *panels, const float *packed,

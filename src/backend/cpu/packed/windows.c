@@ -37,6 +37,13 @@ bxi_windows bxi_windows_of(const bxi_launch *launch) {
     return windows;
 }
 
+bool bxi_has_unit_strides(const bxi_launch *launch) {
+    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
+    for (int axis = 0; axis < launch->out->shape.rank - 2; axis++)
+        if (window->stride[axis] != 1) return false;
+    return true;
+}
+
 bxi_windows bxi_flipped_windows_of(const bxi_launch *launch) {
     bxi_windows windows = bxi_windows_of(launch);
     windows.data = bxi_array_data(&launch->in[0]);

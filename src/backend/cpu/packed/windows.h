@@ -20,6 +20,8 @@ typedef struct bxi_windows {
 /* The windows over x of any of a convolution's three kernels. */
 bxi_windows bxi_windows_of(const bxi_launch *launch);
 
+bool bxi_has_unit_strides(const bxi_launch *launch);
+
 /* With unit strides, a data gradient is a convolution of dy with flipped filters. These are its windows. */
 bxi_windows bxi_flipped_windows_of(const bxi_launch *launch);
 

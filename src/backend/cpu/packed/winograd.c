@@ -2,6 +2,9 @@
  * Winograd's F(4x4, 3x3): tiles of the input and the filters are transformed to 36 points, multiplied point
  * by point as matrices of channels, and transformed back. That takes a quarter of the multiplications.
  *
+ * Where tiles are few, fetching the weights' points takes longer than multiplying by them. F(2x2, 3x3) has
+ * only 16 points, and serves there.
+ *
  * Tiles go through these steps in blocks, whose points stay in cache. Where blocks are plenty, each thread
  * takes its own. Otherwise the team transforms one block together, and then shares out its columns.
  */
@@ -15,9 +18,9 @@
 
 #include <math.h>
 
-/* Measured, in multiplications: fetching a weight from memory, and transforming one channel of one tile. */
+/* Measured, in multiplications: fetching a weight from memory, and transforming one point of one channel. */
 #define FETCH_COST_PER_LANE 2.25
-#define TRANSFORM_COST 600.0
+#define TRANSFORM_COST 16.0
 
 enum {
     CACHED_WEIGHTS = 1 << 13, /* pairs of channels whose points can stay in the second-level cache */
@@ -31,7 +34,8 @@ typedef struct winograd_job {
     bxi_panels panels;
     const float *weights;
     bxi_finish finish;
-    int64_t tiles, blocks;
+    const bxi_winograd_transforms *transforms;
+    int64_t points, tiles, blocks;
     int64_t strip_panels; /* multiplied before their outputs are transformed */
     bxi_points inputs, products;
     bxi_range block; /* that the team is on */
@@ -50,32 +54,37 @@ bool bxi_winograd_applies(const bxi_launch *launch) {
     return applies;
 }
 
-/* Costs are in multiplications for one pair of channels. Few tiles leave the product waiting for its weights.
- */
-bool bxi_winograd_pays(const bxi_launch *launch) {
-    bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
+/* In multiplications for one pair of channels. */
+static double cost_of(bxi_conv_arrays arrays, int tile) {
     const int64_t *y = arrays.y->shape.dims, *w = arrays.w->shape.dims;
     int64_t lanes = bxi_cpu_packed_primitives()->lanes;
-    double tiles =
-        (double)(y[0] * bxi_divide_up(y[2], BXI_TILE_OUTPUTS) * bxi_divide_up(y[3], BXI_TILE_OUTPUTS));
+    double tiles = (double)(y[0] * bxi_divide_up(y[2], tile) * bxi_divide_up(y[3], tile));
     double filters = (double)(bxi_divide_up(w[0], lanes) * lanes),
            channels = (double)(bxi_divide_up(w[1], lanes) * lanes);
-    double products = BXI_TILE_POINTS * fmax(tiles, FETCH_COST_PER_LANE * (double)lanes);
+    double products = fmax(tiles, FETCH_COST_PER_LANE * (double)lanes);
     double transforms = tiles * TRANSFORM_COST * (channels + filters) / ((double)w[1] * filters);
-    return products + transforms < 9 * (double)(y[0] * y[2] * y[3]);
+    return (double)bxi_tile_points(tile) * (products + transforms);
 }
 
-bxi_tiling bxi_tiling_of(bxi_windows windows, const bxi_array *output) {
+int bxi_winograd_tile_for(const bxi_launch *launch) {
+    bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
+    const int64_t *y = arrays.y->shape.dims;
+    double direct = 9 * (double)(y[0] * y[2] * y[3]), large = cost_of(arrays, BXI_LARGE_TILE);
+    if (launch->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD &&
+        cost_of(arrays, BXI_SMALL_TILE) < fmin(direct, large))
+        return BXI_SMALL_TILE;
+    return large < direct ? BXI_LARGE_TILE : 0;
+}
+
+bxi_tiling bxi_tiling_of(bxi_windows windows, const bxi_array *output, int tile) {
     bxi_tiling tiling = {windows, windows};
     tiling.outputs.data = bxi_array_data(output);
     tiling.outputs.pixel_stride = output->shape.dims[1];
     for (int i = 1; i < BXI_MAX_SPATIAL; i++) {
         bxi_window_axis axis = windows.axes[i];
-        int64_t tiles = bxi_divide_up(axis.outputs, BXI_TILE_OUTPUTS);
-        tiling.inputs.axes[i] =
-            (bxi_window_axis){axis.inputs, tiles, BXI_TILE_INPUTS, BXI_TILE_OUTPUTS, 1, axis.pad};
-        tiling.outputs.axes[i] =
-            (bxi_window_axis){axis.outputs, tiles, BXI_TILE_OUTPUTS, BXI_TILE_OUTPUTS, 1, 0};
+        int64_t tiles = bxi_divide_up(axis.outputs, tile);
+        tiling.inputs.axes[i] = (bxi_window_axis){axis.inputs, tiles, tile + 2, tile, 1, axis.pad};
+        tiling.outputs.axes[i] = (bxi_window_axis){axis.outputs, tiles, tile, tile, 1, 0};
     }
     return tiling;
 }
@@ -93,8 +102,7 @@ static void transform_inputs(const winograd_job *job, int thread, bxi_range tile
     int64_t count = tiles.end - tiles.begin;
     bxi_pixel_table pixels =
         bxi_windows_locate(&job->tiling.inputs, tiles.begin, count, region(job, thread, job->pixel_table));
-    bxi_cpu_packed_primitives()->inputs_to_points(
-        &(bxi_tile_transform){count, job->panels.depth, pixels, points});
+    job->transforms->inputs_to_points(&(bxi_tile_transform){count, job->panels.depth, pixels, points});
 }
 
 static void multiply_points(const winograd_job *job, bxi_panel_product product, bxi_range strip,
@@ -103,10 +111,10 @@ static void multiply_points(const winograd_job *job, bxi_panel_product product, 
     void (*multiply)(const bxi_panel_product *) = bxi_cpu_packed_primitives()->multiply;
     int64_t panel_size = panels->depth * panels->width,
             point_stride = bxi_point_stride(panels->count * panel_size);
-    for (int64_t point = 0; point < BXI_TILE_POINTS; point++) {
+    for (int64_t point = 0; point < job->points; point++) {
         const float *weights = job->weights + point * point_stride;
-        const float *after = point + 1 < BXI_TILE_POINTS ? weights + point_stride + strip.begin * panel_size
-                                                         : job->weights + next_strip * panel_size;
+        const float *after = point + 1 < job->points ? weights + point_stride + strip.begin * panel_size
+                                                     : job->weights + next_strip * panel_size;
         for (int64_t panel = strip.begin; panel < strip.end; panel++) {
             product.columns = bxi_panel_columns(panels, panel);
             product.a.offset = point * job->inputs.point_stride;
@@ -144,7 +152,7 @@ static void finish_tiles(const winograd_job *job, int thread, bxi_range tiles, b
         transform.pixels.offset = bxi_panel_start(&job->panels, strip.begin);
         transform.channels = bxi_panel_start(&job->panels, strip.end) - transform.pixels.offset;
         transform.finish = bxi_finish_from(job->finish, transform.pixels.offset);
-        bxi_cpu_packed_primitives()->points_to_outputs(&transform);
+        job->transforms->points_to_outputs(&transform);
     }
 }
 
@@ -176,7 +184,7 @@ static void finish_shared_tiles(const void *context, int thread, int64_t begin, 
 }
 
 static bx_status run_shared_blocks(winograd_job *job, int threads) {
-    job->inputs.data = bxi_cpu_allocate((size_t)(BXI_TILE_POINTS * job->inputs.point_stride) * sizeof(float));
+    job->inputs.data = bxi_cpu_allocate((size_t)(job->points * job->inputs.point_stride) * sizeof(float));
     if (!job->inputs.data) return BX_ERROR_MEMORY;
     for (int64_t block = 0; block < job->blocks; block++) {
         job->block = bxi_share(job->tiles, job->blocks, block);
@@ -204,21 +212,24 @@ static bool plan_blocks(winograd_job *job, int threads) {
     job->inputs = bxi_points_for(block_tiles, panels->depth);
     job->products = bxi_points_for(block_tiles, job->strip_panels * panels->width);
     bxi_workspace *workspace = &job->workspace;
-    job->pixel_table = bxi_workspace_add(workspace, BXI_TILE_POINTS * block_tiles, sizeof(float *));
+    job->pixel_table = bxi_workspace_add(workspace, job->points * block_tiles, sizeof(float *));
     job->input_rows = bxi_workspace_add(workspace, block_tiles, sizeof(float *));
     job->product_rows = bxi_workspace_add(workspace, block_tiles, sizeof(float *));
     job->product_points =
-        bxi_workspace_add(workspace, BXI_TILE_POINTS * job->products.point_stride, sizeof(float));
+        bxi_workspace_add(workspace, job->points * job->products.point_stride, sizeof(float));
     if (!shared)
         job->input_points =
-            bxi_workspace_add(workspace, BXI_TILE_POINTS * job->inputs.point_stride, sizeof(float));
+            bxi_workspace_add(workspace, job->points * job->inputs.point_stride, sizeof(float));
     return shared;
 }
 
-bx_status bxi_winograd_convolve(const bxi_launch *launch) {
+bx_status bxi_winograd_convolve(const bxi_launch *launch, int tile) {
     bool backward = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD;
-    winograd_job job = {.tiling = bxi_tiling_of(
-                            backward ? bxi_flipped_windows_of(launch) : bxi_windows_of(launch), launch->out),
+    winograd_job job = {.tiling =
+                            bxi_tiling_of(backward ? bxi_flipped_windows_of(launch) : bxi_windows_of(launch),
+                                          launch->out, tile),
+                        .transforms = &bxi_cpu_packed_primitives()->by_tile[tile],
+                        .points = bxi_tile_points(tile),
                         .panels = bxi_panels_of(&launch->in[1], 1, backward),
                         .finish = bxi_finish_of(launch)};
     job.tiles = bxi_window_count(&job.tiling.inputs);
@@ -227,7 +238,7 @@ bx_status bxi_winograd_convolve(const bxi_launch *launch) {
     bool shared = plan_blocks(&job, threads);
 
     bxi_derived *weights;
-    BXI_TRY(bxi_weights_pack(&launch->in[1], &job.panels, BXI_WEIGHTS_BY_POINT, &weights));
+    BXI_TRY(bxi_weights_pack(&launch->in[1], &job.panels, tile, &weights));
     job.weights = weights->data;
     bx_status status = bxi_workspace_allocate(&job.workspace, job.panels.depth + job.panels.columns, threads);
     job.tiling.inputs.outside = job.tiling.outputs.outside = job.workspace.zeros;

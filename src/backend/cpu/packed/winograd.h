@@ -9,7 +9,7 @@ typedef struct bxi_tiling {
     bxi_windows inputs, outputs;
 } bxi_tiling;
 
-bxi_tiling bxi_tiling_of(bxi_windows windows, const bxi_array *output);
+bxi_tiling bxi_tiling_of(bxi_windows windows, const bxi_array *output, int tile);
 
 /* The layout of the points of `items` rows of `width` elements, with no memory yet. */
 bxi_points bxi_points_for(int64_t items, int64_t width);

@@ -9,74 +9,100 @@ enum {
     WIDEST_UNROLLED = 7,
 };
 
-/* Loads each input once, and adds it to every output of the run that reads it. */
-SPECIALISED void add_unrolled_row(F32_vector *sums, const bxi_depthwise_row *row, const float *in,
-                                  const float *weights, int64_t start, int64_t lanes, const int window,
-                                  const int stride) {
+/*
+ * Both passes meet every input with each output and tap that it belongs to. Forward adds to the `outputs`,
+ * and the weight gradient, `correlating`, to the taps.
+ */
+SPECIALISED void meet(F32_vector input, F32_vector *output, F32_vector *tap, const bool correlating) {
+    if (correlating)
+        *tap += input * *output;
+    else
+        *output += input * *tap;
+}
+
+/* Loads each input once. */
+SPECIALISED void meet_unrolled_row(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
+                                   float *weights, int64_t start, int64_t lanes, const int window,
+                                   const int stride, const bool correlating) {
     F32_vector taps[WIDEST_UNROLLED];
-    UNROLLED(k, window) taps[k] = *(const F32_vector *)(weights + k * row->padded_channels);
+    UNROLLED(k, window) taps[k] = *(F32_vector *)(weights + k * row->padded_channels);
     int64_t offset = start * row->channels;
     UNROLLED(j, (RUN_PIXELS - 1) * stride + window) {
         if (__builtin_expect((uint64_t)offset < (uint64_t)(row->in_width * row->channels), 1)) {
-            F32_vector value = load_words(in + offset, lanes);
+            F32_vector input = load_words(in + offset, lanes);
             UNROLLED(i, RUN_PIXELS) {
-                if (j >= i * stride && j < i * stride + window) sums[i] += value * taps[j - i * stride];
+                if (j >= i * stride && j < i * stride + window)
+                    meet(input, &outputs[i], &taps[j - i * stride], correlating);
             }
         }
         offset += row->channels;
     }
+    if (correlating) UNROLLED(k, window) * (F32_vector *)(weights + k * row->padded_channels) = taps[k];
 }
 
-SPECIALISED void add_any_row(F32_vector *sums, const bxi_depthwise_row *row, const float *in,
-                             const float *weights, int64_t start, int64_t lanes) {
+SPECIALISED void meet_any_row(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
+                              float *weights, int64_t start, int64_t lanes, const bool correlating) {
     for (int64_t k = 0; k < row->window; k++) {
-        F32_vector tap = *(const F32_vector *)(weights + k * row->padded_channels);
+        F32_vector *tap = (F32_vector *)(weights + k * row->padded_channels);
         UNROLLED(i, RUN_PIXELS) {
             int64_t column = start + i * row->stride + k * row->dilation;
             if ((uint64_t)column < (uint64_t)row->in_width)
-                sums[i] += tap * load_words(in + column * row->channels, lanes);
+                meet(load_words(in + column * row->channels, lanes), &outputs[i], tap, correlating);
         }
     }
 }
 
 /* A `window` of zero stands for any window, stride and dilation. */
-SPECIALISED void convolve_run(const bxi_depthwise_row *row, int64_t left, int64_t x, int64_t lanes,
-                              const int window, const int stride) {
-    F32_vector sums[RUN_PIXELS], bias = bias_at(&row->finish, x, lanes);
-    UNROLLED(i, RUN_PIXELS) sums[i] = bias;
+SPECIALISED void meet_run(const bxi_depthwise_row *row, int64_t left, int64_t x, int64_t lanes,
+                          const int window, const int stride, const bool correlating) {
+    F32_vector outputs[RUN_PIXELS], bias = correlating ? (F32_vector){0} : bias_at(&row->finish, x, lanes);
+    float *out = row->out + left * row->channels + x;
+    UNROLLED(i, RUN_PIXELS)
+    outputs[i] = correlating && left + i < row->out_width ? load_words(out + i * row->channels, lanes) : bias;
     int64_t start = left * row->stride - row->pad;
     for (int64_t y = 0; y < row->height; y++) {
         const float *in = row->in + y * row->row_step + x;
-        const float *weights = row->weights + y * row->window * row->padded_channels + x;
+        float *weights = row->weights + y * row->window * row->padded_channels + x;
         if (window)
-            add_unrolled_row(sums, row, in, weights, start, lanes, window, stride);
+            meet_unrolled_row(outputs, row, in, weights, start, lanes, window, stride, correlating);
         else
-            add_any_row(sums, row, in, weights, start, lanes);
+            meet_any_row(outputs, row, in, weights, start, lanes, correlating);
     }
     UNROLLED(i, RUN_PIXELS) {
-        if (left + i < row->out_width)
-            store_finished(&row->finish, row->out + (left + i) * row->channels + x, sums[i], lanes);
+        if (!correlating && left + i < row->out_width)
+            store_finished(&row->finish, out + i * row->channels, outputs[i], lanes);
     }
 }
 
-#define DEFINE_DEPTHWISE(window, stride)                                                                     \
-    static void depthwise_##window##_by_##stride(const bxi_depthwise_row *given) {                           \
+#define DEFINE_ROW(name, window, stride, correlating)                                                        \
+    static void name##_##window##_by_##stride(const bxi_depthwise_row *given) {                              \
         const bxi_depthwise_row row = *given;                                                                \
         for (int64_t left = 0; left < row.out_width; left += RUN_PIXELS)                                     \
-            EACH_VECTOR(x, row.channels, convolve_run(&row, left, x, lanes, window, stride));                \
+            EACH_VECTOR(x, row.channels, meet_run(&row, left, x, lanes, window, stride, correlating));       \
     }
-#define DEPTHWISE_ENTRY(window, stride) [window][stride] = depthwise_##window##_by_##stride,
-#define DEPTHWISE_SHAPES(ROW) ROW(3, 1) ROW(3, 2) ROW(5, 1) ROW(5, 2) ROW(7, 1)
+#define DEFINE_ROWS(window, stride)                                                                          \
+    DEFINE_ROW(convolve, window, stride, false)                                                              \
+    DEFINE_ROW(correlate, window, stride, true)
+#define ROWS_ENTRY(window, stride)                                                                           \
+    [window][stride] = {convolve_##window##_by_##stride, correlate_##window##_by_##stride},
+#define DEPTHWISE_SHAPES(ROW) ROW(0, 0) ROW(3, 1) ROW(3, 2) ROW(5, 1) ROW(5, 2) ROW(7, 1)
 
-DEPTHWISE_SHAPES(DEFINE_DEPTHWISE)
-DEFINE_DEPTHWISE(0, 0)
+DEPTHWISE_SHAPES(DEFINE_ROWS)
 
-static void depthwise_row(const bxi_depthwise_row *row) {
-    static void (*const unrolled[WIDEST_UNROLLED + 1][3])(const bxi_depthwise_row *) = {
-        DEPTHWISE_SHAPES(DEPTHWISE_ENTRY)};
+static void meet_row(const bxi_depthwise_row *row, bool correlating) {
+    static void (*const rows[WIDEST_UNROLLED + 1][3][2])(const bxi_depthwise_row *) = {
+        DEPTHWISE_SHAPES(ROWS_ENTRY)};
     bool listed = row->dilation == 1 && row->window <= WIDEST_UNROLLED && row->stride <= 2 &&
-                  unrolled[row->window][row->stride];
-    (listed ? unrolled[row->window][row->stride] : depthwise_0_by_0)(row);
+                  rows[row->window][row->stride][0];
+    (listed ? rows[row->window][row->stride] : rows[0][0])[correlating](row);
+}
+
+static void convolve_row(const bxi_depthwise_row *row) {
+    meet_row(row, false);
+}
+
+static void correlate_row(const bxi_depthwise_row *row) {
+    meet_row(row, true);
 }
 
 #endif
