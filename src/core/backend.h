@@ -38,10 +38,9 @@ typedef struct bxi_backend {
     /* Orders this thread's stream as a launch would that reads, or writes, the storage. */
     bx_status (*acquire)(bxi_storage *storage, bool writing);
 
-    /* Optional: locks host memory in place, which speeds transfers from it. False, raising nothing, if it
-     * cannot. */
-    bool (*pin)(int index, void *data, size_t bytes);
-    void (*unpin)(int index, void *data);
+    /* Optional: host memory that the device copies from directly. NULL, raising nothing, if there is none. */
+    void *(*allocate_pinned)(int index, size_t bytes);
+    void (*free_pinned)(int index, void *data);
 
     /* Optional: builds, in parallel and without running them, the kernels that these launches will need. */
     bx_status (*prepare)(const bxi_launch *launches, size_t count);

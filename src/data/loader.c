@@ -1,6 +1,7 @@
 /*
- * The loader's threads. Batches in the making sit in a ring of slots, and workers take runs of samples from the
- * earliest. Whichever finishes a batch copies it to the device on its own stream, beside the caller's work.
+ * The loader's threads. Batches in the making sit in a ring of slots, and workers take runs of samples from
+ * the earliest. Whichever finishes a batch copies it to the device on its own stream, beside the caller's
+ * work.
  */
 #include "base/memory.h"
 #include "base/threads.h"
@@ -68,7 +69,8 @@ static void upload(const bx_loader *self, int64_t position, slot *batch) {
 
 /* Called with the lock held, which it lets go of meanwhile. */
 static void do_next_run(bx_loader *self) {
-    int64_t position = self->next_batch, from = self->next_row, size = bxi_batch_size(&self->batcher, position);
+    int64_t position = self->next_batch, from = self->next_row,
+            size = bxi_batch_size(&self->batcher, position);
     int64_t length = size / (2 * self->workers) + 1;
     if (length > LONGEST_RUN) length = LONGEST_RUN;
     int64_t to = size - from < length ? size : from + length;
@@ -131,7 +133,8 @@ static bx_status start_workers(bx_loader *self) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = 0;
-    while (self->running < self->workers && !(error = pthread_create(&self->threads[self->running], NULL, work, self)))
+    while (self->running < self->workers &&
+           !(error = pthread_create(&self->threads[self->running], NULL, work, self)))
         self->running++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error) return BX_OK;
@@ -157,6 +160,7 @@ static bx_status take_from_workers(bx_loader *self, bx_tensor **fields) {
 }
 
 static bx_status make_here(bx_loader *self, bx_tensor **fields) {
+    BXI_TRY(bx_device_check(self->batcher.opts.device));
     int64_t position = self->position++;
     char *memory = self->slots[0].memory;
     BXI_TRY(bxi_batch_fill(&self->batcher, position, 0, bxi_batch_size(&self->batcher, position), memory));
@@ -217,9 +221,11 @@ static bx_status set_up(bx_loader *self, bx_dataset *dataset, const bx_loader_op
     const bxi_backend *backend = bxi_backend_of(opts->device);
     for (; self->slot_count < slot_count; self->slot_count++) {
         slot *batch = &self->slots[self->slot_count];
-        batch->memory = bxi_malloc(self->batcher.bytes);
-        if (!batch->memory) return BX_ERROR_MEMORY;
-        batch->pinned = backend->pin && backend->pin(opts->device.index, batch->memory, self->batcher.bytes);
+        /* Copying from pinned memory waits for the thread's stream, which only a worker can afford. */
+        if (workers > 0 && backend->allocate_pinned)
+            batch->memory = backend->allocate_pinned(opts->device.index, self->batcher.bytes);
+        batch->pinned = batch->memory != NULL;
+        if (!batch->pinned && !(batch->memory = bxi_malloc(self->batcher.bytes))) return BX_ERROR_MEMORY;
     }
     return BX_OK;
 }
@@ -247,8 +253,10 @@ void bx_loader_free(bx_loader *loader) {
     bool is_ours = loader->process == getpid();
     bx_device device = loader->batcher.opts.device;
     for (int i = 0; i < loader->slot_count; i++) {
-        if (loader->slots[i].pinned && is_ours) bxi_backend_of(device)->unpin(device.index, loader->slots[i].memory);
-        free(loader->slots[i].memory);
+        if (!loader->slots[i].pinned)
+            free(loader->slots[i].memory);
+        else if (is_ours)
+            bxi_backend_of(device)->free_pinned(device.index, loader->slots[i].memory);
     }
     /* In a forked child these may still count the parent's waiters. */
     if (is_ours) {

@@ -25,14 +25,20 @@ static bx_tensor *is_ignored(bx_tensor *indices, const bxi_loss *loss) {
     return bx_equal(indices, bx_integer(loss->ignore_index));
 }
 
+/* The shape of a vector that broadcasts along the class axis. */
+static bx_shape along_classes(const bxi_loss *loss, int64_t classes) {
+    bx_shape shape = {-loss->class_axis, {classes}};
+    for (int axis = 1; axis < shape.rank; axis++) shape.dims[axis] = 1;
+    return shape;
+}
+
 /* The target's probability for each class. From indices, it exists only inside the loop. */
 static bx_tensor *distribution(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
     int64_t classes = bx_dim(p, loss->class_axis);
     double spread = loss->smoothing / (double)classes;
     if (bxi_is_float(t->array->dtype))
         return spread > 0 ? bx_add_scalar(bx_mul_scalar(t, 1 - loss->smoothing), spread) : t;
-    bx_shape along = {-loss->class_axis, {classes}};
-    for (int axis = 1; axis < along.rank; axis++) along.dims[axis] = 1;
+    bx_shape along = along_classes(loss, classes);
     bx_tensor *chosen = bx_cast(bx_equal(bxi_iota(p->array->device, &along), t), p->array->dtype);
     return bx_where(is_ignored(t, loss), bx_scalar(0), distribution(p, chosen, loss));
 }
@@ -57,8 +63,9 @@ static bx_tensor *cross_entropy(bx_tensor *p, bx_tensor *t, const bxi_loss *loss
 }
 
 static bx_tensor *cross_entropy_dp(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
-    bx_tensor *log_p = log_probabilities(p, loss);
-    bx_tensor *slope = weighted(distribution(p, t, loss), bxi_surprise_slope(log_p, loss->parameter));
+    bx_tensor *log_p = log_probabilities(p, loss), *shares = distribution(p, t, loss);
+    bx_tensor *slope =
+        loss->parameter == 0 ? bx_neg(shares) : weighted(shares, bxi_surprise_slope(log_p, loss->parameter));
     if (loss->scores == BX_LOGITS)
         return bx_sub(slope, weighted(bx_sum(slope, BX_OVER_KEEP(loss->class_axis)), bx_exp(log_p)));
     return loss->scores == BX_PROBABILITIES ? bx_div(slope, nudged(p)) : slope;
@@ -155,12 +162,13 @@ static void weigh_classes_body(const bxi_call *call) {
 }
 
 /* The loss is linear in the target's distribution, so class weights are folded into that. */
-static bx_tensor *weighted_losses(const problem *job) {
-    bx_shape along = {-job->loss.class_axis, {job->classes}};
-    for (int axis = 1; axis < along.rank; axis++) along.dims[axis] = 1;
-    bx_tensor *p = job->prediction, *weights = bx_reshape(bx_cast(job->class_weights, bx_dtype_of(p)), along);
+static bx_tensor *weighted_losses(const problem *job, bx_dtype dtype) {
+    bx_tensor *p = bx_cast(job->prediction, dtype);
+    bx_tensor *t = bxi_is_float(bx_dtype_of(job->target)) ? bx_cast(job->target, dtype) : job->target;
+    bx_tensor *weights =
+        bx_reshape(bx_cast(job->class_weights, dtype), along_classes(&job->loss, job->classes));
     bx_tensor *shares = bxi_fuse_one(weigh_classes_body, &job->loss, sizeof job->loss,
-                                     BX_LIST(bx_zeros(bx_shape_of(p), BX_LIKE(p)), job->target, weights));
+                                     BX_LIST(bx_zeros(bx_shape_of(p), BX_LIKE(p)), t, weights));
     bxi_loss loss = job->loss;
     loss.smoothing = 0;
     return bxi_loss_apply(&loss, p, shares);
@@ -196,15 +204,16 @@ static bx_tensor *evaluate(problem *job) {
     }
     bool indexed = !bxi_is_float(bx_dtype_of(job->target));
     if (indexed) job->loss.kind = &cross_entropy_kind;
-    bx_tensor *losses =
-        job->class_weights ? weighted_losses(job) : bxi_loss_apply(&job->loss, job->prediction, job->target);
-    bx_dtype dtype = bx_dtype_of(losses), wide = bxi_compute_dtype(dtype);
+    job->prediction = bxi_apply_precision(job->prediction, BXI_PRECISION_F32);
+    bx_dtype dtype = bx_dtype_of(job->prediction), wide = bxi_compute_dtype(dtype);
+    bx_tensor *losses = job->class_weights ? weighted_losses(job, wide)
+                                           : bxi_loss_apply(&job->loss, job->prediction, job->target);
     bx_tensor *weights = indexed ? sample_weights(job, wide) : NULL;
     if (weights && job->opts.reduction == BX_LOSS_MEAN && !job->opts.weight)
         return bx_cast(bx_div(bx_sum(bx_cast(losses, wide), NULL), bx_sum(weights, NULL)), dtype);
     /* This changes no value, but keeps a compiler from dropping the check. */
     if (weights) losses = bx_where(bx_isnan(weights), bx_scalar(NAN), losses);
-    return bxi_loss_reduce(bx_reshape(losses, job->samples), &job->opts);
+    return bx_cast(bxi_loss_reduce(bx_reshape(losses, job->samples), &job->opts), dtype);
 }
 
 static bx_tensor *class_loss(const char *name, bx_tensor *prediction, bx_tensor *target, double gamma,

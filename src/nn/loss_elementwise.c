@@ -38,11 +38,13 @@ static bx_tensor *plain_loss(const char *name, bxi_loss loss, bx_tensor *predict
 }
 
 static bx_tensor *refuse_parameter(const char *name, const char *parameter, double value) {
-    return bxi_reject(bxi_scope_begin_op(name), BX_ERROR_ARGUMENT, "%s must be positive and finite, but is %g",
-                      parameter, value);
+    bx_scope scope = bxi_scope_begin_op(name);
+    return bxi_reject(scope, BX_ERROR_ARGUMENT, "%s must be positive and finite, but is %g", parameter,
+                      value);
 }
 
-/* ---- Regression. The slope of a loss of p - t for one input is its slope for the other with the two swapped. ---- */
+/* ---- Regression. The slope of a loss of p - t for one input is its slope for the other with the two
+ * swapped. ---- */
 
 TERM(mae, bx_abs(bx_sub(p, t)))
 TERM(mae_dp, bx_sign(bx_sub(p, t)))
@@ -95,10 +97,13 @@ TERM(rate_dp, one_minus(bx_div(t, bx_add_scalar(p, RATE_EPSILON))))
 TERM(rate, bx_add(p, bx_mul(t, rate_dt(p, t, loss))))
 
 bx_tensor *bx_poisson_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts) {
-    static const bxi_loss_kind of_logs = {poisson, {poisson_dp, poisson_dt}}, of_rates = {rate, {rate_dp, rate_dt}};
+    static const bxi_loss_kind of_logs = {poisson, {poisson_dp, poisson_dt}},
+                               of_rates = {rate, {rate_dp, rate_dt}};
     bx_loss_opts options;
-    bx_scope scope = bxi_loss_enter("poisson_loss", BX_LIST(prediction, target), BXI_LOSS_RATES, opts, &options);
-    return bx_scope_return(scope, apply((bxi_loss){options.rates ? &of_rates : &of_logs}, prediction, target, &options));
+    bx_scope scope =
+        bxi_loss_enter("poisson_loss", BX_LIST(prediction, target), BXI_LOSS_RATES, opts, &options);
+    return bx_scope_return(
+        scope, apply((bxi_loss){options.rates ? &of_rates : &of_logs}, prediction, target, &options));
 }
 
 /* ---- Margins ---- */
@@ -126,7 +131,8 @@ TERM(contrastive, bx_add(bx_mul(one_minus(t), bx_square(p)), bx_mul(t, bx_square
 TERM(contrastive_dp, bx_mul_scalar(bx_sub(bx_mul(one_minus(t), p), bx_mul(t, shortfall(p, t, loss))), 2))
 TERM(contrastive_dt, bx_sub(bx_square(shortfall(p, t, loss)), bx_square(p)))
 
-bx_tensor *bx_contrastive_loss(bx_tensor *distance, bx_tensor *target, double margin, const bx_loss_opts *opts) {
+bx_tensor *bx_contrastive_loss(bx_tensor *distance, bx_tensor *target, double margin,
+                               const bx_loss_opts *opts) {
     static const bxi_loss_kind kind = {contrastive, {contrastive_dp, contrastive_dt}};
     if (!(margin > 0 && isfinite(margin))) return refuse_parameter("contrastive_loss", "margin", margin);
     return plain_loss("contrastive_loss", (bxi_loss){&kind, margin}, distance, target, opts);
@@ -148,17 +154,20 @@ static outcome outcome_of(bx_tensor *p, bx_tensor *t, const bxi_loss *loss, bool
 /* An outcome that cannot happen costs nothing, even at an infinite logit. */
 static bx_tensor *binary_term(outcome given, const bxi_loss *loss) {
     bx_tensor *term = bx_mul(given.share, bxi_surprise(given.log_p, loss->parameter));
-    return bx_where(bx_logical_and(bx_equal(given.share, bx_scalar(0)), bx_isinf(given.log_p)), bx_scalar(0), term);
+    return bx_where(bx_logical_and(bx_equal(given.share, bx_scalar(0)), bx_isinf(given.log_p)), bx_scalar(0),
+                    term);
 }
 
-TERM(binary, bx_add(binary_term(outcome_of(p, t, loss, true), loss), binary_term(outcome_of(p, t, loss, false), loss)))
+TERM(binary, bx_add(binary_term(outcome_of(p, t, loss, true), loss),
+                    binary_term(outcome_of(p, t, loss, false), loss)))
 
 static bx_tensor *binary_dp(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
     outcome yes = outcome_of(p, t, loss, true), no = outcome_of(p, t, loss, false);
     bool logits = loss->scores == BX_LOGITS;
     bx_tensor *p_yes = logits ? bx_sigmoid(p) : p, *p_no = logits ? bx_sigmoid(bx_neg(p)) : one_minus(p);
-    bx_tensor *for_logit = bx_sub(bx_mul(bx_mul(yes.share, bxi_surprise_slope(yes.log_p, loss->parameter)), p_no),
-                                  bx_mul(bx_mul(no.share, bxi_surprise_slope(no.log_p, loss->parameter)), p_yes));
+    bx_tensor *for_logit =
+        bx_sub(bx_mul(bx_mul(yes.share, bxi_surprise_slope(yes.log_p, loss->parameter)), p_no),
+               bx_mul(bx_mul(no.share, bxi_surprise_slope(no.log_p, loss->parameter)), p_yes));
     return logits ? for_logit : bx_div(for_logit, bx_maximum(bx_mul(p_yes, p_no), bx_scalar(LEAST_VARIANCE)));
 }
 
@@ -169,7 +178,8 @@ static bx_tensor *binary_dt(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
 }
 
 /* The two terms are weighed apart, so each is the loss against a constant target. */
-static bx_tensor *weigh_positives(bxi_loss loss, bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts) {
+static bx_tensor *weigh_positives(bxi_loss loss, bx_tensor *prediction, bx_tensor *target,
+                                  const bx_loss_opts *opts) {
     if (bxi_loss_match(&prediction, &target)) return NULL;
     bx_tensor *share = bx_add_scalar(bx_mul_scalar(target, 1 - loss.smoothing), loss.smoothing / 2);
     loss.smoothing = 0;
@@ -184,19 +194,23 @@ static bx_tensor *binary_loss(const char *name, bx_tensor *prediction, bx_tensor
                               const bx_loss_opts *opts) {
     static const bxi_loss_kind kind = {binary, {binary_dp, binary_dt}};
     bx_loss_opts options;
-    bx_scope scope = bxi_loss_enter(name, BX_LIST(prediction, target),
-                                    BXI_LOSS_SCORES | BXI_LOSS_SMOOTHING | BXI_LOSS_POSITIVE_WEIGHT, opts, &options);
+    bx_scope scope =
+        bxi_loss_enter(name, BX_LIST(prediction, target),
+                       BXI_LOSS_SCORES | BXI_LOSS_SMOOTHING | BXI_LOSS_POSITIVE_WEIGHT, opts, &options);
     if (bxi_failed() || bxi_check_gamma(gamma)) return bx_scope_return(scope, NULL);
     if (options.scores == BX_LOG_PROBABILITIES)
-        return bxi_reject(scope, BX_ERROR_ARGUMENT, "a binary loss takes logits or probabilities, not their logarithms");
+        return bxi_reject(scope, BX_ERROR_ARGUMENT,
+                          "a binary loss takes logits or probabilities, not their logarithms");
     bxi_loss loss = {&kind, gamma, options.smoothing, .scores = options.scores};
-    return bx_scope_return(scope, (options.positive_weight ? weigh_positives : apply)(loss, prediction, target, &options));
+    return bx_scope_return(
+        scope, (options.positive_weight ? weigh_positives : apply)(loss, prediction, target, &options));
 }
 
 bx_tensor *bx_binary_cross_entropy(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts) {
     return binary_loss("binary_cross_entropy", prediction, target, 0, opts);
 }
 
-bx_tensor *bx_binary_focal_loss(bx_tensor *prediction, bx_tensor *target, double gamma, const bx_loss_opts *opts) {
+bx_tensor *bx_binary_focal_loss(bx_tensor *prediction, bx_tensor *target, double gamma,
+                                const bx_loss_opts *opts) {
     return binary_loss("binary_focal_loss", prediction, target, gamma, opts);
 }

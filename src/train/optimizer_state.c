@@ -18,17 +18,30 @@ bx_status bxi_changes_begin(bxi_changes *changes, const bx_optimizer *self) {
     return room ? BX_OK : BX_ERROR_MEMORY;
 }
 
+/* Outside transforms a variable takes over its new value's memory, which neither copies nor can fail. */
+static bool can_rebind(void) {
+    return !bxi_context.top && !bxi_context.sink;
+}
+
 void bxi_changes_add(bxi_changes *changes, bx_tensor *variable, bx_tensor *value) {
-    if (bxi_check_input(value) || bxi_check_assignable(variable, value)) return;
-    /* While its old value is held, a variable takes over the new one's memory instead of copying it. */
-    (void)bxi_resolve(variable);
+    if (bxi_failed() || bxi_check_input(value) || bxi_check_assignable(variable, value)) return;
+    value = bxi_resolve(value);
+    if (can_rebind() && !bxi_failed())
+        value = bxi_tensor_adopt(bxi_array_same_strides(value->array, variable->array)
+                                     ? bxi_variable_prepare(value)
+                                     : bxi_materialise(value->value, variable->array));
     changes->variables[changes->count] = variable;
-    changes->values[changes->count++] = bxi_resolve(value);
+    changes->values[changes->count++] = value;
 }
 
 void bxi_changes_commit(const bxi_changes *changes) {
-    for (size_t i = 0; i < changes->count && !bxi_failed(); i++)
-        bxi_variable_write(changes->variables[i]->variable, changes->values[i]);
+    for (size_t i = 0; i < changes->count && !bxi_failed(); i++) {
+        bxi_variable *variable = changes->variables[i]->variable;
+        if (can_rebind())
+            bxi_variable_rebind(variable, bxi_retain(changes->values[i]->value));
+        else
+            bxi_variable_write(variable, changes->values[i]);
+    }
 }
 
 /* ---- Making and moving ---- */
@@ -62,7 +75,8 @@ static bx_status fit(bx_tensor **variable, const bxi_array *wanted, double first
 }
 
 static bx_status fit_numbers(const bx_optimizer *self, bx_tensor **variable, bx_shape shape, double first) {
-    bxi_array wanted = bxi_array_dense(BX_F64, self->parameters[0].variable->array->device, &shape, BX_ROW_MAJOR);
+    bxi_array wanted =
+        bxi_array_dense(BX_F64, self->parameters[0].variable->array->device, &shape, BX_ROW_MAJOR);
     return fit(variable, &wanted, first);
 }
 
@@ -78,8 +92,9 @@ static bool uses_state(const bx_optimizer *self, const bxi_parameter *parameter,
     case BXI_STATE_AVERAGE: return self->opts.average != BX_AVERAGE_OFF;
     case BXI_STATE_ACCUMULATED: return self->opts.accumulate > 1;
     default:
-        return self->opts.rule ? state < self->opts.rule_states
-                               : bxi_rule_uses_state(self->rule, &self->groups[parameter->group].settings, state);
+        return self->opts.rule
+                   ? state < self->opts.rule_states
+                   : bxi_rule_uses_state(self->rule, &self->groups[parameter->group].settings, state);
     }
 }
 
@@ -111,10 +126,12 @@ bx_status bxi_optimizer_fit_state(bx_optimizer *self) {
             }
         }
     }
-    for (size_t i = 0; i < self->group_count; i++) BXI_TRY(fit_numbers(self, &self->groups[i].lr, BX_RANK0, 0));
+    for (size_t i = 0; i < self->group_count; i++)
+        BXI_TRY(fit_numbers(self, &self->groups[i].lr, BX_RANK0, 0));
     for (bxi_tally i = 0; i < BXI_TALLY_COUNT; i++)
         if (uses_tally(self, i))
-            BXI_TRY(fit_numbers(self, &self->tallies[i], is_per_parameter(i) ? BX_SHAPE((int64_t)self->count) : BX_RANK0,
+            BXI_TRY(fit_numbers(self, &self->tallies[i],
+                                is_per_parameter(i) ? BX_SHAPE((int64_t)self->count) : BX_RANK0,
                                 i == BXI_TALLY_LOSS_SCALE ? self->opts.loss_scale : 0));
     return BX_OK;
 }
@@ -156,7 +173,8 @@ typedef struct entry {
 
 typedef bx_status (*entry_visitor)(const entry *saved, void *context);
 
-static bx_status visit(entry_visitor visitor, void *context, const char *owner, const char *name, entry saved) {
+static bx_status visit(entry_visitor visitor, void *context, const char *owner, const char *name,
+                       entry saved) {
     if (!saved.variable) return BX_OK;
     size_t size = sizeof KEY_PREFIX + strlen(owner) + 1 + strlen(name);
     char *key = bxi_scope_alloc(size, 1);
@@ -173,11 +191,13 @@ static bx_status for_each_entry(const bx_optimizer *self, entry_visitor visitor,
     for (size_t i = 0; i < self->count; i++) {
         const bxi_parameter *parameter = &self->parameters[i];
         for (int k = 0; k < BXI_STATE_COUNT; k++) {
-            const char *name = k < BX_MAX_RULE_STATES ? self->rule->states[k] : extra_states[k - BX_MAX_RULE_STATES];
+            const char *name =
+                k < BX_MAX_RULE_STATES ? self->rule->states[k] : extra_states[k - BX_MAX_RULE_STATES];
             BXI_TRY(visit(visitor, context, parameter->name, name, (entry){NULL, parameter->state[k], -1}));
         }
         for (bxi_tally k = 0; is_per_parameter(k); k++)
-            BXI_TRY(visit(visitor, context, parameter->name, tallies[k], (entry){NULL, self->tallies[k], (int64_t)i}));
+            BXI_TRY(visit(visitor, context, parameter->name, tallies[k],
+                          (entry){NULL, self->tallies[k], (int64_t)i}));
     }
     for (size_t i = 0; i < self->group_count; i++) {
         char group[32];
@@ -185,13 +205,15 @@ static bx_status for_each_entry(const bx_optimizer *self, entry_visitor visitor,
         BXI_TRY(visit(visitor, context, group, "lr", (entry){NULL, self->groups[i].lr, -1}));
     }
     for (bxi_tally k = 0; k < BXI_TALLY_COUNT; k++)
-        if (!is_per_parameter(k)) BXI_TRY(visit(visitor, context, "", tallies[k], (entry){NULL, self->tallies[k], -1}));
+        if (!is_per_parameter(k))
+            BXI_TRY(visit(visitor, context, "", tallies[k], (entry){NULL, self->tallies[k], -1}));
     return BX_OK;
 }
 
 static bx_status save_entry(const entry *saved, void *dict) {
     return bx_dict_set(dict, saved->key,
-                       saved->position < 0 ? saved->variable : bx_select(saved->variable, 0, saved->position));
+                       saved->position < 0 ? saved->variable
+                                           : bx_select(saved->variable, 0, saved->position));
 }
 
 bx_status bx_optimizer_save(bx_optimizer *optimizer, bx_dict *dict) {
@@ -226,7 +248,8 @@ static bx_status load_entry(const entry *saved, void *context) {
     bx_shape shape = saved->position < 0 ? bx_shape_of(saved->variable) : BX_RANK0;
     if (!bxi_shape_equal(&shape, &value->array->shape) || !bxi_is_float(value->array->dtype))
         return bxi_fail(BX_ERROR_FORMAT, "\"%s\" was saved as %s %s, but must be floats %s", saved->key,
-                        bx_dtype_name(value->array->dtype), BXI_SHAPE_TEXT(value->array->shape), BXI_SHAPE_TEXT(shape));
+                        bx_dtype_name(value->array->dtype), BXI_SHAPE_TEXT(value->array->shape),
+                        BXI_SHAPE_TEXT(shape));
     BXI_TRY(bxi_map_put(&job->keys, hash_key(saved->key), 0));
     bool is_carry = saved->variable == job->self->tallies[BXI_TALLY_CARRY];
     if (saved->position < 0)
@@ -248,12 +271,14 @@ static bx_status load_state(loading *job) {
     for (size_t i = 0; i < bx_dict_count(job->dict); i++) {
         const char *key = bx_dict_name(job->dict, i);
         if (!strncmp(key, KEY_PREFIX, strlen(KEY_PREFIX)) && !bxi_map_get(&job->keys, hash_key(key), NULL))
-            return bxi_fail(BX_ERROR_FORMAT, "the saved state has \"%s\", which this optimiser does not keep", key);
+            return bxi_fail(BX_ERROR_FORMAT, "the saved state has \"%s\", which this optimiser does not keep",
+                            key);
     }
     for (bxi_tally k = 0; is_per_parameter(k); k++)
         if (self->tallies[k])
             stage(job, self->tallies[k],
-                  bx_from_host(job->vectors + k * self->count, bx_shape_of(self->tallies[k]), BX_OPTS(tensor, BX_F64)));
+                  bx_from_host(job->vectors + k * self->count, bx_shape_of(self->tallies[k]),
+                               BX_OPTS(tensor, BX_F64)));
     bxi_changes_commit(&job->changes);
     return bx_scope_status();
 }

@@ -4,6 +4,7 @@
 #include "backend/cuda/cudnn.h"
 #include "backend/cuda/graph.h"
 #include "backend/cuda/kernels.h"
+#include "base/scope.h"
 
 #include <stdio.h>
 
@@ -36,6 +37,22 @@ static bx_status describe(int index, bx_device_info *info) {
 }
 
 /* ---- Transfers ---- */
+
+static void *allocate_pinned(int index, size_t bytes) {
+    bx_scope attempt = bxi_attempt_begin();
+    bxi_lane *lane = NULL;
+    void *data = NULL;
+    if (bxi_lane_enter(index, &lane) == BX_OK)
+        (void)BXI_DRIVER(cuMemHostAlloc, &data, bytes, CU_MEMHOSTALLOC_PORTABLE);
+    return bxi_attempt_end(attempt, NULL, 0) == BX_OK ? data : NULL;
+}
+
+static void free_pinned(int index, void *data) {
+    bx_scope attempt = bxi_attempt_begin();
+    bxi_lane *lane = NULL;
+    if (bxi_lane_enter(index, &lane) == BX_OK) (void)BXI_DRIVER(cuMemFreeHost, data);
+    bxi_attempt_end(attempt, NULL, 0);
+}
 
 static bx_status upload(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
     BXI_TRY(bxi_cuda_order(lane, target->storage, true));
@@ -177,6 +194,8 @@ const bxi_backend bxi_cuda_backend = {
     .get_stream = get_stream,
     .set_stream = set_stream,
     .acquire = acquire,
+    .allocate_pinned = allocate_pinned,
+    .free_pinned = free_pinned,
     .prepare = bxi_cuda_prepare,
     .capture_begin = bxi_cuda_capture_begin,
     .capture_end = bxi_cuda_capture_end,

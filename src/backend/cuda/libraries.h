@@ -14,8 +14,8 @@
     F(cuDevicePrimaryCtxRetain) F(cuCtxGetCurrent) F(cuCtxSetCurrent) \
     F(cuStreamCreate) F(cuStreamDestroy) F(cuStreamSynchronize) F(cuStreamWaitEvent) \
     F(cuEventCreate) F(cuEventRecord) F(cuEventSynchronize) F(cuEventElapsedTime) \
-    F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemsetD8Async) F(cuPointerGetAttribute) \
-    F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyPeerAsync) \
+    F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemFreeHost) F(cuMemsetD8Async) \
+    F(cuPointerGetAttribute) F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyPeerAsync) \
     F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernel) \
     F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) F(cuGraphLaunch) \
     F(cuGraphDestroy) F(cuGraphExecDestroy)

@@ -1,0 +1,37 @@
+#include "data_loading/images.h"
+
+const char *put_image(const char *name, int64_t height, int64_t width, int level, uint64_t seed) {
+    const char *path = put_text(name, "");
+    bx_scope scope = bx_scope_begin();
+    host_array pixels = host_random(BX_SHAPE(height, width, 3), level - 32, level + 32, seed);
+    bx_write_image(path, host_upload(pixels, BX_U8, BX_CPU), NULL);
+    assert_ok(bx_scope_end(scope));
+    return path;
+}
+
+void put_class(const char *folder, int count, int level) {
+    for (int i = 0; i < count; i++) {
+        char name[256];
+        (void)snprintf(name, sizeof name, "%s/%d.png", folder, i);
+        put_image(name, 16, 20, level, (uint64_t)level * 1000 + (uint64_t)i);
+    }
+}
+
+static char logged[8192];
+
+static void append_to_log(bx_log_level level, const char *message, void *context) {
+    (void)context;
+    size_t used = strlen(logged);
+    if (level >= BX_LOG_INFO) (void)snprintf(logged + used, sizeof logged - used, "%s\n", message);
+}
+
+void collect_log(void) {
+    *logged = '\0';
+    bx_set_log_callback(append_to_log, NULL);
+}
+
+int times_logged(const char *text) {
+    int count = 0;
+    for (const char *at = logged; (at = strstr(at, text)); at++) count++;
+    return count;
+}
