@@ -11,6 +11,11 @@ typedef struct bx_compiled bx_compiled;
 typedef struct bx_compile_opts {
     size_t size;
     size_t max_plans; /**< how many plans to keep before dropping the least recently used; 16 by default */
+    /**
+     * Optimising passes to leave out, separated by commas, or "all"; docs/compiler.md names them. By default,
+     * the value of BORAX_SKIP_PASSES.
+     */
+    const char *skip_passes;
 } bx_compile_opts;
 
 /**
@@ -20,7 +25,7 @@ typedef struct bx_compile_opts {
  * `f` runs once per plan. A plan is made for each combination of input shapes, layouts, dtypes and devices,
  * precision, and the module modes and frozen flags that `f` read. C values and captured tensors are
  * constants; whatever changes between calls must be an input or a variable. `f` cannot read its values on the
- * host.
+ * host. A variable or a bx_scalar among the inputs reaches `f` as it is, and so is part of that combination.
  */
 BX_API bx_compiled *bx_compile(bx_function f, void *context, size_t output_count,
                                const bx_compile_opts *opts);
@@ -30,6 +35,10 @@ BX_API bx_compiled *bx_compile(bx_function f, void *context, size_t output_count
  * threads may call at once. Under a tape or another transform it replays its trace op by op.
  */
 BX_API bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs);
+
+/** Writes the most recently used plan: its ops, then its launches with their loop programs, and its memory.
+ */
+BX_API bx_status bx_compiled_print(bx_compiled *compiled, FILE *stream);
 
 /** NULL is ignored. */
 BX_API void bx_compiled_free(bx_compiled *compiled);

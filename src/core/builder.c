@@ -20,15 +20,11 @@ void bxi_builder_cover(bxi_builder *builder, const bx_shape *shape) {
 }
 
 static int emit(bxi_builder *builder, bxi_opcode opcode, bx_dtype dtype, const int *operands, int count) {
-    bxi_program *program = &builder->loop.program;
     bxi_instruction instruction = {(uint8_t)opcode, (uint8_t)dtype, {0}};
     for (int i = 0; i < count; i++) instruction.operands[i] = (uint8_t)operands[i];
-    for (int i = program->length - 1; i >= 0; i--)
-        if (!memcmp(&program->code[i], &instruction, sizeof instruction)) return i;
-    if (program->length == BXI_LOOP_MAX_INSTRUCTIONS) builder->unfit = true;
-    if (builder->unfit) return 0;
-    program->code[program->length] = instruction;
-    return program->length++;
+    int index = builder->unfit ? -1 : bxi_program_add(&builder->loop.program, instruction);
+    builder->unfit = index < 0;
+    return index < 0 ? 0 : index;
 }
 
 static bool is_same_view(const bxi_array *a, const bxi_array *b) {

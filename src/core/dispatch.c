@@ -162,14 +162,15 @@ bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload,
                        bx_tensor **out, int out_count) {
     for (int i = 0; i < out_count; i++) out[i] = NULL;
     bx_scope scope = bxi_enter(op->name, inputs);
-    if (bxi_failed() || bxi_check_same_device(inputs))
+    bool has_one_device = !(op->flags & BXI_OP_ANY_DEVICES);
+    if (bxi_failed() || (has_one_device && bxi_check_same_device(inputs)))
         return bxi_scope_return_all(scope, out, (size_t)out_count);
 
     bx_tensor *inline_inputs[INLINE_INPUTS];
     bx_tensor **in = inputs.count <= INLINE_INPUTS ? inline_inputs : bxi_scope_tensors(inputs.count);
     int in_count = in ? (int)inputs.count : 0;
     for (int i = 0; i < in_count; i++) in[i] = bxi_resolve(inputs.items[i]);
-    place_numbers(in, in_count);
+    if (has_one_device) place_numbers(in, in_count);
     if (op->precision != BXI_PRECISION_KEEP && !bxi_failed()) cast_inputs(in, in_count, op->precision);
 
     if (!bxi_failed()) {

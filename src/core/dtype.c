@@ -48,6 +48,11 @@ bxi_number bxi_integer_number(int64_t value) {
     return (bxi_number){(double)value, value};
 }
 
+bool bxi_is_same_number(bxi_number a, bxi_number b) {
+    if (isnan(a.real) || isnan(b.real)) return isnan(a.real) && isnan(b.real);
+    return a.real == b.real && a.integer == b.integer && !signbit(a.real) == !signbit(b.real);
+}
+
 static bxi_number saturate(int64_t value, int64_t lowest, int64_t highest) {
     return bxi_integer_number(value < lowest ? lowest : value > highest ? highest : value);
 }

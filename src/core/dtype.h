@@ -38,6 +38,9 @@ typedef struct bxi_number {
 bxi_number bxi_real_number(double value);
 bxi_number bxi_integer_number(int64_t value);
 
+/* Tells zeros of opposite sign apart, and finds NaN the same as itself. */
+bool bxi_is_same_number(bxi_number a, bxi_number b);
+
 /* The number as an element of that dtype would hold it: rounded, or truncated and saturated. */
 bxi_number bxi_round_number(bxi_number number, bx_dtype dtype);
 

@@ -2,6 +2,14 @@
 
 #include <stdlib.h>
 
+int bxi_program_add(bxi_program *program, bxi_instruction instruction) {
+    for (int i = program->length - 1; i >= 0; i--)
+        if (!memcmp(&program->code[i], &instruction, sizeof instruction)) return i;
+    if (program->length == BXI_LOOP_MAX_INSTRUCTIONS) return -1;
+    program->code[program->length] = instruction;
+    return program->length++;
+}
+
 /*
  * Whether axis `a` should vary more slowly than axis `b`. The first array that moves along both decides:
  * outputs before inputs, so that stores are contiguous.

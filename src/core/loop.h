@@ -31,6 +31,9 @@ typedef struct bxi_program {
     bxi_instruction code[BXI_LOOP_MAX_INSTRUCTIONS];
 } bxi_program;
 
+/* The register of an equal instruction, or else of this one, appended. -1 if there is no room. */
+int bxi_program_add(bxi_program *program, bxi_instruction instruction);
+
 static inline size_t bxi_program_size(const bxi_program *program) {
     return offsetof(bxi_program, code) + program->length * sizeof(bxi_instruction);
 }

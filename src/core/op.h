@@ -32,6 +32,7 @@ typedef enum bxi_op_flag {
     BXI_OP_READS_ALL = 1 << 3,   /* the vjp may read every input and output */
     BXI_OP_EFFECT = 1 << 4,      /* no compiler pass may drop, merge or reorder it */
     BXI_OP_ON_HOST = 1 << 5,     /* it cannot be part of a CUDA graph */
+    BXI_OP_ANY_DEVICES = 1 << 6, /* its inputs need not share a device */
 } bxi_op_flag;
 
 /* For `reads`: the first 16 inputs and outputs. */

@@ -43,7 +43,8 @@ static bx_tensor *one_minus(bx_tensor *x) {
 }
 
 static bx_tensor *refuse(const char *name, const char *what, double value) {
-    return bxi_reject(bxi_scope_begin_op(name), BX_ERROR_ARGUMENT, "%s, not %g", what, value);
+    bx_scope scope = bxi_scope_begin_op(name);
+    return bxi_reject(scope, BX_ERROR_ARGUMENT, "%s, not %g", what, value);
 }
 
 /* ---- Rectifiers ---- */

@@ -232,3 +232,12 @@ bx_tensor *bxi_normalise_with(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, 
     return bxi_apply(&op_normalise_with, &attrs,
                      BX_LIST(x, or_placeholder(weight, x), or_placeholder(bias, x), mean, variance));
 }
+
+bool bxi_match_normalise_with(const bxi_call *call, bxi_given_statistics *operands) {
+    if (call->op != &op_normalise_with) return false;
+    const norm_attrs *attrs = call->attrs;
+    *operands = (bxi_given_statistics){attrs->has[WEIGHT] ? call->in[WEIGHT] : NULL,
+                                       attrs->has[BIAS] ? call->in[BIAS] : NULL, call->in[MEAN],
+                                       call->in[VARIANCE], attrs->epsilon};
+    return true;
+}

@@ -17,4 +17,12 @@ bxi_normalised bxi_normalise(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, b
 bx_tensor *bxi_normalise_with(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *mean,
                               bx_tensor *variance, double epsilon);
 
+/* If the call is of that op, gives its operands, with NULL for what it lacks. */
+typedef struct bxi_given_statistics {
+    bx_tensor *weight, *bias, *mean, *variance;
+    double epsilon;
+} bxi_given_statistics;
+
+bool bxi_match_normalise_with(const bxi_call *call, bxi_given_statistics *operands);
+
 #endif

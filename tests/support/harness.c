@@ -222,6 +222,29 @@ static void check_vmap(trial self, unsigned mapped) {
     assert_ok(bx_scope_end(scope));
 }
 
+/* Twice, so that the second call replays the plan on other values. */
+static void check_compiled(trial self) {
+    bx_scope scope = bx_scope_begin();
+    size_t count = start_trial(self).count;
+    bx_compiled *compiled = bx_compile(run_with_gradients, (void *)self.row, 1 + count, NULL);
+    for (self.seed = 0; self.seed < 2; self.seed++) {
+        self = start_trial(self);
+        bx_tensor *eager[MOST_RESULTS], *found[MOST_RESULTS];
+        run_with_gradients(inputs_of(&self), eager, (void *)self.row);
+        bx_status status = bx_call(compiled, inputs_of(&self), found);
+        if (self.row->traits & OP_DATA_DEPENDENT) {
+            assert_error(status, BX_ERROR_TRANSFORM, "bx_compile");
+            break;
+        }
+        for (size_t i = 0; i <= count; i++) {
+            compare(&self, "compiled against eager", i, found[i], host_read(eager[i]));
+            assert_kind(found[i], bx_dtype_of(eager[i]), self.device, bx_shape_of(eager[i]));
+        }
+    }
+    bx_compiled_free(compiled);
+    assert_ok(bx_scope_end(scope));
+}
+
 static void check_row(bx_device device, const void *data) {
     const op_row *row = data;
     bxi_poison_allocations(true);
@@ -238,6 +261,10 @@ static void check_row(bx_device device, const void *data) {
         check_values((trial){row, BX_BF16, device, ODD_SIZE, CHANNELS_LAST});
     }
     check_derivatives((trial){row, BX_F64, device, USUAL_SIZE});
+
+    check_compiled(usual);
+    check_compiled((trial){row, BX_BF16, device, 0, STRIDED});
+    check_compiled((trial){row, BX_BF16, device, ODD_SIZE, CHANNELS_LAST});
 
     size_t count = start_trial(usual).count;
     check_vmap(usual, (1U << count) - 1);

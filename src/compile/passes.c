@@ -1,0 +1,69 @@
+#include "compile/passes.h"
+
+#include "compile/rewrite.h"
+
+/* A pass works on ops or on launches. One without a name always runs. */
+typedef struct pass {
+    const char *name;
+    bxi_graph *(*on_graph)(const bxi_graph *graph);
+    bx_status (*on_schedule)(bxi_schedule *schedule);
+} pass;
+
+static const pass passes[] = {
+    {"share", bxi_pass_share},
+    {NULL, bxi_pass_expand},
+    {"dead-code", bxi_pass_dead_code},
+    {"fold-norms", bxi_pass_fold_norms},
+    {"dead-code", bxi_pass_dead_code},
+    {"layout", bxi_pass_layout},
+    {"epilogues", bxi_pass_epilogues},
+    {"dead-code", bxi_pass_dead_code},
+    {"fold-constants", .on_schedule = bxi_pass_fold_constants},
+    {"split-loops", .on_schedule = bxi_pass_split_loops},
+    {"fuse-loops", .on_schedule = bxi_pass_fuse_loops},
+    {NULL, .on_schedule = bxi_keep_folded_values},
+    {NULL, .on_schedule = bxi_add_assignments},
+    {"in-place", .on_schedule = bxi_pass_in_place},
+    {NULL, .on_schedule = bxi_plan_memory},
+};
+
+static bool spells(const char *text, size_t length, const char *word) {
+    return strlen(word) == length && !strncmp(text, word, length);
+}
+
+bx_status bxi_parse_passes(const char *names, bxi_pass_set *skipped) {
+    *skipped = 0;
+    for (const char *next = names; next && *(next += strspn(next, ", "));) {
+        size_t length = strcspn(next, ", ");
+        bxi_pass_set named = 0;
+        for (size_t i = 0; i < BXI_COUNT(passes); i++)
+            if (passes[i].name && (spells(next, length, passes[i].name) || spells(next, length, "all")))
+                named |= 1U << i;
+        if (!named) return bxi_fail(BX_ERROR_ARGUMENT, "there is no pass named '%.*s'", (int)length, next);
+        *skipped |= named;
+        next += length;
+    }
+    return BX_OK;
+}
+
+bxi_schedule *bxi_compile_graph(bxi_graph *trace, bxi_pass_set skipped) {
+    bxi_graph *graph = bxi_retain(trace);
+    bxi_schedule *schedule = NULL;
+    bx_status status = BX_OK;
+    for (size_t i = 0; i < BXI_COUNT(passes) && status == BX_OK; i++) {
+        if (skipped >> i & 1U) continue;
+        bx_scope scope = bx_scope_begin();
+        if (passes[i].on_graph) {
+            bxi_graph *rewritten = passes[i].on_graph(graph);
+            bxi_release(graph);
+            graph = rewritten;
+        } else if (schedule || (schedule = bxi_lower(graph))) {
+            passes[i].on_schedule(schedule);
+        }
+        status = bxi_scope_finish(scope);
+    }
+    bxi_release(graph);
+    if (status == BX_OK) return schedule;
+    bxi_schedule_free(schedule);
+    return NULL;
+}
