@@ -1,0 +1,1 @@
+borax_add_program(borax-bench borax-bench main.c measure.c workloads.c)
