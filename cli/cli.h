@@ -29,6 +29,8 @@ extern const command devices_command;
 extern const command models_command;
 extern const command classify_command;
 extern const command run_command;
+extern const command train_command;
+extern const command eval_command;
 extern const command inspect_command;
 extern const command convert_command;
 
@@ -92,6 +94,10 @@ void print_name(FILE *stream, const char *text);
 void print_json_string(const char *text);
 void print_json_number(double value);
 void print_json_shape(bx_shape shape);
+
+/* On a terminal only: draws a bar and its details over the last, at most ten times a second. */
+void show_bar(const char *title, int64_t done, int64_t total, const char *format, ...) PRINTF_LIKE(4);
+void clear_bar(void);
 
 /* A bx_download_callback: a bar on a terminal, and otherwise one note for each large file. */
 bool show_download(const char *file, uint64_t done, uint64_t total, void *context);

@@ -5,10 +5,12 @@
 #include <math.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
-    BAR_WIDTH = 30,
+    BAR_WIDTH = 20,
     MEBIBYTE = 1 << 20
 };
 
@@ -19,7 +21,7 @@ void print_name(FILE *stream, const char *text) {
         (void)fputc(*c < ' ' || *c == 0x7f ? '?' : *c, stream);
 }
 
-static void clear_bar(void) {
+void clear_bar(void) {
     if (is_bar_showing) (void)fputs("\r\033[K", stderr);
     is_bar_showing = false;
 }
@@ -63,22 +65,40 @@ void show_library_notes(void) {
     bx_set_log_callback(show_note, NULL);
 }
 
+void show_bar(const char *title, int64_t done, int64_t total, const char *format, ...) {
+    static int64_t shown_tenth;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    int64_t tenth = now.tv_sec * 10 + now.tv_nsec / (100 * 1000 * 1000);
+    if ((is_bar_showing && tenth == shown_tenth) || !isatty(STDERR_FILENO)) return;
+    shown_tenth = tenth;
+
+    char bar[BAR_WIDTH + 1] = "", details[128], line[256];
+    if (done > 0 && done <= total) memset(bar, '#', (size_t)(done * BAR_WIDTH / total));
+    va_list values;
+    va_start(values, format);
+    (void)vsnprintf(details, sizeof details, format, values);
+    va_end(values);
+    (void)snprintf(line, sizeof line, "%.64s [%-*s] %s", title, BAR_WIDTH, bar, details);
+    /* A line that wraps cannot be drawn over. */
+    struct winsize window = {0};
+    (void)ioctl(STDERR_FILENO, TIOCGWINSZ, &window);
+    (void)fprintf(stderr, "\r%.*s\033[K", window.ws_col ? window.ws_col - 1 : (int)sizeof line, line);
+    is_bar_showing = true;
+}
+
 bool show_download(const char *file, uint64_t done, uint64_t total, void *context) {
     (void)context;
-    static uint64_t announced_total, shown_mebibytes = UINT64_MAX;
+    static uint64_t announced_total;
     if (total < MEBIBYTE) return true;
     if (!isatty(STDERR_FILENO)) {
         if (total != announced_total) note("downloading %s (%" PRIu64 " MiB)", file, total / MEBIBYTE);
         announced_total = total;
     } else if (done >= total) {
         clear_bar();
-    } else if (!is_bar_showing || done / MEBIBYTE != shown_mebibytes) {
-        char bar[BAR_WIDTH + 1] = "";
-        memset(bar, '#', (size_t)(done * BAR_WIDTH / total));
-        shown_mebibytes = done / MEBIBYTE;
-        (void)fprintf(stderr, "\r%s [%-*s] %" PRIu64 " of %" PRIu64 " MiB\033[K", file, BAR_WIDTH, bar,
-                      shown_mebibytes, total / MEBIBYTE);
-        is_bar_showing = true;
+    } else {
+        show_bar(file, (int64_t)done, (int64_t)total, "%" PRIu64 " of %" PRIu64 " MiB", done / MEBIBYTE,
+                 total / MEBIBYTE);
     }
     return true;
 }

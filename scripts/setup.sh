@@ -15,7 +15,7 @@ declare -A packages=(
              libdnnl-dev libopenblas-openmp-dev
              libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev libjansson-dev zlib1g-dev
              libjpeg-dev libpng-dev libwebp-dev libheif-dev"
-    [test]="libcmocka-dev"
+    [test]="libcmocka-dev dataset-fashion-mnist"
     [python]="python3 python3-venv"
     [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db"
 )

@@ -39,6 +39,7 @@
 #include <borax/shape.h>
 #include <borax/sort.h>
 #include <borax/tensor.h>
+#include <borax/train.h>
 #include <borax/transform.h>
 
 #endif

@@ -1,0 +1,121 @@
+/* borax eval */
+#include "training.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct evaluation {
+    arguments given;
+    const char *source, *weights, *data;
+    int64_t batch;
+    bx_preprocess_opts preprocess;
+} evaluation;
+
+typedef char number_text[24];
+
+/* Without labels of its own, a model's classes are known by their numbers. The caller frees the one block. */
+static const char **class_names(const bx_config *config, size_t count) {
+    const char **names = calloc(count + 1, sizeof *names + sizeof(number_text));
+    if (!names) exit(fail("out of memory"));
+    number_text *numbers = (number_text *)(names + count);
+    for (size_t i = 0; i < count; i++) {
+        (void)snprintf(numbers[i], sizeof *numbers, "%zu", i);
+        names[i] = config                    ? bx_config_label(config, (int64_t)i)
+                   : i < BX_IMAGENET_CLASSES ? bx_imagenet_label((int64_t)i)
+                                             : NULL;
+        if (!names[i] || (!config && count != BX_IMAGENET_CLASSES)) names[i] = numbers[i];
+    }
+    return names;
+}
+
+static size_t class_count(const evaluation *self, bx_module *model) {
+    if (bx_model_config(model)) return (size_t)bx_config_class_count(bx_model_config(model));
+    bx_tensor *blank = bx_preprocess(bx_zeros(BX_SHAPE(1, 1, 3), BX_OPTS(tensor, BX_U8)), &self->preprocess);
+    bx_list parameters = bx_module_parameters(model);
+    bx_device device = bx_device_of(parameters.count ? parameters.items[0] : NULL);
+    return (size_t)bx_numel(
+        bx_forward(model, bx_unsqueeze(bx_cast(bx_to_device(blank, device), self->given.dtype), 0)));
+}
+
+static bx_dataset *open_data(const evaluation *self, bx_module *model) {
+    char split[BX_MAX_PATH];
+    (void)snprintf(split, sizeof split, "%s/split.json", self->source);
+    bx_images_opts images = images_for(&self->preprocess);
+    images.split = access(split, F_OK) == 0 ? split : NULL;
+    images.class_count = class_count(self, model);
+    if (bx_scope_status() != BX_OK) return NULL;
+    const char **names = class_names(bx_model_config(model), images.class_count);
+    images.classes = names;
+    bx_dataset *dataset = NULL;
+    bx_dataset_open(self->data, NULL, &dataset, &images);
+    free((void *)names);
+    return dataset;
+}
+
+static void print_score(const bx_score *score, bool json) {
+    if (!json) {
+        printf("%" PRId64 " samples: %.2f%% right, loss %.4g\n", score->samples, 100 * score->top1,
+               score->loss);
+        return;
+    }
+    printf("{\"samples\": %" PRId64 ", \"top1\": ", score->samples);
+    print_json_number(score->top1);
+    printf(", \"loss\": ");
+    print_json_number(score->loss);
+    puts("}");
+}
+
+static int score_model(evaluation *self, bx_module *model) {
+    if (bx_module_check(model) != BX_OK) return fail_to_open_model();
+    const bx_config *config = bx_model_config(model);
+    if (config && !bx_model_classifier(model))
+        return fail("this %s has no classifier", bx_module_kind(model));
+    self->preprocess = *BX_OPTS(preprocess, .height = 224, .width = 224, .crop_pct = 0.875);
+    if (config && bx_config_preprocess(config, &self->preprocess) != BX_OK) return fail_with_last_error();
+
+    bx_dataset *dataset = open_data(self, model);
+    bx_score score = {sizeof score};
+    bool scored =
+        dataset && bx_evaluate(model, dataset, &score,
+                               BX_OPTS(evaluate, .preprocess = &self->preprocess, .batch = self->batch,
+                                       .eager = self->given.eager, .progress = show_progress)) == BX_OK;
+    int status = scored ? STATUS_DONE : fail_with_last_error();
+    bx_dataset_free(dataset);
+    clear_bar();
+    if (scored) explain_device();
+    if (scored) print_score(&score, self->given.json);
+    return status;
+}
+
+static int evaluate(const command *self, int argc, char **argv) {
+    evaluation work = {0};
+    const option options[] = {
+        {"model", "MODEL", "a model's folder or a zoo name", .text = &work.source, .required = true},
+        {"data", "PATH", "class folders, train/ and val/, or MNIST's IDX files", .text = &work.data,
+         .required = true},
+        {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},
+        {"batch", "N", "images at a time", .integer = &work.batch, .least = 1},
+        {0},
+    };
+    work.given = parse_arguments(self, options, argc, argv);
+    bx_device device;
+    bx_data_layout layout;
+    if (bx_dataset_layout(work.data, &layout) || choose_device(&work.given, &device))
+        return fail_with_last_error();
+    bx_module *model = open_model(&work.given, work.source, work.weights, device);
+    int status = score_model(&work, model);
+    bx_module_free(model);
+    return status;
+}
+
+const command eval_command = {
+    .name = "eval",
+    .summary = "score a classifier on labelled images",
+    .usage = "--model MODEL --data PATH [OPTION...]",
+    .description =
+        "Prints the accuracy and the mean cross-entropy on val/, on the IDX test files, on the held-out\n"
+        "images of the folder that the model was trained on, or on every image of any other folder.\n"
+        "Folders are matched to the model's classes by name.",
+    .run = evaluate,
+};

@@ -1,0 +1,223 @@
+/* borax train */
+#include "training.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct job {
+    arguments given;
+    const char *data, *out, *source, *weights;
+    int64_t seed, side, workers;
+    bool from_scratch, freeze, no_augment;
+    bx_train_opts opts;
+
+    bx_device device;
+    bool resumes, is_pretrained;
+    bx_module *model;
+    bx_dataset *training, *validation;
+} job;
+
+/* ---- The model ---- */
+
+static bx_status make_model(job *self, int64_t classes) {
+    const bx_model_opts *opts =
+        BX_OPTS(model, .classes = classes, .height = self->side, .width = self->side,
+                .dtype = self->given.dtype, .device = self->device, .seed = (uint64_t)self->seed,
+                .new_classifier = classes > 0, .uninitialised = classes == 0, .weights = self->weights,
+                .hub = BX_OPTS(hub, .progress = show_download));
+    bx_module_free(self->model);
+    self->model =
+        self->is_pretrained ? bx_model_load(self->source, opts) : bx_model_create(self->source, opts);
+    return bx_module_check(self->model);
+}
+
+static bool is_model_folder(const char *source) {
+    char path[BX_MAX_PATH];
+    (void)snprintf(path, sizeof path, "%s/config.json", source);
+    return access(path, F_OK) == 0;
+}
+
+static bool has_weights(const job *self) {
+    if (self->weights || is_model_folder(self->source)) return true;
+    bx_model_info info = {sizeof info};
+    /* A name that is unknown is reported when it is loaded. */
+    bool is_known = bx_model_describe(self->source, &info) == BX_OK;
+    bx_clear_error();
+    return !is_known || info.tag || strchr(self->source, '.');
+}
+
+/* The checkpoint has every value, and the run's config.json says what they belong to. */
+static int reopen_model(job *self) {
+    char folder[BX_MAX_PATH];
+    (void)snprintf(folder, sizeof folder, "%s/", self->out);
+    self->model = bx_model_create(
+        folder, BX_OPTS(model, .dtype = self->given.dtype, .device = self->device, .uninitialised = true));
+    if (bx_module_check(self->model) != BX_OK) return fail_with_last_error();
+    const char *name = bx_module_kind(self->model),
+               *asked = self->source && !is_model_folder(self->source) ? self->source : name;
+    if (strcspn(asked, ".") != strlen(name) || strncmp(asked, name, strlen(name)) != 0)
+        return fail("the run in %s trains %s, so it cannot resume with %s", self->out, name, asked);
+    int64_t side = bx_model_input_shape(self->model).dims[2];
+    if (self->side && self->side != side)
+        return fail("the run in %s has size %" PRId64 ", so it cannot resume with %" PRId64, self->out, side,
+                    self->side);
+    return STATUS_DONE;
+}
+
+/* The model as it was published. Its preprocessing decides how the images are read, and they its head. */
+static int open_base_model(job *self, bx_data_layout layout) {
+    if (self->resumes) return reopen_model(self);
+    if (!self->source) self->source = layout == BX_LAYOUT_IDX ? "lenet" : "resnet18";
+    if (has_extension(self->source, ".onnx"))
+        return fail("train takes a zoo name or a model's folder, not an ONNX file");
+    self->is_pretrained = !self->from_scratch && has_weights(self);
+    if (self->freeze && !self->is_pretrained)
+        return fail("--freeze would leave %s with random weights: it has no trained ones to start from",
+                    self->source);
+    if (make_model(self, 0) == BX_OK) return STATUS_DONE;
+    if (bx_last_status() != BX_ERROR_NETWORK) return fail_with_last_error();
+    return fail("%s; give --weights FILE, or --from-scratch", bx_last_error());
+}
+
+static bool has_the_same_classes(const bx_config *config, const bx_dataset *dataset) {
+    int64_t count = bx_dataset_class_count(dataset);
+    bool same = bx_config_has_labels(config) && bx_config_class_count(config) == count;
+    for (int64_t i = 0; same && i < count; i++)
+        same = !strcmp(bx_config_label(config, i), bx_dataset_class_name(dataset, i));
+    return same;
+}
+
+static bx_status fit_head(job *self) {
+    bool keeps_head =
+        self->is_pretrained && has_the_same_classes(bx_model_config(self->model), self->training);
+    if (!self->resumes && !keeps_head && make_model(self, bx_dataset_class_count(self->training)))
+        return bx_last_status();
+    bx_module *head = bx_model_classifier(self->model);
+    if (self->is_pretrained || self->resumes) self->opts.head = head;
+    if (!self->freeze) return BX_OK;
+    bx_module_set_frozen(self->model, true);
+    return bx_module_set_frozen(head, false);
+}
+
+/* ---- Training ---- */
+
+static void print_json_score(const char *name, const bx_score *score) {
+    printf(", \"%s_loss\": ", name);
+    print_json_number(score ? score->loss : NAN);
+    printf(", \"%s_top1\": ", name);
+    print_json_number(score ? score->top1 : NAN);
+}
+
+static void print_epoch(const bx_progress *progress, bool json) {
+    const bx_score *training = progress->training, *validation = progress->validation;
+    if (json) {
+        printf("{\"epoch\": %" PRId64, progress->epoch);
+        print_json_score("train", training);
+        print_json_score("val", validation);
+        printf(", \"samples_per_second\": ");
+        print_json_number(progress->samples_per_second);
+        puts("}");
+    } else {
+        printf("epoch %" PRId64 "/%" PRId64 "  loss %.4f  accuracy %.1f%%", progress->epoch, progress->epochs,
+               training->loss, 100 * training->top1);
+        if (validation)
+            printf("  validation loss %.4f  accuracy %.1f%%", validation->loss, 100 * validation->top1);
+        printf("  %.0f images/s\n", progress->samples_per_second);
+    }
+    (void)fflush(stdout);
+}
+
+static bool report(const bx_progress *progress, void *context) {
+    const job *self = context;
+    explain_device();
+    bool goes_on = show_progress(progress, NULL);
+    if (progress->stage == BX_STAGE_EPOCH_DONE) print_epoch(progress, self->given.json);
+    return goes_on;
+}
+
+static int run_job(job *self) {
+    bx_data_layout layout;
+    if (bx_dataset_layout(self->data, &layout)) return fail_with_last_error();
+    if (bx_train_check(self->out, &self->resumes, &self->opts))
+        return fail("%s%s", bx_last_error(),
+                    is_folder(self->out) && !self->opts.resume ? " (--resume, --overwrite)" : "");
+    if (choose_device(&self->given, &self->device)) return fail_with_last_error();
+    int status = open_base_model(self, layout);
+    if (status != STATUS_DONE) return status;
+
+    bx_preprocess_opts preprocess = {sizeof preprocess};
+    if (bx_config_preprocess(bx_model_config(self->model), &preprocess)) return fail_with_last_error();
+    bx_images_opts images = images_for(&preprocess);
+    catch_interrupts();
+    if (bx_dataset_open(self->data, &self->training, &self->validation, &images) || fit_head(self))
+        return fail_with_last_error();
+
+    self->opts.config = bx_model_config(self->model);
+    if (bx_train(self->model, self->training, self->validation, self->out, &self->opts) != BX_OK)
+        return fail("%s%s", bx_last_error(), bx_last_status() == BX_ERROR_CANCELLED ? ": add --resume" : "");
+    note("wrote the model to %s, with report.html", self->out);
+    return STATUS_DONE;
+}
+
+static int train(const command *self, int argc, char **argv) {
+    job work = {.opts = *BX_OPTS(train, .progress = report)};
+    bx_train_opts *opts = &work.opts;
+    const option options[] = {
+        {"data", "PATH", "class folders, train/ and val/, or MNIST's IDX files", .text = &work.data,
+         .required = true},
+        {"out", "DIR", "where the model, its report and its checkpoint go", .text = &work.out,
+         .required = true},
+        {"model", "MODEL", "a zoo name or a model's folder; resnet18, or lenet for IDX files",
+         .text = &work.source},
+        {"weights", "FILE", "the weights to start from, instead of downloading them", .text = &work.weights},
+        {"from-scratch", NULL, "start from random weights", .flag = &work.from_scratch},
+        {"freeze", NULL, "train only the head", .flag = &work.freeze},
+        {"epochs", "N", "passes over the data; 10 by default", .integer = &opts->epochs, .least = 1},
+        {"batch", "N", "images in each step; by default it suits the data", .integer = &opts->batch,
+         .least = 1},
+        {"lr", "X", "the peak learning rate; by default it suits the model", .number = &opts->lr,
+         .least = 1e-30},
+        {"seed", "N", "of the new weights, the order and the augmentation", .integer = &work.seed},
+        {"size", "N", "the side of the model's input, instead of its usual one", .integer = &work.side,
+         .least = 1},
+        {"no-augment", NULL, "neither crop at random nor mirror", .flag = &work.no_augment},
+        {"workers", "N", "threads that decode images; as many as --threads by default",
+         .integer = &work.workers, .least = 1},
+        {"save-every", "SECONDS", "between checkpoints within an epoch; 300 by default",
+         .number = &opts->checkpoint_seconds, .least = 1e-9},
+        {"resume", NULL, "go on from DIR's checkpoint, with that run's settings", .flag = &opts->resume},
+        {"overwrite", NULL, "replace an earlier run in DIR", .flag = &opts->overwrite},
+        {0},
+    };
+    work.given = parse_arguments(self, options, argc, argv);
+    if (work.from_scratch && (work.freeze || work.weights))
+        exit_with_usage(self, "--from-scratch excludes %s", work.freeze ? "--freeze" : "--weights");
+    if (opts->resume && opts->overwrite) exit_with_usage(self, "--resume excludes --overwrite");
+    const bx_augment_opts unchanged = {sizeof unchanged};
+    opts->augment = work.no_augment ? &unchanged : NULL;
+    opts->seed = (uint64_t)work.seed;
+    opts->workers = work.workers < INT32_MAX ? (int)work.workers : INT32_MAX;
+    opts->precision = (bx_optional){work.given.precision_name != NULL, work.given.precision};
+    opts->eager = work.given.eager;
+    opts->context = &work;
+
+    int status = run_job(&work);
+    bx_dataset_free(work.training);
+    bx_dataset_free(work.validation);
+    bx_module_free(work.model);
+    return status;
+}
+
+const command train_command = {
+    .name = "train",
+    .summary = "train or fine-tune a classifier on labelled images",
+    .usage = "--data PATH --out DIR [--model MODEL] [OPTION...]",
+    .description =
+        "A model with published weights starts from them, with a new head. Plain class folders have a\n"
+        "fifth of their images held out. DIR gets model.safetensors, config.json, metrics.jsonl,\n"
+        "report.html and a checkpoint, and then serves as MODEL for classify and eval.\n"
+        "Ctrl-C writes a checkpoint and stops.",
+    .run = train,
+};

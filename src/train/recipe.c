@@ -1,0 +1,263 @@
+/* The trainer's defaults, and what a resumed run may change. */
+#include "base/map.h"
+#include "base/options.h"
+#include "core/host.h"
+#include "data/augment.h"
+#include "train/checkpoint.h"
+#include "train/run.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+enum {
+    DEFAULT_EPOCHS = 10,
+    USUAL_BATCH = 32,
+    BATCH_OF_SMALL_SAMPLES = 128,
+    LEAST_BATCH = 8,
+    ENOUGH_BATCHES = 8, /* an epoch of fewer leaves batch norm's statistics far behind */
+    SMALL_MODEL = 1000 * 1000,
+    HEAD_FACTOR = 10
+};
+
+#define FINE_TUNING_LR 3e-4
+#define SMALL_MODEL_LR 5e-3
+#define USUAL_LR 1e-3
+#define DEFAULT_WEIGHT_DECAY 0.01
+#define DEFAULT_AUGMENT BX_OPTS(augment, .crop_area = 0.5, .flip = 0.5)
+
+#define FROZEN_KEY "recipe.frozen"
+#define IDENTITY_KEY "recipe.seed_and_data"
+
+/* The recipe's numbers. In the options, NaN stands for one that is not set. */
+static const struct {
+    const char *key;
+    size_t offset;
+    bool may_change;
+} numbers[] = {
+#define NUMBER(member) "recipe." #member, offsetof(bxi_recipe, member)
+    {NUMBER(epochs), true},
+    {NUMBER(lr), true},
+    {NUMBER(batch)},
+    {NUMBER(head_factor)},
+    {NUMBER(weight_decay)},
+    {NUMBER(smoothing)},
+    {NUMBER(augment.crop_area)},
+    {NUMBER(augment.crop_aspect)},
+    {NUMBER(augment.flip)},
+    {NUMBER(augment.flip_vertical)},
+    {NUMBER(augment.brightness)},
+    {NUMBER(augment.contrast)},
+    {NUMBER(augment.saturation)},
+    {NUMBER(augment.hue)},
+    {NUMBER(augment.mixup)},
+    {NUMBER(augment.cutmix)},
+#undef NUMBER
+};
+
+static double *number_in(const bxi_recipe *recipe, size_t index) {
+    return (double *)((char *)recipe + numbers[index].offset);
+}
+
+static bool belongs_to(bx_module *module, const bx_tensor *variable) {
+    bx_list members = module ? bx_module_parameters(module) : BX_NO_TENSORS;
+    for (size_t i = 0; i < members.count; i++)
+        if (members.items[i]->variable == variable->variable) return true;
+    return false;
+}
+
+static uint64_t hash_text(const char *text, uint64_t seed) {
+    return text ? bxi_hash(text, strlen(text), seed) : seed;
+}
+
+static uint64_t fingerprint(const bx_dataset *dataset) {
+    uint64_t hash = 0;
+    for (int64_t i = 0; i < bx_dataset_class_count(dataset); i++)
+        hash = hash_text(bx_dataset_class_name(dataset, i), hash);
+    for (int64_t i = 0; i < bx_dataset_count(dataset); i++) {
+        int64_t label = bx_dataset_label(dataset, i);
+        hash = hash_text(bx_dataset_file(dataset, i), bxi_hash(&label, sizeof label, hash));
+    }
+    return hash;
+}
+
+/* ---- Choosing ---- */
+
+static bx_status read_options(const bxi_run *run, bxi_recipe *asked) {
+    const bx_train_opts *opts = &run->opts;
+    double weight_decay = bxi_value_or(opts->weight_decay, 0);
+    if (opts->epochs < 0 || opts->epochs > INT32_MAX || opts->batch < 0 || !(opts->lr >= 0) ||
+        !(weight_decay >= 0))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "epochs (%" PRId64 "), batch (%" PRId64
+                        "), lr (%g) or weight_decay (%g) is out of range",
+                        opts->epochs, opts->batch, opts->lr, weight_decay);
+    for (size_t i = 0; i < BXI_COUNT(numbers); i++) *number_in(asked, i) = NAN;
+    if (opts->epochs) asked->epochs = (double)opts->epochs;
+    if (opts->batch) asked->batch = fmin((double)opts->batch, (double)bx_dataset_count(run->training));
+    if (opts->lr != 0) asked->lr = opts->lr;
+    if (opts->smoothing != 0) asked->smoothing = opts->smoothing;
+    if (opts->weight_decay.is_set) asked->weight_decay = weight_decay;
+    if (opts->augment && !opts->config)
+        return bxi_fail(BX_ERROR_ARGUMENT, "`augment` needs a `config`, for the images' size");
+    return opts->augment ? bxi_augment_resolve(opts->augment, &asked->augment) : BX_OK;
+}
+
+static bx_status choose_defaults(bxi_run *run) {
+    bool is_small, has_head = false, has_body = false;
+    BXI_TRY(bxi_check_labelled(run->training, run->opts.config ? &run->preprocess : NULL, &is_small));
+    int64_t samples = bx_dataset_count(run->training),
+            batch = is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH, learnt = 0;
+    while (batch > LEAST_BATCH && batch * ENOUGH_BATCHES > samples) batch /= 2;
+    bx_list parameters = bx_module_parameters(run->model);
+    for (size_t i = 0; i < parameters.count; i++) {
+        if (bx_is_frozen(parameters.items[i])) continue;
+        learnt += bx_numel(parameters.items[i]);
+        *(belongs_to(run->opts.head, parameters.items[i]) ? &has_head : &has_body) = true;
+    }
+    bool fine_tunes = has_head && has_body;
+    run->recipe = (bxi_recipe){
+        .epochs = DEFAULT_EPOCHS,
+        .batch = (double)(batch < samples ? batch : samples),
+        .lr = fine_tunes             ? FINE_TUNING_LR
+              : learnt < SMALL_MODEL ? SMALL_MODEL_LR
+                                     : USUAL_LR,
+        .head_factor = fine_tunes ? HEAD_FACTOR : 1,
+        .weight_decay = DEFAULT_WEIGHT_DECAY,
+        .seed = run->opts.seed,
+        .data_fingerprint = fingerprint(run->training),
+    };
+    bool has_photos = run->opts.config && run->preprocess.channels == 3 && bx_dataset_file(run->training, 0);
+    return bxi_augment_resolve(has_photos ? DEFAULT_AUGMENT : NULL, &run->recipe.augment);
+}
+
+static bx_status restore_frozen_flags(const bxi_run *run, const bx_dict *saved) {
+    bx_list parameters = bx_module_parameters(run->model);
+    bx_tensor *entry = bxi_checkpoint_entry(saved, FROZEN_KEY, BX_BOOL, BX_SHAPE((int64_t)parameters.count));
+    const bool *frozen = entry ? bxi_read_elements(entry) : NULL;
+    if (!frozen) return bx_last_status();
+    for (size_t i = 0; i < parameters.count; i++)
+        if (bx_is_frozen(parameters.items[i]) && !frozen[i])
+            return bxi_fail(BX_ERROR_ARGUMENT,
+                            "the run in %s trains %s, so it cannot resume with that frozen", run->folder,
+                            bx_module_paths(run->model, BX_PARAMETER)[i]);
+    for (size_t i = 0; i < parameters.count; i++) BXI_TRY(bx_set_frozen(parameters.items[i], frozen[i]));
+    return BX_OK;
+}
+
+static bx_status restore_recipe(bxi_run *run, const bx_dict *saved) {
+    uint64_t identity[2];
+    bx_tensor *entry = bxi_checkpoint_entry(saved, IDENTITY_KEY, BX_I64, BX_SHAPE(2));
+    if (!entry || bx_to_host(entry, identity, sizeof identity)) return bx_last_status();
+    if (identity[1] != run->recipe.data_fingerprint)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "the run in %s was started on other data than these %" PRId64
+                        " samples, so it cannot resume with them",
+                        run->folder, bx_dataset_count(run->training));
+    if (run->opts.seed && run->opts.seed != identity[0])
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "the run in %s has seed %" PRIu64 ", so it cannot resume with %" PRIu64, run->folder,
+                        identity[0], run->opts.seed);
+    run->recipe.seed = identity[0];
+    for (size_t i = 0; i < BXI_COUNT(numbers); i++) {
+        if (!(entry = bxi_checkpoint_entry(saved, numbers[i].key, BX_F64, BX_RANK0))) return bx_last_status();
+        double value = *number_in(&run->recipe, i) = bx_item(entry);
+        if (!(value >= 0 && (value <= INT32_MAX || number_in(&run->recipe, i) == &run->recipe.lr)))
+            return bxi_fail(BX_ERROR_FORMAT, "the checkpoint's \"%s\" is %g", numbers[i].key, value);
+    }
+    return BX_OK;
+}
+
+bx_status bxi_recipe_choose(bxi_run *run, const bx_dict *saved) {
+    bxi_recipe asked;
+    BXI_TRY(choose_defaults(run));
+    BXI_TRY(read_options(run, &asked));
+    if (saved) BXI_TRY(restore_recipe(run, saved));
+    for (size_t i = 0; i < BXI_COUNT(numbers); i++) {
+        double wanted = *number_in(&asked, i), *chosen = number_in(&run->recipe, i);
+        if (isnan(wanted)) continue;
+        if (saved && wanted != *chosen && !numbers[i].may_change)
+            return bxi_fail(BX_ERROR_ARGUMENT, "the run in %s has %s %g, so it cannot resume with %g",
+                            run->folder, strchr(numbers[i].key, '.') + 1, *chosen, wanted);
+        *chosen = wanted;
+    }
+    return saved ? restore_frozen_flags(run, saved) : BX_OK;
+}
+
+bx_status bxi_recipe_store(const bxi_run *run, bx_dict *dict) {
+    for (size_t i = 0; i < BXI_COUNT(numbers); i++)
+        BXI_TRY(bx_dict_set(dict, numbers[i].key,
+                            bx_from_host(number_in(&run->recipe, i), BX_RANK0, BX_OPTS(tensor, BX_F64))));
+    const uint64_t identity[] = {run->recipe.seed, run->recipe.data_fingerprint};
+    BXI_TRY(bx_dict_set(dict, IDENTITY_KEY, bx_from_host(identity, BX_SHAPE(2), BX_OPTS(tensor, BX_I64))));
+    bx_list parameters = bx_module_parameters(run->model);
+    bool *frozen = bxi_scope_alloc(parameters.count, sizeof *frozen);
+    if (!frozen) return BX_ERROR_MEMORY;
+    for (size_t i = 0; i < parameters.count; i++) frozen[i] = bx_is_frozen(parameters.items[i]);
+    return bx_dict_set(dict, FROZEN_KEY,
+                       bx_from_host(frozen, BX_SHAPE((int64_t)parameters.count), BX_OPTS(tensor, BX_BOOL)));
+}
+
+/* ---- Following it ---- */
+
+/* The optimiser's groups. */
+enum {
+    UNDECAYED = 1 << 0,
+    IN_HEAD = 1 << 1,
+    GROUP_COUNT = 1 << 2
+};
+
+#define F16_LOSS_SCALE 65536
+
+static bx_status make_optimizer(bxi_run *run) {
+    bx_list all = bx_module_parameters(run->model);
+    const char *const *paths = bx_module_paths(run->model, BX_PARAMETER);
+    bx_tensor **learnt = bxi_scope_tensors(all.count), **members = bxi_scope_tensors(all.count);
+    const char **names = bxi_scope_alloc(all.count, sizeof *names);
+    if (!paths || !learnt || !members || !names) return bx_last_status();
+    size_t count = 0;
+    for (size_t i = 0; i < all.count; i++) {
+        if (bx_is_frozen(all.items[i])) continue;
+        names[count] = paths[i];
+        learnt[count++] = all.items[i];
+    }
+    if (!count) return bxi_fail(BX_ERROR_ARGUMENT, "the model has no parameters that are not frozen");
+    run->optimizer = bx_optimizer_new(
+        BX_ADAMW, (bx_list){count, learnt},
+        BX_OPTS(optimizer, .weight_decay = BX_SOME(run->recipe.weight_decay), .schedule = &run->schedule,
+                .names = names, .loss_scale = run->precision == BX_PRECISION_F16 ? F16_LOSS_SCALE : 0));
+    for (int group = 1; run->optimizer && group < GROUP_COUNT; group++) {
+        size_t size = 0;
+        for (size_t i = 0; i < count; i++)
+            if ((bx_rank(learnt[i]) < 2 ? UNDECAYED : 0) +
+                    (belongs_to(run->opts.head, learnt[i]) ? IN_HEAD : 0) ==
+                group)
+                members[size++] = learnt[i];
+        BXI_TRY(bx_optimizer_add_group(run->optimizer, (bx_list){size, members},
+                                       BX_OPTS(group, .weight_decay = {(group & UNDECAYED) != 0, 0})));
+    }
+    return run->optimizer ? bxi_recipe_set_rates(run) : bx_last_status();
+}
+
+bx_status bxi_recipe_set_rates(const bxi_run *run) {
+    for (size_t group = 0; group < GROUP_COUNT; group++)
+        BXI_TRY(bx_optimizer_set_lr(run->optimizer, group,
+                                    run->recipe.lr * (group & IN_HEAD ? run->recipe.head_factor : 1)));
+    return BX_OK;
+}
+
+bx_status bxi_recipe_prepare(bxi_run *run) {
+    const bxi_recipe *recipe = &run->recipe;
+    bx_tensor_opts place = bxi_model_placement(run->model);
+    bool has_images = run->opts.config != NULL;
+    /* A short last batch would need a second plan, and batch norm cannot learn from a batch of one. */
+    run->loader = bx_loader_new(
+        run->training, BX_OPTS(loader, .batch = (int64_t)recipe->batch, .shuffle = true, .drop_last = true,
+                               .seed = recipe->seed, .device = place.device, .workers = run->opts.workers,
+                               .preprocess = has_images ? &run->preprocess : NULL,
+                               .augment = has_images ? &recipe->augment : NULL, .dtype = place.dtype));
+    if (!run->loader) return bx_last_status();
+    int64_t steps = (int64_t)recipe->epochs * bx_loader_batches(run->loader);
+    /* A cycle ends at a rate of nearly zero, which would waste most of a very short run. */
+    run->schedule = *BX_OPTS(schedule, steps < 4 ? BX_SCHEDULE_CONSTANT : BX_SCHEDULE_ONE_CYCLE, steps);
+    return make_optimizer(run);
+}

@@ -1,0 +1,169 @@
+#include "train/scorer.h"
+
+#include "base/memory.h"
+#include "base/options.h"
+#include "core/host.h"
+#include "data/dataset.h"
+#include "io/pixels.h"
+
+#include <borax/activation.h>
+#include <borax/loss.h>
+#include <borax/reduce.h>
+#include <borax/shape.h>
+
+#include <inttypes.h>
+#include <math.h>
+#include <time.h>
+
+enum {
+    SMALL_SAMPLE = 3 * 64 * 64,
+    USUAL_BATCH = 32,
+    BATCH_OF_SMALL_SAMPLES = 256,
+    BATCHES_WORTH_COMPILING = 8
+};
+
+/* What is computed for each sample, as a row of f64. */
+typedef struct outcome {
+    double label, predicted, loss, log_confidence;
+} outcome;
+
+double bxi_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+bx_status bxi_check_labelled(const bx_dataset *dataset, const bx_preprocess_opts *preprocess,
+                             bool *is_small) {
+    BXI_TRY(bxi_dataset_check(dataset));
+    if (!bx_dataset_count(dataset)) return bxi_fail(BX_ERROR_ARGUMENT, "the data set is empty");
+    if (bx_dataset_field_count(dataset) != 2 || !bx_dataset_class_count(dataset))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "a sample must be an input and an i64 class index, but this set is not labelled so");
+    bxi_field fields[2];
+    bx_preprocess_opts image;
+    BXI_TRY(preprocess ? bxi_preprocess_resolve(preprocess, &image)
+                       : bxi_dataset_read(dataset, 0, 0, fields));
+    *is_small = (preprocess ? image.channels * image.height * image.width
+                            : bxi_shape_numel(&fields[0].shape)) <= SMALL_SAMPLE;
+    return BX_OK;
+}
+
+bx_tensor_opts bxi_model_placement(bx_module *model) {
+    bx_list parameters = bx_module_parameters(model);
+    return *BX_LIKE(parameters.count ? parameters.items[0] : NULL);
+}
+
+bx_tensor *bxi_classify(bx_module *model, bx_tensor *inputs, int64_t classes) {
+    bx_dtype dtype = bxi_model_placement(model).dtype;
+    bool needs_cast = bxi_is_float(bx_dtype_of(inputs)) && bx_dtype_of(inputs) != dtype;
+    bx_tensor *logits = bx_forward(model, needs_cast ? bx_cast(inputs, dtype) : inputs);
+    if (bxi_failed()) return logits;
+    if (bx_rank(logits) != 2 || bx_dim(logits, 0) != bx_dim(inputs, 0) || bx_dim(logits, 1) < classes)
+        bxi_raise(BX_ERROR_SHAPE, "the model gives %s, but the data needs logits [%" PRId64 ", %" PRId64 "]",
+                  BXI_SHAPE_TEXT(logits->array->shape), bx_dim(inputs, 0), classes);
+    return logits;
+}
+
+static void judge_batch(bx_list batch, bx_tensor **outputs, void *scorer) {
+    const bxi_scorer *self = scorer;
+    bx_tensor *labels = batch.items[1];
+    bx_tensor *logits =
+        bx_cast(bxi_classify(self->model, batch.items[0], bx_dataset_class_count(self->dataset)), BX_F64);
+    if (bxi_failed()) return;
+    outputs[0] = bx_stack(BX_LIST(bx_cast(labels, BX_F64), bx_cast(bx_argmax(logits, BX_OVER(1)), BX_F64),
+                                  bx_cross_entropy(logits, labels, BX_OPTS(loss, BX_LOSS_NONE)),
+                                  bx_max(bx_log_softmax(logits, 1), BX_OVER(1))),
+                          1);
+}
+
+bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *dataset,
+                          const bx_evaluate_opts *opts) {
+    bool is_small;
+    BXI_TRY(bx_module_check(model));
+    BXI_TRY(bxi_check_labelled(dataset, opts->preprocess, &is_small));
+    bx_tensor_opts place = bxi_model_placement(model);
+    int64_t batch = opts->batch ? opts->batch : is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
+    self->model = model;
+    self->dataset = dataset;
+    self->loader = bx_loader_new(dataset, BX_OPTS(loader, .batch = batch, .device = place.device,
+                                                  .workers = opts->workers, .preprocess = opts->preprocess,
+                                                  .dtype = place.dtype));
+    if (!self->loader) return bx_last_status();
+    self->verdicts = bxi_calloc((size_t)bx_dataset_count(dataset), sizeof *self->verdicts);
+    if (!opts->eager && bx_loader_batches(self->loader) >= BATCHES_WORTH_COMPILING)
+        self->compiled = bx_compile(judge_batch, self, 1, NULL);
+    return bx_scope_status();
+}
+
+void bxi_scorer_clear(bxi_scorer *self) {
+    bx_compiled_free(self->compiled);
+    bx_loader_free(self->loader);
+    free(self->verdicts);
+}
+
+static void note_mistake(bxi_scorer *self, bxi_mistake mistake) {
+    size_t at = self->mistake_count;
+    if (at < BXI_MOST_MISTAKES) self->mistake_count++;
+    for (; at > 0 && self->mistakes[at - 1].loss < mistake.loss; at--)
+        if (at < BXI_MOST_MISTAKES) self->mistakes[at] = self->mistakes[at - 1];
+    if (at < BXI_MOST_MISTAKES) self->mistakes[at] = mistake;
+}
+
+/* Until the pass ends, the score holds sums. */
+static bx_status score_batch(bxi_scorer *self) {
+    bx_tensor *batch[2], *table = NULL;
+    BXI_TRY(bx_loader_next(self->loader, batch));
+    if (self->compiled)
+        bx_call(self->compiled, (bx_list){2, batch}, &table);
+    else
+        judge_batch((bx_list){2, batch}, &table, self);
+    const outcome *rows = bxi_failed() ? NULL : bxi_read_elements(table);
+    for (int64_t i = 0; rows && i < bx_dim(table, 0); i++) {
+        int64_t index = self->score.samples++;
+        bool right = rows[i].predicted == rows[i].label && !isnan(rows[i].loss);
+        self->verdicts[index] = (bxi_verdict){(int32_t)rows[i].label, (int32_t)rows[i].predicted};
+        self->score.loss += rows[i].loss;
+        self->score.top1 += right;
+        if (!right) note_mistake(self, (bxi_mistake){index, rows[i].loss, exp(rows[i].log_confidence)});
+    }
+    return bx_scope_status();
+}
+
+bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context) {
+    BXI_TRY(bx_module_set_mode(self->model, BX_EVAL));
+    self->score = (bx_score){sizeof self->score};
+    self->mistake_count = 0;
+    progress.stage = BX_STAGE_SCORING;
+    progress.batches = bx_loader_batches(self->loader);
+    double start = bxi_seconds(), seconds_after = progress.seconds_left;
+    for (progress.batch = 1; progress.batch <= progress.batches; progress.batch++) {
+        bx_scope scope = bx_scope_begin();
+        score_batch(self);
+        BXI_TRY(bxi_scope_finish(scope));
+        double seconds = bxi_seconds() - start;
+        progress.samples_per_second = (double)self->score.samples / seconds;
+        progress.seconds_left =
+            seconds_after + seconds * (double)(progress.batches - progress.batch) / (double)progress.batch;
+        if (report && !report(&progress, context)) return BX_ERROR_CANCELLED;
+    }
+    self->score.loss /= (double)self->score.samples;
+    self->score.top1 /= (double)self->score.samples;
+    return BX_OK;
+}
+
+bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score, const bx_evaluate_opts *opts) {
+    bx_scope scope = bx_scope_begin();
+    bx_evaluate_opts options;
+    bxi_scorer scorer = {0};
+    const bx_score none = {sizeof none, 0, NAN, NAN};
+    if (!bxi_write_result(score, &none, sizeof none) && !BXI_READ_OPTIONS(options, opts) &&
+        !bxi_scorer_init(&scorer, model, dataset, &options)) {
+        bx_status status =
+            bxi_scorer_run(&scorer, (bx_progress){sizeof(bx_progress)}, options.progress, options.context);
+        if (status == BX_OK) bxi_write_result(score, &scorer.score, sizeof scorer.score);
+        if (status != BX_OK && !bxi_failed()) bxi_raise(status, "scoring was stopped");
+    }
+    bxi_scorer_clear(&scorer);
+    return bxi_scope_finish(scope);
+}
