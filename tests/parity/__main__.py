@@ -14,6 +14,8 @@ SUITES = {
     "ops": "every op that PyTorch has: values and gradients, on random shapes and options",
     "zoo": "every model's parameter names, shapes, default tag and preprocessing against timm's",
     "models": "`borax run` and `borax classify` against timm and torchvision",
+    "training": "optimisers, schedules, and ten steps of three models in f64",
+    "recipes": "`borax train` and the loader against the same work in PyTorch: accuracy and time",
     "files": "files, preprocessing, DLPack and the hub's cache against the libraries that define them",
 }
 

@@ -7,6 +7,7 @@ REASONS = {
     ),
     "it takes callbacks; the C tests check it against finite differences and loops": "transform.h custom.h",
     "every row uses it": "from_host",
+    "it only reduces ctc, which has a row": "ctc_loss",
     "it needs a second device": "to_device",
     "it exchanges tensors, and the examples do so with PyTorch": "dlpack.h",
     "its reference is Pillow, against which the models suite checks it": "image.h",

@@ -45,7 +45,7 @@ def counts(draw: Draw) -> Call:
 
 
 def poisson(prediction: torch.Tensor, target: torch.Tensor, rates: bool, reduction: str) -> torch.Tensor:
-    return F.poisson_nll_loss(prediction, target, log_input=not rates, eps=0, reduction=reduction)
+    return F.poisson_nll_loss(prediction, target, log_input=not rates, reduction=reduction)
 
 
 def distribution(draw: Draw, shape: list[int]) -> torch.Tensor:
