@@ -18,11 +18,16 @@ bx_status bxi_augment_resolve(const bx_augment_opts *given, bx_augment_opts *res
         const char *name;
         double value, low, high;
     } limits[] = {
-        {"crop_area", resolved->crop_area, 0, 1},   {"crop_aspect", resolved->crop_aspect, 1, 100},
-        {"flip", resolved->flip, 0, 1},             {"flip_vertical", resolved->flip_vertical, 0, 1},
-        {"brightness", resolved->brightness, 0, 1}, {"contrast", resolved->contrast, 0, 1},
-        {"saturation", resolved->saturation, 0, 1}, {"hue", resolved->hue, 0, 0.5},
-        {"mixup", resolved->mixup, 0, 1000},        {"cutmix", resolved->cutmix, 0, 1000},
+        {"crop_area", resolved->crop_area, 0, 1},
+        {"crop_aspect", resolved->crop_aspect, 1, 100},
+        {"flip", resolved->flip, 0, 1},
+        {"flip_vertical", resolved->flip_vertical, 0, 1},
+        {"brightness", resolved->brightness, 0, 1},
+        {"contrast", resolved->contrast, 0, 1},
+        {"saturation", resolved->saturation, 0, 1},
+        {"hue", resolved->hue, 0, 0.5},
+        {"mixup", resolved->mixup, 0, 1000},
+        {"cutmix", resolved->cutmix, 0, 1000},
     };
     for (size_t i = 0; i < BXI_COUNT(limits); i++)
         if (!(limits[i].value >= limits[i].low && limits[i].value <= limits[i].high))
@@ -68,7 +73,8 @@ static bx_status crop_as_for_evaluation(const bxi_pixels *source, const bx_prepr
 
 static bx_status crop_at_random(const bxi_pixels *source, const bx_preprocess_opts *preprocess,
                                 const bx_augment_opts *augment, uint64_t *state, const bxi_pixels *target) {
-    bxi_resampling how = {.height = target->height, .width = target->width, .filter = preprocess->interpolation};
+    bxi_resampling how = {
+        .height = target->height, .width = target->width, .filter = preprocess->interpolation};
     draw_box(source, target, augment, state, how.box);
     if (source->channels == target->channels) return bxi_resample(source, &how, target);
 
@@ -127,7 +133,8 @@ static inline uint8_t to_byte(float value) {
 
 static void jitter(const bxi_pixels *image, const bx_augment_opts *augment, uint64_t *state) {
     /* A quarter turn of YIQ's two colour axes, in RGB. */
-    static const double quarter_turn[3][3] = {{0.168, 0.330, -0.498}, {-0.328, 0.035, 0.293}, {1.250, -1.047, -0.203}};
+    static const double quarter_turn[3][3] = {
+        {0.168, 0.330, -0.498}, {-0.328, 0.035, 0.293}, {1.250, -1.047, -0.203}};
     double brightness = 1 + bxi_draw_uniform(state, -1, 1) * augment->brightness;
     double contrast = 1 + bxi_draw_uniform(state, -1, 1) * augment->contrast;
     double saturation = 1 + bxi_draw_uniform(state, -1, 1) * augment->saturation;
@@ -146,7 +153,8 @@ static void jitter(const bxi_pixels *image, const bx_augment_opts *augment, uint
     }
     for (uint8_t *rgb = image->data; rgb < end; rgb += 3) {
         float r = rgb[0], g = rgb[1], b = rgb[2];
-        for (int i = 0; i < 3; i++) rgb[i] = to_byte(matrix[i][0] * r + matrix[i][1] * g + matrix[i][2] * b + offset);
+        for (int i = 0; i < 3; i++)
+            rgb[i] = to_byte(matrix[i][0] * r + matrix[i][1] * g + matrix[i][2] * b + offset);
     }
 }
 

@@ -89,7 +89,8 @@ bx_status bxi_batcher_init(bxi_batcher *self, bx_dataset *dataset, const bx_load
     if (!count) return bxi_fail(BX_ERROR_ARGUMENT, "the data set is empty");
     self->per_epoch = count / batch + (count % batch && !self->opts.drop_last);
     if (!self->per_epoch)
-        return bxi_fail(BX_ERROR_ARGUMENT, "%" PRId64 " samples do not fill a batch of %" PRId64 ", and `drop_last` is set",
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "%" PRId64 " samples do not fill a batch of %" PRId64 ", and `drop_last` is set",
                         count, batch);
     if (batch > count) self->opts.batch = count;
     if (mixes(self) && !bx_dataset_class_count(dataset))
@@ -133,13 +134,15 @@ static bx_status write_image(const bxi_batcher *self, const bxi_field *field, in
     int64_t channels = field->shape.rank == 3 ? dims[2] : field->shape.rank == 2;
     if (field->dtype != BX_U8 || (channels != 1 && channels != 3) || !dims[0] || !dims[1])
         return bxi_fail(BX_ERROR_SHAPE,
-                        "sample %" PRId64 " is %s %s, but `preprocess` takes u8 [height, width] with 1 or 3 channels last",
+                        "sample %" PRId64
+                        " is %s %s, but `preprocess` takes u8 [height, width] with 1 or 3 channels last",
                         index, bx_dtype_name(field->dtype), BXI_SHAPE_TEXT(field->shape));
     const bxi_pixels image = {(uint8_t *)field->data, dims[0], dims[1], channels, dims[1] * channels};
     return bxi_augment_image(&image, &self->preprocess, &self->augment, seed, (uint8_t *)target);
 }
 
-static bx_status write_sample(const bxi_batcher *self, int64_t index, uint64_t seed, int64_t row, char *memory) {
+static bx_status write_sample(const bxi_batcher *self, int64_t index, uint64_t seed, int64_t row,
+                              char *memory) {
     bxi_field fields[BX_MAX_FIELDS];
     BXI_TRY(bxi_dataset_read(self->dataset, index, seed, fields));
     for (size_t i = 0; i < self->field_count; i++) {
@@ -151,8 +154,8 @@ static bx_status write_sample(const bxi_batcher *self, int64_t index, uint64_t s
             memcpy(target, field->data, self->sample_bytes[i]);
         else
             return bxi_fail(BX_ERROR_SHAPE, "field %zu is %s %s in sample 0 but %s %s in sample %" PRId64, i,
-                            bx_dtype_name(first->dtype), BXI_SHAPE_TEXT(first->shape), bx_dtype_name(field->dtype),
-                            BXI_SHAPE_TEXT(field->shape), index);
+                            bx_dtype_name(first->dtype), BXI_SHAPE_TEXT(first->shape),
+                            bx_dtype_name(field->dtype), BXI_SHAPE_TEXT(field->shape), index);
     }
     return BX_OK;
 }
@@ -161,7 +164,8 @@ bx_status bxi_batch_fill(const bxi_batcher *self, int64_t position, int64_t from
     int64_t epoch = position / self->per_epoch, start = shard_start(self, position, self->opts.shard);
     uint64_t order = seed_for(self, FOR_ORDER, epoch), samples = seed_for(self, FOR_SAMPLES, epoch);
     for (int64_t row = from; row < to; row++) {
-        int64_t index = self->opts.shuffle ? bxi_shuffled(order, self->dataset->count, start + row) : start + row;
+        int64_t index =
+            self->opts.shuffle ? bxi_shuffled(order, self->dataset->count, start + row) : start + row;
         bx_scope scope = bx_scope_begin();
         write_sample(self, index, bxi_derive_seed(samples, (uint64_t)index), row, memory);
         BXI_TRY(bxi_scope_finish(scope));
@@ -169,7 +173,8 @@ bx_status bxi_batch_fill(const bxi_batcher *self, int64_t position, int64_t from
     return BX_OK;
 }
 
-bx_status bxi_batch_upload(const bxi_batcher *self, int64_t position, const char *memory, bx_tensor **fields) {
+bx_status bxi_batch_upload(const bxi_batcher *self, int64_t position, const char *memory,
+                           bx_tensor **fields) {
     for (size_t i = 0; i < self->field_count; i++) {
         bx_shape shape = self->fields[i].shape;
         BXI_TRY(bxi_shape_insert(&shape, 0, bxi_batch_size(self, position)));
@@ -190,9 +195,10 @@ void bxi_batch_finish(const bxi_batcher *self, int64_t position, bx_tensor **fie
     if (!self->preprocesses) return;
     bx_shape shape = bx_shape_of(fields[0]);
     bx_tensor *rows = bx_flatten(fields[0], 2, 3);
-    rows = bxi_fuse_one(normalise_body, &self->opts.dtype, sizeof(bx_dtype), BX_LIST(rows, self->mean, self->deviation));
+    rows = bxi_fuse_one(normalise_body, &self->opts.dtype, sizeof(bx_dtype),
+                        BX_LIST(rows, self->mean, self->deviation));
     fields[0] = bx_permute(bx_reshape(rows, shape), BX_AXES(0, 3, 1, 2));
     if (mixes(self))
-        bxi_mix_batch(&self->augment, seed_for(self, FOR_MIXING, position), bx_dataset_class_count(self->dataset),
-                      &fields[0], &fields[1]);
+        bxi_mix_batch(&self->augment, seed_for(self, FOR_MIXING, position),
+                      bx_dataset_class_count(self->dataset), &fields[0], &fields[1]);
 }

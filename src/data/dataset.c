@@ -30,7 +30,8 @@ void *bxi_source_create(size_t size, void (*clear)(bxi_source *source)) {
 /* ---- Classes ---- */
 
 bx_status bxi_source_number_classes(bxi_source *source, int64_t count) {
-    for (int64_t i = 0; i < count; i++) BXI_TRY(bxi_strings_adopt(&source->classes, bxi_format("%" PRId64, i)));
+    for (int64_t i = 0; i < count; i++)
+        BXI_TRY(bxi_strings_adopt(&source->classes, bxi_format("%" PRId64, i)));
     return BX_OK;
 }
 
@@ -53,7 +54,8 @@ static bool lists_name(const char *names, const char *name) {
     return false;
 }
 
-bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place, int64_t *label) {
+bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place,
+                                int64_t *label) {
     const bx_strings *classes = &source->classes;
     for (*label = 0; (size_t)*label < classes->count; ++*label)
         if (!strcmp(classes->items[*label], name)) return BX_OK;
@@ -64,8 +66,9 @@ bx_status bxi_source_find_class(const bxi_source *source, const char *name, cons
     if (matches)
         return bxi_fail(BX_ERROR_FORMAT, "%s has the class \"%s\", which could mean any of %zu known classes",
                         place, name, matches);
-    return bxi_fail(BX_ERROR_FORMAT, "%s has the class \"%s\", which is not one of the %zu known (\"%s\" to \"%s\")",
-                    place, name, classes->count, classes->items[0], classes->items[classes->count - 1]);
+    return bxi_fail(BX_ERROR_FORMAT,
+                    "%s has the class \"%s\", which is not one of the %zu known (\"%s\" to \"%s\")", place,
+                    name, classes->count, classes->items[0], classes->items[classes->count - 1]);
 }
 
 /* ---- Sets ---- */
@@ -194,10 +197,12 @@ static bx_status read_callback(bxi_source *source, const bx_sample *sample, bxi_
     self->function(&(bx_sample){sample->index, sample->seed, self->context}, tensors);
     for (size_t i = 0; i < source->field_count && !bxi_failed(); i++)
         if (!tensors[i])
-            bxi_raise(BX_ERROR_ARGUMENT, "the callback did not set field %zu of sample %" PRId64, i, sample->index);
+            bxi_raise(BX_ERROR_ARGUMENT, "the callback did not set field %zu of sample %" PRId64, i,
+                      sample->index);
     BXI_TRY(bxi_scope_return_all(scope, tensors, source->field_count));
     for (size_t i = 0; i < source->field_count; i++) {
-        fields[i] = (bxi_field){bxi_read_elements(tensors[i]), bx_dtype_of(tensors[i]), bx_shape_of(tensors[i])};
+        fields[i] =
+            (bxi_field){bxi_read_elements(tensors[i]), bx_dtype_of(tensors[i]), bx_shape_of(tensors[i])};
         if (!fields[i].data) return bx_last_status();
     }
     return BX_OK;

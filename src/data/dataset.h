@@ -49,9 +49,11 @@ bx_status bxi_source_number_classes(bxi_source *source, int64_t count);
 bx_status bxi_source_copy_classes(bxi_source *source, const bx_images_opts *opts);
 
 /* The class that `name`, found in `place`, stands for. */
-bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place, int64_t *label);
+bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place,
+                                int64_t *label);
 
-/* Ends a constructor's scope. Takes `source`, and gives a set of all its samples if the scope saw no error. */
+/* Ends a constructor's scope. Takes `source`, and gives a set of all its samples if the scope saw no error.
+ */
 bx_dataset *bxi_dataset_finish(bx_scope scope, bxi_source *source);
 
 /* A NULL set stands for a constructor that failed. */

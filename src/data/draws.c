@@ -42,7 +42,8 @@ double bxi_draw_beta(uint64_t *state, double alpha) {
     return 1 / (1 + exp(draw_log_gamma(state, alpha) - first));
 }
 
-/* A Feistel network permutes a power of four. Repeating it until the result is in range permutes the range. */
+/* A Feistel network permutes a power of four. Repeating it until the result is in range permutes the range.
+ */
 int64_t bxi_shuffled(uint64_t seed, int64_t count, int64_t position) {
     int half = LEAST_HALF_BITS;
     while (half < 32 && ((uint64_t)1 << (2 * half)) < (uint64_t)count) half++;

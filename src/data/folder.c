@@ -102,9 +102,11 @@ static bx_status list_files(bxi_source *source, const char *path) {
     bx_strings_free(paths);
     BXI_TRY(status);
     if (!source->files.count)
-        return bxi_fail(BX_ERROR_FORMAT, "%s has no images%s: it needs a folder of images for each class", path,
-                        loose ? " in subfolders" : "");
-    if (loose) bxi_log(BX_LOG_WARNING, "leaving out %zu image%s of %s with no class folder", loose, loose > 1 ? "s" : "", path);
+        return bxi_fail(BX_ERROR_FORMAT, "%s has no images%s: it needs a folder of images for each class",
+                        path, loose ? " in subfolders" : "");
+    if (loose)
+        bxi_log(BX_LOG_WARNING, "leaving out %zu image%s of %s with no class folder", loose,
+                loose > 1 ? "s" : "", path);
     return BX_OK;
 }
 
@@ -126,7 +128,8 @@ static int compare_names(const void *a, const void *b) {
 static bx_status name_classes(bxi_source *source) {
     char name[NAME_MAX + 1];
     for (size_t i = 0; i < source->files.count; i++)
-        if (starts_class(&source->files, i, name)) BXI_TRY(bxi_strings_adopt(&source->classes, bxi_strdup(name)));
+        if (starts_class(&source->files, i, name))
+            BXI_TRY(bxi_strings_adopt(&source->classes, bxi_strdup(name)));
     qsort(source->classes.items, source->classes.count, sizeof(char *), compare_names);
     return BX_OK;
 }
@@ -194,7 +197,8 @@ static bx_status drop_damaged(folder *self, const bx_images_opts *opts) {
         }
     }
     if (status == BX_OK && !files->count)
-        return bxi_fail(BX_ERROR_FORMAT, "none of the %zu images of %s can be read", listed, self->source.root);
+        return bxi_fail(BX_ERROR_FORMAT, "none of the %zu images of %s can be read", listed,
+                        self->source.root);
     return status;
 }
 

@@ -39,7 +39,8 @@ typedef struct survey {
     int subfolders;
 } survey;
 
-/* Calls `visit` on each entry that is not hidden, saying whether it is a folder. Gives 0 or an errno value. */
+/* Calls `visit` on each entry that is not hidden, saying whether it is a folder. Gives 0 or an errno value.
+ */
 static int scan(const char *folder, void (*visit)(const char *path, const char *name, bool is_folder, void *),
                 void *context) {
     DIR *entries = opendir(folder);
@@ -47,7 +48,8 @@ static int scan(const char *folder, void (*visit)(const char *path, const char *
     for (const struct dirent *entry; (entry = readdir(entries));) {
         char path[BX_MAX_PATH];
         struct stat about;
-        if (entry->d_name[0] != '.' && snprintf(path, sizeof path, "%s/%s", folder, entry->d_name) < BX_MAX_PATH &&
+        if (entry->d_name[0] != '.' &&
+            snprintf(path, sizeof path, "%s/%s", folder, entry->d_name) < BX_MAX_PATH &&
             stat(path, &about) == 0)
             visit(path, entry->d_name, S_ISDIR(about.st_mode), context);
     }
@@ -88,7 +90,8 @@ static bx_status take_survey(const char *folder, survey *found, bx_data_layout *
     int error = scan(folder, note_entry, found);
     if (error) return bxi_fail(BX_ERROR_FILE, "cannot list %s: %s", folder, strerror(error));
     bool has_train = found->paths[TRAIN_FOLDER][0], has_val = found->paths[VAL_FOLDER][0];
-    *layout = (has_train && has_val) || (has_val && found->subfolders == 1) ? BX_LAYOUT_SPLIT : BX_LAYOUT_CLASSES;
+    *layout =
+        (has_train && has_val) || (has_val && found->subfolders == 1) ? BX_LAYOUT_SPLIT : BX_LAYOUT_CLASSES;
     if (has_train && found->subfolders == 1) found->folder = found->paths[TRAIN_FOLDER];
     for (int which = 0; which < TRAIN_FOLDER; which++)
         if (found->paths[which][0]) *layout = BX_LAYOUT_IDX;
@@ -107,7 +110,8 @@ static bx_status require_part(const survey *found, part which) {
                     which < TRAIN_FOLDER ? ", gzipped or not" : "/ with a folder for each class");
 }
 
-static bx_status open_part(const survey *found, part which, const bx_images_opts *opts, bx_dataset **dataset) {
+static bx_status open_part(const survey *found, part which, const bx_images_opts *opts,
+                           bx_dataset **dataset) {
     BXI_TRY(require_part(found, which));
     if (which < TRAIN_FOLDER) BXI_TRY(require_part(found, which + 1));
     *dataset = which < TRAIN_FOLDER ? bx_dataset_from_idx(found->paths[which], found->paths[which + 1], opts)

@@ -21,7 +21,8 @@ static bx_tensor *blend(bx_tensor *x, double share) {
 /* A mask of about `fraction` of an axis, cut short at its ends. Multiplies `*covered` by its true share. */
 static bx_tensor *draw_run(bx_tensor *images, int axis, double fraction, uint64_t *state, double *covered) {
     double size = (double)bx_dim(images, axis), centre = bxi_draw_uniform(state, 0, size);
-    double start = round(fmax(centre - fraction * size / 2, 0)), stop = round(fmin(centre + fraction * size / 2, size));
+    double start = round(fmax(centre - fraction * size / 2, 0)),
+           stop = round(fmin(centre + fraction * size / 2, size));
     *covered *= (stop - start) / size;
     bx_tensor *cells = bx_arange(0, size, 1, BX_OPTS(tensor, .device = bx_device_of(images)));
     return bx_logical_and(bx_greater_equal(cells, bx_scalar(start)), bx_less(cells, bx_scalar(stop)));

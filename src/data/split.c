@@ -27,7 +27,8 @@ static bool is_held_out(const division *how, const stratum *group, int64_t rank,
     return (double)rank >= count - held;
 }
 
-static bx_status divide(bx_dataset *dataset, const division *how, const bx_split_opts *opts, bx_dataset **parts) {
+static bx_status divide(bx_dataset *dataset, const division *how, const bx_split_opts *opts,
+                        bx_dataset **parts) {
     bx_split_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     bool by_class = dataset->source->labels && !options.in_order;
@@ -43,11 +44,13 @@ static bx_status divide(bx_dataset *dataset, const division *how, const bx_split
         int64_t label = by_class ? bx_dataset_label(dataset, i) : 0;
         stratum *group = &strata[label];
         int64_t rank = group->seen++;
-        if (!options.in_order) rank = bxi_shuffled(bxi_derive_seed(options.seed, (uint64_t)label), group->count, rank);
+        if (!options.in_order)
+            rank = bxi_shuffled(bxi_derive_seed(options.seed, (uint64_t)label), group->count, rank);
         int side = is_held_out(how, group, rank, options.in_order);
         indices[side * count + sizes[side]++] = i;
     }
-    for (int side = 0; side < 2; side++) parts[side] = bx_dataset_subset(dataset, indices + side * count, sizes[side]);
+    for (int side = 0; side < 2; side++)
+        parts[side] = bx_dataset_subset(dataset, indices + side * count, sizes[side]);
     return bx_scope_status();
 }
 

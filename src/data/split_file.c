@@ -18,7 +18,8 @@ static bx_status save_split(const bx_dataset *part, const char *path) {
     bxi_text json = {0};
     bxi_text_printf(&json, "{\n  \"folder\": \"");
     bxi_append_name(&json, part->source->root, BXI_MARKUP_JSON);
-    bxi_text_printf(&json, "\",\n  \"fingerprint\": \"%016" PRIx64 "\",\n  \"held_out\": [", part->source->fingerprint);
+    bxi_text_printf(&json, "\",\n  \"fingerprint\": \"%016" PRIx64 "\",\n  \"held_out\": [",
+                    part->source->fingerprint);
     for (int64_t i = 0; i < part->count; i++) {
         bxi_text_printf(&json, "%s\n    \"", i ? "," : "");
         bxi_append_name(&json, bx_dataset_file(part, i), BXI_MARKUP_JSON);
@@ -64,7 +65,8 @@ static bx_status keep_listed(bx_strings *files, const json_t *names, bxi_text *s
     return status;
 }
 
-static bx_status apply_document(bxi_source *source, const bxi_input *input, const json_t *split, bxi_text *scratch) {
+static bx_status apply_document(bxi_source *source, const bxi_input *input, const json_t *split,
+                                bxi_text *scratch) {
     const char *folder = json_string_value(json_object_get(split, "folder"));
     const char *fingerprint = json_string_value(json_object_get(split, "fingerprint"));
     const json_t *names = json_object_get(split, "held_out");
@@ -81,7 +83,8 @@ static bx_status apply_document(bxi_source *source, const bxi_input *input, cons
         return bxi_fail(BX_ERROR_FORMAT, "%s is the folder that was trained on, and %s", source->root,
                         listed ? "its held-out images are gone" : "it was too small to hold any image out");
     bxi_log(BX_LOG_INFO, "%s is the folder that was trained on: using its held-out images", source->root);
-    if (found < listed) bxi_log(BX_LOG_WARNING, "%zu of its %zu held-out images are gone", listed - found, listed);
+    if (found < listed)
+        bxi_log(BX_LOG_WARNING, "%zu of its %zu held-out images are gone", listed - found, listed);
     return BX_OK;
 }
 
@@ -102,7 +105,8 @@ bx_status bxi_apply_split_file(bxi_source *source, const char *path) {
 
 bx_status bxi_apply_split_file(bxi_source *source, const char *path) {
     (void)source;
-    return bxi_fail(BX_ERROR_UNSUPPORTED, "reading %s needs jansson: install libjansson-dev and build again", path);
+    return bxi_fail(BX_ERROR_UNSUPPORTED, "reading %s needs jansson: install libjansson-dev and build again",
+                    path);
 }
 
 #endif

@@ -101,8 +101,9 @@ static bx_status check_class_indices(bx_tensor *column, const char *path) {
     if (!values) return bx_last_status();
     for (int64_t i = 0; i < bx_numel(column); i++)
         if (!(values[i] >= 0 && values[i] < MAX_CLASSES && values[i] == floor(values[i])))
-            return bxi_fail(BX_ERROR_FORMAT, "%s: the target of sample %" PRId64 " is %g, which is not a class index",
-                            path, i, values[i]);
+            return bxi_fail(BX_ERROR_FORMAT,
+                            "%s: the target of sample %" PRId64 " is %g, which is not a class index", path, i,
+                            values[i]);
     return BX_OK;
 }
 
@@ -168,11 +169,11 @@ static bx_status fill_from_idx(table *self, const char *images_path, const char 
     BXI_TRY(read_labels(&self->source, labels_path, &labels));
     bx_shape shape = bx_shape_of(images);
     if (bx_dtype_of(images) != BX_U8 || (shape.rank != 3 && shape.rank != 4))
-        return bxi_fail(BX_ERROR_FORMAT, "%s holds %s %s, where images are u8 [count, height, width]", images_path,
-                        bx_dtype_name(bx_dtype_of(images)), BXI_SHAPE_TEXT(shape));
+        return bxi_fail(BX_ERROR_FORMAT, "%s holds %s %s, where images are u8 [count, height, width]",
+                        images_path, bx_dtype_name(bx_dtype_of(images)), BXI_SHAPE_TEXT(shape));
     if (shape.dims[0] != bx_numel(labels))
-        return bxi_fail(BX_ERROR_FORMAT, "%s has %" PRId64 " images but %s has %" PRId64 " labels", images_path,
-                        shape.dims[0], labels_path, bx_numel(labels));
+        return bxi_fail(BX_ERROR_FORMAT, "%s has %" PRId64 " images but %s has %" PRId64 " labels",
+                        images_path, shape.dims[0], labels_path, bx_numel(labels));
     return fill_table(self, BX_LIST(shape.rank == 3 ? bx_unsqueeze(images, 3) : images, labels));
 }
 

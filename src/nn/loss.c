@@ -10,7 +10,8 @@
 #include <float.h>
 #include <math.h>
 
-/* ---- The op. Its inputs have one rank; the target has the prediction's dtype, or holds class indices. ---- */
+/* ---- The op. Its inputs have one rank; the target has the prediction's dtype, or holds class indices. ----
+ */
 
 static bx_tensor *widen(bx_tensor *x) {
     return bxi_is_half(x->array->dtype) ? bx_cast(x, BX_F32) : x;
@@ -42,7 +43,8 @@ typedef struct rule_attrs {
 /* One input's slope times the third input. */
 static bx_tensor *along_slope(const bxi_call *call) {
     const rule_attrs *attrs = call->attrs;
-    bx_tensor *slope = attrs->loss.kind->slopes[attrs->input](widen(call->in[0]), widen(call->in[1]), &attrs->loss);
+    bx_tensor *slope =
+        attrs->loss.kind->slopes[attrs->input](widen(call->in[0]), widen(call->in[1]), &attrs->loss);
     return bx_mul(slope, widen(call->in[2]));
 }
 
@@ -52,7 +54,8 @@ static void gradient_body(const bxi_call *call) {
 }
 
 static void tangent_body(const bxi_call *call) {
-    call->out[0] = narrow(sum_terms(along_slope(call), &((const rule_attrs *)call->attrs)->loss), call->in[0]);
+    call->out[0] =
+        narrow(sum_terms(along_slope(call), &((const rule_attrs *)call->attrs)->loss), call->in[0]);
 }
 
 static bx_tensor *apply_rule(bxi_body body, const bxi_call *call, int input, bx_tensor *factor) {
@@ -60,7 +63,8 @@ static bx_tensor *apply_rule(bxi_body body, const bxi_call *call, int input, bx_
     return bxi_fuse_one(body, &attrs, sizeof attrs, BX_LIST(call->in[0], call->in[1], factor));
 }
 
-static void loss_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed, bx_tensor **grad_in) {
+static void loss_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                     bx_tensor **grad_in) {
     for (int i = 0; i < 2; i++)
         if (needed[i]) grad_in[i] = apply_rule(gradient_body, call, i, grad_out[0]);
 }
@@ -126,9 +130,11 @@ static bx_status check_options(const bx_loss_opts *opts, unsigned takes) {
     return opts->positive_weight ? bxi_check_input(opts->positive_weight) : BX_OK;
 }
 
-bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const bx_loss_opts *given, bx_loss_opts *opts) {
+bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const bx_loss_opts *given,
+                        bx_loss_opts *opts) {
     bx_scope scope = bxi_enter(name, inputs);
-    if (!BXI_READ_OPTIONS(*opts, given) && !bxi_failed() && !bxi_check_same_device(inputs)) check_options(opts, takes);
+    if (!BXI_READ_OPTIONS(*opts, given) && !bxi_failed() && !bxi_check_same_device(inputs))
+        check_options(opts, takes);
     return scope;
 }
 
@@ -155,7 +161,8 @@ double bxi_epsilon_of(const bx_tensor *x) {
 
 /* ---- Reductions ---- */
 
-bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *target, bx_loss_reduction reduction, double count) {
+bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *target,
+                          bx_loss_reduction reduction, double count) {
     loss.summed = (1U << bx_rank(prediction)) - 1;
     loss.scale = reduction == BX_LOSS_MEAN ? 1 / count : 1;
     return bx_reshape(bxi_loss_apply(&loss, prediction, target), BX_RANK0);
@@ -164,7 +171,8 @@ bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *targe
 bx_tensor *bxi_loss_weigh(bx_tensor *losses, bx_tensor *weight, const char *name) {
     if (bxi_failed()) return losses;
     bx_shape shape = bx_shape_of(losses);
-    if (!bxi_shape_broadcast(&shape, &weight->array->shape) || !bxi_shape_equal(&shape, &losses->array->shape))
+    if (!bxi_shape_broadcast(&shape, &weight->array->shape) ||
+        !bxi_shape_equal(&shape, &losses->array->shape))
         bxi_raise(BX_ERROR_SHAPE, "`%s` has shape %s, which does not broadcast to the losses' %s", name,
                   BXI_SHAPE_TEXT(weight->array->shape), BXI_SHAPE_TEXT(losses->array->shape));
     return bxi_failed() ? losses : bx_cast(bx_mul(losses, weight), bx_dtype_of(losses));
@@ -194,6 +202,7 @@ bx_tensor *bxi_surprise_slope(bx_tensor *log_p, double gamma) {
     if (gamma == 0) return bx_scalar(-1);
     bx_tensor *certain, *q = doubt(log_p, &certain);
     bx_tensor *p_log_p = bx_mul(bx_exp(log_p), bx_maximum(log_p, bx_scalar(-FLT_MAX)));
-    bx_tensor *slope = bx_mul(bx_pow(q, bx_scalar(gamma)), bx_add_scalar(bx_mul_scalar(bx_div(p_log_p, q), gamma), -1));
+    bx_tensor *slope =
+        bx_mul(bx_pow(q, bx_scalar(gamma)), bx_add_scalar(bx_mul_scalar(bx_div(p_log_p, q), gamma), -1));
     return bx_where(certain, bx_scalar(0), slope);
 }

@@ -9,7 +9,8 @@
 struct bxi_loss;
 
 /* A loss as the terms of a sum, and their derivatives. Each function sees f32 or f64 inputs. */
-typedef bx_tensor *(*bxi_loss_function)(bx_tensor *prediction, bx_tensor *target, const struct bxi_loss *loss);
+typedef bx_tensor *(*bxi_loss_function)(bx_tensor *prediction, bx_tensor *target,
+                                        const struct bxi_loss *loss);
 
 typedef struct bxi_loss_kind {
     bxi_loss_function value;
@@ -40,7 +41,8 @@ enum {
 };
 
 /* Opens a loss's scope, and reads and checks its options. */
-bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const bx_loss_opts *given, bx_loss_opts *opts);
+bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const bx_loss_opts *given,
+                        bx_loss_opts *opts);
 
 /* Checks that the shapes are equal, and casts both to their common float dtype. */
 bx_status bxi_loss_match(bx_tensor **prediction, bx_tensor **target);
@@ -49,7 +51,8 @@ bx_status bxi_loss_match(bx_tensor **prediction, bx_tensor **target);
 bx_tensor *bxi_loss_apply(const bxi_loss *loss, bx_tensor *prediction, bx_tensor *target);
 
 /* The sum of all terms, or their sum over `count`, as rank 0. */
-bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *target, bx_loss_reduction reduction, double count);
+bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *target,
+                          bx_loss_reduction reduction, double count);
 
 /* `losses` times a weight that must broadcast to their shape. */
 bx_tensor *bxi_loss_weigh(bx_tensor *losses, bx_tensor *weight, const char *name);
@@ -57,7 +60,8 @@ bx_tensor *bxi_loss_weigh(bx_tensor *losses, bx_tensor *weight, const char *name
 /* Applies the options' weight and reduction to unreduced losses. */
 bx_tensor *bxi_loss_reduce(bx_tensor *losses, const bx_loss_opts *opts);
 
-/* The cost of giving the right answer the log-probability `log_p`: -(1 - p)^gamma log p. And its derivative. */
+/* The cost of giving the right answer the log-probability `log_p`: -(1 - p)^gamma log p. And its derivative.
+ */
 bx_tensor *bxi_surprise(bx_tensor *log_p, double gamma);
 bx_tensor *bxi_surprise_slope(bx_tensor *log_p, double gamma);
 

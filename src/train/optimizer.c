@@ -50,7 +50,8 @@ static bx_status override_settings(const bxi_rule *rule, const bx_group_opts *op
     BXI_TRY(check_fraction("beta1", settings->beta1));
     if (rule != &bxi_rules[BX_RPROP]) return check_fraction("beta2", settings->beta2);
     if (settings->beta2 > 1 && isfinite(settings->beta2)) return BX_OK;
-    return bxi_fail(BX_ERROR_ARGUMENT, "Rprop's beta2 grows its steps, so it must exceed 1, but is %g", settings->beta2);
+    return bxi_fail(BX_ERROR_ARGUMENT, "Rprop's beta2 grows its steps, so it must exceed 1, but is %g",
+                    settings->beta2);
 }
 
 static bx_status read_options(bx_optimizer *self, bx_rule rule, const bx_optimizer_opts *given) {
@@ -61,15 +62,19 @@ static bx_status read_options(bx_optimizer *self, bx_rule rule, const bx_optimiz
     if ((rule == BX_CUSTOM_RULE) != (opts->rule != NULL))
         return bxi_fail(BX_ERROR_ARGUMENT, "BX_CUSTOM_RULE and the option `rule` go together");
     if (opts->rule_states > (opts->rule ? BX_MAX_RULE_STATES : 0))
-        return bxi_fail(BX_ERROR_ARGUMENT, "rule_states is %zu, but only a custom rule has any, and at most %d",
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "rule_states is %zu, but only a custom rule has any, and at most %d",
                         opts->rule_states, BX_MAX_RULE_STATES);
     BXI_TRY(check_taken(self->rule, BXI_TAKES_NESTEROV, opts->nesterov, "nesterov"));
     BXI_TRY(check_taken(self->rule, BXI_TAKES_CENTERED, opts->centered, "centered"));
-    if (opts->nesterov && opts->momentum == 0) return bxi_fail(BX_ERROR_ARGUMENT, "nesterov needs a momentum");
+    if (opts->nesterov && opts->momentum == 0)
+        return bxi_fail(BX_ERROR_ARGUMENT, "nesterov needs a momentum");
     if ((unsigned)opts->average > BX_AVERAGE_EQUAL)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a kind of average", (int)opts->average);
-    if ((opts->average_decay != 0 && opts->average != BX_AVERAGE_EXPONENTIAL) || (opts->average_start && !opts->average))
-        return bxi_fail(BX_ERROR_ARGUMENT, "average_decay or average_start is set without the `average` that uses it");
+    if ((opts->average_decay != 0 && opts->average != BX_AVERAGE_EXPONENTIAL) ||
+        (opts->average_start && !opts->average))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "average_decay or average_start is set without the `average` that uses it");
 
     if (opts->lr == 0) opts->lr = self->rule->lr;
     if (!opts->accumulate) opts->accumulate = 1;
@@ -92,7 +97,8 @@ static bx_status read_options(bx_optimizer *self, bx_rule rule, const bx_optimiz
 
 static bx_status check_name(bxi_map *names, const char *name) {
     uint64_t key = bxi_hash(name, strlen(name), 0) | 1U;
-    if (bxi_map_get(names, key, NULL)) return bxi_fail(BX_ERROR_ARGUMENT, "two parameters are named '%s'", name);
+    if (bxi_map_get(names, key, NULL))
+        return bxi_fail(BX_ERROR_ARGUMENT, "two parameters are named '%s'", name);
     return bxi_map_put(names, key, 0);
 }
 
@@ -103,7 +109,8 @@ static bx_status add_parameter(bx_optimizer *self, bx_tensor *x, size_t position
     parameter->name = given ? bxi_strdup(given) : bxi_format("%zu", position);
     if (!parameter->name) return BX_ERROR_MEMORY;
     if (!x->variable)
-        return bxi_fail(BX_ERROR_ARGUMENT, "parameter '%s' is a tensor, which never changes: make it a bx_variable",
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "parameter '%s' is a tensor, which never changes: make it a bx_variable",
                         parameter->name);
     if (!bxi_is_float(x->array->dtype))
         return bxi_fail(BX_ERROR_DTYPE, "parameter '%s' is %s, not a float", parameter->name,
@@ -136,7 +143,8 @@ static bx_status append_group(bx_optimizer *self, bxi_settings settings, const b
     return BX_OK;
 }
 
-static bx_status set_up(bx_optimizer *self, bx_rule rule, bx_list parameters, const bx_optimizer_opts *given) {
+static bx_status set_up(bx_optimizer *self, bx_rule rule, bx_list parameters,
+                        const bx_optimizer_opts *given) {
     BXI_TRY(read_options(self, rule, given));
     BXI_TRY(add_parameters(self, parameters));
     self->grouping = bxi_flag_create(0);
@@ -198,7 +206,8 @@ static bx_status add_group(bx_optimizer *self, bx_list parameters, const bx_grou
             return bxi_fail(BX_ERROR_ARGUMENT, "tensor %zu is not one of the optimiser's parameters", i);
     }
     BXI_TRY(append_group(self, self->groups[0].settings, &options));
-    for (size_t i = 0; i < parameters.count; i++) self->parameters[positions[i]].group = self->group_count - 1;
+    for (size_t i = 0; i < parameters.count; i++)
+        self->parameters[positions[i]].group = self->group_count - 1;
     self->grouping->value++;
     return BX_OK;
 }
@@ -243,5 +252,6 @@ bx_tensor *bx_optimizer_scale_loss(bx_optimizer *optimizer, bx_tensor *loss) {
     bx_tensor *scale = optimizer->tallies[BXI_TALLY_LOSS_SCALE];
     if (!scale) return bx_scope_return(scope, loss);
     bx_dtype dtype = bxi_compute_dtype(bx_dtype_of(loss));
-    return bx_scope_return(scope, bx_mul(bx_cast(loss, dtype), bx_to_device(bx_cast(scale, dtype), bx_device_of(loss))));
+    return bx_scope_return(
+        scope, bx_mul(bx_cast(loss, dtype), bx_to_device(bx_cast(scale, dtype), bx_device_of(loss))));
 }

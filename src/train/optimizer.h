@@ -46,8 +46,9 @@ struct bx_optimizer {
     bxi_map positions; /* by variable id */
     bxi_group *groups;
     size_t group_count, group_capacity;
-    bxi_flag *grouping;                  /* changes with the groups, so that compiled steps trace again */
-    bx_tensor *tallies[BXI_TALLY_COUNT]; /* NULL where unused; with the rates, on the first parameter's device */
+    bxi_flag *grouping; /* changes with the groups, so that compiled steps trace again */
+    bx_tensor
+        *tallies[BXI_TALLY_COUNT]; /* NULL where unused; with the rates, on the first parameter's device */
 };
 
 /* Opens a public function's scope, and makes the state fit the parameters as they now are. */

@@ -69,12 +69,15 @@ static bx_tensor *apply_custom_rule(const update_attrs *attrs, const bx_update *
 
 static bx_tensor *apply_rule(const update_attrs *attrs, bx_tensor **x) {
     const bxi_settings *settings = &attrs->settings;
-    bx_update update = {x[IN_PARAMETER], x[IN_GRADIENT], x[IN_LR], x[IN_COEFFICIENT], x + IN_STATE, attrs->context};
+    bx_update update = {x[IN_PARAMETER],   x[IN_GRADIENT], x[IN_LR],
+                        x[IN_COEFFICIENT], x + IN_STATE,   attrs->context};
     if (x[IN_MULTIPLIER]) update.gradient = bx_mul(update.gradient, x[IN_MULTIPLIER]);
     if (attrs->clip_value > 0)
-        update.gradient = bx_clamp(update.gradient, bx_scalar(-attrs->clip_value), bx_scalar(attrs->clip_value));
+        update.gradient =
+            bx_clamp(update.gradient, bx_scalar(-attrs->clip_value), bx_scalar(attrs->clip_value));
     if (settings->weight_decay > 0 && settings->decoupled)
-        update.parameter = bx_mul(update.parameter, bx_add_scalar(bx_mul_scalar(update.lr, -settings->weight_decay), 1));
+        update.parameter =
+            bx_mul(update.parameter, bx_add_scalar(bx_mul_scalar(update.lr, -settings->weight_decay), 1));
     else if (settings->weight_decay > 0)
         update.gradient = bx_add(update.gradient, bx_mul_scalar(update.parameter, settings->weight_decay));
     if (!attrs->custom) return attrs->rule->apply(&update, settings, x + IN_COEFFICIENT);
@@ -111,7 +114,8 @@ static void update_body(const bxi_call *call) {
 }
 
 static bx_tensor *beside(bx_tensor *x, const bx_tensor *other) {
-    return bx_device_equal(x->array->device, other->array->device) ? x : bx_to_device(x, other->array->device);
+    return bx_device_equal(x->array->device, other->array->device) ? x
+                                                                   : bx_to_device(x, other->array->device);
 }
 
 static void update_parameter(step *job, size_t index, bx_tensor *lr, bx_tensor *const *coefficients) {
@@ -127,8 +131,8 @@ static void update_parameter(step *job, size_t index, bx_tensor *lr, bx_tensor *
     for (int k = 0; k < self->rule->coefficient_count; k++)
         operands[IN_COEFFICIENT + k] = bx_select(coefficients[k], 0, (int64_t)index);
 
-    update_attrs attrs = {self->rule, self->opts.rule, self->opts.context, self->groups[parameter->group].settings,
-                          self->opts.clip_value};
+    update_attrs attrs = {self->rule, self->opts.rule, self->opts.context,
+                          self->groups[parameter->group].settings, self->opts.clip_value};
     bx_tensor *in[OPERAND_COUNT], *out[IN_GRADIENT];
     int in_count = 0, out_count = 0;
     for (int i = 0; i < OPERAND_COUNT; i++) {
@@ -157,7 +161,8 @@ static bx_tensor *membership(const step *job, int64_t group) {
     bool *members = bxi_scope_alloc(self->count, sizeof *members);
     for (size_t i = 0; members && i < self->count; i++)
         members[i] = job->gradients[i] && (group < 0 || self->parameters[i].group == (size_t)group);
-    return bx_from_host(members, bx_shape_of(job->counts), BX_OPTS(tensor, BX_BOOL, bx_device_of(job->counts)));
+    return bx_from_host(members, bx_shape_of(job->counts),
+                        BX_OPTS(tensor, BX_BOOL, bx_device_of(job->counts)));
 }
 
 static void update_group(step *job, size_t group) {
@@ -173,10 +178,12 @@ static void update_group(step *job, size_t group) {
                  rule->coefficient_count + has_carry);
         bx_tensor *carry = coefficients[rule->coefficient_count];
         if (has_carry)
-            job->carry = self->group_count > 1 ? bx_where(membership(job, (int64_t)group), carry, job->carry) : carry;
+            job->carry =
+                self->group_count > 1 ? bx_where(membership(job, (int64_t)group), carry, job->carry) : carry;
     }
     for (size_t i = 0; i < self->count && !bxi_failed(); i++)
-        if (job->gradients[i] && self->parameters[i].group == group) update_parameter(job, i, lr, coefficients);
+        if (job->gradients[i] && self->parameters[i].group == group)
+            update_parameter(job, i, lr, coefficients);
 }
 
 /* ---- What all parameters share ---- */
@@ -206,7 +213,8 @@ static void accumulate(step *job) {
     for (size_t i = 0; i < self->count; i++) {
         if (!job->gradients[i]) continue;
         bx_tensor *sum = self->parameters[i].state[BXI_STATE_ACCUMULATED], *out[2];
-        bxi_fuse(accumulate_body, NULL, 0, BX_LIST(sum, job->gradients[i], beside(job->applies, sum)), out, 2);
+        bxi_fuse(accumulate_body, NULL, 0, BX_LIST(sum, job->gradients[i], beside(job->applies, sum)), out,
+                 2);
         job->gradients[i] = out[0];
         bxi_changes_add(&job->changes, sum, out[1]);
     }
@@ -234,8 +242,10 @@ static void unscale(step *job, bx_tensor *norm) {
     bx_tensor *scale = self->tallies[BXI_TALLY_LOSS_SCALE], *finite = bx_isfinite(norm), *zero = bx_scalar(0);
     bx_tensor *clean = bx_where(finite, bx_add_scalar(self->tallies[BXI_TALLY_CLEAN_UPDATES], 1), zero);
     bx_tensor *grows = bx_greater_equal(clean, bx_scalar((double)self->opts.loss_scale_interval));
-    bx_tensor *next = bx_where(grows, bx_mul_scalar(scale, 2), bx_where(finite, scale, bx_mul_scalar(scale, 0.5)));
-    change_if(job, job->applies, BXI_TALLY_LOSS_SCALE, bx_clamp(next, bx_scalar(FLT_MIN), bx_scalar(1 / FLT_MIN)));
+    bx_tensor *next =
+        bx_where(grows, bx_mul_scalar(scale, 2), bx_where(finite, scale, bx_mul_scalar(scale, 0.5)));
+    change_if(job, job->applies, BXI_TALLY_LOSS_SCALE,
+              bx_clamp(next, bx_scalar(FLT_MIN), bx_scalar(1 / FLT_MIN)));
     change_if(job, job->applies, BXI_TALLY_CLEAN_UPDATES, bx_where(grows, zero, clean));
     job->multiplier = bx_div(job->multiplier ? job->multiplier : bx_scalar(1), scale);
     job->applies = both(job->applies, finite);
@@ -285,20 +295,24 @@ static bx_status match_gradients(step *job, const bx_grads *grads) {
         const bxi_array *parameter = input->array, *gradient = values.items[i]->array;
         if (gradient->dtype != parameter->dtype || !bx_device_equal(gradient->device, parameter->device))
             return bxi_fail(gradient->dtype != parameter->dtype ? BX_ERROR_DTYPE : BX_ERROR_DEVICE,
-                            "parameter '%s' is now %s on %s, but its gradient is %s on %s", self->parameters[at].name,
-                            bx_dtype_name(parameter->dtype), bx_device_name(parameter->device),
-                            bx_dtype_name(gradient->dtype), bx_device_name(gradient->device));
+                            "parameter '%s' is now %s on %s, but its gradient is %s on %s",
+                            self->parameters[at].name, bx_dtype_name(parameter->dtype),
+                            bx_device_name(parameter->device), bx_dtype_name(gradient->dtype),
+                            bx_device_name(gradient->device));
         job->gradients[at] = values.items[i];
         job->active++;
     }
     if (any || !inputs.count) return BX_OK;
-    return bxi_fail(BX_ERROR_ARGUMENT, "none of the %zu gradients is for one of the optimiser's %zu parameters",
-                    inputs.count, self->count);
+    return bxi_fail(BX_ERROR_ARGUMENT,
+                    "none of the %zu gradients is for one of the optimiser's %zu parameters", inputs.count,
+                    self->count);
 }
 
 static void take_step(bx_optimizer *self, const bx_grads *grads) {
     step job = {self, bxi_scope_tensors(self->count)};
-    if (!job.gradients || match_gradients(&job, grads) || !job.active || bxi_changes_begin(&job.changes, self)) return;
+    if (!job.gradients || match_gradients(&job, grads) || !job.active ||
+        bxi_changes_begin(&job.changes, self))
+        return;
     (void)bxi_flag_read(self->grouping);
     const bx_optimizer_opts *opts = &self->opts;
     if (opts->accumulate > 1) accumulate(&job);

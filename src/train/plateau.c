@@ -31,8 +31,10 @@ static bx_status set_up(bx_plateau *self, const bx_plateau_opts *given) {
     opts->patience.value = bxi_value_or(opts->patience, DEFAULT_PATIENCE);
     opts->threshold.value = bxi_value_or(opts->threshold, DEFAULT_THRESHOLD);
     if (opts->factor == 0) opts->factor = DEFAULT_FACTOR;
-    if (!(opts->patience.value >= 0 && opts->threshold.value >= 0 && opts->cooldown >= 0 && opts->min_lr >= 0))
-        return bxi_fail(BX_ERROR_ARGUMENT, "patience (%g), threshold (%g), cooldown (%lld) and min_lr (%g) cannot be negative",
+    if (!(opts->patience.value >= 0 && opts->threshold.value >= 0 && opts->cooldown >= 0 &&
+          opts->min_lr >= 0))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "patience (%g), threshold (%g), cooldown (%lld) and min_lr (%g) cannot be negative",
                         opts->patience.value, opts->threshold.value, (long long)opts->cooldown, opts->min_lr);
     if (!(opts->factor > 0 && opts->factor < 1))
         return bxi_fail(BX_ERROR_ARGUMENT, "the factor must be between 0 and 1, not %g", opts->factor);
@@ -52,7 +54,8 @@ bx_plateau *bx_plateau_new(const bx_plateau_opts *opts) {
 static void lower_rates(const bx_plateau_opts *opts) {
     for (size_t group = 0; group < bx_optimizer_group_count(opts->optimizer); group++) {
         double lr = bx_optimizer_lr(opts->optimizer, group);
-        if (lr > opts->min_lr) bx_optimizer_set_lr(opts->optimizer, group, fmax(lr * opts->factor, opts->min_lr));
+        if (lr > opts->min_lr)
+            bx_optimizer_set_lr(opts->optimizer, group, fmax(lr * opts->factor, opts->min_lr));
     }
 }
 

@@ -43,7 +43,8 @@ static bx_tensor *rmsprop(const bx_update *u, const bxi_settings *s, bx_tensor *
         variance = bx_maximum(bx_sub(variance, bx_square(u->state[2])), bx_scalar(0));
     }
     bx_tensor *direction = bx_div(u->gradient, root_plus(variance, s->epsilon));
-    if (s->momentum != 0) direction = u->state[0] = bx_add(bx_mul_scalar(u->state[0], s->momentum), direction);
+    if (s->momentum != 0)
+        direction = u->state[0] = bx_add(bx_mul_scalar(u->state[0], s->momentum), direction);
     return descend(u, direction);
 }
 
@@ -81,7 +82,8 @@ static bx_tensor *lion(const bx_update *u, const bxi_settings *s, bx_tensor *con
     return descend(u, direction);
 }
 
-/* ---- Adam's family. Coefficient 0 corrects the first moment's bias, and 1 that of the second's root. ---- */
+/* ---- Adam's family. Coefficient 0 corrects the first moment's bias, and 1 that of the second's root. ----
+ */
 
 static void correct_biases(bx_tensor *step, const bxi_settings *s, bx_tensor **carry, bx_tensor **c) {
     (void)carry;
@@ -94,7 +96,8 @@ static void update_moments(const bx_update *u, const bxi_settings *s) {
     u->state[1] = moving_average(u->state[1], bx_square(u->gradient), s->beta2);
 }
 
-static bx_tensor *adam_direction(bx_tensor *first, bx_tensor *second, const bxi_settings *s, bx_tensor *const *c) {
+static bx_tensor *adam_direction(bx_tensor *first, bx_tensor *second, const bxi_settings *s,
+                                 bx_tensor *const *c) {
     return bx_div(bx_mul(first, c[0]), bx_add_scalar(bx_mul(bx_sqrt(second), c[1]), s->epsilon));
 }
 
@@ -111,7 +114,8 @@ static bx_tensor *amsgrad(const bx_update *u, const bxi_settings *s, bx_tensor *
 
 static bx_tensor *adamax(const bx_update *u, const bxi_settings *s, bx_tensor *const *c) {
     u->state[0] = moving_average(u->state[0], u->gradient, s->beta1);
-    u->state[1] = bx_maximum(bx_mul_scalar(u->state[1], s->beta2), bx_add_scalar(bx_abs(u->gradient), s->epsilon));
+    u->state[1] =
+        bx_maximum(bx_mul_scalar(u->state[1], s->beta2), bx_add_scalar(bx_abs(u->gradient), s->epsilon));
     return descend(u, bx_div(bx_mul(u->state[0], c[0]), u->state[1]));
 }
 
@@ -134,7 +138,8 @@ static bx_tensor *nadam_momentum(bx_tensor *step, const bxi_settings *s) {
     return bx_mul_scalar(one_minus(bx_mul_scalar(fading, 0.5)), s->beta1);
 }
 
-/* Coefficient 2 is the gradient's share. The product of the momenta is kept as a logarithm, to start at zero. */
+/* Coefficient 2 is the gradient's share. The product of the momenta is kept as a logarithm, to start at zero.
+ */
 static void prepare_nadam(bx_tensor *step, const bxi_settings *s, bx_tensor **carry, bx_tensor **c) {
     correct_biases(step, s, carry, c);
     bx_tensor *now = nadam_momentum(step, s), *next = nadam_momentum(bx_add_scalar(step, 1), s);
@@ -150,12 +155,14 @@ static bx_tensor *nadam(const bx_update *u, const bxi_settings *s, bx_tensor *co
     return descend(u, bx_div(ahead, bx_add_scalar(bx_mul(bx_sqrt(u->state[1]), c[1]), s->epsilon)));
 }
 
-/* Coefficient 1 becomes the rectified scale of the adaptive step, or zero while its variance is intractable. */
+/* Coefficient 1 becomes the rectified scale of the adaptive step, or zero while its variance is intractable.
+ */
 static void prepare_radam(bx_tensor *step, const bxi_settings *s, bx_tensor **carry, bx_tensor **c) {
     correct_biases(step, s, carry, c);
     double most = 2 / (1 - s->beta2) - 1;
     bx_tensor *power = bx_pow(bx_scalar(s->beta2), step);
-    bx_tensor *length = bx_sub(bx_scalar(most), bx_div(bx_mul(bx_mul_scalar(step, 2), power), one_minus(power)));
+    bx_tensor *length =
+        bx_sub(bx_scalar(most), bx_div(bx_mul(bx_mul_scalar(step, 2), power), one_minus(power)));
     bx_tensor *ratio = bx_div(bx_mul(bx_add_scalar(length, -4), bx_add_scalar(length, -2)), length);
     bx_tensor *rectifier = bx_sqrt(bx_mul_scalar(ratio, most / ((most - 4) * (most - 2))));
     c[1] = bx_where(bx_greater(length, bx_scalar(RADAM_LEAST_LENGTH)), bx_div(rectifier, c[1]), bx_scalar(0));
@@ -181,7 +188,8 @@ enum {
     MOMENTS = BETAS | BXI_TAKES_EPSILON,
 };
 
-/* Name, rule, states; rate; {momentum, beta1, beta2, epsilon, weight decay, decoupled}; options; coefficients. */
+/* Name, rule, states; rate; {momentum, beta1, beta2, epsilon, weight decay, decoupled}; options;
+ * coefficients. */
 // clang-format off
 const bxi_rule bxi_rules[] = {
     [BX_SGD] = {"SGD", sgd, {"momentum_buffer"},

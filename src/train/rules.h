@@ -25,7 +25,8 @@ enum {
 typedef struct bxi_rule {
     const char *name;
     /* Gives the new parameter. `update->step` is not set: what depends on it comes in `coefficients`. */
-    bx_tensor *(*apply)(const bx_update *update, const bxi_settings *settings, bx_tensor *const *coefficients);
+    bx_tensor *(*apply)(const bx_update *update, const bxi_settings *settings,
+                        bx_tensor *const *coefficients);
     const char *states[BX_MAX_RULE_STATES];
     double lr;
     bxi_settings defaults;
@@ -35,7 +36,8 @@ typedef struct bxi_rule {
      * Computes what depends on the step count alone, once for all parameters and in f64. `carry` is a number
      * that the rule keeps for each parameter, zero at first, if it has a `carry_name`.
      */
-    void (*prepare)(bx_tensor *step, const bxi_settings *settings, bx_tensor **carry, bx_tensor **coefficients);
+    void (*prepare)(bx_tensor *step, const bxi_settings *settings, bx_tensor **carry,
+                    bx_tensor **coefficients);
     int coefficient_count;
     const char *carry_name;
 } bxi_rule;

@@ -18,19 +18,24 @@ bx_status bxi_schedule_resolve(const bx_schedule_opts *given, bx_schedule_opts *
     bx_schedule_kind kind = resolved->kind;
     if ((unsigned)kind > BX_SCHEDULE_ONE_CYCLE)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a kind of schedule", (int)kind);
-    if (kind && resolved->function) return bxi_fail(BX_ERROR_ARGUMENT, "a schedule has a kind or a function, not both");
+    if (kind && resolved->function)
+        return bxi_fail(BX_ERROR_ARGUMENT, "a schedule has a kind or a function, not both");
     if (resolved->warmup < 0 || resolved->steps < (kind ? 1 : 0))
-        return bxi_fail(BX_ERROR_ARGUMENT, "a schedule cannot have %" PRId64 " steps and a warm-up of %" PRId64,
-                        resolved->steps, resolved->warmup);
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "a schedule cannot have %" PRId64 " steps and a warm-up of %" PRId64, resolved->steps,
+                        resolved->warmup);
     if (kind > BX_SCHEDULE_STEP && resolved->warmup >= resolved->steps)
-        return bxi_fail(BX_ERROR_ARGUMENT, "a warm-up of %" PRId64 " leaves nothing of the schedule's %" PRId64 " steps",
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "a warm-up of %" PRId64 " leaves nothing of the schedule's %" PRId64 " steps",
                         resolved->warmup, resolved->steps);
     if (resolved->decay == 0) resolved->decay = DEFAULT_DECAY;
     if (!resolved->floor.is_set) resolved->floor = BX_SOME(kind == BX_SCHEDULE_ONE_CYCLE ? CYCLE_FLOOR : 0);
-    if (resolved->decay > 0 && isfinite(resolved->decay) && resolved->floor.value >= 0 && isfinite(resolved->floor.value))
+    if (resolved->decay > 0 && isfinite(resolved->decay) && resolved->floor.value >= 0 &&
+        isfinite(resolved->floor.value))
         return BX_OK;
-    return bxi_fail(BX_ERROR_ARGUMENT, "a schedule's decay (%g) and floor (%g) must be finite and not negative",
-                    resolved->decay, resolved->floor.value);
+    return bxi_fail(BX_ERROR_ARGUMENT,
+                    "a schedule's decay (%g) and floor (%g) must be finite and not negative", resolved->decay,
+                    resolved->floor.value);
 }
 
 /* Doubles, so that it has no padding. */
@@ -75,7 +80,8 @@ static bx_tensor *after_warm_up(bx_tensor *step, const curve *c) {
 static void factor_body(const bxi_call *call) {
     const curve *c = call->attrs;
     bx_tensor *step = call->in[0];
-    call->out[0] = c->kind == BX_SCHEDULE_ONE_CYCLE ? one_cycle(step, c) : warm_up(step, c->warmup, after_warm_up(step, c));
+    call->out[0] = c->kind == BX_SCHEDULE_ONE_CYCLE ? one_cycle(step, c)
+                                                    : warm_up(step, c->warmup, after_warm_up(step, c));
 }
 
 static bx_tensor *users_factor(bx_tensor *step, const bx_schedule_opts *opts) {
@@ -94,6 +100,7 @@ bx_tensor *bx_schedule_factor(bx_tensor *step, const bx_schedule_opts *opts) {
     if (bxi_failed() || bxi_schedule_resolve(opts, &options)) return bx_scope_return(scope, NULL);
     step = bx_cast(step, BX_F64);
     if (options.function) return bx_scope_return(scope, users_factor(step, &options));
-    curve c = {options.kind, (double)options.steps, (double)options.warmup, options.decay, options.floor.value};
+    curve c = {options.kind, (double)options.steps, (double)options.warmup, options.decay,
+               options.floor.value};
     return bx_scope_return(scope, bxi_fuse_one(factor_body, &c, sizeof c, BX_LIST(step)));
 }

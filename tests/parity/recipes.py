@@ -135,7 +135,7 @@ def fashion_mnist(options: Namespace, device: str, folder: Path) -> tuple[bool, 
         ),
         *(nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
     )
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(device, memory_format=torch.channels_last)
     steps = len(x) // batch
 
     def batches() -> Batches:

@@ -245,7 +245,7 @@ def stepper(bx: Session, twin: int, subject: Subject, compiled: bool) -> Callabl
     def replay(batch: list[int], _keeps_alive: Any = callback) -> int:
         loss = (ctypes.c_void_p * 1)()
         bx.call("call", plan, batch, loss)
-        return int(loss[0])
+        return loss[0] or 0
 
     return replay
 
