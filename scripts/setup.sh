@@ -122,8 +122,8 @@ wants_wheels() {
 fetch_wheels() {
     local names=("nvidia-cudnn-cu$1>=9,<10")
     case $1 in
-    12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cublas}-cu12) ;;
-    13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cublas}'>=13,<14') ;;
+    12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas}-cu12) ;;
+    13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas}'>=13,<14') ;;
     esac
     install_packages python
     note "Fetching: ${names[*]}"
