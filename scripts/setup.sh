@@ -110,7 +110,7 @@ cuda_version_for_driver() {
 wants_wheels() {
     local answer=${BORAX_FETCH_CUDA:-}
     if [[ -z $answer && -t 0 ]]; then
-        read -rp "There is an NVIDIA GPU, but no CUDA libraries. Fetch NVIDIA's (about 1.5 GB) into $1? [Y/n] " answer
+        read -rp "There is an NVIDIA GPU, but no CUDA libraries. Fetch NVIDIA's (about 2 GB) into $1? [Y/n] " answer
         answer=${answer:-yes}
     fi
     [[ $answer == [yY]* ]] && return
