@@ -24,8 +24,12 @@ void explain_device(void) {
 }
 
 bx_module *open_model(const arguments *given, const char *source, const char *weights, bx_device device) {
-    return bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype, .weights = weights,
-                                         .hub = BX_OPTS(hub, .progress = show_download)));
+    bx_module *model =
+        bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype, .weights = weights,
+                                      .hub = BX_OPTS(hub, .progress = show_download)));
+    /* Weights that were moved or rearranged have left their first copies in the allocator's cache. */
+    if (bx_module_check(model) == BX_OK) bx_memory_trim(BX_CPU);
+    return model;
 }
 
 int fail_to_open_model(void) {
@@ -34,14 +38,17 @@ int fail_to_open_model(void) {
 }
 
 runner start_runner(bx_function function, void *context, size_t output_count, bool eager) {
-    (void)output_count, (void)eager;
-    return (runner){function, context, NULL};
+    return (runner){function, context, eager ? NULL : bx_compile(function, context, output_count, NULL)};
 }
 
 void call_runner(const runner *self, bx_list inputs, bx_tensor **outputs) {
-    self->function(inputs, outputs, self->context);
+    if (self->compiled)
+        bx_call(self->compiled, inputs, outputs);
+    else
+        self->function(inputs, outputs, self->context);
 }
 
 void stop_runner(runner *self) {
+    bx_compiled_free(self->compiled);
     self->compiled = NULL;
 }

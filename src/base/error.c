@@ -72,10 +72,11 @@ bxi_error *bxi_out_of_memory_error(void) {
 }
 
 bx_status bxi_reraise(bxi_error *error) {
+    bx_status status = error->status; /* the latest error may be its only owner */
     bxi_scope_note_error(error);
     /* Inside an op, whatever follows its first error is only a consequence of it. */
     bxi_set_latest_error(bxi_scope_op() ? bxi_scope_error() : error);
-    return error->status;
+    return status;
 }
 
 static void announce(bxi_error *error) {

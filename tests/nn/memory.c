@@ -55,6 +55,7 @@ DEVICE_TEST(a_thousand_steps_and_forwards_do_not_creep) {
 DEVICE_TEST(two_thousand_input_widths_do_not_creep) {
     bx_module *net = ready(sequence_net(), device);
     bx_tensor *longest = sample_tensor(device, BX_SHAPE(1, 2, 2 * REPEATS), 1);
+    bx_set_threads(1);
     size_t halfway = 0;
     for (int width = 2 * REPEATS; width > 0; width--) {
         bx_scope scope = bx_scope_begin();

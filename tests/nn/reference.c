@@ -20,6 +20,7 @@ typedef struct trial {
     const bx_dict *expected;
     bx_dtype dtype;
     bx_device device;
+    bx_module *module;
 } trial;
 
 /* The fixture's tensor as the trial takes it, or NULL. */
@@ -43,46 +44,64 @@ static void compare(const trial *self, bx_tensor *x, const char *group, const ch
     check_matches(__FILE__, __LINE__, name, x, host_read(expected), self->dtype == BX_F64 ? 1e-10 : 1e-4);
 }
 
-static void run_trial(const trial *self, const layer_case *layer) {
+/* Gives the outputs, and then the gradients of the parameters and of the input if that is a float. */
+static void evaluate(bx_list given, bx_tensor **results, void *context) {
+    const trial *self = context;
+    bx_tensor *inputs[MOST_TENSORS] = {given.items[0]}, *upstream[MOST_TENSORS], *targets[MOST_TENSORS] = {0};
+    size_t input_count = bx_module_input_count(self->module),
+           output_count = bx_module_output_count(self->module);
+    for (size_t i = 1; i < input_count; i++) inputs[i] = fixture(self, "input", digit(i));
+    bx_list parameters = bx_module_parameters(self->module);
+    size_t count = parameters.count;
+    for (size_t i = 0; i < count; i++) targets[i] = parameters.items[i];
+    if (bx_dtype_is_float(bx_dtype_of(inputs[0]))) targets[count++] = inputs[0];
+
+    bx_tape *tape = bx_record((bx_list){count, targets});
+    bx_forward_many(self->module, (bx_list){input_count, inputs}, results, output_count);
+    for (size_t i = 0; i < output_count; i++) upstream[i] = bx_cos(fixture(self, "output", digit(i)));
+    bx_grads *grads =
+        bx_pullback(tape, (bx_list){output_count, results}, (bx_list){output_count, upstream}, NULL);
+    for (size_t i = 0; i < count; i++) results[output_count + i] = bx_grad(grads, targets[i]);
+    bx_module_trace(self->module, (bx_list){input_count, inputs}, NULL, NULL);
+}
+
+static void run_trial(trial *self, const layer_case *layer, bool is_compiled) {
     char prefix[KEY_CAPACITY];
     (void)snprintf(prefix, sizeof prefix, "%s/state/", layer->name);
-    bx_module *module = scoped(layer->build());
+    bx_module *module = self->module = scoped(layer->build());
     bx_module_to_dtype(module, self->dtype);
     bx_module_to_device(module, self->device);
     bx_module_set_mode(module, layer->mode);
     assert_ok(bx_module_restore(module, self->expected, BX_OPTS(state, .prefix = prefix)));
 
-    bx_tensor *inputs[MOST_TENSORS] = {0}, *outputs[MOST_TENSORS], *upstream[MOST_TENSORS],
-              *targets[MOST_TENSORS];
-    size_t input_count = bx_module_input_count(module), output_count = bx_module_output_count(module);
-    for (size_t i = 0; i < input_count; i++) inputs[i] = fixture(self, "input", digit(i));
-    bx_list parameters = bx_module_parameters(module);
-    for (size_t i = 0; i < parameters.count; i++) targets[i] = parameters.items[i];
-    targets[parameters.count] = fixture(self, "grad/", "input") ? inputs[0] : NULL;
+    bx_tensor *x = fixture(self, "input", "0"), *results[MOST_TENSORS] = {0};
+    size_t outputs = bx_module_output_count(module), parameters = bx_module_parameters(module).count;
+    bool is_float = bx_dtype_is_float(bx_dtype_of(x));
+    bx_compiled *compiled =
+        is_compiled ? bx_compile(evaluate, self, outputs + parameters + is_float, NULL) : NULL;
+    if (compiled)
+        bx_call(compiled, BX_LIST(x), results);
+    else
+        evaluate(BX_LIST(x), results, self);
+    bx_compiled_free(compiled);
+    assert_ok(bx_scope_status());
 
-    bx_tape *tape = bx_record((bx_list){parameters.count + (targets[parameters.count] != NULL), targets});
-    assert_ok(bx_forward_many(module, (bx_list){input_count, inputs}, outputs, output_count));
-    for (size_t i = 0; i < output_count; i++) {
-        compare(self, outputs[i], "output", digit(i));
-        upstream[i] = bx_cos(fixture(self, "output", digit(i)));
-    }
-    bx_grads *grads =
-        bx_pullback(tape, (bx_list){output_count, outputs}, (bx_list){output_count, upstream}, NULL);
-    if (targets[parameters.count]) compare(self, bx_grad(grads, targets[parameters.count]), "grad/", "input");
-    for (size_t i = 0; i < parameters.count; i++)
-        compare(self, bx_grad(grads, targets[i]), "grad/", bx_module_paths(module, BX_PARAMETER)[i]);
+    for (size_t i = 0; i < outputs; i++) compare(self, results[i], "output", digit(i));
+    for (size_t i = 0; i < parameters; i++)
+        compare(self, results[outputs + i], "grad/", bx_module_paths(module, BX_PARAMETER)[i]);
+    if (is_float) compare(self, results[outputs + parameters], "grad/", "input");
     bx_list buffers = bx_module_variables(module, BX_BUFFER);
     for (size_t i = 0; i < buffers.count; i++)
         compare(self, buffers.items[i], "after/", bx_module_paths(module, BX_BUFFER)[i]);
-    assert_ok(bx_module_trace(module, (bx_list){input_count, inputs}, NULL, NULL));
 }
 
 static void run_case(bx_device device, const void *data) {
     const layer_case *layer = data;
     bx_dict *expected = bx_read_safetensors(test_source_path("tests/data/layers.safetensors"), NULL);
     require(expected);
-    run_trial(&(trial){layer->name, expected, BX_F64, device}, layer);
-    run_trial(&(trial){layer->name, expected, BX_F32, device}, layer);
+    run_trial(&(trial){layer->name, expected, BX_F64, device}, layer, false);
+    run_trial(&(trial){layer->name, expected, BX_F32, device}, layer, false);
+    run_trial(&(trial){layer->name, expected, BX_F32, device}, layer, true);
     bx_dict_free(expected);
 }
 

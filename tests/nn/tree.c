@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "core/array.h"
-#include "core/level.h"
+#include "core/tensor.h"
 
 #include <string.h>
 
@@ -185,7 +185,7 @@ TEST(building_survives_every_failed_allocation) {
         bx_scope scope = bx_scope_begin();
         bxi_fail_allocation_after(attempts);
         bx_module *net = small_net();
-        bx_nn_weight_norm(bx_module_child(net, "conv"), "weight", 0);
+        bx_module_add(net, NULL, bx_nn_weight_norm(bx_nn_dense(3, 2, NULL), "weight", 0));
         bx_module_init(net, 0);
         bx_module_trace(net, BX_LIST(x), NULL, NULL);
         bx_module_free(net);
@@ -244,28 +244,31 @@ DEVICE_TEST(freezing_and_a_new_head) {
     assert_elements(bx_grad(grads, bx_module_variable(net, "head.fc.bias")), 2, 2, 2, 2, 2, 2, 2);
 }
 
-static int observed_flags;
+DEVICE_TEST(a_compiled_module_follows_its_mode_and_weights) {
+    bx_module *net = ready(small_net(), device), *twin = ready(small_net(), device);
+    bx_compiled *compiled = bx_compile(bx_module_function, net, 1, NULL);
+    const bx_mode modes[] = {BX_EVAL, BX_TRAIN, BX_TRAIN, BX_EVAL};
+    bx_tensor *x = images(device), *y;
+    for (size_t i = 0; i < BXI_COUNT(modes); i++) {
+        bx_module_set_mode(net, modes[i]);
+        bx_module_set_mode(twin, modes[i]);
+        assert_ok(bx_call(compiled, BX_LIST(x), &y));
+        assert_matches(y, bx_forward(twin, x));
+    }
+    assert_elements(bx_module_variable(net, "1.num_batches_tracked"), 2);
 
-static void pass_down(bxi_level *level, const bxi_call *call) {
-    (void)level;
-    bxi_call_top(call);
-}
+    const char *path = test_temporary_path("other.safetensors");
+    bx_module *other = scoped(small_net());
+    bx_module_init(other, 5);
+    bx_module_save(other, path, NULL);
+    assert_ok(bx_module_load(net, path, NULL));
+    assert_ok(bx_call(compiled, BX_LIST(x), &y));
+    assert_matches(y, bx_forward(other, images(BX_CPU)));
 
-static void count_flag(bxi_level *level, bxi_flag *flag, int value) {
-    (void)level, (void)flag, (void)value;
-    observed_flags++;
-}
-
-TEST(transforms_hear_of_the_mode) {
-    static const bxi_level_kind listener = {"heard", "", pass_down, .observe = count_flag};
-    bx_module *net = ready(small_net(), device);
-    bx_tensor *x = images(device);
-    bxi_level level;
-    observed_flags = 0;
-    bxi_level_push(&level, &listener);
-    bx_forward(net, x);
-    bxi_level_remove(&level);
-    assert_int_equal(observed_flags, 2);
+    assert_ok(bx_module_to_dtype(net, BX_F64));
+    assert_ok(bx_call(compiled, BX_LIST(x), &y));
+    assert_int_equal(bx_dtype_of(y), BX_F64);
+    bx_compiled_free(compiled);
 }
 
 /* ---- A user's module ---- */
