@@ -65,6 +65,24 @@ BX_API bx_module *bx_model_classifier(const bx_module *model);
 /** The channels of an output of BX_MODEL_STAGES. */
 BX_API int64_t bx_model_stage_channels(const bx_module *model, size_t stage);
 
+/* ---- Segmentation ---- */
+
+typedef struct bx_unet_opts {
+    size_t size;
+    int64_t
+        width; /**< the decoder's channels at full size, which each coarser level doubles; 16 by default */
+    uint64_t seed; /**< for the new layers */
+} bx_unet_opts;
+
+/**
+ * A U-Net, which maps images of any size to logits [N, classes, height, width]. It takes over `encoder`, a
+ * zoo model with the output BX_MODEL_STAGES, even if it fails. Its other layers are "detail", "decoder" and
+ * "head". They get the encoder's device and dtype, and starting values if the encoder has values.
+ *
+ *     bx_model_unet(bx_model_load("resnet18", BX_OPTS(model, .output = BX_MODEL_STAGES)), 21, NULL)
+ */
+BX_API bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_unet_opts *opts);
+
 /* ---- The catalogue ---- */
 
 /** Set `size` before asking for it. Strings are in static memory. */

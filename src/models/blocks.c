@@ -54,3 +54,9 @@ void bxi_init_layers(bx_module *tree, const char *kind, const bx_init_opts *weig
     bx_module_set_init(tree, kind, "weight", weight);
     bx_module_set_init(tree, kind, "bias", BX_INIT(CONSTANT));
 }
+
+void bxi_singleton_build(bxi_net *net, const void *row) {
+    const bxi_singleton *model = row;
+    bxi_net_prefer_dropout(net, model->dropout);
+    model->build(net);
+}

@@ -48,4 +48,14 @@ bx_module *bxi_branches(bx_modules branches);
 /* How every layer of a kind in the tree starts: its weight by a rule, and its bias at zero. */
 void bxi_init_layers(bx_module *tree, const char *kind, const bx_init_opts *weight);
 
+/* A row for a model whose design no other shares. */
+typedef struct bxi_singleton {
+    bxi_variant variant;
+    void (*build)(bxi_net *net);
+    double dropout;
+} bxi_singleton;
+
+/* A family's `build`, for such rows. */
+void bxi_singleton_build(bxi_net *net, const void *row);
+
 #endif

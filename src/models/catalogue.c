@@ -7,8 +7,10 @@
 #include <string.h>
 
 static const bxi_family *const families[] = {
-    &bxi_lenet_family,     &bxi_vgg_family,          &bxi_resnet_family,   &bxi_densenet_family,
-    &bxi_mobilenet_family, &bxi_efficientnet_family, &bxi_convnext_family, &bxi_vit_family,
+    &bxi_lenet_family,        &bxi_vgg_family,       &bxi_resnet_family,    &bxi_res2net_family,
+    &bxi_densenet_family,     &bxi_inception_family, &bxi_xception_family,  &bxi_mobilenet_family,
+    &bxi_efficientnet_family, &bxi_convnext_family,  &bxi_convmixer_family, &bxi_vit_family,
+    &bxi_mixer_family,        &bxi_classic_family,   &bxi_unet_family,
 };
 
 enum {

@@ -54,7 +54,8 @@ typedef struct bxi_net {
 } bxi_net;
 
 /* Appends a layer, unless it is NULL. The formatted name may hold dots: "features.%d". */
-void bxi_net_add(bxi_net *net, bx_module *layer, const char *format, ...) BXI_PRINTF(3);
+void bxi_add(bx_module *parent, bx_module *layer, const char *format, ...) BXI_PRINTF(3);
+#define bxi_net_add(net, ...) bxi_add((net)->root, __VA_ARGS__)
 
 /* The last layer's output is a stage: the last feature map at its resolution. */
 void bxi_net_end_stage(bxi_net *net, int64_t channels);
@@ -91,10 +92,17 @@ typedef struct bxi_family {
 extern const bxi_family bxi_lenet_family;
 extern const bxi_family bxi_vgg_family;
 extern const bxi_family bxi_resnet_family;
+extern const bxi_family bxi_res2net_family;
 extern const bxi_family bxi_densenet_family;
+extern const bxi_family bxi_inception_family;
+extern const bxi_family bxi_xception_family;
 extern const bxi_family bxi_mobilenet_family;
 extern const bxi_family bxi_efficientnet_family;
 extern const bxi_family bxi_convnext_family;
+extern const bxi_family bxi_convmixer_family;
 extern const bxi_family bxi_vit_family;
+extern const bxi_family bxi_mixer_family;
+extern const bxi_family bxi_classic_family;
+extern const bxi_family bxi_unet_family;
 
 #endif

@@ -11,13 +11,13 @@
 
 /* ---- What a family calls ---- */
 
-void bxi_net_add(bxi_net *net, bx_module *layer, const char *format, ...) {
+void bxi_add(bx_module *parent, bx_module *layer, const char *format, ...) {
     char name[128];
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(name, sizeof name, format, arguments);
     va_end(arguments);
-    bx_module_add(net->root, name, layer);
+    bx_module_add(parent, name, layer);
 }
 
 void bxi_net_end_stage(bxi_net *net, int64_t channels) {

@@ -1,5 +1,6 @@
 """The reference implementation of each model in the zoo, with published or with random weights."""
 
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,41 @@ class UnavailableError(Exception):
     """There is nothing to compare with."""
 
 
+def convolutions(*widths: int) -> torch.nn.Module:
+    layers = torch.nn.Sequential()
+    for number, (before, after) in enumerate(itertools.pairwise(widths), 1):
+        layers.add_module(f"conv{number}", torch.nn.Conv2d(before, after, 3, padding=1, bias=False))
+        layers.add_module(f"bn{number}", torch.nn.BatchNorm2d(after))
+        layers.add_module(f"act{number}", torch.nn.ReLU())
+    return layers
+
+
+class UNet(torch.nn.Module):
+    """The U-Net of docs/models.md, on the feature maps that timm gives for a backbone."""
+
+    def __init__(self, backbone: str, classes: int = 2, width: int = 16) -> None:
+        super().__init__()
+        self.encoder = timm.create_model(backbone, features_only=True)
+        self.detail = convolutions(3, width)
+        self.decoder = torch.nn.ModuleList()
+        *skips, channels = width, *self.encoder.feature_info.channels()
+        for level, skip in reversed(list(enumerate(skips))):
+            self.decoder.append(convolutions(channels + skip, width << level, width << level))
+            channels = width << level
+        self.head = torch.nn.Conv2d(width, classes, 1)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        *skips, x = self.detail(images), *self.encoder(images)
+        for level, skip in zip(self.decoder, reversed(skips), strict=True):
+            x = level(
+                torch.cat([torch.nn.functional.interpolate(x, skip.shape[2:], mode="bilinear"), skip], 1)
+            )
+        return self.head(x)
+
+
 def create(name: str) -> torch.nn.Module:
+    if name.startswith("unet_"):
+        return UNet(name.removeprefix("unet_")).eval()
     if name in TORCHVISION:
         return torchvision.models.get_model(name, **TORCHVISION[name]).eval()
     if not timm.is_model(name):
