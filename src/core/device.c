@@ -56,7 +56,7 @@ bx_status bx_device_parse(const char *text, bx_device *device) {
 static char gpu_names[MOST_GPUS][sizeof "cuda:63"];
 
 static void write_gpu_names(void) {
-    for (int i = 0; i < MOST_GPUS; i++) (void)snprintf(gpu_names[i], sizeof gpu_names[i], "cuda:%d", i);
+    for (unsigned i = 0; i < MOST_GPUS; i++) (void)snprintf(gpu_names[i], sizeof gpu_names[i], "cuda:%u", i);
 }
 
 const char *bx_device_name(bx_device device) {
