@@ -60,6 +60,14 @@ DEVICE_TEST(frames_pass_through_transforms) {
     bx_tensor *frames = bx_stack(BX_LIST(frame, bx_flip(frame, BX_AXES(0))), 0);
     assert_ok(bx_vmap(preprocess_camera, &opts, BX_LIST(frames), &result, 1, NULL));
     assert_matches(bx_squeeze(result, 1), bx_preprocess_frames(frames, BX_PIXELS_BGR, &opts));
+
+    bx_compiled *compiled = bx_compile(preprocess_camera, &opts, 1, NULL);
+    for (int64_t i = 0; i < 2; i++) {
+        bx_tensor *one = bx_select(frames, 0, i);
+        assert_ok(bx_call(compiled, BX_LIST(one), &result));
+        assert_matches(result, bx_preprocess_frames(one, BX_PIXELS_BGR, &opts));
+    }
+    bx_compiled_free(compiled);
 }
 
 TEST(a_borrowed_buffer_may_have_padded_rows) {

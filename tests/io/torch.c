@@ -94,6 +94,22 @@ TEST(a_changed_byte_fails_the_checksum) {
     assert_none(read_entry(put_file("w.pt", bytes, size), NULL), BX_ERROR_FORMAT, "checksum");
 }
 
+TEST(other_archives_are_named) {
+    char tar[512] = "storages";
+    memcpy(tar + 257, "ustar", sizeof "ustar");
+    assert_none(read_entry(put_file("w.pth", tar, sizeof tar), NULL), BX_ERROR_UNSUPPORTED, "tar archive");
+
+    size_t size = 0;
+    char *zip = file_contents(FIXTURE("weights/views.pt"), &size);
+    char *listed = memmem(zip, size, BYTES("PK\1\2"));
+    require(listed);
+    listed[10] = 8;
+    assert_none(read_entry(put_file("w.pt", zip, size), NULL), BX_ERROR_UNSUPPORTED, "data.pkl",
+                "compressed");
+    listed[46 + strlen("views/")] = 'x';
+    assert_none(read_entry(put_file("w.pt", zip, size), NULL), BX_ERROR_FORMAT, "torch.save did not write");
+}
+
 /* The older form around a pickle, with one storage of two floats, whose key is "0". */
 static const char *put_pickle(const char *pickle, size_t size) {
     bxi_text file = {0};
