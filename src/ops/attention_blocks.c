@@ -173,7 +173,7 @@ static void run_in_blocks(const bxi_call *call, void (*run)(const query_block *b
 
 void bxi_compose_attention(const bxi_call *call) {
     run_in_blocks(call, forward_block, 0);
-    call->out[0] = bxi_as_dtype(call->out[0], bx_dtype_of(call->in[BXI_QUERY]));
+    if (!bxi_failed()) call->out[0] = bxi_as_dtype(call->out[0], bx_dtype_of(call->in[BXI_QUERY]));
 }
 
 void bxi_compose_attention_grad(const bxi_call *call) {
@@ -181,7 +181,7 @@ void bxi_compose_attention_grad(const bxi_call *call) {
         call->out_count > BXI_ATTENTION_EXTRAS && bx_dim(call->in[BXI_ATTENTION_EXTRAS], -2) == 1;
     run_in_blocks(call, backward_block,
                   1U << BXI_KEY | 1U << BXI_VALUE | (unsigned)shares_bias << BXI_ATTENTION_EXTRAS);
-    for (int i = 0; i < call->out_count; i++)
+    for (int i = 0; i < call->out_count && !bxi_failed(); i++)
         call->out[i] = bxi_as_dtype(call->out[i], bx_dtype_of(call->in[i]));
 }
 
