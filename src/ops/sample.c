@@ -58,7 +58,7 @@ enum {
 static void taps_body(const bxi_call *call) {
     const sampler *how = call->attrs;
     bx_dtype dtype = call->in[0]->array->dtype;
-    bx_tensor *position = bx_integer(0), *weight = NULL, *inside = NULL;
+    bx_tensor *position = NULL, *weight = NULL, *inside = NULL;
     for (int axis = 0; axis < how->rank; axis++) {
         int64_t size = how->size[axis];
         bx_tensor *point = how->taps == 4 ? call->in[axis] : bring_inside(how, call->in[axis], size);
@@ -72,7 +72,7 @@ static void taps_body(const bxi_call *call) {
         }
         bx_tensor *index = bx_cast(cell, BX_I64),
                   *clamped = bx_clamp(index, bx_integer(0), bx_integer(size - 1));
-        position = bx_add(bx_mul(position, bx_integer(size)), clamped);
+        position = position ? bx_add(bx_mul(position, bx_integer(size)), clamped) : clamped;
         weight = weight ? bx_mul(weight, share) : share;
         inside = inside ? bx_logical_and(inside, bx_equal(index, clamped)) : bx_equal(index, clamped);
     }

@@ -37,13 +37,14 @@ static bx_status plan_windows(windows *plan, const bx_shape *input, const bx_sha
 /* [window's cells, windows]: row-major positions in the padded input. */
 static bx_tensor *cell_positions(const windows *plan, bx_device device) {
     int rank = plan->size.rank;
-    bx_tensor *position = bx_integer(0);
+    bx_tensor *position = NULL;
     for (int i = 0; i < rank; i++) {
         bx_tensor *within = bx_mul(bxi_positions(device, 2 * rank, i, plan->size.dims[i]),
                                    bx_integer(plan->steps.dilation[i]));
         bx_tensor *start = bx_mul(bxi_positions(device, 2 * rank, rank + i, plan->count.dims[i]),
                                   bx_integer(plan->steps.stride[i]));
-        position = bx_add(bx_mul(position, bx_integer(plan->padded.dims[i])), bx_add(start, within));
+        if (position) position = bx_mul(position, bx_integer(plan->padded.dims[i]));
+        position = bxi_add_terms(position, bx_add(start, within));
     }
     return bx_reshape(position, BX_SHAPE(bxi_shape_numel(&plan->size), bxi_shape_numel(&plan->count)));
 }
