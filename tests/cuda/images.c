@@ -42,11 +42,11 @@ static bxi_pool_attrs draw_windows(image_case *test) {
     bxi_pool_attrs attrs = {.adaptive = !draw(0, 4)};
     if (attrs.adaptive) return attrs;
     attrs.divisor = (int32_t)draw(BXI_COUNT_PADDING, BXI_COUNT_NOTHING);
-    int64_t common_size = draw(0, 1) ? draw(2, 3) : 0;
+    int64_t common_size = draw(0, 1) ? draw(2, 3) : 0, common_stride = common_size ? 2 * draw(0, 1) : 0;
     for (int axis = 0; axis < test->x.rank - 2; axis++) {
         attrs.size[axis] = common_size ? common_size : draw(1, 5);
         attrs.window.dilation[axis] = common_size ? 1 : draw(1, 3);
-        attrs.window.stride[axis] = draw(1, 3);
+        attrs.window.stride[axis] = common_stride ? common_stride : draw(1, 3);
         attrs.window.pad_lo[axis] = draw(0, 3);
         int64_t room = test->x.dims[axis + 2] + attrs.window.pad_lo[axis] -
                        (attrs.size[axis] - 1) * attrs.window.dilation[axis] - 1;
@@ -118,4 +118,16 @@ static void resize_trial(void) {
 
 DEVICE_TEST(resizing_matches_the_cpu) {
     mirror_trials(device, resize_trial, 10);
+}
+
+/* Enough cells for each thread to take several, on the largest GPUs. */
+static void large_resize_trial(void) {
+    image_case test = {
+        {4, {1, 96, 60, 70}}, {4, {1, 96, 180, 210}}, (bx_layout)draw(BX_ROW_MAJOR, BX_CHANNELS_LAST), true};
+    bxi_resize_attrs attrs = {{1.0 / 3, 1.0 / 3}, BXI_FILTER_LINEAR};
+    check_both_ways(&test, BXI_KERNEL_RESIZE, &attrs, BX_F32);
+}
+
+GPU_TEST(large_resizes_match_the_cpu) {
+    mirror_trials(device, large_resize_trial, 1);
 }

@@ -55,6 +55,11 @@ enum {
     Y
 };
 
+/* Winograd's method, which cuDNN and the CPU may use for f32, rounds. */
+static double rounding_in(bx_dtype dtype) {
+    return dtype == BX_F32 ? 1e-4 : 0;
+}
+
 static void draw_axis(bxi_window *window, bx_shape *shapes, int axis) {
     int rank = shapes[X].rank, spatial = axis - 2;
     int64_t taps = shapes[W].dims[axis] = draw(1, 3), stride = window->stride[spatial] = draw(1, draw(2, 3));
@@ -85,8 +90,7 @@ static void conv_trial(void) {
                               : drawn_array(dtype, &shapes[i], -1, 1);
         out[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, 0, 0) : dense_array(dtype, &shapes[i]);
     }
-    /* Winograd's method, which cuDNN and the CPU may use for f32, rounds. */
-    double rounding = dtype == BX_F32 ? 1e-4 : 0;
+    double rounding = rounding_in(dtype);
     check((bxi_launch){BXI_KERNEL_CONV_DATA_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[Y], given[W]},
                        .in_count = 2, .out = &out[X]},
           rounding);
@@ -101,6 +105,54 @@ static void conv_trial(void) {
 
 DEVICE_TEST(convolution_matches_the_cpu) {
     mirror_trials(device, conv_trial, 25);
+}
+
+/* Some of cuDNN's engines accept these problems, and then give wrong results. */
+static void weight_gradient_trial(void) {
+    bxi_conv_attrs attrs = {{{1, 1}, {1, 1}, {draw(1, 4), 1}, {4, draw(1, 2)}}, .groups = draw(1, 2)};
+    bx_dtype dtype = draw_float_dtype();
+    bx_layout layout = draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+    bx_shape y = {4, {2, 16, 22 + attrs.window.pad_lo[0], 15 + attrs.window.pad_hi[1]}};
+    bxi_array in[] = {drawn_dense(dtype, &(bx_shape){4, {2, 64, 22, 18}}, layout, -1, 1),
+                      drawn_dense(dtype, &y, layout, -1, 1)};
+    bxi_array dw = drawn_dense(dtype, &(bx_shape){4, {16, 64 / attrs.groups, 5, 5}}, layout, 0, 0);
+    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = in, .in_count = 2, .out = &dw}, 0);
+}
+
+GPU_TEST(weight_gradients_avoid_unsound_engines) {
+    mirror_trials(device, weight_gradient_trial, 25);
+}
+
+/* First layers, whose few channels are folded. */
+static void stem_trial(void) {
+    static const int64_t windows[][2] = {{7, 2}, {3, 1}, {3, 2}, {4, 4}, {5, 1}, {2, 3}, {1, 1}};
+    bxi_conv_attrs attrs = {.groups = 1};
+    int rank = draw(0, 3) ? 4 : (int)draw(3, 5);
+    bx_shape shapes[] = {{rank, {3, draw(1, 4)}}, {rank, {16}}, {rank, {3, 16}}};
+    shapes[W].dims[1] = shapes[X].dims[1];
+    for (int axis = 0; axis < rank - 2; axis++) {
+        const int64_t *window = DRAW_FROM(windows);
+        int64_t taps = shapes[W].dims[axis + 2] = window[0], stride = attrs.window.stride[axis] = window[1];
+        int64_t outputs = shapes[Y].dims[axis + 2] = (rank == 3 ? 700 : rank == 4 ? 27 : 9) + draw(0, 3);
+        int64_t padding =
+            (attrs.window.pad_lo[axis] = draw(0, taps / 2)) + (attrs.window.pad_hi[axis] = draw(0, taps / 2));
+        attrs.window.dilation[axis] = 1;
+        shapes[X].dims[axis + 2] = (outputs - 1) * stride + taps - padding + draw(0, stride - 1);
+    }
+    bx_dtype dtype = (bx_dtype)draw(BX_F32, BX_F16);
+    bxi_array x = drawn_array(dtype, &shapes[X], -1, 1),
+              y = drawn_dense(dtype, &shapes[Y], BX_CHANNELS_LAST, -1, 1);
+    bxi_array in[4] = {x, y}, dw = dense_array(dtype, &shapes[W]);
+    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = in, .in_count = 2, .out = &dw},
+          rounding_in(dtype));
+    in[1] = drawn_array(dtype, &shapes[W], -1, 1);
+    bxi_launch forward = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 2, .out = &y};
+    double rounding = draw_epilogue(&attrs.epilogue, &forward, in, 1);
+    check(forward, rounding + rounding_in(dtype));
+}
+
+DEVICE_TEST(first_layers_match_the_cpu) {
+    mirror_trials(device, stem_trial, 8);
 }
 
 /* 1 + 2^-12 needs more digits than TF32 has. */

@@ -8,7 +8,6 @@ extern const char bxi_cuda_axis_text[];
 enum {
     LONGEST_SEARCHED_LINE = 32, /* of updates; longer ones are sorted by target first */
     SCAN_STEPS = 64,            /* that a thread takes at least, before a line is cut into segments */
-    SCAN_THREADS = 1024,        /* per multiprocessor */
     SORT_ENTRY_BYTES = 16,
 };
 
@@ -74,19 +73,35 @@ static bxi_cuda_template kernel_for(const walk *arrays, const char *name) {
         .text = bxi_cuda_axis_text, .name = name, .dtype = arrays->arrays[0].dtype, .wide = arrays->wide};
 }
 
-static bx_status run_indexed(bxi_cuda_job *job, const bxi_cuda_template *kernel,
-                             bxi_cuda_index_arguments *arguments, int64_t size) {
-    if (!job->rehearsal) BXI_TRY(bxi_cuda_fault_bounds(job->lane, size, &arguments->bounds));
-    return bxi_cuda_run_template(job, kernel, bxi_cuda_grid_of(arguments->points.count), arguments);
+/* ---- Gather and scatter, whose arrays are the source, the indices, the target, and then scatter's own ----
+ */
+
+/* Whether whole packs share an index, as in an embedding's rows. */
+static bool moves_packs(const walk *arrays, const bxi_loop_nest *nest, int width) {
+    int fastest = nest->rank - 1;
+    bool fits = nest->dims[fastest] % width == 0;
+    for (int i = 0; fits && i < arrays->count; i++) {
+        if (i == 0 || i == 2)
+            fits = arrays->steps[i] % width == 0 &&
+                   bxi_cuda_packs(&arrays->arrays[i], nest->strides[i], nest->rank, fastest, width);
+        else
+            fits = !nest->strides[i][fastest];
+    }
+    return fits;
 }
 
-/* ---- Gather ---- */
-
-static bool gathers_packs(const walk *arrays, const bxi_loop_nest *nest, int width) {
-    int fastest = nest->rank - 1;
-    return nest->dims[fastest] % width == 0 && !nest->strides[1][fastest] && arrays->steps[0] % width == 0 &&
-           bxi_cuda_packs(&arrays->arrays[0], nest->strides[0], nest->rank, fastest, width) &&
-           bxi_cuda_packs(&arrays->arrays[2], nest->strides[2], nest->rank, fastest, width);
+/* Sets the kernel's first option, its WIDTH. `size` is that of the indexed axis. */
+static bx_status run_indexed(bxi_cuda_job *job, bxi_cuda_template *kernel, const walk *arrays,
+                             const bxi_array *leader, int64_t size) {
+    bxi_loop_nest nest;
+    order_points(&nest, arrays, leader);
+    int width = BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(leader->dtype);
+    kernel->options[0] = moves_packs(arrays, &nest, width) ? width : 1;
+    kernel->index_dtype = arrays->arrays[1].dtype;
+    bxi_cuda_index_arguments arguments = {.points = describe_points(arrays, &nest, kernel->options[0]),
+                                          .length = arrays->shape.dims[arrays->axis]};
+    if (!job->rehearsal) BXI_TRY(bxi_cuda_fault_bounds(job->lane, size, &arguments.bounds));
+    return bxi_cuda_run_template(job, kernel, bxi_cuda_grid_of(arguments.points.count), &arguments);
 }
 
 bx_status bxi_cuda_gather(bxi_cuda_job *job, const bxi_launch *launch) {
@@ -95,16 +110,9 @@ bx_status bxi_cuda_gather(bxi_cuda_job *job, const bxi_launch *launch) {
     add_array(&arrays, &launch->in[0], true);
     add_array(&arrays, &launch->in[1], false);
     add_array(&arrays, launch->out, false);
-    bxi_loop_nest nest;
-    order_points(&nest, &arrays, launch->out);
-    int width = BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(launch->out->dtype);
-    if (!gathers_packs(&arrays, &nest, width)) width = 1;
-
     bxi_cuda_template kernel = kernel_for(&arrays, "gather");
-    kernel.index_dtype = launch->in[1].dtype;
-    kernel.options[kernel.option_count++] = width;
-    bxi_cuda_index_arguments arguments = {.points = describe_points(&arrays, &nest, width)};
-    return run_indexed(job, &kernel, &arguments, launch->in[0].shape.dims[attrs->axis]);
+    kernel.option_count = 1;
+    return run_indexed(job, &kernel, &arrays, launch->out, launch->in[0].shape.dims[attrs->axis]);
 }
 
 /* ---- Sorting ---- */
@@ -175,12 +183,11 @@ bx_status bxi_cuda_scatter(bxi_cuda_job *job, const bxi_launch *launch) {
     add_array(&arrays, &order, true);
     add_array(&arrays, &ranks, false);
     bxi_cuda_template kernel = kernel_for(&arrays, "scatter");
-    kernel.index_dtype = indices->dtype;
     kernel.wide |= length > INT32_MAX / 2;
-    kernel.options[kernel.option_count++] = attrs->combine;
-    kernel.options[kernel.option_count++] = sorted;
-    bxi_cuda_index_arguments arguments = {.points = points_of(&arrays, updates), .length = length};
-    return run_indexed(job, &kernel, &arguments, size);
+    kernel.option_count = 3;
+    kernel.options[1] = attrs->combine;
+    kernel.options[2] = sorted;
+    return run_indexed(job, &kernel, &arrays, updates, size);
 }
 
 /* ---- Cumulative sums ---- */
@@ -193,7 +200,7 @@ static bx_status scan(bxi_cuda_job *job, const bxi_array *target, const bxi_arra
     bool by_warps =
         arguments.length >= BXI_CUDA_WARP / 2 && (target->strides[axis] == 1 || count < BXI_CUDA_WARP / 2);
     int lanes = by_warps ? BXI_CUDA_WARP : 1;
-    int64_t wanted = bxi_cuda_divide_up((int64_t)job->gpu->processors * SCAN_THREADS, count * lanes);
+    int64_t wanted = bxi_cuda_divide_up((int64_t)job->gpu->processors * BXI_CUDA_BUSY_THREADS, count * lanes);
     arguments.segment_length =
         lanes * bxi_cuda_max(SCAN_STEPS, bxi_cuda_divide_up(arguments.length, wanted * lanes));
     arguments.segments = bxi_cuda_divide_up(arguments.length, arguments.segment_length);

@@ -15,7 +15,7 @@ extern const char bxi_cuda_conv_text[];
 enum {
     TINY_CONVOLUTION = 1 << 16, /* multiplications, which take less time than a call of cuDNN */
     TERMS_PER_THREAD = 16,
-    TIMED_PLANS = 6,
+    TIMED_PLANS = 10,
     TIMED_UNFUSED_PLANS = 2, /* beside the fused ones */
 };
 
@@ -275,6 +275,8 @@ static bx_status find_decision(decision **found, bxi_cuda_job *job, const bxi_la
 
 bx_status bxi_cuda_conv(bxi_cuda_job *job, const bxi_launch *launch) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
+    if (bxi_cuda_conv_folds(launch)) return bxi_cuda_conv_folded(job, launch);
+    if (bxi_cuda_conv_is_matmul(launch)) return bxi_cuda_conv_as_matmul(job, launch);
     operands given = operands_of(launch);
     const bxi_array *w = &given.arrays[BXI_CONV_W];
     double multiplications = (double)bxi_array_numel(&given.arrays[BXI_CONV_Y]) * (double)bxi_array_numel(w) /

@@ -228,27 +228,51 @@ static bool get(descriptor from, cudnnBackendAttributeName_t name, cudnnBackendA
     return cudnn.cudnnBackendGetAttribute(from, name, type, most, count, values) == CUDNN_STATUS_SUCCESS;
 }
 
-static bool suits(const bxi_conv_problem *problem, descriptor configuration) {
+/*
+ * Weight-gradient engines whose results were seen to be wrong, in cuDNN 9.19. Number 17 is a Winograd method
+ * that is not marked as one, and is off by several percent. Of those without tensor cores, some accept uneven
+ * padding and then misplace it, so only the ones that were seen to handle it may have it.
+ */
+static bool is_unsound(const bxi_conv_problem *problem, int64_t engine, bool has_tensor_cores) {
+    if (problem->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD || has_tensor_cores) return false;
+    bool is_even = !memcmp(problem->window.pad_lo, problem->window.pad_hi, sizeof problem->window.pad_lo);
+    return is_even ? engine == 17 : engine != 0 && engine != 61 && engine != 67;
+}
+
+static bool engine_suits(const bxi_conv_problem *problem, descriptor engine) {
     enum {
         MOST_NOTES = 32
     };
     cudnnBackendNumericalNote_t numerical[MOST_NOTES];
     cudnnBackendBehaviorNote_t behaviour[MOST_NOTES];
-    int64_t engines = 0, numerical_count = 0, behaviour_count = 0;
-    builder b = {0};
-    descriptor engine = begin(&b, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
-    bool suitable = engine &&
-                    get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-                        &engines, &engine) &&
-                    get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                        CUDNN_NUMERICAL_NOTE_TYPE_COUNT, &numerical_count, numerical) &&
-                    get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                        CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, &behaviour_count, behaviour);
-    clear(&b);
-    for (int64_t i = 0; suitable && i < numerical_count; i++) suitable = !forbids(problem, numerical[i]);
+    int64_t index = 0, count = 0;
+    if (!get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &count, &index) ||
+        !get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, MOST_NOTES, &count,
+             behaviour))
+        return false;
     /* An engine that compiles itself does so again in every process. */
-    for (int64_t i = 0; suitable && i < behaviour_count; i++)
-        suitable = behaviour[i] != CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION || getenv("XX_RUNTIME");
+    for (int64_t i = 0; i < count; i++)
+        if (behaviour[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return false;
+    if (!get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, MOST_NOTES, &count,
+             numerical))
+        return false;
+    bool has_tensor_cores = false;
+    for (int64_t i = 0; i < count; i++) {
+        if (forbids(problem, numerical[i])) return false;
+        has_tensor_cores |= numerical[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE;
+    }
+    return !is_unsound(problem, index, has_tensor_cores);
+}
+
+static bool suits(const bxi_conv_problem *problem, descriptor configuration) {
+    builder b = {0};
+    int64_t count = 0;
+    descriptor engine = begin(&b, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+    bool suitable =
+        engine &&
+        get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine) &&
+        engine_suits(problem, engine);
+    clear(&b);
     return suitable;
 }
 

@@ -43,6 +43,7 @@ static bx_status start(bxi_gpu *gpu, int index) {
     BXI_TRY(BXI_DRIVER(cuDeviceTotalMem, &gpu->memory_bytes, gpu->handle));
     gpu->architecture = architecture_of(gpu->handle);
     gpu->processors = attribute(gpu->handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    gpu->overlaps_kernels = bxi_nvrtc_target(gpu->architecture) >= 90 && bxi_driver_version() >= 12030;
     if (!bxi_nvrtc_target(gpu->architecture))
         return bxi_fail(BX_ERROR_DEVICE,
                         "cuda:%d cannot be used: its compute capability, %d.%d, is too old for CUDA %d",

@@ -14,6 +14,7 @@ typedef struct bxi_gpu {
     int index;
     int architecture; /* 90 for compute capability 9.0 */
     int processors;
+    bool overlaps_kernels; /* whether one may start before its predecessor ends, in graphs too */
     size_t memory_bytes;
     CUdevice handle;
     CUcontext context;

@@ -2,6 +2,7 @@
 
 enum {
     WIDEST_CELL = 8,
+    WIDEST_READ = 32,    /* bytes. With more, each load of a warp is spread over too many cache lines */
     SMALL_OUTPUT = 4096, /* elements. Such work takes the time of a launch, so it shares plain kernels */
 };
 
@@ -22,6 +23,11 @@ bxi_cuda_cells bxi_cuda_cells_of(const long long *sizes, int width) {
         cells.count *= cells.axes[axis].size;
     }
     return cells;
+}
+
+void bxi_cuda_cells_set(bxi_cuda_cells *cells, int axis, int64_t size) {
+    cells->count = cells->count / cells->axes[axis].size * size;
+    cells->axes[axis] = bxi_cuda_axis_of(size);
 }
 
 bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi_window *window,
@@ -47,7 +53,9 @@ static bool packs_channels(const bxi_array *array, int width) {
 
 static bool all_pack_channels(const bxi_launch *launch, int width) {
     for (int i = 0; i < launch->in_count; i++)
-        if (!packs_channels(&launch->in[i], width)) return false;
+        if (!packs_channels(&launch->in[i], width) ||
+            width * bx_dtype_size(launch->in[i].dtype) > WIDEST_READ)
+            return false;
     return packs_channels(launch->out, width);
 }
 

@@ -11,6 +11,9 @@ bxi_cuda_images bxi_cuda_images_of(const bxi_array *array);
 /* The cells of images with those sizes, a cell being `width` channels. */
 bxi_cuda_cells bxi_cuda_cells_of(const long long *sizes, int width);
 
+/* Changes the number of cells along one axis. */
+void bxi_cuda_cells_set(bxi_cuda_cells *cells, int axis, int64_t size);
+
 /* Where the kernels keep spatial axis `axis` of an array. */
 static inline int bxi_cuda_image_axis(const bxi_array *array, int axis) {
     return BXI_CUDA_IMAGE_RANK - (array->shape.rank - 2) + axis;

@@ -104,9 +104,19 @@ bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cud
     bool found = job->lane && find_function(job->lane, recipe, &function);
     if (job->rehearsal) return found ? BX_OK : note_recipe(job->rehearsal, recipe);
     if (!found) BXI_TRY(add_function(job->lane, recipe, &function));
-    return BXI_DRIVER(cuLaunchKernel, function, (unsigned)grid.blocks, 1, 1, (unsigned)grid.x,
-                      (unsigned)grid.y, 1, recipe->shared_bytes, bxi_lane_stream(job->lane), &arguments,
-                      NULL);
+    CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig shape = {(unsigned)grid.blocks,
+                            1,
+                            1,
+                            (unsigned)grid.x,
+                            (unsigned)grid.y,
+                            1,
+                            recipe->shared_bytes,
+                            bxi_lane_stream(job->lane),
+                            &overlap,
+                            recipe->starts_early && job->gpu->overlaps_kernels};
+    return BXI_DRIVER(cuLaunchKernelEx, &shape, function, &arguments, NULL);
 }
 
 /* ---- Templates ---- */

@@ -16,14 +16,16 @@
 enum {
     BXI_CUDA_MOST_SCRATCH = 16,
     BXI_CUDA_PACK_BYTES = 16,
+    BXI_CUDA_BUSY_THREADS = 1024, /* per multiprocessor, to keep the memory busy */
 };
 
 /* The start of a struct whose `size` bytes, padding included, say which kernel is meant. */
 typedef struct bxi_cuda_recipe {
     void (*write)(const struct bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry);
     uint16_t size;
-    uint16_t rounds_products; /* forbids fused multiply-adds */
-    uint32_t shared_bytes;    /* dynamic shared memory per block */
+    bool rounds_products;  /* forbids fused multiply-adds */
+    bool starts_early;     /* it calls await_predecessor before it touches memory */
+    uint32_t shared_bytes; /* dynamic shared memory per block */
 } bxi_cuda_recipe;
 
 typedef struct bxi_cuda_recipes {

@@ -11,6 +11,11 @@ bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda
 /* Whether bxi_cuda_attention takes these inputs, in both directions. */
 bool bxi_cuda_attention_fits(const bxi_gpu *gpu, const bxi_launch *launch);
 
+/* Other forms of a convolution, each for the launches that its test accepts. */
+bool bxi_cuda_conv_folds(const bxi_launch *launch);
+bool bxi_cuda_conv_is_matmul(const bxi_launch *launch);
+bxi_cuda_kernel_function bxi_cuda_conv_folded, bxi_cuda_conv_as_matmul;
+
 /* Picks among the above. Transfers and callbacks are not its business. */
 bxi_cuda_kernel_function bxi_cuda_dispatch;
 

@@ -7,8 +7,7 @@ enum {
     MOST_STEPS = 8,
     SMALL_LOOP = 4096,         /* points. Such loops take the time of a launch, so they share plain kernels */
     RESIDENT_ELEMENTS = 32,    /* of a row, per thread */
-    BUSY_THREADS = 1024,       /* per multiprocessor, to keep the memory busy */
-    SPLIT_BLOCKS = 6,          /* per multiprocessor */
+    SPLIT_BLOCKS = 4,          /* per multiprocessor, which can usually hold them all at once */
     LEAST_BATCHES_TO_SPLIT = 8 /* per thread; fewer cost less than the extra kernels */
 };
 
@@ -215,8 +214,8 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
     size_t program_size = bxi_program_size(&loop->program);
     memset(kernel, 0, offsetof(bxi_loop_recipe, program));
     memcpy(&kernel->program, &loop->program, program_size);
-    kernel->recipe = (bxi_cuda_recipe){bxi_loop_write_source,
-                                       (uint16_t)(offsetof(bxi_loop_recipe, program) + program_size), true};
+    kernel->recipe = (bxi_cuda_recipe){
+        bxi_loop_write_source, (uint16_t)(offsetof(bxi_loop_recipe, program) + program_size), true, true};
     kernel->in_count = (uint8_t)launch->in_count;
     kernel->out_count = (uint8_t)launch->out_count;
 
@@ -228,7 +227,8 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
     tiling->sweeps = bxi_loop_sweeps(&kernel->program, &stages, launch->out_count);
     tiling->splits = 0;
 
-    int64_t points = nest->rows * nest->row_length, busy_threads = (int64_t)processors * BUSY_THREADS;
+    int64_t points = nest->rows * nest->row_length,
+            busy_threads = (int64_t)processors * BXI_CUDA_BUSY_THREADS;
     bool elementwise = !stages.passes && !kernel->program.row_outputs, small = points <= SMALL_LOOP;
     if (!nest->rows || (elementwise && !points)) return;
     int transposed = elementwise && !small ? transposed_axis(nest, launch) : -1;

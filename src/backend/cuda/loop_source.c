@@ -232,6 +232,8 @@ static void print_settings(writer *out) {
     const bxi_loop_recipe *kernel = out->kernel;
     int scalars = 0;
     for (int i = 0; i < out->length; i++) scalars += out->code[i].opcode == BXI_SCALAR;
+    /* A pass starts where the one before ended, which is still in the cache. */
+    PRINT("constexpr bool BACKWARDS = %d;\n", kernel->phase == BXI_PHASE_PARTIAL && kernel->pass % 2);
     PRINT("using Offset = %s;\nconstexpr bool COLUMNS = %d;\n", kernel->wide ? "i64" : "i32",
           kernel->columns);
     PRINT("constexpr int KEPT = %d, REDUCED = %d, WIDTH = %d, STEPS = %d, ARRAYS = %d, SCALARS = %d;\n",
@@ -252,7 +254,7 @@ void bxi_loop_write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_
     print_settings(out);
     PRINT("%s\nextern \"C\" __global__ void __launch_bounds__(BXI_CUDA_LARGEST_BLOCK) loop(const Arguments "
           "args) {\n"
-          "const Worker worker(args);\n",
+          "const Worker worker(args);\nawait_predecessor();\n",
           bxi_cuda_loop_text);
     if (kernel->resident) print_resident_rows(out);
     print_row_values(out, 0);

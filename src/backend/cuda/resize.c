@@ -7,6 +7,8 @@ extern const char bxi_cuda_resize_text[];
 
 enum {
     LONGEST_CHUNK = 6,
+    MOST_PARTS = 4,
+    PACKS_PER_LINE = 8,
     ANTIALIASED_FILTERS = 2 /* how far kernels/resize.cu puts them after the plain ones */
 };
 
@@ -25,6 +27,18 @@ static int chunk_of(const bxi_resize_attrs *attrs, const bxi_cuda_sampling *samp
     return (int)fmin(fmax(ceil(taps), 2), LONGEST_CHUNK);
 }
 
+/* Gives each thread several cells with the same taps, while that leaves enough threads and whole cache lines.
+ */
+static int take_parts(bxi_cuda_cells *cells, const bxi_gpu *gpu, bx_layout layout) {
+    int64_t packs = cells->axes[1].size, least_packs = layout == BX_CHANNELS_LAST ? PACKS_PER_LINE : 1;
+    int parts = MOST_PARTS;
+    while (parts > 1 && (packs % parts || packs / parts < least_packs ||
+                         cells->count / parts < (int64_t)gpu->processors * BXI_CUDA_BUSY_THREADS))
+        parts--;
+    bxi_cuda_cells_set(cells, 1, packs / parts);
+    return parts;
+}
+
 bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
     bxi_resize_attrs attrs = *(const bxi_resize_attrs *)launch->attrs;
     bool transposed = launch->kernel == BXI_KERNEL_RESIZE_GRAD, is_nearest = attrs.filter < BXI_FILTER_LINEAR;
@@ -34,13 +48,16 @@ bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
     for (int axis = 0; axis < x->shape.rank - 2; axis++)
         arguments.axes[bxi_cuda_image_axis(x, axis)] = sampling_of(&attrs, axis);
 
-    bool copies = is_nearest && !transposed;
-    bxi_cuda_template kernel = bxi_cuda_images_begin(launch, bxi_cuda_resize_text,
-                                                     copies ? "resize_nearest" : "resize", &arguments.cells);
+    bool has_few_taps = attrs.filter == BXI_FILTER_LINEAR || x->shape.rank < BXI_CUDA_IMAGE_RANK;
+    bool is_general = transposed || attrs.antialias || (!is_nearest && !has_few_taps);
+    const char *name = is_general ? "resize" : is_nearest ? "resize_nearest" : "interpolate";
+    bxi_cuda_template kernel = bxi_cuda_images_begin(launch, bxi_cuda_resize_text, name, &arguments.cells);
     bxi_cuda_add_option(&kernel, attrs.filter + (attrs.antialias ? ANTIALIASED_FILTERS : 0));
-    if (!copies) {
+    if (is_general) {
         bxi_cuda_add_option(&kernel, transposed);
         bxi_cuda_add_option(&kernel, chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
+    } else if (!is_nearest) {
+        arguments.parts = take_parts(&arguments.cells, job->gpu, bxi_array_nearest_layout(y));
     }
     return bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
 }

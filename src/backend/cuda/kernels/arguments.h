@@ -7,6 +7,7 @@ enum {
     BXI_CUDA_BLOCK = 256,
     BXI_CUDA_LARGEST_BLOCK = 512,
     BXI_CUDA_SORT_TILE = 1024,
+    BXI_CUDA_FOLDED_ROWS = 4, /* per thread */
     BXI_CUDA_RANK = 8,
     BXI_CUDA_IMAGE_RANK = 5, /* batch, channels and three spatial axes, of which unused ones come first */
     BXI_CUDA_POINT_ARRAYS = 5,
@@ -61,6 +62,14 @@ typedef struct bxi_cuda_conv_arguments {
     long long bias_stride, filters_per_group;
 } bxi_cuda_conv_arguments;
 
+typedef struct bxi_cuda_fold_arguments {
+    bxi_cuda_cells cells;
+    bxi_cuda_images plain, folded;
+    bxi_cuda_window windows[BXI_CUDA_IMAGE_RANK];
+    bxi_cuda_axis
+        factors[BXI_CUDA_IMAGE_RANK]; /* of a folded channel: the plain channels, and cells per axis */
+} bxi_cuda_fold_arguments;
+
 typedef struct bxi_cuda_pool_arguments {
     bxi_cuda_cells cells;
     bxi_cuda_images x, y, positions;
@@ -78,6 +87,7 @@ typedef struct bxi_cuda_resize_arguments {
     bxi_cuda_cells cells;
     bxi_cuda_images x, y;
     bxi_cuda_sampling axes[BXI_CUDA_IMAGE_RANK];
+    long long parts; /* of the channels. When interpolating, a thread makes a cell in each */
 } bxi_cuda_resize_arguments;
 
 /* ---- Work along one axis ---- */

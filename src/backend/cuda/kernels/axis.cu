@@ -50,7 +50,8 @@ __global__ void gather(const bxi_cuda_index_arguments args) {
     (Pack<T, WIDTH> &)point.template in<T>(TARGET) = values;
 }
 
-// ---- Scatter. A point is an update. The first of those that share a target combines them all, in order ----
+// ---- Scatter. A point is a pack of updates. The first of those that share a target combines them all, in
+// order ----
 
 struct Replace {
     template <class T> static T fold(T, T update) {
@@ -64,7 +65,7 @@ using Combiner =
            Choose<COMBINE == 1, Sum, Choose<COMBINE == 2, Product, Choose<COMBINE == 3, Maximum, Minimum>>>>;
 
 // With SORTED, ORDER lists each line's updates by target. Otherwise lines are short, and are searched whole.
-template <class T, class Index, class Offset, int COMBINE, int SORTED>
+template <class T, class Index, class Offset, int WIDTH, int COMBINE, int SORTED>
 __global__ void scatter(const bxi_cuda_index_arguments args) {
     enum {
         UPDATES,
@@ -94,13 +95,17 @@ __global__ void scatter(const bxi_cuda_index_arguments args) {
         if (COMBINE == 0) first = last;
     }
 
-    T &element = line.template in<T>(TARGET, (Offset)target);
-    Wide<T> value = widen(element);
+    using Elements = Pack<T, WIDTH>;
+    Elements &elements = (Elements &)line.template in<T>(TARGET, (Offset)target), before = elements;
+    Wide<T> values[WIDTH];
+    EACH(v, WIDTH) values[v] = before[v];
 #pragma unroll 4
-    for (Offset rank = first; rank < end; rank++)
-        if (SORTED || target_at(rank) == target)
-            value = Combiner<COMBINE>::fold(value, widen(line.template in<T>(UPDATES, update_at(rank))));
-    element = narrow<T>(value);
+    for (Offset rank = first; rank < end; rank++) {
+        if (!SORTED && target_at(rank) != target) continue;
+        Elements updates = (const Elements &)line.template in<T>(UPDATES, update_at(rank));
+        EACH(v, WIDTH) values[v] = Combiner<COMBINE>::fold(values[v], updates[v]);
+    }
+    elements = pack<T>(values);
 }
 
 // ---- Cumulative sums. LANES threads, one or a warp, walk a segment of a line ----

@@ -36,7 +36,7 @@ __global__ void convolve(const bxi_cuda_conv_arguments args) {
         x.at[BATCH] = y.at[BATCH];
         x.at[CHANNEL] = group * channels + w.at[CHANNEL];
 
-        bool inside = true;
+        bool meets = true;
         EACH_SPATIAL(axis) {
             if (!is_used<SPATIAL>(axis)) continue;
             const bxi_cuda_window &window = args.windows[axis];
@@ -44,10 +44,9 @@ __global__ void convolve(const bxi_cuda_conv_arguments args) {
             if (PASS == DATA_GRAD) y.at[axis] = (x.at[axis] - shift) / (Offset)window.stride;
             Offset reached = y.at[axis] * (Offset)window.stride + shift;
             if (PASS != DATA_GRAD) x.at[axis] = reached;
-            inside &= reached == x.at[axis] && (Count)x.at[axis] < (Count)args.x.sizes[axis] &&
-                      (Count)y.at[axis] < (Count)args.y.sizes[axis];
+            meets &= reached == x.at[axis];
         }
-        if (!inside) continue;
+        if (!meets || !x.is_within(args.x) || !y.is_within(args.y)) continue;
         T first = PASS == DATA_GRAD ? *y.template in<T>(args.y) : *x.template in<T>(args.x);
         T second = PASS == WEIGHT_GRAD ? *y.template in<T>(args.y) : *w.template in<T>(args.w);
         sum += widen(first) * widen(second);
@@ -56,4 +55,51 @@ __global__ void convolve(const bxi_cuda_conv_arguments args) {
     if (!active || threadIdx.x) return;
     if (args.bias) sum += widen(((const T *)args.bias)[own.at[CHANNEL] * args.bias_stride]);
     *own.template in<T>(PASS == FORWARD ? args.y : PASS == DATA_GRAD ? args.x : args.w) = narrow<T>(sum);
+}
+
+// ---- Folding neighbouring cells into channels; see fold.c ----
+
+template <class T, class Offset, int SPATIAL, int WIDTH>
+__global__ void fold(const bxi_cuda_fold_arguments args) {
+    constexpr bool CHANNELS_LAST = true;
+    FIND_CELL(cell);
+    cell.at[HEIGHT] *= BXI_CUDA_FOLDED_ROWS;
+    Pack<T, WIDTH> values[BXI_CUDA_FOLDED_ROWS];
+    EACH(v, WIDTH) {
+        Unsigned<Offset> rest = cell.at[CHANNEL] + v;
+        auto source = cell;
+        source.at[CHANNEL] = (Offset)peel(rest, args.factors[CHANNEL]);
+        EACH(i, SPATIAL) {
+            const bxi_cuda_window &window = args.windows[ACROSS - i];
+            Offset start = cell.at[ACROSS - i] * (Offset)window.stride - (Offset)window.pad_lo;
+            source.at[ACROSS - i] = start + (Offset)peel(rest, args.factors[ACROSS - i]);
+        }
+        EACH(row, BXI_CUDA_FOLDED_ROWS) {
+            values[row].set(v,
+                            !rest && source.is_within(args.plain) ? *source.template in<T>(args.plain) : T());
+            source.at[HEIGHT] += (Offset)args.windows[HEIGHT].stride;
+        }
+    }
+    EACH(row, BXI_CUDA_FOLDED_ROWS) {
+        if (cell.at[HEIGHT] < args.folded.sizes[HEIGHT])
+            cell.template write<BXI_ACCESS_PACKED>(args.folded, values[row]);
+        cell.at[HEIGHT]++;
+    }
+}
+
+// The reverse, for weights, whose folded cells neither overlap nor start in padding.
+template <class T, class Offset, int SPATIAL, int WIDTH>
+__global__ void unfold(const bxi_cuda_fold_arguments args) {
+    constexpr bool CHANNELS_LAST = true;
+    FIND_CELL(cell);
+    auto source = cell;
+    Offset scale = (Offset)args.factors[CHANNEL].size;
+    EACH(i, SPATIAL) {
+        int axis = ACROSS - i;
+        Unsigned<Offset> position = cell.at[axis];
+        source.at[CHANNEL] += scale * (Offset)peel(position, args.factors[axis]);
+        source.at[axis] = (Offset)position;
+        scale *= (Offset)args.factors[axis].size;
+    }
+    *cell.template in<T>(args.plain) = *source.template in<T>(args.folded);
 }

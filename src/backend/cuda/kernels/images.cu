@@ -28,6 +28,13 @@ template <class Offset, int SPATIAL> struct Cell {
         return (T *)images.data + offset;
     }
 
+    bool is_within(const bxi_cuda_images &images) const {
+        bool within = true;
+        EACH(i, SPATIAL)
+        within &= (Unsigned<Offset>)at[ACROSS - i] < (Unsigned<Offset>)images.sizes[ACROSS - i];
+        return within;
+    }
+
     Cell moved_to(Offset depth, Offset height, Offset across) const {
         return {{at[BATCH], at[CHANNEL], depth, height, across}};
     }

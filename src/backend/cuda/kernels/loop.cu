@@ -1,9 +1,11 @@
 // What a generated loop kernel is made of. The generator first defines:
-//   Offset           i32 or i64
-//   KEPT, REDUCED    how many axes number the rows, and the points of a row
-//   COLUMNS          whether the fastest axis is kept. Then x runs across rows and y along them; else the
-//   reverse WIDTH            the elements of a pack, which lies along the fastest axis STEPS            the
-//   packs that a thread loads before it uses any ARRAYS, SCALARS
+//   Offset          i32 or i64
+//   KEPT, REDUCED   how many axes number the rows, and the points of a row
+//   COLUMNS         whether the fastest axis is kept. If so, y runs along a row; otherwise x does
+//   WIDTH           the elements of a pack, which lies along the fastest axis
+//   STEPS           the packs that a thread loads before it uses any
+//   BACKWARDS       whether to go through rows from their ends
+//   ARRAYS, SCALARS how many there are
 
 using Count = Unsigned<Offset>;
 
@@ -119,7 +121,7 @@ struct Batch {
         EACH(u, STEPS) {
             Count point = first + u * worker.lanes;
             live[u] = point < (Count)worker.args.row_length;
-            points[u].locate(worker.args, point);
+            points[u].locate(worker.args, BACKWARDS ? (Count)worker.args.row_length - 1 - point : point);
         }
     }
 };

@@ -137,6 +137,33 @@ __global__ void max_pool_grad(const Arguments args) {
     cell.template write<ACCESS>(args.x, pack<T>(sums));
 }
 
+// For images pooled with stride two. A thread makes the 2x2 cells that a window starts with. The same windows
+// hold all four, so it reads each once.
+template <class T, class Index, LAYOUT_PARAMETERS, int SIZE>
+__global__ void max_pool_grad_tiled(const Arguments args) {
+    FIND_CELL(cell);
+    Offset top = 2 * cell.at[HEIGHT] - (Offset)args.windows[HEIGHT].pad_lo;
+    Offset left = 2 * cell.at[ACROSS] - (Offset)args.windows[ACROSS].pad_lo;
+    Wide<T> sums[2][2][WIDTH] = {};
+    EACH(up, SIZE - 1) EACH(back, SIZE - 1) {
+        auto output = cell.moved_to(0, cell.at[HEIGHT] - up, cell.at[ACROSS] - back);
+        Pack<Index, WIDTH> winners = {};
+        Pack<T, WIDTH> values = {};
+        if (output.is_within(args.y)) {
+            winners = output.template read<Index, WIDTH, ACCESS>(args.positions);
+            values = output.template read<T, WIDTH, ACCESS>(args.y);
+        }
+        EACH(j, 2 - up) EACH(k, 2 - back) EACH(v, WIDTH) {
+            if ((Offset)winners[v] == position_of<Offset>(args, 0, top + j, left + k))
+                sums[j][k][v] += values[v];
+        }
+    }
+    EACH(j, 2) EACH(k, 2) {
+        auto input = cell.moved_to(0, top + j, left + k);
+        if (input.is_within(args.x)) input.template write<ACCESS>(args.x, pack<T>(sums[j][k]));
+    }
+}
+
 template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, window_of);

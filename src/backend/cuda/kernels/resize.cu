@@ -123,32 +123,30 @@ template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
     }
 };
 
-// Takes CHUNK taps of the last axis at a time. A plain forward filter's runs all fit in one chunk.
+#define FIND_TAPS(taps, TRANSPOSED)                                                                          \
+    Taps<Wide<T>, Offset, FILTER, TRANSPOSED> taps[BXI_CUDA_IMAGE_RANK];                                     \
+    EACH_SPATIAL(axis) if (is_used<SPATIAL>(axis)) taps[axis].find(args, axis, cell.at[axis]);               \
+    auto weight = [&](int axis, Offset k) {                                                                  \
+        return is_used<SPATIAL>(axis) ? taps[axis].weight(args, axis, k) : 1;                                \
+    }
+
+// Runs of any length, taken CHUNK taps of the last axis at a time.
 template <class T, LAYOUT_PARAMETERS, int FILTER, int TRANSPOSED, int CHUNK>
 __global__ void resize(const Arguments args) {
     using Real = Wide<T>;
-    constexpr bool FITS = !TRANSPOSED && !is_antialiased(FILTER);
-    constexpr int ROWS = SPATIAL == 1                                   ? 1
-                         : FITS                                         ? CHUNK
-                         : WIDTH * CHUNK > 20 || is_antialiased(FILTER) ? 1
-                                                                        : 2;
+    constexpr int ROWS = SPATIAL == 1 || WIDTH * CHUNK > 20 || is_antialiased(FILTER) ? 1 : 2;
     const bxi_cuda_images &source = TRANSPOSED ? args.y : args.x;
     FIND_CELL(cell);
-    Taps<Real, Offset, FILTER, TRANSPOSED> taps[BXI_CUDA_IMAGE_RANK];
-    EACH_SPATIAL(axis) if (is_used<SPATIAL>(axis)) taps[axis].find(args, axis, cell.at[axis]);
-    auto weight = [&](int axis, Offset k) {
-        return is_used<SPATIAL>(axis) ? taps[axis].weight(args, axis, k) : 1;
-    };
-
+    FIND_TAPS(taps, TRANSPOSED);
     Real sums[WIDTH] = {};
 #pragma unroll 1
-    for (Offset left = 0; left < (FITS ? 1 : taps[ACROSS].count); left += CHUNK) {
+    for (Offset left = 0; left < taps[ACROSS].count; left += CHUNK) {
         Real across[CHUNK];
         EACH(k, CHUNK) across[k] = weight(ACROSS, left + k);
 #pragma unroll 1
         for (Offset layer = 0; layer < taps[DEPTH].count; layer++)
 #pragma unroll 1
-            for (Offset top = 0; top < (FITS ? 1 : taps[HEIGHT].count); top += ROWS) {
+            for (Offset top = 0; top < taps[HEIGHT].count; top += ROWS) {
                 Real weights[ROWS][CHUNK];
                 Pack<T, WIDTH> values[ROWS][CHUNK] = {};
                 EACH(j, ROWS) {
@@ -164,6 +162,37 @@ __global__ void resize(const Arguments args) {
             }
     }
     cell.template write<ACCESS>(TRANSPOSED ? args.x : args.y, pack<T>(sums));
+}
+
+// The plain forward filters, whose few taps stay in registers while a thread goes through several cells.
+template <class T, LAYOUT_PARAMETERS, int FILTER> __global__ void interpolate(const Arguments args) {
+    constexpr int SIDE = 2 * radius_of(FILTER),
+                  TAPS = SPATIAL == 1 ? SIDE : SIDE * SIDE * (SPATIAL == 2 ? 1 : SIDE);
+    FIND_CELL(cell);
+    FIND_TAPS(taps, false);
+    Wide<T> weights[TAPS];
+    const T *sources[TAPS];
+    EACH(t, TAPS) {
+        auto tap = cell;
+        weights[t] = 1;
+        for (int axis = ACROSS, rest = t; axis > ACROSS - SPATIAL; axis--, rest /= SIDE) {
+            tap.at[axis] = smaller<Offset>(taps[axis].first + rest % SIDE, taps[axis].last_input);
+            weights[t] *= weight(axis, rest % SIDE);
+        }
+        sources[t] = tap.template in<T>(args.x);
+    }
+    T *target = cell.template in<T>(args.y);
+    Offset apart = (Offset)args.cells.axes[CHANNEL].size * WIDTH;
+    Offset x_stride = (Offset)args.x.strides[CHANNEL], y_stride = (Offset)args.y.strides[CHANNEL];
+#pragma unroll 1
+    for (Offset part = 0; part < (Offset)args.parts; part++) {
+        Pack<T, WIDTH> values[TAPS];
+        EACH(t, TAPS) values[t] = load<WIDTH, ACCESS>(sources[t] + part * apart * x_stride, x_stride);
+        Wide<T> sums[WIDTH] = {};
+        EACH(t, TAPS)
+        EACH(v, WIDTH) sums[v] = weights[t] != 0 ? sums[v] + weights[t] * values[t][v] : sums[v];
+        store<ACCESS>(target + part * apart * y_stride, y_stride, pack<T>(sums));
+    }
 }
 
 template <class T, LAYOUT_PARAMETERS, int FILTER> __global__ void resize_nearest(const Arguments args) {
