@@ -106,9 +106,17 @@ static void report(classifier *self, const char *path, const double *probabiliti
     print_guesses(self, path, guesses, classes);
 }
 
+/* [count, classes], with any further axes of size 1. A segmenter's maps are not. */
+static bool has_rows_of_scores(bx_tensor *logits, size_t count) {
+    int long_axes = 0;
+    for (int axis = 1; axis < bx_rank(logits); axis++) long_axes += bx_dim(logits, axis) > 1;
+    return bx_rank(logits) >= 2 && bx_dim(logits, 0) == (int64_t)count && bx_numel(logits) > 0 &&
+           long_axes <= 1;
+}
+
 static void report_batch(classifier *self, const char *const *paths, size_t count, bx_tensor *logits) {
     if (bx_scope_status() != BX_OK) return;
-    if (bx_rank(logits) < 2 || bx_dim(logits, 0) != (int64_t)count || bx_numel(logits) == 0) {
+    if (!has_rows_of_scores(logits, count)) {
         bx_raise(BX_ERROR_SHAPE, "the model's output is not a row of scores for each image");
         return;
     }

@@ -106,17 +106,18 @@ static bx_module *gated_mlp(int64_t width, int64_t tokens) {
 }
 
 /* Every block has the same stochastic depth, as in timm. */
-static bx_module *shortcut_around(const bxi_net *net, bx_module *branch) {
+static bx_module *shortcut_around(const bxi_net *net, int number, bx_module *branch) {
     if (net->stochastic_depth != 0)
-        bx_module_add(branch, "drop_path", bx_nn_stochastic_depth(net->stochastic_depth));
+        bxi_add(branch, bx_nn_stochastic_depth(net->stochastic_depth), "drop_path%d", number);
     return bxi_residual(branch, NULL);
 }
 
 static bx_module *block(const bxi_net *net, const mixer *model, int64_t tokens) {
     int64_t width = model->width;
     if (model->design == GMLP)
-        return shortcut_around(net, BXI_CHAIN(bx_named("norm", norm(model)),
-                                              bx_named("mlp_channels", gated_mlp(width, tokens))));
+        return shortcut_around(
+            net, 1,
+            BXI_CHAIN(bx_named("norm", norm(model)), bx_named("mlp_channels", gated_mlp(width, tokens))));
 
     bx_module *spatial = BXI_CHAIN(bx_named("norm1", norm(model)));
     bx_module *channels = BXI_CHAIN(bx_named("norm2", norm(model)),
@@ -128,8 +129,8 @@ static bx_module *block(const bxi_net *net, const mixer *model, int64_t tokens) 
         bx_module_add(spatial, "", bxi_layer_scale("ls1", width, model->layer_scale));
         bx_module_add(channels, "", bxi_layer_scale("ls2", width, model->layer_scale));
     }
-    bx_module *both =
-        BXI_CHAIN(bx_named("", shortcut_around(net, spatial)), bx_named("", shortcut_around(net, channels)));
+    bx_module *both = BXI_CHAIN(bx_named("", shortcut_around(net, 1, spatial)),
+                                bx_named("", shortcut_around(net, 2, channels)));
     bxi_init_layers(both, "Dense", BX_INIT(GLOROT_UNIFORM));
     return both;
 }
