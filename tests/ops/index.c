@@ -1,7 +1,7 @@
 /* Indexing, running sums and ordering. */
 #include "support/harness.h"
 
-#define ANY_DTYPE .traits = OP_INTEGERS | OP_BOOLS
+#define ANY_DTYPE .traits = (OP_INTEGERS | OP_BOOLS)
 
 typedef struct axis_case {
     int axis;
@@ -162,7 +162,7 @@ static host_array sorted(const host_array *in, const void *data) {
 }
 
 // clang-format off
-#define ALONG(...) .data = &(axis_case){__VA_ARGS__}
+#define ALONG(...) .data = (&(axis_case){__VA_ARGS__})
 #define SCATTER(...) run_scatter, scattered, ALONG(1, __VA_ARGS__), .inputs = {INPUT(ANY, 4, 2), {DIMS(ANY, 5, 2), -4, 4, BX_I64}, INPUT(ANY, 5, 2)}
 
 static const op_row rows[] = {

@@ -173,7 +173,7 @@ static host_array rotated(const host_array *in, const void *data) {
 #define IMAGE .inputs = {INPUT(ANY, 2, 5, 4)}
 #define PLANE .inputs = {INPUT(ANY, 2, 4, 5), {DIMS(ANY, 3, 2, 2), -1.7, 1.7}}
 #define VOLUME .inputs = {INPUT(ANY, 2, 3, 1, 4), {DIMS(ANY, 2, 1, 3, 3), -1.4, 1.4}}
-#define ANY_DTYPE .traits = OP_INTEGERS | OP_BOOLS
+#define ANY_DTYPE .traits = (OP_INTEGERS | OP_BOOLS)
 
 static const op_row rows[] = {
     {"resize", RESIZE(.scale = {2, 3}), IMAGE, ANY_DTYPE},
