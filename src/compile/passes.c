@@ -15,6 +15,7 @@ static const pass passes[] = {
     {"dead-code", bxi_pass_dead_code},
     {"fold-norms", bxi_pass_fold_norms},
     {"dead-code", bxi_pass_dead_code},
+    {"thin-products", bxi_pass_thin_products},
     {"layout", bxi_pass_layout},
     {"epilogues", bxi_pass_epilogues},
     {"dead-code", bxi_pass_dead_code},

@@ -1,0 +1,187 @@
+/* Each pass alone: it keeps the result, and it does what it is for. */
+#include "support/tensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const all_passes[] = {"share",      "dead-code", "fold-norms",     "thin-products",
+                                         "layout",     "epilogues", "fold-constants", "split-loops",
+                                         "fuse-loops", "in-place"};
+
+typedef struct plan_report {
+    char text[1 << 14];
+    long launches, arena_bytes;
+} plan_report;
+
+typedef struct trial {
+    bx_tensor *(*f)(bx_tensor *x, bx_tensor *const *captured);
+    bx_tensor *x, *captured[6];
+} trial;
+
+static void run_trial(bx_list inputs, bx_tensor **outputs, void *context) {
+    const trial *self = context;
+    outputs[0] = self->f(inputs.items[0], self->captured);
+}
+
+static long number_before(const char *text, const char *marker) {
+    const char *end = strstr(text, marker);
+    if (!end) return 0;
+    while (end > text && strchr("0123456789", end[-1])) end--;
+    return strtol(end, NULL, 10);
+}
+
+/* Compiles with only the passes that `wanted` names. */
+static void compile_with(trial *self, const char *wanted, plan_report *report) {
+    char skipped[256] = "";
+    for (size_t i = 0, used = 0; i < sizeof all_passes / sizeof *all_passes; i++)
+        if (!strstr(wanted, all_passes[i]))
+            used += (size_t)snprintf(skipped + used, sizeof skipped - used, "%s,", all_passes[i]);
+    bx_compiled *compiled = bx_compile(run_trial, self, 1, BX_OPTS(compile, .skip_passes = skipped));
+    bx_tensor *y;
+    for (int i = 0; i < 2; i++) assert_ok(bx_call(compiled, BX_LIST(self->x), &y));
+    assert_matches(y, self->f(self->x, self->captured));
+
+    FILE *stream = fmemopen(report->text, sizeof report->text, "w");
+    require(stream);
+    assert_ok(bx_compiled_print(compiled, stream));
+    require(fclose(stream) == 0);
+    bx_compiled_free(compiled);
+    report->launches = number_before(report->text, " launches in each call");
+    report->arena_bytes = number_before(report->text, " bytes");
+}
+
+static void check_launches(int line, trial *self, const char *wanted, long expected) {
+    static plan_report report;
+    compile_with(self, wanted, &report);
+    if (report.launches != expected)
+        test_fail_at(__FILE__, line, "expected %ld launches:\n%s", expected, report.text);
+}
+
+#define assert_launches(self, wanted, expected) check_launches(__LINE__, (self), (wanted), (expected))
+
+#define FUNCTION(name, expression)                                                                           \
+    static bx_tensor *name(bx_tensor *x, bx_tensor *const *c) {                                              \
+        (void)c;                                                                                             \
+        return expression;                                                                                   \
+    }
+
+FUNCTION(repeats, bx_add(bx_mul_scalar(bx_sin(x), 2), bx_mul_scalar(bx_sin(x), 2)))
+FUNCTION(nearly_repeats, bx_add(bx_mul_scalar(x, 2), bx_mul_scalar(x, 3)))
+
+DEVICE_TEST(share) {
+    trial self = {repeats, sample_tensor(device, BX_SHAPE(8), 1)};
+    assert_launches(&self, "", 5);
+    assert_launches(&self, "share", 3);
+    self.f = nearly_repeats;
+    assert_launches(&self, "share", 3);
+}
+
+FUNCTION(wasteful, (bx_exp(bx_matmul(x, x)), bx_neg(x)))
+
+DEVICE_TEST(dead_code) {
+    trial self = {wasteful, sample_tensor(device, BX_SHAPE(4, 4), 1)};
+    assert_launches(&self, "", 3);
+    assert_launches(&self, "dead-code", 1);
+}
+
+FUNCTION(with_table, bx_add(x, bx_sin(bx_matmul(c[0], c[0]))))
+
+DEVICE_TEST(fold_constants) {
+    trial self = {
+        with_table, sample_tensor(device, BX_SHAPE(4, 4), 1), {sample_tensor(device, BX_SHAPE(4, 4), 2)}};
+    assert_launches(&self, "", 3);
+    assert_launches(&self, "fold-constants", 1);
+}
+
+static bx_tensor *residual_block(bx_tensor *x, bx_tensor *const *c) {
+    bx_tensor *y = bx_conv(x, c[0], c[1], BX_OPTS(conv, .pad = {1, 1}));
+    return bx_relu(bx_add(x, bx_batch_norm(y, c[2], c[3], c[4], c[5], NULL)));
+}
+
+static trial block_trial(bx_device device, bx_layout layout) {
+    trial self = {residual_block,
+                  bx_to_layout(sample_tensor(device, BX_SHAPE(2, 8, 5, 5), 1), layout),
+                  {sample_tensor(device, BX_SHAPE(8, 8, 3, 3), 2)}};
+    for (int i = 1; i < 6; i++)
+        self.captured[i] = bx_exp(sample_tensor(device, BX_SHAPE(8), (uint64_t)i + 2));
+    return self;
+}
+
+DEVICE_TEST(fold_norms_and_epilogues) {
+    trial self = block_trial(device, BX_CHANNELS_LAST);
+    assert_launches(&self, "dead-code fold-constants", 4);
+    assert_launches(&self, "dead-code fold-constants fold-norms", 3);
+    assert_launches(&self, "dead-code fold-constants fold-norms epilogues", 1);
+}
+
+FUNCTION(dense_block, bx_gelu_tanh(bx_add(bx_linear(x, c[0], c[1]), x)))
+
+DEVICE_TEST(epilogues_reach_through_a_reshape) {
+    trial self = {dense_block,
+                  sample_tensor(device, BX_SHAPE(2, 3, 8), 1),
+                  {sample_tensor(device, BX_SHAPE(8, 8), 2), sample_tensor(device, BX_SHAPE(8), 3)}};
+    assert_launches(&self, "dead-code", 3);
+    assert_launches(&self, "dead-code epilogues", 1);
+}
+
+DEVICE_TEST(layout) {
+    static plan_report report;
+    trial self = block_trial(device, BX_ROW_MAJOR);
+    compile_with(&self, "", &report);
+    assert_null(strstr(report.text, "/200,1,40,8"));
+    compile_with(&self, "layout", &report);
+    assert_non_null(strstr(report.text, "/200,1,40,8"));
+}
+
+FUNCTION(logistic, bx_sigmoid(bx_linear(x, c[0], c[1])))
+
+GPU_TEST(thin_products) {
+    trial self = {logistic,
+                  sample_tensor(device, BX_SHAPE(50, 13), 1),
+                  {sample_tensor(device, BX_SHAPE(1, 13), 2), sample_tensor(device, BX_SHAPE(1), 3)}};
+    assert_launches(&self, "fuse-loops", 2);
+    assert_launches(&self, "fuse-loops thin-products", 1);
+}
+
+static bx_tensor *standardise(bx_tensor *x, void *context) {
+    (void)context;
+    return bx_tanh(bx_div(bx_sub(x, bx_mean(x, NULL)), bx_std(x, NULL)));
+}
+
+static bx_tensor *total(bx_tensor *x, void *context) {
+    return bx_sum(bx_mapslices(standardise, context, x, BX_AXES(1, 2), NULL), NULL);
+}
+
+FUNCTION(gradient_over_slices, bx_gradient(total, NULL, x))
+FUNCTION(through_views,
+         bx_exp(bx_flip(bx_reshape(bx_sin(bx_transpose(x, 0, 2)), BX_SHAPE(-1, 4)), BX_AXES(1))))
+
+DEVICE_TEST(fuse_loops) {
+    trial self = {gradient_over_slices, sample_tensor(device, BX_SHAPE(4, 6, 10), 1)};
+    assert_launches(&self, "fuse-loops", 1);
+    self.f = through_views;
+    assert_launches(&self, "", 3);
+    assert_launches(&self, "fuse-loops", 1);
+}
+
+FUNCTION(normalised, bx_relu(bx_batch_norm(x, NULL, NULL, NULL, NULL, NULL)))
+
+DEVICE_TEST(split_loops) {
+    trial self = {normalised, sample_tensor(device, BX_SHAPE(5000, 8), 1)};
+    assert_launches(&self, "", 2);
+    assert_launches(&self, "split-loops", 4);
+    assert_launches(&self, "split-loops fuse-loops", 3);
+    self.x = bx_cast(self.x, BX_BF16);
+    assert_launches(&self, "split-loops fuse-loops", 2);
+}
+
+FUNCTION(chain, bx_sum(bx_sin(bx_cos(bx_exp(bx_neg(bx_abs(x))))), NULL))
+
+DEVICE_TEST(memory_is_reused) {
+    static plan_report report;
+    trial self = {chain, sample_tensor(device, BX_SHAPE(1024), 1)};
+    compile_with(&self, "", &report);
+    assert_int_equal(report.arena_bytes, 2 * 4096);
+    compile_with(&self, "in-place", &report);
+    assert_int_equal(report.arena_bytes, 4096);
+}

@@ -1,0 +1,71 @@
+/* The examples take the best device, so each case hides the GPUs or not. */
+#include "cli/program.h"
+#include "support/tensors.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static outcome run_example(const char *name, bx_device device, const char *argument) {
+    if (device.kind == BX_DEVICE_CPU) test_set_environment("CUDA_VISIBLE_DEVICES", "");
+    return run_program(name, (const char *const[]){argument, NULL});
+}
+
+DEVICE_TEST(mapslices) {
+    assert_prints(run_example("example-mapslices", device, NULL), "[1, 1, 3, 3]", bx_device_name(device),
+                  "54", "162");
+}
+
+DEVICE_TEST(asymmetric_padding) {
+    assert_prints(run_example("example-asymmetric_padding", device, NULL), "gives 9x9",
+                  bx_device_name(device), "values agree", "input gradients agree", "weight gradients agree");
+}
+
+DEVICE_TEST(upsample) {
+    assert_prints(run_example("example-upsample", device, NULL), "[1, 2, 4, 6]", "[1, 2, 2, 2]",
+                  bx_device_name(device), "[6, 6]");
+}
+
+DEVICE_TEST(custom_kernel) {
+    assert_prints(run_example("example-custom_kernel", device, NULL), "it matches bx_resize",
+                  bx_device_name(device), "[6, 6]", "'my_upsample' has no jvp rule");
+}
+
+static void assert_losses(outcome result, const double *expected) {
+    assert_prints(result, "step 20");
+    const char *next = result.out;
+    for (int i = 0; i < 3; i++) {
+        require((next = strstr(next, "loss ")));
+        next += strlen("loss ");
+        if (!(fabs(strtod(next, NULL) - expected[i]) <= 1e-6 * expected[i] + 1e-6))
+            test_fail("loss %d should be %.6f in:\n%s", i, expected[i], result.out);
+    }
+}
+
+/* With y = 2x + 5 on x = -1, 0, 1, each step shrinks the bias's error by 0.8 and the weight's by 1 - 0.4 / 3.
+ */
+DEVICE_TEST(housing_fits_any_table) {
+    const char *path = test_temporary_path("line.csv");
+    assert_ok(bx_write_csv(path, TENSOR(BX_CPU, BX_SHAPE(3, 2), -1, 3, 0, 5, 1, 7), NULL, NULL));
+    double expected[3];
+    for (int i = 0; i < 3; i++) expected[i] = 25 * pow(0.8, 20 * i) + 8.0 / 3 * pow(1 - 0.4 / 3, 20 * i);
+    assert_losses(run_example("example-housing", device, path), expected);
+    assert_fails(run_example("example-housing", device, "absent.csv"), 1, "absent.csv");
+}
+
+DEVICE_TEST(housing_gives_the_published_losses) {
+    const char *path = getenv("BORAX_HOUSING_CSV");
+    if (!path) path = test_source_path("../shared/data/boston_housing.csv");
+    if (access(path, R_OK) != 0) test_skip("the Boston housing table is not bundled: set BORAX_HOUSING_CSV");
+    assert_losses(run_example("example-housing", device, path), (double[]){592.146917, 29.685812, 22.946777});
+}
+
+DEVICE_TEST(bench_times_and_checks_a_workload) {
+    outcome result =
+        run_program("borax-bench", (const char *const[]){"--device", bx_device_name(device), "--seconds",
+                                                         "0.01", "housing-step", NULL});
+    assert_prints(result, "{\"workload\": \"housing-step\"", "\"ms\": ", "\"peak_mib\": ", "\"error\": ");
+    assert_fails(run_program("borax-bench", (const char *const[]){"--device", "cpu", "nonsense", NULL}), 2,
+                 "nonsense");
+}
