@@ -189,7 +189,7 @@ def scatter(
     arguments = axis, indices.long() % base.shape[axis], updates.expand_as(indices)
     if not SCATTER_MODES[mode]:
         return base.scatter(*arguments)
-    if exclude_base and mode in ("BX_SCATTER_MAX", "BX_SCATTER_MIN"):
+    if exclude_base and base.is_floating_point() and mode in ("BX_SCATTER_MAX", "BX_SCATTER_MIN"):
         # PyTorch would give a share of the gradient to an excluded value that ties, and then drop it.
         base = base.scatter(*arguments[:2], torch.nan)
     return base.scatter_reduce(*arguments, SCATTER_MODES[mode], include_self=not exclude_base)
