@@ -22,14 +22,20 @@ typedef I64 I64_vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef I32 I32_vector __attribute__((vector_size(VECTOR_BYTES)));
 
 // NOLINTBEGIN(bugprone-macro-parentheses): these declare their counters
-#define UNROLLED(i, count) _Pragma("GCC unroll 32") for (int64_t i = 0; (i) < (count); (i)++)
+#define UNROLLED(i, count) UNROLL for (int64_t i = 0; (i) < (count); (i)++)
 #define EACH_ROW(y, height) for (int64_t y = 0; (y) < (height); (y)++)
 #define EACH_LANE(x, count) _Pragma("omp simd") for (int64_t x = 0; x < (count); x++)
 // NOLINTEND(bugprone-macro-parentheses)
 #define ROW_OF(type, tile, y) ((type *)(tile).data + (y) * (tile).row)
 
-/* For a function whose callers pass constants that its loops must be specialised on. */
+/* SPECIALISED is for a function whose callers pass constants that its loops must be specialised on. */
+#ifdef BORAX_COMPACT_LOOPS
+#define SPECIALISED static __attribute__((noinline, unused))
+#define UNROLL
+#else
 #define SPECIALISED static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 /* The signature of a bxi_tile_map. */
 #define TILE_MAP(name) static void name(const bxi_tile *tiles, int64_t height, int64_t width)
