@@ -8,8 +8,11 @@
 #include "base/error.h"
 #include "core/epilogue.h"
 
+/* The fewest channels with which vectors along them beat the libraries' ways with narrow convolutions. */
 enum {
-    LEAST_COLUMNS = 8 /* of a group, for vectors along its channels to pay */
+    LEAST_COLUMNS = 8,
+    LEAST_GROUP_COLUMNS = 16,
+    LEAST_COLUMNS_TO_UNFOLD = 32, /* for a weight gradient that must gather a few channels at a time */
 };
 
 static bx_status convolve_dense(const bxi_launch *launch) {
@@ -56,7 +59,10 @@ bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     int tile = bx_uses_winograd() && bxi_winograd_applies(launch) ? bxi_winograd_tile_for(launch) : 0;
     if (tile) return tile == BXI_LARGE_TILE ? BXI_CONV_WINOGRAD : BXI_CONV_SMALL_WINOGRAD;
     int64_t columns = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD ? w->dims[1] : w->dims[0] / groups;
-    return columns >= LEAST_COLUMNS ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
+    int64_t least = groups > 1 ? LEAST_GROUP_COLUMNS : LEAST_COLUMNS;
+    if (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD && w->dims[1] < LEAST_COLUMNS)
+        least = LEAST_COLUMNS_TO_UNFOLD;
+    return columns >= least ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
 }
 
 bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {

@@ -6,10 +6,6 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-enum {
-    CONTEST_LANES = 256
-};
-
 /* The inputs of one window, and the number that their sum is divided by. */
 static bxi_span window_at(const bxi_pool_attrs *attrs, int axis, int64_t inputs, int64_t outputs,
                           int64_t output, int64_t *divisor) {
@@ -69,54 +65,54 @@ bx_status bxi_cpu_mean_pool(const bxi_launch *launch) {
     return bxi_separable_run(launch, forward ? build_windows : build_transposed_windows, false);
 }
 
-static void find_in_window(const bxi_axis_filter *axes, const int64_t *output, bx_dtype dtype,
-                           bxi_contest *contest) {
-    void (*challenge)(const bxi_contest *) = bxi_cpu_primitives()->contests[dtype];
-    bxi_span layers = axes[0].spans[output[0]], rows = axes[1].spans[output[1]],
-             cells = axes[2].spans[output[2]];
-    contest->opening = true;
-    contest->count = cells.count;
-    for (int64_t i = 0; i < layers.count && cells.count; i++)
-        for (int64_t j = 0; j < rows.count; j++) {
-            int64_t row = (layers.first + i * axes[0].step) * axes[1].inputs + rows.first + j * axes[1].step;
-            contest->first = row * axes[2].inputs + cells.first;
-            challenge(contest);
-            contest->opening = false;
-        }
-    if (contest->opening)
-        for (int64_t x = 0; x < contest->lanes; x++) contest->positions[x] = -1;
-}
-
 /* A task is one output pixel. */
 static void find_maxima(const void *context, int thread, int64_t begin, int64_t end) {
     (void)thread;
     const bxi_launch *launch = context;
     const bxi_axis_filter *axes = ((const bxi_separable *)launch->attrs)->axes;
     const bxi_array *x = launch->in;
+    void (*find)(const bxi_contest *) = bxi_cpu_primitives()->contests[x->dtype];
     int64_t channels = x->shape.dims[1], image_size = bxi_array_numel(x) / x->shape.dims[0];
-    _Alignas(64) double leaders[CONTEST_LANES];
-    bxi_contest contest = {.in_stride = channels, .step = axes[2].step, .leaders = leaders};
+    int64_t output[BXI_MAX_SPATIAL], image = begin, *out = bxi_array_data(launch->out);
+    for (int i = BXI_MAX_SPATIAL - 1; i >= 0; image /= axes[i--].outputs) output[i] = image % axes[i].outputs;
     const void *in = bxi_array_data(x);
-    int64_t *out = bxi_array_data(launch->out);
     for (int64_t pixel = begin; pixel < end; pixel++) {
-        int64_t output[BXI_MAX_SPATIAL], image = pixel;
-        for (int axis = BXI_MAX_SPATIAL - 1; axis >= 0; axis--) {
-            output[axis] = image % axes[axis].outputs;
-            image /= axes[axis].outputs;
+        bxi_contest contest;
+        contest.in = bxi_advance(in, image * image_size, x->dtype);
+        contest.lanes = channels;
+        contest.winners = out + pixel * channels;
+        contest.first = 0;
+        bool is_empty = false;
+        for (int64_t i = BXI_MAX_SPATIAL - 1, stride = 1; i >= 0; stride *= axes[i--].inputs) {
+            const bxi_span *span = &axes[i].spans[output[i]];
+            contest.first += span->first * stride;
+            contest.counts[i] = span->count;
+            contest.steps[i] = axes[i].step * stride;
+            is_empty |= !span->count;
         }
-        for (int64_t channel = 0; channel < channels; channel += CONTEST_LANES) {
-            contest.in = bxi_advance(in, image * image_size + channel, x->dtype);
-            contest.positions = out + pixel * channels + channel;
-            contest.lanes = bxi_smaller(CONTEST_LANES, channels - channel);
-            find_in_window(axes, output, x->dtype, &contest);
-        }
+        if (is_empty)
+            for (int64_t channel = 0; channel < channels; channel++) contest.winners[channel] = -1;
+        else
+            find(&contest);
+        int axis = BXI_MAX_SPATIAL - 1;
+        while (axis >= 0 && ++output[axis] == axes[axis].outputs) output[axis--] = 0;
+        image += axis < 0;
     }
 }
 
 static bx_status find_maxima_channels_last(const bxi_launch *launch) {
+    const bxi_array *given = launch->in;
+    bx_dtype dtype = given->dtype;
+    /* Positions are tracked in lanes as wide as the elements. */
+    if (bxi_array_numel(given) / (given->shape.dims[0] * given->shape.dims[1]) > INT32_MAX)
+        dtype = bxi_is_float(dtype) ? BX_F64 : BX_I64;
+    bxi_array x;
+    BXI_TRY(bxi_array_conform(&x, given, dtype, BX_CHANNELS_LAST));
+    bxi_launch widened = *launch;
+    widened.in = &x;
     int64_t pixels = bxi_array_numel(launch->out) / launch->out->shape.dims[1];
-    bxi_parallel(bxi_threads_for(pixels, 4 * (double)bxi_array_numel(launch->in)), pixels, find_maxima,
-                 launch);
+    bxi_parallel(bxi_threads_for(pixels, 4 * (double)bxi_array_numel(&x)), pixels, find_maxima, &widened);
+    bxi_array_release(&x);
     return BX_OK;
 }
 

@@ -29,14 +29,13 @@ typedef struct bxi_span_pass {
     bxi_number lowest;         /* the maximum of nothing */
 } bxi_span_pass;
 
-/* Cells first + k * step challenge the leader of each lane. A larger value wins, and so does the first NaN.
- */
+/* Finds, in each lane, the position of a window's first maximum or first NaN. Positions fit the elements'
+ * width. */
 typedef struct bxi_contest {
-    const void *in;
-    int64_t in_stride, first, step, count, lanes;
-    bool opening; /* there are no leaders yet */
-    void *leaders;
-    int64_t *positions;
+    const void *in; /* dense cells */
+    int64_t lanes;
+    int64_t first, counts[3], steps[3]; /* the window's positions, along three axes; it is not empty */
+    int64_t *winners;
 } bxi_contest;
 
 #endif

@@ -57,33 +57,41 @@ DEFINE_SPAN_PASS(MAX, F64, pass->lowest.real)
 DEFINE_SPAN_PASS(MAX, I32, pass->lowest.integer)
 DEFINE_SPAN_PASS(MAX, I64, pass->lowest.integer)
 
-#define DEFINE_CONTEST(type)                                                                                 \
+/* `position` is the integer type of the same width. */
+#define DEFINE_CONTEST(type, position)                                                                       \
+    SPECIALISED void contest_lanes_##type(const bxi_contest *contest, int64_t x, int64_t lanes) {            \
+        const type *in = (const type *)contest->in + x;                                                      \
+        const int64_t *counts = contest->counts, *steps = contest->steps;                                    \
+        type##_vector leaders = LOAD_LANES(type, in + contest->first * contest->lanes, lanes);               \
+        position##_vector winners = (position)contest->first - (position##_vector){0};                       \
+        for (int64_t i = 0; i < counts[0]; i++)                                                              \
+            for (int64_t j = 0; j < counts[1]; j++)                                                          \
+                for (int64_t k = 0, at = contest->first + i * steps[0] + j * steps[1]; k < counts[2];        \
+                     k++, at += steps[2]) {                                                                  \
+                    type##_vector cell = LOAD_LANES(type, in + at * contest->lanes, lanes);                  \
+                    position##_vector wins = (position##_vector)(~(cell <= leaders) & (leaders == leaders)); \
+                    leaders = SELECT(wins, cell, leaders);                                                   \
+                    winners = SELECT(wins, (position)at - (position##_vector){0}, winners);                  \
+                }                                                                                            \
+        _Alignas(VECTOR_BYTES) int64_t wide[LANES_OF(type)];                                                 \
+        EACH_LANE(i, LANES_OF(type)) wide[i] = winners[i];                                                   \
+        for (int64_t i = 0; i < lanes; i += LANES_OF(I64))                                                   \
+            STORE_LANES(I64, contest->winners + x + i, LOAD_LANES(I64, wide + i, LANES_OF(I64)),             \
+                        bxi_smaller(LANES_OF(I64), lanes - i));                                              \
+    }                                                                                                        \
     static void contest_##type(const bxi_contest *contest) {                                                 \
-        __typeof__(type) *leaders = contest->leaders;                                                        \
-        int64_t *positions = contest->positions;                                                             \
-        const int64_t lanes = contest->lanes;                                                                \
-        for (int64_t k = 0; k < contest->count; k++) {                                                       \
-            const int64_t position = contest->first + k * contest->step;                                     \
-            const type *cell = (const type *)contest->in + position * contest->in_stride;                    \
-            if (contest->opening && k == 0) {                                                                \
-                EACH_LANE(x, lanes) leaders[x] = cell[x];                                                    \
-                EACH_LANE(x, lanes) positions[x] = position;                                                 \
-                continue;                                                                                    \
-            }                                                                                                \
-            EACH_LANE(x, lanes) {                                                                            \
-                type value = cell[x], leader = leaders[x];                                                   \
-                int64_t held = positions[x];                                                                 \
-                int64_t wins = !(value <= leader) & (leader == leader);                                      \
-                positions[x] = wins ? position : held;                                                       \
-                leaders[x] = wins ? value : leader;                                                          \
-            }                                                                                                \
-        }                                                                                                    \
+        int64_t x = 0;                                                                                       \
+        for (; x + LANES_OF(type) <= contest->lanes; x += LANES_OF(type))                                    \
+            contest_lanes_##type(contest, x, LANES_OF(type));                                                \
+        if (x < contest->lanes) contest_lanes_##type(contest, x, contest->lanes - x);                        \
     }
 
-DEFINE_CONTEST(F32)
-DEFINE_CONTEST(F64)
-DEFINE_CONTEST(I32)
-DEFINE_CONTEST(I64)
+// NOLINTBEGIN(misc-redundant-expression): a value differs from itself if it is NaN
+DEFINE_CONTEST(F32, I32)
+DEFINE_CONTEST(F64, I64)
+DEFINE_CONTEST(I32, I32)
+DEFINE_CONTEST(I64, I64)
+// NOLINTEND(misc-redundant-expression)
 
 #define COMPUTE_TYPE_ENTRIES(prefix)                                                                         \
     [BX_F32] = prefix##F32, [BX_F64] = prefix##F64, [BX_I32] = prefix##I32, [BX_I64] = prefix##I64
