@@ -74,7 +74,8 @@ def selection(draw: Draw) -> Call:
 
 
 def slopes(draw: Draw) -> Call:
-    shape = draw.shape(2)
+    """Few elements: in half precision each term of a slope's gradient is rounded, in PyTorch as here."""
+    shape = draw.several(draw.randint(2, 4), 1, 3)
     return Call(draw.tensor(shape), draw.normal([draw.choice((1, shape[1]))]))
 
 
