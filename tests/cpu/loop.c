@@ -89,6 +89,24 @@ TEST(elementwise_programs_broadcast_and_work_in_place) {
     run_trials(elementwise_trial, 120);
 }
 
+/* a, b = a * b + a, a: the last reader of `a` writes over it, unless `a` must still be stored. */
+static void overwriting_trial(void) {
+    bxi_loop loop = {.shape = draw_shape(12000)};
+    bxi_array arrays[] = {random_array(BX_F32, &loop.shape, -9, 9), random_array(BX_F32, &loop.shape, -9, 9)};
+    int a = emit_load(&loop, arrays, 0), b = emit_load(&loop, arrays, 1), out_count = (int)draw(1, 2);
+    loop.program.results[0] = emit(&loop, BXI_ADD, BX_F32, emit(&loop, BXI_MUL, BX_F32, a, b, 0), a, 0);
+    loop.program.results[1] = (uint8_t)a;
+    double *as = elements_of(&arrays[0]), *sums = elements_of(&arrays[1]);
+    for (int64_t i = 0; i < bxi_shape_numel(&loop.shape); i++) sums[i] = as[i] * sums[i] + as[i];
+    run_loop(&loop, arrays, 2, arrays, out_count);
+    expect_elements(&arrays[0], sums, 0);
+    if (out_count == 2) expect_elements(&arrays[1], as, 0);
+}
+
+TEST(outputs_overwrite_inputs_only_after_their_last_use) {
+    run_trials(overwriting_trial, 30);
+}
+
 /* m = max(x), d = (x - m) * w, s = sum(d); whole output d - s + r, and row output s + r written over r. */
 static void reduction_trial(void) {
     static const bx_dtype dtypes[] = {BX_F32, BX_F64, BX_I32, BX_I64};

@@ -161,6 +161,9 @@ static bx_status convolve_by_tried_method(const bxi_launch *launch) {
  */
 static void check_every_method(const bxi_launch *launch, const double *expected, double largest) {
     bx_dtype dtype = launch->out->dtype;
+    assert_ok(bxi_launch_kernel(launch));
+    bool rounds = bxi_conv_method_for(launch) == BXI_CONV_WINOGRAD;
+    expect_elements(launch->out, expected, rounds ? fmax(1e-5 * largest, rounding_of(dtype)) : 0);
     for (bxi_conv_method method = BXI_CONV_LIBRARY; method <= BXI_CONV_DEPTHWISE; method++) {
         if ((method != BXI_CONV_LIBRARY && dtype == BX_F64) ||
             (method == BXI_CONV_WINOGRAD && (dtype != BX_F32 || !bxi_winograd_applies(launch))) ||
@@ -245,6 +248,19 @@ static void deep_trial(void) {
 
 TEST(deep_convolutions_add_up_their_slices) {
     run_trials(deep_trial, 4);
+}
+
+static void one_pixel_trial(void) {
+    int64_t channels = draw(1, 300), filters = draw(1, 300);
+    check_conv((conv_case){{{{1, 1}, {1, 1}}, 1},
+                           {4, {1, channels, 1, 1}},
+                           {4, {filters, channels, 1, 1}},
+                           {4, {1, filters, 1, 1}}},
+               draw_float_dtype());
+}
+
+TEST(a_convolution_of_one_pixel_matches_plain_loops) {
+    run_trials(one_pixel_trial, 6);
 }
 
 static void depthwise_trial(void) {

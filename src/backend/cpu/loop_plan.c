@@ -100,11 +100,9 @@ static bool is_overwritten(const bxi_loop_plan *plan, int input) {
     return false;
 }
 
-/* Gives the last load of an input that is also an output, or -1. */
-static int describe_registers(bxi_loop_plan *plan) {
+static void describe_registers(bxi_loop_plan *plan) {
     const bxi_program *program = &plan->loop->program;
     unsigned tile_axes = (1U << plan->x) | (plan->nest.dims[plan->y] > 1 ? 1U << plan->y : 0);
-    int last_copied = -1;
     plan->passes = 0;
     plan->totals_bytes = 0;
     for (int i = 0; i < program->length; i++) {
@@ -114,8 +112,6 @@ static int describe_registers(bxi_loop_plan *plan) {
             (bxi_loop_register){.dtype = bxi_compute_dtype(instruction->dtype), .last_use = i, .output = -1};
         if (instruction->opcode == BXI_LOAD || instruction->opcode == BXI_INDEX) {
             reg->axes = axes_of_input(plan, instruction->operands[0]);
-            reg->copied = instruction->opcode == BXI_LOAD && is_overwritten(plan, instruction->operands[0]);
-            if (reg->copied) last_copied = i;
         } else {
             reg->arity = bxi_opcode_arity(instruction->opcode);
         }
@@ -134,7 +130,21 @@ static int describe_registers(bxi_loop_plan *plan) {
             reg->transient = (reg->axes & tile_axes) == tile_axes;
         }
     }
-    return last_copied;
+}
+
+/* Gives the first instruction that may write an output: the last to need an input that an output overwrites.
+ */
+static int protect_inputs(bxi_loop_plan *plan) {
+    const bxi_program *program = &plan->loop->program;
+    int first_writer = 0;
+    for (int i = 0; i < program->length; i++) {
+        bxi_loop_register *reg = &plan->registers[i];
+        if (program->code[i].opcode != BXI_LOAD || !is_overwritten(plan, program->code[i].operands[0]))
+            continue;
+        reg->copied = !reg->transient || memchr(program->results, i, (size_t)plan->launch->out_count);
+        first_writer = (int)bxi_larger(first_writer, reg->copied ? i + 1 : reg->last_use);
+    }
+    return first_writer;
 }
 
 /* An output that overwrites an input is in cache already. */
@@ -148,7 +158,7 @@ static bool should_stream(const bxi_loop_plan *plan, int output) {
     return true;
 }
 
-static void bind_outputs(bxi_loop_plan *plan, int last_copied) {
+static void bind_outputs(bxi_loop_plan *plan, int first_writer) {
     const bxi_launch *launch = plan->launch;
     const bxi_program *program = &plan->loop->program;
     /* A plain copy moves its elements as they are. */
@@ -162,7 +172,7 @@ static void bind_outputs(bxi_loop_plan *plan, int last_copied) {
         reg->last_use = program->length;
         if (should_stream(plan, j))
             plan->streamed |= 1U << j;
-        else if (reg->transient && result > last_copied && reg->dtype == launch->out[j].dtype &&
+        else if (reg->transient && result >= first_writer && reg->dtype == launch->out[j].dtype &&
                  plan->nest.strides[launch->in_count + j][plan->x] == 1 &&
                  !((program->row_outputs >> j) & 1U))
             reg->output = (int8_t)j;
@@ -210,6 +220,7 @@ void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch) {
         plan->data[launch->in_count + j] = bxi_array_data(&launch->out[j]);
     plan->is_large = plan->nest.rows * plan->nest.row_length >= LARGE_LOOP;
     choose_tiles(plan);
-    bind_outputs(plan, describe_registers(plan));
+    describe_registers(plan);
+    bind_outputs(plan, protect_inputs(plan));
     assign_buffers(plan);
 }

@@ -8,6 +8,7 @@
 
 enum {
     BLOCK_SIZE = 256,
+    VECTOR_BLOCK_SIZE = 32,
     MOST_INPUTS = 4,
     LEAST_PACKED_ROWS = 32, /* fewer do not repay packing b, should it change before its next use */
     LEAST_PACKED_COLUMNS = 8,
@@ -31,16 +32,22 @@ static int64_t from_end(const bxi_array *array, int position) {
     return array->shape.dims[array->shape.rank - position];
 }
 
+/* A vector's products are short work, and need finer shares to keep threads busy. */
+static int64_t block_size_of(const bxi_launch *launch) {
+    bool dots = from_end(launch->out, 2) == 1 && launch->in[1].strides[launch->in[1].shape.rank - 2] == 1;
+    return dots ? VECTOR_BLOCK_SIZE : BLOCK_SIZE;
+}
+
 static void multiply_blocks(const void *context, int thread, int64_t begin, int64_t end) {
     (void)thread;
     const bxi_launch *launch = context;
-    int64_t m = from_end(launch->out, 2), n = from_end(launch->out, 1);
-    int64_t down = bxi_divide_up(m, BLOCK_SIZE), across = bxi_divide_up(n, BLOCK_SIZE);
+    int64_t m = from_end(launch->out, 2), n = from_end(launch->out, 1), size = block_size_of(launch);
+    int64_t down = bxi_divide_up(m, size), across = bxi_divide_up(n, size);
     for (int64_t task = begin; task < end; task++) {
-        int64_t left = task % across * BLOCK_SIZE, top = task / across % down * BLOCK_SIZE;
+        int64_t left = task % across * size, top = task / across % down * size;
         int64_t number = task / across / down;
-        bxi_gemm(launch->out->dtype, &(bxi_product){.m = bxi_smaller(BLOCK_SIZE, m - top),
-                                                    .n = bxi_smaller(BLOCK_SIZE, n - left),
+        bxi_gemm(launch->out->dtype, &(bxi_product){.m = bxi_smaller(size, m - top),
+                                                    .n = bxi_smaller(size, n - left),
                                                     .k = from_end(&launch->in[0], 1),
                                                     .a = matrix_of(&launch->in[0], number, top, 0),
                                                     .b = matrix_of(&launch->in[1], number, 0, left),
@@ -51,9 +58,8 @@ static void multiply_blocks(const void *context, int thread, int64_t begin, int6
 
 static bx_status multiply_in_blocks(const bxi_launch *launch) {
     if (launch->in_count > 2) BXI_TRY(bxi_array_copy(launch->out, &launch->in[2]));
-    int64_t m = from_end(launch->out, 2), n = from_end(launch->out, 1);
-    int64_t tasks =
-        bxi_array_numel(launch->out) / (m * n) * bxi_divide_up(m, BLOCK_SIZE) * bxi_divide_up(n, BLOCK_SIZE);
+    int64_t m = from_end(launch->out, 2), n = from_end(launch->out, 1), size = block_size_of(launch);
+    int64_t tasks = bxi_array_numel(launch->out) / (m * n) * bxi_divide_up(m, size) * bxi_divide_up(n, size);
     bxi_parallel(bxi_threads_for(tasks, bxi_matmul_multiplications(launch)), tasks, multiply_blocks, launch);
     return BX_OK;
 }

@@ -30,8 +30,8 @@ static inline bxi_tile bxi_tile_transposed(bxi_tile tile) {
 }
 
 /*
- * Computes tiles[0] from the tiles after it, which it does not overlap. Column strides are 1. Where there are
- * several operands, all but one of them may have 0 instead.
+ * Computes tiles[0] from the tiles after it, each of which is the same memory or apart. Column strides are 1.
+ * Where there are several operands, all but one of them may have 0 instead.
  */
 typedef void bxi_tile_map(const bxi_tile *tiles, int64_t height, int64_t width);
 
