@@ -154,6 +154,12 @@ bx_status bx_config_set_preprocess(bx_config *config, const bx_preprocess_opts *
     return BX_OK;
 }
 
+bx_status bxi_config_fix_input_size(bx_config *config) {
+    BXI_TRY(apply(config, json_pack("{s{sb}}", "pretrained_cfg", "fixed_input_size", true)));
+    (void)json_object_del(get(config, "model_args"), "img_size");
+    return BX_OK;
+}
+
 size_t bx_config_argument_count(const bx_config *config) {
     return json_object_size(get(config, "model_args"));
 }
@@ -169,6 +175,10 @@ bx_optional bx_config_argument(const bx_config *config, const char *name) {
     const json_t *value = json_object_get(get(config, "model_args"), name);
     if (json_is_boolean(value)) return BX_SOME(json_is_true(value));
     return (bx_optional){json_is_number(value), json_number_value(value)};
+}
+
+const char *bxi_config_argument_text(const bx_config *config, const char *name) {
+    return json_string_value(json_object_get(get(config, "model_args"), name));
 }
 
 bx_status bx_config_set_argument(bx_config *config, const char *name, double value) {
@@ -218,6 +228,9 @@ bx_status bx_config_set_labels(bx_config *config, const char *const *labels, siz
 bx_status bx_config_set_preprocess(bx_config *config, const bx_preprocess_opts *preprocess) {
     return refuse();
 }
+bx_status bxi_config_fix_input_size(bx_config *config) {
+    return refuse();
+}
 size_t bx_config_argument_count(const bx_config *config) {
     return 0;
 }
@@ -226,6 +239,9 @@ const char *bx_config_argument_name(const bx_config *config, size_t index) {
 }
 bx_optional bx_config_argument(const bx_config *config, const char *name) {
     return (bx_optional){0};
+}
+const char *bxi_config_argument_text(const bx_config *config, const char *name) {
+    return NULL;
 }
 bx_status bx_config_set_argument(bx_config *config, const char *name, double value) {
     return refuse();

@@ -15,4 +15,11 @@ struct bx_config {
 extern const char *const bxi_filter_names[];
 extern const char *const bxi_crop_mode_names[];
 
+/* One of the model's arguments. NULL unless it is a string. */
+const char *bxi_config_argument_text(const bx_config *config, const char *name);
+
+/* Says that the weights are for the preprocessing's size alone, so that timm builds the model at that size.
+ */
+bx_status bxi_config_fix_input_size(bx_config *config);
+
 #endif

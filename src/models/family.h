@@ -46,6 +46,7 @@ typedef struct bxi_net {
     /* It may also name a table of positions, as in tokens.h, which loading fits to the model's size. */
     const char *positions;
     int64_t patch;
+    bool has_weights_per_patch; /* so their shapes depend on the height and width */
 
     /* The rest is set by the functions below. Positions count the root's children. */
     size_t stage_count, stage_ends[BXI_MAX_STAGES];
@@ -83,6 +84,7 @@ typedef struct bxi_family {
     size_t row_count, row_size;
     /* Optional: timm's key for one of another library's checkpoints, and the value to go with it. Or NULL. */
     const char *(*translate)(const char *key, bx_tensor **value);
+    const char *pooling; /* timm's name for how its head pools; "avg" by default */
 } bxi_family;
 
 #define BXI_FAMILY(name, build, rows)                                                                        \

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "io/config.h"
 #include "models/tokens.h"
 #include "nn/module.h"
 
@@ -134,9 +135,15 @@ static bx_status read_checkpoint(loader *self) {
 /* Any other argument would change the architecture, and ignoring it would give wrong results. */
 static bx_status check_arguments(const loader *self) {
     static const char *const known[] = {"in_chans", "num_classes", "img_size", "drop_rate", "drop_path_rate"};
+    const char *own_pooling = self->entry.family->pooling ? self->entry.family->pooling : "avg";
+    const char *pooling = bxi_config_argument_text(self->config, "global_pool");
+    if (pooling && strcmp(pooling, own_pooling) != 0)
+        return bxi_fail(BX_ERROR_UNSUPPORTED,
+                        "config.json gives %s the global_pool '%s', but Borax's is '%s'",
+                        self->entry.variant->name, pooling, own_pooling);
     for (size_t i = 0; i < bx_config_argument_count(self->config); i++) {
         const char *name = bx_config_argument_name(self->config, i);
-        bool is_known = false;
+        bool is_known = pooling && strcmp(name, "global_pool") == 0;
         for (size_t k = 0; k < BXI_COUNT(known); k++) is_known |= strcmp(name, known[k]) == 0;
         if (!is_known)
             return bxi_fail(BX_ERROR_UNSUPPORTED,
@@ -282,6 +289,7 @@ static bx_status describe_model(loader *self, bxi_model *model) {
     input.height = net->height;
     input.width = net->width;
     BXI_TRY(bx_config_set_preprocess(model->config, &input));
+    if (net->has_weights_per_patch) BXI_TRY(bxi_config_fix_input_size(model->config));
     if (net->channels == input.channels) return BX_OK;
     return bx_config_set_argument(model->config, "in_chans", (double)net->channels);
 }

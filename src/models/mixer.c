@@ -144,6 +144,7 @@ static void build(bxi_net *net, const void *row) {
     bxi_net_add_patches(net, model->patch, model->width, "stem.proj");
     bxi_init_layers(net->root, "Conv", BX_INIT(LECUN_NORMAL));
     bx_shape grid = bxi_patch_grid(net);
+    net->has_weights_per_patch = true;
     bxi_net_add(net, bx_module_new("Tokens", BX_OPTS(module, .forward = fixed_tokens, BX_CONFIG(grid))),
                 "stem.tokens");
     for (int i = 0; i < model->depth; i++)

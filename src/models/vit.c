@@ -88,6 +88,7 @@ static bx_tensor *class_token(bx_tensor *x) {
 static void build(bxi_net *net, const void *row) {
     const vit *model = row;
     net->positions = "pos_embed";
+    net->has_weights_per_patch = true;
     bxi_net_add_patches(net, model->patch, model->width, "patch_embed.proj");
     bx_module_add(net->root, "", position_embedding(bxi_patch_grid(net), model->width));
     for (int i = 0; i < model->depth; i++) bxi_net_add(net, block(net, model, i), "blocks.%d", i);
@@ -99,4 +100,4 @@ static void build(bxi_net *net, const void *row) {
     bxi_init_layers(net->root, "Dense", BX_INIT(TRUNCATED_NORMAL, .deviation = 0.02));
 }
 
-const bxi_family bxi_vit_family = BXI_FAMILY("ViT", build, rows);
+const bxi_family bxi_vit_family = {"ViT", build, rows, BXI_COUNT(rows), sizeof rows[0], .pooling = "token"};

@@ -1,7 +1,10 @@
 /* What each family is made of, and what is particular to some. values.c checks what they compute. */
 #include "nn/modules.h"
 
+#include "base/file.h"
+
 #include <math.h>
+#include <string.h>
 
 TEST(every_family_has_its_references_parameter_counts) {
     static const struct {
@@ -211,6 +214,35 @@ DEVICE_TEST(a_transformers_positions_follow_the_images_size) {
     save_with(described(name, 0), "pos_embed", bx_slice(positions, 1, 0, 4, 1));
     assert_unbuilt(bx_model_load(name, BX_OPTS(model, .weights = file)), BX_ERROR_FORMAT,
                    "pos_embed is [1, 4, 192]");
+}
+
+TEST(a_transformers_new_size_replaces_its_configs) {
+    if (!BORAX_HAVE_JANSSON) test_skip("this build has no JSON");
+    const char *folder = test_temporary_path("");
+    const char *config = "{\"architecture\": \"vit_tiny_patch16_224\", \"num_classes\": 2, \"model_args\": "
+                         "{\"img_size\": 32}, "
+                         "\"pretrained_cfg\": {\"fixed_input_size\": true}}";
+    assert_ok(bxi_file_write(test_temporary_path("config.json"), config, strlen(config)));
+    bx_module *model = scoped(bx_model_create(folder, BX_OPTS(model, .width = 48, .uninitialised = true)));
+    assert_ok(bx_write_config(test_temporary_path("config.json"), bx_model_config(model)));
+    model = scoped(bx_model_create(folder, BX_OPTS(model, .uninitialised = true)));
+    assert_kind(bx_module_variable(model, "pos_embed"), BX_F32, device, BX_SHAPE(1, 1 + 2 * 3, 192));
+}
+
+static bx_module *with_pooling(const char *name, const char *pooling) {
+    char config[128];
+    (void)snprintf(config, sizeof config,
+                   "{\"architecture\": \"%s\", \"model_args\": {\"global_pool\": \"%s\"}}", name, pooling);
+    assert_ok(bxi_file_write(test_temporary_path("config.json"), config, strlen(config)));
+    return bx_model_create(test_temporary_path(""), BX_OPTS(model, .uninitialised = true));
+}
+
+TEST(a_config_may_name_the_familys_own_pooling) {
+    if (!BORAX_HAVE_JANSSON) test_skip("this build has no JSON");
+    assert_ok(bx_module_check(scoped(with_pooling("resnet18", "avg"))));
+    assert_ok(bx_module_check(scoped(with_pooling("vit_tiny_patch16_224", "token"))));
+    assert_unbuilt(with_pooling("resnet18", "max"), BX_ERROR_UNSUPPORTED, "'max'", "'avg'");
+    assert_unbuilt(with_pooling("vit_tiny_patch16_224", "avg"), BX_ERROR_UNSUPPORTED, "'avg'", "'token'");
 }
 
 static void ignore_layer(const bx_layer_info *layer, void *context) {

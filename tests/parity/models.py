@@ -18,6 +18,7 @@ from PIL import Image
 from parity import references
 from parity.abi import Library
 from parity.runner import ROOT, Outcome, judge, matching
+from parity.zoo import all_names
 
 PUBLISHED = ["resnet18.a1_in1k", "resnet50.a1_in1k", "vgg19.tv_in1k"]
 PHOTO = ROOT / "assets" / "chelsea.png"
@@ -41,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         metavar="NAME",
         help="a zoo name or a pattern, such as 'vgg*', for random weights; NAME.TAG for published ones. "
-        "By default, three published checkpoints and the smallest model of each family",
+        "NAME:SIZE overrides --size. By default, three published checkpoints and a model of each design",
     )
     parser.add_argument("--weights", type=Path, help="holds NAME.TAG/{config.json,model.safetensors}")
     parser.add_argument("--mode", action="append", choices=MODES, help="by default, all of them")
@@ -51,20 +52,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def names(options: Namespace) -> list[str]:
-    library = Library.open(options.build)
-    zoo: list[str] = []
-    while name := library.call("model_name", len(zoo)):
-        zoo.append(name)
-    if options.names:
-        return [
-            name for given in options.names for name in ([given] if "." in given else matching(given, zoo))
-        ]
-    families: dict[str, list[tuple[int, str]]] = {}
-    for name in zoo:
-        info = library.struct("bx_model_info")
-        library.call("model_describe", name, info)
-        families.setdefault(info.family, []).append((info.parameters, name))
-    return PUBLISHED + [min(members)[1] for members in families.values()]
+    zoo = all_names(Library.open(options.build))
+    chosen: list[str] = []
+    for given in options.names or PUBLISHED + references.DESIGNS:
+        pattern, colon, size = given.partition(":")
+        chosen += [given] if "." in given else [name + colon + size for name in matching(pattern, zoo)]
+    return chosen
 
 
 def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -189,9 +182,10 @@ def check_in(folder: Path, name: str, options: Namespace) -> Iterator[Outcome]:
         images = preprocess(model, photos).to(options.reference_device)
         probabilities = dict(zip(photos, model(images).detach().softmax(1), strict=True))
     else:
-        model = references.create(name).to(options.reference_device)
-        source = [name, "--weights", str(folder / "weights.safetensors")]
-        shape = references.input_shape(model, options.size)
+        architecture, _, size = name.partition(":")
+        model = references.create(architecture).to(options.reference_device)
+        source = [architecture, "--weights", str(folder / "weights.safetensors")]
+        shape = references.input_shape(model, int(size or options.size))
         images = torch.randn(options.batch + 2, *shape).to(options.reference_device)
         references.randomise(model)
         references.calibrate(model, images)

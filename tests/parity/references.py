@@ -18,6 +18,21 @@ TORCHVISION: dict[str, dict[str, Any]] = {
     "squeezenet1_1": {},
 }
 
+# The smallest model of each design. TensorFlow's padding is uneven at every stride for 64, and at none for 65.
+DESIGNS = [
+    *("vgg11_bn", "resnet18", "seresnext50_32x4d", "res2next50", "densenet121"),
+    *("googlenet", "inception_v3", "inception_v4", "inception_resnet_v2", "legacy_xception"),
+    *("mobilenetv1_100", "mobilenetv2_050", "mobilenetv3_small_100", "mobilenetv3_large_100"),
+    *("mnasnet_100", "semnasnet_100", "efficientnet_b0", "efficientnetv2_s"),
+    *(
+        f"tf_{name}:{size}"
+        for name in ("mobilenetv3_small_100", "efficientnet_b0", "efficientnetv2_s")
+        for size in (64, 65)
+    ),
+    *("convnext_tiny", "convmixer_768_32:56", "vit_tiny_patch16_224", "vit_small_patch32_224"),
+    *("mixer_s32_224", "resmlp_12_224", "gmlp_ti16_224", "alexnet", "squeezenet1_1", "unet_resnet18"),
+]
+
 # Keeps a batch norm from magnifying the rounding errors of a channel that hardly varies.
 VARIANCE_FLOOR = 0.5
 
@@ -58,14 +73,29 @@ class UNet(torch.nn.Module):
         return self.head(x)
 
 
+class Hardsigmoid(torch.nn.Module):
+    """PyTorch's own has a slope of 1/6 rounded to f32, which puts f64 gradients off by 3e-8."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.relu6(x + 3) / 6
+
+
 def create(name: str) -> torch.nn.Module:
+    model = architecture(name)
+    for path, module in list(model.named_modules()):
+        if isinstance(module, torch.nn.Hardsigmoid):
+            model.set_submodule(path, Hardsigmoid())
+    return model.eval()
+
+
+def architecture(name: str) -> torch.nn.Module:
     if name.startswith("unet_"):
-        return UNet(name.removeprefix("unet_")).eval()
+        return UNet(name.removeprefix("unet_"))
     if name in TORCHVISION:
-        return torchvision.models.get_model(name, **TORCHVISION[name]).eval()
+        return torchvision.models.get_model(name, **TORCHVISION[name])
     if not timm.is_model(name):
         raise UnavailableError("neither timm nor torchvision has this model")
-    return timm.create_model(name).eval()
+    return timm.create_model(name)
 
 
 def input_shape(model: torch.nn.Module, largest: int) -> tuple[int, ...]:

@@ -1,8 +1,10 @@
 """Every name in the zoo against its reference's description of itself. Neither side allocates a weight."""
 
 import ctypes
+import tempfile
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -70,6 +72,15 @@ def timm_description(library: Library, name: str) -> dict[str, Any]:
     }
 
 
+def check_saved_config(library: Library, name: str, reference: torch.nn.Module) -> Outcome:
+    with tempfile.TemporaryDirectory(prefix="borax-parity-") as folder:
+        timm.models._hub.save_config_for_hf(reference, Path(folder) / "config.json")
+        model = library.call("model_create", folder, uninitialised=True)
+    error = library.call("last_error") if library.call("module_check", model) else ""
+    library.call("module_free", model)
+    return judge(not error, f"{name} config.json", error or "what timm saves is understood")
+
+
 def check(name: str, options: Namespace) -> Iterator[Outcome]:
     try:
         with torch.device("meta"):
@@ -86,4 +97,5 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
         yield compare(
             name, "defaults", own_description(library, name, model), timm_description(library, name)
         )
+        yield check_saved_config(library, name, reference)
     library.call("module_free", model)
