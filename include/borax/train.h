@@ -84,7 +84,10 @@ typedef struct bx_train_opts {
     /* The recipe: AdamW on a one-cycle schedule. A resumed run keeps its own where these are not set. */
     int64_t epochs; /**< 10 by default */
     int64_t batch;  /**< 32 by default, or 128 for small samples, and less for small sets */
-    /** The peak: 3e-4 under a `head`, 5e-3 if less than a million values are learnt, and otherwise 1e-3. */
+    /**
+     * The peak. By default 1e-3; but 5e-3 if less than a million values are learnt, and 1e-4 for layers under
+     * a `head` in a model with no batch norm.
+     */
     double lr;
     bx_optional weight_decay; /**< 0.01 by default; biases and norms have none */
     double smoothing;         /**< of the labels */

@@ -19,7 +19,8 @@ enum {
     HEAD_FACTOR = 10
 };
 
-#define FINE_TUNING_LR 3e-4
+/* Transformers and other pretrained networks with no batch norm lose what they know at the usual rate. */
+#define GENTLE_LR 1e-4
 #define SMALL_MODEL_LR 5e-3
 #define USUAL_LR 1e-3
 #define DEFAULT_WEIGHT_DECAY 0.01
@@ -63,6 +64,13 @@ static bool belongs_to(bx_module *module, const bx_tensor *variable) {
     for (size_t i = 0; i < members.count; i++)
         if (members.items[i]->variable == variable->variable) return true;
     return false;
+}
+
+static bool has_batch_norm(const bx_module *module) {
+    bool found = !strcmp(bx_module_kind(module), "BatchNorm");
+    for (size_t i = 0; !found && i < bx_module_child_count(module); i++)
+        found = has_batch_norm(bx_module_child_at(module, i));
+    return found;
 }
 
 static uint64_t hash_text(const char *text, uint64_t seed) {
@@ -115,12 +123,12 @@ static bx_status choose_defaults(bxi_run *run) {
         *(belongs_to(run->opts.head, parameters.items[i]) ? &has_head : &has_body) = true;
     }
     bool fine_tunes = has_head && has_body;
+    double lr = learnt < SMALL_MODEL ? SMALL_MODEL_LR : USUAL_LR;
+    if (fine_tunes) lr = has_batch_norm(run->model) ? USUAL_LR : GENTLE_LR;
     run->recipe = (bxi_recipe){
         .epochs = DEFAULT_EPOCHS,
         .batch = (double)(batch < samples ? batch : samples),
-        .lr = fine_tunes             ? FINE_TUNING_LR
-              : learnt < SMALL_MODEL ? SMALL_MODEL_LR
-                                     : USUAL_LR,
+        .lr = lr,
         .head_factor = fine_tunes ? HEAD_FACTOR : 1,
         .weight_decay = DEFAULT_WEIGHT_DECAY,
         .seed = run->opts.seed,
