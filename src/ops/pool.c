@@ -184,7 +184,8 @@ bx_tensor *bx_max_unpool(bx_tensor *x, bx_tensor *indices, bx_shape size) {
      */
     int64_t cells = bxi_shape_numel(&size);
     bx_tensor *flat = bx_flatten(indices, 2, -1);
-    flat = bx_where(bx_equal(flat, bx_integer(cells)), bx_integer(cells + 1), flat);
+    bx_tensor *is_wrong = bx_logical_or(bx_equal(flat, bx_integer(cells)), bx_less(flat, bx_integer(-1)));
+    flat = bx_where(is_wrong, bx_integer(cells + 1), flat);
     bx_tensor *zeros = bx_zeros(BX_SHAPE(shape.dims[0], shape.dims[1], cells + 1), BX_LIKE(x));
     bx_tensor *spread = bx_scatter(zeros, flat, bx_flatten(x, 2, -1), 2, NULL);
     return bx_scope_return(
