@@ -29,6 +29,7 @@ typedef struct workload_kind {
     void (*set_up)(subject *self);
     bx_function run; /* its context is the subject */
     size_t output_count;
+    bool changes_state;
 } workload_kind;
 
 struct workload {
@@ -55,11 +56,13 @@ void subject_free(subject *self);
 typedef struct bench_options {
     bx_device device;
     bool eager, print_plan;
+    int callers;    /* threads that call at once, to measure latency; zero to measure throughput */
     double seconds; /* spent timing each workload */
 } bench_options;
 
 typedef struct measurement {
     double ms, peak_mib, error, first_call_s;
+    double p99_ms; /* with callers, whose median is then `ms` */
 } measurement;
 
 bx_status measure(const workload *what, const bench_options *options, measurement *result);

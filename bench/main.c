@@ -24,6 +24,7 @@ static const char usage[] =
     "  --eager          run op by op, without compiling\n"
     "  --threads N      CPU threads\n"
     "  --seconds S      how long to time each workload for (1)\n"
+    "  --callers N      time single calls from N threads at once, giving their median and 99th percentile\n"
     "  --plan           write each compiled plan to stderr\n"
     "  --list           list the workloads\n";
 
@@ -46,9 +47,11 @@ static int report(const workload *what, const bench_options *options) {
     char error[32] = "null";
     if (isfinite(result.error)) (void)snprintf(error, sizeof error, "%.3g", result.error);
     printf("{\"workload\": \"%s\", \"device\": \"%s\", \"ms\": %.5g, \"peak_mib\": %.1f, \"error\": %s, "
-           "\"first_call_s\": %.3f}\n",
+           "\"first_call_s\": %.3f",
            what->name, options->device.kind == BX_DEVICE_CPU ? "cpu" : "cuda", result.ms, result.peak_mib,
            error, result.first_call_s);
+    if (options->callers) printf(", \"p99_ms\": %.5g", result.p99_ms);
+    puts("}");
     (void)fflush(stdout);
     return result.error <= allowed_error(what) ? DONE : complain(FAILED, what->name, ": the result is wrong");
 }
@@ -83,16 +86,17 @@ static double read_positive(const char *text) {
 }
 
 int main(int count, char **arguments) {
-    static const struct option known[] = {{"device", 1, NULL, 'd'},  {"eager", 0, NULL, 'e'},
-                                          {"threads", 1, NULL, 't'}, {"seconds", 1, NULL, 's'},
-                                          {"plan", 0, NULL, 'p'},    {"list", 0, NULL, 'l'},
-                                          {"help", 0, NULL, 'h'},    {NULL}};
+    static const struct option known[] = {
+        {"device", 1, NULL, 'd'},  {"eager", 0, NULL, 'e'},   {"threads", 1, NULL, 't'},
+        {"seconds", 1, NULL, 's'}, {"callers", 1, NULL, 'c'}, {"plan", 0, NULL, 'p'},
+        {"list", 0, NULL, 'l'},    {"help", 0, NULL, 'h'},    {NULL}};
     bench_options options = {.seconds = 1};
     const char *device = "auto";
     for (int letter; (letter = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
-        double number = letter == 't' || letter == 's' ? read_positive(optarg) : 1;
+        double number = letter == 't' || letter == 's' || letter == 'c' ? read_positive(optarg) : 1;
         if (number == 0) return complain(MISUSED, "expected a positive number, not ", optarg);
         switch (letter) {
+        case 'c': options.callers = (int)number; break;
         case 'd': device = optarg; break;
         case 'e': options.eager = true; break;
         case 'p': options.print_plan = true; break;

@@ -2,12 +2,14 @@
 #include "bench.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 
 enum {
     WARM_UP_CALLS = 3,
-    BATCHES = 9
+    BATCHES = 9,
+    MOST_SAMPLES = 100000,
 };
 
 typedef struct runner {
@@ -60,6 +62,54 @@ static double median_ms(runner *self, double seconds) {
     return 1e3 * times[BATCHES / 2];
 }
 
+typedef struct caller {
+    runner *shared;
+    pthread_t thread;
+    int threads;
+    double until, *latencies;
+    size_t count;
+    bx_status status;
+} caller;
+
+static void *call_until_time_is_up(void *context) {
+    caller *self = context;
+    bx_set_threads(self->threads);
+    for (long i = -WARM_UP_CALLS; self->status == BX_OK && i < MOST_SAMPLES && (i < 1 || now() < self->until);
+         i++) {
+        double seconds = seconds_per_call(self->shared, 1);
+        self->status = bx_last_status();
+        if (i >= 0) self->latencies[self->count++] = seconds;
+    }
+    return NULL;
+}
+
+/* The callers share the model and its plan, and divide the CPU threads between them. */
+static void measure_latency(runner *self, const bench_options *options, measurement *result) {
+    caller *callers = calloc((size_t)options->callers, sizeof *callers);
+    double *latencies = calloc((size_t)options->callers * MOST_SAMPLES, sizeof *latencies);
+    int started = 0, threads = bx_threads() > options->callers ? bx_threads() / options->callers : 1;
+    for (; callers && latencies && started < options->callers; started++) {
+        caller *next = &callers[started];
+        *next = (caller){self, .threads = threads, now() + options->seconds,
+                         latencies + (size_t)started * MOST_SAMPLES};
+        if (pthread_create(&next->thread, NULL, call_until_time_is_up, next) != 0) break;
+    }
+    if (started < options->callers) bx_raise(BX_ERROR_MEMORY, "cannot start the callers");
+    for (int i = 0; i < started; i++) pthread_join(callers[i].thread, NULL);
+    size_t count = 0;
+    for (int i = 0; i < started; i++) {
+        if (callers[i].status != BX_OK) bx_raise(callers[i].status, "a caller's call failed");
+        for (size_t k = 0; k < callers[i].count; k++) latencies[count++] = callers[i].latencies[k];
+    }
+    if (count > 0) {
+        qsort(latencies, count, sizeof *latencies, ascending);
+        result->ms = 1e3 * latencies[count / 2];
+        result->p99_ms = 1e3 * latencies[count * 99 / 100];
+    }
+    free(callers);
+    free(latencies);
+}
+
 static void time_calls(runner *self, const bench_options *options, bx_tensor **found, measurement *result) {
     bx_synchronize(options->device);
     double start = now();
@@ -69,7 +119,10 @@ static void time_calls(runner *self, const bench_options *options, bx_tensor **f
 
     seconds_per_call(self, WARM_UP_CALLS);
     bx_memory_reset_peak(options->device);
-    result->ms = median_ms(self, options->seconds);
+    if (options->callers)
+        measure_latency(self, options, result);
+    else
+        result->ms = median_ms(self, options->seconds);
     bx_memory_stats stats = {sizeof stats};
     bx_memory_query(options->device, &stats);
     result->peak_mib = (double)stats.peak_bytes / (1 << 20);
@@ -100,6 +153,8 @@ static double relative_difference(bx_tensor *found, bx_tensor *expected) {
 bx_status measure(const workload *what, const bench_options *options, measurement *result) {
     bx_tensor *found[MOST_TENSORS] = {NULL}, *expected[MOST_TENSORS] = {NULL};
     *result = (measurement){0};
+    if (options->callers && what->kind->changes_state)
+        return bx_raise(BX_ERROR_ARGUMENT, "it has state, so callers cannot share it");
     bx_status status = run(what, options, found, result);
     if (status == BX_OK) status = run(what, options, expected, NULL);
     for (size_t i = 0; i < MOST_TENSORS; i++) {

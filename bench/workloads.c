@@ -138,12 +138,12 @@ static void run_housing(bx_list inputs, bx_tensor **outputs, void *context) {
 /* ---- The table ---- */
 
 static const workload_kind inference = {set_up_inference, run_inference, 1};
-static const workload_kind training = {set_up_training, run_training, 2};
+static const workload_kind training = {set_up_training, run_training, 2, true};
 static const workload_kind upsample = {set_up_one_input, run_upsample, 1};
-static const workload_kind upsample_gradient = {set_up_upsample_gradient, run_upsample_gradient, 1};
+static const workload_kind upsample_gradient = {set_up_upsample_gradient, run_upsample_gradient, 1, true};
 static const workload_kind conv = {set_up_conv, run_conv, 1};
 static const workload_kind mapslices = {set_up_one_input, run_mapslices, 1};
-static const workload_kind housing = {set_up_housing, run_housing, 2};
+static const workload_kind housing = {set_up_housing, run_housing, 2, true};
 
 // clang-format off
 #define BATCH(size) {1, {size}}

@@ -67,7 +67,7 @@ static bxi_error *close_innermost(void) {
         newest->destroy(newest);
     }
     bxi_error *error = closing->error;
-    bxi_release(closing->error_before_attempt);
+    if (closing->is_attempt) bxi_release(closing->error_before_attempt);
     scopes.innermost = closing->parent;
     if (closing->depth >= RESERVED_FRAMES) free(closing);
     return error;
@@ -82,14 +82,14 @@ bx_scope bx_scope_begin(void) {
     int depth = parent ? parent->depth + 1 : 0;
     frame *opened = depth < RESERVED_FRAMES ? &scopes.reserved[depth] : bxi_malloc(sizeof *opened);
     if (!opened) return 0;
-    *opened = (frame){
-        .owned = {.previous = &opened->owned, .next = &opened->owned},
-        .parent = parent,
-        .token = ++scopes.last_token,
-        .depth = depth,
-        .op = parent ? parent->op : NULL,
-        .is_attempt = parent && parent->is_attempt,
-    };
+    /* Member by member: zeroing the whole frame first is a measurable part of a small op. */
+    opened->owned.previous = opened->owned.next = &opened->owned;
+    opened->parent = parent;
+    opened->token = ++scopes.last_token;
+    opened->depth = depth;
+    opened->error = opened->error_before_attempt = NULL;
+    opened->op = parent ? parent->op : NULL;
+    opened->is_attempt = parent && parent->is_attempt;
     if (!scopes.exit.registered) bxi_at_thread_exit(&scopes.exit, close_all);
     scopes.innermost = opened;
     return opened->token;

@@ -1,6 +1,7 @@
 #include "core/storage.h"
 
 #include "base/memory.h"
+#include "base/recycle.h"
 #include "core/backend.h"
 
 /* Enough for one weight's packed forms for the three passes of a convolution, and one more. */
@@ -17,11 +18,11 @@ static void destroy_storage(void *object) {
     if (storage->block || (storage->data && !storage->borrowed))
         bxi_backend_of(storage->device)->release(storage);
     if (storage->release) storage->release(storage->release_context);
-    free(storage);
+    bxi_recycle_block(storage, sizeof *storage);
 }
 
 bxi_storage *bxi_storage_unbound(bx_device device, size_t bytes) {
-    bxi_storage *storage = bxi_malloc(sizeof *storage);
+    bxi_storage *storage = bxi_take_block(sizeof *storage);
     if (!storage) return NULL;
     *storage = (bxi_storage){.device = device, .bytes = bytes};
     bxi_object_init(&storage->object, destroy_storage);
@@ -31,7 +32,7 @@ bxi_storage *bxi_storage_unbound(bx_device device, size_t bytes) {
 bxi_storage *bxi_storage_create(bx_device device, size_t bytes) {
     bxi_storage *storage = bxi_storage_unbound(device, bytes);
     if (!storage || !bytes || bxi_backend_of(device)->allocate(storage) == BX_OK) return storage;
-    free(storage);
+    bxi_recycle_block(storage, sizeof *storage);
     return NULL;
 }
 

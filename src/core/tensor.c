@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/recycle.h"
 #include "core/variable.h"
 
 #include <stdalign.h>
@@ -31,12 +32,12 @@ static void destroy_handle(bxi_owned *owned) {
     if (bxi_debug_enabled())
         bury(x);
     else
-        free(x);
+        bxi_recycle_block(x, sizeof *x);
 }
 
 /* Takes over the reference that it is given. */
 static bx_tensor *create_handle(bxi_value *value, bxi_variable *variable) {
-    bx_tensor *x = bxi_malloc(sizeof *x);
+    bx_tensor *x = bxi_take_block(sizeof *x);
     if (!x) {
         bxi_release(value);
         bxi_release(variable);

@@ -1,6 +1,8 @@
 #include "core/value.h"
 
-#include "base/memory.h"
+#include "base/recycle.h"
+
+_Static_assert(sizeof(bxi_value) <= BXI_MOST_RECYCLED_BYTES, "values are recycled");
 
 /* Threads take identities in blocks, so that they do not contend for the counter. */
 enum {
@@ -18,11 +20,11 @@ static void destroy_value(void *object) {
     bxi_value *value = object;
     bxi_release(value->array.storage);
     bxi_release(value->inner);
-    free(value);
+    bxi_recycle_block(value, sizeof *value);
 }
 
 bxi_value *bxi_value_create(bxi_value_kind kind, const bxi_array *array) {
-    bxi_value *value = bxi_malloc(sizeof *value);
+    bxi_value *value = bxi_take_block(sizeof *value);
     if (!value) return NULL;
     bxi_object_init(&value->object, destroy_value);
     value->kind = kind;

@@ -30,7 +30,8 @@ static void count_release(void *count) {
 TEST(borrowed_memory_is_never_written_and_is_released_once) {
     float memory[] = {1, 2, 3, 4, 5, 6};
     int releases = 0;
-    bx_borrow_opts opts = {sizeof opts, .strides = (int64_t[]){-1, 3}, .release = count_release, .context = &releases};
+    bx_borrow_opts opts = {sizeof opts, .strides = (int64_t[]){-1, 3}, .release = count_release,
+                           .context = &releases};
     bx_tensor *borrowed = bx_borrow(memory + 2, BX_SHAPE(3, 2), &opts), *variable = bx_variable(borrowed);
     assert_elements(borrowed, 3, 6, 2, 5, 1, 4);
     bx_free(borrowed);
@@ -66,7 +67,8 @@ DEVICE_TEST(exported_memory_can_be_borrowed_back_and_stays_as_it_was) {
     assert_ok(bx_export(held, &buffer));
     require(bx_device_equal(buffer.device, device) && buffer.stream == bx_stream(device));
     assert_ok(bx_assign(variable, bx_scalar(9)));
-    bx_tensor *again = bx_borrow(buffer.data, buffer.shape, BX_OPTS(borrow, buffer.dtype, buffer.device, buffer.strides));
+    bx_tensor *again =
+        bx_borrow(buffer.data, buffer.shape, BX_OPTS(borrow, buffer.dtype, buffer.device, buffer.strides));
     assert_elements(again, 1, 3, 2, 4);
     bx_free(again);
     bx_free(variable);
@@ -81,7 +83,8 @@ DEVICE_TEST(printing_elides_long_axes) {
     assert_non_null(strstr(text, "i32 [2000] on "));
     assert_non_null(strstr(text, "[0, 1, 2, ..., 1997, 1998, 1999]"));
     float too_small;
-    assert_error(bx_to_host(VECTOR(device, 1, 2), &too_small, sizeof too_small), BX_ERROR_ARGUMENT, "8 bytes", "not 4");
+    assert_error(bx_to_host(VECTOR(device, 1, 2), &too_small, sizeof too_small), BX_ERROR_ARGUMENT, "8 bytes",
+                 "not 4");
 }
 
 /* Large enough to use the thread pool, which a child does not inherit. */

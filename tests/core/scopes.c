@@ -155,7 +155,8 @@ TEST(the_tightest_cgroup_limit_counts) {
     write_text("root/outer/memory.max", "max\n");
     write_text("root/outer/inner/cpu.max", "max 100000\n");
     write_text("root/outer/inner/memory.max", "1048576\n");
-    bxi_cgroup_limits limits = bxi_cgroup_read(test_temporary_path("membership"), test_temporary_path("root"));
+    bxi_cgroup_limits limits =
+        bxi_cgroup_read(test_temporary_path("membership"), test_temporary_path("root"));
     assert_int_equal(limits.cores, 2);
     assert_int_equal(limits.memory, 1 << 20);
 

@@ -12,7 +12,8 @@ enum {
 };
 
 /* Calls `check` with each identifier that follows `marker` in the files that match a pattern. */
-static void for_each_name(const char *pattern, const char *marker, void (*check)(const char *name, const char *path)) {
+static void for_each_name(const char *pattern, const char *marker,
+                          void (*check)(const char *name, const char *path)) {
     glob_t files;
     require(glob(test_source_path(pattern), GLOB_BRACE, NULL, &files) == 0);
     for (size_t i = 0; i < files.gl_pathc; i++) {
@@ -38,8 +39,9 @@ static void check_has_row(const char *name, const char *path) {
 }
 
 TEST(every_public_op_has_a_row) {
-    static const char headers[] = "include/borax/{activation,attention,conv,ctc,einsum,elementwise,index,loss,matmul,"
-                                  "norm,pad,pool,reduce,resize,shape,sort}.h";
+    static const char headers[] =
+        "include/borax/{activation,attention,conv,ctc,einsum,elementwise,index,loss,matmul,"
+        "norm,pad,pool,reduce,resize,shape,sort}.h";
     for_each_name(headers, "BX_API bx_tensor *bx_", check_has_row);
     for_each_name(headers, "BX_API bx_status bx_", check_has_row);
 }

@@ -48,8 +48,20 @@ static host_array every_path(const host_array *in, const void *data) {
     return result;
 }
 
+static bx_tensor *run_mean_loss(bx_tensor *const *in, const void *data) {
+    (void)data;
+    return bx_ctc_loss(in[0], bx_add(in[1], bx_integer(1)), BX_OPTS(ctc, .zero_infinity = true), NULL);
+}
+
+static host_array mean_per_label(const host_array *in, const void *data) {
+    host_array losses = every_path(in, data), mean = host_zeros(BX_RANK0);
+    for (int64_t i = 0; i < losses.count; i++) mean.at[0] += losses.at[i] / (double)in[1].count;
+    return mean;
+}
+
 // clang-format off
 static const op_row rows[] = {
+    {"ctc_loss", run_mean_loss, mean_per_label, .data = &(ctc_case){0}, .inputs = {INPUT(5, 2, CLASSES), {DIMS(2, 3), 0, 3, BX_I64}}},
     {"ctc", run_ctc, every_path, .data = &(ctc_case){0}, .inputs = {INPUT(5, ANY, CLASSES), {DIMS(ANY, 3), 0, 3, BX_I64}}},
     {"ctc/lengths", run_ctc, every_path, .data = &(ctc_case){-1, true},
      .inputs = {INPUT(5, ANY, CLASSES), {DIMS(ANY, 3), 0, 3, BX_I32}, {DIMS(ANY), 0, 6, BX_I32}, {DIMS(ANY), 0, 4, BX_I64}}},

@@ -13,7 +13,8 @@ static bx_tensor *counting(bx_device device, bx_shape shape) {
 DEVICE_TEST(uneven_padding) {
     bx_tensor *x = counting(device, BX_SHAPE(1, 1, 3, 3));
     bx_tape *tape = bx_record(BX_LIST(x));
-    bx_tensor *y = bx_conv(x, bx_ones(BX_SHAPE(1, 1, 2, 2), BX_LIKE(x)), NULL, BX_OPTS(conv, .pad_lo = {1, 0}, .pad_hi = {0, 1}));
+    bx_tensor *y = bx_conv(x, bx_ones(BX_SHAPE(1, 1, 2, 2), BX_LIKE(x)), NULL,
+                           BX_OPTS(conv, .pad_lo = {1, 0}, .pad_hi = {0, 1}));
     assert_elements(y, 3, 5, 3, 12, 16, 9, 24, 28, 15);
     assert_elements(bx_grad(bx_backward(tape, bx_sum(y, NULL)), x), 2, 4, 4, 2, 4, 4, 1, 2, 2);
 }
@@ -30,7 +31,8 @@ DEVICE_TEST(uneven_padding_makes_no_padded_copy) {
     bx_tensor *x = bx_to_layout(sample_tensor(device, BX_SHAPE(4, 64, 64, 64), 1), BX_CHANNELS_LAST);
     bx_tensor *w = bx_to_layout(sample_tensor(device, BX_SHAPE(16, 64, 3, 3), 2), BX_CHANNELS_LAST);
     size_t even = peak_of_conv(x, w, BX_OPTS(conv, .stride = {2, 2}, .pad = {1, 1}));
-    require(peak_of_conv(x, w, BX_OPTS(conv, .stride = {2, 2}, .pad_lo = {1, 1})) < even + (size_t)bx_numel(x) * 2);
+    require(peak_of_conv(x, w, BX_OPTS(conv, .stride = {2, 2}, .pad_lo = {1, 1})) <
+            even + (size_t)bx_numel(x) * 2);
 }
 
 DEVICE_TEST(same_padding_with_a_stride) {
@@ -40,7 +42,8 @@ DEVICE_TEST(same_padding_with_a_stride) {
 }
 
 DEVICE_TEST(flipped_and_strided_weights) {
-    bx_tensor *x = counting(device, BX_SHAPE(1, 1, 2, 2)), *w = TENSOR(device, BX_SHAPE(1, 1, 2, 2), 1, 10, 100, 1000);
+    bx_tensor *x = counting(device, BX_SHAPE(1, 1, 2, 2)),
+              *w = TENSOR(device, BX_SHAPE(1, 1, 2, 2), 1, 10, 100, 1000);
     assert_elements(bx_conv(x, w, NULL, NULL), 4321);
     assert_elements(bx_conv(x, w, NULL, BX_OPTS(conv, .flip = true)), 1234);
     w = bx_slice(TENSOR(device, BX_SHAPE(1, 1, 4), 9, 1, 9, 10), 2, 1, BX_END, 2);
@@ -60,7 +63,9 @@ DEVICE_TEST(f32_is_never_silently_tf32) {
     bx_tensor *identity = bx_eye(128, 128, BX_LIKE(x)), *image = bx_reshape(x, BX_SHAPE(1, 128, 8, 16));
     assert_identical(bx_matmul(x, identity), x);
     for (bx_layout layout = BX_ROW_MAJOR; layout <= BX_CHANNELS_LAST; layout++)
-        assert_identical(bx_conv(bx_to_layout(image, layout), bx_reshape(identity, BX_SHAPE(128, 128, 1, 1)), NULL, NULL), image);
+        assert_identical(
+            bx_conv(bx_to_layout(image, layout), bx_reshape(identity, BX_SHAPE(128, 128, 1, 1)), NULL, NULL),
+            image);
 }
 
 /* ---- Norms ---- */
@@ -68,9 +73,10 @@ DEVICE_TEST(f32_is_never_silently_tf32) {
 DEVICE_TEST(batch_statistics) {
     bx_tensor *mean = bx_variable(VECTOR(device, 0)), *variance = bx_variable(VECTOR(device, 1));
     bx_norm_opts training = {sizeof training, .training = true};
-    assert_refused(bx_batch_norm(TENSOR(device, BX_SHAPE(1, 1), 5), NULL, NULL, mean, variance, &training), BX_ERROR_SHAPE,
-                   "batch_norm", "more than one value");
-    assert_elements(bx_batch_norm(TENSOR(device, BX_SHAPE(2, 1), 0, 4), NULL, NULL, mean, variance, &training), -1, 1);
+    assert_refused(bx_batch_norm(TENSOR(device, BX_SHAPE(1, 1), 5), NULL, NULL, mean, variance, &training),
+                   BX_ERROR_SHAPE, "batch_norm", "more than one value");
+    assert_elements(
+        bx_batch_norm(TENSOR(device, BX_SHAPE(2, 1), 0, 4), NULL, NULL, mean, variance, &training), -1, 1);
     assert_elements(mean, 0.2);
     assert_elements(variance, 1.7);
 
@@ -87,7 +93,8 @@ DEVICE_TEST(batch_statistics) {
 }
 
 DEVICE_TEST(norms_survive_overflow_and_cancellation) {
-    bx_tensor *inputs[] = {TYPED_TENSOR(BX_F16, device, BX_SHAPE(2, 1), -300, 300), TENSOR(device, BX_SHAPE(2, 1), 10000, 10001),
+    bx_tensor *inputs[] = {TYPED_TENSOR(BX_F16, device, BX_SHAPE(2, 1), -300, 300),
+                           TENSOR(device, BX_SHAPE(2, 1), 10000, 10001),
                            TYPED_TENSOR(BX_F16, device, BX_SHAPE(2, 1), 60000, 60032)};
     for (int i = 0; i < 3; i++) {
         bx_tensor *by_batch = bx_batch_norm(inputs[i], NULL, NULL, NULL, NULL, NULL);
@@ -120,12 +127,16 @@ DEVICE_TEST(half_types_accumulate_in_f32) {
 }
 
 DEVICE_TEST(promotion_follows_pytorch) {
-    static const bx_dtype cases[][3] = {{BX_F16, BX_BF16, BX_F32}, {BX_I64, BX_F16, BX_F16}, {BX_I8, BX_U8, BX_I32},
-                                        {BX_BOOL, BX_U8, BX_U8},   {BX_F32, BX_F64, BX_F64}};
+    static const bx_dtype cases[][3] = {{BX_F16, BX_BF16, BX_F32},
+                                        {BX_I64, BX_F16, BX_F16},
+                                        {BX_I8, BX_U8, BX_I32},
+                                        {BX_BOOL, BX_U8, BX_U8},
+                                        {BX_F32, BX_F64, BX_F64}};
     bx_shape one = BX_SHAPE(1);
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        assert_kind(bx_add(TYPED_TENSOR(cases[i][0], device, one, 1), TYPED_TENSOR(cases[i][1], device, one, 1)), cases[i][2],
-                    device, one);
+        assert_kind(
+            bx_add(TYPED_TENSOR(cases[i][0], device, one, 1), TYPED_TENSOR(cases[i][1], device, one, 1)),
+            cases[i][2], device, one);
     bx_tensor *half = TYPED_TENSOR(BX_F16, device, one, 0.1), *bytes = TYPED_TENSOR(BX_U8, device, one, 200);
     bx_tensor *wide_scalar = TYPED_TENSOR(BX_F64, device, BX_RANK0, 2);
     assert_kind(bx_mul(half, wide_scalar), BX_F16, device, one);

@@ -20,7 +20,8 @@ static host_array drop_channels(const host_array *in, const void *data) {
     return result;
 }
 
-static const op_row rows[] = {{"dropout", run_dropout, drop_channels, .inputs = {INPUT(ANY, 4, 5)}, .traits = OP_RANDOM}};
+static const op_row rows[] = {
+    {"dropout", run_dropout, drop_channels, .inputs = {INPUT(ANY, 4, 5)}, .traits = OP_RANDOM}};
 REGISTER_OP_ROWS(rows)
 
 /* ---- The draws themselves ---- */
@@ -55,7 +56,8 @@ DEVICE_TEST(distributions_have_their_moments_and_bounds) {
         assert_near(bx_mean(bx_greater(normal, bx_scalar(3)), NULL), 0.02275, 0.004);
     }
     bx_tensor *integers = bx_random_integers(generator, many, -2, 3, BX_OPTS(tensor, BX_I8));
-    for (int value = -2; value < 3; value++) assert_near(bx_mean(bx_equal(integers, bx_integer(value)), NULL), 0.2, 0.01);
+    for (int value = -2; value < 3; value++)
+        assert_near(bx_mean(bx_equal(integers, bx_integer(value)), NULL), 0.2, 0.01);
     assert_near(bx_mean(bx_bernoulli(generator, many, 0.3, NULL), NULL), 0.3, 0.012);
     assert_elements(bx_all(bx_bernoulli(generator, many, 1, NULL), NULL), 1);
     assert_elements(bx_any(bx_dropout(integers = bx_cast(integers, BX_F32), 1, generator, NULL), NULL), 0);
@@ -74,11 +76,13 @@ GPU_TEST(one_seed_gives_the_same_draws_on_every_device) {
     bx_shape shape = BX_SHAPE(33, 31);
     for (bx_dtype dtype = BX_F64; dtype <= BX_BF16; dtype++) {
         bx_tensor_opts opts = {sizeof opts, dtype};
-        assert_identical(bx_uniform(there, shape, -0.3, 1.7, &opts), bx_uniform(here, shape, -0.3, 1.7, &opts));
+        assert_identical(bx_uniform(there, shape, -0.3, 1.7, &opts),
+                         bx_uniform(here, shape, -0.3, 1.7, &opts));
         assert_matches(bx_normal(there, shape, 0, 1, &opts), bx_normal(here, shape, 0, 1, &opts));
     }
     assert_identical(bx_permutation(there, 999, NULL), bx_permutation(here, 999, NULL));
-    assert_refused(bx_uniform(here, shape, 0, 1, BX_OPTS(tensor, .device = device)), BX_ERROR_DEVICE, "cpu", "cuda");
+    assert_refused(bx_uniform(here, shape, 0, 1, BX_OPTS(tensor, .device = device)), BX_ERROR_DEVICE, "cpu",
+                   "cuda");
     bx_free(here);
     bx_free(there);
 }
@@ -90,7 +94,8 @@ TEST(a_refused_draw_leaves_the_generator_alone) {
     assert_refused(bx_normal(generator, BX_SHAPE(-1), 0, 1, NULL), BX_ERROR_SHAPE, "normal", "[-1]");
     assert_refused(bx_normal(generator, BX_RANK0, 0, 1, BX_OPTS(tensor, BX_I32)), BX_ERROR_DTYPE, "i32");
     assert_refused(bx_random_integers(generator, BX_RANK0, 3, 3, NULL), BX_ERROR_ARGUMENT, "empty");
-    assert_refused(bx_random_integers(generator, BX_RANK0, 0, 257, BX_OPTS(tensor, BX_U8)), BX_ERROR_DTYPE, "256", "u8");
+    assert_refused(bx_random_integers(generator, BX_RANK0, 0, 257, BX_OPTS(tensor, BX_U8)), BX_ERROR_DTYPE,
+                   "256", "u8");
     assert_refused(bx_dropout(x, 1.5, generator, NULL), BX_ERROR_ARGUMENT, "dropout", "1.5");
     assert_elements(generator, 1, 0);
     bx_free(generator);

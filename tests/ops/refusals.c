@@ -25,7 +25,8 @@ GPU_TEST(two_devices) {
     assert_refused(bx_add(here, there), BX_ERROR_DEVICE, "add", "cpu", "cuda:0");
     assert_refused(bx_conv(there, here, NULL, NULL), BX_ERROR_DEVICE, "conv", "cpu", "cuda:0");
     assert_refused(bx_concat(BX_LIST(there, here), 0), BX_ERROR_DEVICE, "concat", "cpu", "cuda:0");
-    assert_refused(bx_layer_norm(there, ZEROS(2), NULL, NULL), BX_ERROR_DEVICE, "layer_norm", "cpu", "cuda:0");
+    assert_refused(bx_layer_norm(there, ZEROS(2), NULL, NULL), BX_ERROR_DEVICE, "layer_norm", "cpu",
+                   "cuda:0");
 }
 
 TEST(creation) {
@@ -74,32 +75,44 @@ TEST(products_and_windows) {
     assert_refused(bx_matmul(ZEROS(2, 1, 1), ZEROS(3, 1, 1)), BX_ERROR_SHAPE, "matmul", "[3, 1, 1]");
     assert_refused(bx_linear(ZEROS(2, 3), ZEROS(4, 3), ZEROS(3)), BX_ERROR_SHAPE, "linear", "bias");
     assert_refused(bx_conv(ZEROS(4, 5), w, NULL, NULL), BX_ERROR_SHAPE, "conv", "[4, 5]");
-    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .groups = 2)), BX_ERROR_SHAPE, "[1, 4, 5, 5]", "[6, 4, 3, 3]", "2 groups");
+    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .groups = 2)), BX_ERROR_SHAPE, "[1, 4, 5, 5]",
+                   "[6, 4, 3, 3]", "2 groups");
     assert_refused(bx_conv(x, w, ZEROS(4), NULL), BX_ERROR_SHAPE, "bias", "6 output");
-    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .dilation = {3, 1})), BX_ERROR_SHAPE, "spans 7", "has 5");
+    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .dilation = {3, 1})), BX_ERROR_SHAPE, "spans 7",
+                   "has 5");
     assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .pad = {-1})), BX_ERROR_ARGUMENT, "pad[0] is -1");
-    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .stride = {1, 1, 2})), BX_ERROR_ARGUMENT, "stride[2]", "2 spatial");
-    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .pad = {1}, .same = BX_SAME_UPPER)), BX_ERROR_ARGUMENT, "not both");
-    assert_refused(bx_conv(bx_cast(x, BX_I32), bx_cast(w, BX_I32), NULL, NULL), BX_ERROR_DTYPE, "conv", "i32");
-    assert_refused(bx_conv_transpose(x, ZEROS(4, 1, 1, 1), NULL, BX_OPTS(conv, .output_pad = {1})), BX_ERROR_ARGUMENT,
-                   "conv_transpose", "output_pad[0]");
-    assert_refused(bx_conv_transpose(x, ZEROS(4, 1, 1, 1), NULL, BX_OPTS(conv, .pad = {3})), BX_ERROR_SHAPE, "crops");
+    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .stride = {1, 1, 2})), BX_ERROR_ARGUMENT, "stride[2]",
+                   "2 spatial");
+    assert_refused(bx_conv(x, w, NULL, BX_OPTS(conv, .pad = {1}, .same = BX_SAME_UPPER)), BX_ERROR_ARGUMENT,
+                   "not both");
+    assert_refused(bx_conv(bx_cast(x, BX_I32), bx_cast(w, BX_I32), NULL, NULL), BX_ERROR_DTYPE, "conv",
+                   "i32");
+    assert_refused(bx_conv_transpose(x, ZEROS(4, 1, 1, 1), NULL, BX_OPTS(conv, .output_pad = {1})),
+                   BX_ERROR_ARGUMENT, "conv_transpose", "output_pad[0]");
+    assert_refused(bx_conv_transpose(x, ZEROS(4, 1, 1, 1), NULL, BX_OPTS(conv, .pad = {3})), BX_ERROR_SHAPE,
+                   "crops");
     assert_refused(bx_max_pool(x, BX_SHAPE(2), NULL), BX_ERROR_SHAPE, "max_pool", "[2]");
     assert_refused(bx_mean_pool(x, BX_SHAPE(0, 2), NULL), BX_ERROR_SHAPE, "mean_pool", "is 0");
     assert_refused(bx_lp_pool(x, 0, BX_SHAPE(2, 2), NULL), BX_ERROR_ARGUMENT, "lp_pool", "positive");
     assert_refused(bx_global_max_pool(ZEROS(1, 1, 0)), BX_ERROR_SHAPE, "global_max_pool", "empty");
     bx_tensor *one = ZEROS(1, 1, 1);
-    assert_refused(bx_max_unpool(one, TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(1, 1, 1), 4), BX_SHAPE(4)), BX_ERROR_INDEX, "max_unpool");
-    assert_refused(bx_max_unpool(one, TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(1, 1, 1), -2), BX_SHAPE(4)), BX_ERROR_INDEX, "max_unpool");
+    assert_refused(bx_max_unpool(one, TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(1, 1, 1), 4), BX_SHAPE(4)),
+                   BX_ERROR_INDEX, "max_unpool");
+    assert_refused(bx_max_unpool(one, TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(1, 1, 1), -2), BX_SHAPE(4)),
+                   BX_ERROR_INDEX, "max_unpool");
 }
 
 TEST(norms) {
     bx_tensor *x = ZEROS(2, 4, 3), *vector = ZEROS(4);
-    assert_refused(bx_batch_norm(x, ZEROS(3), NULL, NULL, NULL, NULL), BX_ERROR_SHAPE, "batch_norm", "weight", "[3]", "[4]");
+    assert_refused(bx_batch_norm(x, ZEROS(3), NULL, NULL, NULL, NULL), BX_ERROR_SHAPE, "batch_norm", "weight",
+                   "[3]", "[4]");
     assert_refused(bx_batch_norm(x, NULL, NULL, vector, NULL, NULL), BX_ERROR_ARGUMENT, "both");
-    assert_refused(bx_batch_norm(x, NULL, NULL, vector, vector, BX_OPTS(norm, .training = true)), BX_ERROR_ARGUMENT, "variables");
-    assert_refused(bx_group_norm(x, 3, NULL, NULL, NULL), BX_ERROR_SHAPE, "group_norm", "4 channels", "3 groups");
+    assert_refused(bx_batch_norm(x, NULL, NULL, vector, vector, BX_OPTS(norm, .training = true)),
+                   BX_ERROR_ARGUMENT, "variables");
+    assert_refused(bx_group_norm(x, 3, NULL, NULL, NULL), BX_ERROR_SHAPE, "group_norm", "4 channels",
+                   "3 groups");
     assert_refused(bx_layer_norm(x, vector, NULL, NULL), BX_ERROR_SHAPE, "layer_norm", "[4]", "[3]");
     assert_refused(bx_rms_norm(bx_cast(x, BX_I32), NULL, NULL), BX_ERROR_DTYPE, "rms_norm", "i32");
-    assert_refused(bx_layer_norm(x, NULL, NULL, BX_OPTS(norm, .epsilon = BX_SOME(-1))), BX_ERROR_ARGUMENT, "epsilon");
+    assert_refused(bx_layer_norm(x, NULL, NULL, BX_OPTS(norm, .epsilon = BX_SOME(-1))), BX_ERROR_ARGUMENT,
+                   "epsilon");
 }

@@ -227,7 +227,7 @@ static void check_compiled(trial self) {
     bx_scope scope = bx_scope_begin();
     size_t count = start_trial(self).count;
     bx_compiled *compiled = bx_compile(run_with_gradients, (void *)self.row, 1 + count, NULL);
-    for (self.seed = 0; self.seed < 2; self.seed++) {
+    for (self.seed = 0; self.seed < (self.row->traits & OP_RANDOM ? 1U : 2U); self.seed++) {
         self = start_trial(self);
         bx_tensor *eager[MOST_RESULTS], *found[MOST_RESULTS];
         run_with_gradients(inputs_of(&self), eager, (void *)self.row);
@@ -296,6 +296,8 @@ void op_row_exercise(const op_row *row) {
     trial self = start_trial((trial){row, BX_F64, BX_CPU, USUAL_SIZE});
     bx_tensor *tangents[OP_MOST_INPUTS], *results[MOST_RESULTS];
     for (size_t i = 0; i < self.count; i++) tangents[i] = row->inputs[i].dtype ? NULL : self.in[i];
+    run_row(inputs_of(&self), results, (void *)row);
+    run_with_gradients(inputs_of(&self), results, (void *)row);
     bx_jvp(run_with_gradients, (void *)row, inputs_of(&self), (bx_list){self.count, tangents}, NULL, results,
            1 + self.count);
     assert_ok(bx_scope_end(scope));

@@ -40,7 +40,8 @@ typedef enum op_trait {
     OP_INTEGERS = 1 << 0,       /* it is checked on the integer dtypes too, where the reference wraps */
     OP_BOOLS = 1 << 1,          /* and on bools, where a bool result is the reference's truth */
     OP_DATA_DEPENDENT = 1 << 2, /* its shape depends on values, so vmap and compile must refuse it */
-    OP_RANDOM = 1 << 3,         /* slices get different draws, so vmap is checked for its shape only */
+    OP_RANDOM =
+        1 << 3, /* draws differ between slices and between calls of a plan, so those are not compared */
 } op_trait;
 
 typedef struct op_row {
