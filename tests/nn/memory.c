@@ -9,10 +9,10 @@ enum {
 };
 
 static bx_module *sequence_net(void) {
-    return bx_nn_chain(BX_MODULES(bx_nn_conv(2, 4, BX_SHAPE(3), BX_OPTS(conv, .pad = {1}), NULL),
-                                  bx_nn_batch_norm(4, NULL), bx_nn_activation(bx_relu),
+    return bx_nn_chain(BX_MODULES(bx_nn_conv(2, 8, BX_SHAPE(3), BX_OPTS(conv, .pad = {1}), NULL),
+                                  bx_nn_batch_norm(8, NULL), bx_nn_activation(bx_relu),
                                   bx_nn_dropout(0.1, NULL), bx_nn_global_mean_pool(), bx_nn_flatten(),
-                                  bx_nn_dense(4, 3, NULL)));
+                                  bx_nn_dense(8, 3, NULL)));
 }
 
 DEVICE_TEST(a_chain_holds_two_activations_at_a_time) {
