@@ -20,7 +20,6 @@ Builder = Callable[[Wrap], Call]
 NCHW, NHWC = torch.contiguous_format, torch.channels_last
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16}
 
-# Where the workload's name is short for the zoo's, or torchvision's model is the usual baseline.
 TORCHVISION_NAMES = {"vit-b16": "vit_b_16", "mobilenetv3": "mobilenet_v3_large"}
 MODEL_WORKLOAD = re.compile(
     r"(cpu-)?(?P<model>.+?)(?P<train>-train)?-b(?P<batch>\d+)(-(?P<dtype>tf32|bf16|f16))?"
@@ -28,9 +27,9 @@ MODEL_WORKLOAD = re.compile(
 
 
 def create_model(name: str) -> Any:
-    name = TORCHVISION_NAMES.get(name, name)
-    if name in torchvision.models.list_models():
-        return torchvision.models.get_model(name)
+    """torchvision's other models train with stochastic depth, which timm's and Borax's do not."""
+    if name in TORCHVISION_NAMES or name.startswith(("vgg", "resnet")):
+        return torchvision.models.get_model(TORCHVISION_NAMES.get(name, name))
     return timm.create_model(name)
 
 
