@@ -67,8 +67,9 @@ static bool describe_conv(bxi_dnnl_problem *problem, const bxi_launch *launch, c
     arrays[BXI_DNNL_SOURCE] = conv.x;
     arrays[BXI_DNNL_WEIGHTS] = conv.w;
     arrays[BXI_DNNL_RESULT] = conv.y;
-    for (int role = 0; role < BXI_DNNL_ROLES && arrays[role]; role++)
+    for (int role = 0; role < BXI_DNNL_BIAS; role++)
         problem->views[role] = view_of(arrays[role], bxi_array_nearest_layout(arrays[role]));
+    if (arrays[BXI_DNNL_BIAS]) problem->views[BXI_DNNL_BIAS] = view_of(arrays[BXI_DNNL_BIAS], BX_ROW_MAJOR);
     if (attrs->groups > 1) split_into_groups(&problem->views[BXI_DNNL_WEIGHTS], attrs->groups);
     problem->channels_last = bxi_array_has_layout(conv.y, BX_CHANNELS_LAST);
     return describe_window(problem, &attrs->window, conv);
