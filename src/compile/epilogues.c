@@ -50,11 +50,19 @@ static bx_tensor *apply_fused(const bxi_rewrite *rewrite, match found, bxi_activ
     return bxi_apply(product->op, &geometry, (bx_list){count, in});
 }
 
+static bxi_activation activation_of(const bxi_graph *graph, const bxi_node *node) {
+    if (bxi_node_is(node, "relu")) return BXI_ACTIVATION_RELU;
+    if (bxi_node_is(node, "gelu_tanh")) return BXI_ACTIVATION_GELU_TANH;
+    bxi_activation clipping = bxi_node_is(node, "relu6")       ? BXI_ACTIVATION_RELU6
+                              : bxi_node_is(node, "hardswish") ? BXI_ACTIVATION_HARDSWISH
+                                                               : BXI_ACTIVATION_NONE;
+    return clipping && graph->values[node->in[0]].array.device.kind == BX_DEVICE_CPU ? clipping
+                                                                                     : BXI_ACTIVATION_NONE;
+}
+
 static bool fuse(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call *call) {
     const bxi_graph *graph = rewrite->replay.graph;
-    bxi_activation activation = bxi_node_is(node, "relu")        ? BXI_ACTIVATION_RELU
-                                : bxi_node_is(node, "gelu_tanh") ? BXI_ACTIVATION_GELU_TANH
-                                                                 : BXI_ACTIVATION_NONE;
+    bxi_activation activation = activation_of(graph, node);
     const bxi_node *sum = activation ? bxi_sole_producer(graph, node->in[0]) : node;
     match found = {activation ? product_behind(graph, node->in[0]) : NULL};
     if (bxi_node_is(sum, "add")) found = match_sum(rewrite, sum);

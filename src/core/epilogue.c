@@ -48,6 +48,17 @@ static int emit_gelu(bxi_epilogue_loop *epilogue, int x) {
     return emit(epilogue, BXI_DIV, x, emit(epilogue, BXI_ADD, power, emit_number(epilogue, 2, 1)));
 }
 
+static int emit_clip(bxi_epilogue_loop *epilogue, int x, double high) {
+    int rectified = emit(epilogue, BXI_MAXIMUM, x, emit_number(epilogue, 0, 0));
+    return emit(epilogue, BXI_MINIMUM, rectified, emit_number(epilogue, 1, high));
+}
+
+static int emit_hardswish(bxi_epilogue_loop *epilogue, int x) {
+    int sixth = emit(epilogue, BXI_MUL, x, emit_number(epilogue, 2, 1.0 / 6));
+    int ramp = emit(epilogue, BXI_ADD, sixth, emit_number(epilogue, 3, 0.5));
+    return emit(epilogue, BXI_MUL, x, emit_clip(epilogue, ramp, 1));
+}
+
 bool bxi_epilogue_loop_init(bxi_epilogue_loop *epilogue, const bxi_launch *product,
                             bxi_epilogue_parts parts) {
     if (!parts.bias && !parts.residual && !parts.activation) return false;
@@ -70,6 +81,8 @@ bool bxi_epilogue_loop_init(bxi_epilogue_loop *epilogue, const bxi_launch *produ
     if (parts.activation == BXI_ACTIVATION_RELU)
         value = emit(epilogue, BXI_MAXIMUM, value, emit_number(epilogue, 0, 0));
     if (parts.activation == BXI_ACTIVATION_GELU_TANH) value = emit_gelu(epilogue, value);
+    if (parts.activation == BXI_ACTIVATION_RELU6) value = emit_clip(epilogue, value, 6);
+    if (parts.activation == BXI_ACTIVATION_HARDSWISH) value = emit_hardswish(epilogue, value);
     epilogue->loop.program.results[0] = (uint8_t)value;
     return true;
 }

@@ -56,11 +56,11 @@ typedef enum bxi_kernel {
     BXI_KERNEL_ARGSORT, /* x -> i64 positions. Stable in both directions; NaN is the largest */
 
     /*
-     * bxi_attention_attrs. Optional: launched only where the backend's `supports` says so. Every array has one
-     * rank, and all but the bias and the mask have the same batch axes. The inputs start with query, key and
-     * value, then those of bias, mask and seeds that the attributes call for. The log-sum-exp of a query's
-     * scores comes as two f32 [batch..., queries, 1], since a huge peak would swallow the rest: the peak, and
-     * the log of the sum relative to it. Both are zero for a query that sees nothing.
+     * bxi_attention_attrs. Optional: launched only where the backend's `supports` says so. Every array has
+     * one rank, and all but the bias and the mask have the same batch axes. The inputs start with query, key
+     * and value, then those of bias, mask and seeds that the attributes call for. The log-sum-exp of a
+     * query's scores comes as two f32 [batch..., queries, 1], since a huge peak would swallow the rest: the
+     * peak, and the log of the sum relative to it. Both are zero for a query that sees nothing.
      */
     BXI_KERNEL_ATTENTION,      /* those inputs -> y, peak, log sum */
     BXI_KERNEL_ATTENTION_GRAD, /* those inputs, dy, y, peak, log sum -> gradients of query, key and value */
@@ -97,6 +97,8 @@ typedef enum bxi_activation {
     BXI_ACTIVATION_NONE = 0,
     BXI_ACTIVATION_RELU, /* a vendor's library may turn NaN into zero */
     BXI_ACTIVATION_GELU_TANH,
+    BXI_ACTIVATION_RELU6, /* these two are for the CPU only */
+    BXI_ACTIVATION_HARDSWISH,
 } bxi_activation;
 
 /* A product's output is activation(product + bias + residual). Zeroed, it adds only the bias. */
@@ -155,8 +157,8 @@ typedef struct bxi_axis_attrs {
 } bxi_axis_attrs;
 
 /*
- * The bias has the query's dtype or its compute dtype. Seeds are i64 [batch..., 1, 1]: query i keeps key j, and
- * multiplies its weight by `keep_scale`, if BXI_PHILOX(seed, i, j) is at least `drop_below`.
+ * The bias has the query's dtype or its compute dtype. Seeds are i64 [batch..., 1, 1]: query i keeps key j,
+ * and multiplies its weight by `keep_scale`, if BXI_PHILOX(seed, i, j) is at least `drop_below`.
  */
 typedef struct bxi_attention_attrs {
     double scale, keep_scale;

@@ -16,6 +16,20 @@ static void check_both_paths(bxi_launch launch, bx_status (*by_gemm)(const bxi_l
     expect_elements(launch.out, expected, 0);
 }
 
+static bxi_epilogue draw_epilogue(void) {
+    return (bxi_epilogue){(int32_t)draw(BXI_ACTIVATION_NONE, BXI_ACTIVATION_HARDSWISH), true};
+}
+
+static double activated(double x, bxi_epilogue epilogue) {
+    switch (epilogue.activation) {
+    case BXI_ACTIVATION_RELU: return fmax(x, 0);
+    case BXI_ACTIVATION_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case BXI_ACTIVATION_RELU6: return fmin(fmax(x, 0), 6);
+    case BXI_ACTIVATION_HARDSWISH: return x * fmin(fmax(x + 3, 0), 6) / 6;
+    default: return x;
+    }
+}
+
 static bxi_array draw_matrices(bx_dtype dtype, bx_shape shape, int64_t rows, int64_t columns) {
     shape.dims[shape.rank - 2] = rows;
     shape.dims[shape.rank - 1] = columns;
@@ -49,14 +63,10 @@ static void matmul_trial(void) {
                      bxi_matmul_by_gemm, c);
     if (bxi_is_half(dtype)) return; /* an epilogue that is not fused rounds twice */
 
-    bxi_epilogue epilogue = {draw(0, 1) ? BXI_ACTIVATION_RELU : BXI_ACTIVATION_GELU_TANH, true};
+    bxi_epilogue epilogue = draw_epilogue();
     in[in_count] = random_array(dtype, &shape, -3, 3);
-    for (int64_t i = 0; i < bxi_array_numel(&out); i++) {
-        double x = c[i] + element_at(&in[in_count], i);
-        c[i] = epilogue.activation == BXI_ACTIVATION_RELU
-                   ? fmax(x, 0)
-                   : x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-    }
+    for (int64_t i = 0; i < bxi_array_numel(&out); i++)
+        c[i] = activated(c[i] + element_at(&in[in_count], i), epilogue);
     assert_ok(bxi_launch_kernel(&(bxi_launch){BXI_KERNEL_MATMUL, BX_CPU, &epilogue, sizeof epilogue, NULL, in,
                                               &out, in_count + 1, 1}));
     expect_elements(&out, c, rounding_of(dtype));
@@ -157,13 +167,18 @@ static bx_status convolve_by_tried_method(const bxi_launch *launch) {
     return bxi_convolve_by(launch, tried_method);
 }
 
-/* The large tile's transforms round, in proportion to the largest result. Every other method is exact here.
+/* The large tile's transforms round, in proportion to the largest result. Every other method gives exact sums
+ * here.
  */
 static void check_every_method(const bxi_launch *launch, const double *expected, double largest) {
     bx_dtype dtype = launch->out->dtype;
     assert_ok(bxi_launch_kernel(launch));
+    bxi_activation activation = ((const bxi_conv_attrs *)launch->attrs)->epilogue.activation;
+    double least = activation == BXI_ACTIVATION_GELU_TANH || activation == BXI_ACTIVATION_HARDSWISH
+                       ? rounding_of(dtype)
+                       : 0;
     bool rounds = bxi_conv_method_for(launch) == BXI_CONV_WINOGRAD;
-    expect_elements(launch->out, expected, rounds ? fmax(1e-5 * largest, rounding_of(dtype)) : 0);
+    expect_elements(launch->out, expected, rounds ? fmax(1e-5 * largest, rounding_of(dtype)) : least);
     for (bxi_conv_method method = BXI_CONV_LIBRARY; method <= BXI_CONV_DEPTHWISE; method++) {
         if ((method != BXI_CONV_LIBRARY && dtype == BX_F64) ||
             (method == BXI_CONV_WINOGRAD && (dtype != BX_F32 || !bxi_winograd_applies(launch))) ||
@@ -174,7 +189,7 @@ static void check_every_method(const bxi_launch *launch, const double *expected,
         assert_ok(bxi_array_fill(launch->out, bxi_real_number(NAN)));
         tried_method = method;
         run_despite_failures(convolve_by_tried_method, launch);
-        expect_elements(launch->out, expected, method == BXI_CONV_WINOGRAD ? 1e-5 * largest : 0);
+        expect_elements(launch->out, expected, method == BXI_CONV_WINOGRAD ? 1e-5 * largest : least);
     }
 }
 
@@ -213,10 +228,10 @@ static void check_conv(conv_case conv, bx_dtype dtype) {
         expect_elements(&out[i], results[i], 0);
     }
     if (bxi_is_half(dtype)) return; /* an epilogue that is not fused rounds twice */
-    conv.attrs.epilogue = (bxi_epilogue){BXI_ACTIVATION_RELU, true};
+    conv.attrs.epilogue = draw_epilogue();
     in[2][launch.in_count++] = given[2];
     for (int64_t i = 0; i < bxi_shape_numel(&conv.y); i++)
-        results[2][i] = fmax(results[2][i] + values[2][i], 0);
+        results[2][i] = activated(results[2][i] + values[2][i], conv.attrs.epilogue);
     check_every_method(&launch, results[2], largest);
 }
 

@@ -84,7 +84,7 @@ bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {
 
     bxi_epilogue_loop rest;
     bxi_activation activation = bxi_epilogue_of(launch).activation;
-    if (activation == BXI_ACTIVATION_RELU ||
+    if (activation != BXI_ACTIVATION_GELU_TANH ||
         !bxi_epilogue_loop_init(&rest, launch, (bxi_epilogue_parts){.activation = activation}))
         return BX_OK;
     return bxi_cpu_loop(&rest.launch);

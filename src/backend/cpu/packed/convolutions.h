@@ -1,7 +1,7 @@
 /*
  * Borax's own f32 convolutions. Weights may have any strides, and a bias is contiguous. Every other array is
  * dense and channels-last, but for a weight gradient, which may be row-major, and for an x whose rows
- * bxi_windows_should_merge_rows, which may have any strides. A residual and relu are fused.
+ * bxi_windows_should_merge_rows, which may have any strides. Of the epilogue, they leave out only gelu.
  */
 #ifndef BORAX_BACKEND_CPU_PACKED_CONVOLUTIONS_H
 #define BORAX_BACKEND_CPU_PACKED_CONVOLUTIONS_H

@@ -35,7 +35,8 @@ bxi_finish bxi_finish_of(const bxi_launch *launch) {
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
     return (bxi_finish){parts.bias ? bxi_array_data(parts.bias) : NULL,
                         parts.residual ? bxi_array_data(parts.residual) : NULL, bxi_array_data(launch->out),
-                        parts.activation == BXI_ACTIVATION_RELU};
+                        parts.activation == BXI_ACTIVATION_GELU_TANH ? BXI_ACTIVATION_NONE
+                                                                     : parts.activation};
 }
 
 /* Runs a product a slice of its panel at a time, so that the slice stays cached for all the rows. */

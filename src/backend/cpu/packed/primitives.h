@@ -7,8 +7,7 @@
 #ifndef BORAX_BACKEND_CPU_PACKED_PRIMITIVES_H
 #define BORAX_BACKEND_CPU_PACKED_PRIMITIVES_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "core/kernel.h"
 
 enum {
     BXI_BLOCK_ROWS = 6, /* of a product, held in registers at once */
@@ -33,7 +32,7 @@ typedef struct bxi_finish {
     const float *bias;     /* by column; may be NULL */
     const float *residual; /* laid out as the results are from `origin` on; may be NULL */
     const float *origin;
-    bool relu;
+    bxi_activation activation; /* any but gelu */
 } bxi_finish;
 
 /* c [rows, columns] = the sum over taps of a [rows, depth] b [depth, columns]. */

@@ -20,6 +20,24 @@ SPECIALISED F32_vector rectified(F32_vector value) {
 #endif
 }
 
+SPECIALISED F32_vector clipped(F32_vector value, float high) {
+    F32_vector limit = high - (F32_vector){0};
+#if VECTOR_BYTES == 64
+    return _mm512_min_ps(limit, rectified(value));
+#elif VECTOR_BYTES == 32
+    return _mm256_min_ps(limit, rectified(value));
+#else
+    return SELECT(value > limit, limit, rectified(value));
+#endif
+}
+
+SPECIALISED F32_vector activated(F32_vector value, bxi_activation activation) {
+    if (activation == BXI_ACTIVATION_NONE) return value;
+    if (activation == BXI_ACTIVATION_RELU) return rectified(value);
+    return activation == BXI_ACTIVATION_RELU6 ? clipped(value, 6)
+                                              : value * clipped(value * (1.0F / 6) + 0.5F, 1);
+}
+
 SPECIALISED F32_vector bias_at(const bxi_finish *finish, int64_t column, int64_t lanes) {
     return finish->bias ? load_words(finish->bias + column, lanes) : (F32_vector){0};
 }
@@ -27,7 +45,7 @@ SPECIALISED F32_vector bias_at(const bxi_finish *finish, int64_t column, int64_t
 /* `value` has its bias already. */
 SPECIALISED void store_finished(const bxi_finish *finish, float *target, F32_vector value, int64_t lanes) {
     if (finish->residual) value += load_words(finish->residual + (target - finish->origin), lanes);
-    store_words(target, finish->relu ? rectified(value) : value, lanes);
+    store_words(target, activated(value, finish->activation), lanes);
 }
 
 /* Runs `statement` for each vector of `count` elements, with a constant `lanes` for all but the last. */

@@ -62,6 +62,11 @@ SPECIALISED void add_products(block_sums sums, const bxi_panel_product *product,
     next->address = address;
 }
 
+SPECIALISED void activate_block(block_sums sums, const int rows, const int vectors,
+                                const bxi_activation activation) {
+    UNROLLED(i, rows) UNROLLED(j, vectors) sums[i][j] = activated(sums[i][j], activation);
+}
+
 SPECIALISED void store_block(block_sums sums, const bxi_panel_product *product, int64_t top, const int rows,
                              const int vectors, int64_t last_lanes) {
     const bxi_finish finish = product->finish;
@@ -78,7 +83,10 @@ SPECIALISED void store_block(block_sums sums, const bxi_panel_product *product, 
     if (product->accumulate) UNROLLED(i, rows) UNROLLED(j, vectors) {
             sums[i][j] += load_words(c[i] + j * LANES, j == vectors - 1 ? last_lanes : LANES);
         }
-    if (finish.relu) UNROLLED(i, rows) UNROLLED(j, vectors) sums[i][j] = rectified(sums[i][j]);
+    if (finish.activation == BXI_ACTIVATION_RELU) activate_block(sums, rows, vectors, BXI_ACTIVATION_RELU);
+    if (finish.activation == BXI_ACTIVATION_RELU6) activate_block(sums, rows, vectors, BXI_ACTIVATION_RELU6);
+    if (finish.activation == BXI_ACTIVATION_HARDSWISH)
+        activate_block(sums, rows, vectors, BXI_ACTIVATION_HARDSWISH);
     UNROLLED(i, rows) UNROLLED(j, vectors) {
         store_words(c[i] + j * LANES, sums[i][j], j == vectors - 1 ? last_lanes : LANES);
     }
