@@ -316,6 +316,11 @@ static bxi_conv_method method_for(int64_t images, int64_t channels, int64_t side
     return bxi_conv_method_for(&(bxi_launch){BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .out = in});
 }
 
+TEST(small_narrow_convolutions_generate_no_code) {
+    require(method_for(1, 2, 40) == BXI_CONV_DIRECT);
+    require(method_for(64, 2, 40) == BXI_CONV_LIBRARY);
+}
+
 TEST(winograd_is_chosen_where_it_pays_unless_switched_off) {
     require(method_for(1, 64, 56) == BXI_CONV_WINOGRAD);
     require(method_for(64, 512, 7) == BXI_CONV_WINOGRAD);

@@ -15,6 +15,9 @@ enum {
     LEAST_COLUMNS_TO_UNFOLD = 32, /* for a weight gradient that must gather a few channels at a time */
 };
 
+/* oneDNN spends milliseconds and megabytes on the code for each new shape. */
+#define LEAST_WORK_TO_PLAN 262144.0
+
 static bx_status convolve_dense(const bxi_launch *launch) {
     bool done = false;
     BXI_TRY(bxi_onednn_run(launch, &done));
@@ -62,7 +65,8 @@ bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     int64_t least = groups > 1 ? LEAST_GROUP_COLUMNS : LEAST_COLUMNS;
     if (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD && w->dims[1] < LEAST_COLUMNS)
         least = LEAST_COLUMNS_TO_UNFOLD;
-    return columns >= least ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
+    bool is_small = bxi_conv_multiplications(bxi_conv_arrays_of(launch)) < LEAST_WORK_TO_PLAN;
+    return columns >= least || is_small ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
 }
 
 bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {

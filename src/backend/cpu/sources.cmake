@@ -19,6 +19,8 @@ function(borax_add_vector_primitives isa)
     target_sources(borax_objects PRIVATE ${source})
     set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math ${ARGN}
                                                            $<$<NOT:$<CONFIG:Debug>>:-O2>)
+    # Some rows of the opcode table call libm, so their loops stay scalar.
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
     # Instrumenting the unrolled convolutions takes minutes, so sanitizers check one rolled-up copy of them.
     if(BORAX_SANITIZE AND isa STREQUAL portable)
         set_property(SOURCE ${folder}/packed_${isa}.c APPEND PROPERTY COMPILE_DEFINITIONS BORAX_COMPACT_LOOPS)

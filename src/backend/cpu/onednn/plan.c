@@ -11,8 +11,10 @@
         if (tried_ != dnnl_success) return tried_;                                                           \
     } while (0)
 
+/* A plan can hold two megabytes of generated code. */
 enum {
-    MOST_PLANS = 512
+    MOST_PLANS = 256,
+    MOST_SPARE_PRIMITIVES = 64, /* in oneDNN's own cache, which would otherwise keep 1,024 more */
 };
 
 static bxi_cache plans = BXI_CACHE_INIT(MOST_PLANS);
@@ -104,6 +106,8 @@ static dnnl_status_t get_engine(dnnl_engine_t *engine) {
     if (!atomic_load(&shared)) {
         dnnl_engine_t created, absent = NULL;
         DNNL_TRY(dnnl_engine_create(&created, dnnl_cpu, 0));
+        if (!getenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY"))
+            dnnl_set_primitive_cache_capacity(MOST_SPARE_PRIMITIVES);
         if (!atomic_compare_exchange_strong(&shared, &absent, created)) dnnl_engine_destroy(created);
     }
     *engine = atomic_load(&shared);

@@ -34,7 +34,12 @@ typedef I32 I32_vector __attribute__((vector_size(VECTOR_BYTES)));
 #define UNROLL
 #else
 #define SPECIALISED static inline __attribute__((always_inline))
+#ifdef __clang__
+/* Given a count, clang unrolls before it has inlined the constants, and the sums then live in memory. */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 #endif
 
 /* The signature of a bxi_tile_map. */

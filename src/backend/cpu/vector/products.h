@@ -19,13 +19,13 @@ enum {
                                            int64_t top, const int rows) {                                    \
         type##_vector low[BLOCK_ROWS] = {{0}}, high[BLOCK_ROWS] = {{0}};                                     \
         for (int64_t k = 0; k < part->k; k++) {                                                              \
-            _Pragma("GCC unroll 4") for (int i = 0; i < rows; i++) {                                         \
+            UNROLLED(i, rows) {                                                                              \
                 type a = ROW_OF(type, part->a, top + i)[k * part->a.column];                                 \
                 low[i] += a * panel[k].vectors[0];                                                           \
                 high[i] += a * panel[k].vectors[1];                                                          \
             }                                                                                                \
         }                                                                                                    \
-        _Pragma("GCC unroll 4") for (int i = 0; i < rows; i++) {                                             \
+        UNROLLED(i, rows) {                                                                                  \
             type##_panel_row sums = {{low[i], high[i]}};                                                     \
             __typeof__(type) *out = ROW_OF(type, part->c, top + i);                                          \
             for (int64_t j = 0, x = 0; j < 2 && x < part->n; j++, x += LANES_OF(type)) {                     \
