@@ -112,18 +112,34 @@ static void check_resize(bxi_resize_filter filter) {
                     is_nearest && !draw(0, 3) ? draw_dtype() : draw_float_dtype());
 }
 
-static void resize_trial(void) {
-    for (bxi_resize_filter filter = 0; filter <= BXI_FILTER_CUBIC; filter++) check_resize(filter);
+static void nearest_trial(void) {
+    check_resize((bxi_resize_filter)draw(BXI_FILTER_NEAREST_FLOOR, BXI_FILTER_NEAREST_CENTRE));
 }
 
-DEVICE_TEST(resizing_matches_the_cpu) {
-    mirror_trials(device, resize_trial, 10);
+static void linear_trial(void) {
+    check_resize(BXI_FILTER_LINEAR);
+}
+
+static void cubic_trial(void) {
+    check_resize(BXI_FILTER_CUBIC);
+}
+
+DEVICE_TEST(nearest_resizing_matches_the_cpu) {
+    mirror_trials(device, nearest_trial, 10);
+}
+
+DEVICE_TEST(linear_resizing_matches_the_cpu) {
+    mirror_trials(device, linear_trial, 10);
+}
+
+DEVICE_TEST(cubic_resizing_matches_the_cpu) {
+    mirror_trials(device, cubic_trial, 10);
 }
 
 /* Enough cells for each thread to take several, on the largest GPUs. */
 static void large_resize_trial(void) {
     image_case test = {
-        {4, {1, 96, 60, 70}}, {4, {1, 96, 180, 210}}, (bx_layout)draw(BX_ROW_MAJOR, BX_CHANNELS_LAST), true};
+        {4, {1, 96, 75, 70}}, {4, {1, 96, 225, 210}}, (bx_layout)draw(BX_ROW_MAJOR, BX_CHANNELS_LAST), true};
     bxi_resize_attrs attrs = {{1.0 / 3, 1.0 / 3}, BXI_FILTER_LINEAR};
     check_both_ways(&test, BXI_KERNEL_RESIZE, &attrs, BX_F32);
 }

@@ -60,7 +60,21 @@ static double rounding_in(bx_dtype dtype) {
     return dtype == BX_F32 ? 1e-4 : 0;
 }
 
-static void draw_axis(bxi_window *window, bx_shape *shapes, int axis) {
+/* The windows that make a convolution a matmul. */
+typedef enum window_kind {
+    ONE_TAP,
+    ONE_WINDOW,
+    ANY_WINDOW
+} window_kind;
+
+static void draw_axis(bxi_window *window, bx_shape *shapes, int axis, window_kind kind) {
+    if (kind != ANY_WINDOW) {
+        window->stride[axis - 2] = window->dilation[axis - 2] = 1;
+        shapes[X].dims[axis] = draw(1, 7);
+        shapes[W].dims[axis] = kind == ONE_TAP ? 1 : shapes[X].dims[axis];
+        shapes[Y].dims[axis] = kind == ONE_TAP ? shapes[X].dims[axis] : 1;
+        return;
+    }
     int rank = shapes[X].rank, spatial = axis - 2;
     int64_t taps = shapes[W].dims[axis] = draw(1, 3), stride = window->stride[spatial] = draw(1, draw(2, 3));
     window->dilation[spatial] = draw(0, 3) ? 1 : 2;
@@ -80,7 +94,8 @@ static void conv_trial(void) {
     int64_t filters = attrs.groups * (attrs.groups > 2 ? 1 : DRAW_FROM(widths));
     bx_shape shapes[] = {
         {rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
-    for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis);
+    window_kind kind = draw(0, 2) ? ANY_WINDOW : (window_kind)draw(ONE_TAP, ONE_WINDOW);
+    for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis, kind);
 
     bx_dtype dtype = draw_float_dtype();
     bx_layout layout = draw(0, 2) ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
@@ -104,7 +119,7 @@ static void conv_trial(void) {
 }
 
 DEVICE_TEST(convolution_matches_the_cpu) {
-    mirror_trials(device, conv_trial, 25);
+    mirror_trials(device, conv_trial, 35);
 }
 
 /* Some of cuDNN's engines accept these problems, and then give wrong results. */
@@ -124,16 +139,15 @@ GPU_TEST(weight_gradients_avoid_unsound_engines) {
 }
 
 /* First layers, whose few channels are folded. */
-static void stem_trial(void) {
+static void check_stem(int rank, int64_t side) {
     static const int64_t windows[][2] = {{7, 2}, {3, 1}, {3, 2}, {4, 4}, {5, 1}, {2, 3}, {1, 1}};
     bxi_conv_attrs attrs = {.groups = 1};
-    int rank = draw(0, 3) ? 4 : (int)draw(3, 5);
     bx_shape shapes[] = {{rank, {3, draw(1, 4)}}, {rank, {16}}, {rank, {3, 16}}};
     shapes[W].dims[1] = shapes[X].dims[1];
     for (int axis = 0; axis < rank - 2; axis++) {
         const int64_t *window = DRAW_FROM(windows);
         int64_t taps = shapes[W].dims[axis + 2] = window[0], stride = attrs.window.stride[axis] = window[1];
-        int64_t outputs = shapes[Y].dims[axis + 2] = (rank == 3 ? 700 : rank == 4 ? 27 : 9) + draw(0, 3);
+        int64_t outputs = shapes[Y].dims[axis + 2] = side + draw(0, 3);
         int64_t padding =
             (attrs.window.pad_lo[axis] = draw(0, taps / 2)) + (attrs.window.pad_hi[axis] = draw(0, taps / 2));
         attrs.window.dilation[axis] = 1;
@@ -151,8 +165,21 @@ static void stem_trial(void) {
     check(forward, rounding + rounding_in(dtype));
 }
 
+static void stem_trial(void) {
+    int rank = draw(0, 3) ? 4 : (int)draw(3, 5);
+    check_stem(rank, rank == 3 ? 700 : rank == 4 ? 27 : 9);
+}
+
+static void large_stem_trial(void) {
+    check_stem(4, 430);
+}
+
 DEVICE_TEST(first_layers_match_the_cpu) {
     mirror_trials(device, stem_trial, 8);
+}
+
+GPU_TEST(large_first_layers_match_the_cpu) {
+    mirror_trials(device, large_stem_trial, 1);
 }
 
 /* 1 + 2^-12 needs more digits than TF32 has. */

@@ -1,5 +1,4 @@
-/* Gather, scatter, cumulative sums and sorting. The arrays' places in `points` are named in kernels/axis.cu.
- */
+/* Gather, scatter, cumulative sums and sorting. kernels/axis.cu names each kernel's arrays. */
 #include "backend/cuda/fault.h"
 #include "backend/cuda/kernels.h"
 
@@ -73,8 +72,7 @@ static bxi_cuda_template kernel_for(const walk *arrays, const char *name) {
         .text = bxi_cuda_axis_text, .name = name, .dtype = arrays->arrays[0].dtype, .wide = arrays->wide};
 }
 
-/* ---- Gather and scatter, whose arrays are the source, the indices, the target, and then scatter's own ----
- */
+/* ---- Gather and scatter, whose first arrays are the source, the indices and the target ---- */
 
 /* Whether whole packs share an index, as in an embedding's rows. */
 static bool moves_packs(const walk *arrays, const bxi_loop_nest *nest, int width) {

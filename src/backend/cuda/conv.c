@@ -1,5 +1,4 @@
-/* Convolution: brings the operands into one layout, and picks a plan of cuDNN's or else Borax's own kernel.
- */
+/* Convolution: brings the operands into one layout, and picks a plan of cuDNN's or else a plain kernel. */
 #include "backend/cuda/allocator.h"
 #include "backend/cuda/cudnn.h"
 #include "backend/cuda/images.h"
@@ -19,17 +18,13 @@ enum {
     TIMED_UNFUSED_PLANS = 2, /* beside the fused ones */
 };
 
-/* A launch's arrays by bxi_conv_operand; absent ones have no storage. */
-typedef struct operands {
-    bxi_array arrays[BXI_CONV_OPERANDS];
-    bxi_conv_operand result;
-} operands;
-
-static operands operands_of(const bxi_launch *launch) {
+bxi_conv_operands bxi_conv_operands_of(const bxi_launch *launch) {
     const bxi_array *in = launch->in, *out = launch->out;
-    if (launch->kernel == BXI_KERNEL_CONV_DATA_GRAD) return (operands){{*out, in[1], in[0]}, BXI_CONV_X};
-    if (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD) return (operands){{in[0], *out, in[1]}, BXI_CONV_W};
-    operands given = {{in[0], in[1], *out}, BXI_CONV_Y};
+    if (launch->kernel == BXI_KERNEL_CONV_DATA_GRAD)
+        return (bxi_conv_operands){{*out, in[1], in[0]}, BXI_CONV_X};
+    if (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD)
+        return (bxi_conv_operands){{in[0], *out, in[1]}, BXI_CONV_W};
+    bxi_conv_operands given = {{in[0], in[1], *out}, BXI_CONV_Y};
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
     if (parts.bias) given.arrays[BXI_CONV_BIAS] = *parts.bias;
     if (parts.residual) given.arrays[BXI_CONV_RESIDUAL] = *parts.residual;
@@ -38,7 +33,8 @@ static operands operands_of(const bxi_launch *launch) {
 
 /* ---- Borax's own kernel ---- */
 
-static bx_status convolve_plainly(bxi_cuda_job *job, const bxi_launch *launch, const operands *given) {
+static bx_status convolve_plainly(bxi_cuda_job *job, const bxi_launch *launch,
+                                  const bxi_conv_operands *given) {
     const bxi_conv_attrs *attrs = launch->attrs;
     const bxi_array *arrays = given->arrays, *w = &arrays[BXI_CONV_W];
     bxi_cuda_conv_arguments arguments = {.x = bxi_cuda_images_of(&arrays[BXI_CONV_X]),
@@ -78,7 +74,7 @@ static bx_status convolve_plainly(bxi_cuda_job *job, const bxi_launch *launch, c
 /* ---- Problems for cuDNN ---- */
 
 /* That of the first large operand to have one: arrays with one channel or one cell fit both. */
-static bx_layout choose_layout(const operands *given) {
+static bx_layout choose_layout(const bxi_conv_operands *given) {
     const bxi_conv_operand order[] = {given->result == BXI_CONV_X ? BXI_CONV_X : BXI_CONV_Y,
                                       given->result == BXI_CONV_X ? BXI_CONV_Y : BXI_CONV_X, BXI_CONV_W};
     for (size_t i = 0; i < BXI_COUNT(order); i++) {
@@ -105,7 +101,7 @@ static bool describe_axis(bxi_conv_problem *problem, int axis, const bxi_window 
     return pad_hi < least_pad + stride && pad_lo < reach && pad_hi < reach && stride + reach < INT32_MAX;
 }
 
-static bool describe(bxi_conv_problem *problem, const bxi_launch *launch, const operands *given) {
+static bool describe(bxi_conv_problem *problem, const bxi_launch *launch, const bxi_conv_operands *given) {
     static const bxi_window flat = {.stride = {1}, .dilation = {1}};
     const bxi_conv_attrs *attrs = launch->attrs;
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
@@ -143,8 +139,7 @@ typedef struct arranged_key {
 /* A variable's weights are rearranged once per version. A graph must do so on every replay. */
 static bx_status conform_weights(bxi_cuda_job *job, bxi_array *w, bx_layout layout) {
     bxi_storage *original = w->storage;
-    if (job->rehearsal || job->lane->graph || !original->long_lived || bxi_cuda_conforms(w, layout))
-        return bxi_cuda_conform(job, w, layout);
+    if (job->rehearsal || job->lane->graph || !original->long_lived) return bxi_cuda_conform(job, w, layout);
     arranged_key key;
     memset(&key, 0, sizeof key);
     for (int axis = 0; axis < w->shape.rank; axis++) {
@@ -169,24 +164,34 @@ static bx_status conform_weights(bxi_cuda_job *job, bxi_array *w, bx_layout layo
     return bxi_cuda_order(job->lane, arranged, false);
 }
 
+bx_status bxi_conv_stage(bxi_cuda_job *job, bxi_conv_operands *operands, int count, bx_layout layout) {
+    for (int i = 0; i < count; i++) {
+        bxi_array *array = &operands->arrays[i];
+        if (!array->storage || bxi_cuda_conforms(array, layout)) continue;
+        if (i == (int)operands->result) {
+            *array = bxi_array_dense(array->dtype, array->device, &array->shape, layout);
+            BXI_TRY(bxi_cuda_scratch_array(job, array));
+        } else {
+            BXI_TRY((i == BXI_CONV_W ? conform_weights : bxi_cuda_conform)(job, array, layout));
+        }
+    }
+    return BX_OK;
+}
+
+bx_status bxi_conv_unstage(bxi_cuda_job *job, const bxi_conv_operands *operands, const bxi_launch *launch) {
+    const bxi_array *result = &operands->arrays[operands->result];
+    return result->storage == launch->out->storage ? BX_OK : bxi_cuda_copy(job, launch->out, result);
+}
+
 static bx_status run_plan(bxi_cuda_job *job, const bxi_launch *launch, void *chosen) {
     bxi_cudnn_plan *plan = chosen;
-    operands staged = operands_of(launch);
-    bx_layout layout = choose_layout(&staged);
-    bxi_array *result = &staged.arrays[staged.result];
-    bool is_direct = bxi_cuda_conforms(result, layout);
-    if (!is_direct) {
-        *result = bxi_array_dense(result->dtype, result->device, &result->shape, layout);
-        BXI_TRY(bxi_cuda_scratch_array(job, result));
-    }
+    bxi_conv_operands staged = bxi_conv_operands_of(launch);
+    int count = plan->fused ? BXI_CONV_OPERANDS : BXI_CONV_BIAS;
+    BXI_TRY(bxi_conv_stage(job, &staged, count, choose_layout(&staged)));
     void *data[BXI_CONV_OPERANDS] = {0};
-    for (int i = 0; i < (plan->fused ? BXI_CONV_OPERANDS : BXI_CONV_BIAS); i++) {
-        if (!staged.arrays[i].storage) continue;
-        BXI_TRY((i == BXI_CONV_W ? conform_weights : bxi_cuda_conform)(job, &staged.arrays[i], layout));
-        data[i] = bxi_array_data(&staged.arrays[i]);
-    }
+    for (int i = 0; i < count; i++) data[i] = bxi_array_data(&staged.arrays[i]);
     if (!job->rehearsal) BXI_TRY(bxi_cudnn_execute(job, plan, data));
-    if (!is_direct) BXI_TRY(bxi_cuda_copy(job, launch->out, result));
+    BXI_TRY(bxi_conv_unstage(job, &staged, launch));
     return plan->fused ? BX_OK : bxi_cuda_epilogue(job, launch, bxi_epilogue_of(launch));
 }
 
@@ -277,7 +282,7 @@ bx_status bxi_cuda_conv(bxi_cuda_job *job, const bxi_launch *launch) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (bxi_cuda_conv_folds(launch)) return bxi_cuda_conv_folded(job, launch);
     if (bxi_cuda_conv_is_matmul(launch)) return bxi_cuda_conv_as_matmul(job, launch);
-    operands given = operands_of(launch);
+    bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *w = &given.arrays[BXI_CONV_W];
     double multiplications = (double)bxi_array_numel(&given.arrays[BXI_CONV_Y]) * (double)bxi_array_numel(w) /
                              (double)w->shape.dims[0];

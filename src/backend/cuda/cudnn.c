@@ -316,8 +316,7 @@ static bx_status make_plan(bxi_lane *lane, const bxi_conv_problem *problem, desc
     return BX_OK;
 }
 
-/* Fills `configurations`, for the caller to destroy those that are not NULL, and gives how many are usable.
- */
+/* Gives how many `configurations` are usable. The caller destroys all that are not NULL. */
 static int64_t ask_heuristic(builder *b, descriptor graph, cudnnBackendHeurMode_t mode,
                              descriptor *configurations) {
     begin(b, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);

@@ -2,16 +2,7 @@
 #ifndef BORAX_CUDA_CUDNN_H
 #define BORAX_CUDA_CUDNN_H
 
-#include "backend/cuda/job.h"
-
-typedef enum bxi_conv_operand {
-    BXI_CONV_X = 0, /* or its gradient, as with the next two */
-    BXI_CONV_W,
-    BXI_CONV_Y,
-    BXI_CONV_BIAS,
-    BXI_CONV_RESIDUAL,
-    BXI_CONV_OPERANDS
-} bxi_conv_operand;
+#include "backend/cuda/conv.h"
 
 /* All that decides a plan, compared as bytes. The operands are dense in `layout`, and 16-byte aligned. */
 typedef struct bxi_conv_problem {

@@ -30,6 +30,13 @@ void bxi_cuda_cells_set(bxi_cuda_cells *cells, int axis, int64_t size) {
     cells->axes[axis] = bxi_cuda_axis_of(size);
 }
 
+int bxi_cuda_cells_take_rows(bxi_cuda_cells *cells, const bxi_gpu *gpu, int most) {
+    const int axis = BXI_CUDA_IMAGE_RANK - 2;
+    int rows = cells->count >= (int64_t)gpu->processors * BXI_CUDA_BUSY_THREADS * most ? most : 1;
+    bxi_cuda_cells_set(cells, axis, bxi_cuda_divide_up(cells->axes[axis].size, rows));
+    return rows;
+}
+
 bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi_window *window,
                          const int64_t *sizes) {
     double farthest = 0;

@@ -14,6 +14,9 @@ bxi_cuda_cells bxi_cuda_cells_of(const long long *sizes, int width);
 /* Changes the number of cells along one axis. */
 void bxi_cuda_cells_set(bxi_cuda_cells *cells, int axis, int64_t size);
 
+/* Makes a cell stand for several rows, up to `most`, as long as that leaves the GPU busy. Gives how many. */
+int bxi_cuda_cells_take_rows(bxi_cuda_cells *cells, const bxi_gpu *gpu, int most);
+
 /* Where the kernels keep spatial axis `axis` of an array. */
 static inline int bxi_cuda_image_axis(const bxi_array *array, int axis) {
     return BXI_CUDA_IMAGE_RANK - (array->shape.rank - 2) + axis;

@@ -147,7 +147,7 @@ static void write_template(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_
 
 bx_status bxi_cuda_run_template(bxi_cuda_job *job, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
                                 void *arguments) {
-    template_recipe key = {{write_template, sizeof key, false}, *kernel};
+    template_recipe key = {{write_template, sizeof key, .starts_early = true}, *kernel};
     return bxi_cuda_run(job, &key.recipe, grid, arguments);
 }
 

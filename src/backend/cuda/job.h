@@ -46,8 +46,7 @@ typedef bx_status bxi_cuda_kernel_function(bxi_cuda_job *job, const bxi_launch *
 /* Releases the scratch memory, and passes the status on. */
 bx_status bxi_cuda_job_finish(bxi_cuda_job *job, bx_status status);
 
-/* Has the job release a reference to a storage when it ends, or now if it fails. NULL is a failed allocation.
- */
+/* Takes over a reference until the job ends, even on failure. NULL stands for a failed allocation. */
 bx_status bxi_cuda_job_hold(bxi_cuda_job *job, bxi_storage *storage);
 
 /* These give memory that lasts as long as the job: to a dense array, or plain. Zero bytes give NULL. */
@@ -67,7 +66,7 @@ bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_cuda_recipe *recipe, CUfu
 
 /* ---- Kernels that are templates in the .cu files ---- */
 
-/* Stands for name<dtype, index dtype, Offset, options...>. */
+/* Stands for name<dtype, index dtype, Offset, options...>, which starts by calling await_predecessor. */
 typedef struct bxi_cuda_template {
     const char *library; /* source that `text` builds on; may be NULL */
     const char *text, *name;
@@ -119,8 +118,7 @@ static inline uintptr_t bxi_cuda_address(const bxi_array *array) {
     return base + (uintptr_t)array->offset * bx_dtype_size(array->dtype);
 }
 
-/* Whether packs of `width` elements along an axis are contiguous and aligned, given strides for `rank` axes.
- */
+/* Whether packs of `width` elements along an axis are contiguous and aligned, given those strides. */
 bool bxi_cuda_packs(const bxi_array *array, const int64_t *strides, int rank, int axis, int width);
 
 #endif

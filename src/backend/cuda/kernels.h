@@ -11,11 +11,6 @@ bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda
 /* Whether bxi_cuda_attention takes these inputs, in both directions. */
 bool bxi_cuda_attention_fits(const bxi_gpu *gpu, const bxi_launch *launch);
 
-/* Other forms of a convolution, each for the launches that its test accepts. */
-bool bxi_cuda_conv_folds(const bxi_launch *launch);
-bool bxi_cuda_conv_is_matmul(const bxi_launch *launch);
-bxi_cuda_kernel_function bxi_cuda_conv_folded, bxi_cuda_conv_as_matmul;
-
 /* Picks among the above. Transfers and callbacks are not its business. */
 bxi_cuda_kernel_function bxi_cuda_dispatch;
 
@@ -34,8 +29,7 @@ bx_status bxi_cuda_epilogue(bxi_cuda_job *job, const bxi_launch *product, bxi_ep
 /* The backend's `prepare`. */
 bx_status bxi_cuda_prepare(const bxi_launch *launches, size_t count);
 
-/* Fills the kernel cache with Borax's own kernels for some launches, as `gpu` would run them, without a GPU.
- */
+/* Compiles Borax's own kernels for some launches into the cache, as for `gpu`, which need not exist. */
 bx_status bxi_cuda_precompile(const bxi_gpu *gpu, const bxi_launch *launches, size_t count);
 
 #endif

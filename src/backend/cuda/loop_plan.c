@@ -6,6 +6,7 @@ enum {
     WIDEST_PACK = 8,
     MOST_STEPS = 8,
     SMALL_LOOP = 4096,         /* points. Such loops take the time of a launch, so they share plain kernels */
+    FEW_COLUMNS = 32768,       /* points */
     RESIDENT_ELEMENTS = 32,    /* of a row, per thread */
     SPLIT_BLOCKS = 4,          /* per multiprocessor, which can usually hold them all at once */
     LEAST_BATCHES_TO_SPLIT = 8 /* per thread; fewer cost less than the extra kernels */
@@ -156,8 +157,7 @@ static int64_t whole_lanes(int64_t count) {
     return count <= WARP ? bxi_cuda_power_above(count) : bxi_cuda_divide_up(count, WARP) * WARP;
 }
 
-/* Enough lanes to read whole cache lines, and all that a row can use if the rows are too few to fill the GPU.
- */
+/* Enough lanes to read whole cache lines, and more if the rows are too few to fill the GPU. */
 static int64_t least_lanes(const bxi_loop_recipe *kernel, const workload *load) {
     int64_t wanted = bxi_cuda_max(kernel->width > 2 ? 8 : WARP, load->busy_threads / 4 / load->rows);
     return bxi_cuda_min(bxi_cuda_min(wanted, BLOCK), load->length);
@@ -240,15 +240,19 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
 
     kernel->reduced = (uint8_t)__builtin_popcount(nest->reduced);
     kernel->kept = (uint8_t)(nest->rank - kernel->reduced);
-    kernel->columns = !bxi_has_axis(nest->reduced, nest->rank - 1);
-    kernel->width = small ? 1 : WIDEST_PACK;
+    bool has_columns = !bxi_has_axis(nest->reduced, nest->rank - 1);
+    /* A few short columns finish soonest with a block each, however badly that reads them. */
+    bool are_few = !elementwise && has_columns && points <= FEW_COLUMNS && nest->row_length >= BLOCK / 2;
+    kernel->columns = has_columns && !are_few;
+    kernel->width = small || are_few ? 1 : WIDEST_PACK;
     while (kernel->width > 1 && !suits_width(nest, launch, kernel->width)) kernel->width /= 2;
 
     workload load = {.rows = nest->rows / (kernel->columns ? kernel->width : 1),
                      .length = nest->row_length / (kernel->columns ? 1 : kernel->width),
                      .busy_threads = busy_threads,
                      .processors = processors,
-                     .steps = small ? 1 : steps_for(tiling, launch)};
+                     .steps =
+                         small && (elementwise || nest->row_length < BLOCK) ? 1 : steps_for(tiling, launch)};
     if (elementwise) {
         tile_elementwise(tiling, &load, transposed >= 0);
     } else {

@@ -4,8 +4,7 @@
 
 #include "backend/cuda/job.h"
 
-/* Rows that are split among blocks take a PARTIAL and a FINISH kernel for each pass, then perhaps an APPLY.
- */
+/* Rows split among blocks take a PARTIAL and a FINISH kernel for each pass, then perhaps an APPLY. */
 typedef enum bxi_loop_phase {
     BXI_PHASE_WHOLE = 0,
     BXI_PHASE_PARTIAL,

@@ -218,7 +218,9 @@ bx_status bxi_cuda_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
     stacked.out = &out;
 
     bool fits = bxi_cuda_max(bxi_cuda_max(batch, m), bxi_cuda_max(n, k)) <= INT32_MAX;
-    if (!job->lane || !fits || (double)rows * (double)n * (double)k <= TINY_PRODUCT ||
+    /* A vector's dot products with contiguous rows only stream them, which a loop does faster than cuBLAS. */
+    bool streams = (m == 1 && in[1].strides[1] == 1) || (n == 1 && in[0].strides[2] == 1);
+    if (!job->lane || !fits || streams || (double)rows * (double)n * (double)k <= TINY_PRODUCT ||
         !bxi_cuda_library_serves(bxi_cublas_load(), &warned))
         return multiply_by_loop(job, &stacked);
     bxi_matmul_problem problem;

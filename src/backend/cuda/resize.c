@@ -7,15 +7,15 @@ extern const char bxi_cuda_resize_text[];
 
 enum {
     LONGEST_CHUNK = 6,
-    MOST_PARTS = 4,
-    PACKS_PER_LINE = 8,
+    MOST_ROWS = 4,
+    THREADS = 128, /* per block; these kernels use many registers, which small blocks share out better */
     ANTIALIASED_FILTERS = 2 /* how far kernels/resize.cu puts them after the plain ones */
 };
 
 static bxi_cuda_sampling sampling_of(const bxi_resize_attrs *attrs, int axis) {
     double step = attrs->step[axis];
     return (bxi_cuda_sampling){.step = step,
-                               .shift = attrs->align_corners && !attrs->antialias ? 0 : (step - 1) / 2,
+                               .centre = attrs->align_corners && !attrs->antialias ? 0 : 0.5,
                                .inverse_step = step > 0 ? 1 / step : 1e300,
                                .stretch = attrs->antialias && step > 1 ? step : 1};
 }
@@ -25,18 +25,6 @@ static int chunk_of(const bxi_resize_attrs *attrs, const bxi_cuda_sampling *samp
     double inputs = attrs->filter == BXI_FILTER_CUBIC ? 4 : attrs->filter == BXI_FILTER_LINEAR ? 2 : 1;
     double taps = inputs * sampling->stretch * (transposed ? sampling->inverse_step : 1);
     return (int)fmin(fmax(ceil(taps), 2), LONGEST_CHUNK);
-}
-
-/* Gives each thread several cells with the same taps, while that leaves enough threads and whole cache lines.
- */
-static int take_parts(bxi_cuda_cells *cells, const bxi_gpu *gpu, bx_layout layout) {
-    int64_t packs = cells->axes[1].size, least_packs = layout == BX_CHANNELS_LAST ? PACKS_PER_LINE : 1;
-    int parts = MOST_PARTS;
-    while (parts > 1 && (packs % parts || packs / parts < least_packs ||
-                         cells->count / parts < (int64_t)gpu->processors * BXI_CUDA_BUSY_THREADS))
-        parts--;
-    bxi_cuda_cells_set(cells, 1, packs / parts);
-    return parts;
 }
 
 bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
@@ -57,7 +45,12 @@ bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
         bxi_cuda_add_option(&kernel, transposed);
         bxi_cuda_add_option(&kernel, chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
     } else if (!is_nearest) {
-        arguments.parts = take_parts(&arguments.cells, job->gpu, bxi_array_nearest_layout(y));
+        arguments.rows = bxi_cuda_cells_take_rows(&arguments.cells, job->gpu, MOST_ROWS);
+        bool is_adjacent =
+            attrs.filter == BXI_FILTER_LINEAR && arguments.x.strides[BXI_CUDA_IMAGE_RANK - 1] == 1;
+        bxi_cuda_add_option(&kernel, is_adjacent);
     }
-    return bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
+
+    bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, THREADS), THREADS, 1};
+    return bxi_cuda_run_template(job, &kernel, grid, &arguments);
 }

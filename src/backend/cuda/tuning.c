@@ -10,8 +10,11 @@
 enum {
     RUNS_PER_GRAPH = 3,
     TIMINGS = 2,
-    FILLER = 0x3c, /* repeated, a small normal number in every float dtype */
+    BRIEF_TIMINGS = 8, /* of kernels so brief that noise could decide */
+    FILLER = 0x3c,     /* repeated, a small normal number in every float dtype */
 };
+
+#define BRIEF_MS 0.05F
 
 typedef struct stored_choice {
     bxi_cuda_digest digest;
@@ -103,7 +106,7 @@ float bxi_cuda_trial_time(const bxi_cuda_trial *trial,
         status = bxi_cuda_capture_end(lane->gpu->index, status, &graph);
     }
     float least = INFINITY, milliseconds = 0;
-    for (int i = 0; i < TIMINGS && status == BX_OK; i++) {
+    for (int i = 0; i < (least < BRIEF_MS ? BRIEF_TIMINGS : TIMINGS) && status == BX_OK; i++) {
         status = time_replay(lane, graph, &milliseconds);
         least = fminf(least, milliseconds / RUNS_PER_GRAPH);
     }

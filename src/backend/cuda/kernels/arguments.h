@@ -7,7 +7,6 @@ enum {
     BXI_CUDA_BLOCK = 256,
     BXI_CUDA_LARGEST_BLOCK = 512,
     BXI_CUDA_SORT_TILE = 1024,
-    BXI_CUDA_FOLDED_ROWS = 4, /* per thread */
     BXI_CUDA_RANK = 8,
     BXI_CUDA_IMAGE_RANK = 5, /* batch, channels and three spatial axes, of which unused ones come first */
     BXI_CUDA_POINT_ARRAYS = 5,
@@ -77,9 +76,9 @@ typedef struct bxi_cuda_pool_arguments {
     int counts_padding, divides;
 } bxi_cuda_pool_arguments;
 
-/* Output o samples the input at o * step + shift, counted from the centre of its first cell. */
+/* Output o samples the input at (o + centre) * step - centre, counted from the centre of its first cell. */
 typedef struct bxi_cuda_sampling {
-    double step, shift, inverse_step;
+    double step, centre, inverse_step;
     double stretch; /* of the filter */
 } bxi_cuda_sampling;
 
@@ -87,7 +86,7 @@ typedef struct bxi_cuda_resize_arguments {
     bxi_cuda_cells cells;
     bxi_cuda_images x, y;
     bxi_cuda_sampling axes[BXI_CUDA_IMAGE_RANK];
-    long long parts; /* of the channels. When interpolating, a thread makes a cell in each */
+    long long rows; /* per thread, when interpolating */
 } bxi_cuda_resize_arguments;
 
 /* ---- Work along one axis ---- */

@@ -39,6 +39,7 @@ __global__ void gather(const bxi_cuda_index_arguments args) {
         INDICES,
         TARGET
     };
+    await_predecessor();
     if (thread_number<Offset>() >= (Unsigned<Offset>)args.points.count) return;
     const Point<Offset> point(args.points, thread_number<Offset>());
     i64 index = point.template in<Index>(INDICES), position = resolve(args.bounds, index);
@@ -50,8 +51,7 @@ __global__ void gather(const bxi_cuda_index_arguments args) {
     (Pack<T, WIDTH> &)point.template in<T>(TARGET) = values;
 }
 
-// ---- Scatter. A point is a pack of updates. The first of those that share a target combines them all, in
-// order ----
+// ---- Scatter. A point is a pack of updates. The first with a target combines all of that target's ----
 
 struct Replace {
     template <class T> static T fold(T, T update) {
@@ -74,6 +74,7 @@ __global__ void scatter(const bxi_cuda_index_arguments args) {
         ORDER,
         RANKS
     };
+    await_predecessor();
     if (thread_number<Offset>() >= (Unsigned<Offset>)args.points.count) return;
     const Point<Offset> line(args.points, thread_number<Offset>());
     auto update_at = [&](Offset rank) { return SORTED ? (Offset)line.template in<i64>(ORDER, rank) : rank; };
@@ -110,14 +111,14 @@ __global__ void scatter(const bxi_cuda_index_arguments args) {
 
 // ---- Cumulative sums. LANES threads, one or a warp, walk a segment of a line ----
 
-// Without STORES, finds each segment's total. With it, `totals` holds their cumulative sums, if there are
-// any.
+// Without STORES, finds each segment's total. With it, `totals` holds their cumulative sums.
 template <class T, class Offset, int LANES, int STORES>
 __global__ void scan(const bxi_cuda_scan_arguments args) {
     enum {
         SOURCE,
         TARGET
     };
+    await_predecessor();
     constexpr int STEPS = 4;
     u64 task = thread_number<i64>() / LANES, line_number = task % args.lines.count,
         segment = task / args.lines.count;
@@ -148,8 +149,7 @@ __global__ void scan(const bxi_cuda_scan_arguments args) {
     if (!STORES && lane == 0) *total = carry;
 }
 
-// ---- Sorting: a merge sort in which each entry finds its own place, by a binary search of the other run
-// ----
+// ---- Sorting: a merge sort in which each entry finds its place by a binary search of the other run ----
 
 struct alignas(16) Entry {
     u64 key;
@@ -192,6 +192,7 @@ template <class Offset> void put_entry(const bxi_cuda_sort_arguments &args, u64 
 
 // Sorts runs in shared memory. A tile holds several short lines, or part of a long one.
 template <class T, class Offset> __global__ void sort_tiles(const bxi_cuda_sort_arguments args) {
+    await_predecessor();
     __shared__ Entry buffers[2][BXI_CUDA_SORT_TILE];
     int run = (int)args.run, side = 0;
     u64 runs_per_line = (args.length + run - 1) / run;
@@ -225,6 +226,7 @@ template <class T, class Offset> __global__ void sort_tiles(const bxi_cuda_sort_
 }
 
 template <class T, class Offset> __global__ void merge_runs(const bxi_cuda_sort_arguments args) {
+    await_predecessor();
     u64 number = thread_number<i64>(), line = number / args.length;
     if (line >= (u64)args.lines.count) return;
     const Entry *entries = (const Entry *)args.from + line * args.length;

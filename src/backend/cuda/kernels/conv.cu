@@ -11,6 +11,7 @@ template <class T, class Offset, int SPATIAL, int PASS>
 __global__ void convolve(const bxi_cuda_conv_arguments args) {
     using Count = Unsigned<Offset>;
     using Place = Cell<Offset, SPATIAL>;
+    await_predecessor();
     Count number = (Count)blockIdx.x * blockDim.y + threadIdx.y;
     bool active = number < (Count)args.cells.count;
     Place own;
@@ -57,14 +58,17 @@ __global__ void convolve(const bxi_cuda_conv_arguments args) {
     *own.template in<T>(PASS == FORWARD ? args.y : PASS == DATA_GRAD ? args.x : args.w) = narrow<T>(sum);
 }
 
-// ---- Folding neighbouring cells into channels; see fold.c ----
+// ---- Folding neighbouring cells into channels; see conv_forms.c ----
 
-template <class T, class Offset, int SPATIAL, int WIDTH>
+// A thread makes a pack in each of ROWS rows.
+template <class T, class Offset, int SPATIAL, int WIDTH, int ROWS>
 __global__ void fold(const bxi_cuda_fold_arguments args) {
     constexpr bool CHANNELS_LAST = true;
     FIND_CELL(cell);
-    cell.at[HEIGHT] *= BXI_CUDA_FOLDED_ROWS;
-    Pack<T, WIDTH> values[BXI_CUDA_FOLDED_ROWS];
+    cell.at[HEIGHT] *= ROWS;
+    // Cells in the padding load the first element and ignore it, so that no load waits behind a branch.
+    T loaded[ROWS][WIDTH];
+    bool exists[ROWS][WIDTH];
     EACH(v, WIDTH) {
         Unsigned<Offset> rest = cell.at[CHANNEL] + v;
         auto source = cell;
@@ -74,21 +78,23 @@ __global__ void fold(const bxi_cuda_fold_arguments args) {
             Offset start = cell.at[ACROSS - i] * (Offset)window.stride - (Offset)window.pad_lo;
             source.at[ACROSS - i] = start + (Offset)peel(rest, args.factors[ACROSS - i]);
         }
-        EACH(row, BXI_CUDA_FOLDED_ROWS) {
-            values[row].set(v,
-                            !rest && source.is_within(args.plain) ? *source.template in<T>(args.plain) : T());
+        EACH(row, ROWS) {
+            exists[row][v] = !rest & source.is_within(args.plain);
+            loaded[row][v] = ((const T *)args.plain.data)[exists[row][v] ? source.offset_in(args.plain) : 0];
             source.at[HEIGHT] += (Offset)args.windows[HEIGHT].stride;
         }
     }
-    EACH(row, BXI_CUDA_FOLDED_ROWS) {
+    EACH(row, ROWS) {
+        Pack<T, WIDTH> values;
+        EACH(v, WIDTH) values.set(v, exists[row][v] ? loaded[row][v] : T());
         if (cell.at[HEIGHT] < args.folded.sizes[HEIGHT])
-            cell.template write<BXI_ACCESS_PACKED>(args.folded, values[row]);
+            cell.template write<BXI_ACCESS_PACKED>(args.folded, values);
         cell.at[HEIGHT]++;
     }
 }
 
 // The reverse, for weights, whose folded cells neither overlap nor start in padding.
-template <class T, class Offset, int SPATIAL, int WIDTH>
+template <class T, class Offset, int SPATIAL, int WIDTH, int ROWS>
 __global__ void unfold(const bxi_cuda_fold_arguments args) {
     constexpr bool CHANNELS_LAST = true;
     FIND_CELL(cell);

@@ -20,12 +20,16 @@ template <class Offset, int SPATIAL> struct Cell {
         at[BATCH] = (Offset)number;
     }
 
-    template <class T> T *in(const bxi_cuda_images &images) const {
+    Offset offset_in(const bxi_cuda_images &images) const {
         Offset offset = 0;
         EACH(axis, BXI_CUDA_IMAGE_RANK) {
             if (is_used<SPATIAL>(axis)) offset += at[axis] * (Offset)images.strides[axis];
         }
-        return (T *)images.data + offset;
+        return offset;
+    }
+
+    template <class T> T *in(const bxi_cuda_images &images) const {
+        return (T *)images.data + offset_in(images);
     }
 
     bool is_within(const bxi_cuda_images &images) const {
@@ -54,6 +58,7 @@ template <class Offset, int SPATIAL> struct Cell {
 
 // Declares `cell`, this thread's share of the output, or ends a thread that has none.
 #define FIND_CELL(cell)                                                                                      \
+    await_predecessor();                                                                                     \
     if (thread_number<Offset>() >= (Unsigned<Offset>)args.cells.count) return;                               \
     Cell<Offset, SPATIAL> cell;                                                                              \
     cell.template locate<CHANNELS_LAST>(args.cells, thread_number<Offset>(), WIDTH)

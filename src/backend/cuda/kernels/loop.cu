@@ -1,7 +1,7 @@
 // What a generated loop kernel is made of. The generator first defines:
 //   Offset          i32 or i64
 //   KEPT, REDUCED   how many axes number the rows, and the points of a row
-//   COLUMNS         whether the fastest axis is kept. If so, y runs along a row; otherwise x does
+//   COLUMNS         whether x runs across rows and y along them, as suits a kept fastest axis, or the reverse
 //   WIDTH           the elements of a pack, which lies along the fastest axis
 //   STEPS           the packs that a thread loads before it uses any
 //   BACKWARDS       whether to go through rows from their ends

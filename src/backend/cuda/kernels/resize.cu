@@ -1,6 +1,5 @@
 // Resizing, and its transpose. Both are gathers: along each axis, a cell is a weighted sum over a run of
-// cells. Positions are found in f64, once per axis; the short distances within a run need only the data's
-// precision.
+// cells. Positions are found in f64, once per axis; distances within a run need only the data's precision.
 
 using Arguments = bxi_cuda_resize_arguments;
 
@@ -39,6 +38,11 @@ template <int FILTER, class Offset> Offset nearest_input(const Arguments &args, 
     return smaller((Offset)(f32)(at * (f32)args.axes[axis].step), (Offset)args.x.sizes[axis] - 1);
 }
 
+// Rounded step by step, as PyTorch's and the CPU's are.
+inline f64 sample_position(const bxi_cuda_sampling &sampling, f64 output) {
+    return __dmul_rn(sampling.step, output + sampling.centre) - sampling.centre;
+}
+
 // The cells that one cell draws on along an axis: inputs, or with TRANSPOSED outputs.
 template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
     Offset first = 0, count = 1;
@@ -52,7 +56,7 @@ template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
     }
 
     void find_inputs(const bxi_cuda_sampling &sampling) {
-        f64 at = own * sampling.step + sampling.shift, radius = radius_of(FILTER) * sampling.stretch;
+        f64 at = sample_position(sampling, own), radius = radius_of(FILTER) * sampling.stretch;
         if (is_antialiased(FILTER)) {
             set_run(at - radius, at + radius, last_input + 1);
         } else {
@@ -65,10 +69,11 @@ template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
     }
 
     void find_outputs(const bxi_cuda_sampling &sampling, i64 outputs) {
-        f64 centre = own - sampling.shift, radius = radius_of(FILTER) * sampling.stretch;
-        set_run(own == 0 ? -1 : (centre - radius) * sampling.inverse_step,
-                own == last_input ? outputs : (centre + radius) * sampling.inverse_step, outputs);
-        distance = (Real)(first * sampling.step - centre);
+        f64 centre = own + sampling.centre, radius = radius_of(FILTER) * sampling.stretch;
+        set_run(own == 0 ? -1 : (centre - radius) * sampling.inverse_step - sampling.centre,
+                own == last_input ? outputs : (centre + radius) * sampling.inverse_step - sampling.centre,
+                outputs);
+        distance = (Real)(sample_position(sampling, first) - own);
         spacing = (Real)sampling.step;
     }
 
@@ -114,6 +119,7 @@ template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
         if (k >= count) return 0;
         if (FILTER < LINEAR) return 1;
         Real apart = distance + k * spacing;
+        if (TRANSPOSED && is_same<Real, f64>) apart = sample_position(args.axes[axis], first + k) - own;
         if (is_antialiased(FILTER))
             return filter_at<FILTER>(apart * squeeze) *
                    (TRANSPOSED ? scale_of(args.axes[axis], first + k) : scale);
@@ -123,13 +129,6 @@ template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
     }
 };
 
-#define FIND_TAPS(taps, TRANSPOSED)                                                                          \
-    Taps<Wide<T>, Offset, FILTER, TRANSPOSED> taps[BXI_CUDA_IMAGE_RANK];                                     \
-    EACH_SPATIAL(axis) if (is_used<SPATIAL>(axis)) taps[axis].find(args, axis, cell.at[axis]);               \
-    auto weight = [&](int axis, Offset k) {                                                                  \
-        return is_used<SPATIAL>(axis) ? taps[axis].weight(args, axis, k) : 1;                                \
-    }
-
 // Runs of any length, taken CHUNK taps of the last axis at a time.
 template <class T, LAYOUT_PARAMETERS, int FILTER, int TRANSPOSED, int CHUNK>
 __global__ void resize(const Arguments args) {
@@ -137,7 +136,12 @@ __global__ void resize(const Arguments args) {
     constexpr int ROWS = SPATIAL == 1 || WIDTH * CHUNK > 20 || is_antialiased(FILTER) ? 1 : 2;
     const bxi_cuda_images &source = TRANSPOSED ? args.y : args.x;
     FIND_CELL(cell);
-    FIND_TAPS(taps, TRANSPOSED);
+    Taps<Real, Offset, FILTER, TRANSPOSED> taps[BXI_CUDA_IMAGE_RANK];
+    EACH(i, SPATIAL) taps[ACROSS - i].find(args, ACROSS - i, cell.at[ACROSS - i]);
+    auto weight = [&](int axis, Offset k) {
+        return is_used<SPATIAL>(axis) ? taps[axis].weight(args, axis, k) : 1;
+    };
+
     Real sums[WIDTH] = {};
 #pragma unroll 1
     for (Offset left = 0; left < taps[ACROSS].count; left += CHUNK) {
@@ -164,34 +168,60 @@ __global__ void resize(const Arguments args) {
     cell.template write<ACCESS>(TRANSPOSED ? args.x : args.y, pack<T>(sums));
 }
 
-// The plain forward filters, whose few taps stay in registers while a thread goes through several cells.
-template <class T, LAYOUT_PARAMETERS, int FILTER> __global__ void interpolate(const Arguments args) {
-    constexpr int SIDE = 2 * radius_of(FILTER),
-                  TAPS = SPATIAL == 1 ? SIDE : SIDE * SIDE * (SPATIAL == 2 ? 1 : SIDE);
-    FIND_CELL(cell);
-    FIND_TAPS(taps, false);
-    Wide<T> weights[TAPS];
-    const T *sources[TAPS];
-    EACH(t, TAPS) {
-        auto tap = cell;
-        weights[t] = 1;
-        for (int axis = ACROSS, rest = t; axis > ACROSS - SPATIAL; axis--, rest /= SIDE) {
-            tap.at[axis] = smaller<Offset>(taps[axis].first + rest % SIDE, taps[axis].last_input);
-            weights[t] *= weight(axis, rest % SIDE);
+// The taps of a plain forward filter along one axis. Linear ones are neighbours, given two cells.
+template <class Real, class Offset, int FILTER> struct Stencil {
+    Offset cells[2 * radius_of(FILTER)];
+    Real weights[2 * radius_of(FILTER)];
+
+    void find(const Arguments &args, int axis, Offset output) {
+        f64 at = sample_position(args.axes[axis], output);
+        Offset below = (Offset)floor(at), last = (Offset)args.x.sizes[axis] - 1;
+        if constexpr (FILTER == LINEAR) {
+            cells[1] = smaller(larger<Offset>(below, 0) + 1, last);
+            cells[0] = larger<Offset>(cells[1] - 1, 0);
+            weights[1] = clamp<Real>((Real)(at - cells[0]), 0, 1);
+            weights[0] = 1 - weights[1];
+        } else {
+            EACH(k, 4) {
+                cells[k] = clamp<Offset>(below - 1 + k, 0, last);
+                weights[k] = filter_at<FILTER>((Real)(at - below) + (1 - k));
+            }
         }
-        sources[t] = tap.template in<T>(args.x);
     }
-    T *target = cell.template in<T>(args.y);
-    Offset apart = (Offset)args.cells.axes[CHANNEL].size * WIDTH;
-    Offset x_stride = (Offset)args.x.strides[CHANNEL], y_stride = (Offset)args.y.strides[CHANNEL];
+};
+
+// The plain forward filters. A thread walks down a few rows, whose taps mostly hit the cache lines of the
+// last. With ADJACENT, a row's taps are neighbours in memory, and so share an address.
+template <class T, LAYOUT_PARAMETERS, int FILTER, int ADJACENT>
+__global__ void interpolate(const Arguments args) {
+    constexpr int SIDE = 2 * radius_of(FILTER),
+                  TAPS = SIDE * (SPATIAL > 1 ? SIDE : 1) * (SPATIAL > 2 ? SIDE : 1);
+    FIND_CELL(cell);
+    Stencil<Wide<T>, Offset, FILTER> stencils[BXI_CUDA_IMAGE_RANK];
+    stencils[ACROSS].find(args, ACROSS, cell.at[ACROSS]);
+    if (SPATIAL > 2) stencils[DEPTH].find(args, DEPTH, cell.at[DEPTH]);
+    cell.at[HEIGHT] *= (Offset)args.rows;
+    Offset end = (Offset)smaller(cell.at[HEIGHT] + args.rows, args.y.sizes[HEIGHT]);
 #pragma unroll 1
-    for (Offset part = 0; part < (Offset)args.parts; part++) {
+    for (; cell.at[HEIGHT] < end; cell.at[HEIGHT]++) {
+        if (SPATIAL > 1) stencils[HEIGHT].find(args, HEIGHT, cell.at[HEIGHT]);
+        Wide<T> weights[TAPS], sums[WIDTH] = {};
         Pack<T, WIDTH> values[TAPS];
-        EACH(t, TAPS) values[t] = load<WIDTH, ACCESS>(sources[t] + part * apart * x_stride, x_stride);
-        Wide<T> sums[WIDTH] = {};
+        const T *source = nullptr;
+        EACH(t, TAPS) {
+            auto tap = cell;
+            weights[t] = 1;
+            for (int axis = ACROSS, rest = t; axis > ACROSS - SPATIAL; axis--, rest /= SIDE) {
+                tap.at[axis] = stencils[axis].cells[rest % SIDE];
+                weights[t] *= stencils[axis].weights[rest % SIDE];
+            }
+            source = ADJACENT && t % SIDE ? source + 1 : tap.template in<T>(args.x);
+            values[t] = load<WIDTH, ACCESS>(source, (Offset)args.x.strides[CHANNEL]);
+        }
+        // An infinity in a tap that has no weight must not spread.
         EACH(t, TAPS)
         EACH(v, WIDTH) sums[v] = weights[t] != 0 ? sums[v] + weights[t] * values[t][v] : sums[v];
-        store<ACCESS>(target + part * apart * y_stride, y_stride, pack<T>(sums));
+        cell.template write<ACCESS>(args.y, pack<T>(sums));
     }
 }
 
