@@ -17,8 +17,10 @@ function(borax_add_vector_primitives isa)
     set(folder ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector)
     set(source ${folder}/${isa}.c ${folder}/packed_${isa}.c)
     target_sources(borax_objects PRIVATE ${source})
+    # Clang keeps a block of sums in registers only at -O3.
+    set(level $<IF:$<C_COMPILER_ID:Clang>,-O3,-O2>)
     set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math ${ARGN}
-                                                           $<$<NOT:$<CONFIG:Debug>>:-O2>)
+                                                           $<$<NOT:$<CONFIG:Debug>>:${level}>)
     # Some rows of the opcode table call libm, so their loops stay scalar.
     set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
     # Instrumenting the unrolled convolutions takes minutes, so sanitizers check one rolled-up copy of them.

@@ -31,15 +31,15 @@ typedef I32 I32_vector __attribute__((vector_size(VECTOR_BYTES)));
 /* SPECIALISED is for a function whose callers pass constants that its loops must be specialised on. */
 #ifdef BORAX_COMPACT_LOOPS
 #define SPECIALISED static __attribute__((noinline, unused))
-#define UNROLL
 #else
 #define SPECIALISED static inline __attribute__((always_inline))
-#ifdef __clang__
-/* Given a count, clang unrolls before it has inlined the constants, and the sums then live in memory. */
-#define UNROLL _Pragma("clang loop unroll(full)")
+#endif
+
+/* Asked to, clang unrolls before it has inlined the constants, and sums then live in memory. */
+#if defined BORAX_COMPACT_LOOPS || defined __clang__
+#define UNROLL
 #else
 #define UNROLL _Pragma("GCC unroll 32")
-#endif
 #endif
 
 /* The signature of a bxi_tile_map. */
