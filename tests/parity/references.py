@@ -18,7 +18,7 @@ TORCHVISION: dict[str, dict[str, Any]] = {
     "squeezenet1_1": {},
 }
 
-# The smallest model of each design. TensorFlow's padding is uneven at every stride for 64, and at none for 65.
+# The smallest model of each design. TensorFlow pads unevenly at every stride for 64, and at none for 65.
 DESIGNS = [
     *("vgg11_bn", "resnet18", "seresnext50_32x4d", "res2next50", "densenet121"),
     *("googlenet", "inception_v3", "inception_v4", "inception_resnet_v2", "legacy_xception"),
@@ -58,14 +58,16 @@ class UNet(torch.nn.Module):
         self.encoder = timm.create_model(backbone, features_only=True)
         self.detail = convolutions(3, width)
         self.decoder = torch.nn.ModuleList()
-        *skips, channels = width, *self.encoder.feature_info.channels()
+        widths: list[int] = [width, *self.encoder.feature_info.channels()]
+        *skips, channels = widths
         for level, skip in reversed(list(enumerate(skips))):
             self.decoder.append(convolutions(channels + skip, width << level, width << level))
             channels = width << level
         self.head = torch.nn.Conv2d(width, classes, 1)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        *skips, x = self.detail(images), *self.encoder(images)
+        maps: list[torch.Tensor] = [self.detail(images), *self.encoder(images)]
+        *skips, x = maps
         for level, skip in zip(self.decoder, reversed(skips), strict=True):
             x = level(
                 torch.cat([torch.nn.functional.interpolate(x, skip.shape[2:], mode="bilinear"), skip], 1)
