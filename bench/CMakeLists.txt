@@ -1,1 +1,1 @@
-borax_add_program(borax-bench borax-bench main.c measure.c workloads.c)
+borax_add_program(borax-bench borax-bench main.c measure.c roofline.c workloads.c)

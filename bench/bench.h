@@ -55,7 +55,7 @@ void subject_free(subject *self);
 
 typedef struct bench_options {
     bx_device device;
-    bool eager, print_plan;
+    bool eager, print_plan, profile;
     int callers;    /* threads that call at once, to measure latency; zero to measure throughput */
     double seconds; /* spent timing each workload */
 } bench_options;
@@ -66,5 +66,11 @@ typedef struct measurement {
 } measurement;
 
 bx_status measure(const workload *what, const bench_options *options, measurement *result);
+
+double seconds_now(void);
+
+/* Writes each entry's time, traffic and share of the roofline, which it measures for the workload's
+ * precision. */
+void print_roofline(const bx_profile *profile, const workload *what, bx_device device);
 
 #endif

@@ -25,6 +25,7 @@ static const char usage[] =
     "  --threads N      CPU threads\n"
     "  --seconds S      how long to time each workload for (1)\n"
     "  --callers N      time single calls from N threads at once, giving their median and 99th percentile\n"
+    "  --profile        write each kernel's time, traffic and share of the roofline to stderr\n"
     "  --plan           write each compiled plan to stderr\n"
     "  --list           list the workloads\n";
 
@@ -86,10 +87,11 @@ static double read_positive(const char *text) {
 }
 
 int main(int count, char **arguments) {
-    static const struct option known[] = {
-        {"device", 1, NULL, 'd'},  {"eager", 0, NULL, 'e'},   {"threads", 1, NULL, 't'},
-        {"seconds", 1, NULL, 's'}, {"callers", 1, NULL, 'c'}, {"plan", 0, NULL, 'p'},
-        {"list", 0, NULL, 'l'},    {"help", 0, NULL, 'h'},    {NULL}};
+    static const struct option known[] = {{"device", 1, NULL, 'd'},  {"eager", 0, NULL, 'e'},
+                                          {"threads", 1, NULL, 't'}, {"seconds", 1, NULL, 's'},
+                                          {"callers", 1, NULL, 'c'}, {"profile", 0, NULL, 'r'},
+                                          {"plan", 0, NULL, 'p'},    {"list", 0, NULL, 'l'},
+                                          {"help", 0, NULL, 'h'},    {NULL}};
     bench_options options = {.seconds = 1};
     const char *device = "auto";
     for (int letter; (letter = getopt_long(count, arguments, "h", known, NULL)) != -1;) {
@@ -97,6 +99,7 @@ int main(int count, char **arguments) {
         if (number == 0) return complain(MISUSED, "expected a positive number, not ", optarg);
         switch (letter) {
         case 'c': options.callers = (int)number; break;
+        case 'r': options.profile = true; break;
         case 'd': device = optarg; break;
         case 'e': options.eager = true; break;
         case 'p': options.print_plan = true; break;

@@ -17,7 +17,7 @@ typedef struct runner {
     bx_compiled *compiled; /* NULL to run eagerly */
 } runner;
 
-static double now(void) {
+double seconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
@@ -42,11 +42,11 @@ static bx_status call(runner *self, bx_tensor **kept) {
 }
 
 static double seconds_per_call(runner *self, long calls) {
-    double start = now();
+    double start = seconds_now();
     for (long i = 0; i < calls && call(self, NULL) == BX_OK; i++) {
     }
     bx_synchronize(self->subject.device);
-    return (now() - start) / (double)calls;
+    return (seconds_now() - start) / (double)calls;
 }
 
 static int ascending(const void *a, const void *b) {
@@ -74,8 +74,8 @@ typedef struct caller {
 static void *call_until_time_is_up(void *context) {
     caller *self = context;
     bx_set_threads(self->threads);
-    for (long i = -WARM_UP_CALLS; self->status == BX_OK && i < MOST_SAMPLES && (i < 1 || now() < self->until);
-         i++) {
+    for (long i = -WARM_UP_CALLS;
+         self->status == BX_OK && i < MOST_SAMPLES && (i < 1 || seconds_now() < self->until); i++) {
         double seconds = seconds_per_call(self->shared, 1);
         self->status = bx_last_status();
         if (i >= 0) self->latencies[self->count++] = seconds;
@@ -90,7 +90,7 @@ static void measure_latency(runner *self, const bench_options *options, measurem
     int started = 0, threads = bx_threads() > options->callers ? bx_threads() / options->callers : 1;
     for (; callers && latencies && started < options->callers; started++) {
         caller *next = &callers[started];
-        *next = (caller){self, .threads = threads, now() + options->seconds,
+        *next = (caller){self, .threads = threads, seconds_now() + options->seconds,
                          latencies + (size_t)started * MOST_SAMPLES};
         if (pthread_create(&next->thread, NULL, call_until_time_is_up, next) != 0) break;
     }
@@ -112,9 +112,9 @@ static void measure_latency(runner *self, const bench_options *options, measurem
 
 static void time_calls(runner *self, const bench_options *options, bx_tensor **found, measurement *result) {
     bx_synchronize(options->device);
-    double start = now();
+    double start = seconds_now();
     if (call(self, found) != BX_OK) return;
-    result->first_call_s = now() - start;
+    result->first_call_s = seconds_now() - start;
     if (self->compiled && options->print_plan) bx_compiled_print(self->compiled, stderr);
 
     seconds_per_call(self, WARM_UP_CALLS);
@@ -126,6 +126,12 @@ static void time_calls(runner *self, const bench_options *options, bx_tensor **f
     bx_memory_stats stats = {sizeof stats};
     bx_memory_query(options->device, &stats);
     result->peak_mib = (double)stats.peak_bytes / (1 << 20);
+
+    bx_profile *profile = options->profile ? bx_profile_begin(BX_OPTS(profile, .by_shape = true)) : NULL;
+    if (profile) call(self, NULL);
+    bx_profile_end(profile);
+    if (profile) print_roofline(profile, self->subject.what, options->device);
+    bx_profile_free(profile);
 }
 
 static bx_status run(const workload *what, const bench_options *options, bx_tensor **outputs,

@@ -146,7 +146,7 @@ static bx_status write_results(const job *self, bx_tensor *const *results) {
 
 /* A run of its own, so that the first one has paid for planning and for compiling kernels. */
 static void print_profile(job *self, bx_tensor **results) {
-    bx_profile *profile = bx_profile_begin();
+    bx_profile *profile = bx_profile_begin(NULL);
     evaluate(self->inputs, results, self);
     bx_profile_end(profile);
     if (!self->given.json) bx_profile_print(profile, stdout);

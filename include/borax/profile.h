@@ -10,12 +10,17 @@ BX_BEGIN_DECLS
 
 typedef struct bx_profile bx_profile;
 
+typedef struct bx_profile_opts {
+    size_t size;
+    bool by_shape; /**< an entry for each op, dtype and shape, rather than for each op */
+} bx_profile_opts;
+
 /**
- * Starts timing the ops that this thread runs, backward passes included. Each op waits for its device, so on
- * a GPU the times add up to more than an unprofiled run takes. A compiled function runs op by op meanwhile.
- * No scope owns the profile. NULL on failure.
+ * Starts timing the kernels that this thread launches, backward passes included. A compiled function's are
+ * launched one by one meanwhile. Each waits for its device, so on a GPU it seems some microseconds longer
+ * than it is. A thread has one profile at a time, which no scope owns. NULL on failure.
  */
-BX_API bx_profile *bx_profile_begin(void);
+BX_API bx_profile *bx_profile_begin(const bx_profile_opts *opts);
 
 /** Stops timing, on the thread that began. NULL is ignored. */
 BX_API void bx_profile_end(bx_profile *profile);
@@ -26,6 +31,8 @@ typedef struct bx_profile_entry {
     const char *op; /**< valid while the profile lives */
     uint64_t calls, launches;
     double seconds;
+    double bytes; /**< of inputs and outputs, counting each element once a call */
+    double flops; /**< of products, convolutions and attention, by the direct method */
 } bx_profile_entry;
 
 /** An entry per op, which bx_profile_end sorts with the slowest first. */

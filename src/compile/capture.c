@@ -193,7 +193,7 @@ bx_status bxi_run_body(bxi_run *run) {
     const bxi_step_list *body = &run->executable->body;
     bool uses_graphs = false;
     for (size_t i = 0; i < body->step_count && !uses_graphs; i++) uses_graphs = is_capturable(body->steps[i]);
-    if (!uses_graphs) return bxi_launch_steps(run, body->steps, body->step_count);
+    if (!uses_graphs || bxi_watcher) return bxi_launch_steps(run, body->steps, body->step_count);
 
     history *self = history_of(run);
     if (!self) return BX_ERROR_MEMORY;

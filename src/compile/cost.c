@@ -20,19 +20,12 @@ static double effort_of(const bxi_instruction *instruction) {
     return 1;
 }
 
-static double bytes_touched(const bxi_array *array) {
-    double bytes = array->storage ? (double)bx_dtype_size(array->dtype) : 0;
-    for (int axis = 0; axis < array->shape.rank; axis++)
-        if (array->strides[axis] != 0) bytes *= (double)array->shape.dims[axis];
-    return bytes;
-}
-
 double bxi_loop_cost(bxi_draft *draft, bx_device device) {
     if (draft->out_count == 0) return 0;
     const prices *price = device.kind == BX_DEVICE_CPU ? &on_cpu : &on_gpu;
     double cost = price->launch;
     for (int i = 0; i < draft->in_count + draft->out_count; i++)
-        cost += bytes_touched(bxi_draft_array(draft, i));
+        cost += bxi_array_distinct_bytes(bxi_draft_array(draft, i));
 
     const bxi_loop *loop = &draft->loop;
     double points = (double)bxi_shape_numel(&loop->shape), rows = 1;

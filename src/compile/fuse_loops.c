@@ -128,7 +128,7 @@ static void drop_dead_outputs(fuser *self) {
         if (needed == 0)
             replace_step(self, position, NULL, NULL);
         else if (needed < step->launch.out_count && is_fusable(step))
-            replace_step(self, position, without_output(self, position, NULL), step->name);
+            replace_step(self, position, without_output(self, position, NULL), step->launch.name);
     }
 }
 
@@ -217,7 +217,7 @@ static bool try_recomputing(fuser *self, bxi_array array, const size_t *readers,
     for (size_t i = 0; i < count; i++) replace_step(self, chosen[i], &self->results[i], "fused");
     if (!stays)
         replace_step(self, producer, without_output(self, producer, array.storage),
-                     self->schedule->steps[producer]->name);
+                     self->schedule->steps[producer]->launch.name);
     return true;
 }
 

@@ -33,7 +33,7 @@ static bx_status adopt_constant(lowering *self, bxi_array *array) {
 
 static bx_status note_launch(bxi_sink *sink, const bxi_launch *launch, const bxi_call *call) {
     lowering *self = (lowering *)sink;
-    bxi_step *step = bxi_step_create(launch, call ? call->op->name : "copy");
+    bxi_step *step = bxi_step_create(launch, launch->name);
     BXI_TRY(bxi_add_step(self->schedule, step));
     if (call) step->flags = call->op->flags & (BXI_OP_EFFECT | BXI_OP_ON_HOST);
     for (int i = 0; i < launch->in_count; i++) BXI_TRY(adopt_constant(self, &step->arrays[i]));

@@ -25,6 +25,7 @@ static const pass passes[] = {
     {NULL, .on_schedule = bxi_keep_folded_values},
     {NULL, .on_schedule = bxi_add_assignments},
     {"in-place", .on_schedule = bxi_pass_in_place},
+    {"batch-updates", .on_schedule = bxi_pass_batch_updates},
     {NULL, .on_schedule = bxi_plan_memory},
 };
 

@@ -93,7 +93,7 @@ static void print_array(bxi_text *text, const bxi_array *array, bool with_shape)
 
 static void print_step(bxi_text *text, const bxi_step *step) {
     const bxi_loop *loop = bxi_loop_of(step);
-    bxi_text_printf(text, "  %s%s on %s", step->is_folded ? "(folded) " : "", step->name,
+    bxi_text_printf(text, "  %s%s on %s", step->is_folded ? "(folded) " : "", step->launch.name,
                     bx_device_name(step->launch.device));
     for (int axis = 0; loop && axis < loop->shape.rank; axis++)
         bxi_text_printf(text, "%s%" PRId64 "%s", axis ? " x " : " over ", loop->shape.dims[axis],

@@ -15,7 +15,8 @@ bxi_step *bxi_step_create(const bxi_launch *launch, const char *name) {
     size_t in_count = (size_t)launch->in_count, count = in_count + (size_t)launch->out_count;
     bxi_step *step = bxi_malloc(sizeof *step + count * sizeof(bxi_array) + launch->attrs_size);
     if (!step) return NULL;
-    *step = (bxi_step){*launch, name};
+    *step = (bxi_step){*launch};
+    step->launch.name = name;
     for (size_t i = 0; i < count; i++)
         step->arrays[i] = i < in_count ? launch->in[i] : launch->out[i - in_count];
     step->launch.in = step->arrays;

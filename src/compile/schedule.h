@@ -40,8 +40,7 @@ static inline bxi_slot *bxi_home_of(bxi_slot *slot) {
 }
 
 typedef struct bxi_step {
-    bxi_launch launch; /* it points into the step's own memory */
-    const char *name;
+    bxi_launch launch;  /* it points into the step's own memory */
     unsigned flags;     /* its op's BXI_OP_EFFECT and BXI_OP_ON_HOST */
     bool is_folded;     /* it runs only when something that it depends on has changed */
     bxi_array arrays[]; /* the inputs, then the outputs */
@@ -94,6 +93,7 @@ bx_status bxi_pass_fuse_loops(bxi_schedule *schedule);
 bx_status bxi_keep_folded_values(bxi_schedule *schedule); /* those that each call reads must outlast it */
 bx_status bxi_add_assignments(bxi_schedule *schedule);
 bx_status bxi_pass_in_place(bxi_schedule *schedule);
+bx_status bxi_pass_batch_updates(bxi_schedule *schedule);
 bx_status bxi_plan_memory(bxi_schedule *schedule);
 
 /* Which steps use a slot, or a slot that has it as its home. */

@@ -67,8 +67,8 @@ static bx_status add_passes(bxi_schedule *schedule, bxi_step *step, bxi_draft *d
         if (!bxi_draft_rereads(whole) || bxi_draft_keeps_rows_close(whole)) break;
         status = split_first_pass(schedule, whole, first, rest);
         if (status != BX_OK || first->unfit || rest->unfit) break;
-        status = bxi_add_step(schedule, bxi_draft_finish(first, step, step->name));
-        bxi_step *remainder = bxi_draft_finish(rest, step, step->name);
+        status = bxi_add_step(schedule, bxi_draft_finish(first, step, step->launch.name));
+        bxi_step *remainder = bxi_draft_finish(rest, step, step->launch.name);
         bxi_step_free(step);
         step = remainder;
     }

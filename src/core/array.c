@@ -86,6 +86,13 @@ bx_layout bxi_array_nearest_layout(const bxi_array *array) {
     return array->shape.dims[slowest] > 1 ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
 }
 
+double bxi_array_distinct_bytes(const bxi_array *array) {
+    double bytes = array->storage ? (double)bx_dtype_size(array->dtype) : 0;
+    for (int axis = 0; axis < array->shape.rank; axis++)
+        if (array->strides[axis] != 0) bytes *= (double)array->shape.dims[axis];
+    return bytes;
+}
+
 bool bxi_array_same_strides(const bxi_array *a, const bxi_array *b) {
     for (int i = 0; i < a->shape.rank; i++)
         if (a->shape.dims[i] > 1 && a->strides[i] != b->strides[i]) return false;

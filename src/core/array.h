@@ -46,6 +46,9 @@ bool bxi_array_is_dense(const bxi_array *array);
  */
 bx_layout bxi_array_nearest_layout(const bxi_array *array);
 
+/* The memory that it reads or writes, counting a broadcast element once. */
+double bxi_array_distinct_bytes(const bxi_array *array);
+
 /* Whether equal indices have equal offsets from the first element, given equal shapes. */
 bool bxi_array_same_strides(const bxi_array *a, const bxi_array *b);
 

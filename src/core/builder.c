@@ -167,6 +167,7 @@ bool bxi_builder_run(bxi_builder *builder, const bxi_builder_result *results, co
         .out = out,
         .in_count = builder->in_count,
         .out_count = call->out_count,
+        .name = call->op->name,
     };
     if (has_work) bxi_submit(&launch, call);
     return true;

@@ -124,6 +124,7 @@ static void launch_kernel(const bxi_call *call, bxi_array *arrays) {
         .in_count = call->in_count,
         .out_count = call->out_count,
         .tf32 = call->tf32,
+        .name = call->op->name,
     };
     bxi_submit(&launch, call);
 }

@@ -4,6 +4,7 @@
 #include "core/backend.h"
 
 static _Thread_local uint64_t launch_count;
+_Thread_local bxi_launch_watcher *bxi_watcher;
 
 void bxi_count_launch(void) {
     launch_count++;
@@ -20,7 +21,12 @@ bool bxi_launch_is_supported(const bxi_launch *launch) {
 
 bx_status bxi_launch_kernel(const bxi_launch *launch) {
     launch_count++;
-    return bxi_backend_of(launch->device)->launch(launch);
+    bxi_launch_watcher *watcher = bxi_watcher;
+    if (!watcher) return bxi_backend_of(launch->device)->launch(launch);
+    bxi_watcher = NULL;
+    bx_status status = watcher->watch(watcher, launch, bxi_backend_of(launch->device)->launch);
+    bxi_watcher = watcher;
+    return status;
 }
 
 void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, const bxi_array *source,
@@ -48,6 +54,7 @@ void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, co
         .in_count = source ? 1 : 0,
         .out = target,
         .out_count = 1,
+        .name = source ? "copy" : "fill",
     };
 }
 

@@ -65,6 +65,13 @@ typedef enum bxi_kernel {
     BXI_KERNEL_ATTENTION,      /* those inputs -> y, peak, log sum */
     BXI_KERNEL_ATTENTION_GRAD, /* those inputs, dy, y, peak, log sum -> gradients of query, key and value */
 
+    /*
+     * bxi_loop_batch. Optional, as above. One elementwise program for several members, each with a shape of
+     * its own and an equal share of the inputs and of the outputs. No member writes what another reads or
+     * writes.
+     */
+    BXI_KERNEL_LOOP_BATCH,
+
     BXI_KERNEL_COUNT
 } bxi_kernel;
 
@@ -76,8 +83,14 @@ typedef struct bxi_launch {
     bxi_object *payload; /* keeps alive what the attributes point to; usually NULL */
     const bxi_array *in, *out;
     int in_count, out_count;
-    bool tf32; /* whether f32 products may round their operands to TF32 */
+    bool tf32;        /* whether f32 products may round their operands to TF32 */
+    const char *name; /* for profiles: the op that it serves, or NULL */
 } bxi_launch;
+
+typedef struct bxi_loop_batch {
+    bxi_loop loop; /* whose shape is not used */
+    int64_t members;
+} bxi_loop_batch;
 
 /* A user's kernel. The backend readies the arrays on this thread's stream, then calls `run`. */
 typedef struct bxi_callback_attrs {
@@ -168,6 +181,14 @@ typedef struct bxi_attention_attrs {
 
 /* Whether the backend has an optional kernel for inputs of these dtypes and shapes. It reads no storage. */
 bool bxi_launch_is_supported(const bxi_launch *launch);
+
+/* Stands between this thread and the backends. It must call `run`, whose own launches it does not see. */
+typedef struct bxi_launch_watcher {
+    bx_status (*watch)(struct bxi_launch_watcher *self, const bxi_launch *launch,
+                       bx_status (*run)(const bxi_launch *launch));
+} bxi_launch_watcher;
+
+extern _Thread_local bxi_launch_watcher *bxi_watcher;
 
 /* Runs a kernel on the launch's device. */
 bx_status bxi_launch_kernel(const bxi_launch *launch);

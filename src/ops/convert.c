@@ -101,6 +101,7 @@ static bx_status lower_transfer(const bxi_call *call, const bxi_array *out) {
         .out = out,
         .in_count = 1,
         .out_count = 1,
+        .name = call->op->name,
     };
     return bxi_submit(&launch, call);
 }

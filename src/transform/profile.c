@@ -1,7 +1,8 @@
-/* A level at the bottom of the stack that times each op on its way to a backend. */
+/* Times each launch on its way to a backend. */
 #include "base/memory.h"
 #include "base/options.h"
-#include "core/level.h"
+#include "base/scope.h"
+#include "core/kernel.h"
 
 #include <borax/profile.h>
 
@@ -10,7 +11,8 @@
 #include <time.h>
 
 struct bx_profile {
-    bxi_level level;
+    bxi_launch_watcher watcher;
+    bool by_shape;
     bx_profile_entry *entries;
     size_t count, capacity;
 };
@@ -31,32 +33,72 @@ static bx_profile_entry *entry_for(bx_profile *self, const char *op) {
     return &self->entries[self->count++];
 }
 
-static void time_op(bxi_level *level, const bxi_call *call) {
-    uint64_t launches = bx_launch_count();
-    double start = seconds_now();
-    bxi_call_top(call);
-    if (bxi_failed()) return;
-    launches = bx_launch_count() - launches;
-    if (launches && call->out_count) bx_synchronize(bx_device_of(call->out[0]));
-    double seconds = seconds_now() - start;
-
-    bx_profile_entry *entry = entry_for((bx_profile *)level, call->op->name);
-    if (!entry) return;
-    entry->calls++;
-    entry->launches += launches;
-    entry->seconds += seconds;
+static double flops_of(const bxi_launch *launch) {
+    const bxi_array *in = launch->in, *out = launch->out, *weight = &in[1], *result = out;
+    switch (launch->kernel) {
+    case BXI_KERNEL_MATMUL:
+        return 2.0 * (double)bxi_array_numel(out) * (double)in->shape.dims[in->shape.rank - 1];
+    case BXI_KERNEL_ATTENTION:
+    case BXI_KERNEL_ATTENTION_GRAD:
+        /* Two products with the keys' count forward, and five backward. */
+        return (launch->kernel == BXI_KERNEL_ATTENTION ? 4.0 : 10.0) * (double)bxi_array_numel(in) *
+               (double)in[1].shape.dims[in[1].shape.rank - 2];
+    case BXI_KERNEL_CONV: break;
+    case BXI_KERNEL_CONV_DATA_GRAD: result = in; break;
+    case BXI_KERNEL_CONV_WEIGHT_GRAD: weight = out, result = &in[1]; break;
+    default: return 0;
+    }
+    return 2.0 * (double)bxi_array_numel(result) * (double)bxi_array_numel(weight) /
+           (double)weight->shape.dims[0];
 }
 
-static const bxi_level_kind profile_kind = {.state = "being profiled", .way_out = "", .apply = time_op};
+static void describe(const bx_profile *self, const bxi_launch *launch, char *text, size_t capacity) {
+    const char *name = launch->name ? launch->name : "transfer";
+    const bxi_array *out = launch->out;
+    bool is_product = launch->kernel >= BXI_KERNEL_MATMUL && launch->kernel <= BXI_KERNEL_CONV_WEIGHT_GRAD;
+    if (!self->by_shape)
+        (void)snprintf(text, capacity, "%s", name);
+    else if (is_product)
+        (void)snprintf(text, capacity, "%s %s %s %s", name, bx_dtype_name(out->dtype),
+                       BXI_SHAPE_TEXT(launch->in[0].shape), BXI_SHAPE_TEXT(launch->in[1].shape));
+    else
+        (void)snprintf(text, capacity, "%s %s %s, %d in, %d out", name, bx_dtype_name(out->dtype),
+                       BXI_SHAPE_TEXT(out->shape), launch->in_count, launch->out_count);
+}
 
-bx_profile *bx_profile_begin(void) {
-    bx_profile *self = bxi_calloc(1, sizeof *self);
-    if (!self) return NULL;
-    self->level = (bxi_level){&profile_kind, NULL, bxi_new_id()};
-    /* Below any open tape, so that it sees that tape's backward pass too. */
-    bxi_level **bottom = &bxi_context.top;
-    while (*bottom) bottom = &(*bottom)->below;
-    *bottom = &self->level;
+static bx_status time_launch(bxi_launch_watcher *watcher, const bxi_launch *launch,
+                             bx_status (*run)(const bxi_launch *launch)) {
+    bx_profile *self = (bx_profile *)watcher;
+    BXI_TRY(bx_synchronize(launch->device));
+    uint64_t launches = bx_launch_count() - 1;
+    double start = seconds_now();
+    BXI_TRY(run(launch));
+    BXI_TRY(bx_synchronize(launch->device));
+    double seconds = seconds_now() - start;
+
+    char name[512];
+    describe(self, launch, name, sizeof name);
+    bx_profile_entry *entry = entry_for(self, name);
+    if (!entry) return BX_ERROR_MEMORY;
+    entry->calls++;
+    entry->launches += bx_launch_count() - launches;
+    entry->seconds += seconds;
+    entry->flops += flops_of(launch);
+    for (int i = 0; i < launch->in_count; i++) entry->bytes += bxi_array_distinct_bytes(&launch->in[i]);
+    for (int i = 0; i < launch->out_count; i++) entry->bytes += bxi_array_distinct_bytes(&launch->out[i]);
+    return BX_OK;
+}
+
+bx_profile *bx_profile_begin(const bx_profile_opts *opts) {
+    bx_scope scope = bxi_scope_begin_op("profile_begin");
+    bx_profile_opts options;
+    if (bxi_watcher) bxi_raise(BX_ERROR_ARGUMENT, "this thread is being profiled already");
+    bx_profile *self = BXI_READ_OPTIONS(options, opts) || bxi_failed() ? NULL : bxi_malloc(sizeof *self);
+    if (self) {
+        *self = (bx_profile){{time_launch}, options.by_shape};
+        bxi_watcher = &self->watcher;
+    }
+    bxi_scope_finish(scope);
     return self;
 }
 
@@ -66,8 +108,9 @@ static int slowest_first(const void *a, const void *b) {
 }
 
 void bx_profile_end(bx_profile *profile) {
-    if (profile && bxi_level_remove(&profile->level) && profile->count)
-        qsort(profile->entries, profile->count, sizeof *profile->entries, slowest_first);
+    if (!profile || bxi_watcher != &profile->watcher) return;
+    bxi_watcher = NULL;
+    if (profile->count) qsort(profile->entries, profile->count, sizeof *profile->entries, slowest_first);
 }
 
 size_t bx_profile_count(const bx_profile *profile) {

@@ -6,7 +6,7 @@
 
 static const char *const all_passes[] = {"share",      "dead-code", "fold-norms",     "thin-products",
                                          "layout",     "epilogues", "fold-constants", "split-loops",
-                                         "fuse-loops", "in-place"};
+                                         "fuse-loops", "in-place",  "batch-updates"};
 
 typedef struct plan_report {
     char text[1 << 14];
@@ -184,4 +184,42 @@ DEVICE_TEST(memory_is_reused) {
     assert_int_equal(report.arena_bytes, 2 * 4096);
     compile_with(&self, "in-place", &report);
     assert_int_equal(report.arena_bytes, 4096);
+}
+
+enum {
+    PARAMETERS = 40
+};
+
+/* The last parameter's update reads the first's, so those two cannot share a launch. */
+static void decay_all(bx_list inputs, bx_tensor **outputs, void *context) {
+    bx_tensor **parameters = context;
+    for (int i = 0; i < PARAMETERS; i++) {
+        bx_tensor *term = i == PARAMETERS - 1 ? bx_select(parameters[0], 0, 0) : inputs.items[0];
+        bx_assign(parameters[i], bx_add(bx_mul_scalar(parameters[i], 0.5), term));
+    }
+    outputs[0] = inputs.items[0];
+}
+
+GPU_TEST(batch_updates) {
+    bx_tensor *parameters[2][PARAMETERS], *x = TENSOR(device, BX_RANK0, 3), *y;
+    for (int i = 0; i < 2 * PARAMETERS; i++) {
+        int index = i / 2;
+        parameters[i % 2][index] = bx_variable(
+            sample_tensor(device, BX_SHAPE(index % 8 ? 2 + index : 8000 + index), (uint64_t)index));
+    }
+    bx_compiled *compiled = bx_compile(decay_all, parameters[0], 1, NULL);
+    assert_ok(bx_call(compiled, BX_LIST(x), &y));
+    bx_profile *profile = bx_profile_begin(NULL); /* so that each launch counts, rather than the graph */
+    uint64_t before = bx_launch_count();
+    bx_call(compiled, BX_LIST(x), &y);
+    uint64_t launches = bx_launch_count() - before;
+    bx_profile_free(profile);
+    assert_int_equal(launches, 2);
+    bx_compiled_free(compiled);
+    for (int i = 0; i < 2; i++) decay_all(BX_LIST(x), &y, parameters[1]);
+    for (int i = 0; i < PARAMETERS; i++) {
+        assert_identical(parameters[0][i], parameters[1][i]);
+        bx_free(parameters[0][i]);
+        bx_free(parameters[1][i]);
+    }
 }

@@ -64,8 +64,9 @@ DEVICE_TEST(housing_gives_the_published_losses) {
 DEVICE_TEST(bench_times_and_checks_a_workload) {
     outcome result =
         run_program("borax-bench", (const char *const[]){"--device", bx_device_name(device), "--seconds",
-                                                         "0.01", "housing-step", NULL});
+                                                         "0.01", "--profile", "housing-step", NULL});
     assert_prints(result, "{\"workload\": \"housing-step\"", "\"ms\": ", "\"peak_mib\": ", "\"error\": ");
+    assert_non_null(strstr(result.err, "roofline"));
     assert_fails(run_program("borax-bench", (const char *const[]){"--device", "cpu", "nonsense", NULL}), 2,
                  "nonsense");
 }

@@ -360,7 +360,7 @@ DEVICE_TEST(a_profile_counts_forward_and_backward_ops) {
     bx_module *dense = ready(bx_nn_dense(3, 2, BX_OPTS(layer, .activation = bx_tanh)), device);
     bx_tensor *x = sample_tensor(device, BX_SHAPE(4, 3), 1);
     bx_tape *tape = bx_record(bx_module_parameters(dense));
-    bx_profile *profile = bx_profile_begin();
+    bx_profile *profile = bx_profile_begin(NULL);
     uint64_t before = bx_launch_count(), launches = 0;
     bx_backward(tape, bx_sum(bx_forward(dense, x), NULL));
     bx_profile_end(profile);

@@ -3,6 +3,7 @@
 #include "backend/cuda/cublas.h"
 #include "backend/cuda/cudnn.h"
 #include "backend/cuda/graph.h"
+#include "backend/cuda/inspect.h"
 #include "backend/cuda/kernels.h"
 #include "base/scope.h"
 
@@ -103,6 +104,7 @@ static bx_status transfer(bxi_lane *lane, const bxi_array *target, const bxi_arr
 bx_status bxi_cuda_dispatch(bxi_cuda_job *job, const bxi_launch *launch) {
     switch (launch->kernel) {
     case BXI_KERNEL_LOOP: return bxi_cuda_loop(job, launch);
+    case BXI_KERNEL_LOOP_BATCH: return bxi_cuda_loop_batch(job, launch);
     case BXI_KERNEL_MATMUL: return bxi_cuda_matmul(job, launch);
     case BXI_KERNEL_CONV:
     case BXI_KERNEL_CONV_DATA_GRAD:
@@ -135,14 +137,17 @@ static bx_status launch_kernel(const bxi_launch *launch) {
         BXI_TRY(bxi_cuda_order(lane, launch->out[i].storage, true));
 
     bxi_cuda_job job = {.gpu = lane->gpu, .lane = lane};
+    bxi_cuda_range_begin(launch->name);
     bx_status status = launch->kernel == BXI_KERNEL_CALLBACK
                            ? ((const bxi_callback_attrs *)launch->attrs)->run(launch)
                            : bxi_cuda_dispatch(&job, launch);
+    bxi_cuda_range_end();
     bx_status published = bxi_lane_publish(lane);
     return bxi_cuda_job_finish(&job, status == BX_OK ? published : status);
 }
 
 static bool supports(const bxi_launch *launch) {
+    if (launch->kernel == BXI_KERNEL_LOOP_BATCH) return true;
     return launch->kernel == BXI_KERNEL_ATTENTION &&
            bxi_cuda_attention_fits(bxi_gpu_at(launch->device.index), launch);
 }

@@ -1,5 +1,6 @@
 #include "backend/cuda/job.h"
 
+#include "backend/cuda/inspect.h"
 #include "base/memory.h"
 
 extern const char bxi_cuda_arguments_text[], bxi_cuda_common_text[];
@@ -45,6 +46,7 @@ bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_cuda_recipe *recipe, CUfu
     bool knows_minimal = bxi_nvrtc_version() >= 12040;
     bxi_cuda_source source = {strings[0], "borax.cu", strings[1], flags, BXI_COUNT(flags) - !knows_minimal};
 
+    if (strings[0] && strings[1]) bxi_cuda_dump_source(strings[0], strings[1]);
     bxi_cuda_image *image = NULL;
     bx_status status = BX_ERROR_MEMORY;
     if (strings[0] && strings[1])

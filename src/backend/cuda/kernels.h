@@ -5,8 +5,8 @@
 #include "backend/cuda/job.h"
 #include "core/epilogue.h"
 
-bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda_pool, bxi_cuda_resize,
-    bxi_cuda_gather, bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort, bxi_cuda_attention;
+bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_loop_batch, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda_pool,
+    bxi_cuda_resize, bxi_cuda_gather, bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort, bxi_cuda_attention;
 
 /* Whether bxi_cuda_attention takes these inputs, in both directions. */
 bool bxi_cuda_attention_fits(const bxi_gpu *gpu, const bxi_launch *launch);

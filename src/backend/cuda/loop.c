@@ -2,19 +2,14 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loop_plan.h"
 
-/* Laid out as Arguments in kernels/loop.cu, whose arrays are only as long as the kernel needs. */
-typedef struct loop_arguments {
-    bxi_cuda_loop_header header;
-    uint64_t words[2 * BX_MAX_RANK + BXI_LOOP_MAX_ARRAYS * (1 + BX_MAX_RANK) + BXI_LOOP_MAX_INSTRUCTIONS + 1];
-} loop_arguments;
-
 static uint64_t scalar_word(bxi_number number, bx_dtype dtype) {
     uint64_t word = (uint64_t)number.integer;
     if (dtype == BX_F64) memcpy(&word, &number.real, sizeof word);
     return dtype == BX_F32 ? bxi_float_bits((float)number.real) : word;
 }
 
-static void pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const bxi_launch *launch) {
+/* Gives the end of the words. */
+static uint64_t *pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const bxi_launch *launch) {
     const bxi_loop_recipe *kernel = &tiling->kernel;
     const bxi_loop_nest *nest = &tiling->nest;
     int order[BX_MAX_RANK] = {0}, rank = kernel->kept + kernel->reduced;
@@ -38,25 +33,31 @@ static void pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const bxi_
             *word++ =
                 scalar_word(loop->scalars[instruction->operands[0]], bxi_compute_dtype(instruction->dtype));
     }
-    *word = 0;
+    *word++ = 0;
+    return word;
+}
+
+bxi_cuda_grid bxi_loop_pack(bxi_loop_arguments *arguments, const bxi_launch *launch,
+                            const bxi_loop_tiling *tiling) {
+    const bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_cuda_loop_header *header = &arguments->header;
+    header->rows = tiling->nest.rows / (kernel->columns ? kernel->width : 1);
+    header->row_length = tiling->nest.row_length / (kernel->columns ? 1 : kernel->width);
+    header->splits = tiling->splits;
+    int64_t row_blocks = bxi_cuda_divide_up(header->rows, tiling->slots);
+    header->minor_blocks = bxi_cuda_axis_of(kernel->columns ? row_blocks : tiling->splits);
+    arguments->bytes = (size_t)((char *)pack_words(arguments->words, tiling, launch) - (char *)arguments);
+    return (bxi_cuda_grid){row_blocks * tiling->splits, kernel->columns ? tiling->slots : tiling->lanes,
+                           kernel->columns ? tiling->lanes : tiling->slots};
 }
 
 /* `header` holds the scratch memory and `stores_rows`. */
 static bx_status run_tiling(bxi_cuda_job *job, const bxi_launch *launch, const bxi_loop_tiling *tiling,
                             bxi_cuda_loop_header header) {
-    const bxi_loop_recipe *kernel = &tiling->kernel;
-    header.rows = tiling->nest.rows / (kernel->columns ? kernel->width : 1);
-    header.row_length = tiling->nest.row_length / (kernel->columns ? 1 : kernel->width);
-    header.splits = tiling->splits;
-    int64_t row_blocks = bxi_cuda_divide_up(header.rows, tiling->slots);
-    header.minor_blocks = bxi_cuda_axis_of(kernel->columns ? row_blocks : tiling->splits);
-
-    loop_arguments arguments;
+    bxi_loop_arguments arguments;
     arguments.header = header;
-    pack_words(arguments.words, tiling, launch);
-    bxi_cuda_grid grid = {row_blocks * tiling->splits, kernel->columns ? tiling->slots : tiling->lanes,
-                          kernel->columns ? tiling->lanes : tiling->slots};
-    return bxi_cuda_run(job, &kernel->recipe, grid, &arguments);
+    bxi_cuda_grid grid = bxi_loop_pack(&arguments, launch, tiling);
+    return bxi_cuda_run(job, &tiling->kernel.recipe, grid, &arguments);
 }
 
 /* The tiling whose rows are the partial results of a split one. */

@@ -25,6 +25,7 @@ typedef struct bxi_loop_recipe {
     uint8_t phase, pass;
     uint8_t kept, reduced, columns, width, steps, wide;
     uint8_t resident; /* a row is one batch, which stays in registers from pass to pass */
+    uint8_t batched;  /* its launch serves several loops */
     uint8_t in_count, out_count;
     bxi_loop_operand operands[BXI_LOOP_MAX_ARRAYS];
     bxi_program program;
@@ -43,6 +44,18 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
 
 /* The passes over a row that a program takes, counting one for outputs that no reducing pass can store. */
 int bxi_loop_sweeps(const bxi_program *program, const bxi_loop_stages *stages, int out_count);
+
+/* Its first `bytes` are laid out as Arguments in kernels/loop.cu, whose arrays are only as long as the kernel
+ * needs. */
+typedef struct bxi_loop_arguments {
+    bxi_cuda_loop_header header;
+    uint64_t words[2 * BX_MAX_RANK + BXI_LOOP_MAX_ARRAYS * (1 + BX_MAX_RANK) + BXI_LOOP_MAX_INSTRUCTIONS + 1];
+    size_t bytes;
+} bxi_loop_arguments;
+
+/* Fills in all but the header's scratch memory and `stores_rows`, and gives the grid. */
+bxi_cuda_grid bxi_loop_pack(bxi_loop_arguments *arguments, const bxi_launch *launch,
+                            const bxi_loop_tiling *tiling);
 
 void bxi_loop_write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry);
 

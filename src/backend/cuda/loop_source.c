@@ -252,10 +252,11 @@ void bxi_loop_write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_
     bxi_text_printf(entry, "loop");
     bxi_cuda_write_prelude(source);
     print_settings(out);
-    PRINT("%s\nextern \"C\" __global__ void __launch_bounds__(BXI_CUDA_LARGEST_BLOCK) loop(const Arguments "
-          "args) {\n"
-          "const Worker worker(args);\nawait_predecessor();\n",
-          bxi_cuda_loop_text);
+    PRINT("%s\nextern \"C\" __global__ void __launch_bounds__(BXI_CUDA_LARGEST_BLOCK) loop(const %s) {\n",
+          bxi_cuda_loop_text, kernel->batched ? "IN_PLACE Members all" : "Arguments args");
+    PRINT("unsigned block = blockIdx.x;\n%s",
+          kernel->batched ? "const Arguments &args = all.find(block);\n" : "");
+    PRINT("const Worker worker(args, block);\nawait_predecessor();\n");
     if (kernel->resident) print_resident_rows(out);
     print_row_values(out, 0);
     bool whole = kernel->phase == BXI_PHASE_WHOLE;

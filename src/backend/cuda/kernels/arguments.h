@@ -35,6 +35,13 @@ typedef struct bxi_cuda_loop_header {
     long long stores_rows;
 } bxi_cuda_loop_header;
 
+/* Several loops with one kernel share a launch: the block after each one's last, then each one's arguments.
+ */
+enum {
+    BXI_CUDA_MOST_MEMBERS = 32,
+    BXI_CUDA_MEMBER_BYTES = 4096 - 4 * BXI_CUDA_MOST_MEMBERS, /* what a kernel's parameters have room for */
+};
+
 /* ---- Convolution, pooling and resizing ---- */
 
 typedef struct bxi_cuda_images {

@@ -27,6 +27,27 @@ struct Arguments : bxi_cuda_loop_header {
     } scalars[SCALARS + 1];
 };
 
+struct Members {
+    unsigned ends[BXI_CUDA_MOST_MEMBERS];
+    Arguments
+        members[sizeof(Arguments) < BXI_CUDA_MEMBER_BYTES ? BXI_CUDA_MEMBER_BYTES / sizeof(Arguments) : 1];
+
+    // The member that a block works for. The block's number becomes one within that member.
+    const Arguments &find(unsigned &block) const {
+        int member = 0;
+        while (block >= ends[member]) member++;
+        if (member > 0) block -= ends[member - 1];
+        return members[member];
+    }
+};
+
+// Lets a parameter be indexed where it is, rather than in a copy for each thread.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 // A position among the axes from FIRST to before END.
 template <int FIRST, int END> struct Position {
     Offset coordinates[RANK];
@@ -53,8 +74,8 @@ struct Worker : Position<0, KEPT> {
     Count row, split, lane, lanes;
     bool active;
 
-    explicit Worker(const Arguments &arguments) : args(arguments) {
-        Count major = blockIdx.x, minor = KEPT ? peel(major, args.minor_blocks) : major;
+    Worker(const Arguments &arguments, unsigned block) : args(arguments) {
+        Count major = block, minor = KEPT ? peel(major, args.minor_blocks) : major;
         if (COLUMNS)
             row = minor * blockDim.x + threadIdx.x;
         else
