@@ -21,10 +21,9 @@ static const char **class_names(const bx_config *config, size_t count) {
     number_text *numbers = (number_text *)(names + count);
     for (size_t i = 0; i < count; i++) {
         (void)snprintf(numbers[i], sizeof *numbers, "%zu", i);
-        names[i] = config                    ? bx_config_label(config, (int64_t)i)
-                   : i < BX_IMAGENET_CLASSES ? bx_imagenet_label((int64_t)i)
-                                             : NULL;
-        if (!names[i] || (!config && count != BX_IMAGENET_CLASSES)) names[i] = numbers[i];
+        const char *label = bx_config_label(config, (int64_t)i);
+        if (!config && count == BX_IMAGENET_CLASSES) label = bx_imagenet_label((int64_t)i);
+        names[i] = label ? label : numbers[i];
     }
     return names;
 }
@@ -55,8 +54,8 @@ static bx_dataset *open_data(const evaluation *self, bx_module *model) {
 
 static void print_score(const bx_score *score, bool json) {
     if (!json) {
-        printf("%" PRId64 " samples: %.2f%% right, loss %.4g\n", score->samples, 100 * score->top1,
-               score->loss);
+        printf("%" PRId64 " sample%s: %.2f%% right, loss %.4g\n", score->samples,
+               score->samples == 1 ? "" : "s", 100 * score->top1, score->loss);
         return;
     }
     printf("{\"samples\": %" PRId64 ", \"top1\": ", score->samples);

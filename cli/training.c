@@ -3,16 +3,24 @@
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
+#include <time.h>
 
 static volatile sig_atomic_t is_interrupted;
 
+/* One Ctrl-C can arrive twice, from the terminal and from a wrapper, so only a later one kills. */
 static void note_interrupt(int number) {
-    (void)number;
+    static volatile sig_atomic_t first_second;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!is_interrupted) first_second = (sig_atomic_t)now.tv_sec;
     is_interrupted = 1;
+    if (now.tv_sec - first_second < 2) return;
+    (void)signal(number, SIG_DFL);
+    (void)raise(number);
 }
 
 void catch_interrupts(void) {
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
+    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);

@@ -7,7 +7,7 @@
 /* How to open images for a model with this preprocessing: large ones are decoded no larger than it needs. */
 bx_images_opts images_for(const bx_preprocess_opts *preprocess);
 
-/* From here on the first SIGINT or SIGTERM makes the callbacks below return false. A second one kills. */
+/* From here on the first SIGINT or SIGTERM makes the callbacks below return false. A later one kills. */
 void catch_interrupts(void);
 
 /* A bx_progress_callback: a bar on a terminal, with the speed and the time left. */

@@ -235,12 +235,18 @@ static uint64_t hash_key(const char *key) {
     return bxi_hash(key, strlen(key), 0) | 1U;
 }
 
+/* A run may go on in another precision, so these may be missing, or spare. */
+static bool is_about_loss_scaling(const char *key) {
+    return !strcmp(key, KEY_PREFIX "loss_scale") || !strcmp(key, KEY_PREFIX "clean_updates");
+}
+
 static void stage(loading *job, bx_tensor *variable, bx_tensor *value) {
     bxi_changes_add(&job->changes, variable, bxi_tensor_adopt(conform(value, variable->array)));
 }
 
 static bx_status load_entry(const entry *saved, void *context) {
     loading *job = context;
+    if (!bx_dict_has(job->dict, saved->key) && is_about_loss_scaling(saved->key)) return BX_OK;
     if (!bx_dict_has(job->dict, saved->key))
         return bxi_fail(BX_ERROR_FORMAT, "the saved state has no \"%s\"", saved->key);
     bx_tensor *value = bx_dict_get(job->dict, saved->key);
@@ -270,6 +276,7 @@ static bx_status load_state(loading *job) {
     BXI_TRY(for_each_entry(self, load_entry, job));
     for (size_t i = 0; i < bx_dict_count(job->dict); i++) {
         const char *key = bx_dict_name(job->dict, i);
+        if (is_about_loss_scaling(key)) continue;
         if (!strncmp(key, KEY_PREFIX, strlen(KEY_PREFIX)) && !bxi_map_get(&job->keys, hash_key(key), NULL))
             return bxi_fail(BX_ERROR_FORMAT, "the saved state has \"%s\", which this optimiser does not keep",
                             key);

@@ -86,10 +86,10 @@ static bx_status diverged(const bxi_run *run, const char *what) {
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "%s is not finite at the first step: check the data and the starting weights", what);
     return bxi_fail(BX_ERROR_ARGUMENT,
-                    "%s is not finite by step %" PRId64
-                    ", in epoch %zu: try a learning rate below %g. The checkpoint of step %" PRId64
-                    " is kept in %s",
-                    what, position, run->epochs_done + 1, run->recipe.lr, run->saved_position, run->folder);
+                    "%s is not finite by step %" PRId64 ", in epoch %" PRId64
+                    ": try a learning rate below %g. The checkpoint of step %" PRId64 " is kept in %s",
+                    what, position, (position - 1) / bx_loader_batches(run->loader) + 1, run->recipe.lr,
+                    run->saved_position, run->folder);
 }
 
 static bx_status check_weights(const bxi_run *run) {
@@ -232,7 +232,6 @@ static bx_status run_epoch(bxi_run *run, pace *clock) {
     BXI_TRY(take_steps(run, clock));
     if (scores) BXI_TRY(score(run, clock, is_last));
     bool saves = is_last || clock->saving_seconds <= MOST_SAVING_SHARE * (bxi_seconds() - clock->saved_at);
-    if (saves) BXI_TRY(check_weights(run));
     bx_progress progress = progress_of(run, clock);
     BXI_TRY(record_epoch(run, clock));
     if (saves) BXI_TRY(save(run, clock, true));

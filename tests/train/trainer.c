@@ -95,9 +95,11 @@ DEVICE_TEST(a_run_stopped_at_every_point_ends_with_the_same_bits) {
     assert_true(last_metric("train_loss") == loss);
 }
 
-DEVICE_TEST(a_checkpoint_moves_between_devices_and_takes_more_epochs) {
+DEVICE_TEST(a_checkpoint_moves_between_devices_and_precisions_and_takes_more_epochs) {
     assert_ok(train_on_points(network(BX_CPU), 48, RUN, BX_OPTS(train, .epochs = 1)));
-    assert_ok(train_on_points(network(device), 48, RUN, BX_OPTS(train, .epochs = 2, .resume = true)));
+    assert_ok(
+        train_on_points(network(device), 48, RUN,
+                        BX_OPTS(train, .epochs = 2, .precision = BX_SOME(BX_PRECISION_F16), .resume = true)));
     assert_ok(train_on_points(network(BX_CPU), 48, RUN, BX_OPTS(train, .epochs = 3, .resume = true)));
     assert_true(last_metric("epoch") == 3);
 }
