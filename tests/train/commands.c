@@ -66,14 +66,15 @@ TEST(training_explains_what_is_wrong_in_one_line) {
     assert_int_not_equal(access(test_temporary_path("run"), F_OK), 0);
 }
 
-#define LONG_RUN(device, folder)                                                                             \
+#define LONG_RUN(device, folder, epochs)                                                                     \
     "train", "--model", "lenet", "--data", test_temporary_path("shades"), "--out",                           \
-        test_temporary_path(folder), "--epochs", "12", "--batch", "4", "--deterministic", "--resume",        \
+        test_temporary_path(folder), "--epochs", (epochs), "--batch", "4", "--deterministic", "--resume",    \
         ON(device)
 
 /* Signals the run some time after its first line, saving at every step so that it is often caught writing. */
-static int interrupt_run(bx_device device, int signal_number, int microseconds) {
-    const char *argv[] = {test_build_path("borax"), LONG_RUN(device, "run"), "--save-every", "1e-9", NULL};
+static int interrupt_run(bx_device device, const char *epochs, int signal_number, int microseconds) {
+    const char *argv[] = {test_build_path("borax"), LONG_RUN(device, "run", epochs), "--save-every", "1e-9",
+                          NULL};
     int lines[2], status;
     require(pipe2(lines, O_CLOEXEC) == 0);
     posix_spawn_file_actions_t actions;
@@ -92,13 +93,18 @@ static int interrupt_run(bx_device device, int signal_number, int microseconds) 
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+DEVICE_TEST(an_interrupt_leaves_a_model_and_says_how_to_go_on) {
+    put_shades();
+    assert_int_equal(interrupt_run(device, "1000000", SIGINT, 0), 1);
+    assert_non_null(strstr(file_contents(test_temporary_path("log"), NULL), "--resume"));
+    assert_prints(BORAX("eval", "--model", "run", "--data", "shades", ON(device)), "8 samples");
+}
+
 DEVICE_TEST(a_run_that_is_killed_resumes_to_the_same_bits) {
     put_shades();
-    assert_prints(BORAX(LONG_RUN(device, "alone")), "epoch 12/12");
-    assert_int_equal(interrupt_run(device, SIGINT, 0), 1);
-    assert_non_null(strstr(file_contents(test_temporary_path("log"), NULL), "--resume"));
-    for (int i = 0; i < 3; i++) interrupt_run(device, SIGKILL, 1700 * i);
-    assert_int_equal(BORAX(LONG_RUN(device, "run")).status, 0);
+    assert_prints(BORAX(LONG_RUN(device, "alone", "12")), "epoch 12/12");
+    for (int i = 0; i < 3; i++) interrupt_run(device, "12", SIGKILL, 1700 * i);
+    assert_int_equal(BORAX(LONG_RUN(device, "run", "12")).status, 0);
 
     size_t size, expected_size;
     const char *weights = file_contents(test_temporary_path("run/model.safetensors"), &size);
