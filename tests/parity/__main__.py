@@ -18,6 +18,8 @@ SUITES = {
     "recipes": "`borax train` and the loader against the same work in PyTorch: accuracy and time",
     "files": "files, preprocessing, DLPack and the hub's cache against the libraries that define them",
 }
+# These take long, and want an idle machine.
+ON_REQUEST = {"recipes"}
 
 
 def parse(name: str, suite: Suite, arguments: list[str]) -> argparse.Namespace:
@@ -40,7 +42,7 @@ def main(arguments: list[str]) -> int:
     if arguments == ["list"]:
         print("\n".join(f"{name:12}{description}" for name, description in SUITES.items()))
         return 0
-    chosen = list(SUITES)
+    chosen = [name for name in SUITES if name not in ON_REQUEST]
     if arguments and not arguments[0].startswith("-"):
         chosen, arguments = arguments[:1], arguments[1:]
         if chosen[0] not in SUITES:
