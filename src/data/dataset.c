@@ -96,10 +96,6 @@ void bx_dataset_free(bx_dataset *dataset) {
     bxi_release(dataset);
 }
 
-bx_status bxi_dataset_check(const bx_dataset *dataset) {
-    return dataset ? BX_OK : bxi_fail(BX_ERROR_ARGUMENT, "the data set is NULL");
-}
-
 static bool has_sample(const bx_dataset *dataset, int64_t index) {
     return index >= 0 && index < bx_dataset_count(dataset);
 }

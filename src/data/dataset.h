@@ -57,7 +57,9 @@ bx_status bxi_source_find_class(const bxi_source *source, const char *name, cons
 bx_dataset *bxi_dataset_finish(bx_scope scope, bxi_source *source);
 
 /* A NULL set stands for a constructor that failed. */
-bx_status bxi_dataset_check(const bx_dataset *dataset);
+static inline bx_status bxi_dataset_check(const bx_dataset *dataset) {
+    return dataset ? BX_OK : bxi_fail(BX_ERROR_ARGUMENT, "the data set is NULL");
+}
 
 /* Reads a sample whose index is in range. */
 bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields);

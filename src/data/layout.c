@@ -148,6 +148,7 @@ static bx_status open_parts(const char *folder, const bx_images_opts *opts, bx_d
         double budget = bxi_cache_budget(&options);
         options.cache_bytes = BX_SOME(budget * (1 - HELD_OUT_FRACTION));
         BXI_TRY(open_part(&found, idx ? TRAIN_IMAGES : TRAIN_FOLDER, &options, training));
+        BXI_TRY(bxi_dataset_check(*training));
         const bx_strings *classes = &(*training)->source->classes;
         options.classes = (const char *const *)classes->items;
         options.class_count = classes->count;

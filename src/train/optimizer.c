@@ -202,7 +202,7 @@ static bx_status add_group(bx_optimizer *self, bx_list parameters, const bx_grou
     for (size_t i = 0; i < parameters.count; i++) {
         const bx_tensor *x = parameters.items ? parameters.items[i] : NULL;
         BXI_TRY(bxi_check_input(x));
-        if (!bx_is_variable(x) || !bxi_map_get(&self->positions, x->variable->id, &positions[i]))
+        if (!x || !x->variable || !bxi_map_get(&self->positions, x->variable->id, &positions[i]))
             return bxi_fail(BX_ERROR_ARGUMENT, "tensor %zu is not one of the optimiser's parameters", i);
     }
     BXI_TRY(append_group(self, self->groups[0].settings, &options));
