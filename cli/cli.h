@@ -84,6 +84,9 @@ void note(const char *format, ...) PRINTF_LIKE(1);
 int fail(const char *format, ...) PRINTF_LIKE(1);
 int fail_with_last_error(void);
 
+/* In a job of several processes: errors name the rank, and only rank 0 shows notes and bars. */
+void speak_as_rank(int rank);
+
 /* Sends the library's notes to stderr. */
 void show_library_notes(void);
 

@@ -14,7 +14,13 @@ enum {
     MEBIBYTE = 1 << 20
 };
 
-static bool is_bar_showing;
+static bool is_bar_showing, is_quiet;
+static char speaker[32];
+
+void speak_as_rank(int rank) {
+    (void)snprintf(speaker, sizeof speaker, "rank %d: ", rank);
+    is_quiet = rank > 0;
+}
 
 void print_name(FILE *stream, const char *text) {
     for (const unsigned char *c = (const unsigned char *)text; *c; c++)
@@ -27,27 +33,29 @@ void clear_bar(void) {
 }
 
 /* One write, so that lines from several threads or processes do not mix. */
-__attribute__((format(printf, 1, 0))) static void print_line(const char *format, va_list values) {
+__attribute__((format(printf, 2, 0))) static void print_line(const char *prefix, const char *format,
+                                                             va_list values) {
     char line[8192];
     (void)vsnprintf(line, sizeof line, format, values);
     for (char *c = line; *c; c++)
         if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
     (void)fflush(stdout);
     clear_bar();
-    (void)fprintf(stderr, "borax: %s\n", line);
+    (void)fprintf(stderr, "borax: %s%s\n", prefix, line);
 }
 
 void note(const char *format, ...) {
+    if (is_quiet) return;
     va_list values;
     va_start(values, format);
-    print_line(format, values);
+    print_line("", format, values);
     va_end(values);
 }
 
 int fail(const char *format, ...) {
     va_list values;
     va_start(values, format);
-    print_line(format, values);
+    print_line(speaker, format, values);
     va_end(values);
     return STATUS_FAILED;
 }
@@ -70,7 +78,7 @@ void show_bar(const char *title, int64_t done, int64_t total, const char *format
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     int64_t tenth = now.tv_sec * 10 + now.tv_nsec / (100 * 1000 * 1000);
-    if ((is_bar_showing && tenth == shown_tenth) || !isatty(STDERR_FILENO)) return;
+    if (is_quiet || (is_bar_showing && tenth == shown_tenth) || !isatty(STDERR_FILENO)) return;
     shown_tenth = tenth;
 
     char bar[BAR_WIDTH + 1] = "", details[128], line[256];

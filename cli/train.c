@@ -11,6 +11,7 @@ typedef struct job {
     const char *data, *out, *source, *weights;
     int64_t seed, side, workers;
     bool from_scratch, freeze, no_augment;
+    double timeout;
     bx_train_opts opts;
 
     bx_device device;
@@ -133,19 +134,27 @@ static bool report(const bx_progress *progress, void *context) {
     const job *self = context;
     explain_device();
     bool goes_on = show_progress(progress, NULL);
-    if (progress->stage == BX_STAGE_EPOCH_DONE) print_epoch(progress, self->given.json);
+    if (progress->stage == BX_STAGE_EPOCH_DONE && bx_dist_rank(self->opts.group) == 0)
+        print_epoch(progress, self->given.json);
     return goes_on;
 }
 
 static int run_job(job *self) {
+    /* Rank 0 goes first, so that a mistake is reported once, and the others find its download in the cache.
+     */
+    bx_dist *group = self->opts.group;
+    if (bx_dist_rank(group) > 0 && bx_dist_barrier(group)) return fail_with_last_error();
     bx_data_layout layout;
     if (bx_dataset_layout(self->data, &layout)) return fail_with_last_error();
     if (bx_train_check(self->out, &self->resumes, &self->opts))
         return fail("%s%s", bx_last_error(),
                     is_folder(self->out) && !self->opts.resume ? " (--resume, --overwrite)" : "");
     if (choose_device(&self->given, &self->device)) return fail_with_last_error();
+    bool names_gpu = self->given.device_name && strchr(self->given.device_name, ':');
+    if (self->device.kind == BX_DEVICE_CUDA && !names_gpu) self->device = bx_dist_device(group);
     int status = open_base_model(self, layout);
     if (status != STATUS_DONE) return status;
+    if (bx_dist_rank(group) == 0 && bx_dist_barrier(group)) return fail_with_last_error();
 
     bx_preprocess_opts preprocess = {sizeof preprocess};
     if (bx_config_preprocess(bx_model_config(self->model), &preprocess)) return fail_with_last_error();
@@ -189,6 +198,10 @@ static int train(const command *self, int argc, char **argv) {
          .number = &opts->checkpoint_seconds, .least = 1e-9},
         {"resume", NULL, "go on from DIR's checkpoint, with that run's settings", .flag = &opts->resume},
         {"overwrite", NULL, "replace an earlier run in DIR", .flag = &opts->overwrite},
+        {"sync-batch-norm", NULL, "under mpirun: normalise by the whole batch, not each rank's part",
+         .flag = &opts->sync_batch_norm},
+        {"timeout", "SECONDS", "under mpirun: the longest wait for another rank; 600 by default",
+         .number = &work.timeout, .least = 1e-9},
         {0},
     };
     work.given = parse_arguments(self, options, argc, argv);
@@ -203,10 +216,15 @@ static int train(const command *self, int argc, char **argv) {
     opts->eager = work.given.eager;
     opts->context = &work;
 
+    opts->group = bx_dist_join(BX_OPTS(dist, work.timeout, .keep_threads = work.given.threads > 0));
+    if (!opts->group) return fail_with_last_error();
+    if (bx_dist_size(opts->group) > 1) speak_as_rank(bx_dist_rank(opts->group));
     int status = run_job(&work);
     bx_dataset_free(work.training);
     bx_dataset_free(work.validation);
     bx_module_free(work.model);
+    if (status == STATUS_DONE) return bx_dist_leave(opts->group) ? fail_with_last_error() : STATUS_DONE;
+    bx_dist_abandon(opts->group);
     return status;
 }
 
@@ -218,6 +236,6 @@ const command train_command = {
         "A model with published weights starts from them, with a new head. Plain class folders have a\n"
         "fifth of their images held out. DIR gets model.safetensors, config.json, metrics.jsonl,\n"
         "report.html and a checkpoint, and then serves as MODEL for classify and eval.\n"
-        "Ctrl-C writes a checkpoint and stops.",
+        "Ctrl-C writes a checkpoint and stops. Under mpirun or srun, the processes divide each batch.",
     .run = train,
 };

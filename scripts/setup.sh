@@ -14,7 +14,7 @@ declare -A packages=(
     [build]="gcc libc6-dev cmake ninja-build pkgconf|pkg-config ca-certificates
              libdnnl-dev libopenblas-openmp-dev
              libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev libjansson-dev zlib1g-dev
-             libjpeg-dev libpng-dev libwebp-dev libheif-dev"
+             libjpeg-dev libpng-dev libwebp-dev libheif-dev libopenmpi-dev openmpi-bin"
     [test]="libcmocka-dev dataset-fashion-mnist"
     [python]="python3 python3-venv"
     [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db"
@@ -120,7 +120,7 @@ wants_wheels() {
 
 # fetch_wheels VERSION FOLDER. The folder appears only once it is whole.
 fetch_wheels() {
-    local names=("nvidia-cudnn-cu$1>=9,<10")
+    local names=("nvidia-cudnn-cu$1>=9,<10" "nvidia-nccl-cu$1")
     case $1 in
     12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas}-cu12) ;;
     13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas}'>=13,<14') ;;

@@ -12,6 +12,7 @@
 #include <borax/custom.h>
 #include <borax/data.h>
 #include <borax/device.h>
+#include <borax/dist.h>
 #include <borax/dlpack.h>
 #include <borax/einsum.h>
 #include <borax/elementwise.h>

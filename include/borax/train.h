@@ -3,6 +3,7 @@
 #define BORAX_TRAIN_H
 
 #include <borax/data.h>
+#include <borax/dist.h>
 #include <borax/hub.h>
 #include <borax/module.h>
 #include <borax/optimizer.h>
@@ -68,6 +69,7 @@ typedef struct bx_evaluate_opts {
     bool eager;
     bx_progress_callback progress;
     void *context;
+    bx_dist *group; /**< ranks with equal models, which each take a `batch` at a time and all get the score */
 } bx_evaluate_opts;
 
 /** Scores every sample once, on the model's device, and leaves it in BX_EVAL. Set `score->size` first. */
@@ -104,6 +106,15 @@ typedef struct bx_train_opts {
     bool overwrite;            /**< replace an earlier run's files, which is otherwise an error */
     bx_progress_callback progress;
     void *context;
+
+    /**
+     * Ranks that all make this call, with the same data and folder, and divide each `batch` among them. Rank
+     * 0 gives the starting weights and writes the files. Every rank hears of progress, and any can stop the
+     * run.
+     */
+    bx_dist *group;
+    bool sync_batch_norm; /**< otherwise each rank normalises its own samples, and rank 0's statistics are
+                             kept */
 } bx_train_opts;
 
 /**

@@ -2,9 +2,10 @@
 
 #include "base/cgroup.h"
 
-#include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 static pthread_once_t limits_once = PTHREAD_ONCE_INIT;
@@ -56,6 +57,21 @@ void bxi_set_thread_count(int count) {
 
 bool bxi_is_forked_child(void) {
     return is_forked_child;
+}
+
+double bxi_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+int bxi_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
 }
 
 static void note_fork(void) {

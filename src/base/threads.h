@@ -4,6 +4,8 @@
 
 #include <borax/base.h>
 
+#include <pthread.h>
+
 /* The cores that affinity and the cgroup's quota allow. */
 int bxi_usable_cores(void);
 
@@ -16,6 +18,12 @@ void bxi_set_thread_count(int count);
 
 /* Whether this process was forked from one that had loaded Borax. */
 bool bxi_is_forked_child(void);
+
+/* A monotonic clock. */
+double bxi_seconds(void);
+
+/* pthread_create with every signal blocked, since the program's handlers belong on its own threads. */
+int bxi_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument);
 
 /* A clean-up to run when the thread exits. It lives in thread-local memory. */
 typedef struct bxi_thread_exit {

@@ -10,7 +10,6 @@
 #include "data/batch.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <unistd.h>
 
 enum {
@@ -128,15 +127,10 @@ static void stop_workers(bx_loader *self) {
 static bx_status start_workers(bx_loader *self) {
     self->next_batch = self->position;
     self->next_row = 0;
-    /* The program's signal handlers belong on its own threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = 0;
     while (self->running < self->workers &&
-           !(error = pthread_create(&self->threads[self->running], NULL, work, self)))
+           !(error = bxi_start_thread(&self->threads[self->running], work, self)))
         self->running++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!error) return BX_OK;
     stop_workers(self);
     return bxi_fail(BX_ERROR_MEMORY, "cannot start %d threads: %s", self->workers, strerror(error));

@@ -74,6 +74,10 @@ bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module *
 void bxi_module_remove_child(bx_module *module, size_t index);
 void bxi_listing_clear(bxi_listing *listing);
 
+/* Has the tree's batch norms take their statistics over the peers, whose group they retain. */
+struct bxi_peers;
+bx_status bxi_module_set_peers(bx_module *root, struct bxi_peers *peers);
+
 /* ---- Walking ---- */
 
 /* Visits each module, parents first, with its path. It stops at an error module or a visitor's error. */

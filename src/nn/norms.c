@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "ops/normalise.h"
 
 #include <borax/elementwise.h>
 #include <borax/layers.h>
@@ -17,7 +18,15 @@
 typedef struct settings {
     bx_norm_opts norm;
     int64_t groups;
+    bxi_peers peers;
 } settings;
+
+/* Counts the changes of any batch norm's peers, so that a plan from before one is traced again. */
+static bxi_flag changes_of_peers = {{.references = 1}};
+
+static void release_settings(void *config) {
+    bxi_release(((settings *)config)->peers.group);
+}
 
 typedef struct norm_kind {
     const char *name;
@@ -43,7 +52,8 @@ static bx_module *new_norm(norm_kind kind, bx_shape shape, int64_t groups, const
     for (int i = 0; kind.is_over_last_axes && !options.axes.count && i < shape.rank; i++)
         config.norm.axes.at[config.norm.axes.count++] = i - shape.rank;
 
-    bx_module *self = BXI_LAYER(kind.name, kind.forward, config);
+    bx_module *self = bx_module_new(
+        kind.name, BX_OPTS(module, .forward = kind.forward, BX_CONFIG(config), .release = release_settings));
     if (bxi_value_or(options.affine, kind.is_affine) != 0) {
         declare_constant(self, "weight", shape, BX_PARAMETER, 1);
         if (kind.has_bias && !options.no_bias) declare_constant(self, "bias", shape, BX_PARAMETER, 0);
@@ -67,12 +77,29 @@ static bx_norm_opts options_for_mode(const bx_module *self) {
 
 static bx_tensor *batch_norm_forward(bx_module *self, bx_tensor *x) {
     bx_norm_opts norm = options_for_mode(self);
-    bx_tensor *y = bx_batch_norm(x, bx_module_variable(self, "weight"), bx_module_variable(self, "bias"),
-                                 bx_module_variable(self, "running_mean"),
-                                 bx_module_variable(self, "running_var"), &norm);
+    if (norm.training) bxi_flag_read(&changes_of_peers);
+    bx_tensor *y =
+        bxi_batch_norm_among(&((const settings *)self->config)->peers, x, bx_module_variable(self, "weight"),
+                             bx_module_variable(self, "bias"), bx_module_variable(self, "running_mean"),
+                             bx_module_variable(self, "running_var"), &norm);
     bx_tensor *batches = norm.training ? bx_module_variable(self, "num_batches_tracked") : NULL;
     if (batches && !bxi_failed()) bx_assign(batches, bx_add(batches, bx_integer(1)));
     return y;
+}
+
+static bx_status set_peers(bx_module *module, const char *path, void *peers) {
+    (void)path;
+    if (module->opts.forward != batch_norm_forward) return BX_OK;
+    settings *config = module->config;
+    bxi_object *before = config->peers.group;
+    config->peers = *(const bxi_peers *)peers;
+    if (bxi_retain(config->peers.group) != before) changes_of_peers.value++;
+    bxi_release(before);
+    return BX_OK;
+}
+
+bx_status bxi_module_set_peers(bx_module *root, bxi_peers *peers) {
+    return bxi_module_walk(root, set_peers, peers);
 }
 
 bx_module *bx_nn_batch_norm(int64_t channels, const bx_nn_norm_opts *opts) {

@@ -9,6 +9,7 @@ typedef struct request {
     bx_tensor *vectors[4]; /* weight, bias, running mean and running variance; each may be NULL */
     bx_norm_opts options;
     double epsilon;
+    bxi_peers peers;
 } request;
 
 enum {
@@ -86,8 +87,8 @@ static bx_tensor *per_channel(bx_tensor *statistic) {
     return bx_flatten(bx_dim(statistic, 0) == 1 ? statistic : bxi_mean_over(statistic, 1), 0, -1);
 }
 
-static void update_running(const request *self, const bxi_normalised *batch, double count) {
-    blend_attrs attrs = {bxi_value_or(self->options.momentum, 0.1), count / (count - 1)};
+static void update_running(const request *self, const bxi_normalised *batch, double unbiasing) {
+    blend_attrs attrs = {bxi_value_or(self->options.momentum, 0.1), unbiasing};
     bx_tensor *blends[2];
     if (bxi_fuse(blend_body, &attrs, sizeof attrs,
                  BX_LIST(self->vectors[MEAN], self->vectors[VARIANCE], per_channel(batch->mean),
@@ -109,6 +110,33 @@ static bx_status check_running(const request *self) {
     return bxi_fail(BX_ERROR_ARGUMENT, "the momentum must be from 0 to 1, not %g", momentum);
 }
 
+/*
+ * One exchange carries each part's count, sum and sum of squares. Those are made from its own mean and
+ * centred squares, in f64, which has digits to spare when the whole batch's mean is taken out again.
+ */
+static bx_tensor *normalise_among_peers(const request *self, bx_tensor *weight, bx_tensor *bias,
+                                        bxi_axis_mask axes) {
+    bx_tensor *x = bxi_widen(self->x), *one = bx_scalar(1);
+    double count = (double)bxi_count_over(&self->x->array->shape, axes);
+    bx_tensor *own_mean = bx_div(bxi_sum_over(x, axes), bx_scalar(count ? count : 1));
+    bx_tensor *spread = bx_cast(bxi_sum_over(bx_square(bx_sub(x, own_mean)), axes), BX_F64);
+    own_mean = bx_cast(own_mean, BX_F64);
+    bx_tensor *sum = bx_mul_scalar(own_mean, count), *totals[3];
+    bx_list parts =
+        BX_LIST(bx_full(bx_shape_of(sum), count, BX_LIKE(sum)), sum, bx_add(spread, bx_mul(sum, own_mean)));
+    if (bx_split(self->peers.sum(self->peers.group, bx_concat(parts, 0)), 0, NULL, totals, 3)) return NULL;
+
+    bx_tensor *all = bx_maximum(bx_stop_gradient(totals[0]), one), *mean = bx_div(totals[1], all);
+    bx_tensor *variance = bx_maximum(bx_sub(bx_div(totals[2], all), bx_square(mean)), bx_scalar(0));
+    bxi_normalised batch = {NULL, bx_cast(mean, bx_dtype_of(x)), bx_cast(variance, bx_dtype_of(x))};
+    bx_tensor *y = bxi_normalise_with(self->x, weight, bias, batch.mean, batch.variance, self->epsilon);
+    if (!self->vectors[MEAN] || bxi_failed()) return y;
+    bx_tensor *unbiasing = bx_div(all, bx_maximum(bx_sub(all, one), one));
+    batch.variance = bx_cast(bx_mul(variance, unbiasing), bx_dtype_of(x));
+    if (!bxi_failed()) update_running(self, &batch, 1);
+    return y;
+}
+
 static bx_tensor *channel_norm(const char *name, request *self, const bx_norm_opts *opts, bool per_sample) {
     bx_scope scope = bxi_enter(name, BX_LIST(self->x));
     bx_shape aligned;
@@ -123,19 +151,27 @@ static bx_tensor *channel_norm(const char *name, request *self, const bx_norm_op
                                                   aligned_vector(self, VARIANCE, &aligned), self->epsilon));
 
     bxi_axis_mask axes = ((1U << bx_rank(x)) - 1) & (per_sample ? ~3U : ~2U);
+    if (self->peers.group) return bx_scope_return(scope, normalise_among_peers(self, weight, bias, axes));
     int64_t count = bxi_count_over(&x->array->shape, axes);
     if (count == 1)
         return bxi_reject(scope, BX_ERROR_SHAPE,
                           "statistics need more than one value per channel, but the input is %s",
                           BXI_SHAPE_TEXT(x->array->shape));
     bxi_normalised result = bxi_normalise(x, weight, bias, axes, self->epsilon, true);
-    if (self->vectors[MEAN] && bx_numel(x) > 0 && !bxi_failed()) update_running(self, &result, (double)count);
+    if (self->vectors[MEAN] && bx_numel(x) > 0 && !bxi_failed())
+        update_running(self, &result, (double)count / (double)(count - 1));
     return bx_scope_return(scope, result.y);
 }
 
 bx_tensor *bx_batch_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *running_mean,
                          bx_tensor *running_var, const bx_norm_opts *opts) {
     return channel_norm("batch_norm", &(request){x, {weight, bias, running_mean, running_var}}, opts, false);
+}
+
+bx_tensor *bxi_batch_norm_among(const bxi_peers *peers, bx_tensor *x, bx_tensor *weight, bx_tensor *bias,
+                                bx_tensor *running_mean, bx_tensor *running_var, const bx_norm_opts *opts) {
+    request self = {x, {weight, bias, running_mean, running_var}, .peers = *peers};
+    return channel_norm("batch_norm", &self, opts, false);
 }
 
 bx_tensor *bx_instance_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *running_mean,

@@ -4,6 +4,8 @@
 
 #include "core/op.h"
 
+#include <borax/norm.h>
+
 /* The statistics are f32, or f64 for f64 data, and the variance is the biased one. */
 typedef struct bxi_normalised {
     bx_tensor *y, *mean, *variance;
@@ -24,5 +26,15 @@ typedef struct bxi_given_statistics {
 } bxi_given_statistics;
 
 bool bxi_match_normalise_with(const bxi_call *call, bxi_given_statistics *operands);
+
+/* Others that hold the rest of a batch. `sum` adds a tensor up over them all, and differentiates. */
+typedef struct bxi_peers {
+    bxi_object *group; /* NULL if there are none */
+    bx_tensor *(*sum)(bxi_object *group, bx_tensor *x);
+} bxi_peers;
+
+/* bx_batch_norm on the statistics of the whole batch, of which `x` may hold any part, or none. */
+bx_tensor *bxi_batch_norm_among(const bxi_peers *peers, bx_tensor *x, bx_tensor *weight, bx_tensor *bias,
+                                bx_tensor *running_mean, bx_tensor *running_var, const bx_norm_opts *opts);
 
 #endif

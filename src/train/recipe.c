@@ -259,10 +259,12 @@ bx_status bxi_recipe_prepare(bxi_run *run) {
     bool has_images = run->opts.config != NULL;
     /* A short last batch would need a second plan, and batch norm cannot learn from a batch of one. */
     run->loader = bx_loader_new(
-        run->training, BX_OPTS(loader, .batch = (int64_t)recipe->batch, .shuffle = true, .drop_last = true,
-                               .seed = recipe->seed, .device = place.device, .workers = run->opts.workers,
-                               .preprocess = has_images ? &run->preprocess : NULL,
-                               .augment = has_images ? &recipe->augment : NULL, .dtype = place.dtype));
+        run->training,
+        BX_OPTS(loader, .batch = (int64_t)recipe->batch, .shuffle = true, .drop_last = true,
+                .seed = recipe->seed, .device = place.device, .workers = run->opts.workers,
+                .preprocess = has_images ? &run->preprocess : NULL,
+                .augment = has_images ? &recipe->augment : NULL, .dtype = place.dtype,
+                .shard = bx_dist_rank(run->opts.group), .shards = bx_dist_size(run->opts.group)));
     if (!run->loader) return bx_last_status();
     int64_t steps = (int64_t)recipe->epochs * bx_loader_batches(run->loader);
     /* A cycle ends at a rate of nearly zero, which would waste most of a very short run. */

@@ -39,9 +39,26 @@ typedef struct bxi_run {
     size_t epochs_done, history_capacity;
     double epoch_seconds; /* spent on this epoch's steps, by earlier processes too */
 
+    bool shares_norms; /* the model has been told to, and must be told to stop */
+
     int lock;               /* on the folder; -1 if not held */
     int64_t saved_position; /* the loader's, in the folder's checkpoint; -1 without one */
 } bxi_run;
+
+static inline bool bxi_run_leads(const bxi_run *run) {
+    return bx_dist_rank(run->opts.group) == 0;
+}
+
+/* ---- ranks.c. Without a group they do nothing. ---- */
+
+/* Checks that the ranks are about to make the same run, and gives them the same model. */
+bx_status bxi_ranks_start(bxi_run *run);
+void bxi_ranks_finish(const bxi_run *run);
+
+bx_status bxi_ranks_meet(const bxi_run *run);
+
+/* Before scoring, so that the score is that of the model that rank 0 saves. */
+bx_status bxi_ranks_share_statistics(const bxi_run *run);
 
 /* ---- recipe.c ---- */
 
@@ -65,7 +82,7 @@ void bxi_run_close_folder(bxi_run *run);
 bx_dict *bxi_run_snapshot(const bxi_run *run);
 bx_status bxi_run_restore(bxi_run *run, const bx_dict *saved);
 
-/* The first also clears out an earlier run, and writes the files that never change. */
+/* Only rank 0 writes. The first also clears out an earlier run, and writes the files that never change. */
 bx_status bxi_run_write_checkpoint(bxi_run *run, const bx_dict *snapshot, int64_t position);
 bx_status bxi_run_write_weights(const bxi_run *run);
 bx_status bxi_run_write_metrics(const bxi_run *run);

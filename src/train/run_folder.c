@@ -87,7 +87,7 @@ static void remove_partial_files(const char *folder) {
     if (entries) (void)closedir(entries);
 }
 
-bx_status bxi_run_open_folder(bxi_run *run, bx_dict **saved) {
+static bx_status claim_folder(bxi_run *run) {
     const char *folder = run->folder;
     bool resumes;
     BXI_TRY(bx_train_check(folder, NULL, &run->opts));
@@ -102,7 +102,15 @@ bx_status bxi_run_open_folder(bxi_run *run, bx_dict **saved) {
     if (run->opts.resume || run->opts.overwrite) remove_partial_files(folder);
     if (run->opts.resume && !resumes)
         bxi_log(BX_LOG_INFO, "%s has no checkpoint yet: starting from the beginning", folder);
-    *saved = resumes ? bxi_checkpoint_read(path_of(folder, CHECKPOINT).text) : NULL;
+    return BX_OK;
+}
+
+bx_status bxi_run_open_folder(bxi_run *run, bx_dict **saved) {
+    bool resumes;
+    if (bxi_run_leads(run)) BXI_TRY(claim_folder(run));
+    BXI_TRY(bxi_ranks_meet(run));
+    BXI_TRY(bx_train_check(run->folder, &resumes, &run->opts));
+    *saved = resumes ? bxi_checkpoint_read(path_of(run->folder, CHECKPOINT).text) : NULL;
     return resumes && !*saved ? bx_last_status() : BX_OK;
 }
 
@@ -160,13 +168,16 @@ static bx_status begin_folder(const bxi_run *run) {
 }
 
 bx_status bxi_run_write_checkpoint(bxi_run *run, const bx_dict *snapshot, int64_t position) {
-    if (run->saved_position < 0) BXI_TRY(begin_folder(run));
-    BXI_TRY(bx_write_safetensors(path_of(run->folder, CHECKPOINT).text, snapshot, NULL));
+    if (bxi_run_leads(run)) {
+        if (run->saved_position < 0) BXI_TRY(begin_folder(run));
+        BXI_TRY(bx_write_safetensors(path_of(run->folder, CHECKPOINT).text, snapshot, NULL));
+    }
     run->saved_position = position;
     return BX_OK;
 }
 
 bx_status bxi_run_write_weights(const bxi_run *run) {
+    if (!bxi_run_leads(run)) return BX_OK;
     return bx_module_save(run->model, path_of(run->folder, WEIGHTS).text, NULL);
 }
 
@@ -175,6 +186,7 @@ bx_status bxi_run_write_weights(const bxi_run *run) {
 /* The program's locale may write decimal commas, which neither JSON nor SVG takes. */
 static bx_status write_text(const bxi_run *run, run_file file,
                             void (*render)(const bxi_run *run, bxi_text *text)) {
+    if (!bxi_run_leads(run)) return BX_OK;
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return bxi_fail(BX_ERROR_MEMORY, "out of memory writing %s", file_names[file]);
     locale_t before = uselocale(plain);

@@ -2,8 +2,10 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/threads.h"
 #include "core/host.h"
 #include "data/dataset.h"
+#include "dist/group.h"
 #include "io/pixels.h"
 
 #include <borax/activation.h>
@@ -13,7 +15,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <time.h>
 
 enum {
     SMALL_SAMPLE = 3 * 64 * 64,
@@ -27,10 +28,9 @@ typedef struct outcome {
     double label, predicted, loss, log_confidence;
 } outcome;
 
-double bxi_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+bool bxi_report_progress(bx_dist *group, bx_progress_callback report, const bx_progress *progress,
+                         void *context) {
+    return !bxi_dist_any(group, report && !report(progress, context));
 }
 
 bx_status bxi_check_labelled(const bx_dataset *dataset, const bx_preprocess_opts *preprocess,
@@ -86,9 +86,13 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
     int64_t batch = opts->batch ? opts->batch : is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
     self->model = model;
     self->dataset = dataset;
+    self->group = opts->group;
+    int ranks = bx_dist_size(self->group);
+    if (batch > 0 && batch <= INT32_MAX) batch *= ranks;
     self->loader = bx_loader_new(dataset, BX_OPTS(loader, .batch = batch, .device = place.device,
                                                   .workers = opts->workers, .preprocess = opts->preprocess,
-                                                  .dtype = place.dtype));
+                                                  .dtype = place.dtype, .shard = bx_dist_rank(self->group),
+                                                  .shards = ranks));
     if (!self->loader) return bx_last_status();
     self->verdicts = bxi_calloc((size_t)bx_dataset_count(dataset), sizeof *self->verdicts);
     if (!opts->eager && bx_loader_batches(self->loader) >= BATCHES_WORTH_COMPILING)
@@ -114,10 +118,13 @@ static void note_mistake(bxi_scorer *self, bxi_mistake mistake) {
 static bx_status score_batch(bxi_scorer *self) {
     bx_tensor *batch[2], *table = NULL;
     BXI_TRY(bx_loader_next(self->loader, batch));
-    if (self->compiled)
+    if (bx_dim(batch[1], 0) == 0)
+        table = bx_zeros(BX_SHAPE(0, sizeof(outcome) / sizeof(double)), BX_OPTS(tensor, BX_F64));
+    else if (self->compiled)
         bx_call(self->compiled, (bx_list){2, batch}, &table);
     else
         judge_batch((bx_list){2, batch}, &table, self);
+    if (self->group && !bxi_failed()) table = bx_dist_concat(self->group, bx_to_device(table, BX_CPU));
     const outcome *rows = bxi_failed() ? NULL : bxi_read_elements(table);
     for (int64_t i = 0; rows && i < bx_dim(table, 0); i++) {
         int64_t index = self->score.samples++;
@@ -145,7 +152,8 @@ bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_cal
         progress.samples_per_second = (double)self->score.samples / seconds;
         progress.seconds_left =
             seconds_after + seconds * (double)(progress.batches - progress.batch) / (double)progress.batch;
-        if (report && !report(&progress, context)) return BX_ERROR_CANCELLED;
+        if (!bxi_report_progress(self->group, report, &progress, context))
+            return bxi_failed() ? bx_scope_status() : BX_ERROR_CANCELLED;
     }
     self->score.loss /= (double)self->score.samples;
     self->score.top1 /= (double)self->score.samples;

@@ -19,6 +19,7 @@ typedef struct bxi_mistake {
 typedef struct bxi_scorer {
     bx_module *model;
     bx_dataset *dataset; /* borrowed, as is the model */
+    bx_dist *group;      /* borrowed too; NULL when alone */
     bx_loader *loader;
     bx_compiled *compiled; /* NULL when eager */
 
@@ -38,6 +39,11 @@ void bxi_scorer_clear(bxi_scorer *self);
  * nothing. */
 bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context);
 
+/* Calls `report`, which may be NULL. False if that asks to stop on any rank, or the ranks cannot be reached.
+ */
+bool bxi_report_progress(bx_dist *group, bx_progress_callback report, const bx_progress *progress,
+                         void *context);
+
 /* Checks that a set has inputs and labels, and says whether an input is as small as a thumbnail. */
 bx_status bxi_check_labelled(const bx_dataset *dataset, const bx_preprocess_opts *preprocess, bool *is_small);
 
@@ -46,7 +52,5 @@ bx_tensor_opts bxi_model_placement(bx_module *model);
 
 /* The logits for a batch, which must be a row per sample, with at least the set's classes. */
 bx_tensor *bxi_classify(bx_module *model, bx_tensor *inputs, int64_t classes);
-
-double bxi_seconds(void);
 
 #endif

@@ -1,6 +1,7 @@
 /* The trainer's loop. */
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/threads.h"
 #include "core/tensor.h"
 #include "data/dataset.h"
 #include "train/run.h"
@@ -42,15 +43,17 @@ static void train_on_batch(bx_list batch, bx_tensor **outputs, void *context) {
     bx_tape *tape = bx_record(bx_module_parameters(run->model));
     bx_tensor *logits = bxi_classify(run->model, batch.items[0], bx_dataset_class_count(run->training));
     bx_tensor *loss = bx_cross_entropy(logits, targets, BX_OPTS(loss, .smoothing = run->recipe.smoothing));
-    if (bx_optimizer_step(run->optimizer, bx_backward(tape, bx_optimizer_scale_loss(run->optimizer, loss))))
+    bx_tensor *scaled = bx_optimizer_scale_loss(run->optimizer, loss);
+    bx_dist *group = run->opts.group;
+    if (bx_optimizer_step(run->optimizer, group ? bx_dist_backward(group, tape, scaled, bx_dim(targets, 0))
+                                                : bx_backward(tape, scaled)))
         return;
 
     bx_tensor *labels = bx_rank(targets) > 1 ? bx_argmax(targets, BX_OVER(1)) : targets;
     bx_tensor *right = bx_sum(bx_cast(bx_equal(bx_argmax(logits, BX_OVER(1)), labels), BX_F64), NULL);
     bx_tensor *samples = bx_full(BX_RANK0, (double)bx_numel(labels), BX_LIKE(right));
-    bx_assign(
-        run->totals,
-        bx_add(run->totals, bx_stack(BX_LIST(samples, bx_mul(bx_cast(loss, BX_F64), samples), right), 0)));
+    bx_tensor *sums = bx_stack(BX_LIST(samples, bx_mul(bx_cast(loss, BX_F64), samples), right), 0);
+    bx_assign(run->totals, bx_add(run->totals, group ? bx_dist_all_reduce(group, sums, BX_DIST_SUM) : sums));
     outputs[0] = loss;
 }
 
@@ -141,8 +144,11 @@ static bx_status save(bxi_run *run, pace *clock, bool with_weights) {
 }
 
 static bx_status stop_on_request(bxi_run *run, pace *clock) {
+    BXI_TRY(bx_scope_status());
     BXI_TRY(read_totals(run, clock));
     BXI_TRY(save(run, clock, true));
+    /* The launcher ends every rank when one exits, so none does while rank 0 is writing. */
+    BXI_TRY(bxi_ranks_meet(run));
     return bxi_fail(BX_ERROR_CANCELLED,
                     "stopped after step %" PRId64 " of %" PRId64 ", with a checkpoint in %s to resume from",
                     run->saved_position, run->schedule.steps, run->folder);
@@ -190,7 +196,7 @@ static bx_status take_steps(bxi_run *run, pace *clock) {
         bx_progress progress = progress_of(run, clock);
         progress.training = &clock->training;
         progress.seconds_left += clock->scoring_seconds;
-        if (run->opts.progress && !run->opts.progress(&progress, run->opts.context))
+        if (!bxi_report_progress(run->opts.group, run->opts.progress, &progress, run->opts.context))
             return stop_on_request(run, clock);
     }
     return read_totals(run, clock);
@@ -199,6 +205,7 @@ static bx_status take_steps(bxi_run *run, pace *clock) {
 /* The last score is in the caller's precision, so that bx_evaluate repeats it. */
 static bx_status score(bxi_run *run, pace *clock, bool is_last) {
     double start = bxi_seconds();
+    BXI_TRY(bxi_ranks_share_statistics(run));
     bx_set_precision(is_last ? run->callers_precision : run->precision);
     bx_progress progress = progress_of(run, clock);
     if (progress.epoch > progress.epochs) progress.epoch = progress.epochs;
@@ -242,7 +249,7 @@ static bx_status run_epoch(bxi_run *run, pace *clock) {
     progress.samples_per_second = run->history[run->epochs_done - 1].samples_per_second;
     progress.training = &clock->training;
     progress.validation = run->validation ? &run->scorer.score : NULL;
-    bool goes_on = !run->opts.progress || run->opts.progress(&progress, run->opts.context);
+    bool goes_on = bxi_report_progress(run->opts.group, run->opts.progress, &progress, run->opts.context);
     return goes_on || is_last ? BX_OK : stop_on_request(run, clock);
 }
 
@@ -313,6 +320,9 @@ static void announce(const bxi_run *run) {
             run->precision ? precisions[run->precision] : bx_dtype_name(place.dtype),
             bx_dataset_count(run->training), bx_dataset_class_count(run->training),
             bx_dataset_count(run->validation), run->recipe.batch, run->recipe.lr);
+    if (bx_dist_size(run->opts.group) > 1)
+        bxi_log(BX_LOG_INFO, "%d ranks divide each batch; CPU threads on this one: %d",
+                bx_dist_size(run->opts.group), bx_threads());
     if (run->saved_position >= 0)
         bxi_log(BX_LOG_INFO, "resuming after step %" PRId64 " of %" PRId64, run->saved_position,
                 run->schedule.steps);
@@ -338,10 +348,11 @@ static bx_status start(bxi_run *run, bx_dict **saved) {
         bx_variable(bx_zeros(BX_SHAPE(sizeof(totals) / sizeof(double)), BX_OPTS(tensor, BX_F64, device)));
     BXI_TRY(bx_status_of(run->totals));
     if (*saved) BXI_TRY(bxi_run_restore(run, *saved));
+    BXI_TRY(bxi_ranks_start(run));
     if (!opts->eager && !(run->step = bx_compile(train_on_batch, run, 1, NULL))) return bx_last_status();
     return bxi_scorer_init(&run->scorer, run->model, run->validation ? run->validation : run->training,
                            BX_OPTS(evaluate, .preprocess = opts->config ? &run->preprocess : NULL,
-                                   .workers = opts->workers, .eager = opts->eager));
+                                   .workers = opts->workers, .eager = opts->eager, .group = opts->group));
 }
 
 bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validation, const char *folder,
@@ -358,10 +369,11 @@ bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validatio
     if (!BXI_READ_OPTIONS(run.opts, opts)) start(&run, &saved);
     bx_dict_free(saved);
     if (bxi_scope_finish(starting) == BX_OK) {
-        announce(&run);
+        if (bxi_run_leads(&run)) announce(&run);
         run_epochs(&run);
         bx_module_set_mode(model, BX_EVAL);
     }
+    bxi_ranks_finish(&run);
     bxi_scorer_clear(&run.scorer);
     bx_compiled_free(run.step);
     bx_loader_free(run.loader);

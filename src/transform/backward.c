@@ -4,7 +4,10 @@
 
 typedef struct pass {
     bx_tape *tape;
-    bxi_value **sums; /* by slot: the gradient so far, or NULL */
+    bxi_value **sums;               /* by slot: the gradient so far, or NULL */
+    bxi_gradient_listener listener; /* optional */
+    void *context;
+    size_t *uses; /* with a listener, by input: its places among the operands of the nodes that are left */
 } pass;
 
 static void accumulate(pass *self, size_t slot, bx_tensor *term) {
@@ -61,6 +64,29 @@ static bool is_reached(const pass *self, const bxi_tape_node *node) {
     return false;
 }
 
+static bx_tensor *gradient_of(const pass *self, size_t input) {
+    return self->sums[input] ? bxi_tensor_of(self->sums[input])
+                             : bxi_zeros_like(self->tape->inputs[input]->array);
+}
+
+static void announce(pass *self, size_t input) {
+    if (!bxi_failed()) self->listener(input, gradient_of(self, input), self->context);
+    bxi_release(self->sums[input]);
+    self->sums[input] = NULL;
+}
+
+/* Counts a node's uses of the tape's inputs or, once it has been passed, takes them off again. */
+static void count_uses(pass *self, const bxi_tape_node *node, bool is_passed) {
+    for (int i = 0; i < node->in_count; i++) {
+        size_t slot = node->values[i].slot;
+        if (slot >= self->tape->input_count) continue;
+        if (!is_passed)
+            self->uses[slot]++;
+        else if (--self->uses[slot] == 0)
+            announce(self, slot);
+    }
+}
+
 static void walk_back(pass *self, bool keep_tape) {
     bx_tape *tape = self->tape;
     bx_precision precision = bxi_context.precision;
@@ -74,6 +100,7 @@ static void walk_back(pass *self, bool keep_tape) {
                 bxi_raise(BX_ERROR_TRANSFORM, "the op '%s' has no vjp rule", node->op->name);
             bxi_scope_finish(scope);
         }
+        if (self->listener) count_uses(self, node, true);
         if (keep_tape) continue;
         tape->node_count--;
         bxi_tape_node_free(node);
@@ -120,8 +147,7 @@ static bx_tensor **differentiate(bx_tape *tape, bx_list outputs, bx_list upstrea
     seed(&self, outputs, upstream);
     walk_back(&self, keep_tape);
     tape->is_paused = false;
-    for (size_t i = 0; i < tape->input_count && !bxi_failed(); i++)
-        values[i] = self.sums[i] ? bxi_tensor_of(self.sums[i]) : bxi_zeros_like(tape->inputs[i]->array);
+    for (size_t i = 0; i < tape->input_count && !bxi_failed(); i++) values[i] = gradient_of(&self, i);
     for (size_t i = 0; i < slot_count; i++) bxi_release(self.sums[i]);
     return values;
 }
@@ -137,11 +163,32 @@ static bx_grads *finish(bx_scope scope, bx_tape *tape, bx_list outputs, bx_list 
     return grads;
 }
 
+void bxi_backward_to(bx_tape *tape, bx_tensor *loss, bx_tensor *upstream, bxi_gradient_listener listener,
+                     void *context) {
+    bx_tape_stop(tape);
+    size_t slot_count = tape->slot_count;
+    pass self = {tape, bxi_scope_alloc(slot_count, sizeof(bxi_value *)), listener, context,
+                 bxi_scope_alloc(tape->input_count, sizeof(size_t))};
+    if (self.sums && self.uses) {
+        seed(&self, BX_LIST(loss), BX_LIST(upstream));
+        for (size_t i = 0; i < tape->node_count; i++) count_uses(&self, tape->nodes[i], false);
+        for (size_t i = 0; i < tape->input_count; i++)
+            if (self.uses[i] == 0) announce(&self, i);
+        walk_back(&self, false);
+        for (size_t i = 0; i < slot_count; i++) bxi_release(self.sums[i]);
+    }
+    bxi_tape_close(tape);
+}
+
+bx_status bxi_check_loss(const bx_tensor *loss) {
+    if (bx_numel(loss) == 1) return BX_OK;
+    return bxi_fail(BX_ERROR_SHAPE, "the loss has shape %s, not one element: reduce it, or use bx_pullback",
+                    BXI_SHAPE_TEXT(loss->array->shape));
+}
+
 bx_grads *bx_backward(bx_tape *tape, bx_tensor *loss) {
     bx_scope scope = bxi_enter("backward", BX_LIST(loss));
-    if (!bxi_failed() && bx_numel(loss) != 1)
-        bxi_raise(BX_ERROR_SHAPE, "the loss has shape %s, not one element: reduce it, or use bx_pullback",
-                  BXI_SHAPE_TEXT(loss->array->shape));
+    if (!bxi_failed()) bxi_check_loss(loss);
     return finish(scope, tape, BX_LIST(loss), BX_LIST(bx_scalar(1)), false);
 }
 

@@ -40,6 +40,16 @@ struct bx_tape {
 /* Raises the tape's error again, or one for a tape that is NULL, closed or another thread's. */
 bx_status bxi_tape_check(const bx_tape *tape);
 
+/* Refuses a loss that is not one element. */
+bx_status bxi_check_loss(const bx_tensor *loss);
+
+/* It runs in the scope of bxi_backward_to's caller, which owns `gradient`. */
+typedef void (*bxi_gradient_listener)(size_t input, bx_tensor *gradient, void *context);
+
+/* Pulls back `upstream` and closes the tape, telling of each input's gradient as soon as it is whole. */
+void bxi_backward_to(bx_tape *tape, bx_tensor *loss, bx_tensor *upstream, bxi_gradient_listener listener,
+                     void *context);
+
 /* Stops recording and frees what was recorded. */
 void bxi_tape_close(bx_tape *tape);
 

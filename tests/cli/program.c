@@ -27,7 +27,7 @@ static const char *take_output(const char *path) {
 }
 
 outcome run_program(const char *name, const char *const *arguments) {
-    const char *argv[MOST_ARGUMENTS + 2] = {test_build_path(name)};
+    const char *argv[MOST_ARGUMENTS + 2] = {name[0] == '/' ? name : test_build_path(name)};
     if (access(argv[0], X_OK) != 0) test_skip("the programs are not built");
     for (size_t i = 0; arguments[i]; i++) {
         require(i < MOST_ARGUMENTS);

@@ -12,7 +12,7 @@ typedef struct outcome {
 
 /*
  * Runs a program in the test's temporary folder, offline and with an empty hub cache there. The arguments end
- * with NULL. The test is skipped if the program was not built.
+ * with NULL. The test is skipped if the program was not built. A name that starts with / is a path.
  */
 outcome run_program(const char *name, const char *const *arguments);
 #define BORAX(...) run_program("borax", (const char *const[]){__VA_ARGS__, NULL})

@@ -25,6 +25,7 @@ bx_status bxi_cuda_capture_begin(int index) {
     BXI_TRY(bxi_lane_enter(index, &lane));
     if (lane->graph)
         return bxi_fail(BX_ERROR_TRANSFORM, "this thread is already capturing on cuda:%d", index);
+    BXI_TRY(bxi_lane_join(lane));
     /* A stream of its own, since other threads record events on the lane's at any time. */
     if (!lane->capture_stream)
         BXI_TRY(BXI_DRIVER(cuStreamCreate, &lane->capture_stream, CU_STREAM_NON_BLOCKING));
@@ -48,10 +49,12 @@ bx_status bxi_cuda_capture_end(int index, bx_status status, bxi_object **result)
     if (!lane || !lane->graph)
         return bxi_fail(BX_ERROR_ARGUMENT, "this thread is not capturing on cuda:%d", index);
     bxi_cuda_graph *graph = lane->graph;
+    bxi_gpu_bind(lane->gpu);
+    bx_status joined = bxi_lane_join(lane);
+    if (status == BX_OK) status = joined;
     lane->graph = NULL;
 
     CUgraph recording = NULL;
-    bxi_gpu_bind(lane->gpu);
     CUresult ended = bxi_driver.cuStreamEndCapture(lane->capture_stream, &recording);
     if (status == BX_OK) status = bxi_driver_check(ended, "cuStreamEndCapture");
     if (status == BX_OK) status = BXI_DRIVER(cuGraphInstantiateWithFlags, &graph->executable, recording, 0);
@@ -69,6 +72,7 @@ bx_status bxi_cuda_replay(bxi_object *object) {
     BXI_TRY(bxi_lane_enter(graph->gpu->index, &lane));
     if (lane->graph)
         return bxi_fail(BX_ERROR_TRANSFORM, "cannot replay a CUDA graph while capturing another");
+    BXI_TRY(bxi_lane_check_connected(lane));
     for (bxi_cuda_block *block = graph->blocks; block; block = block->next)
         BXI_TRY(bxi_lane_write(lane, &block->usage));
     if (graph->fault) BXI_TRY(bxi_cuda_fault_watch(lane, graph->fault));

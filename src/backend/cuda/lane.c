@@ -6,6 +6,8 @@
 #include "base/scope.h"
 #include "base/threads.h"
 
+#include <stdio.h>
+
 enum {
     KERNELS_PER_LANE = 4096,
     PLANS_PER_LANE = 1024
@@ -15,6 +17,8 @@ typedef struct lane_list {
     _Atomic(bxi_lane *) all;
     atomic_int count;
     bxi_lane *idle;
+    atomic_bool is_cut_off;
+    char reason[256];
 } lane_list;
 
 static lane_list lists[BXI_MAX_GPUS];
@@ -163,9 +167,39 @@ bx_status bxi_lane_write(bxi_lane *lane, bxi_cuda_usage *usage) {
     return BX_OK;
 }
 
+bx_status bxi_lane_fork(bxi_lane *lane) {
+    if (!lane->side_stream) BXI_TRY(BXI_DRIVER(cuStreamCreate, &lane->side_stream, CU_STREAM_NON_BLOCKING));
+    if (!lane->side_event) BXI_TRY(BXI_DRIVER(cuEventCreate, &lane->side_event, CU_EVENT_DISABLE_TIMING));
+    BXI_TRY(BXI_DRIVER(cuEventRecord, lane->side_event, bxi_lane_stream(lane)));
+    BXI_TRY(BXI_DRIVER(cuStreamWaitEvent, lane->side_stream, lane->side_event, 0));
+    lane->is_forked = true;
+    return BX_OK;
+}
+
+bx_status bxi_lane_join(bxi_lane *lane) {
+    if (!lane->is_forked) return BX_OK;
+    lane->is_forked = false;
+    BXI_TRY(BXI_DRIVER(cuEventRecord, lane->side_event, lane->side_stream));
+    return BXI_DRIVER(cuStreamWaitEvent, bxi_lane_stream(lane), lane->side_event, 0);
+}
+
+void bxi_lanes_cut_off(const bxi_gpu *gpu, const char *reason) {
+    lane_list *list = &lists[gpu->index];
+    pthread_mutex_lock(&lists_lock);
+    if (!list->is_cut_off) (void)snprintf(list->reason, sizeof list->reason, "%s", reason);
+    list->is_cut_off = true;
+    pthread_mutex_unlock(&lists_lock);
+}
+
+bx_status bxi_lane_check_connected(const bxi_lane *lane) {
+    const lane_list *list = &lists[lane->gpu->index];
+    return list->is_cut_off ? bxi_fail(BX_ERROR_NETWORK, "%s", list->reason) : BX_OK;
+}
+
 bx_status bxi_lane_wait(bxi_lane *lane) {
     if (lane->graph) return bxi_fail(BX_ERROR_TRANSFORM, "cannot wait for a GPU while capturing its work");
     BXI_TRY(BXI_DRIVER(cuStreamSynchronize, lane->stream));
+    BXI_TRY(bxi_lane_check_connected(lane));
     return bxi_cuda_fault_report(lane);
 }
 

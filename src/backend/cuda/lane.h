@@ -37,6 +37,10 @@ struct bxi_lane {
     bxi_cuda_graph *graph; /* the one being captured, or NULL */
     CUstream capture_stream;
 
+    CUstream side_stream; /* for work that runs beside the lane's, from a fork until a join */
+    CUevent side_event;
+    bool is_forked;
+
     bxi_cuda_fault *fault;
     bxi_cuda_fault **watched; /* what kernels may have written since the last wait */
     size_t watched_count, watched_capacity;
@@ -77,6 +81,14 @@ bx_status bxi_lane_follow(bxi_lane *lane, bxi_lane *other, uint64_t *time);
 /* Orders the lane's next work, which reads or writes the memory, after the work that it conflicts with. */
 bx_status bxi_lane_read(bxi_lane *lane, bxi_cuda_usage *usage);
 bx_status bxi_lane_write(bxi_lane *lane, bxi_cuda_usage *usage);
+
+/* Orders the side stream after the lane's work so far, and the reverse. The end of a capture joins too. */
+bx_status bxi_lane_fork(bxi_lane *lane);
+bx_status bxi_lane_join(bxi_lane *lane);
+
+/* For good: makes every lane's waits and replays fail, because the GPU's results can no longer be trusted. */
+void bxi_lanes_cut_off(const bxi_gpu *gpu, const char *reason);
+bx_status bxi_lane_check_connected(const bxi_lane *lane);
 
 /* Blocks until the lane's work is done, and raises what its kernels found. */
 bx_status bxi_lane_wait(bxi_lane *lane);
