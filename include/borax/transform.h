@@ -3,7 +3,7 @@
  *
  * A callback runs once, in a scope of its own, and reports failure by leaving an error there. It may use
  * tensors and variables that it captures through `context`. Where a function fills an array of results, a
- * failure fills it with error tensors.
+ * failure fills it with error tensors. That array may be the one that holds the inputs.
  */
 #ifndef BORAX_TRANSFORM_H
 #define BORAX_TRANSFORM_H

@@ -9,7 +9,6 @@ bx_scope bxi_enter_transform(const char *name, bool has_callback, bx_list inputs
     if (count && !results) bxi_raise(BX_ERROR_ARGUMENT, "the array for %zu results is NULL", count);
     if (count > INT_MAX || inputs.count > INT_MAX)
         bxi_raise(BX_ERROR_ARGUMENT, "%zu inputs and %zu results are too many", inputs.count, count);
-    for (size_t i = 0; results && i < count; i++) results[i] = NULL;
     return scope;
 }
 

@@ -6,7 +6,10 @@
 
 #include <borax/transform.h>
 
-/* bxi_enter for a transform: also refuses a NULL callback, and a NULL array for `count` results. */
+/*
+ * bxi_enter for a transform: also refuses a NULL callback, and a NULL array for `count` results. That array
+ * may hold the caller's lists too, so it must not be written while they are still needed.
+ */
 bx_scope bxi_enter_transform(const char *name, bool has_callback, bx_list inputs, bx_tensor **results,
                              size_t count);
 

@@ -274,7 +274,9 @@ bx_status bx_op_apply(bx_op *op, const void *attrs, bx_list inputs, bx_tensor **
         bxi_raise(BX_ERROR_ARGUMENT, "the attributes are NULL");
     else if (inputs.count == 0)
         bxi_raise(BX_ERROR_ARGUMENT, "it needs an input, to tell the device");
-    if (!op || bxi_failed()) return bxi_return_results(scope, outputs, count);
+    bx_tensor **given = !op || bxi_failed() ? NULL : bxi_scope_tensors(inputs.count);
+    if (!given) return bxi_return_results(scope, outputs, count);
+    inputs.items = memcpy(given, inputs.items, inputs.count * sizeof(bx_tensor *));
 
     custom_attrs all = {{run_kernel}};
     if (attrs) memcpy(all.user, attrs, op->options.attrs_size);

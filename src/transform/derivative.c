@@ -40,12 +40,13 @@ bx_status bx_vjp(bx_function f, void *context, bx_list inputs, bx_list upstream,
     if (upstream.count && !upstream.items)
         bxi_raise(BX_ERROR_ARGUMENT, "the list of upstream gradients is NULL");
     bx_tensor **computed = bxi_failed() ? NULL : bxi_scope_tensors(upstream.count);
-    bx_tape *tape = computed ? record_inputs(inputs, grads) : NULL;
-    if (tape && !bxi_run_callback(f, context, (bx_list){inputs.count, grads}, computed, upstream.count)) {
+    bx_tensor **fresh = computed ? bxi_scope_tensors(inputs.count) : NULL;
+    bx_tape *tape = fresh ? record_inputs(inputs, fresh) : NULL;
+    if (tape && !bxi_run_callback(f, context, (bx_list){inputs.count, fresh}, computed, upstream.count)) {
         bx_grads *set = pull_back_given(tape, computed, upstream);
         for (size_t i = 0; i < inputs.count && !bxi_failed(); i++) {
-            bool has_gradient = bxi_is_float(grads[i]->array->dtype) && !bx_is_frozen(grads[i]);
-            grads[i] = has_gradient ? bx_grad(set, grads[i]) : bxi_zeros_like(grads[i]->array);
+            bool has_gradient = bxi_is_float(fresh[i]->array->dtype) && !bx_is_frozen(fresh[i]);
+            grads[i] = has_gradient ? bx_grad(set, fresh[i]) : bxi_zeros_like(fresh[i]->array);
         }
     }
     return bxi_return_with_outputs(scope, grads, inputs.count, computed, outputs, upstream.count);
