@@ -1,6 +1,7 @@
 /* The backward pass. Its ops go through the whole stack of levels, so other transforms apply to it. */
 #include "ops/rules.h"
 #include "transform/tape.h"
+#include "transform/vmap.h"
 
 typedef struct pass {
     bx_tape *tape;
@@ -145,7 +146,9 @@ static bx_tensor **differentiate(bx_tape *tape, bx_list outputs, bx_list upstrea
     if (!values || !self.sums) return NULL;
     tape->is_paused = true;
     seed(&self, outputs, upstream);
+    uint64_t draws = bxi_share_draws_after(tape->level.serial);
     walk_back(&self, keep_tape);
+    bxi_restore_draws(draws);
     tape->is_paused = false;
     for (size_t i = 0; i < tape->input_count && !bxi_failed(); i++) values[i] = gradient_of(&self, i);
     for (size_t i = 0; i < slot_count; i++) bxi_release(self.sums[i]);
