@@ -1,4 +1,8 @@
-/* Seeded random programs give the same results compiled as eagerly. BORAX_GRAPHS=N tries more of them. */
+/*
+ * Seeded random programs give the same results compiled as eagerly. BORAX_GRAPHS=N tries more of them. Smooth
+ * ones are differentiated, in f64. Exact ones mix every dtype, and sum whole numbers only, so no bit may
+ * differ.
+ */
 #include "base/memory.h"
 #include "support/tensors.h"
 
@@ -15,6 +19,7 @@ enum {
 
 typedef struct program {
     unsigned seed;
+    bool is_exact;
     bx_tensor *captured, *generator, *variables[VARIABLES];
 } program;
 
@@ -115,51 +120,146 @@ static bx_tensor *step(builder *self) {
     }
 }
 
+/* ---- Exact programs ---- */
+
+static bx_dtype any_dtype(builder *self) {
+    return (bx_dtype)(BX_F64 + below(self, below(self, 2) ? BX_BF16 : BX_BOOL));
+}
+
+/* -1, 0 or 1, so that even half types hold the sums of a small product. */
+static bx_tensor *ternary(bx_tensor *x, bx_dtype dtype) {
+    return bx_cast(bx_sign(bx_cast(bx_mul_scalar(x, 3), BX_I8)), dtype);
+}
+
+static bx_tensor *as_numbers(bx_tensor *x) {
+    return bx_dtype_of(x) == BX_BOOL ? bx_cast(x, BX_U8) : x;
+}
+
+/* Weights that come from a variable, a capture or the call, as chance has it. */
+static bx_tensor *weights(builder *self, bx_shape shape, bx_dtype dtype) {
+    bx_tensor *source = bx_flatten(self->values[below(self, 1 + VARIABLES + INPUTS)], 0, -1);
+    int64_t count = bx_numel(bx_zeros(shape, NULL));
+    source = bx_slice(bx_tile(source, BX_SHAPE(count / bx_numel(source) + 1)), 0, 0, count, 1);
+    return bx_reshape(ternary(source, dtype), shape);
+}
+
+/* The result is rounded, since a vendor may choose a fast convolution that is not exact. */
+static bx_tensor *product(builder *self, bx_tensor *x) {
+    bool is_conv = bx_rank(x) >= 3 && bx_rank(x) <= 4 && below(self, 3);
+    int64_t width = bx_dim(x, is_conv ? 1 : -1);
+    if (width > 24 || bx_numel(x) == 0) return x;
+    bx_dtype dtype = (bx_dtype)(BX_F64 + below(self, BX_BF16));
+    x = ternary(x, dtype);
+    bx_tensor *bias = below(self, 2) ? weights(self, BX_SHAPE(width), dtype) : NULL, *y;
+    bx_shape shape = {is_conv ? bx_rank(x) : 2, {width, width, 3, 3}};
+    if (is_conv)
+        y = bx_conv(x, weights(self, shape, dtype), bias, BX_OPTS(conv, .same = BX_SAME_UPPER));
+    else
+        y = bx_linear(x, weights(self, shape, dtype), bias);
+    if (below(self, 2)) y = bx_add(y, ternary(partner_for(self, x), dtype));
+    return bx_round(below(self, 2) ? bx_relu(y) : y);
+}
+
+static bx_tensor *reduce_exactly(builder *self, bx_tensor *x, int axis) {
+    const bx_reduce_opts *opts = BX_OVER_KEEP(axis);
+    switch (bx_dim(x, axis) ? below(self, 5) : below(self, 2)) {
+    case 0: return bx_sum(ternary(x, any_dtype(self)), opts);
+    case 1: return bx_any(x, opts);
+    case 2: return bx_argmin(x, opts);
+    default: return bx_max(x, opts);
+    }
+}
+
+static bx_tensor *assign_exactly(builder *self, bx_tensor *x) {
+    bx_tensor *variable = self->source->variables[below(self, VARIABLES)], *old = bx_snapshot(variable);
+    bx_tensor *change =
+        bx_numel(x) == bx_numel(old) ? bx_reshape(x, bx_shape_of(old)) : bx_sum(ternary(x, BX_F32), NULL);
+    if (bx_rank(change) == 0 || below(self, 2)) change = bx_sub(bx_mul_scalar(old, 0.3), as_numbers(change));
+    bx_assign(variable, bx_cast(change, bx_dtype_of(old)));
+    return below(self, 2) ? old : bx_snapshot(variable);
+}
+
+static bx_tensor *exact_step(builder *self) {
+    bx_tensor *x = pick(self), *other = partner_for(self, x);
+    int axis = below(self, bx_rank(x));
+    bool may_grow = bx_numel(x) < MOST_ELEMENTS && bx_rank(x) < 5;
+    switch (below(self, 18)) {
+    case 0:
+    case 1: return bx_cast(x, any_dtype(self));
+    case 2: return bx_cast(bx_mul_scalar(x, 97.3), any_dtype(self));
+    case 3: return bx_sub(as_numbers(x), as_numbers(other));
+    case 4: return bx_mul(as_numbers(x), other);
+    case 5: return bx_div(x, bx_add_scalar(bx_abs(as_numbers(other)), 0.7));
+    case 6: return bx_where(bx_less(x, other), bx_add_scalar(x, 0.1), other);
+    case 7:
+    case 8: return bx_numel(x) ? view(self, x, axis) : x;
+    case 9: return may_grow ? bx_broadcast(x, bx_shape_of(bx_stack(BX_LIST(x, x), 0))) : x;
+    case 10:
+    case 11: return reduce_exactly(self, x, axis);
+    case 12:
+    case 13: return assign_exactly(self, x);
+    case 14:
+        return below(self, 4) && may_grow ? bx_concat(BX_LIST(x, bx_logical_not(x)), axis)
+                                          : bx_slice(x, axis, 0, 0, 1);
+    case 15:
+        return bx_add(x, bx_arange(0, (double)bx_dim(x, -1), 1, BX_OPTS(tensor, BX_I32, bx_device_of(x))));
+    default: return product(self, x);
+    }
+}
+
+/* ---- Running them ---- */
+
 static void run_program(bx_list inputs, bx_tensor **outputs, void *context) {
     builder self = {context, ((const program *)context)->seed};
-    bx_tape *tape = bx_record(inputs);
+    bool is_exact = self.source->is_exact;
+    bx_tape *tape = is_exact ? NULL : bx_record(inputs);
     self.values[self.count++] = self.source->captured;
     for (int i = 0; i < VARIABLES; i++) self.values[self.count++] = bx_snapshot(self.source->variables[i]);
     for (int i = 0; i < INPUTS; i++) self.values[self.count++] = inputs.items[i];
     for (int i = 0; i < STEPS && bx_scope_status() == BX_OK; i++) {
-        bx_tensor *next = step(&self);
+        bx_tensor *next = is_exact ? exact_step(&self) : step(&self);
         self.values[self.count++] = next;
     }
     outputs[0] = self.values[self.count - 1];
     outputs[1] = self.values[below(&self, self.count)];
+    for (int i = 2; is_exact && i < OUTPUTS; i++) outputs[i] = self.values[below(&self, self.count)];
+    if (is_exact) return;
     outputs[2] = bx_add(bx_sum(bx_sin(outputs[0]), NULL), bx_sum(bx_square(pick(&self)), NULL));
     bx_grads *grads = bx_backward(tape, outputs[2]);
     for (int i = 0; i < INPUTS; i++) outputs[3 + i] = bx_grad(grads, inputs.items[i]);
 }
 
-static bx_tensor *random_f64(bx_device device, bx_shape shape, uint64_t seed) {
-    return host_upload(host_random(shape, -1, 1, seed), BX_F64, device);
+static bx_tensor *random_of(bx_dtype dtype, bx_device device, bx_shape shape, uint64_t seed) {
+    return host_upload(host_random(shape, -1, 1, seed), dtype, device);
 }
 
-static void check_program(bx_device device, unsigned seed) {
+static void check_program(bx_device device, unsigned seed, bool is_exact) {
+    bx_dtype dtype = is_exact ? (bx_dtype)(BX_F32 + seed / 3 % 3) : BX_F64;
     bx_scope scope = bx_scope_begin();
     /* Some are large enough for their reductions to be split into passes. */
     bx_shape shape = seed % 16 == 15 ? BX_SHAPE(96, 60, 6) : BX_SHAPE(4, 2 + seed % 3, 6);
     program twins[2];
     for (int i = 0; i < 2; i++)
-        twins[i] = (program){
-            seed,
-            random_f64(device, BX_SHAPE(6), 1),
-            bx_generator(seed, device),
-            {bx_variable(random_f64(device, shape, 2)), bx_variable(random_f64(device, BX_SHAPE(6), 3))}};
+        twins[i] = (program){seed,
+                             is_exact,
+                             random_of(dtype, device, BX_SHAPE(6), 1),
+                             bx_generator(seed, device),
+                             {bx_variable(random_of(dtype, device, shape, 2)),
+                              bx_variable(random_of(dtype, device, BX_SHAPE(6), 3))}};
     bx_compiled *compiled = bx_compile(run_program, &twins[1], OUTPUTS, NULL);
     for (uint64_t round = 0; round < 2; round++) {
-        bx_list inputs = BX_LIST(random_f64(device, BX_SHAPE(shape.dims[1], 1), 4 + round),
-                                 random_f64(device, shape, 6 + round));
+        bx_list inputs = BX_LIST(random_of(dtype, device, BX_SHAPE(shape.dims[1], 1), 4 + round),
+                                 random_of(dtype, device, shape, 6 + round));
         bx_tensor *eager[OUTPUTS], *found[OUTPUTS];
         run_program(inputs, eager, &twins[0]);
         bx_call(compiled, inputs, found);
         for (int i = 0; i < OUTPUTS + VARIABLES; i++) {
             char what[64];
-            (void)snprintf(what, sizeof what, "seed %u, call %d, result %d", seed, (int)round, i);
+            (void)snprintf(what, sizeof what, "%s seed %u, call %d, result %d", is_exact ? "exact" : "smooth",
+                           seed, (int)round, i);
             check_matches(__FILE__, __LINE__, what, i < OUTPUTS ? found[i] : twins[1].variables[i - OUTPUTS],
                           host_read(i < OUTPUTS ? eager[i] : twins[0].variables[i - OUTPUTS]),
-                          tolerance_of(BX_F64));
+                          is_exact ? 0 : tolerance_of(BX_F64));
         }
     }
     bx_compiled_free(compiled);
@@ -179,7 +279,10 @@ static void check_shard(bx_device device, const void *data) {
     /* On a GPU each new loop has to be compiled. */
     unsigned long count = asked ? strtoul(asked, NULL, 10) : device.kind == BX_DEVICE_CPU ? 400 : 96;
     bxi_poison_allocations(true);
-    for (unsigned seed = *(const unsigned *)data; seed < count; seed += SHARDS) check_program(device, seed);
+    for (unsigned seed = *(const unsigned *)data; seed < count; seed += SHARDS) {
+        check_program(device, seed, false);
+        check_program(device, seed, true);
+    }
 }
 
 __attribute__((constructor)) static void register_shards(void) {
