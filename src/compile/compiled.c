@@ -170,6 +170,7 @@ bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs) {
     if (!bxi_failed() && !is_transformed) inputs = with_memory(inputs);
     plan *chosen = !compiled || bxi_failed() ? NULL : plan_for(compiled, inputs);
     if (chosen && !bxi_failed()) {
+        bxi_repeat_flag_changes(chosen->trace);
         if (is_transformed || (!chosen->executable && captures_a_symbol(chosen->trace)))
             bxi_graph_replay(&(bxi_replay){chosen->trace}, inputs, outputs);
         else if (executable_for(compiled, chosen))

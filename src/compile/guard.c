@@ -44,6 +44,12 @@ bool bxi_guards_hold(const bxi_graph *trace) {
     return true;
 }
 
+void bxi_repeat_flag_changes(const bxi_graph *trace) {
+    for (size_t i = 0; i < trace->flag_count; i++)
+        if (trace->flags[i].last != trace->flags[i].value)
+            bxi_flag_set(trace->flags[i].flag, trace->flags[i].last);
+}
+
 /* ---- Comparing traces ---- */
 
 static bool holds_the_same(bxi_value *a, bxi_value *b) {

@@ -16,6 +16,9 @@ bx_status bxi_signature_of(bx_list inputs, bxi_signature *signature);
 /* Whether every flag that the trace read, and every variable's dtype, device and layout, is as it was. */
 bool bxi_guards_hold(const bxi_graph *trace);
 
+/* Leaves each flag as the callback would have. */
+void bxi_repeat_flag_changes(const bxi_graph *trace);
+
 /* Raises an error that describes the first difference between two traces of one callback. */
 bx_status bxi_check_same_trace(const bxi_graph *earlier, const bxi_graph *now);
 

@@ -19,6 +19,10 @@ int bxi_flag_read(bxi_flag *flag) {
     return value;
 }
 
+void bxi_flag_set(bxi_flag *flag, int value) {
+    if (bxi_flag_read(flag) != value) flag->value = value;
+}
+
 static void destroy_variable(void *object) {
     bxi_variable *variable = object;
     bxi_release(variable->value);
@@ -141,7 +145,11 @@ static bx_status write_memory(bxi_variable *variable, const bxi_value *source) {
         status = bxi_write_into(&variable->value->array, source);
         bxi_storage_touch(variable->value->array.storage);
     } else {
-        bxi_value *value = store_as(source, &variable->array);
+        /* Borrowed memory is copied here too, or it would be chance whether rewriting it changes the
+         * variable. */
+        bool is_borrowed = source->array.storage && source->array.storage->borrowed;
+        bxi_value *value =
+            is_borrowed ? bxi_materialise(source, &variable->array) : store_as(source, &variable->array);
         if (value)
             old = replace_value(variable, value);
         else
@@ -194,7 +202,7 @@ bx_status bx_set_frozen(bx_tensor *variable, bool frozen) {
     bx_scope scope = bxi_enter("set_frozen", BX_LIST(variable));
     if (bxi_failed()) return bxi_scope_finish(scope);
     if (variable->variable)
-        variable->variable->frozen->value = frozen;
+        bxi_flag_set(variable->variable->frozen, frozen);
     else
         bxi_raise(BX_ERROR_ARGUMENT, "only a variable can be frozen");
     return bxi_scope_finish(scope);

@@ -13,6 +13,9 @@ typedef struct bxi_flag {
 bxi_flag *bxi_flag_create(int value);
 int bxi_flag_read(bxi_flag *flag);
 
+/* Reads it first, so that a plan is guarded by what its callback found, and not by what the callback set. */
+void bxi_flag_set(bxi_flag *flag, int value);
+
 typedef struct bxi_variable {
     bxi_object object;
     uint64_t id;

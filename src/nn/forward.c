@@ -69,6 +69,7 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
 
 static void run(bx_module *module, bx_list inputs, bx_tensor **outputs, size_t count) {
     if (check_call(module, inputs, count)) return;
+    bxi_module_note_use(module);
     bxi_observer *observer = current_observer;
     if (observer) observer->enter(observer, module);
     if (module->opts.forward)

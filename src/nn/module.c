@@ -26,6 +26,7 @@ static void destroy_module(void *object) {
     for (size_t i = 0; i < BXI_COUNT(module->listings); i++) bxi_listing_clear(&module->listings[i]);
     pthread_mutex_destroy(&module->listings_lock);
     bxi_release(module->mode);
+    bxi_release(module->edits);
     bxi_release(module->error);
     free(module->slots);
     free(module->children);
@@ -36,12 +37,23 @@ static void destroy_module(void *object) {
     free(module);
 }
 
+/* Not bxi_new_id, whose numbers rise within one thread only. */
+static void note_edit(bx_module *module) {
+    static atomic_uint_fast64_t latest;
+    module->revision = ++latest;
+    if (module->edits) module->edits->value++;
+}
+
+void bxi_module_note_use(const bx_module *module) {
+    if (module && module->edits) (void)bxi_flag_read(module->edits);
+}
+
 static bx_module *allocate_module(void) {
     bx_module *module = bxi_calloc(1, sizeof *module);
     if (!module) return &no_memory_module;
     bxi_object_init(&module->object, destroy_module);
     pthread_mutex_init(&module->listings_lock, NULL);
-    module->revision = bxi_new_id();
+    note_edit(module);
     return module;
 }
 
@@ -103,8 +115,10 @@ static bx_status set_up(bx_module *module, const char *kind, const bx_module_opt
         return bxi_fail(BX_ERROR_ARGUMENT, "%s: a config of %zu bytes is NULL", kind, opts->config_size);
     module->kind = bxi_strdup(kind);
     module->mode = bxi_flag_create(BX_EVAL);
+    module->edits = bxi_flag_create(0);
     if (opts->config_size) module->config = bxi_memdup(opts->config, opts->config_size);
-    if (!module->kind || !module->mode || (opts->config_size && !module->config)) return BX_ERROR_MEMORY;
+    if (!module->kind || !module->mode || !module->edits || (opts->config_size && !module->config))
+        return BX_ERROR_MEMORY;
     module->opts = *opts;
     if (!opts->input_count) module->opts.input_count = 1;
     if (!opts->output_count) module->opts.output_count = 1;
@@ -177,7 +191,7 @@ static bx_status add_child(bx_module *self, const char *name, bx_module *child) 
     self->children[self->child_count++] = (bxi_child){copy, child};
     if (self->has_input_per_child) self->opts.input_count = self->child_count;
     if (self->has_output_per_child) self->opts.output_count = self->child_count;
-    self->revision = bxi_new_id();
+    note_edit(self);
     return BX_OK;
 }
 
@@ -201,7 +215,7 @@ static bx_status append_slot(bx_module *self, const char *name, bxi_slot *slot) 
     BXI_TRY(bxi_reserve(&self->slots, &self->slot_capacity, self->slot_count + 1, sizeof *slot));
     if (!(slot->name = bxi_strdup(name))) return BX_ERROR_MEMORY;
     self->slots[self->slot_count++] = *slot;
-    self->revision = bxi_new_id();
+    note_edit(self);
     return BX_OK;
 }
 
@@ -251,7 +265,7 @@ void bxi_module_remove_child(bx_module *module, size_t index) {
     bxi_child *child = &module->children[index];
     clear_child(child);
     memmove(child, child + 1, (--module->child_count - index) * sizeof *child);
-    module->revision = bxi_new_id();
+    note_edit(module);
 }
 
 /* ---- Finding ---- */
@@ -264,6 +278,7 @@ static const char *path_below(const char *path, const char *name) {
 }
 
 static bxi_child *find_child(const bx_module *module, const char *path, bx_module **parent) {
+    if (path) bxi_module_note_use(module);
     for (size_t i = 0; module && path && i < module->child_count; i++) {
         bxi_child *child = &module->children[i];
         if (strcmp(child->name, path) == 0) {
@@ -278,6 +293,7 @@ static bxi_child *find_child(const bx_module *module, const char *path, bx_modul
 
 bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module **owner) {
     if (!module || !path) return NULL;
+    bxi_module_note_use(module);
     for (size_t i = 0; i < module->slot_count; i++) {
         if (strcmp(module->slots[i].name, path) != 0) continue;
         if (owner) *owner = (bx_module *)module;
@@ -317,6 +333,7 @@ const char *bx_module_kind(const bx_module *module) {
 }
 
 size_t bx_module_child_count(const bx_module *module) {
+    bxi_module_note_use(module);
     return module ? module->child_count : 0;
 }
 
@@ -360,7 +377,7 @@ bx_status bx_module_replace(bx_module *module, const char *path, bx_module *chil
     }
     bx_module_free(place->module);
     place->module = child;
-    parent->revision = bxi_new_id();
+    note_edit(parent);
     return BX_OK;
 }
 
@@ -377,7 +394,7 @@ bx_status bx_module_tie(bx_module *module, const char *path, bx_tensor *variable
     slot->variable->variable = bxi_retain(variable->variable);
     slot->variable->array = variable->array;
     bxi_release(replaced);
-    owner->revision = bxi_new_id();
+    note_edit(owner);
     return bxi_scope_finish(scope);
 }
 

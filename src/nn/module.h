@@ -47,7 +47,9 @@ struct bx_module {
     /* Optional: computes a parameter that has been replaced by others, or gives NULL. */
     bx_tensor *(*derive)(const bx_module *module, const char *name);
 
-    uint64_t revision; /* when it last gained or lost a member */
+    /* When it last gained or lost a member, among all modules. The flag changes then too, to guard plans. */
+    uint64_t revision;
+    bxi_flag *edits;
     pthread_mutex_t listings_lock;
     bxi_listing listings[BXI_ALL_ROLES + 1];
 };
@@ -70,6 +72,9 @@ bx_module *bxi_module_reject(const char *kind, const char *format, ...) BXI_PRIN
 
 /* The slot of the variable at a path, or NULL. `owner` may be NULL. */
 bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module **owner);
+
+/* Has a plan that is being traced depend on which members the module has. */
+void bxi_module_note_use(const bx_module *module);
 
 void bxi_module_remove_child(bx_module *module, size_t index);
 void bxi_listing_clear(bxi_listing *listing);

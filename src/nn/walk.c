@@ -88,6 +88,7 @@ void bxi_listing_clear(bxi_listing *listing) {
 }
 
 static uint64_t latest_revision(const bx_module *module) {
+    bxi_module_note_use(module);
     uint64_t latest = module->revision;
     for (size_t i = 0; i < module->child_count; i++) {
         uint64_t revision = latest_revision(module->children[i].module);
@@ -151,7 +152,7 @@ int64_t bx_module_parameter_count(bx_module *module) {
 /* ---- Settings ---- */
 
 static void set_mode(bx_module *module, bx_mode mode) {
-    module->mode->value = (int)mode;
+    bxi_flag_set(module->mode, (int)mode);
     for (size_t i = 0; i < module->child_count; i++) set_mode(module->children[i].module, mode);
 }
 
@@ -170,6 +171,6 @@ bx_mode bx_module_mode(const bx_module *module) {
 bx_status bx_module_set_frozen(bx_module *module, bool frozen) {
     const bxi_listing *listing = current_listing(module, BX_PARAMETER);
     if (!listing) return bx_last_status();
-    for (size_t i = 0; i < listing->count; i++) listing->variables[i]->variable->frozen->value = frozen;
+    for (size_t i = 0; i < listing->count; i++) bxi_flag_set(listing->variables[i]->variable->frozen, frozen);
     return BX_OK;
 }

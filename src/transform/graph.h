@@ -35,7 +35,7 @@ typedef struct bxi_graph_variable {
 
 typedef struct bxi_flag_reading {
     bxi_flag *flag;
-    int value;
+    int value, last; /* as the callback found it, and as it left it */
 } bxi_flag_reading;
 
 /* Counted, and unchanged once recorded. The inputs are the first values. */

@@ -141,6 +141,21 @@ static void observe_flag(bxi_level *level, bxi_flag *flag, int value) {
     bxi_map_put(&self->known, (uintptr_t)flag, 0);
 }
 
+/* A variable that the callback made and freed starts afresh at each run, so each run must leave it as it was.
+ */
+static bx_status restore_local_variables(recorder *self) {
+    for (size_t i = 0; i < self->graph->variable_count; i++) {
+        bxi_variable *variable = self->graph->variables[i].variable;
+        if (!self->graph->variables[i].is_written || bxi_is_shared(variable)) continue;
+        bxi_value *first = bxi_variable_current(variable), *copy = bxi_value_clone(first);
+        bx_status status = copy ? write_variable(&self->level, variable, copy) : BX_ERROR_MEMORY;
+        bxi_release(copy);
+        bxi_release(first);
+        BXI_TRY(status);
+    }
+    return BX_OK;
+}
+
 static bx_status record(recorder *self, bx_function f, void *context, bx_list inputs) {
     bxi_graph *graph = self->graph;
     bx_tensor **symbols = bxi_scope_tensors(inputs.count + graph->output_count);
@@ -155,7 +170,8 @@ static bx_status record(recorder *self, bx_function f, void *context, bx_list in
     BXI_TRY(bxi_run_callback(f, context, (bx_list){inputs.count, symbols}, outputs, graph->output_count));
     for (size_t i = 0; i < graph->output_count; i++)
         BXI_TRY(use_value(self, outputs[i]->value, &graph->outputs[i]));
-    return BX_OK;
+    for (size_t i = 0; i < graph->flag_count; i++) graph->flags[i].last = graph->flags[i].flag->value;
+    return restore_local_variables(self);
 }
 
 bxi_graph *bxi_graph_record(bx_function f, void *context, bx_list inputs, size_t output_count,

@@ -121,3 +121,14 @@ TEST(the_library_can_be_loaded_and_closed_many_times) {
         require(dlclose(library) == 0);
     }
 }
+
+TEST(an_assignment_copies_borrowed_memory) {
+    float memory[1] = {2};
+    bx_tensor *variable = bx_variable(VECTOR(BX_CPU, 1)), *held = bx_snapshot(variable);
+    bx_tensor *borrowed = bx_borrow(memory, BX_SHAPE(1), NULL);
+    assert_ok(bx_assign(variable, borrowed));
+    memory[0] = 3;
+    assert_ok(bx_touch(borrowed));
+    assert_elements(bx_concat(BX_LIST(held, variable, borrowed), 0), 1, 2, 3);
+    bx_free(variable);
+}
