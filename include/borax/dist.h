@@ -50,7 +50,7 @@ BX_API bx_dist *bx_dist_split(bx_dist *group, int colour);
  */
 BX_API bx_status bx_dist_leave(bx_dist *group);
 
-/** Frees the group without waiting, for a rank that has failed and is about to exit. NULL is ignored. */
+/** Gives the group up without waiting, for a rank that has failed and is about to exit. NULL is ignored. */
 BX_API void bx_dist_abandon(bx_dist *group);
 
 /** From 0 to size - 1. These four take NULL for a process that is alone. */

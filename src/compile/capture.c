@@ -3,6 +3,9 @@
  * steady loop gets the same few from the allocator. If they keep changing, small inputs and outputs go
  * through copies that stay put. If large ones keep changing too, the steps are launched one by one, which
  * large buffers can afford.
+ *
+ * NCCL needs ranks to capture together, though their addresses change at different times. So a body with
+ * collectives stages everything that it can, keeps one graph, and asks the other ranks before each replay.
  */
 #include "base/memory.h"
 #include "compile/executable.h"
@@ -23,6 +26,7 @@ typedef struct segment {
 
 typedef struct recording {
     bxi_object object;
+    int64_t number; /* that the ranks know it by */
     size_t count;
     segment segments[];
 } recording;
@@ -30,7 +34,8 @@ typedef struct recording {
 /* What one workspace knows of one executable. */
 typedef struct history {
     bxi_object object;
-    bxi_cache recordings; /* by addresses */
+    bxi_cache recordings;         /* by addresses */
+    const bxi_launch *collective; /* the first that a graph would hold, or NULL */
     uint64_t captures, replays;
     size_t slot_count;
     bxi_storage *staged[]; /* by entry of the body's slots */
@@ -49,6 +54,20 @@ static void destroy_history(void *object) {
     free(self);
 }
 
+static bool is_capturable(const bxi_step *step) {
+    return bxi_backend_of(step->launch.device)->capture_begin && !(step->flags & BXI_OP_ON_HOST);
+}
+
+static const bxi_launch *find_collective(const bxi_step_list *body) {
+    for (size_t i = 0; i < body->step_count; i++) {
+        const bxi_launch *launch = &body->steps[i]->launch;
+        if (launch->kernel == BXI_KERNEL_CALLBACK && is_capturable(body->steps[i]) &&
+            ((const bxi_callback_attrs *)launch->attrs)->agree_on_graph)
+            return launch;
+    }
+    return NULL;
+}
+
 static history *history_of(const bxi_run *run) {
     const bxi_executable *executable = run->executable;
     history *self = bxi_cache_get(&run->workspace->captures, &executable->serial, sizeof executable->serial);
@@ -57,16 +76,13 @@ static history *history_of(const bxi_run *run) {
     if (!self) return NULL;
     bxi_object_init(&self->object, destroy_history);
     self->recordings = (bxi_cache)BXI_CACHE_INIT(MOST_GRAPHS);
+    self->collective = find_collective(&executable->body);
     self->slot_count = executable->body.slot_count;
     bxi_cache_put(&run->workspace->captures, &executable->serial, sizeof executable->serial, self);
     return self;
 }
 
 /* ---- Capture and replay ---- */
-
-static bool is_capturable(const bxi_step *step) {
-    return bxi_backend_of(step->launch.device)->capture_begin && !(step->flags & BXI_OP_ON_HOST);
-}
 
 static size_t end_of_segment(const bxi_step_list *body, size_t start) {
     const bxi_step *first = body->steps[start];
@@ -121,6 +137,18 @@ static bx_status replay_segment(const bxi_run *run, const segment *part) {
     return bxi_backend_of(device)->replay(part->graph);
 }
 
+/* Forgets every recording unless all the ranks have `*found`. */
+static bx_status agree_with_ranks(history *self, recording **found, int64_t *number) {
+    *number = *found ? (*found)->number : 0;
+    bx_status status =
+        ((const bxi_callback_attrs *)self->collective->attrs)->agree_on_graph(self->collective, number);
+    if (status == BX_OK && *found && (*found)->number == *number) return BX_OK;
+    bxi_release(*found);
+    *found = NULL;
+    bxi_cache_clear(&self->recordings);
+    return status;
+}
+
 static bx_status run_bound(const bxi_run *run, history *self) {
     const bxi_step_list *body = &run->executable->body;
     uintptr_t *addresses = bxi_scope_alloc(body->slot_count, sizeof *addresses);
@@ -132,11 +160,14 @@ static bx_status run_bound(const bxi_run *run, history *self) {
     }
     recording *found = bxi_cache_get(&self->recordings, addresses, body->slot_count * sizeof *addresses);
     self->replays++;
+    int64_t number = 0;
+    if (self->collective) BXI_TRY(agree_with_ranks(self, &found, &number));
     if (!found) {
-        if (self->captures >=
-            CAPTURES_BEFORE_STAGING + MOST_GRAPHS + self->replays / REPLAYS_THAT_EARN_A_CAPTURE)
+        if (!self->collective && self->captures >= CAPTURES_BEFORE_STAGING + MOST_GRAPHS +
+                                                       self->replays / REPLAYS_THAT_EARN_A_CAPTURE)
             return bxi_launch_steps(run, body->steps, body->step_count);
         if (!(found = capture(run))) return bx_scope_status();
+        found->number = number;
         self->captures++;
         bxi_cache_put(&self->recordings, addresses, body->slot_count * sizeof *addresses, found);
     }
@@ -149,8 +180,10 @@ static bx_status run_bound(const bxi_run *run, history *self) {
 
 /* ---- Staging ---- */
 
-static bool may_stage(const bxi_run *run, const bxi_slot *slot) {
-    if (slot->storage.device.kind == BX_DEVICE_CPU || slot->storage.bytes > MOST_STAGED_BYTES) return false;
+static bool may_stage(const bxi_run *run, const history *self, const bxi_slot *slot) {
+    if (slot->storage.device.kind == BX_DEVICE_CPU ||
+        (slot->storage.bytes > MOST_STAGED_BYTES && !self->collective))
+        return false;
     const bxi_graph *graph = run->executable->schedule->graph;
     return slot->kind == BXI_SLOT_OUTPUT ||
            (slot->kind == BXI_SLOT_INPUT && bxi_array_is_dense(&graph->values[slot->source].array));
@@ -173,7 +206,7 @@ static bx_status run_staged(bxi_run *run, history *self) {
     for (size_t i = 0; i < body->slot_count; i++) {
         const bxi_slot *slot = body->slots[i];
         staged.bindings[slot->index] = run->bindings[slot->index];
-        if (!may_stage(run, slot)) continue;
+        if (!may_stage(run, self, slot)) continue;
         if (!self->staged[i] &&
             !(self->staged[i] = bxi_storage_create(slot->storage.device, slot->storage.bytes)))
             return BX_ERROR_MEMORY;
@@ -197,8 +230,8 @@ bx_status bxi_run_body(bxi_run *run) {
 
     history *self = history_of(run);
     if (!self) return BX_ERROR_MEMORY;
-    bx_status status =
-        self->captures > CAPTURES_BEFORE_STAGING ? run_staged(run, self) : run_bound(run, self);
+    bx_status status = self->collective || self->captures > CAPTURES_BEFORE_STAGING ? run_staged(run, self)
+                                                                                    : run_bound(run, self);
     bxi_release(self);
     return status;
 }

@@ -95,6 +95,11 @@ typedef struct bxi_loop_batch {
 /* A user's kernel. The backend readies the arrays on this thread's stream, then calls `run`. */
 typedef struct bxi_callback_attrs {
     bx_status (*run)(const bxi_launch *launch);
+    /*
+     * For a collective, whose ranks must all replay graphs from one capture. Takes the number of the graph
+     * that this rank has ready, or zero, and changes it to a new number unless they all have that one.
+     */
+    bx_status (*agree_on_graph)(const bxi_launch *launch, int64_t *number);
 } bxi_callback_attrs;
 
 /* Attribute structs have no padding, and unused axes are zero, so that they can be compared as bytes. */

@@ -55,6 +55,14 @@ static bx_status wait_and_copy(const bxi_launch *launch) {
     return bxi_array_copy(launch->out, &launch->in[1]);
 }
 
+static bx_status agree_on_graph(const bxi_launch *launch, int64_t *number) {
+    bx_dist *group = (bx_dist *)launch->payload;
+    bool is_unanimous = false;
+    BXI_TRY(bxi_dist_compare(group, *number, &is_unanimous));
+    if (!is_unanimous || *number == 0) *number = ++group->captures;
+    return BX_OK;
+}
+
 /* ---- Rules ---- */
 
 static bx_status infer_collective(const bxi_call *call, bxi_array *out) {
@@ -145,15 +153,16 @@ static bx_tensor *run_collective(bx_dist *group, bx_tensor *x, bxi_collective co
     if (!group->transport) return collective.kind == BXI_ALL_GATHER ? bx_unsqueeze(x, 0) : bx_snapshot(x);
     bx_tensor *message = as_message(group, x, collective.kind);
     if (bxi_failed()) return bxi_tensor_error();
-    return put_back(apply(&ops[collective.kind], group, (collective_attrs){{post_and_wait}, collective},
-                          BX_LIST(message)),
+    return put_back(apply(&ops[collective.kind], group,
+                          (collective_attrs){{post_and_wait, agree_on_graph}, collective}, BX_LIST(message)),
                     BX_LIKE(x));
 }
 
 bxi_pending_sum bxi_start_sum(bx_dist *group, bx_tensor *x) {
     bx_tensor *sent = as_message(group, x, BXI_ALL_REDUCE);
-    return (bxi_pending_sum){sent, apply(&op_start_sum, group, (collective_attrs){{post}}, BX_LIST(sent)),
-                             *BX_LIKE(x)};
+    return (bxi_pending_sum){
+        sent, apply(&op_start_sum, group, (collective_attrs){{post, agree_on_graph}}, BX_LIST(sent)),
+        *BX_LIKE(x)};
 }
 
 bx_tensor *bxi_finish_sum(bx_dist *group, const bxi_pending_sum *pending) {

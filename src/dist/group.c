@@ -18,8 +18,17 @@
 static struct {
     bool has_joined, has_ended;
     char failure[512];
-    bx_dist *broken; /* kept for good, since other ranks may yet write into its buffers */
+    bx_dist *abandoned;
 } job;
+
+/* Other ranks may yet write into such a group's buffers, and closing its links could wait for them for ever.
+ */
+static void keep_for_good(bx_dist *group) {
+    for (const bx_dist *kept = job.abandoned; kept; kept = kept->next_abandoned)
+        if (kept == group) return;
+    group->next_abandoned = job.abandoned;
+    job.abandoned = bxi_retain(group);
+}
 
 bx_status bxi_dist_check(const bx_dist *group) {
     if (!group) return bxi_fail(BX_ERROR_ARGUMENT, "the group is NULL");
@@ -31,10 +40,8 @@ bx_status bxi_dist_check(const bx_dist *group) {
 
 bx_status bxi_dist_break(bx_dist *group, const char *library, const char *problem) {
     if (!problem) return BX_OK;
-    if (!job.broken) {
-        job.broken = bxi_retain(group);
-        (void)snprintf(job.failure, sizeof job.failure, "%s: %s", library, problem);
-    }
+    keep_for_good(group);
+    if (!*job.failure) (void)snprintf(job.failure, sizeof job.failure, "%s: %s", library, problem);
     return bxi_fail(BX_ERROR_NETWORK, "%s", job.failure);
 }
 
@@ -148,21 +155,25 @@ bx_dist *bx_dist_split(bx_dist *group, int colour) {
 
 /* ---- Leaving ---- */
 
+static void let_go(bx_dist *group, bool is_in_step) {
+    if (group->transport && !is_in_step) keep_for_good(group);
+    group->has_left = true;
+    job.has_ended |= group->is_world;
+    bxi_release(group);
+}
+
 bx_status bx_dist_leave(bx_dist *group) {
     if (!group) return BX_OK;
     bx_scope scope = bxi_scope_begin_op("dist_leave");
     if (!job.has_ended && !bxi_gpu_link_drain(group->gpu) &&
         !bxi_dist_agree(group, BX_ERROR_ARGUMENT, "leaving") && group->is_world)
         bxi_dist_break(group, "MPI", group->transport->stop());
-    bx_dist_abandon(group);
+    let_go(group, !bxi_failed());
     return bxi_scope_finish(scope);
 }
 
 void bx_dist_abandon(bx_dist *group) {
-    if (!group) return;
-    group->has_left = true;
-    job.has_ended |= group->is_world;
-    bxi_release(group);
+    if (group) let_go(group, false);
 }
 
 /* ---- Queries ---- */

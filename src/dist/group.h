@@ -18,6 +18,8 @@ struct bx_dist {
     bxi_storage **busy; /* what the messages under way read and write */
     size_t busy_count, busy_capacity;
     struct bxi_gpu_link *gpu; /* NULL until a GPU's tensor is sent */
+    int64_t captures;         /* of CUDA graphs, which its ranks make together */
+    struct bx_dist *next_abandoned;
 };
 
 /* Refuses a group that is NULL or has been left, and any group once communication has ended. */
@@ -36,6 +38,9 @@ bx_status bxi_dist_post(bx_dist *group, bxi_collective collective, const bxi_arr
 
 /* Waits for all that were posted. On a GPU it is the thread's stream that waits. */
 bx_status bxi_dist_wait(bx_dist *group, bx_device device);
+
+/* Whether all the ranks give the same value, which is not negative. */
+bx_status bxi_dist_compare(bx_dist *group, int64_t value, bool *is_unanimous);
 
 /* Refuses, on every rank, unless all give the same `step`: words that say what the rank is about to do. */
 bx_status bxi_dist_agree(bx_dist *group, bx_status status, const char *step);

@@ -93,11 +93,18 @@ bx_status bxi_dist_exchange(bx_dist *group, bxi_collective collective, bx_dtype 
     return status;
 }
 
-bx_status bxi_dist_agree(bx_dist *group, bx_status status, const char *step) {
-    int64_t own = (int64_t)(bxi_hash(step, strlen(step), 0) >> 1), extremes[] = {own, -own};
+bx_status bxi_dist_compare(bx_dist *group, int64_t value, bool *is_unanimous) {
+    int64_t extremes[] = {value, -value};
     BXI_TRY(bxi_dist_exchange(group, (bxi_collective){BXI_ALL_REDUCE, BX_DIST_MAX}, BX_I64, extremes,
                               sizeof extremes, extremes));
-    if (extremes[0] == -extremes[1]) return BX_OK;
+    *is_unanimous = extremes[0] == -extremes[1];
+    return BX_OK;
+}
+
+bx_status bxi_dist_agree(bx_dist *group, bx_status status, const char *step) {
+    bool is_unanimous = false;
+    BXI_TRY(bxi_dist_compare(group, (int64_t)(bxi_hash(step, strlen(step), 0) >> 1), &is_unanimous));
+    if (is_unanimous) return BX_OK;
     return bxi_fail(status, "the ranks disagree: rank %d is at %s, but another is not", group->rank, step);
 }
 

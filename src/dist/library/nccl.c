@@ -3,7 +3,6 @@
 
 #include <dlfcn.h>
 #include <nccl.h>
-#include <stdlib.h>
 #include <string.h>
 
 _Static_assert(sizeof(ncclUniqueId) == BXI_GPU_ID_BYTES, "NCCL's identifier has changed size");
@@ -31,8 +30,7 @@ const char *bxi_nccl_load(void) {
     if (!(*(void **)&nccl.name = dlsym(library, #name))) return "NCCL is too old: it lacks " #name;
     FUNCTIONS(FIND)
 #undef FIND
-    /* Registering buffers makes capturing a graph a collective, but each rank captures when it needs to. */
-    return setenv("NCCL_GRAPH_REGISTER", "0", 0) == 0 ? NULL : "out of memory";
+    return NULL;
 }
 
 const char *bxi_nccl_make_id(void *id) {
@@ -81,7 +79,7 @@ const char *bxi_nccl_check(void *communicator) {
     return problem_of(result == ncclSuccess ? found : result);
 }
 
-/* Unlike ncclCommDestroy, this does not wait for other ranks, which may be dead. */
+/* Unlike ncclCommDestroy, this ends kernels that are waiting for a dead rank. */
 void bxi_nccl_close(void *communicator) {
     (void)nccl.ncclCommAbort(communicator);
 }
