@@ -40,7 +40,7 @@ target_include_directories(borax_objects PUBLIC include src)
 target_link_libraries(borax_objects PUBLIC Threads::Threads OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 
 # A folder with dependencies of its own has a sources.cmake; any other is compiled whole.
-foreach(folder base core backend/cpu backend/cuda ops transform compile io nn dist data train models)
+foreach(folder base core backend/cpu backend/cuda ops transform compile io nn dist data train models onnx)
     if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/sources.cmake)
         include(src/${folder}/sources.cmake)
     else()

@@ -28,6 +28,7 @@
 #include <borax/models.h>
 #include <borax/module.h>
 #include <borax/norm.h>
+#include <borax/onnx.h>
 #include <borax/optimizer.h>
 #include <borax/pad.h>
 #include <borax/pool.h>

@@ -9,6 +9,12 @@ bxi_observer *bxi_set_observer(bxi_observer *observer) {
     return previous;
 }
 
+void bxi_observe_step(const char *name, const char *kind, int64_t parameters, const bx_tensor *output) {
+    if (!current_observer) return;
+    bx_layer_info step = {.path = name, .kind = kind, .shape = bx_shape_of(output), .parameters = parameters};
+    current_observer->step(current_observer, &step);
+}
+
 static const char *name_variable(const bxi_location *location, uint64_t id, const void *storage) {
     const bx_module *module = location->context;
     for (size_t i = 0; i < module->slot_count; i++)

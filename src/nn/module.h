@@ -137,10 +137,14 @@ bx_status bxi_members_rebind(const bxi_members *members, bxi_preparer prepare, v
 typedef struct bxi_observer {
     void (*enter)(struct bxi_observer *observer, bx_module *module);
     void (*leave)(struct bxi_observer *observer, const bx_tensor *output);
+    void (*step)(struct bxi_observer *observer, const bx_layer_info *step);
 } bxi_observer;
 
 /* Returns the previous one. */
 bxi_observer *bxi_set_observer(bxi_observer *observer);
+
+/* Tells any observer of a part of the running module that is not a module itself. The strings outlive it. */
+void bxi_observe_step(const char *name, const char *kind, int64_t parameters, const bx_tensor *output);
 
 /* bx_module_restore, with a name for the dictionary in errors. */
 bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts,

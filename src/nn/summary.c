@@ -53,32 +53,42 @@ typedef struct recorder {
     bool failed;
 } recorder;
 
-static void enter_layer(bxi_observer *observer, bx_module *module) {
-    recorder *self = (recorder *)observer;
+static void open_row(recorder *self, const char *name, const char *kind, int64_t parameters) {
     self->failed = self->failed || bxi_reserve(&self->rows, &self->capacity, self->count + 1, sizeof(row));
     if (self->failed || !self->rows) return;
     row *parent = self->depth ? &self->rows[self->open] : NULL;
-    const char *name = parent && module->name ? module->name : "";
+    if (!parent || !name) name = "";
     char *path = bxi_join_path(parent ? parent->info.path : "", name);
     self->failed = !path;
     if (!path) return;
     if (parent) parent->info.is_leaf = false;
-    bx_layer_info info = {sizeof info, path, module->kind, self->depth++, true};
-    info.parameters = bx_module_parameter_count(module);
+    bx_layer_info info = {sizeof info, path, kind, self->depth++, true, .parameters = parameters};
     self->rows[self->count] = (row){info, self->open, !*name};
     self->open = self->count++;
 }
 
-static void leave_layer(bxi_observer *observer, const bx_tensor *output) {
-    recorder *self = (recorder *)observer;
+static void close_row(recorder *self, bx_shape shape) {
     if (self->failed) return;
-    self->rows[self->open].info.shape = bx_shape_of(output);
+    self->rows[self->open].info.shape = shape;
     self->open = self->rows[self->open].parent;
     self->depth--;
 }
 
+static void enter_layer(bxi_observer *observer, bx_module *module) {
+    open_row((recorder *)observer, module->name, module->kind, bx_module_parameter_count(module));
+}
+
+static void leave_layer(bxi_observer *observer, const bx_tensor *output) {
+    close_row((recorder *)observer, bx_shape_of(output));
+}
+
+static void note_step(bxi_observer *observer, const bx_layer_info *step) {
+    open_row((recorder *)observer, step->path, step->kind, step->parameters);
+    close_row((recorder *)observer, step->shape);
+}
+
 static bx_status record(recorder *self, bx_module *module, bx_list inputs) {
-    *self = (recorder){.observer = {enter_layer, leave_layer}};
+    *self = (recorder){.observer = {enter_layer, leave_layer, note_step}};
     bxi_dispatch_context saved = bxi_suspend_transforms();
     bxi_observer *previous = bxi_set_observer(&self->observer);
     bxi_level level;

@@ -1,0 +1,61 @@
+/*
+ * Importing ONNX models. The result is an ordinary module, so it moves, compiles, differentiates and saves
+ * like any other. docs/onnx.md lists the operators, and says which initialisers become parameters.
+ *
+ *     bx_module *model = bx_onnx_load("resnet50.onnx", BX_OPTS(onnx, .device = bx_device_best()));
+ *     bx_tensor *logits = bx_forward(model, images);
+ */
+#ifndef BORAX_ONNX_H
+#define BORAX_ONNX_H
+
+#include <borax/module.h>
+
+BX_BEGIN_DECLS
+
+typedef struct bx_onnx_opts {
+    size_t size;
+    bx_device device;
+    bx_dtype dtype; /**< a float dtype to compute in, in place of the file's own */
+} bx_onnx_opts;
+
+/**
+ * Reads a model, and any external data, which must lie in the model's folder. The module's inputs, outputs
+ * and variables have the graph's names. The caller frees it.
+ *
+ * BX_ERROR_UNSUPPORTED lists every operator, attribute and type in the file that Borax lacks. A damaged file
+ * is BX_ERROR_FORMAT.
+ */
+BX_API bx_module *bx_onnx_load(const char *path, const bx_onnx_opts *opts);
+
+/** The same from memory, which is not needed afterwards. Such a model cannot have external data. */
+BX_API bx_module *bx_onnx_decode(const void *data, size_t size, const bx_onnx_opts *opts);
+
+/** Set `size` before asking for it. Strings live as long as the module. */
+typedef struct bx_onnx_info {
+    size_t size;
+    int64_t opset;
+    const char *producer, *producer_version;
+    size_t input_count, output_count, node_count;
+} bx_onnx_info;
+
+/** This and the next two are BX_ERROR_ARGUMENT for a module that is not an imported one. */
+BX_API bx_status bx_onnx_describe(const bx_module *model, bx_onnx_info *info);
+
+/** An input or an output, as the file declares it. Set `size` before asking for it. */
+typedef struct bx_onnx_port {
+    size_t size;
+    const char *name;
+    bx_dtype dtype;                      /**< BX_DTYPE_DEFAULT if the file gives none */
+    bx_shape shape;                      /**< -1 for a size that may vary, or as the rank if that may */
+    const char *size_names[BX_MAX_RANK]; /**< such as "batch"; NULL for a size that has no name */
+} bx_onnx_port;
+
+BX_API bx_status bx_onnx_input(const bx_module *model, size_t index, bx_onnx_port *port);
+BX_API bx_status bx_onnx_output(const bx_module *model, size_t index, bx_onnx_port *port);
+
+/** The names of the supported operators, in static memory. NULL past the last. */
+BX_API const char *bx_onnx_operator(size_t index);
+
+BX_END_DECLS
+
+#endif

@@ -1,0 +1,39 @@
+/* The importer's functions in a build without protobuf-c or ONNX's schema. */
+#include "io/optional.h"
+#include "nn/module.h"
+
+#include <borax/onnx.h>
+
+static bx_status refuse(void) {
+    return bxi_fail_not_built("import ONNX models", "libonnx-dev, protobuf-c-compiler and libprotobuf-c-dev");
+}
+
+bx_module *bx_onnx_load(const char *path, const bx_onnx_opts *opts) {
+    (void)path;
+    return bx_onnx_decode(NULL, 0, opts);
+}
+
+bx_module *bx_onnx_decode(const void *data, size_t size, const bx_onnx_opts *opts) {
+    (void)data, (void)size, (void)opts;
+    refuse();
+    return bxi_module_error();
+}
+
+bx_status bx_onnx_describe(const bx_module *model, bx_onnx_info *info) {
+    (void)model, (void)info;
+    return refuse();
+}
+
+bx_status bx_onnx_input(const bx_module *model, size_t index, bx_onnx_port *port) {
+    (void)model, (void)index, (void)port;
+    return refuse();
+}
+
+bx_status bx_onnx_output(const bx_module *model, size_t index, bx_onnx_port *port) {
+    return bx_onnx_input(model, index, port);
+}
+
+const char *bx_onnx_operator(size_t index) {
+    (void)index;
+    return NULL;
+}

@@ -1,0 +1,149 @@
+/* Branches and loops. The host decides them, so under a trace they unroll. */
+#include "base/memory.h"
+#include "onnx/operator.h"
+
+static bxi_onnx_value input_value(const bxi_onnx_call *op, size_t index) {
+    return op->run->values[op->node->inputs[index]];
+}
+
+static const bxi_onnx_graph *subgraph(const bxi_onnx_call *op, const char *name, size_t inputs, size_t least_outputs) {
+    const Onnx__AttributeProto *attribute = bxi_attribute(op, name);
+    for (size_t i = 0; attribute && attribute->g && i < op->node->proto->n_attribute; i++) {
+        const bxi_onnx_graph *graph = &op->node->graphs[i];
+        if (op->node->proto->attribute[i] == attribute && graph->input_count == inputs && graph->output_count >= least_outputs)
+            return graph;
+    }
+    bxi_raise(BX_ERROR_FORMAT, "'%s' is not a graph with %zu inputs and %zu outputs", name, inputs, least_outputs);
+    return NULL;
+}
+
+static bx_tensor *give(const bxi_onnx_call *op, const bxi_onnx_value *values, size_t count) {
+    for (size_t i = 0; i < count && i < op->out_count; i++) {
+        op->out[i] = values[i].tensor;
+        op->out_known[i] = values[i].is_known;
+    }
+    return op->out[0];
+}
+
+static bx_tensor *branch(const bxi_onnx_call *op) {
+    const bxi_onnx_graph *graph = subgraph(op, bxi_host_int(op->in[0], 0) ? "then_branch" : "else_branch", 0, op->out_count);
+    bxi_onnx_value *results = bxi_failed() ? NULL : bxi_scope_alloc(graph->output_count, sizeof *results);
+    return results && bxi_onnx_run_graph(op->run, graph, NULL, results) == BX_OK ? give(op, results, op->out_count) : NULL;
+}
+
+/* A body, what it carries from step to step, and the slices that it has given so far. */
+typedef struct iteration {
+    const bxi_onnx_call *op;
+    const bxi_onnx_graph *body;
+    size_t first_carried, carried_count; /* among the body's inputs. They are its first outputs. */
+    bxi_onnx_value *inputs, *outputs;
+    bx_tensor **slices; /* step by step; from bxi_reserve */
+    size_t steps, capacity;
+} iteration;
+
+static size_t slices_per_step(const iteration *self) {
+    return self->body->output_count - self->carried_count;
+}
+
+static bool begin(iteration *self) {
+    if (!self->body || bxi_failed()) return false;
+    self->inputs = bxi_scope_alloc(self->body->input_count + self->body->output_count, sizeof *self->inputs);
+    if (self->inputs) self->outputs = self->inputs + self->body->input_count;
+    return self->inputs != NULL;
+}
+
+static bx_status step(iteration *self) {
+    size_t count = slices_per_step(self);
+    BXI_TRY(bxi_reserve(&self->slices, &self->capacity, (self->steps + 1) * count, sizeof(bx_tensor *)));
+    BXI_TRY(bxi_onnx_run_graph(self->op->run, self->body, self->inputs, self->outputs));
+    for (size_t i = 0; i < self->carried_count; i++) {
+        if (self->steps > 0) bx_free(self->inputs[self->first_carried + i].tensor);
+        self->inputs[self->first_carried + i] = self->outputs[i];
+    }
+    for (size_t i = 0; i < count; i++)
+        self->slices[self->steps * count + i] = bxi_onnx_place(self->op->run, self->outputs[self->carried_count + i]);
+    self->steps++;
+    return BX_OK;
+}
+
+static bx_tensor *stack_slices(const iteration *self, size_t index, int64_t axis, bool is_reversed) {
+    if (self->steps == 0)
+        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "it ran no step, so the shape of its stacked output is unknown");
+    bx_tensor **slices = bxi_scope_tensors(self->steps);
+    if (!slices) return NULL;
+    for (size_t i = 0; i < self->steps; i++)
+        slices[is_reversed ? self->steps - 1 - i : i] = self->slices[i * slices_per_step(self) + index];
+    return bx_stack((bx_list){self->steps, slices}, bxi_onnx_axis(axis, bx_rank(slices[0]) + 1));
+}
+
+static int64_t entry_of(const bxi_onnx_call *op, const char *name, size_t index) {
+    bxi_ints list = bxi_attribute_ints(op, name);
+    return index < list.count ? list.at[index] : 0;
+}
+
+/* The node's outputs are the last `count` carried values, and then the stacks. */
+static bx_tensor *finish(iteration *self, size_t count) {
+    const bxi_onnx_call *op = self->op;
+    give(op, self->inputs + self->first_carried + self->carried_count - count, count);
+    for (size_t i = 0; count + i < op->out_count && !bxi_failed(); i++)
+        op->out[count + i] = stack_slices(self, i, entry_of(op, "scan_output_axes", i), entry_of(op, "scan_output_directions", i));
+    free(self->slices);
+    return op->out[0];
+}
+
+static bxi_onnx_value known_number(bx_dtype dtype, int64_t number) {
+    return (bxi_onnx_value){bx_full(BX_RANK0, (double)number, BX_OPTS(tensor, dtype)), true};
+}
+
+/* The body takes the step's number, then carries the condition and the rest. */
+static bx_tensor *loop(const bxi_onnx_call *op) {
+    if (op->in_count < 2 || (!op->in[0] && !op->in[1]))
+        return bxi_onnx_refuse(BX_ERROR_FORMAT, "it has neither a count nor a condition");
+    size_t carried = op->in_count - 1, outputs = op->out_count + 1 > carried ? op->out_count + 1 : carried;
+    iteration self = {op, subgraph(op, "body", op->in_count, outputs), 1, carried};
+    int64_t count = bxi_host_int(op->in[0], INT64_MAX);
+    if (!begin(&self)) return NULL;
+    self.inputs[1] = op->in[1] ? input_value(op, 1) : known_number(BX_BOOL, 1);
+    for (size_t i = 2; i < op->in_count; i++) {
+        self.inputs[i] = input_value(op, i);
+        bxi_check_input(op->in[i]);
+    }
+    for (int64_t i = 0; i < count && !bxi_failed() && (!op->in[1] || bxi_host_int(self.inputs[1].tensor, 0)); i++) {
+        self.inputs[0] = known_number(BX_I64, i);
+        step(&self);
+        bx_free(self.inputs[0].tensor);
+    }
+    return finish(&self, carried - 1);
+}
+
+static bx_tensor *scan(const bxi_onnx_call *op) {
+    size_t scanned = (size_t)bxi_attribute_size(op, "num_scan_inputs"), carried = op->in_count - scanned;
+    if (scanned > op->in_count) return bxi_onnx_refuse(BX_ERROR_FORMAT, "it scans %zu of %zu inputs", scanned, op->in_count);
+    iteration self = {op, subgraph(op, "body", op->in_count, op->out_count > carried ? op->out_count : carried), 0, carried};
+    for (size_t i = 0; i < op->in_count; i++) bxi_check_input(op->in[i]);
+    if (!begin(&self)) return NULL;
+    for (size_t i = 0; i < carried; i++) self.inputs[i] = input_value(op, i);
+    /* From here on, each scanned input has its steps first, in the order that they are taken. */
+    bx_tensor **sequences = op->in + carried;
+    for (size_t i = 0; i < scanned; i++) {
+        bx_tensor *x = bxi_onnx_place(op->run, input_value(op, carried + i));
+        x = bx_move_axis(x, bxi_onnx_axis(entry_of(op, "scan_input_axes", i), bx_rank(x)), 0);
+        sequences[i] = entry_of(op, "scan_input_directions", i) ? bx_flip(x, BX_AXES(0)) : x;
+    }
+    for (int64_t time = 0; time < bx_dim(sequences[0], 0) && !bxi_failed(); time++) {
+        for (size_t i = 0; i < scanned; i++) self.inputs[carried + i] = (bxi_onnx_value){bx_select(sequences[i], 0, time)};
+        if (!bxi_failed()) step(&self);
+    }
+    return finish(&self, carried);
+}
+
+#define CONTROL_FLOW .most_outputs = BXI_VARIADIC, .is_control_flow = true
+
+const bxi_onnx_operator bxi_onnx_control[] = {
+    {"If", branch, 1, .attributes = "else_branch then_branch", .host_inputs = BXI_INPUT(0), CONTROL_FLOW},
+    {"Loop", loop, 0, BXI_VARIADIC, "body", .host_inputs = BXI_INPUT(0) | BXI_INPUT(1), CONTROL_FLOW},
+    {"Scan", scan, 1, BXI_VARIADIC,
+     "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
+     .since = 9, CONTROL_FLOW},
+    {0},
+};

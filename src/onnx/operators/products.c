@@ -1,0 +1,36 @@
+/* Matrix products. */
+#include "onnx/operator.h"
+
+static bx_tensor *matmul(const bxi_onnx_call *op) {
+    return bx_matmul(op->in[0], op->in[1]);
+}
+
+static bx_tensor *scaled(bx_tensor *x, double factor) {
+    return factor == 1 ? x : bx_cast(bx_mul_scalar(x, factor), bx_dtype_of(x));
+}
+
+static bx_tensor *gemm(const bxi_onnx_call *op) {
+    bx_tensor *a = op->in[0], *b = op->in[1];
+    if (bx_rank(a) != 2 || bx_rank(b) != 2)
+        return bxi_onnx_refuse(BX_ERROR_SHAPE, "it multiplies matrices, not %s and %s",
+                               BXI_SHAPE_TEXT(a->array->shape), BXI_SHAPE_TEXT(b->array->shape));
+    if (bxi_attribute_int(op, "transA", 0)) a = bx_transpose(a, 0, 1);
+    bx_tensor *weight = bxi_attribute_int(op, "transB", 0) ? b : bx_transpose(b, 0, 1);
+    double alpha = bxi_attribute_real(op, "alpha", 1), beta = bxi_attribute_real(op, "beta", 1);
+    bx_tensor *bias = op->in[2] && beta != 0 ? scaled(op->in[2], beta) : NULL;
+    if (alpha == 1 && bx_rank(bias) == 1 && bx_numel(bias) == bx_dim(weight, 0)) return bx_linear(a, weight, bias);
+    bx_tensor *product = scaled(bx_linear(a, weight, NULL), alpha);
+    return bias ? bx_add(product, bias) : product;
+}
+
+static bx_tensor *einsum(const bxi_onnx_call *op) {
+    bx_tensor *result = bx_einsum(bxi_attribute_text(op, "equation"), (bx_list){op->in_count, op->in});
+    return bx_dtype_is_float(bx_dtype_of(result)) ? result : bx_cast(result, bx_dtype_of(op->in[0]));
+}
+
+const bxi_onnx_operator bxi_onnx_products[] = {
+    {"Einsum", einsum, 1, BXI_VARIADIC, "equation"},
+    {"Gemm", gemm, 2, 3, "alpha beta broadcast transA transB"},
+    {"MatMul", matmul, 2},
+    {0},
+};

@@ -1,0 +1,175 @@
+/* RNN, GRU and LSTM, unrolled over time. */
+#include "onnx/operator.h"
+
+enum {
+    INPUT,
+    INPUT_WEIGHT,
+    STATE_WEIGHT,
+    BIAS,
+    LENGTHS,
+    FIRST_STATE,
+    FIRST_MEMORY,
+    PEEPHOLES
+};
+
+enum {
+    MOST_ACTIVATIONS = 3
+};
+
+/* One direction of a layer. */
+typedef struct cell {
+    const bxi_onnx_call *op;
+    int64_t width;
+    bx_tensor *weight, *bias, *peepholes; /* the state's; the last two may be NULL */
+    bx_activation activations[MOST_ACTIVATIONS];
+} cell;
+
+typedef struct state {
+    bx_tensor *hidden, *memory;
+} state;
+
+typedef struct cell_kind {
+    state (*step)(const cell *self, bx_tensor *from_input, state before);
+    size_t activation_count;
+    bx_activation activations[MOST_ACTIVATIONS];
+} cell_kind;
+
+static bx_tensor *activate(const cell *self, int which, bx_tensor *x) {
+    double limit = bxi_attribute_real(self->op, "clip", 0);
+    return self->activations[which](limit > 0 ? bx_hardtanh(x, -limit, limit) : x);
+}
+
+static bx_tensor *gates(const cell *self, bx_tensor *x, int axis, int first, int count) {
+    return x ? bx_slice(x, axis, first * self->width, (first + count) * self->width, 1) : NULL;
+}
+
+static state rnn_step(const cell *self, bx_tensor *from_input, state before) {
+    return (state){activate(self, 0, bx_add(from_input, bx_linear(before.hidden, self->weight, self->bias)))};
+}
+
+static bx_tensor *project(const cell *self, bx_tensor *hidden, int first, int count) {
+    return bx_linear(hidden, gates(self, self->weight, 0, first, count), gates(self, self->bias, 0, first, count));
+}
+
+static state gru_step(const cell *self, bx_tensor *from_input, state before) {
+    bx_tensor *hidden = before.hidden;
+    bx_tensor *both = activate(self, 0, bx_add(gates(self, from_input, 1, 0, 2), project(self, hidden, 0, 2)));
+    bx_tensor *update = gates(self, both, 1, 0, 1), *reset = gates(self, both, 1, 1, 1);
+    bx_tensor *recalled = bxi_attribute_int(self->op, "linear_before_reset", 0)
+                              ? bx_mul(reset, project(self, hidden, 2, 1))
+                              : project(self, bx_mul(reset, hidden), 2, 1);
+    bx_tensor *candidate = activate(self, 1, bx_add(gates(self, from_input, 1, 2, 1), recalled));
+    return (state){bx_add(candidate, bx_mul(update, bx_sub(hidden, candidate)))};
+}
+
+static bx_tensor *lstm_gate(const cell *self, bx_tensor *sums, int index, bx_tensor *memory) {
+    bx_tensor *sum = gates(self, sums, 1, index, 1);
+    if (self->peepholes) sum = bx_add(sum, bx_mul(gates(self, self->peepholes, 0, index, 1), memory));
+    return activate(self, 0, sum);
+}
+
+/* The gates are in the order input, output, forget, candidate. */
+static state lstm_step(const cell *self, bx_tensor *from_input, state before) {
+    bx_tensor *sums = bx_add(from_input, bx_linear(before.hidden, self->weight, self->bias));
+    bx_tensor *admit = lstm_gate(self, sums, 0, before.memory);
+    bx_tensor *retain = bxi_attribute_int(self->op, "input_forget", 0) ? bx_sub(bx_scalar(1), admit)
+                                                                       : lstm_gate(self, sums, 2, before.memory);
+    bx_tensor *memory = bx_add(bx_mul(retain, before.memory), bx_mul(admit, activate(self, 1, gates(self, sums, 1, 3, 1))));
+    return (state){bx_mul(lstm_gate(self, sums, 1, memory), self->activations[2](memory)), memory};
+}
+
+static void choose_activations(cell *self, const cell_kind *kind, size_t direction) {
+    static const bx_activation functions[] = {bx_relu, bx_sigmoid, bx_softplus, bx_softsign, bx_tanh};
+    static const char names[] = "Relu Sigmoid Softplus Softsign Tanh";
+    const Onnx__AttributeProto *given = bxi_attribute(self->op, "activations");
+    for (size_t i = 0; i < kind->activation_count; i++) {
+        size_t at = direction * kind->activation_count + i;
+        self->activations[i] = kind->activations[i];
+        if (!given || at >= given->n_strings) continue;
+        int found = bxi_onnx_find_word(names, (const char *)given->strings[at].data, given->strings[at].len);
+        if (found < 0) bxi_raise(BX_ERROR_UNSUPPORTED, "its activation %zu is not one of: %s", at, names);
+        if (found >= 0) self->activations[i] = functions[found];
+    }
+}
+
+static bx_tensor *of_direction(const bxi_onnx_call *op, size_t input, int axis, size_t direction) {
+    return op->in[input] ? bx_select(op->in[input], axis, (int64_t)direction) : NULL;
+}
+
+/* A sequence that has ended keeps its state, and gives zeros. Frees the step's temporaries. */
+static bx_tensor *advance(const cell *self, const cell_kind *kind, bx_tensor *from_inputs, int64_t time, state *now) {
+    bx_scope scope = bx_scope_begin();
+    state next = kind->step(self, bx_select(from_inputs, 0, time), *now);
+    bx_tensor *results[] = {next.hidden, next.hidden, next.memory}, *lengths = self->op->in[LENGTHS];
+    if (lengths) {
+        bx_tensor *is_running = bx_unsqueeze(bx_greater(lengths, bx_integer(time)), 1);
+        results[0] = bx_where(is_running, next.hidden, bx_scalar(0));
+        results[1] = bx_where(is_running, next.hidden, now->hidden);
+        if (next.memory) results[2] = bx_where(is_running, next.memory, now->memory);
+    }
+    bxi_scope_return_all(scope, results, BXI_COUNT(results));
+    *now = (state){results[1], results[2]};
+    return results[0];
+}
+
+/* Gives [time, batch, width], and the last state. */
+static bx_tensor *run_direction(const bxi_onnx_call *op, const cell_kind *kind, size_t direction, bool is_reversed, state *now) {
+    int layout = bxi_attribute_int(op, "layout", 0) != 0;
+    bx_tensor *x = bx_move_axis(op->in[INPUT], layout, 0), *biases[2] = {NULL, NULL};
+    if (op->in[BIAS]) bx_split(of_direction(op, BIAS, 0, direction), 0, NULL, biases, 2);
+    cell self = {op, bx_dim(op->in[STATE_WEIGHT], 2), of_direction(op, STATE_WEIGHT, 0, direction), biases[1],
+                 of_direction(op, PEEPHOLES, 0, direction)};
+    choose_activations(&self, kind, direction);
+
+    bx_tensor *from_inputs = bx_linear(x, of_direction(op, INPUT_WEIGHT, 0, direction), biases[0]);
+    bx_tensor *zeros = bx_zeros(BX_SHAPE(bx_dim(x, 1), self.width), BX_LIKE(x));
+    *now = (state){op->in[FIRST_STATE] ? of_direction(op, FIRST_STATE, layout, direction) : zeros,
+                   op->in[FIRST_MEMORY] ? of_direction(op, FIRST_MEMORY, layout, direction) : zeros};
+    int64_t steps = bx_dim(x, 0);
+    if (steps == 0) return bx_broadcast(zeros, BX_SHAPE(0, bx_dim(x, 1), self.width));
+    bx_tensor **outputs = bxi_failed() ? NULL : bxi_scope_tensors((size_t)steps);
+    for (int64_t i = 0; outputs && i < steps && !bxi_failed(); i++) {
+        int64_t time = is_reversed ? steps - 1 - i : i;
+        outputs[time] = advance(&self, kind, from_inputs, time, now);
+    }
+    return bxi_failed() ? NULL : bx_stack((bx_list){(size_t)steps, outputs}, 0);
+}
+
+static bx_tensor *recur(const bxi_onnx_call *op, const cell_kind *kind) {
+    int way = bxi_attribute_choice(op, "direction", "forward reverse bidirectional");
+    int layout = bxi_attribute_int(op, "layout", 0) != 0;
+    size_t count = way == 2 ? 2 : 1;
+    bx_tensor *outputs[2], *hiddens[2], *memories[2];
+    for (size_t i = 0; i < count; i++) {
+        state last;
+        outputs[i] = run_direction(op, kind, i, way == 1 || i == 1, &last);
+        hiddens[i] = last.hidden;
+        memories[i] = last.memory;
+    }
+    op->out[1] = bx_stack((bx_list){count, hiddens}, layout);
+    if (op->out_count > 2) op->out[2] = bx_stack((bx_list){count, memories}, layout);
+    bx_tensor *y = bx_stack((bx_list){count, outputs}, 1);
+    return layout ? bx_move_axis(y, 2, 0) : y;
+}
+
+static bx_tensor *rnn(const bxi_onnx_call *op) {
+    return recur(op, &(cell_kind){rnn_step, 1, {bx_tanh}});
+}
+
+static bx_tensor *gru(const bxi_onnx_call *op) {
+    return recur(op, &(cell_kind){gru_step, 2, {bx_sigmoid, bx_tanh}});
+}
+
+static bx_tensor *lstm(const bxi_onnx_call *op) {
+    return recur(op, &(cell_kind){lstm_step, 3, {bx_sigmoid, bx_tanh, bx_tanh}});
+}
+
+#define COMMON "activations clip direction hidden_size layout output_sequence"
+#define FIXED .fixed_inputs = BXI_INPUT(FIRST_STATE) | BXI_INPUT(FIRST_MEMORY)
+
+const bxi_onnx_operator bxi_onnx_recurrent[] = {
+    {"GRU", gru, 3, 6, COMMON " linear_before_reset", 2, FIXED},
+    {"LSTM", lstm, 3, 8, COMMON " input_forget", 3, FIXED},
+    {"RNN", rnn, 3, 6, COMMON, 2, FIXED},
+    {0},
+};

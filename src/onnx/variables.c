@@ -1,0 +1,67 @@
+/* Decides what each of a model's constants becomes: a parameter, a buffer, or a value known on the host. */
+#include "base/text.h"
+#include "onnx/operator.h"
+
+#include <stdlib.h>
+
+enum {
+    /* A constant up to this size may well be part of a shape, and costs little to upload. */
+    MOST_KNOWN_ELEMENTS = 64
+};
+
+typedef struct usage {
+    bool on_host, is_fixed, is_filter;
+} usage;
+
+/*
+ * Whatever a shape is computed from is needed on the host too. That stops at a value that depends on an input,
+ * which has to be computed on the device and read back.
+ */
+static void find_usages(const bxi_onnx_model *model, usage *usages) {
+    for (const bxi_onnx_node *node = model->last_node; node; node = node->previous) {
+        const bxi_onnx_operator *row = node->row;
+        uint32_t on_host = row->host_inputs;
+        for (size_t i = 0; i < node->output_count; i++)
+            if (usages[node->outputs[i]].on_host) on_host |= ~row->shape_inputs;
+        for (size_t i = 0; i < node->input_count; i++) {
+            usage *input = &usages[node->inputs[i]];
+            input->on_host |= bxi_onnx_has_input(on_host, i) && !model->values[node->inputs[i]].varies;
+            input->is_fixed |= bxi_onnx_has_input(row->fixed_inputs, i);
+            input->is_filter |= bxi_onnx_has_input(row->filter_inputs, i);
+        }
+    }
+}
+
+/* Exporters store the literals of a model's source, such as an epsilon, as initialisers of rank 0. */
+static bx_role role_of(const bxi_onnx_definition *value, usage used) {
+    if (!value->constant || used.on_host || !*value->name) return 0;
+    if (value->is_initialiser && bx_dtype_is_float(value->dtype))
+        return used.is_fixed || bx_rank(value->constant) == 0 ? BX_BUFFER : BX_PARAMETER;
+    return used.is_filter || bx_numel(value->constant) > MOST_KNOWN_ELEMENTS ? BX_BUFFER : 0;
+}
+
+static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi_onnx_id id, usage used) {
+    bx_role role = role_of(value, used);
+    if (!role) return BX_OK;
+    /* Two subgraphs may use one name. */
+    char *name = bx_module_variable(module, value->name) ? bxi_format("%s#%zu", value->name, id)
+                                                         : bxi_format("%s", value->name);
+    if (!name) return BX_ERROR_MEMORY;
+    bx_scope scope = bx_scope_begin();
+    bx_tensor *initial = used.is_filter ? bx_to_layout(value->constant, BX_CHANNELS_LAST) : value->constant;
+    value->variable = bx_module_register(module, name, initial, role);
+    value->is_parameter = role == BX_PARAMETER;
+    bx_free(value->constant);
+    value->constant = NULL;
+    free(name);
+    return bxi_scope_finish(scope);
+}
+
+bx_status bxi_onnx_register_variables(bxi_onnx_model *model, bx_module *module) {
+    usage *usages = bxi_scope_alloc(model->value_count, sizeof *usages);
+    if (!usages) return BX_ERROR_MEMORY;
+    find_usages(model, usages);
+    for (bxi_onnx_id id = 1; id < model->value_count; id++)
+        BXI_TRY(register_one(module, &model->values[id], id, usages[id]));
+    return BX_OK;
+}
