@@ -24,6 +24,7 @@ typedef struct classifier {
     const bx_config *config;
     bx_preprocess_opts preprocess;
     runner forward;
+    bool is_onnx;
     int status;
 } classifier;
 
@@ -125,7 +126,8 @@ static void report_batch(classifier *self, const char *const *paths, size_t coun
     double *probabilities = calloc(count * classes, sizeof *probabilities);
     guess *guesses = calloc(classes, sizeof *guesses);
     if (!probabilities || !guesses) exit(fail("out of memory"));
-    if (bx_to_host(bx_softmax(logits, 1), probabilities, count * classes * sizeof *probabilities) == BX_OK)
+    bx_tensor *normalised = self->is_onnx && are_probabilities(logits) ? logits : bx_softmax(logits, 1);
+    if (bx_to_host(normalised, probabilities, count * classes * sizeof *probabilities) == BX_OK)
         for (size_t i = 0; i < count; i++)
             report(self, paths[i], probabilities + i * classes, (int64_t)classes, guesses);
     free(guesses);
@@ -182,11 +184,12 @@ static int classify_paths(classifier *self, bx_module *model, const path_list *p
     self->preprocess.size = sizeof self->preprocess;
     if (self->config && bx_config_preprocess(self->config, &self->preprocess) != BX_OK)
         return fail_with_last_error();
+    if (self->is_onnx && onnx_preprocess(model, &self->preprocess) != BX_OK) return fail_with_last_error();
     if (self->config && !bx_model_classifier(model))
         return fail("this %s has no classifier", bx_module_kind(model));
 
-    self->forward =
-        start_runner(first_output, model, 1, self->given.eager || paths->count < IMAGES_WORTH_COMPILING);
+    self->forward = start_runner(self->is_onnx ? onnx_scores : first_output, model, 1,
+                                 self->given.eager || paths->count < IMAGES_WORTH_COMPILING);
     bx_status status = bx_scope_status();
     for (size_t i = 0; status == BX_OK && i < paths->count; i += BATCH)
         status = classify_batch(self, paths->items + i, paths->count - i < BATCH ? paths->count - i : BATCH);
@@ -199,12 +202,14 @@ static int classify(const command *self, int argc, char **argv) {
     classifier work = {.top = 5};
     const char *source = "resnet50", *weights = NULL;
     const option options[] = {
-        {"model", "MODEL", "a zoo name or a model's folder; resnet50 by default", .text = &source},
+        {"model", "MODEL", "a zoo name, a model's folder or an .onnx file; resnet50 by default",
+         .text = &source},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &weights},
         {"top", "K", "how many classes to show; 5 by default", .integer = &work.top, .least = 1},
         {0},
     };
     work.given = parse_arguments(self, options, argc, argv);
+    work.is_onnx = is_onnx(source);
     if (choose_device(&work.given, &work.device) != BX_OK) return fail_with_last_error();
 
     path_list paths = {0};

@@ -144,8 +144,28 @@ typedef struct runner {
 
 runner start_runner(bx_function function, void *context, size_t output_count, bool eager);
 
-/* Failure is left in the scope. */
-void call_runner(const runner *self, bx_list inputs, bx_tensor **outputs);
+/* Failure is left in the scope. What cannot be compiled runs eagerly from then on, with a note. */
+void call_runner(runner *self, bx_list inputs, bx_tensor **outputs);
 void stop_runner(runner *self);
+
+/* ---- ONNX files ---- */
+
+bool is_onnx(const char *source);
+bx_module *open_onnx(const arguments *given, const char *path, const char *weights, bx_device device);
+
+/* The opset, the inputs and the outputs. */
+void print_onnx_interface(const bx_module *model, bool json);
+
+/* Fills `inputs` with zeros that fit the model, and gives their count. */
+size_t sample_onnx_inputs(const bx_module *model, bx_tensor **inputs);
+
+/* Sets the size and the channels that the model declares. A failure is raised. */
+bx_status onnx_preprocess(const bx_module *model, bx_preprocess_opts *preprocess);
+
+/* A bx_function from images [count, channels, height, width] to the model's first output. */
+void onnx_scores(bx_list inputs, bx_tensor **outputs, void *model);
+
+/* Whether rows of scores have been through a softmax already, as many exported classifiers' have. */
+bool are_probabilities(bx_tensor *scores);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -139,24 +140,46 @@ static void print_json_layer(const bx_layer_info *layer, void *context) {
     printf(", \"parameters\": %" PRId64 "}\n", layer->parameters);
 }
 
-static void inspect_model(table *self, bx_module *model, const arguments *given) {
+static void print_variables(table *self, bx_module *model) {
     bx_list variables = bx_module_variables(model, BX_PARAMETER | BX_BUFFER);
     const char *const *paths = bx_module_paths(model, BX_PARAMETER | BX_BUFFER);
     for (size_t i = 0; i < variables.count; i++) widen_for(self, paths[i]);
     print_heading(self);
     for (size_t i = 0; i < variables.count; i++) print_tensor(self, paths[i], variables.items[i]);
+}
 
-    bx_shape shape = bx_model_input_shape(model);
-    if (shape.rank == 0) return;
-    bx_list inputs = BX_LIST(bx_zeros(shape, BX_OPTS(tensor, .dtype = given->dtype)));
-    if (self->json) {
+static void print_layers(bx_module *model, bx_list inputs, bool json) {
+    if (json) {
         bx_module_trace(model, inputs, print_json_layer, NULL);
         return;
     }
-    printf("\nfor an input of shape ");
-    print_json_shape(shape);
+    printf("\nfor %s of shape", inputs.count == 1 ? "an input" : "inputs");
+    for (size_t i = 0; i < inputs.count; i++) {
+        putchar(' ');
+        print_json_shape(bx_shape_of(inputs.items[i]));
+    }
     puts(":");
     bx_module_summary(model, inputs, stdout, NULL);
+}
+
+static void inspect_model(table *self, bx_module *model, const arguments *given) {
+    print_variables(self, model);
+    bx_shape shape = bx_model_input_shape(model);
+    if (shape.rank > 0)
+        print_layers(model, BX_LIST(bx_zeros(shape, BX_OPTS(tensor, .dtype = given->dtype))), self->json);
+}
+
+/* The sample inputs are a guess, so a model that rejects them has not failed. */
+static void inspect_onnx(table *self, bx_module *model) {
+    print_onnx_interface(model, self->json);
+    print_variables(self, model);
+    bx_tensor **inputs = calloc(bx_module_input_count(model), sizeof(bx_tensor *));
+    if (!inputs) exit(fail("out of memory"));
+    bx_scope scope = bx_scope_begin();
+    bx_list samples = {sample_onnx_inputs(model, inputs), inputs};
+    if (bx_module_trace(model, samples, NULL, NULL) == BX_OK) print_layers(model, samples, self->json);
+    if (bx_scope_end(scope) != BX_OK) note("the layers are not shown: %s", bx_last_error());
+    free(inputs);
 }
 
 static int inspect(const command *self, int argc, char **argv) {
@@ -169,8 +192,8 @@ static int inspect(const command *self, int argc, char **argv) {
     const char *source = given.operands.items[0];
     bool exists = access(source, F_OK) == 0;
     bool is_data = has_extension(source, WEIGHT_EXTENSIONS " .npy .csv .tsv " IMAGE_EXTENSIONS);
-    table view = {given.json, exists || is_data || weights};
-    if ((exists || is_data) && !is_folder(source) && !has_extension(source, ".onnx")) {
+    table view = {given.json, exists || is_data || weights || is_onnx(source)};
+    if ((exists || is_data) && !is_folder(source) && !is_onnx(source)) {
         inspect_file(&view, source);
         return STATUS_DONE;
     }
@@ -179,7 +202,8 @@ static int inspect(const command *self, int argc, char **argv) {
             ? open_model(&given, source, weights, BX_CPU)
             : bx_model_create(source, BX_OPTS(model, .dtype = given.dtype, .uninitialised = true));
     int status = bx_module_check(model) == BX_OK ? STATUS_DONE : fail_to_open_model();
-    if (status == STATUS_DONE) inspect_model(&view, model, &given);
+    if (status == STATUS_DONE && is_onnx(source)) inspect_onnx(&view, model);
+    if (status == STATUS_DONE && !is_onnx(source)) inspect_model(&view, model, &given);
     bx_module_free(model);
     return status;
 }
@@ -191,8 +215,8 @@ const command inspect_command = {
     .description =
         "Lists the tensors of a safetensors, PyTorch, npy, CSV, IDX or image file, with their dtypes, "
         "shapes\n"
-        "and value ranges. For a model it adds each layer's output shape and parameter count. A zoo name\n"
-        "is described without downloading its weights.",
+        "and value ranges. For a model or an .onnx file it adds each layer's output shape and parameter\n"
+        "count. A zoo name is described without downloading its weights.",
     .least_operands = 1,
     .most_operands = 1,
     .run = inspect,

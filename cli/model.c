@@ -24,9 +24,11 @@ void explain_device(void) {
 }
 
 bx_module *open_model(const arguments *given, const char *source, const char *weights, bx_device device) {
-    bx_module *model =
-        bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype, .weights = weights,
-                                      .hub = BX_OPTS(hub, .progress = show_download)));
+    bx_module *model = is_onnx(source)
+                           ? open_onnx(given, source, weights, device)
+                           : bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype,
+                                                           .weights = weights,
+                                                           .hub = BX_OPTS(hub, .progress = show_download)));
     /* Weights that were moved or rearranged have left their first copies in the allocator's cache. */
     if (bx_module_check(model) == BX_OK) bx_memory_trim(BX_CPU);
     return model;
@@ -41,11 +43,19 @@ runner start_runner(bx_function function, void *context, size_t output_count, bo
     return (runner){function, context, eager ? NULL : bx_compile(function, context, output_count, NULL)};
 }
 
-void call_runner(const runner *self, bx_list inputs, bx_tensor **outputs) {
-    if (self->compiled)
-        bx_call(self->compiled, inputs, outputs);
-    else
-        self->function(inputs, outputs, self->context);
+/* An imported model may take a shape or a branch from the values that it is given. */
+void call_runner(runner *self, bx_list inputs, bx_tensor **outputs) {
+    bool was_fine = bx_scope_status() == BX_OK;
+    if (self->compiled && (bx_call(self->compiled, inputs, outputs) != BX_ERROR_TRANSFORM || !was_fine))
+        return;
+    char reason[512] = "";
+    if (self->compiled) {
+        (void)snprintf(reason, sizeof reason, "%s", bx_last_error());
+        bx_clear_error();
+        stop_runner(self);
+    }
+    self->function(inputs, outputs, self->context);
+    if (*reason && bx_scope_status() == BX_OK) note("ran without compiling: %s", reason);
 }
 
 void stop_runner(runner *self) {

@@ -180,7 +180,7 @@ static int run(const command *self, int argc, char **argv) {
     const char *weights = NULL;
     const option options[] = {
         {"input", "[NAME=]FILE.npy", "an input; a zoo model has one, named `input`",
-         .list = &work.input_files, .required = true},
+         .list = &work.input_files},
         {"out", "DIR", "the folder for the results, which is created", .text = &work.folder,
          .required = true},
         {"grad", "NAME", "an input or a parameter to differentiate for", .list = &work.gradient_names},
@@ -189,6 +189,9 @@ static int run(const command *self, int argc, char **argv) {
         {0},
     };
     work.given = parse_arguments(self, options, argc, argv);
+    /* An ONNX graph may have no input. */
+    if (work.input_files.count == 0 && !is_onnx(work.given.operands.items[0]))
+        exit_with_usage(self, "run needs --input [NAME=]FILE.npy");
     bx_device device;
     if (choose_device(&work.given, &device) != BX_OK) return fail_with_last_error();
 

@@ -14,8 +14,9 @@ declare -A packages=(
     [build]="gcc libc6-dev cmake ninja-build pkgconf|pkg-config ca-certificates
              libdnnl-dev libopenblas-openmp-dev
              libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev libjansson-dev zlib1g-dev
-             libjpeg-dev libpng-dev libwebp-dev libheif-dev libopenmpi-dev openmpi-bin"
-    [test]="libcmocka-dev dataset-fashion-mnist"
+             libjpeg-dev libpng-dev libwebp-dev libheif-dev libopenmpi-dev openmpi-bin
+             libonnx-dev libprotobuf-c-dev protobuf-c-compiler"
+    [test]="libcmocka-dev dataset-fashion-mnist libonnx-testdata"
     [python]="python3 python3-venv"
     [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db"
 )

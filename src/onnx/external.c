@@ -39,7 +39,8 @@ bx_status bxi_onnx_open_external(const bxi_input *model, const char *location, b
     *file = (bxi_input){0};
     *path = NULL;
     if (!model->file)
-        return bxi_unsupported(model, "the external data '%s' needs a model that is read from a file", location);
+        return bxi_unsupported(model, "the external data '%s' needs a model that is read from a file",
+                               location);
     if (!*location || climbs(location))
         return bxi_damaged(model, "the external data '%s' is outside the model's folder", location);
 

@@ -23,7 +23,8 @@ typedef struct name_table {
 } name_table;
 
 void *bxi_onnx_allocate(bxi_onnx_model *model, size_t count, size_t size) {
-    if (bxi_reserve(&model->blocks, &model->block_capacity, model->block_count + 1, sizeof(void *))) return NULL;
+    if (bxi_reserve(&model->blocks, &model->block_capacity, model->block_count + 1, sizeof(void *)))
+        return NULL;
     return model->blocks[model->block_count++] = bxi_calloc(count, size);
 }
 
@@ -75,7 +76,8 @@ static bx_status add_value(importer *self, bxi_onnx_definition definition, bxi_o
 
 static bx_status give_name(importer *self, name_table *names, const char *name, bxi_onnx_id id) {
     if (!*name) return BX_OK;
-    if (bxi_map_get(&names->ids, key_of(name), NULL)) return bxi_damaged(self->input, "'%s' is defined twice", name);
+    if (bxi_map_get(&names->ids, key_of(name), NULL))
+        return bxi_damaged(self->input, "'%s' is defined twice", name);
     return bxi_map_put(&names->ids, key_of(name), id);
 }
 
@@ -123,19 +125,22 @@ static bx_status import_constant(importer *self, name_table *names, const bxi_on
     BXI_TRY(give_name(self, names, self->model->values[id].name, id));
 
     const bx_tensor_opts *integers = BX_OPTS(tensor, .dtype = BX_I64);
-    switch (bxi_onnx_find_word("value_int value_ints value_float value_floats value", value->name, strlen(value->name))) {
+    switch (bxi_onnx_find_word("value_int value_ints value_float value_floats value", value->name,
+                               strlen(value->name))) {
     case 0: return store(self, id, bx_from_host(&value->i, BX_RANK0, integers));
     case 1: return store(self, id, bx_from_host(value->ints, BX_SHAPE((int64_t)value->n_ints), integers));
     case 2: return store(self, id, bx_from_host(&value->f, BX_RANK0, NULL));
     case 3: return store(self, id, bx_from_host(value->floats, BX_SHAPE((int64_t)value->n_floats), NULL));
-    case 4: return value->t ? BX_OK : bxi_damaged(self->input, "the Constant '%s' holds no tensor", node->name);
+    case 4:
+        return value->t ? BX_OK : bxi_damaged(self->input, "the Constant '%s' holds no tensor", node->name);
     default: return BX_OK;
     }
 }
 
 /* ---- Nodes ---- */
 
-static bx_status import_graph(importer *self, name_table *outer, const Onnx__GraphProto *proto, bxi_onnx_graph *graph);
+static bx_status import_graph(importer *self, name_table *outer, const Onnx__GraphProto *proto,
+                              bxi_onnx_graph *graph);
 
 static bool is_default_domain(char *domain) {
     return !*bxi_onnx_name(domain) || strcmp(domain, "ai.onnx") == 0;
@@ -161,10 +166,11 @@ static bx_status check_counts(const importer *self, const bxi_onnx_node *node) {
     size_t most_outputs = (size_t)(row->most_outputs ? row->most_outputs : 1);
     if (node->input_count < (size_t)row->least_inputs || node->input_count > most_inputs ||
         node->output_count < 1 || node->output_count > most_outputs)
-        return bxi_damaged(self->input, "the %s '%s' cannot have %zu inputs and %zu outputs", row->name, node->name,
-                           node->input_count, node->output_count);
+        return bxi_damaged(self->input, "the %s '%s' cannot have %zu inputs and %zu outputs", row->name,
+                           node->name, node->input_count, node->output_count);
     for (size_t i = 0; i < node->input_count; i++) {
-        bool is_needed = i < (size_t)row->least_inputs || (row->most_inputs == BXI_VARIADIC && !row->is_control_flow);
+        bool is_needed =
+            i < (size_t)row->least_inputs || (row->most_inputs == BXI_VARIADIC && !row->is_control_flow);
         if (is_needed && !node->inputs[i])
             return bxi_damaged(self->input, "the %s '%s' lacks its input %zu", row->name, node->name, i);
     }
@@ -198,10 +204,12 @@ static bool is_operator(const bxi_onnx_node *node, const char *name) {
 static bx_status define_outputs(importer *self, name_table *names, bxi_onnx_node *node) {
     bool varies = !node->row || node->row->is_control_flow;
     for (size_t i = 0; !varies && i < node->input_count; i++)
-        varies = self->model->values[node->inputs[i]].varies && !bxi_onnx_has_input(node->row->shape_inputs, i);
+        varies =
+            self->model->values[node->inputs[i]].varies && !bxi_onnx_has_input(node->row->shape_inputs, i);
     BXI_TRY(ALLOCATE(self, node->outputs, node->output_count));
     for (size_t i = 0; i < node->output_count; i++) {
-        bxi_onnx_definition output = {bxi_onnx_name(node->proto->output[i]), .varies = varies, .last_reader = node};
+        bxi_onnx_definition output = {bxi_onnx_name(node->proto->output[i]), .varies = varies,
+                                      .last_reader = node};
         BXI_TRY(define(self, names, output, &node->outputs[i]));
     }
     node->previous = self->model->last_node;
@@ -210,7 +218,8 @@ static bx_status define_outputs(importer *self, name_table *names, bxi_onnx_node
 }
 
 /* An Identity only gives a value another name, and a Constant only defines one, so neither is kept. */
-static bx_status import_node(importer *self, name_table *names, const Onnx__NodeProto *proto, bxi_onnx_graph *graph) {
+static bx_status import_node(importer *self, name_table *names, const Onnx__NodeProto *proto,
+                             bxi_onnx_graph *graph) {
     bxi_onnx_node *node = names->node = &graph->nodes[graph->node_count];
     *node = (bxi_onnx_node){NULL, proto, bxi_onnx_name(proto->name), proto->n_input, proto->n_output};
     if (!*node->name && proto->n_output) node->name = bxi_onnx_name(proto->output[0]);
@@ -221,14 +230,16 @@ static bx_status import_node(importer *self, name_table *names, const Onnx__Node
         bxi_onnx_id id = 0;
         const char *name = bxi_onnx_name(proto->input[0]);
         for (const name_table *owner = names; owner; owner = owner->outer)
-            if (bxi_map_get(&owner->ids, key_of(name), &id)) return give_name(self, names, bxi_onnx_name(proto->output[0]), id);
+            if (bxi_map_get(&owner->ids, key_of(name), &id))
+                return give_name(self, names, bxi_onnx_name(proto->output[0]), id);
     }
     BXI_TRY(ALLOCATE(self, node->inputs, node->input_count));
     for (size_t i = 0; i < node->input_count; i++)
         if (*proto->input[i]) BXI_TRY(use(self, names, bxi_onnx_name(proto->input[i]), &node->inputs[i]));
     for (size_t i = 0; i < proto->n_attribute; i++) BXI_TRY(import_attribute(self, names, node, i));
     /* What is lacking may come with more inputs or outputs, and is the better thing to report. */
-    if (node->row && (!self->lacking.length || is_operator(node, "Constant"))) BXI_TRY(check_counts(self, node));
+    if (node->row && (!self->lacking.length || is_operator(node, "Constant")))
+        BXI_TRY(check_counts(self, node));
     if (is_operator(node, "Constant")) return import_constant(self, names, node);
     graph->node_count++;
     return define_outputs(self, names, node);
@@ -263,10 +274,12 @@ static bx_status read_port(importer *self, const Onnx__ValueInfoProto *proto, bx
 }
 
 /* Older files list their initialisers among the inputs too. */
-static bx_status import_inputs(importer *self, name_table *names, const Onnx__GraphProto *proto, bxi_onnx_graph *graph) {
+static bx_status import_inputs(importer *self, name_table *names, const Onnx__GraphProto *proto,
+                               bxi_onnx_graph *graph) {
     bxi_onnx_id id;
     for (size_t i = 0; i < proto->n_initializer; i++) {
-        bxi_onnx_definition initialiser = {bxi_onnx_name(proto->initializer[i]->name), .is_initialiser = true};
+        bxi_onnx_definition initialiser = {bxi_onnx_name(proto->initializer[i]->name),
+                                           .is_initialiser = true};
         BXI_TRY(define(self, names, initialiser, &id));
         BXI_TRY(store_proto(self, id, proto->initializer[i]));
     }
@@ -279,14 +292,17 @@ static bx_status import_inputs(importer *self, name_table *names, const Onnx__Gr
     for (size_t i = 0; i < proto->n_input; i++) {
         bx_onnx_port port;
         BXI_TRY(read_port(self, proto->input[i], &port));
-        if (bxi_map_get(&names->ids, key_of(port.name), &id) && self->model->values[id].is_initialiser) continue;
+        if (bxi_map_get(&names->ids, key_of(port.name), &id) && self->model->values[id].is_initialiser)
+            continue;
         if (!names->outer) self->model->inputs[graph->input_count] = port;
-        BXI_TRY(define(self, names, (bxi_onnx_definition){port.name, .varies = true}, &graph->inputs[graph->input_count++]));
+        BXI_TRY(define(self, names, (bxi_onnx_definition){port.name, .varies = true},
+                       &graph->inputs[graph->input_count++]));
     }
     return BX_OK;
 }
 
-static bx_status fill_graph(importer *self, name_table *names, const Onnx__GraphProto *proto, bxi_onnx_graph *graph) {
+static bx_status fill_graph(importer *self, name_table *names, const Onnx__GraphProto *proto,
+                            bxi_onnx_graph *graph) {
     BXI_TRY(import_inputs(self, names, proto, graph));
     BXI_TRY(ALLOCATE(self, graph->nodes, proto->n_node));
     for (size_t i = 0; i < proto->n_node; i++) BXI_TRY(import_node(self, names, proto->node[i], graph));
@@ -301,7 +317,8 @@ static bx_status fill_graph(importer *self, name_table *names, const Onnx__Graph
     return BX_OK;
 }
 
-static bx_status import_graph(importer *self, name_table *outer, const Onnx__GraphProto *proto, bxi_onnx_graph *graph) {
+static bx_status import_graph(importer *self, name_table *outer, const Onnx__GraphProto *proto,
+                              bxi_onnx_graph *graph) {
     name_table names = {outer, outer ? outer->depth + 1 : 0};
     bx_status status = fill_graph(self, &names, proto, graph);
     bxi_map_clear(&names.ids);
@@ -344,8 +361,8 @@ bx_status bxi_onnx_import(bxi_onnx_model *model, bxi_input *input) {
     importer self = {model, input};
     bx_status status = import_model(&self);
     if (status == BX_OK && self.lacking.length)
-        status = bxi_fail(BX_ERROR_UNSUPPORTED, "%s: the model needs what Borax does not support: %.*s", input->name,
-                          (int)self.lacking.length, self.lacking.data);
+        status = bxi_fail(BX_ERROR_UNSUPPORTED, "%s: the model needs what Borax does not support: %.*s",
+                          input->name, (int)self.lacking.length, self.lacking.data);
     free(self.lacking.data);
     bxi_map_clear(&self.already_lacking);
     return status;

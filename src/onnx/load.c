@@ -77,7 +77,8 @@ static bx_status describe_port(const bx_module *model, bool is_input, size_t ind
     BXI_TRY(model_of(model, &own));
     size_t count = is_input ? own->graph.input_count : own->graph.output_count;
     if (index >= count)
-        return bxi_fail(BX_ERROR_INDEX, "there is no %s %zu: the model has %zu", is_input ? "input" : "output", index, count);
+        return bxi_fail(BX_ERROR_INDEX, "there is no %s %zu: the model has %zu",
+                        is_input ? "input" : "output", index, count);
     return bxi_write_result(port, &(is_input ? own->inputs : own->outputs)[index], sizeof *port);
 }
 

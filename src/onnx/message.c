@@ -62,7 +62,8 @@ static bool is_well_framed(const uint8_t *at, const uint8_t *end, const Protobuf
 
 void *bxi_onnx_parse_message(bxi_input *input, const ProtobufCMessageDescriptor *type) {
     if (input->size == 0 || input->size > INT32_MAX) {
-        (void)bxi_damaged(input, input->size ? "it is larger than the 2 GiB that ONNX allows" : "the file is empty");
+        (void)bxi_damaged(input,
+                          input->size ? "it is larger than the 2 GiB that ONNX allows" : "the file is empty");
         return NULL;
     }
     bool was_loaded = input->data != NULL;

@@ -19,9 +19,9 @@ typedef struct bxi_onnx_node {
     const char *name; /* its own, or its first output's */
     size_t input_count, output_count;
     bxi_onnx_id *inputs, *outputs;
-    bxi_onnx_id tensor;              /* the value of its tensor attribute */
-    bxi_onnx_graph *graphs;          /* one per attribute, filled for those that hold a graph */
-    bxi_onnx_id first_dying;         /* the values that nothing reads after it, linked by next_dying */
+    bxi_onnx_id tensor;             /* the value of its tensor attribute */
+    bxi_onnx_graph *graphs;         /* one per attribute, filled for those that hold a graph */
+    bxi_onnx_id first_dying;        /* the values that nothing reads after it, linked by next_dying */
     struct bxi_onnx_node *previous; /* in the order of import, across graphs */
 } bxi_onnx_node;
 

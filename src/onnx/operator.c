@@ -87,7 +87,8 @@ const char *bxi_attribute_text(const bxi_onnx_call *op, const char *name) {
 int64_t bxi_attribute_size(const bxi_onnx_call *op, const char *name) {
     int64_t size = bxi_attribute_int(op, name, 0);
     if (size > 0 && size <= INT32_MAX) return size;
-    bxi_raise(BX_ERROR_FORMAT, "the attribute '%s' must be from 1 to %d, not %" PRId64, name, INT32_MAX, size);
+    bxi_raise(BX_ERROR_FORMAT, "the attribute '%s' must be from 1 to %d, not %" PRId64, name, INT32_MAX,
+              size);
     return 1;
 }
 

@@ -13,7 +13,8 @@
 /* What flows along a graph's edge. */
 typedef struct bxi_onnx_value {
     bx_tensor *tensor;
-    bool is_known; /* it follows from constants and shapes alone, and lives on the CPU, outside any transform */
+    bool is_known; /* it follows from constants and shapes alone, and lives on the CPU, outside any transform
+                    */
 } bxi_onnx_value;
 
 /* One forward pass. */
@@ -27,7 +28,8 @@ typedef struct bxi_onnx_run {
 /* A call's arrays have at least this many entries, whatever the node gives. */
 #define BXI_ONNX_LEAST_ROOM 9
 
-/* One node being run. If all that it reads is known it folds: it runs on the CPU, and its results are known. */
+/* One node being run. If all that it reads is known it folds: it runs on the CPU, and its results are known.
+ */
 typedef struct bxi_onnx_call {
     const bxi_onnx_node *node;
     const bxi_onnx_run *run;
@@ -50,8 +52,8 @@ typedef struct bxi_onnx_operator {
     int least_inputs, most_inputs; /* most_inputs is least_inputs by default */
     /* Every attribute that it follows, separated by spaces. A model that sets another is refused. */
     const char *attributes;
-    int most_outputs; /* 1 by default */
-    int since;        /* older opsets gave the name another meaning */
+    int most_outputs;       /* 1 by default */
+    int since;              /* older opsets gave the name another meaning */
     uint32_t host_inputs;   /* those whose elements it reads on the host: shapes, axes, counts */
     uint32_t shape_inputs;  /* those of which it reads only the shape and the dtype */
     uint32_t fixed_inputs;  /* those that training must leave alone */
@@ -159,7 +161,7 @@ bx_tensor *bxi_onnx_convolve(const bxi_onnx_call *op, bx_tensor *x, bx_tensor *w
 bx_tensor *bxi_onnx_place(const bxi_onnx_run *run, bxi_onnx_value value);
 
 /* Takes a value per input of the graph, and gives one per output, owned by the innermost scope. */
-bx_status bxi_onnx_run_graph(const bxi_onnx_run *run, const bxi_onnx_graph *graph, const bxi_onnx_value *inputs,
-                             bxi_onnx_value *outputs);
+bx_status bxi_onnx_run_graph(const bxi_onnx_run *run, const bxi_onnx_graph *graph,
+                             const bxi_onnx_value *inputs, bxi_onnx_value *outputs);
 
 #endif

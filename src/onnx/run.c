@@ -10,7 +10,8 @@
 
 /* One number becomes a constant of the kernel that reads it, and so is never uploaded. */
 static bx_tensor *as_constant(bx_tensor *x, bx_dtype dtype, bx_device device) {
-    bxi_number number = dtype == BX_I64 ? bxi_integer_number(bxi_host_int(x, 0)) : bxi_real_number(bx_item(x));
+    bxi_number number =
+        dtype == BX_I64 ? bxi_integer_number(bxi_host_int(x, 0)) : bxi_real_number(bx_item(x));
     return bxi_constant(bxi_round_number(number, dtype), dtype, device, &x->array->shape);
 }
 
@@ -26,7 +27,8 @@ bx_tensor *bxi_onnx_place(const bxi_onnx_run *run, bxi_onnx_value value) {
 
 static bool can_fold(const bxi_onnx_run *run, const bxi_onnx_node *node) {
     for (size_t i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !run->values[node->inputs[i]].is_known && !bxi_onnx_has_input(node->row->shape_inputs, i))
+        if (node->inputs[i] && !run->values[node->inputs[i]].is_known &&
+            !bxi_onnx_has_input(node->row->shape_inputs, i))
             return false;
     return !node->row->is_control_flow;
 }
@@ -78,8 +80,10 @@ static bx_status run_node(bxi_onnx_call op, const bxi_onnx_node *node, size_t ro
     if (status != BX_OK) return status;
 
     if (!op.is_folding) report_to_observer(run, node, op.out[0]);
-    for (size_t i = 0; i < op.out_count; i++) run->values[node->outputs[i]] = (bxi_onnx_value){op.out[i], op.out_known[i]};
-    for (bxi_onnx_id id = node->first_dying; id; id = run->model->values[id].next_dying) bx_free(run->values[id].tensor);
+    for (size_t i = 0; i < op.out_count; i++)
+        run->values[node->outputs[i]] = (bxi_onnx_value){op.out[i], op.out_known[i]};
+    for (bxi_onnx_id id = node->first_dying; id; id = run->model->values[id].next_dying)
+        bx_free(run->values[id].tensor);
     return BX_OK;
 }
 
@@ -96,15 +100,18 @@ static size_t room_for(const bxi_onnx_graph *graph) {
 
 static bx_status run_nodes(const bxi_onnx_run *run, const bxi_onnx_graph *graph) {
     size_t room = room_for(graph);
-    bxi_onnx_call op = {.run = run, .opset = run->model->opset, .in = bxi_scope_tensors(room),
-                        .out = bxi_scope_tensors(room), .out_known = bxi_scope_alloc(room, sizeof(bool))};
+    bxi_onnx_call op = {.run = run,
+                        .opset = run->model->opset,
+                        .in = bxi_scope_tensors(room),
+                        .out = bxi_scope_tensors(room),
+                        .out_known = bxi_scope_alloc(room, sizeof(bool))};
     if (!op.in || !op.out || !op.out_known) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < graph->node_count; i++) BXI_TRY(run_node(op, &graph->nodes[i], room));
     return BX_OK;
 }
 
-bx_status bxi_onnx_run_graph(const bxi_onnx_run *run, const bxi_onnx_graph *graph, const bxi_onnx_value *inputs,
-                             bxi_onnx_value *outputs) {
+bx_status bxi_onnx_run_graph(const bxi_onnx_run *run, const bxi_onnx_graph *graph,
+                             const bxi_onnx_value *inputs, bxi_onnx_value *outputs) {
     bx_tensor **results = bxi_scope_tensors(graph->output_count);
     if (!results) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < graph->input_count; i++) run->values[graph->inputs[i]] = inputs[i];
@@ -112,7 +119,8 @@ bx_status bxi_onnx_run_graph(const bxi_onnx_run *run, const bxi_onnx_graph *grap
     if (run_nodes(run, graph) == BX_OK) {
         for (size_t i = 0; i < graph->output_count; i++) {
             outputs[i] = run->values[graph->outputs[i]];
-            results[i] = bx_is_variable(outputs[i].tensor) ? bx_snapshot(outputs[i].tensor) : outputs[i].tensor;
+            results[i] =
+                bx_is_variable(outputs[i].tensor) ? bx_snapshot(outputs[i].tensor) : outputs[i].tensor;
         }
     }
     BXI_TRY(bxi_scope_return_all(scope, results, graph->output_count));
@@ -127,12 +135,14 @@ static void choose_device_and_dtype(bxi_onnx_run *run, bx_list inputs) {
     const bxi_onnx_model *model = run->model;
     run->device = inputs.count && inputs.items[0] ? bx_device_of(inputs.items[0]) : model->device;
     for (size_t i = inputs.count; i-- > 0;) {
-        if (!bx_dtype_is_float(model->inputs[i].dtype) || !bx_dtype_is_float(bx_dtype_of(inputs.items[i]))) continue;
+        if (!bx_dtype_is_float(model->inputs[i].dtype) || !bx_dtype_is_float(bx_dtype_of(inputs.items[i])))
+            continue;
         run->file_float = model->inputs[i].dtype;
         run->own_float = bx_dtype_of(inputs.items[i]);
     }
     int64_t largest = -1;
-    for (const bxi_onnx_definition *value = model->values; value < model->values + model->value_count; value++) {
+    for (const bxi_onnx_definition *value = model->values; value < model->values + model->value_count;
+         value++) {
         if (!value->variable) continue;
         run->device = bx_device_of(value->variable);
         if (!bx_dtype_is_float(value->dtype) || bx_numel(value->variable) <= largest) continue;
@@ -152,15 +162,19 @@ static bx_status check_shape(const bx_onnx_port *port, const bx_tensor *x) {
     for (int i = 0; i < port->shape.rank; i++) {
         char size[24];
         (void)snprintf(size, sizeof size, "%" PRId64, port->shape.dims[i]);
-        const char *text = port->shape.dims[i] >= 0 ? size : port->size_names[i] ? port->size_names[i] : "any";
-        (void)snprintf(wanted + strlen(wanted), sizeof wanted - strlen(wanted), "%s%.32s", i ? ", " : "", text);
+        const char *text = port->shape.dims[i] >= 0 ? size
+                           : port->size_names[i]    ? port->size_names[i]
+                                                    : "any";
+        (void)snprintf(wanted + strlen(wanted), sizeof wanted - strlen(wanted), "%s%.32s", i ? ", " : "",
+                       text);
     }
     return bxi_fail(BX_ERROR_SHAPE, "the input '%s' has the shape %s, but the model takes [%s]", port->name,
                     BXI_SHAPE_TEXT(shape), wanted);
 }
 
 /* Floats are converted to the model's, and integers are widened. */
-static bx_status accept_input(const bxi_onnx_run *run, const bx_onnx_port *port, bx_tensor *x, bxi_onnx_value *value) {
+static bx_status accept_input(const bxi_onnx_run *run, const bx_onnx_port *port, bx_tensor *x,
+                              bxi_onnx_value *value) {
     if (!x) return bxi_fail(BX_ERROR_ARGUMENT, "the input '%s' is missing", port->name);
     BXI_TRY(check_shape(port, x));
     if (!bx_device_equal(bx_device_of(x), run->device) && !bxi_is_number(x))
@@ -168,8 +182,9 @@ static bx_status accept_input(const bxi_onnx_run *run, const bx_onnx_port *port,
                         port->name, bx_device_name(bx_device_of(x)), bx_device_name(run->device));
     bx_dtype given = bx_dtype_of(x), wanted = port->dtype ? port->dtype : given;
     if (wanted == run->file_float) wanted = run->own_float;
-    bool converts = bxi_is_float(given) ? bxi_is_float(wanted)
-                                        : !bxi_is_float(wanted) && bxi_promote_dtypes(given, wanted) == wanted;
+    bool converts = bxi_is_float(given)
+                        ? bxi_is_float(wanted)
+                        : !bxi_is_float(wanted) && bxi_promote_dtypes(given, wanted) == wanted;
     if (!converts)
         return bxi_fail(BX_ERROR_DTYPE, "the input '%s' is %s, but the model takes %s", port->name,
                         bx_dtype_name(given), bx_dtype_name(wanted));
@@ -189,13 +204,15 @@ void bxi_onnx_forward(bx_module *module, bx_list inputs, bx_tensor **outputs, si
     if (!run.values) return;
     for (size_t i = 0; i < model->value_count; i++) {
         const bxi_onnx_definition *value = &model->values[i];
-        run.values[i] = (bxi_onnx_value){value->constant ? value->constant : value->variable, value->constant != NULL};
+        run.values[i] =
+            (bxi_onnx_value){value->constant ? value->constant : value->variable, value->constant != NULL};
     }
     choose_device_and_dtype(&run, inputs);
 
     bxi_onnx_value *given = run.values + model->value_count, *results = given + graph->input_count;
     for (size_t i = 0; i < graph->input_count; i++)
-        if (accept_input(&run, &model->inputs[i], i < inputs.count ? inputs.items[i] : NULL, &given[i])) return;
+        if (accept_input(&run, &model->inputs[i], i < inputs.count ? inputs.items[i] : NULL, &given[i]))
+            return;
     if (bxi_onnx_run_graph(&run, graph, given, results)) return;
     for (size_t i = 0; i < count; i++) outputs[i] = bxi_onnx_place(&run, results[i]);
 }

@@ -14,12 +14,33 @@ static const struct {
     const char *name;
     bx_dtype dtype;
 } element_types[] = {
-    {"undefined"},     {"float", BX_F32},   {"uint8", BX_U8},   {"int8", BX_I8},       {"uint16"},
-    {"int16"},         {"int32", BX_I32},   {"int64", BX_I64},  {"string"},            {"bool", BX_BOOL},
-    {"float16", BX_F16}, {"double", BX_F64}, {"uint32"},        {"uint64"},            {"complex64"},
-    {"complex128"},    {"bfloat16", BX_BF16}, {"float8e4m3fn"}, {"float8e4m3fnuz"},    {"float8e5m2"},
-    {"float8e5m2fnuz"}, {"uint4"},          {"int4"},           {"float4e2m1"},        {"float8e8m0"},
-    {"uint2"},         {"int2"},
+    {"undefined"},
+    {"float", BX_F32},
+    {"uint8", BX_U8},
+    {"int8", BX_I8},
+    {"uint16"},
+    {"int16"},
+    {"int32", BX_I32},
+    {"int64", BX_I64},
+    {"string"},
+    {"bool", BX_BOOL},
+    {"float16", BX_F16},
+    {"double", BX_F64},
+    {"uint32"},
+    {"uint64"},
+    {"complex64"},
+    {"complex128"},
+    {"bfloat16", BX_BF16},
+    {"float8e4m3fn"},
+    {"float8e4m3fnuz"},
+    {"float8e5m2"},
+    {"float8e5m2fnuz"},
+    {"uint4"},
+    {"int4"},
+    {"float4e2m1"},
+    {"float8e8m0"},
+    {"uint2"},
+    {"int2"},
 };
 
 const char *bxi_onnx_type_name(int64_t element_type) {
@@ -40,8 +61,9 @@ typedef struct stored {
 } stored;
 
 static bx_status refuse_length(const stored *self, uint64_t found, uint64_t needed, const char *unit) {
-    return bxi_damaged(self->model, "the tensor '%s' has %" PRIu64 " %s, but %s %s needs %" PRIu64, self->name, found,
-                       unit, bx_dtype_name(self->dtype), BXI_SHAPE_TEXT(self->shape), needed);
+    return bxi_damaged(self->model, "the tensor '%s' has %" PRIu64 " %s, but %s %s needs %" PRIu64,
+                       self->name, found, unit, bx_dtype_name(self->dtype), BXI_SHAPE_TEXT(self->shape),
+                       needed);
 }
 
 /* Narrow types, half floats' bits included, are listed as int32. */
@@ -86,7 +108,8 @@ static bx_status read_external_number(const stored *self, const char *key, size_
     errno = 0;
     long long value = strtoll(text, &end, 10);
     if (errno || end == text || *end || value < 0)
-        return bxi_damaged(self->model, "the tensor '%s' has external data with the %s '%s'", self->name, key, text);
+        return bxi_damaged(self->model, "the tensor '%s' has external data with the %s '%s'", self->name, key,
+                           text);
     *number = (size_t)value;
     return BX_OK;
 }
@@ -97,7 +120,8 @@ static bx_status read_external(const stored *self, bx_tensor **tensor) {
     BXI_TRY(read_external_number(self, "length", &length));
     if (length != self->bytes) return refuse_length(self, length, self->bytes, "bytes");
     const char *location = external_entry(self, "location");
-    if (!location) return bxi_damaged(self->model, "the tensor '%s' has external data with no location", self->name);
+    if (!location)
+        return bxi_damaged(self->model, "the tensor '%s' has external data with no location", self->name);
 
     bxi_input file;
     char *path;
@@ -122,15 +146,17 @@ bx_status bxi_onnx_read_tensor(const bxi_input *input, Onnx__TensorProto *proto,
     if (!self.dtype)
         return bxi_unsupported(input, "the tensor '%s' has the element type %d", self.name, proto->data_type);
     if (proto->n_dims > BX_MAX_RANK)
-        return bxi_unsupported(input, "the tensor '%s' has %zu axes, and Borax allows %d", self.name, proto->n_dims,
-                               BX_MAX_RANK);
+        return bxi_unsupported(input, "the tensor '%s' has %zu axes, and Borax allows %d", self.name,
+                               proto->n_dims, BX_MAX_RANK);
     for (size_t i = 0; i < proto->n_dims; i++) self.shape.dims[self.shape.rank++] = proto->dims[i];
     if (!bxi_encoded_bytes(bxi_encoding_of(self.dtype), &self.shape, &self.bytes))
         return bxi_damaged(input, "the tensor '%s' has the impossible shape %s", self.name,
                            BXI_SHAPE_TEXT(self.shape));
 
     bool is_external = proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL;
-    bx_status status = (is_external ? read_external : proto->has_raw_data ? read_raw : read_list)(&self, tensor);
+    bx_status status = (is_external           ? read_external
+                        : proto->has_raw_data ? read_raw
+                                              : read_list)(&self, tensor);
     drop_elements(proto);
     return status;
 }

@@ -14,8 +14,8 @@ typedef struct usage {
 } usage;
 
 /*
- * Whatever a shape is computed from is needed on the host too. That stops at a value that depends on an input,
- * which has to be computed on the device and read back.
+ * Whatever a shape is computed from is needed on the host too. That stops at a value that depends on an
+ * input, which has to be computed on the device and read back.
  */
 static void find_usages(const bxi_onnx_model *model, usage *usages) {
     for (const bxi_onnx_node *node = model->last_node; node; node = node->previous) {

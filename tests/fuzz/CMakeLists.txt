@@ -3,7 +3,8 @@ if(NOT CMAKE_C_COMPILER_ID STREQUAL "Clang")
 endif()
 
 # Coverage of the kernels would only distract the fuzzer.
-file(GLOB parsers ${PROJECT_SOURCE_DIR}/src/io/*.c)
+file(GLOB parsers ${PROJECT_SOURCE_DIR}/src/io/*.c ${PROJECT_SOURCE_DIR}/src/onnx/*.c
+     ${PROJECT_SOURCE_DIR}/src/onnx/operators/*.c)
 set_source_files_properties(${parsers} TARGET_DIRECTORY borax_objects
                             PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 if(NOT BORAX_SANITIZE)
@@ -25,6 +26,7 @@ endfunction()
 
 borax_seed_corpus(safetensors weights/*.safetensors)
 borax_seed_corpus(torch weights/*.pt weights/*.pth)
+borax_seed_corpus(onnx onnx/*.onnx)
 borax_seed_corpus(npy tables/*.npy)
 borax_seed_corpus(idx tables/*.idx*)
 borax_seed_corpus(csv tables/*.csv)

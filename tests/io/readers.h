@@ -5,8 +5,8 @@
 #include <borax/base.h>
 
 /*
- * Parses the bytes as "safetensors", "torch", "npy", "idx", "csv", "config", "exif" or "image", uses the
- * result and frees it. Any error is cleared, after its message is copied to `message`.
+ * Parses the bytes as "safetensors", "torch", "npy", "idx", "csv", "config", "exif", "image" or "onnx", uses
+ * the result and frees it. Any error is cleared, after its message is copied to `message`.
  */
 bx_status parse_as(const char *format, const void *data, size_t size, char *message, size_t capacity);
 

@@ -30,10 +30,10 @@ typedef struct shard {
 } shard;
 
 static const shard shards[] = {
-    {"node_cases_1", {"node"}, 0, NODE_SHARDS, 0},
-    {"node_cases_2", {"node"}, 1, NODE_SHARDS, 0},
-    {"node_cases_3", {"node"}, 2, NODE_SHARDS, 0},
-    {"node_cases_4", {"node"}, 3, NODE_SHARDS, 0},
+    {"node_cases_1", {"node"}, 0, NODE_SHARDS, 203},
+    {"node_cases_2", {"node"}, 1, NODE_SHARDS, 203},
+    {"node_cases_3", {"node"}, 2, NODE_SHARDS, 203},
+    {"node_cases_4", {"node"}, 3, NODE_SHARDS, 203},
     {"pytorch_cases", {"pytorch-converted", "pytorch-operator"}, 0, 1, 117},
 };
 
@@ -43,7 +43,8 @@ static bx_tensor *read_tensor(const char *folder, const char *kind, size_t index
     (void)snprintf(path, sizeof path, "%s/test_data_set_0/%s_%zu.pb", folder, kind, index);
     bxi_input file;
     bx_tensor *x = NULL;
-    Onnx__TensorProto *proto = bxi_input_open(&file, path) ? NULL : bxi_onnx_parse_message(&file, &onnx__tensor_proto__descriptor);
+    Onnx__TensorProto *proto =
+        bxi_input_open(&file, path) ? NULL : bxi_onnx_parse_message(&file, &onnx__tensor_proto__descriptor);
     if (proto && declared == BX_BF16) proto->data_type = ONNX__TENSOR_PROTO__DATA_TYPE__BFLOAT16;
     if (proto) bxi_onnx_read_tensor(&file, proto, &x);
     bxi_onnx_free_message(proto);
@@ -56,19 +57,25 @@ static void compare(bx_tensor *x, bx_tensor *wanted, bx_device device) {
     bx_shape shape = bx_shape_of(x), wanted_shape = bx_shape_of(wanted);
     bx_dtype dtype = bx_dtype_of(wanted);
     if (bxi_failed()) return;
-    if (!bxi_shape_equal(&shape, &wanted_shape) || bx_dtype_of(x) != dtype || !bx_device_equal(bx_device_of(x), device)) {
-        bxi_raise(BX_ERROR_SHAPE, "an output is %s %s on %s, not %s %s", bx_dtype_name(bx_dtype_of(x)), BXI_SHAPE_TEXT(shape),
-                  bx_device_name(bx_device_of(x)), bx_dtype_name(dtype), BXI_SHAPE_TEXT(wanted_shape));
+    if (!bxi_shape_equal(&shape, &wanted_shape) || bx_dtype_of(x) != dtype ||
+        !bx_device_equal(bx_device_of(x), device)) {
+        bxi_raise(BX_ERROR_SHAPE, "an output is %s %s on %s, not %s %s", bx_dtype_name(bx_dtype_of(x)),
+                  BXI_SHAPE_TEXT(shape), bx_device_name(bx_device_of(x)), bx_dtype_name(dtype),
+                  BXI_SHAPE_TEXT(wanted_shape));
         return;
     }
     host_array found = host_read(x), expected = host_read(wanted);
-    double squares = 0, relative = bx_dtype_size(dtype) == 2 ? tolerance_of(dtype) : bx_dtype_is_float(dtype) ? 1e-3 : 0;
-    for (int64_t i = 0; i < expected.count; i++) squares += isfinite(expected.at[i]) ? fmin(pow(expected.at[i], 2), 1e4) : 0;
+    double squares = 0, relative = bx_dtype_size(dtype) == 2  ? tolerance_of(dtype)
+                                   : bx_dtype_is_float(dtype) ? 1e-3
+                                                              : 0;
+    for (int64_t i = 0; i < expected.count; i++)
+        squares += isfinite(expected.at[i]) ? fmin(pow(expected.at[i], 2), 1e4) : 0;
     /* A sum that cancels is only as exact as its terms, whose order differs between devices. */
     double absolute = relative ? 1e-7 + 1e-3 * relative * sqrt(squares / (double)expected.count) : 0;
     for (int64_t i = 0; i < expected.count && !bxi_failed(); i++) {
         double a = found.at[i], b = expected.at[i];
-        if (a != b && !(isnan(a) && isnan(b)) && !(isfinite(b) && fabs(a - b) <= absolute + relative * fabs(b)))
+        if (a != b && !(isnan(a) && isnan(b)) &&
+            !(isfinite(b) && fabs(a - b) <= absolute + relative * fabs(b)))
             bxi_raise(BX_ERROR_ARGUMENT, "element %lld of an output is %.9g, not %.9g", (long long)i, a, b);
     }
 }
@@ -90,15 +97,21 @@ static void run_case(bx_module *model, const char *folder, bx_device device) {
     if (bx_onnx_describe(model, &info)) return;
     require(info.input_count <= MOST_PORTS && info.output_count <= MOST_PORTS);
     bx_tensor *inputs[MOST_PORTS], *outputs[MOST_PORTS], *expected[MOST_PORTS];
-    for (size_t i = 0; i < info.input_count && !bx_onnx_input(model, i, &port); i++)
+    for (size_t i = 0; i < info.input_count && !bx_onnx_input(model, i, &port); i++) {
         inputs[i] = bx_to_device(read_tensor(folder, "input", i, port.dtype), device);
+        /* Some CastLike cases of release 1.12 give one element where they declare a matrix. */
+        if (strcmp(port.name, "like") == 0 && bx_rank(inputs[i]) < port.shape.rank)
+            inputs[i] = bx_broadcast(inputs[i], port.shape);
+    }
     for (size_t i = 0; i < info.output_count && !bx_onnx_output(model, i, &port); i++)
         expected[i] = read_tensor(folder, "output", i, port.dtype);
     bx_list given = {info.input_count, inputs};
-    if (bxi_failed() || bx_forward_many(model, given, outputs, info.output_count) || bx_synchronize(device)) return;
+    if (bxi_failed() || bx_forward_many(model, given, outputs, info.output_count) || bx_synchronize(device))
+        return;
     for (size_t i = 0; i < info.output_count; i++) compare(outputs[i], expected[i], device);
     /* On a GPU, each plan would wait for its own kernels to be compiled. */
-    if (!bxi_failed() && device.kind == BX_DEVICE_CPU) compare_compiled(model, given, (bx_list){info.output_count, expected}, device);
+    if (!bxi_failed() && device.kind == BX_DEVICE_CPU)
+        compare_compiled(model, given, (bx_list){info.output_count, expected}, device);
 }
 
 typedef struct tally {
@@ -133,7 +146,8 @@ static void run_shard(bx_device device, const void *data) {
         int length = snprintf(path, sizeof path, "%s/%s/", root, self->folders[i]);
         struct dirent **entries;
         int count = scandir(path, &entries, is_case, alphasort);
-        if (count < 0) test_skip("ONNX's test cases are absent: install libonnx-testdata, or set BORAX_ONNX_TESTS");
+        if (count < 0)
+            test_skip("ONNX's test cases are absent: install libonnx-testdata, or set BORAX_ONNX_TESTS");
         for (int k = 0; k < count; k++) {
             (void)snprintf(path + length, sizeof path - (size_t)length, "%s", entries[k]->d_name);
             if (k % self->count == self->index) judge_case(path, entries[k]->d_name, device, &counts);
@@ -141,9 +155,11 @@ static void run_shard(bx_device device, const void *data) {
         }
         free(entries);
     }
-    printf("%s: %zu passed, %zu refused, %zu wrong\n", self->name, counts.passed, counts.refused, counts.wrong);
+    printf("%s: %zu passed, %zu refused, %zu wrong\n", self->name, counts.passed, counts.refused,
+           counts.wrong);
     if (counts.wrong || counts.passed < self->least_passed)
-        test_fail("%zu are wrong, and %zu passed where %zu should", counts.wrong, counts.passed, self->least_passed);
+        test_fail("%zu are wrong, and %zu passed where %zu should", counts.wrong, counts.passed,
+                  self->least_passed);
 }
 
 __attribute__((constructor)) static void register_shards(void) {

@@ -16,6 +16,7 @@ SUITES = {
     "models": "`borax run` and `borax classify` against timm and torchvision",
     "training": "optimisers, schedules, and ten steps of three models in f64",
     "recipes": "`borax train` and the loader against the same work in PyTorch: accuracy and time",
+    "onnx": "models exported from PyTorch against ONNX Runtime, and the onnx package's operator cases",
     "files": "files, preprocessing, DLPack and the hub's cache against the libraries that define them",
 }
 # These take long, and want an idle machine.

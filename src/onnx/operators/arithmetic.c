@@ -60,8 +60,10 @@ static bx_tensor *where(const bxi_onnx_call *op) {
 
 static bx_tensor *is_infinite(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0], *result = bx_isinf(x);
-    if (!bxi_attribute_int(op, "detect_negative", 1)) result = bx_logical_and(result, bx_greater(x, bx_scalar(0)));
-    if (!bxi_attribute_int(op, "detect_positive", 1)) result = bx_logical_and(result, bx_less(x, bx_scalar(0)));
+    if (!bxi_attribute_int(op, "detect_negative", 1))
+        result = bx_logical_and(result, bx_greater(x, bx_scalar(0)));
+    if (!bxi_attribute_int(op, "detect_positive", 1))
+        result = bx_logical_and(result, bx_less(x, bx_scalar(0)));
     return result;
 }
 

@@ -6,14 +6,17 @@ static bxi_onnx_value input_value(const bxi_onnx_call *op, size_t index) {
     return op->run->values[op->node->inputs[index]];
 }
 
-static const bxi_onnx_graph *subgraph(const bxi_onnx_call *op, const char *name, size_t inputs, size_t least_outputs) {
+static const bxi_onnx_graph *subgraph(const bxi_onnx_call *op, const char *name, size_t inputs,
+                                      size_t least_outputs) {
     const Onnx__AttributeProto *attribute = bxi_attribute(op, name);
     for (size_t i = 0; attribute && attribute->g && i < op->node->proto->n_attribute; i++) {
         const bxi_onnx_graph *graph = &op->node->graphs[i];
-        if (op->node->proto->attribute[i] == attribute && graph->input_count == inputs && graph->output_count >= least_outputs)
+        if (op->node->proto->attribute[i] == attribute && graph->input_count == inputs &&
+            graph->output_count >= least_outputs)
             return graph;
     }
-    bxi_raise(BX_ERROR_FORMAT, "'%s' is not a graph with %zu inputs and %zu outputs", name, inputs, least_outputs);
+    bxi_raise(BX_ERROR_FORMAT, "'%s' is not a graph with %zu inputs and %zu outputs", name, inputs,
+              least_outputs);
     return NULL;
 }
 
@@ -26,9 +29,12 @@ static bx_tensor *give(const bxi_onnx_call *op, const bxi_onnx_value *values, si
 }
 
 static bx_tensor *branch(const bxi_onnx_call *op) {
-    const bxi_onnx_graph *graph = subgraph(op, bxi_host_int(op->in[0], 0) ? "then_branch" : "else_branch", 0, op->out_count);
+    const bxi_onnx_graph *graph =
+        subgraph(op, bxi_host_int(op->in[0], 0) ? "then_branch" : "else_branch", 0, op->out_count);
     bxi_onnx_value *results = bxi_failed() ? NULL : bxi_scope_alloc(graph->output_count, sizeof *results);
-    return results && bxi_onnx_run_graph(op->run, graph, NULL, results) == BX_OK ? give(op, results, op->out_count) : NULL;
+    return results && bxi_onnx_run_graph(op->run, graph, NULL, results) == BX_OK
+               ? give(op, results, op->out_count)
+               : NULL;
 }
 
 /* A body, what it carries from step to step, and the slices that it has given so far. */
@@ -61,14 +67,16 @@ static bx_status step(iteration *self) {
         self->inputs[self->first_carried + i] = self->outputs[i];
     }
     for (size_t i = 0; i < count; i++)
-        self->slices[self->steps * count + i] = bxi_onnx_place(self->op->run, self->outputs[self->carried_count + i]);
+        self->slices[self->steps * count + i] =
+            bxi_onnx_place(self->op->run, self->outputs[self->carried_count + i]);
     self->steps++;
     return BX_OK;
 }
 
 static bx_tensor *stack_slices(const iteration *self, size_t index, int64_t axis, bool is_reversed) {
     if (self->steps == 0)
-        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "it ran no step, so the shape of its stacked output is unknown");
+        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED,
+                               "it ran no step, so the shape of its stacked output is unknown");
     bx_tensor **slices = bxi_scope_tensors(self->steps);
     if (!slices) return NULL;
     for (size_t i = 0; i < self->steps; i++)
@@ -86,7 +94,8 @@ static bx_tensor *finish(iteration *self, size_t count) {
     const bxi_onnx_call *op = self->op;
     give(op, self->inputs + self->first_carried + self->carried_count - count, count);
     for (size_t i = 0; count + i < op->out_count && !bxi_failed(); i++)
-        op->out[count + i] = stack_slices(self, i, entry_of(op, "scan_output_axes", i), entry_of(op, "scan_output_directions", i));
+        op->out[count + i] = stack_slices(self, i, entry_of(op, "scan_output_axes", i),
+                                          entry_of(op, "scan_output_directions", i));
     free(self->slices);
     return op->out[0];
 }
@@ -108,7 +117,8 @@ static bx_tensor *loop(const bxi_onnx_call *op) {
         self.inputs[i] = input_value(op, i);
         bxi_check_input(op->in[i]);
     }
-    for (int64_t i = 0; i < count && !bxi_failed() && (!op->in[1] || bxi_host_int(self.inputs[1].tensor, 0)); i++) {
+    for (int64_t i = 0; i < count && !bxi_failed() && (!op->in[1] || bxi_host_int(self.inputs[1].tensor, 0));
+         i++) {
         self.inputs[0] = known_number(BX_I64, i);
         step(&self);
         bx_free(self.inputs[0].tensor);
@@ -118,8 +128,11 @@ static bx_tensor *loop(const bxi_onnx_call *op) {
 
 static bx_tensor *scan(const bxi_onnx_call *op) {
     size_t scanned = (size_t)bxi_attribute_size(op, "num_scan_inputs"), carried = op->in_count - scanned;
-    if (scanned > op->in_count) return bxi_onnx_refuse(BX_ERROR_FORMAT, "it scans %zu of %zu inputs", scanned, op->in_count);
-    iteration self = {op, subgraph(op, "body", op->in_count, op->out_count > carried ? op->out_count : carried), 0, carried};
+    if (scanned > op->in_count)
+        return bxi_onnx_refuse(BX_ERROR_FORMAT, "it scans %zu of %zu inputs", scanned, op->in_count);
+    iteration self = {op,
+                      subgraph(op, "body", op->in_count, op->out_count > carried ? op->out_count : carried),
+                      0, carried};
     for (size_t i = 0; i < op->in_count; i++) bxi_check_input(op->in[i]);
     if (!begin(&self)) return NULL;
     for (size_t i = 0; i < carried; i++) self.inputs[i] = input_value(op, i);
@@ -131,7 +144,8 @@ static bx_tensor *scan(const bxi_onnx_call *op) {
         sequences[i] = entry_of(op, "scan_input_directions", i) ? bx_flip(x, BX_AXES(0)) : x;
     }
     for (int64_t time = 0; time < bx_dim(sequences[0], 0) && !bxi_failed(); time++) {
-        for (size_t i = 0; i < scanned; i++) self.inputs[carried + i] = (bxi_onnx_value){bx_select(sequences[i], 0, time)};
+        for (size_t i = 0; i < scanned; i++)
+            self.inputs[carried + i] = (bxi_onnx_value){bx_select(sequences[i], 0, time)};
         if (!bxi_failed()) step(&self);
     }
     return finish(&self, carried);

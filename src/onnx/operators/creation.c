@@ -5,8 +5,10 @@
 
 static bx_tensor *constant_of_shape(const bxi_onnx_call *op) {
     bx_shape shape = bxi_onnx_shape(bxi_host_ints(op->in[0]));
-    bxi_onnx_value value = op->node->tensor ? op->run->values[op->node->tensor] : (bxi_onnx_value){bx_zeros(BX_RANK0, NULL), true};
-    return bx_broadcast(bx_reshape(op->is_folding ? value.tensor : bxi_onnx_place(op->run, value), BX_RANK0), shape);
+    bxi_onnx_value value = op->node->tensor ? op->run->values[op->node->tensor]
+                                            : (bxi_onnx_value){bx_zeros(BX_RANK0, NULL), true};
+    return bx_broadcast(bx_reshape(op->is_folding ? value.tensor : bxi_onnx_place(op->run, value), BX_RANK0),
+                        shape);
 }
 
 static bx_tensor *range(const bxi_onnx_call *op) {
@@ -27,8 +29,10 @@ static bx_tensor *one_hot(const bxi_onnx_call *op) {
     int64_t depth = bxi_host_int(op->in[1], 0);
     int axis = bxi_attribute_axis(op, -1, bx_rank(op->in[0]) + 1);
     bx_tensor *indices = bx_unsqueeze(bx_cast(op->in[0], BX_I64), axis);
-    if (op->opset >= 11) indices = bx_where(bx_less(indices, bx_integer(0)), bx_add(indices, bx_integer(depth)), indices);
-    bx_tensor *is_hot = bx_equal(indices, bxi_onnx_along(bxi_onnx_positions(op, depth), axis, bx_rank(indices)));
+    if (op->opset >= 11)
+        indices = bx_where(bx_less(indices, bx_integer(0)), bx_add(indices, bx_integer(depth)), indices);
+    bx_tensor *is_hot =
+        bx_equal(indices, bxi_onnx_along(bxi_onnx_positions(op, depth), axis, bx_rank(indices)));
     return bx_where(is_hot, bx_select(op->in[2], 0, 1), bx_select(op->in[2], 0, 0));
 }
 

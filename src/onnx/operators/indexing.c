@@ -6,7 +6,8 @@ static bx_tensor *gather(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
     int axis = bxi_attribute_axis(op, 0, bx_rank(x));
     bxi_onnx_value index = op->run->values[op->node->inputs[1]];
-    if (index.is_known && bx_rank(index.tensor) == 0) return bx_select(x, axis, bxi_host_int(index.tensor, 0));
+    if (index.is_known && bx_rank(index.tensor) == 0)
+        return bx_select(x, axis, bxi_host_int(index.tensor, 0));
     return bx_take(x, op->in[1], axis);
 }
 
@@ -23,7 +24,8 @@ static bx_tensor *gather_elements(const bxi_onnx_call *op) {
 }
 
 static bx_scatter_opts scatter_options(const bxi_onnx_call *op) {
-    static const bx_scatter_mode modes[] = {BX_SCATTER_SET, BX_SCATTER_ADD, BX_SCATTER_MUL, BX_SCATTER_MAX, BX_SCATTER_MIN};
+    static const bx_scatter_mode modes[] = {BX_SCATTER_SET, BX_SCATTER_ADD, BX_SCATTER_MUL, BX_SCATTER_MAX,
+                                            BX_SCATTER_MIN};
     return *BX_OPTS(scatter, .mode = modes[bxi_attribute_choice(op, "reduction", "none add mul max min")]);
 }
 
@@ -51,7 +53,8 @@ static bx_tensor *row_numbers(const bxi_onnx_call *op, int64_t batch_axes, int *
     int64_t length = bx_dim(tuples, -1);
     if (batch_axes < 0 || batch_axes >= bx_rank(tuples) || batch_axes + length > bx_rank(x))
         return bxi_onnx_refuse(BX_ERROR_SHAPE, "indices %s with %" PRId64 " batch axes do not fit data %s",
-                               BXI_SHAPE_TEXT(tuples->array->shape), batch_axes, BXI_SHAPE_TEXT(x->array->shape));
+                               BXI_SHAPE_TEXT(tuples->array->shape), batch_axes,
+                               BXI_SHAPE_TEXT(x->array->shape));
     bx_shape shape = bx_shape_of(tuples);
     shape.rank--;
     bx_tensor *rows = bx_zeros(shape, BX_OPTS(tensor, BX_I64, op->device));
@@ -85,7 +88,8 @@ static bx_tensor *scatter_nd(const bxi_onnx_call *op) {
 }
 
 static bx_tensor *true_positions(const bxi_onnx_call *op, bx_tensor *x) {
-    return bx_masked_select(bxi_onnx_positions(op, bx_numel(x)), bx_reshape(bx_cast(x, BX_BOOL), BX_SHAPE(bx_numel(x))));
+    return bx_masked_select(bxi_onnx_positions(op, bx_numel(x)),
+                            bx_reshape(bx_cast(x, BX_BOOL), BX_SHAPE(bx_numel(x))));
 }
 
 static bx_tensor *compress(const bxi_onnx_call *op) {
@@ -108,10 +112,12 @@ static bx_tensor *non_zero(const bxi_onnx_call *op) {
 static bx_tensor *reverse_sequence(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
     int rank = bx_rank(x), time = bxi_onnx_axis(bxi_attribute_int(op, "time_axis", 0), rank);
-    bx_tensor *lengths = bxi_onnx_along(op->in[1], bxi_onnx_axis(bxi_attribute_int(op, "batch_axis", 1), rank), rank);
+    bx_tensor *lengths =
+        bxi_onnx_along(op->in[1], bxi_onnx_axis(bxi_attribute_int(op, "batch_axis", 1), rank), rank);
     bx_tensor *steps = bxi_onnx_along(bxi_onnx_positions(op, bx_dim(x, time)), time, rank);
     bx_tensor *mirrored = bx_sub(bx_sub(lengths, steps), bx_integer(1));
-    return bx_gather(x, bx_broadcast(bx_where(bx_less(steps, lengths), mirrored, steps), bx_shape_of(x)), time);
+    return bx_gather(x, bx_broadcast(bx_where(bx_less(steps, lengths), mirrored, steps), bx_shape_of(x)),
+                     time);
 }
 
 const bxi_onnx_operator bxi_onnx_indexing[] = {

@@ -10,7 +10,8 @@ static bx_tensor *population_variance(bx_tensor *x, bx_axes axes, bool keep_axes
 }
 
 static bx_tensor *blend(bx_tensor *running, bx_tensor *fresh, double momentum) {
-    return bx_add(bx_mul_scalar(running, momentum), bx_mul_scalar(bx_cast(fresh, bx_dtype_of(running)), 1 - momentum));
+    return bx_add(bx_mul_scalar(running, momentum),
+                  bx_mul_scalar(bx_cast(fresh, bx_dtype_of(running)), 1 - momentum));
 }
 
 /* The new running statistics are outputs: the node assigns nothing. */
@@ -33,7 +34,8 @@ static bx_tensor *batch_norm(const bxi_onnx_call *op) {
     if (bx_rank(x) == 1) x = bx_unsqueeze(x, 1);
     bool is_training = op->opset >= 14 ? bxi_attribute_int(op, "training_mode", 0) != 0 : op->out_count > 1;
     if (is_training) give_running_statistics(op);
-    bx_tensor *y = bx_batch_norm(x, in[1], in[2], is_training ? NULL : in[3], is_training ? NULL : in[4], &options);
+    bx_tensor *y =
+        bx_batch_norm(x, in[1], in[2], is_training ? NULL : in[3], is_training ? NULL : in[4], &options);
     return x == in[0] ? y : bx_squeeze(y, 1);
 }
 
@@ -64,7 +66,8 @@ static bx_norm_opts trailing_norm_options(const bxi_onnx_call *op) {
 /* A parameter may instead broadcast, and is then applied afterwards. */
 static bool spans_axes(const bx_tensor *parameter, const bx_tensor *x, bx_axes axes) {
     bool spans = !parameter || bx_rank(parameter) == axes.count;
-    for (int i = 0; parameter && spans && i < axes.count; i++) spans = bx_dim(parameter, i) == bx_dim(x, axes.at[i]);
+    for (int i = 0; parameter && spans && i < axes.count; i++)
+        spans = bx_dim(parameter, i) == bx_dim(x, axes.at[i]);
     return spans;
 }
 
@@ -74,7 +77,8 @@ static bx_tensor *layer_norm(const bxi_onnx_call *op) {
     if (op->out_count > 1) {
         bx_tensor *wide = bx_cast(x, bxi_attribute_dtype(op, "stash_type", BX_F32));
         op->out[1] = bx_mean(wide, BX_OPTS(reduce, options.axes, true));
-        op->out[2] = bx_rsqrt(bx_add_scalar(population_variance(wide, options.axes, true), options.epsilon.value));
+        op->out[2] =
+            bx_rsqrt(bx_add_scalar(population_variance(wide, options.axes, true), options.epsilon.value));
     }
     if (spans_axes(weight, x, options.axes) && spans_axes(bias, x, options.axes))
         return bx_layer_norm(x, weight, bias, &options);
@@ -90,14 +94,17 @@ static bx_tensor *rms_norm(const bxi_onnx_call *op) {
 }
 
 static bx_tensor *local_response_norm(const bxi_onnx_call *op) {
-    bx_tensor *x = op->in[0];
+    bx_tensor *x = bx_cast(op->in[0], bxi_compute_dtype(bx_dtype_of(op->in[0])));
     int64_t size = bxi_attribute_size(op, "size");
     bx_shape as_images = BX_SHAPE(bx_dim(x, 0), 1, bx_dim(x, 1), bxi_onnx_span(x, 2, bx_rank(x)));
-    bx_tensor *means = bx_mean_pool(bx_reshape(bx_square(x), as_images), BX_SHAPE(size, 1),
-                                    BX_OPTS(pool, .stride = {1, 1}, .pad_lo = {(size - 1) / 2}, .pad_hi = {size / 2}));
-    bx_tensor *scaled = bx_mul_scalar(bx_reshape(means, bx_shape_of(x)), bxi_attribute_real(op, "alpha", 1e-4F));
+    bx_tensor *means =
+        bx_mean_pool(bx_reshape(bx_square(x), as_images), BX_SHAPE(size, 1),
+                     BX_OPTS(pool, .stride = {1, 1}, .pad_lo = {(size - 1) / 2}, .pad_hi = {size / 2}));
+    bx_tensor *scaled =
+        bx_mul_scalar(bx_reshape(means, bx_shape_of(x)), bxi_attribute_real(op, "alpha", 1e-4F));
     bx_tensor *base = bx_add_scalar(scaled, bxi_attribute_real(op, "bias", 1));
-    return bx_div(x, bx_pow(base, bx_scalar(bxi_attribute_real(op, "beta", 0.75))));
+    return bx_cast(bx_div(x, bx_pow(base, bx_scalar(bxi_attribute_real(op, "beta", 0.75)))),
+                   bx_dtype_of(op->in[0]));
 }
 
 static bx_tensor *lp_norm(const bxi_onnx_call *op) {
@@ -109,9 +116,11 @@ static bx_tensor *lp_norm(const bxi_onnx_call *op) {
 
 static bx_tensor *mean_variance_norm(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
-    bx_axes axes = bxi_attribute(op, "axes") ? bxi_onnx_axes(bxi_attribute_ints(op, "axes"), bx_rank(x)) : BX_AXES(0, 2, 3);
+    bx_axes axes = bxi_attribute(op, "axes") ? bxi_onnx_axes(bxi_attribute_ints(op, "axes"), bx_rank(x))
+                                             : BX_AXES(0, 2, 3);
     bx_tensor *deviation = bx_sqrt(population_variance(x, axes, true));
-    return bx_div(bx_sub(x, bx_mean(x, BX_OPTS(reduce, axes, true))), bx_add_scalar(deviation, bxi_attribute_real(op, "epsilon", 1e-9)));
+    return bx_div(bx_sub(x, bx_mean(x, BX_OPTS(reduce, axes, true))),
+                  bx_add_scalar(deviation, bxi_attribute_real(op, "epsilon", 1e-9)));
 }
 
 /* Statistics are always computed in f32 or f64, whatever `stash_type` asks for. */

@@ -11,14 +11,15 @@ static bx_tensor *scaled(bx_tensor *x, double factor) {
 
 static bx_tensor *gemm(const bxi_onnx_call *op) {
     bx_tensor *a = op->in[0], *b = op->in[1];
-    if (bx_rank(a) != 2 || bx_rank(b) != 2)
+    if (bx_rank(b) != 2 || (bx_rank(a) != 2 && op->opset < 29))
         return bxi_onnx_refuse(BX_ERROR_SHAPE, "it multiplies matrices, not %s and %s",
                                BXI_SHAPE_TEXT(a->array->shape), BXI_SHAPE_TEXT(b->array->shape));
-    if (bxi_attribute_int(op, "transA", 0)) a = bx_transpose(a, 0, 1);
+    if (bxi_attribute_int(op, "transA", 0) && bx_rank(a) > 1) a = bx_transpose(a, -1, -2);
     bx_tensor *weight = bxi_attribute_int(op, "transB", 0) ? b : bx_transpose(b, 0, 1);
     double alpha = bxi_attribute_real(op, "alpha", 1), beta = bxi_attribute_real(op, "beta", 1);
     bx_tensor *bias = op->in[2] && beta != 0 ? scaled(op->in[2], beta) : NULL;
-    if (alpha == 1 && bx_rank(bias) == 1 && bx_numel(bias) == bx_dim(weight, 0)) return bx_linear(a, weight, bias);
+    if (alpha == 1 && bx_rank(bias) == 1 && bx_numel(bias) == bx_dim(weight, 0))
+        return bx_linear(a, weight, bias);
     bx_tensor *product = scaled(bx_linear(a, weight, NULL), alpha);
     return bias ? bx_add(product, bias) : product;
 }

@@ -1,14 +1,16 @@
 /* Linear quantisation to 8 bits. Integer products are made in f64, which holds them exactly. */
 #include "onnx/operator.h"
 
-/* A scale or a zero point, which may be NULL: one in all, one per position along an axis, or one per block. */
+/* A scale or a zero point, which may be NULL: one in all, one per position along an axis, or one per block.
+ */
 static bx_tensor *spread(const bxi_onnx_call *op, bx_tensor *parameter) {
     bx_tensor *x = op->in[0];
     if (!parameter) return bx_integer(0);
     if (bx_numel(parameter) == 1) return bx_reshape(parameter, BX_RANK0);
     int axis = bxi_attribute_axis(op, 1, bx_rank(x));
     if (!bxi_attribute_int(op, "block_size", 0)) return bxi_onnx_along(parameter, axis, bx_rank(x));
-    bx_tensor *blocks = bx_floor_div(bxi_onnx_positions(op, bx_dim(x, axis)), bx_integer(bxi_attribute_size(op, "block_size")));
+    bx_tensor *blocks = bx_floor_div(bxi_onnx_positions(op, bx_dim(x, axis)),
+                                     bx_integer(bxi_attribute_size(op, "block_size")));
     return bx_take(parameter, blocks, axis);
 }
 
@@ -21,7 +23,8 @@ static bx_tensor *quantise(const bxi_onnx_call *op) {
     bx_dtype dtype = op->in[2] ? bx_dtype_of(op->in[2]) : bxi_attribute_dtype(op, "output_dtype", BX_U8);
     bx_tensor *scale = spread(op, op->in[1]);
     bx_dtype precision = bxi_attribute_dtype(op, "precision", bx_dtype_of(scale));
-    return to_levels(bx_div(bx_cast(op->in[0], precision), bx_cast(scale, precision)), spread(op, op->in[2]), dtype);
+    return to_levels(bx_div(bx_cast(op->in[0], precision), bx_cast(scale, precision)), spread(op, op->in[2]),
+                     dtype);
 }
 
 static bx_tensor *dequantise(const bxi_onnx_call *op) {
@@ -34,7 +37,8 @@ static bx_tensor *dequantise(const bxi_onnx_call *op) {
 static bx_tensor *quantise_dynamically(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0], *low = bx_minimum(bx_min(x, NULL), bx_scalar(0));
     bx_tensor *range = bx_sub(bx_maximum(bx_max(x, NULL), bx_scalar(0)), low);
-    bx_tensor *scale = bx_div(bx_where(bx_equal(range, bx_scalar(0)), bx_scalar(1), range), bx_scalar(UINT8_MAX));
+    bx_tensor *scale =
+        bx_where(bx_equal(range, bx_scalar(0)), bx_scalar(1), bx_div(range, bx_scalar(UINT8_MAX)));
     op->out[1] = scale;
     op->out[2] = to_levels(bx_div(bx_neg(low), scale), bx_integer(0), BX_U8);
     return to_levels(bx_div(x, scale), op->out[2], BX_U8);
@@ -76,20 +80,23 @@ enum {
     BIAS
 };
 
-static bx_tensor *requantise(const bxi_onnx_call *op, bx_tensor *sums, bx_tensor *a_scale, bx_tensor *b_scale) {
+static bx_tensor *requantise(const bxi_onnx_call *op, bx_tensor *sums, bx_tensor *a_scale,
+                             bx_tensor *b_scale) {
     bx_tensor *factor = bx_div(bx_mul(a_scale, b_scale), op->in[Y_SCALE]);
     return to_levels(bx_mul(sums, factor), op->in[Y_ZERO], bx_dtype_of(op->in[Y_ZERO]));
 }
 
 static bx_tensor *quantised_matmul(const bxi_onnx_call *op) {
     bx_tensor *const *in = op->in;
-    return requantise(op, exact_matmul(in[A], in[A_ZERO], in[B], in[B_ZERO]), along(in[A_SCALE], in[A], -2), in[B_SCALE]);
+    return requantise(op, exact_matmul(in[A], in[A_ZERO], in[B], in[B_ZERO]), along(in[A_SCALE], in[A], -2),
+                      in[B_SCALE]);
 }
 
 static bx_tensor *quantised_conv(const bxi_onnx_call *op) {
     bx_tensor *const *in = op->in;
-    bx_tensor *sums = bxi_onnx_convolve(op, centred(in[A], in[A_ZERO]), centred(in[B], along(in[B_ZERO], in[B], 0)),
-                                        in[BIAS] ? bx_cast(in[BIAS], BX_F64) : NULL);
+    bx_tensor *sums =
+        bxi_onnx_convolve(op, centred(in[A], in[A_ZERO]), centred(in[B], along(in[B_ZERO], in[B], 0)),
+                          in[BIAS] ? bx_cast(in[BIAS], BX_F64) : NULL);
     return requantise(op, sums, in[A_SCALE], along(in[B_SCALE], sums, 1));
 }
 

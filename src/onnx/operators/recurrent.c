@@ -48,12 +48,14 @@ static state rnn_step(const cell *self, bx_tensor *from_input, state before) {
 }
 
 static bx_tensor *project(const cell *self, bx_tensor *hidden, int first, int count) {
-    return bx_linear(hidden, gates(self, self->weight, 0, first, count), gates(self, self->bias, 0, first, count));
+    return bx_linear(hidden, gates(self, self->weight, 0, first, count),
+                     gates(self, self->bias, 0, first, count));
 }
 
 static state gru_step(const cell *self, bx_tensor *from_input, state before) {
     bx_tensor *hidden = before.hidden;
-    bx_tensor *both = activate(self, 0, bx_add(gates(self, from_input, 1, 0, 2), project(self, hidden, 0, 2)));
+    bx_tensor *both =
+        activate(self, 0, bx_add(gates(self, from_input, 1, 0, 2), project(self, hidden, 0, 2)));
     bx_tensor *update = gates(self, both, 1, 0, 1), *reset = gates(self, both, 1, 1, 1);
     bx_tensor *recalled = bxi_attribute_int(self->op, "linear_before_reset", 0)
                               ? bx_mul(reset, project(self, hidden, 2, 1))
@@ -72,9 +74,11 @@ static bx_tensor *lstm_gate(const cell *self, bx_tensor *sums, int index, bx_ten
 static state lstm_step(const cell *self, bx_tensor *from_input, state before) {
     bx_tensor *sums = bx_add(from_input, bx_linear(before.hidden, self->weight, self->bias));
     bx_tensor *admit = lstm_gate(self, sums, 0, before.memory);
-    bx_tensor *retain = bxi_attribute_int(self->op, "input_forget", 0) ? bx_sub(bx_scalar(1), admit)
-                                                                       : lstm_gate(self, sums, 2, before.memory);
-    bx_tensor *memory = bx_add(bx_mul(retain, before.memory), bx_mul(admit, activate(self, 1, gates(self, sums, 1, 3, 1))));
+    bx_tensor *retain = bxi_attribute_int(self->op, "input_forget", 0)
+                            ? bx_sub(bx_scalar(1), admit)
+                            : lstm_gate(self, sums, 2, before.memory);
+    bx_tensor *memory =
+        bx_add(bx_mul(retain, before.memory), bx_mul(admit, activate(self, 1, gates(self, sums, 1, 3, 1))));
     return (state){bx_mul(lstm_gate(self, sums, 1, memory), self->activations[2](memory)), memory};
 }
 
@@ -97,7 +101,8 @@ static bx_tensor *of_direction(const bxi_onnx_call *op, size_t input, int axis, 
 }
 
 /* A sequence that has ended keeps its state, and gives zeros. Frees the step's temporaries. */
-static bx_tensor *advance(const cell *self, const cell_kind *kind, bx_tensor *from_inputs, int64_t time, state *now) {
+static bx_tensor *advance(const cell *self, const cell_kind *kind, bx_tensor *from_inputs, int64_t time,
+                          state *now) {
     bx_scope scope = bx_scope_begin();
     state next = kind->step(self, bx_select(from_inputs, 0, time), *now);
     bx_tensor *results[] = {next.hidden, next.hidden, next.memory}, *lengths = self->op->in[LENGTHS];
@@ -113,7 +118,8 @@ static bx_tensor *advance(const cell *self, const cell_kind *kind, bx_tensor *fr
 }
 
 /* Gives [time, batch, width], and the last state. */
-static bx_tensor *run_direction(const bxi_onnx_call *op, const cell_kind *kind, size_t direction, bool is_reversed, state *now) {
+static bx_tensor *run_direction(const bxi_onnx_call *op, const cell_kind *kind, size_t direction,
+                                bool is_reversed, state *now) {
     int layout = bxi_attribute_int(op, "layout", 0) != 0;
     bx_tensor *x = bx_move_axis(op->in[INPUT], layout, 0), *biases[2] = {NULL, NULL};
     if (op->in[BIAS]) bx_split(of_direction(op, BIAS, 0, direction), 0, NULL, biases, 2);

@@ -68,7 +68,8 @@ static bx_tensor *cumulative_sum(const bxi_onnx_call *op) {
     int axis = bxi_onnx_axis(bxi_host_int(op->in[1], 0), bx_rank(x));
     bool is_reversed = bxi_attribute_int(op, "reverse", 0);
     if (is_reversed) x = bx_flip(x, BX_AXES(axis));
-    if (bxi_attribute_int(op, "exclusive", 0)) x = bx_slice_update(bx_roll(x, axis, 1), bx_integer(0), axis, 0, 1, 1);
+    if (bxi_attribute_int(op, "exclusive", 0))
+        x = bx_slice_update(bx_roll(x, axis, 1), bx_integer(0), axis, 0, 1, 1);
     bx_tensor *sums = bx_cast(bx_cumsum(x, axis), bx_dtype_of(x));
     return is_reversed ? bx_flip(sums, BX_AXES(axis)) : sums;
 }

@@ -49,12 +49,15 @@ typedef struct resizing {
 static resizing read_settings(const bxi_onnx_call *op) {
     resizing self = {.mapping = ASYMMETRIC, .rounding = BY_DIRECTION, .rank = bx_rank(op->in[0])};
     self.filter = bxi_attribute_choice(op, "mode", "nearest linear cubic");
-    for (int i = 0; i < self.rank; i++) self.axes[i] = (resized_axis){bx_dim(op->in[0], i), bx_dim(op->in[0], i), 1, 0, 1};
+    for (int i = 0; i < self.rank; i++)
+        self.axes[i] = (resized_axis){bx_dim(op->in[0], i), bx_dim(op->in[0], i), 1, 0, 1};
     if (op->opset < 11) return self;
-    self.mapping = bxi_attribute_choice(op, "coordinate_transformation_mode",
-                                        "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
-                                        "tf_half_pixel_for_nn tf_crop_and_resize");
-    self.rounding = bxi_attribute_choice(op, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil");
+    self.mapping =
+        bxi_attribute_choice(op, "coordinate_transformation_mode",
+                             "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
+                             "tf_half_pixel_for_nn tf_crop_and_resize");
+    self.rounding =
+        bxi_attribute_choice(op, "nearest_mode", "round_prefer_floor round_prefer_ceil floor ceil");
     self.cubic_a = bxi_attribute_real(op, "cubic_coeff_a", -0.75);
     self.antialias = self.filter != NEAREST && bxi_attribute_int(op, "antialias", 0);
     self.exclude_outside = bxi_attribute_int(op, "exclude_outside", 0);
@@ -73,7 +76,8 @@ static void set_size(resized_axis *axis, double scale, double out) {
 static void set_sizes(const bxi_onnx_call *op, resizing *self, bx_axes axes, const double *sizes) {
     int policy = bxi_attribute_choice(op, "keep_aspect_ratio_policy", "stretch not_larger not_smaller");
     double common = NAN;
-    for (int i = 0; i < axes.count; i++) common = (policy == 1 ? fmin : fmax)(common, sizes[i] / (double)self->axes[axes.at[i]].in);
+    for (int i = 0; i < axes.count; i++)
+        common = (policy == 1 ? fmin : fmax)(common, sizes[i] / (double)self->axes[axes.at[i]].in);
     for (int i = 0; i < axes.count; i++) {
         resized_axis *axis = &self->axes[axes.at[i]];
         double in = (double)axis->in;
@@ -82,12 +86,16 @@ static void set_sizes(const bxi_onnx_call *op, resizing *self, bx_axes axes, con
 }
 
 static void read_axes(const bxi_onnx_call *op, resizing *self) {
-    bx_axes axes = bxi_attribute(op, "axes") ? bxi_onnx_axes(bxi_attribute_ints(op, "axes"), self->rank) : bxi_onnx_axes_from(0, self->rank);
+    bx_axes axes = bxi_attribute(op, "axes") ? bxi_onnx_axes(bxi_attribute_ints(op, "axes"), self->rank)
+                                             : bxi_onnx_axes_from(0, self->rank);
     size_t count = (size_t)axes.count;
-    bxi_reals scales = bxi_attribute(op, "scales") ? bxi_attribute_reals(op, "scales") : bxi_host_reals(op->in[op->opset < 11 ? 1 : 2]);
-    bxi_reals sizes = bxi_host_reals(op->opset < 11 ? NULL : op->in[3]), box = bxi_host_reals(self->mapping == CROP ? op->in[1] : NULL);
+    bxi_reals scales = bxi_attribute(op, "scales") ? bxi_attribute_reals(op, "scales")
+                                                   : bxi_host_reals(op->in[op->opset < 11 ? 1 : 2]);
+    bxi_reals sizes = bxi_host_reals(op->opset < 11 ? NULL : op->in[3]),
+              box = bxi_host_reals(self->mapping == CROP ? op->in[1] : NULL);
     if ((sizes.count ? sizes.count : scales.count) != count || (box.count && box.count != 2 * count)) {
-        bxi_raise(BX_ERROR_SHAPE, "it has %zu scales, %zu sizes and %zu bounds for %zu axes", scales.count, sizes.count, box.count, count);
+        bxi_raise(BX_ERROR_SHAPE, "it has %zu scales, %zu sizes and %zu bounds for %zu axes", scales.count,
+                  sizes.count, box.count, count);
         return;
     }
     if (sizes.count) set_sizes(op, self, axes, sizes.at);
@@ -95,6 +103,12 @@ static void read_axes(const bxi_onnx_call *op, resizing *self) {
         resized_axis *axis = &self->axes[axes.at[i]];
         /* In f32, as ONNX's shape inference and ONNX Runtime do. */
         if (!sizes.count) set_size(axis, scales.at[i], floorf((float)axis->in * (float)scales.at[i]));
+        if (!sizes.count && self->mapping == ALIGN_CORNERS && op->opset < 19 && axis->out > 1 &&
+            (float)axis->in * (float)axis->scale != (float)axis->out)
+            bxi_raise(BX_ERROR_UNSUPPORTED,
+                      "before opset 19, ONNX's tests and runtimes disagree on align_corners when "
+                      "%" PRId64 " cells are scaled by %g: export with sizes, or a newer opset",
+                      axis->in, axis->scale);
         if (box.count) axis->start = box.at[i], axis->end = box.at[count + i];
     }
 }
@@ -102,14 +116,17 @@ static void read_axes(const bxi_onnx_call *op, resizing *self) {
 /* ---- Any resize, an axis at a time, from tables of cells and weights ---- */
 
 static double source_of(mapping rule, const resized_axis *axis, int64_t cell) {
-    double in = (double)axis->in, x = (double)cell, length = axis->scale * in, centred = (x + 0.5) / axis->scale - 0.5;
+    double in = (double)axis->in, x = (double)cell, length = axis->scale * in,
+           centred = (x + 0.5) / axis->scale - 0.5;
     switch (rule) {
     case HALF_PIXEL_SYMMETRIC: return centred + in / 2 * (1 - (double)axis->out / length);
     case PYTORCH_HALF_PIXEL: return axis->out > 1 ? centred : 0;
-    case ALIGN_CORNERS: return axis->out > 1 ? x * (in - 1) / (length - 1) : 0;
+    case ALIGN_CORNERS: return axis->out > 1 ? x * (in - 1) / (double)(axis->out - 1) : 0;
     case ASYMMETRIC: return x / axis->scale;
     case TF_HALF_PIXEL: return centred + 0.5;
-    case CROP: return (in - 1) * (axis->start + (axis->end - axis->start) * (axis->out > 1 ? x / (length - 1) : 0.5));
+    case CROP:
+        return (in - 1) *
+               (axis->start + (axis->end - axis->start) * (axis->out > 1 ? x / (length - 1) : 0.5));
     default: return centred;
     }
 }
@@ -134,7 +151,8 @@ static double filter_scale(const resizing *self, const resized_axis *axis) {
     return self->antialias && axis->scale < 1 ? axis->scale : 1;
 }
 
-static void fill_taps(const resizing *self, const resized_axis *axis, double position, int64_t taps, int64_t *cells, double *weights) {
+static void fill_taps(const resizing *self, const resized_axis *axis, double position, int64_t taps,
+                      int64_t *cells, double *weights) {
     if (self->filter == NEAREST) position = nearest_cell(self->rounding, axis, (float)position);
     int64_t before = (taps - 1) / 2;
     double first = floor(position) - (double)before, last = (double)axis->in - 1, total = 0;
@@ -149,9 +167,12 @@ static void fill_taps(const resizing *self, const resized_axis *axis, double pos
 }
 
 /* Sets `*outside` where a crop leaves the input. */
-static bx_tensor *resize_axis(const bxi_onnx_call *op, const resizing *self, bx_tensor *x, int index, bx_tensor **outside) {
+static bx_tensor *resize_axis(const bxi_onnx_call *op, const resizing *self, bx_tensor *x, int index,
+                              bx_tensor **outside) {
     const resized_axis *axis = &self->axes[index];
-    int64_t taps = self->filter == NEAREST || axis->out == 0 ? 1 : 2 * (int64_t)ceil((self->filter == CUBIC ? 2 : 1) / filter_scale(self, axis));
+    int64_t taps = self->filter == NEAREST || axis->out == 0
+                       ? 1
+                       : 2 * (int64_t)ceil((self->filter == CUBIC ? 2 : 1) / filter_scale(self, axis));
     bx_shape table = BX_SHAPE(axis->out, taps);
     int64_t *cells = bxi_scope_alloc((size_t)(axis->out * taps), sizeof *cells);
     double *weights = bxi_scope_alloc((size_t)(axis->out * taps), sizeof *weights);
@@ -163,17 +184,21 @@ static bx_tensor *resize_axis(const bxi_onnx_call *op, const resizing *self, bx_
         fill_taps(self, axis, position, taps, cells + i * taps, weights + i * taps);
     }
     if (self->mapping == CROP) {
-        bx_tensor *here = bxi_onnx_along(bxi_onnx_upload(op, is_outside, BX_SHAPE(axis->out), BX_BOOL), index, self->rank);
+        bx_tensor *here =
+            bxi_onnx_along(bxi_onnx_upload(op, is_outside, BX_SHAPE(axis->out), BX_BOOL), index, self->rank);
         *outside = *outside ? bx_logical_or(*outside, here) : here;
     }
     if (taps == 1) return bx_take(x, bxi_onnx_upload(op, cells, BX_SHAPE(axis->out), BX_I64), index);
-    bx_tensor *factors = bx_cast(bxi_onnx_upload(op, weights, table, BX_F64), bx_dtype_of(x) == BX_F64 ? BX_F64 : BX_F32);
+    bx_tensor *factors =
+        bx_cast(bxi_onnx_upload(op, weights, table, BX_F64), bx_dtype_of(x) == BX_F64 ? BX_F64 : BX_F32);
     for (int i = index + 1; i < self->rank; i++) factors = bx_unsqueeze(factors, -1);
-    return bx_sum(bx_mul(bx_take(x, bxi_onnx_upload(op, cells, table, BX_I64), index), factors), BX_OVER(index + 1));
+    return bx_sum(bx_mul(bx_take(x, bxi_onnx_upload(op, cells, table, BX_I64), index), factors),
+                  BX_OVER(index + 1));
 }
 
 static bool is_unchanged(const resizing *self, const resized_axis *axis) {
-    return axis->in == axis->out && axis->scale == 1 && axis->start == 0 && axis->end == 1 && self->mapping != TF_HALF_PIXEL;
+    return axis->in == axis->out && axis->scale == 1 && axis->start == 0 && axis->end == 1 &&
+           self->mapping != TF_HALF_PIXEL;
 }
 
 static bx_tensor *resize_by_tables(const bxi_onnx_call *op, const resizing *self) {
@@ -194,8 +219,10 @@ static bool match_kernel(const resizing *self, bx_resize_opts *options) {
         if (self->filter == NEAREST && axis->out % axis->in != 0) return false;
         options->to.dims[options->to.rank++] = axis->out;
     }
-    bool is_centred = self->mapping <= PYTORCH_HALF_PIXEL, is_floored = self->rounding == FLOOR || self->rounding == BY_DIRECTION;
-    if (self->filter == NEAREST) return is_centred ? self->rounding <= PREFER_CEIL : self->mapping == ASYMMETRIC && is_floored;
+    bool is_centred = self->mapping <= PYTORCH_HALF_PIXEL,
+         is_floored = self->rounding == FLOOR || self->rounding == BY_DIRECTION;
+    if (self->filter == NEAREST)
+        return is_centred ? self->rounding <= PREFER_CEIL : self->mapping == ASYMMETRIC && is_floored;
     options->mode = self->filter == LINEAR ? BX_LINEAR : BX_CUBIC;
     options->align_corners = self->mapping == ALIGN_CORNERS;
     return (is_centred || options->align_corners) && (self->filter == LINEAR || self->cubic_a == -0.75);
@@ -206,7 +233,8 @@ static bx_tensor *resize(const bxi_onnx_call *op) {
     read_axes(op, &self);
     if (bxi_failed()) return NULL;
     bx_resize_opts options = {sizeof options};
-    bx_tensor *y = match_kernel(&self, &options) ? bx_resize(op->in[0], &options) : resize_by_tables(op, &self);
+    bx_tensor *y =
+        match_kernel(&self, &options) ? bx_resize(op->in[0], &options) : resize_by_tables(op, &self);
     bx_dtype dtype = bx_dtype_of(op->in[0]);
     return bx_dtype_of(y) == dtype ? y : bx_cast(bx_dtype_is_float(dtype) ? y : bx_round(y), dtype);
 }
@@ -216,8 +244,10 @@ static bx_tensor *resize(const bxi_onnx_call *op) {
 static bx_tensor *grid_sample(const bxi_onnx_call *op) {
     static const bx_interpolation modes[] = {BX_LINEAR, BX_NEAREST, BX_CUBIC, BX_LINEAR, BX_CUBIC};
     static const bx_outside outsides[] = {BX_OUTSIDE_ZEROS, BX_OUTSIDE_BORDER, BX_OUTSIDE_REFLECTION};
-    return bx_grid_sample(op->in[0], op->in[1],
-        BX_OPTS(grid_sample, .mode = modes[bxi_attribute_choice(op, "mode", "linear nearest cubic bilinear bicubic")],
+    return bx_grid_sample(
+        op->in[0], op->in[1],
+        BX_OPTS(grid_sample,
+                .mode = modes[bxi_attribute_choice(op, "mode", "linear nearest cubic bilinear bicubic")],
                 .outside = outsides[bxi_attribute_choice(op, "padding_mode", "zeros border reflection")],
                 .align_corners = bxi_attribute_int(op, "align_corners", 0) != 0));
 }
@@ -228,13 +258,15 @@ static bx_tensor *affine_grid(const bxi_onnx_call *op) {
     bx_shape size = bxi_onnx_shape(bxi_host_ints(op->in[1]));
     int spatial = size.rank - 2;
     if (bx_rank(transform) != 3 || bx_dim(transform, 1) != spatial || bx_dim(transform, 2) != spatial + 1)
-        return bxi_onnx_refuse(BX_ERROR_SHAPE, "transforms %s do not fit the size %s", BXI_SHAPE_TEXT(transform->array->shape), BXI_SHAPE_TEXT(size));
+        return bxi_onnx_refuse(BX_ERROR_SHAPE, "transforms %s do not fit the size %s",
+                               BXI_SHAPE_TEXT(transform->array->shape), BXI_SHAPE_TEXT(size));
     for (int i = 0; i < spatial; i++) transform = bx_unsqueeze(transform, 1);
     bx_tensor *grid = bx_select(transform, -1, spatial);
     for (int i = 0; i < spatial; i++) {
         int64_t cells = size.dims[2 + i];
         double edge = bxi_attribute_int(op, "align_corners", 0) ? 1 : 1 - 1 / (double)cells;
-        bx_tensor *steps = bxi_onnx_along(bx_linspace(-edge, edge, cells, BX_LIKE(transform)), 1 + i, size.rank);
+        bx_tensor *steps =
+            bxi_onnx_along(bx_linspace(-edge, edge, cells, BX_LIKE(transform)), 1 + i, size.rank);
         grid = bx_add(grid, bx_mul(steps, bx_select(transform, -1, spatial - 1 - i)));
     }
     return grid;
@@ -245,7 +277,8 @@ const bxi_onnx_operator bxi_onnx_resampling[] = {
     {"GridSample", grid_sample, 2, .attributes = "align_corners mode padding_mode"},
     {"Resize", resize, 1, 4,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
-     "keep_aspect_ratio_policy mode nearest_mode", .host_inputs = BXI_INPUTS_FROM(1)},
+     "keep_aspect_ratio_policy mode nearest_mode",
+     .host_inputs = BXI_INPUTS_FROM(1)},
     {"Upsample", resize, 1, 2, "mode scales", .since = 7, .host_inputs = BXI_INPUT(1)},
     {0},
 };

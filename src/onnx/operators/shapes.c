@@ -28,7 +28,8 @@ static bx_tensor *reshape(const bxi_onnx_call *op) {
 
 static bx_tensor *flatten(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
-    int rank = bx_rank(x), axis = bxi_attribute_int(op, "axis", 1) == rank ? rank : bxi_attribute_axis(op, 1, rank);
+    int rank = bx_rank(x),
+        axis = bxi_attribute_int(op, "axis", 1) == rank ? rank : bxi_attribute_axis(op, 1, rank);
     return bx_reshape(x, BX_SHAPE(bxi_onnx_span(x, 0, axis), bxi_onnx_span(x, axis, rank)));
 }
 
@@ -51,7 +52,8 @@ static bx_tensor *unsqueeze(const bxi_onnx_call *op) {
     bxi_ints axes = bxi_attribute_or_input(op, "axes", 1);
     size_t rank = (size_t)bx_rank(x) + axes.count;
     if (rank > BX_MAX_RANK)
-        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "the result has %zu axes, and Borax allows %d", rank, BX_MAX_RANK);
+        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "the result has %zu axes, and Borax allows %d", rank,
+                               BX_MAX_RANK);
     bxi_axis_mask mask = mask_of(bxi_onnx_axes(axes, (int)rank));
     for (int axis = 0; axis < (int)rank; axis++)
         if (bxi_has_axis(mask, axis)) x = bx_unsqueeze(x, axis);
@@ -76,16 +78,20 @@ static bx_tensor *split(const bxi_onnx_call *op) {
     int axis = bxi_attribute_axis(op, 0, bx_rank(x));
     bxi_ints sizes = bxi_attribute_or_input(op, "split", 1);
     if (sizes.count && sizes.count != op->out_count)
-        return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %zu sizes for %zu outputs", sizes.count, op->out_count);
+        return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %zu sizes for %zu outputs", sizes.count,
+                               op->out_count);
     if (sizes.count || op->opset < 18) {
         bx_split(x, axis, sizes.count ? sizes.at : NULL, op->out, op->out_count);
         return op->out[0];
     }
-    int64_t parts = bxi_attribute(op, "num_outputs") ? bxi_attribute_size(op, "num_outputs") : (int64_t)op->out_count;
+    int64_t parts =
+        bxi_attribute(op, "num_outputs") ? bxi_attribute_size(op, "num_outputs") : (int64_t)op->out_count;
     int64_t each = (bx_dim(x, axis) + parts - 1) / parts;
     if ((int64_t)op->out_count > parts)
-        return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %" PRId64 " parts for %zu outputs", parts, op->out_count);
-    for (int64_t i = 0; i < (int64_t)op->out_count; i++) op->out[i] = bx_slice(x, axis, i * each, (i + 1) * each, 1);
+        return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %" PRId64 " parts for %zu outputs", parts,
+                               op->out_count);
+    for (int64_t i = 0; i < (int64_t)op->out_count; i++)
+        op->out[i] = bx_slice(x, axis, i * each, (i + 1) * each, 1);
     return op->out[0];
 }
 
@@ -93,7 +99,8 @@ static bx_tensor *slice_axis(bx_tensor *x, int axis, int64_t start, int64_t end,
     int64_t size = bx_dim(x, axis);
     if (size == 0) return x;
     step = step > size ? size : step < -size ? -size : step;
-    if (step >= 0) return bx_slice(x, axis, clamp_bound(start, size, 0, size), clamp_bound(end, size, 0, size), step);
+    if (step >= 0)
+        return bx_slice(x, axis, clamp_bound(start, size, 0, size), clamp_bound(end, size, 0, size), step);
     /* Exporters write the largest integer for "to the end" in either direction. */
     end = end == INT64_MAX || end == INT32_MAX ? -1 : clamp_bound(end, size, -1, size - 1);
     return bx_slice(x, axis, clamp_bound(start, size, 0, size - 1), end < 0 ? BX_END : end, step);
@@ -108,15 +115,16 @@ static bx_tensor *slice(const bxi_onnx_call *op) {
         return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %zu starts, %zu ends, %zu axes and %zu steps", count,
                                ends.count, axes.count, steps.count);
     for (size_t i = 0; i < count && !bxi_failed(); i++)
-        x = slice_axis(x, bxi_onnx_axis(axes.count ? axes.at[i] : (int64_t)i, bx_rank(x)), starts.at[i], ends.at[i],
-                       steps.count ? steps.at[i] : 1);
+        x = slice_axis(x, bxi_onnx_axis(axes.count ? axes.at[i] : (int64_t)i, bx_rank(x)), starts.at[i],
+                       ends.at[i], steps.count ? steps.at[i] : 1);
     return x;
 }
 
 static bx_tensor *expand(const bxi_onnx_call *op) {
     bx_shape wanted = bxi_onnx_shape(bxi_host_ints(op->in[1])), own = bx_shape_of(op->in[0]), both = wanted;
     if (bxi_shape_broadcast(&both, &own)) return bx_broadcast(op->in[0], both);
-    return bxi_onnx_refuse(BX_ERROR_SHAPE, "shapes %s and %s do not broadcast", BXI_SHAPE_TEXT(own), BXI_SHAPE_TEXT(wanted));
+    return bxi_onnx_refuse(BX_ERROR_SHAPE, "shapes %s and %s do not broadcast", BXI_SHAPE_TEXT(own),
+                           BXI_SHAPE_TEXT(wanted));
 }
 
 static bx_tensor *tile(const bxi_onnx_call *op) {
@@ -137,6 +145,14 @@ static bx_tensor *pad(const bxi_onnx_call *op) {
     }
     bx_pad_mode mode = modes[bxi_attribute_choice(op, "mode", "constant reflect edge wrap")];
     double value = mode == BX_PAD_CONSTANT ? bxi_host_real(op->in[2], bxi_attribute_real(op, "value", 0)) : 0;
+    /* One side may crop into the constants that the other adds. */
+    for (int i = 0; i < rank && mode == BX_PAD_CONSTANT; i++) {
+        int64_t size = bx_dim(op->in[0], i), *cut = &low.dims[i], *added = &high.dims[i];
+        if (*cut > *added) cut = &high.dims[i], added = &low.dims[i];
+        if (*cut >= -size || *added <= 0) continue;
+        *added += *cut + size;
+        *cut = -size;
+    }
     return bx_pad(op->in[0], low, high, BX_OPTS(pad, .mode = mode, .value = value));
 }
 
@@ -144,9 +160,11 @@ static bx_tensor *center_crop_pad(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
     int rank = bx_rank(x);
     bx_shape sizes = bxi_onnx_shape(bxi_host_ints(op->in[1])), low = {rank}, high = {rank};
-    bx_axes axes = bxi_attribute(op, "axes") ? bxi_onnx_axes(bxi_attribute_ints(op, "axes"), rank) : bxi_onnx_axes_from(0, rank);
+    bx_axes axes = bxi_attribute(op, "axes") ? bxi_onnx_axes(bxi_attribute_ints(op, "axes"), rank)
+                                             : bxi_onnx_axes_from(0, rank);
     if (bxi_shape_check(&sizes)) return NULL;
-    if (sizes.rank != axes.count) return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %d sizes for %d axes", sizes.rank, axes.count);
+    if (sizes.rank != axes.count)
+        return bxi_onnx_refuse(BX_ERROR_SHAPE, "it has %d sizes for %d axes", sizes.rank, axes.count);
     for (int i = 0; i < axes.count; i++) {
         int64_t growth = sizes.dims[i] - bx_dim(x, axes.at[i]);
         low.dims[axes.at[i]] = growth / 2;
@@ -171,7 +189,8 @@ static bx_tensor *depth_to_space(const bxi_onnx_call *op) {
 
 static bx_tensor *space_to_depth(const bxi_onnx_call *op) {
     bx_tensor *y = bx_pixel_unshuffle(op->in[0], bxi_attribute_size(op, "blocksize"));
-    return bxi_attribute_choice(op, "mode", "DCR CRD") == 0 ? swap_channel_factors(y, bx_dim(op->in[0], 1)) : y;
+    return bxi_attribute_choice(op, "mode", "DCR CRD") == 0 ? swap_channel_factors(y, bx_dim(op->in[0], 1))
+                                                            : y;
 }
 
 static bx_tensor *triangle(const bxi_onnx_call *op) {

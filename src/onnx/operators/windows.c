@@ -11,8 +11,8 @@ enum {
 };
 
 /* Fills an entry per spatial axis from part `part` of a list that has `parts` such runs, or is absent. */
-static void read_per_axis(const bxi_onnx_call *op, const char *name, int rank, int part, int parts, int64_t least,
-                          int64_t *values) {
+static void read_per_axis(const bxi_onnx_call *op, const char *name, int rank, int part, int parts,
+                          int64_t least, int64_t *values) {
     bxi_ints list = bxi_attribute_ints(op, name);
     if (list.count && list.count != (size_t)rank * (size_t)parts) {
         bxi_raise(BX_ERROR_SHAPE, "'%s' has %zu entries for %d spatial axes", name, list.count, rank);
@@ -77,7 +77,8 @@ static bx_tensor *conv(const bxi_onnx_call *op) {
 
 /* A wanted size sets the padding. One beyond the full result adds cells at the high end. */
 static void pad_to_size(bx_conv_opts *options, int i, int64_t in, int64_t window, int64_t out, int rule) {
-    int64_t excess = options->stride[i] * (in - 1) + options->dilation[i] * (window - 1) + 1 + options->output_pad[i] - out;
+    int64_t excess = options->stride[i] * (in - 1) + options->dilation[i] * (window - 1) + 1 +
+                     options->output_pad[i] - out;
     if (excess < 0) {
         options->output_pad[i] -= excess;
         excess = 0;
@@ -96,7 +97,8 @@ static bx_tensor *conv_transpose(const bxi_onnx_call *op) {
     read_per_axis(op, "output_shape", rank, 0, 1, 1, sizes);
     for (int i = 0; i < rank && (is_sized || options.same); i++) {
         int64_t in = bx_dim(x, 2 + i), window = bx_dim(weight, 2 + i);
-        if (in > INT32_MAX || window > INT32_MAX) return bxi_onnx_refuse(BX_ERROR_SHAPE, "axis %d is too long", 2 + i);
+        if (in > INT32_MAX || window > INT32_MAX)
+            return bxi_onnx_refuse(BX_ERROR_SHAPE, "axis %d is too long", 2 + i);
         pad_to_size(&options, i, in, window, is_sized ? sizes[i] : in * options.stride[i], rule);
     }
     options.same = BX_SAME_OFF;
@@ -128,6 +130,12 @@ static bx_tensor *average_pool(const bxi_onnx_call *op) {
     bx_shape window;
     bx_pool_opts options = read_pool(op, &window);
     options.exclude_padding = !bxi_attribute_int(op, "count_include_pad", 0);
+    /* Undilated windows follow PyTorch, which exports them. */
+    for (int i = 0; i < window.rank && options.ceil_mode && !options.exclude_padding; i++)
+        if (options.dilation[i] > 1)
+            return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED,
+                                   "ONNX's tests and runtimes disagree on how many cells a dilated window "
+                                   "counts with ceil_mode and count_include_pad");
     return bx_mean_pool(op->in[0], window, &options);
 }
 
@@ -162,35 +170,42 @@ static bx_tensor *max_pool(const bxi_onnx_call *op) {
     return bx_max_pool(op->in[0], window, &options);
 }
 
-/* Positions count through the size that the window implies. A larger wanted shape is padded at its high ends. */
 static bx_tensor *max_unpool(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
     bx_shape window, shape = bx_shape_of(x);
     bx_pool_opts options = read_pool(op, &window);
     for (int i = 0; i < window.rank; i++) {
-        if (shape.dims[2 + i] > INT32_MAX) return bxi_onnx_refuse(BX_ERROR_SHAPE, "axis %d is too long", 2 + i);
-        shape.dims[2 + i] = (shape.dims[2 + i] - 1) * options.stride[i] + window.dims[i] - options.pad_lo[i] - options.pad_hi[i];
+        if (shape.dims[2 + i] > INT32_MAX)
+            return bxi_onnx_refuse(BX_ERROR_SHAPE, "axis %d is too long", 2 + i);
+        shape.dims[2 + i] = (shape.dims[2 + i] - 1) * options.stride[i] + window.dims[i] - options.pad_lo[i] -
+                            options.pad_hi[i];
     }
-    bx_shape wanted = op->in[2] ? bxi_onnx_shape(bxi_host_ints(op->in[2])) : shape, flat = BX_SHAPE(bx_numel(x));
-    if (bxi_shape_check(&shape) || bxi_shape_check(&wanted)) return NULL;
-    bx_tensor *zeros = bx_zeros(BX_SHAPE(bxi_shape_numel(&shape)), BX_LIKE(x));
-    bx_tensor *y = bx_reshape(bx_scatter(zeros, bx_reshape(op->in[1], flat), bx_reshape(x, flat), 0, NULL), shape);
-    for (int axis = 0; axis < wanted.rank; axis++) wanted.dims[axis] -= shape.dims[axis];
-    return bx_pad(y, (bx_shape){shape.rank}, wanted, NULL);
+    bx_shape wanted = op->in[2] ? bxi_onnx_shape(bxi_host_ints(op->in[2])) : shape,
+             flat = BX_SHAPE(bx_numel(x));
+    if (bxi_shape_check(&wanted)) return NULL;
+    if (op->opset < 22 && !bxi_shape_equal(&wanted, &shape))
+        return bxi_onnx_refuse(
+            BX_ERROR_UNSUPPORTED,
+            "before opset 22, ONNX's tests and runtimes disagree on whether positions count through %s or %s",
+            BXI_SHAPE_TEXT(shape), BXI_SHAPE_TEXT(wanted));
+    bx_tensor *zeros = bx_zeros(BX_SHAPE(bxi_shape_numel(&wanted)), BX_LIKE(x));
+    return bx_reshape(bx_scatter(zeros, bx_reshape(op->in[1], flat), bx_reshape(x, flat), 0, NULL), wanted);
 }
 
 static bx_tensor *global_lp_pool(const bxi_onnx_call *op) {
-    return bx_norm(op->in[0], BX_OPTS(reduce, bxi_onnx_axes_from(2, 2 + spatial_rank(bx_rank(op->in[0]) - 2)), true,
-                                      .order = BX_SOME((double)bxi_attribute_int(op, "p", 2))));
+    return bx_norm(op->in[0], BX_OPTS(reduce, bxi_onnx_axes_from(2, 2 + spatial_rank(bx_rank(op->in[0]) - 2)),
+                                      true, .order = BX_SOME((double)bxi_attribute_int(op, "p", 2))));
 }
 
 #define WINDOW "auto_pad dilations kernel_shape pads strides"
 
 const bxi_onnx_operator bxi_onnx_windows[] = {
     {"AveragePool", average_pool, 1, .attributes = WINDOW " ceil_mode count_include_pad"},
-    {"Col2Im", columns_to_image, 3, .attributes = "dilations pads strides", .host_inputs = BXI_INPUTS_FROM(1)},
+    {"Col2Im", columns_to_image, 3, .attributes = "dilations pads strides",
+     .host_inputs = BXI_INPUTS_FROM(1)},
     {"Conv", conv, 2, 3, WINDOW " group", .filter_inputs = BXI_INPUT(1)},
-    {"ConvTranspose", conv_transpose, 2, 3, WINDOW " group output_padding output_shape", .filter_inputs = BXI_INPUT(1)},
+    {"ConvTranspose", conv_transpose, 2, 3, WINDOW " group output_padding output_shape",
+     .filter_inputs = BXI_INPUT(1)},
     {"GlobalAveragePool", bxi_onnx_unary, 1, .unary = bx_global_mean_pool},
     {"GlobalLpPool", global_lp_pool, 1, .attributes = "p", .since = 2},
     {"GlobalMaxPool", bxi_onnx_unary, 1, .unary = bx_global_max_pool},

@@ -1,0 +1,142 @@
+"""Writes the small ONNX models in this folder, and ONNX Runtime's results for those that run."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import safetensors.numpy
+
+FOLDER = Path(__file__).parent
+RANDOM = np.random.default_rng(0)
+
+# As PyTorch exports it: the flattening is shape arithmetic, and a repeated weight is an Identity.
+CLASSIFIER = """
+<ir_version: 8, opset_import: ["": 17], producer_name: "generate.py">
+classifier (float[batch, 3, 8, 8] images) => (float[batch, 3] logits)
+<float[4] scales = {1, 1, 2, 2}, float half = {0.5}, int64[1] rest = {-1}> {
+    [conv] a = Conv <pads = [1, 1, 1, 1], strides = [2, 2]> (images, "conv.weight")
+    variance = Identity ("norm.running_var")
+    [norm] b = BatchNormalization (a, "norm.weight", "norm.bias", "norm.running_mean", variance)
+    c = Relu (b)
+    d = Resize <mode = "linear"> (c, "", scales)
+    e = AveragePool <kernel_shape = [4, 4], strides = [4, 4]> (d)
+    sizes = Shape (e)
+    first = Constant <value_ints = [0]> ()
+    batch = Gather (sizes, first)
+    flat_shape = Concat <axis = 0> (batch, rest)
+    f = Reshape (e, flat_shape)
+    g = Mul (f, half)
+    [head] logits = Gemm <transB = 1> (g, "head.weight", "head.bias")
+}"""
+CLASSIFIER_WEIGHTS = {
+    "conv.weight": (2, 3, 3, 3),
+    "norm.weight": (2,),
+    "norm.bias": (2,),
+    "norm.running_mean": (2,),
+    "norm.running_var": (2,),
+    "head.weight": (3, 8),
+    "head.bias": (3,),
+}
+
+# The loop's count and the branch follow from a shape. Both bodies read values from around them.
+CONTROL = """
+<ir_version: 8, opset_import: ["": 17]>
+control (float[steps, 2] x) => (float[2] total, float[steps, 2] sums, float[steps, 2] chosen)
+<int64 zero = {0}, int64 two = {2}, float[2] start = {0, 0}, float[2] gain = {2, 3}> {
+    sizes = Shape (x)
+    steps = Gather (sizes, zero)
+    scaled = Mul (x, gain)
+    total, sums = Loop (steps, "", start) <body = body (int64 i, bool going, float[2] before)
+                                                    => (bool still, float[2] after, float[2] slice) {
+        still = Identity (going)
+        row = Gather (scaled, i)
+        after = Add (before, row)
+        slice = Identity (after)
+    }>
+    long = Greater (steps, two)
+    chosen = If (long) <then_branch = yes () => (float[steps, 2] a) { a = Neg (scaled) },
+                        else_branch = no () => (float[steps, 2] b) { b = Identity (scaled) }>
+}"""
+
+# What ONNX's own cases leave out: ragged sequences, both directions, and indices that cover part of the data.
+SEQUENCES = """
+<ir_version: 8, opset_import: ["": 17]>
+sequences (float[3, 2, 2] x) => (float[3, 2, 2, 2] y, float[2, 2, 2] h, float[2, 2, 2] c, float[3, 2, 2, 2] g,
+                                 float[3, 2, 2] scattered)
+<int32[2] lengths = {3, 1}, int64[2, 1, 1] places = {2, -3}, float[2, 1, 1] updates = {5, 7}> {
+    y, h, c = LSTM <direction = "bidirectional", hidden_size = 2, clip = 0.9> (x, w, r, b, lengths)
+    g = GRU <direction = "bidirectional", hidden_size = 2, linear_before_reset = 1> (x, gw, gr, gb, lengths)
+    scattered = ScatterElements <reduction = "add"> (x, places, updates)
+}"""
+SEQUENCE_WEIGHTS = {
+    "w": (2, 8, 2),
+    "r": (2, 8, 2),
+    "b": (2, 16),
+    "gw": (2, 6, 2),
+    "gr": (2, 6, 2),
+    "gb": (2, 12),
+}
+
+OTHERS = {
+    "reshape": """
+        <ir_version: 8, opset_import: ["": 17]>
+        reshape (float[6] x, int64[2] shape) => (float[a, b] y) { [view] y = Reshape (x, shape) }""",
+    "means": """
+        <ir_version: 8, opset_import: ["": 13]>
+        means (float[2, 8, 8, 3] images) => (float[2, 3] probabilities) {
+            means = ReduceMean <axes = [1, 2], keepdims = 0> (images)
+            probabilities = Softmax (means)
+        }""",
+    "unsupported": """
+        <ir_version: 8, opset_import: ["": 17, "com.example": 1]>
+        unsupported (float[2, 2] x, bool flag) => (string[2] text) {
+            a = Det (x)
+            b = Det (x)
+            c = com.example.Blend (a, b)
+            d = Relu <ceiling = 6.0> (c)
+            e = If (flag) <then_branch = yes () => (float[2] f) { f = Unique (d) },
+                           else_branch = no () => (float[2] g) { g = Neg (d) }>
+            text = Cast <to = 4> (e)
+        }""",
+}
+
+
+def with_weights(text: str, shapes: dict[str, tuple[int, ...]]) -> onnx.ModelProto:
+    model = onnx.parser.parse_model(text)
+    for name, shape in shapes.items():
+        values = RANDOM.uniform(0.5 if name.startswith("norm") else -1, 1, shape).astype(np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    return model
+
+
+def main() -> None:
+    runnable = {
+        "classifier": (with_weights(CLASSIFIER, CLASSIFIER_WEIGHTS), (3, 3, 8, 8)),
+        "control": (with_weights(CONTROL, {}), (3, 2)),
+        "sequences": (with_weights(SEQUENCES, SEQUENCE_WEIGHTS), (3, 2, 2)),
+    }
+    results = {}
+    for name, (model, shape) in runnable.items():
+        onnx.save(model, FOLDER / f"{name}.onnx")
+        x = results[f"{name}.input"] = RANDOM.uniform(-1, 1, shape).astype(np.float32)
+        outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(
+            None, {model.graph.input[0].name: x}
+        )
+        results |= {f"{name}.{i}": output for i, output in enumerate(outputs)}
+    safetensors.numpy.save_file(results, FOLDER / "results.safetensors")
+
+    for name, text in OTHERS.items():
+        onnx.save(onnx.parser.parse_model(text), FOLDER / f"{name}.onnx")
+    (FOLDER / "external.data").unlink(missing_ok=True)
+    onnx.save(
+        runnable["classifier"][0],
+        FOLDER / "external.onnx",
+        save_as_external_data=True,
+        location="external.data",
+        size_threshold=64,
+    )
+
+
+if __name__ == "__main__":
+    main()
