@@ -12,7 +12,7 @@ enum {
     SIDE = 64,
     BATCH = 8,
     TEST_IMAGES = 64,
-    DEFAULT_STEPS = 200
+    DEFAULT_STEPS = 400
 };
 
 typedef struct training {
@@ -68,7 +68,7 @@ static void train(training *self, long steps) {
     bx_compiled *step = bx_compile(train_step, self, 1, NULL);
     for (long i = 1; i <= steps && bx_scope_status() == BX_OK; i++) {
         bx_tensor *loss;
-        if (bx_call(step, BX_NO_TENSORS, &loss) == BX_OK && i % 25 == 0)
+        if (bx_call(step, BX_NO_TENSORS, &loss) == BX_OK && i % 50 == 0)
             printf("step %ld: loss %.4f\n", i, bx_item(loss));
         bx_free(loss);
     }
