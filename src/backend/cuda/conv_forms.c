@@ -71,7 +71,7 @@ bx_status bxi_cuda_conv_folded(bxi_cuda_job *job, const bxi_launch *launch) {
     const bxi_conv_attrs *attrs = launch->attrs;
     bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *x = launch->in, *w = &given.arrays[BXI_CONV_W], *y = &given.arrays[BXI_CONV_Y];
-    int64_t factors[BXI_MAX_SPATIAL] = {0}, channels = choose_factors(factors, w, &attrs->window);
+    int64_t factors[BXI_MAX_SPATIAL] = {1, 1, 1}, channels = choose_factors(factors, w, &attrs->window);
     bx_shape x_shape = x->shape, w_shape = w->shape;
     x_shape.dims[1] = w_shape.dims[1] = bxi_cuda_divide_up(channels, CHANNEL_UNIT) * CHANNEL_UNIT;
     bxi_conv_attrs folded_attrs = {.groups = 1, .epilogue = attrs->epilogue};

@@ -62,9 +62,12 @@ static void destroy_plan(void *object) {
 }
 
 static cudaDataType_t data_type(bx_dtype dtype) {
-    static const cudaDataType_t types[] = {
-        [BX_F64] = CUDA_R_64F, [BX_F32] = CUDA_R_32F, [BX_F16] = CUDA_R_16F, [BX_BF16] = CUDA_R_16BF};
-    return types[dtype];
+    switch (dtype) {
+    case BX_F64: return CUDA_R_64F;
+    case BX_F16: return CUDA_R_16F;
+    case BX_BF16: return CUDA_R_16BF;
+    default: return CUDA_R_32F;
+    }
 }
 
 /* Whether cuBLAS accepts an attribute's value, which is a variable. */

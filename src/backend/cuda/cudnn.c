@@ -86,11 +86,12 @@ static void clear(builder *b) {
 /* ---- The graph of operations ---- */
 
 static cudnnDataType_t data_type(bx_dtype dtype) {
-    static const cudnnDataType_t types[] = {[BX_F64] = CUDNN_DATA_DOUBLE,
-                                            [BX_F32] = CUDNN_DATA_FLOAT,
-                                            [BX_F16] = CUDNN_DATA_HALF,
-                                            [BX_BF16] = CUDNN_DATA_BFLOAT16};
-    return types[dtype];
+    switch (dtype) {
+    case BX_F64: return CUDNN_DATA_DOUBLE;
+    case BX_F16: return CUDNN_DATA_HALF;
+    case BX_BF16: return CUDNN_DATA_BFLOAT16;
+    default: return CUDNN_DATA_FLOAT;
+    }
 }
 
 static void set_compute_type(builder *b, cudnnBackendAttributeName_t name, const bxi_conv_problem *problem) {

@@ -103,9 +103,10 @@ bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cud
                         "the work needs %lld thread blocks, which is too many for a GPU",
                         (long long)grid.blocks);
     CUfunction function = NULL;
-    bool found = job->lane && find_function(job->lane, recipe, &function);
-    if (job->rehearsal) return found ? BX_OK : note_recipe(job->rehearsal, recipe);
-    if (!found) BXI_TRY(add_function(job->lane, recipe, &function));
+    if (job->rehearsal)
+        return job->lane && find_function(job->lane, recipe, &function) ? BX_OK
+                                                                        : note_recipe(job->rehearsal, recipe);
+    if (!find_function(job->lane, recipe, &function)) BXI_TRY(add_function(job->lane, recipe, &function));
     CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig shape = {(unsigned)grid.blocks,

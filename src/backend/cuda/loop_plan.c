@@ -131,7 +131,9 @@ static int even_slots(int64_t rows, int limit) {
 }
 
 static int lanes_beside(int slots) {
-    return (int)bxi_cuda_power_above(BLOCK / slots + 1) / 2;
+    int lanes = 1;
+    while (2 * lanes * slots <= BLOCK) lanes *= 2;
+    return lanes;
 }
 
 static void tile_elementwise(bxi_loop_tiling *tiling, const workload *load, bool transposes) {
@@ -240,7 +242,8 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
 
     kernel->reduced = (uint8_t)__builtin_popcount(nest->reduced);
     kernel->kept = (uint8_t)(nest->rank - kernel->reduced);
-    bool has_columns = !bxi_has_axis(nest->reduced, nest->rank - 1);
+
+    bool has_columns = !(nest->reduced & (1U << nest->rank) / 2); /* the fastest axis is kept */
     /* A few short columns finish soonest with a block each, however badly that reads them. */
     bool are_few = !elementwise && has_columns && points <= FEW_COLUMNS && nest->row_length >= BLOCK / 2;
     kernel->columns = has_columns && !are_few;
