@@ -54,7 +54,7 @@ static bx_status move(bxi_cuda_job *job, const bxi_array *plain, const bxi_array
     arguments.cells = bxi_cuda_cells_of(unfolds ? arguments.plain.sizes : arguments.folded.sizes, width);
     int rows = bxi_cuda_cells_take_rows(&arguments.cells, job->gpu, unfolds ? 1 : MOST_ROWS);
     arguments.factors[1] = bxi_cuda_axis_of(plain->shape.dims[1]);
-    for (int axis = 0; axis < plain->shape.rank - 2; axis++)
+    for (int axis = 0; axis < plain->shape.rank - 2 && axis < BXI_MAX_SPATIAL; axis++)
         arguments.factors[bxi_cuda_image_axis(plain, axis)] = bxi_cuda_axis_of(factors[axis]);
     bool reaches_far = bxi_cuda_windows_of(arguments.windows, plain, window, factors);
     bxi_cuda_template kernel = {.library = bxi_cuda_images_text,
@@ -76,7 +76,7 @@ bx_status bxi_cuda_conv_folded(bxi_cuda_job *job, const bxi_launch *launch) {
     x_shape.dims[1] = w_shape.dims[1] = bxi_cuda_divide_up(channels, CHANNEL_UNIT) * CHANNEL_UNIT;
     bxi_conv_attrs folded_attrs = {.groups = 1, .epilogue = attrs->epilogue};
     bxi_window over_taps = {0};
-    for (int axis = 0; axis < x->shape.rank - 2; axis++) {
+    for (int axis = 0; axis < x->shape.rank - 2 && axis < BXI_MAX_SPATIAL; axis++) {
         w_shape.dims[axis + 2] = bxi_cuda_divide_up(w->shape.dims[axis + 2], factors[axis]);
         x_shape.dims[axis + 2] = y->shape.dims[axis + 2] + w_shape.dims[axis + 2] - 1;
         folded_attrs.window.stride[axis] = folded_attrs.window.dilation[axis] = 1;

@@ -1,7 +1,6 @@
 #include "backend/cuda/images.h"
 
 enum {
-    WIDEST_CELL = 8,
     WIDEST_READ = 32,    /* bytes. With more, each load of a warp is spread over too many cache lines */
     SMALL_OUTPUT = 4096, /* elements. Such work takes the time of a launch, so it shares plain kernels */
 };
@@ -68,10 +67,9 @@ static bool all_pack_channels(const bxi_launch *launch, int width) {
 
 /* In row-major images a thread takes several channels too, apart in memory, to share the work of finding
  * taps. */
-static int choose_width(const bxi_launch *launch, bool channels_last) {
+static int choose_width(const bxi_launch *launch, bool channels_last, int width) {
     if (bxi_array_numel(launch->out) <= SMALL_OUTPUT) return 1;
     int64_t channels = launch->out->shape.dims[1];
-    int width = WIDEST_CELL;
     if (channels_last)
         width = (int)bxi_cuda_min(width, BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(launch->in->dtype));
     while (width > 1 && (channels % width || (channels_last && !all_pack_channels(launch, width))))
@@ -80,9 +78,9 @@ static int choose_width(const bxi_launch *launch, bool channels_last) {
 }
 
 bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *text, const char *name,
-                                        bxi_cuda_cells *cells) {
+                                        int widest, bxi_cuda_cells *cells) {
     bool channels_last = bxi_array_nearest_layout(launch->out) == BX_CHANNELS_LAST;
-    int width = choose_width(launch, channels_last);
+    int width = choose_width(launch, channels_last, widest);
     bool packed = channels_last && width % 2 == 0;
     bxi_cuda_template kernel = {
         .library = bxi_cuda_images_text,

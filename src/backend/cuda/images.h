@@ -4,6 +4,10 @@
 
 #include "backend/cuda/job.h"
 
+enum {
+    BXI_CUDA_WIDEST_CELL = 8
+};
+
 extern const char bxi_cuda_images_text[];
 
 bxi_cuda_images bxi_cuda_images_of(const bxi_array *array);
@@ -26,9 +30,9 @@ static inline int bxi_cuda_image_axis(const bxi_array *array, int axis) {
 bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi_window *window,
                          const int64_t *sizes);
 
-/* The kernel with its LAYOUT_PARAMETERS chosen for the launch's arrays, and the cells of the output. */
+/* The kernel with its LAYOUT_PARAMETERS chosen, WIDTH being at most `widest`, and the output's cells. */
 bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *text, const char *name,
-                                        bxi_cuda_cells *cells);
+                                        int widest, bxi_cuda_cells *cells);
 
 static inline void bxi_cuda_add_option(bxi_cuda_template *kernel, int option) {
     kernel->options[kernel->option_count++] = option;

@@ -56,6 +56,10 @@ static bool has_column_input(const bxi_loop_nest *nest, const bxi_launch *launch
     return false;
 }
 
+static bool keeps_fastest_axis(const bxi_loop_nest *nest) {
+    return !nest->reduced || 32 - __builtin_clz(nest->reduced) < nest->rank;
+}
+
 static void set_reduced(bxi_loop_nest *nest, bxi_axis_mask axes) {
     nest->reduced = axes;
     nest->rows = nest->row_length = 1;
@@ -243,7 +247,7 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
     kernel->reduced = (uint8_t)__builtin_popcount(nest->reduced);
     kernel->kept = (uint8_t)(nest->rank - kernel->reduced);
 
-    bool has_columns = !(nest->reduced & (1U << nest->rank) / 2); /* the fastest axis is kept */
+    bool has_columns = keeps_fastest_axis(nest);
     /* A few short columns finish soonest with a block each, however badly that reads them. */
     bool are_few = !elementwise && has_columns && points <= FEW_COLUMNS && nest->row_length >= BLOCK / 2;
     kernel->columns = has_columns && !are_few;

@@ -81,8 +81,8 @@ bx_status bxi_cuda_pool(bxi_cuda_job *job, const bxi_launch *launch) {
                                          .y = bxi_cuda_images_of(y),
                                          .counts_padding = attrs->divisor == BXI_COUNT_PADDING,
                                          .divides = attrs->divisor != BXI_COUNT_NOTHING};
-    bxi_cuda_template kernel =
-        bxi_cuda_images_begin(launch, bxi_cuda_pool_text, names[which], &arguments.cells);
+    bxi_cuda_template kernel = bxi_cuda_images_begin(launch, bxi_cuda_pool_text, names[which],
+                                                     BXI_CUDA_WIDEST_CELL, &arguments.cells);
     kernel.wide |= bxi_cuda_windows_of(arguments.windows, x, &attrs->window, attrs->size);
     for (int axis = 2; attrs->adaptive && axis < x->shape.rank; axis++)
         kernel.wide |= x->shape.dims[axis] + 1 > INT32_MAX / (y->shape.dims[axis] + 1);

@@ -7,10 +7,17 @@ extern const char bxi_cuda_resize_text[];
 
 enum {
     LONGEST_CHUNK = 6,
-    MOST_ROWS = 4,
-    THREADS = 128, /* per block; these kernels use many registers, which small blocks share out better */
     ANTIALIASED_FILTERS = 2 /* how far kernels/resize.cu puts them after the plain ones */
 };
+
+/* A thread's share of the output, and the size of a block, as they measured best on an H100. */
+typedef struct tiling {
+    int channels, rows, threads;
+} tiling;
+
+static const tiling plain_tiling = {BXI_CUDA_WIDEST_CELL, 1, 128};
+static const tiling interpolation_tilings[] = {
+    [BX_ROW_MAJOR] = {4, 4, 256}, [BX_CHANNELS_LAST] = {BXI_CUDA_WIDEST_CELL, 2, 256}};
 
 static bxi_cuda_sampling sampling_of(const bxi_resize_attrs *attrs, int axis) {
     double step = attrs->step[axis];
@@ -39,18 +46,21 @@ bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
     bool has_few_taps = attrs.filter == BXI_FILTER_LINEAR || x->shape.rank < BXI_CUDA_IMAGE_RANK;
     bool is_general = transposed || attrs.antialias || (!is_nearest && !has_few_taps);
     const char *name = is_general ? "resize" : is_nearest ? "resize_nearest" : "interpolate";
-    bxi_cuda_template kernel = bxi_cuda_images_begin(launch, bxi_cuda_resize_text, name, &arguments.cells);
+    tiling tile =
+        is_general || is_nearest ? plain_tiling : interpolation_tilings[bxi_array_nearest_layout(y)];
+    bxi_cuda_template kernel =
+        bxi_cuda_images_begin(launch, bxi_cuda_resize_text, name, tile.channels, &arguments.cells);
     bxi_cuda_add_option(&kernel, attrs.filter + (attrs.antialias ? ANTIALIASED_FILTERS : 0));
     if (is_general) {
         bxi_cuda_add_option(&kernel, transposed);
         bxi_cuda_add_option(&kernel, chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
     } else if (!is_nearest) {
-        arguments.rows = bxi_cuda_cells_take_rows(&arguments.cells, job->gpu, MOST_ROWS);
+        arguments.rows = bxi_cuda_cells_take_rows(&arguments.cells, job->gpu, tile.rows);
         bool is_adjacent =
             attrs.filter == BXI_FILTER_LINEAR && arguments.x.strides[BXI_CUDA_IMAGE_RANK - 1] == 1;
         bxi_cuda_add_option(&kernel, is_adjacent);
     }
 
-    bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, THREADS), THREADS, 1};
+    bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, tile.threads), tile.threads, 1};
     return bxi_cuda_run_template(job, &kernel, grid, &arguments);
 }
