@@ -50,11 +50,14 @@ void bxi_disown(bxi_owned *owned) {
     link_owned(owned, NULL);
 }
 
+bool bxi_is_local(const bxi_owned *owned) {
+    return scopes.innermost && owned->owner == scopes.innermost;
+}
+
 bool bxi_hoist(bxi_owned *owned) {
-    frame *innermost = scopes.innermost;
-    if (!innermost || owned->owner != innermost) return false;
+    if (!bxi_is_local(owned)) return false;
     bxi_disown(owned);
-    link_owned(owned, innermost->parent);
+    link_owned(owned, scopes.innermost->parent);
     return true;
 }
 

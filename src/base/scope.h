@@ -19,6 +19,9 @@ void bxi_disown(bxi_owned *owned);
  * owner. */
 bool bxi_hoist(bxi_owned *owned);
 
+/* Whether the innermost scope is its owner. */
+bool bxi_is_local(const bxi_owned *owned);
+
 /* Opens a scope whose errors are tagged `op`, unless an enclosing op has tagged them already. */
 bx_scope bxi_scope_begin_op(const char *op);
 

@@ -45,9 +45,11 @@ bool bxi_guards_hold(const bxi_graph *trace) {
 }
 
 void bxi_repeat_flag_changes(const bxi_graph *trace) {
-    for (size_t i = 0; i < trace->flag_count; i++)
-        if (trace->flags[i].last != trace->flags[i].value)
-            bxi_flag_set(trace->flags[i].flag, trace->flags[i].last);
+    for (size_t i = 0; i < trace->flag_count; i++) {
+        const bxi_flag_reading *reading = &trace->flags[i];
+        if (reading->last != reading->value && reading->flag->value == reading->value)
+            bxi_flag_set(reading->flag, reading->last);
+    }
 }
 
 /* ---- Comparing traces ---- */

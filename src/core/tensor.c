@@ -169,6 +169,10 @@ bx_status bxi_scope_return_all(bx_scope scope, bx_tensor **results, size_t count
 
 bx_tensor *bx_scope_return(bx_scope scope, bx_tensor *result) {
     if (!result && !bxi_failed()) bxi_check_input(result);
+    /* An op that had nothing to do gives a new identity too, or a later tape would take the result for the
+     * input. */
+    if (result && !bxi_is_local(&result->owned) && bxi_scope_op() && !bxi_failed() && !bxi_is_number(result))
+        result = bx_snapshot(result);
     bxi_scope_return_all(scope, &result, 1);
     return result ? result : bxi_tensor_error();
 }

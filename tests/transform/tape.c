@@ -194,3 +194,14 @@ DEVICE_TEST(mixed_precision_is_taped_with_its_casts) {
     assert_kind(gradient, BX_F32, device, BX_SHAPE(4, 4));
     assert_matches(bx_cast(gradient, BX_BF16), GRADIENT(w, bx_matmul(x, x)));
 }
+
+TEST(an_op_that_changes_nothing_still_gives_a_tensor_of_its_own) {
+    bx_tensor *x = TENSOR(BX_CPU, BX_SHAPE(1, 2, 1), 1, 2), *generator = bx_generator(1, BX_CPU);
+    bx_list earlier = BX_LIST(bx_roll(x, 1, 2), bx_global_max_pool(x), bx_adaptive_mean_pool(x, BX_SHAPE(1)),
+                              bx_dropout(x, 0, generator, NULL), bx_einsum("ijk->ijk", BX_LIST(x)));
+    for (size_t i = 0; i < earlier.count; i++) {
+        bx_tape *tape = bx_record(BX_LIST(x));
+        assert_elements(bx_grad(bx_backward(tape, bx_sum(bx_mul(x, earlier.items[i]), NULL)), x), 1, 2);
+    }
+    bx_free(generator);
+}
