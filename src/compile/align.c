@@ -142,7 +142,8 @@ bool bxi_align(bxi_draft *first, int first_array, bxi_draft *second, int second_
     const bx_shape target = first->loop.shape;
     int64_t span = (int64_t)(anchor->storage->bytes / bx_dtype_size(anchor->dtype));
     int64_t size = bxi_shape_numel(&target), second_size = bxi_shape_numel(&second->loop.shape);
-    if (one_to_one && second_size == span && size > span && !extend_along_rows(second, size / span))
+    if (one_to_one && span > 0 && second_size == span && size > span &&
+        !extend_along_rows(second, size / span))
         return false;
 
     numbering of_first, of_second;

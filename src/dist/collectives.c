@@ -149,7 +149,7 @@ static bx_tensor *put_back(bx_tensor *result, const bx_tensor_opts *place) {
 }
 
 static bx_tensor *run_collective(bx_dist *group, bx_tensor *x, bxi_collective collective) {
-    if (bxi_failed() || bxi_dist_check(group)) return bxi_tensor_error();
+    if (bxi_failed() || bxi_dist_check(group) || !group) return bxi_tensor_error();
     if (!group->transport) return collective.kind == BXI_ALL_GATHER ? bx_unsqueeze(x, 0) : bx_snapshot(x);
     bx_tensor *message = as_message(group, x, collective.kind);
     if (bxi_failed()) return bxi_tensor_error();

@@ -127,7 +127,7 @@ static void seed(pass *self, bx_list outputs, bx_list upstream) {
         const bxi_array *array = output->array;
         size_t slot;
         if (bxi_check_input(gradient) || bxi_check_float(output, "what is differentiated") ||
-            (output->value && check_visible(self->tape, output->value)))
+            (!output->variable && check_visible(self->tape, output->value)))
             return;
         if (bxi_is_number(gradient))
             gradient = bxi_constant(gradient->value->number, array->dtype, array->device, &array->shape);

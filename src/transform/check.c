@@ -24,6 +24,7 @@ typedef struct checker {
 static bx_tensor **directions_for(const checker *self, bx_list tensors) {
     bx_tensor **directions = bxi_scope_tensors(tensors.count);
     for (size_t i = 0; directions && i < tensors.count; i++) {
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses a list passed as a compound literal
         const bxi_array *array = tensors.items[i]->array;
         if (bxi_is_float(array->dtype))
             directions[i] = bx_to_device(

@@ -64,9 +64,11 @@ bx_status bxi_check_alike(const bxi_array *array, const char *name, const bxi_ar
 
 bx_grads *bx_grads_create(bx_list inputs, bx_list values) {
     bx_scope scope = bxi_enter("grads_create", inputs);
-    if (inputs.count != values.count || (values.count && !values.items))
+    if (inputs.count != values.count || (values.count && !values.items)) {
         bxi_raise(BX_ERROR_ARGUMENT, "%zu inputs have %zu values", inputs.count,
                   values.items ? values.count : 0);
+        return bxi_scope_return_grads(scope, inputs, values);
+    }
     for (size_t i = 0; i < values.count && !bxi_failed() && !bxi_check_input(values.items[i]); i++)
         bxi_check_alike(values.items[i]->array, "a gradient", inputs.items[i]->array, "its input");
     return bxi_scope_return_grads(scope, inputs, values);

@@ -94,9 +94,11 @@ static const bxi_level_kind jvp_kind = {.apply = apply_jvp};
 
 /* A tensor gets a new identity, so that its tangent does not apply where `f` has captured it. */
 static bx_tensor **seed(jvp_level *self, bx_list inputs, bx_list tangents) {
-    if (tangents.count != inputs.count || (tangents.count && !tangents.items))
+    if (tangents.count != inputs.count || (tangents.count && !tangents.items)) {
         bxi_raise(BX_ERROR_ARGUMENT, "%zu inputs have %zu tangents", inputs.count,
                   tangents.items ? tangents.count : 0);
+        return NULL;
+    }
     bx_tensor **seeded = bxi_scope_tensors(inputs.count);
     for (size_t i = 0; seeded && i < inputs.count && !bxi_failed(); i++) {
         bx_tensor *x = inputs.items[i], *tangent = tangents.items[i];

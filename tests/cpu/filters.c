@@ -42,7 +42,8 @@ static double weight_between(const filter_case *filter, int64_t output, int64_t 
 static void check_kernel(bxi_kernel kernel, const void *attrs, const bxi_array *in, int in_count,
                          bx_dtype dtype, const bx_shape *shape, const double *expected, double tolerance) {
     bxi_array out = dense_array(dtype, shape);
-    run_despite_failures(bxi_launch_kernel, &(bxi_launch){kernel, .attrs = attrs, .in = in, .out = &out, in_count, 1});
+    run_despite_failures(bxi_launch_kernel,
+                         &(bxi_launch){kernel, .attrs = attrs, .in = in, .out = &out, in_count, 1});
     expect_elements(&out, expected, tolerance);
 }
 

@@ -22,7 +22,7 @@
 #define BINARY(name, expression, ...) ROW(name, bx_##name(in[0], in[1]), expression, __VA_ARGS__)
 
 #define INTEGERS .traits = OP_INTEGERS
-#define EVERYTHING .traits = OP_INTEGERS | OP_BOOLS
+#define EVERYTHING .traits = (OP_INTEGERS | OP_BOOLS)
 #define PREDICATE EVERYTHING, .result = BX_BOOL
 
 static double sigmoid(double x) {

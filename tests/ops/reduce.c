@@ -67,7 +67,7 @@ FOLD(log_sum_exp, 0, value + exp(x), log(value))
 
 #define OF(function, fold, ...) run_reduction, reduce_by_rows, .data = &(reduction){function, fold, {sizeof(bx_reduce_opts), __VA_ARGS__}}
 #define CUBE .inputs = {INPUT(ANY, 4, 5)}
-#define EVERYTHING .traits = OP_INTEGERS | OP_BOOLS
+#define EVERYTHING .traits = (OP_INTEGERS | OP_BOOLS)
 
 static const op_row reductions[] = {
     {"sum", OF(bx_sum, sum), CUBE, EVERYTHING},

@@ -162,7 +162,7 @@ static host_array reference_for(const trial *self, bx_dtype dtype) {
 static void check_values(trial self) {
     bx_scope scope = bx_scope_begin();
     self = start_trial(self);
-    bx_tensor *found[MOST_RESULTS], *exact[MOST_RESULTS], *wide[OP_MOST_INPUTS];
+    bx_tensor *found[MOST_RESULTS] = {0}, *exact[MOST_RESULTS], *wide[OP_MOST_INPUTS];
     run_with_gradients(inputs_of(&self), found, (void *)self.row);
     compare(&self, "against the reference", 0, found[0], reference_for(&self, bx_dtype_of(found[0])));
     if (bxi_is_float(self.dtype)) {

@@ -40,7 +40,7 @@ typedef struct bxi_loop_plan {
     int passes;          /* that reductions need */
     int64_t total_count; /* of one reduction in one group */
     size_t totals_bytes; /* of all reductions in one chunk */
-    bool is_large; /* its arrays do not fit the second-level cache */
+    bool is_large;       /* its arrays do not fit the second-level cache */
     unsigned streamed;   /* bit j: output j is stored past the caches */
     uint32_t spare_buffer;
     size_t workspace_bytes;

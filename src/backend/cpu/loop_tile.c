@@ -6,7 +6,7 @@
 
 enum {
     LEAST_STREAMED_ROW = 256, /* bytes */
- LINES_AHEAD = 12, /* as many as a core can wait for at once */
+    LINES_AHEAD = 12,         /* as many as a core can wait for at once */
 };
 
 /* The part of the tile that a value varies over. */
@@ -145,7 +145,8 @@ static void calculate(const bxi_loop_worker *worker, int index, bxi_tile target,
 
 /* A few lines before each instruction, so that memory is not idle while the tile is worked on in cache. */
 static void fetch_ahead(bxi_loop_worker *worker) {
-    for (int i = 0; i < LINES_AHEAD && worker->ahead < worker->ahead_end; i++, worker->ahead += BXI_CACHE_LINE)
+    for (int i = 0; i < LINES_AHEAD && worker->ahead < worker->ahead_end;
+         i++, worker->ahead += BXI_CACHE_LINE)
         __builtin_prefetch(worker->ahead, 0, 2);
 }
 
@@ -166,7 +167,10 @@ void bxi_tile_compute(bxi_loop_worker *worker, int index) {
         bxi_write_number(target.data, reg->dtype, loop->scalars[instruction->operands[0]]);
         break;
     case BXI_CAST: cast(worker, index, target, size); break;
-    default: fetch_ahead(worker); calculate(worker, index, target, size); break;
+    default:
+        fetch_ahead(worker);
+        calculate(worker, index, target, size);
+        break;
     }
     worker->values[index] = target;
 }

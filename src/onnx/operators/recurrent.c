@@ -171,7 +171,7 @@ static bx_tensor *lstm(const bxi_onnx_call *op) {
 }
 
 #define COMMON "activations clip direction hidden_size layout output_sequence"
-#define FIXED .fixed_inputs = BXI_INPUT(FIRST_STATE) | BXI_INPUT(FIRST_MEMORY)
+#define FIXED .fixed_inputs = (BXI_INPUT(FIRST_STATE) | BXI_INPUT(FIRST_MEMORY))
 
 const bxi_onnx_operator bxi_onnx_recurrent[] = {
     {"GRU", gru, 3, 6, COMMON " linear_before_reset", 2, FIXED},

@@ -202,8 +202,8 @@ bx_status bxi_onednn_run(const bxi_launch *launch, bool *done) {
     bx_dtype dtype = launch->out->dtype;
     if (dtype != BX_F32 && !(dtype == BX_BF16 && bxi_onednn_has_fast_bf16())) return BX_OK;
     bxi_dnnl_problem problem = {.kernel = launch->kernel, .dtype = dtype, .threads = bxi_thread_count()};
-    const bxi_array *arrays[BXI_DNNL_ROLES] = {[BXI_DNNL_BIAS] =
-                                                   launch->in_count > 2 ? &launch->in[2] : NULL};
+    const bxi_array *arrays[BXI_DNNL_ROLES] = {0};
+    if (launch->in_count > 2) arrays[BXI_DNNL_BIAS] = &launch->in[2];
     if (!(launch->kernel == BXI_KERNEL_MATMUL ? describe_matmul : describe_conv)(&problem, launch, arrays))
         return BX_OK;
 
