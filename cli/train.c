@@ -139,6 +139,15 @@ static bool report(const bx_progress *progress, void *context) {
     return goes_on;
 }
 
+/* Unless a GPU is named, each rank takes its own, and leaves no context on the first. */
+static bx_status choose_own_device(job *self) {
+    const char *name = self->given.device_name;
+    bool is_open = !name || !strcmp(name, "auto") || !strcmp(name, "cuda");
+    if (is_open && bx_dist_size(self->opts.group) > 1 && bx_device_count(BX_DEVICE_CUDA) > 0)
+        self->given.device_name = bx_device_name(bx_dist_device(self->opts.group));
+    return choose_device(&self->given, &self->device);
+}
+
 static int run_job(job *self) {
     /* Rank 0 goes first, so that a mistake is reported once, and the others find its download in the cache.
      */
@@ -149,9 +158,7 @@ static int run_job(job *self) {
     if (bx_train_check(self->out, &self->resumes, &self->opts))
         return fail("%s%s", bx_last_error(),
                     is_folder(self->out) && !self->opts.resume ? " (--resume, --overwrite)" : "");
-    if (choose_device(&self->given, &self->device)) return fail_with_last_error();
-    bool names_gpu = self->given.device_name && strchr(self->given.device_name, ':');
-    if (self->device.kind == BX_DEVICE_CUDA && !names_gpu) self->device = bx_dist_device(group);
+    if (choose_own_device(self)) return fail_with_last_error();
     int status = open_base_model(self, layout);
     if (status != STATUS_DONE) return status;
     if (bx_dist_rank(group) == 0 && bx_dist_barrier(group)) return fail_with_last_error();

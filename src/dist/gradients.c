@@ -112,12 +112,14 @@ static bx_status start_reducer(reducer *self, const bx_tape *tape) {
 bx_grads *bx_dist_backward(bx_dist *group, bx_tape *tape, bx_tensor *loss, int64_t samples) {
     bx_scope scope = bxi_enter("dist_backward", BX_LIST(loss));
     if (samples < 0) bxi_raise(BX_ERROR_ARGUMENT, "the number of samples is %" PRId64, samples);
-    if (!bxi_failed() && !bxi_dist_check(group) && !group->transport) {
+    if (bxi_failed() || bxi_dist_check(group))
+        return bxi_scope_return_grads(scope, BX_NO_TENSORS, BX_NO_TENSORS);
+    if (!group->transport) {
         bxi_scope_finish(scope);
         return bx_backward(tape, loss);
     }
     reducer self = {group};
-    if (!bxi_failed() && !bxi_check_loss(loss) && !bxi_tape_check(tape) && !start_reducer(&self, tape)) {
+    if (!bxi_check_loss(loss) && !bxi_tape_check(tape) && !start_reducer(&self, tape)) {
         bxi_backward_to(tape, loss, share_of_samples(group, loss, samples), take_gradient, &self);
         for (size_t i = self.bucket_count; i-- > 0 && !bxi_failed();) collect_bucket(&self, &self.buckets[i]);
     }

@@ -30,8 +30,7 @@ static void keep_for_good(bx_dist *group) {
     job.abandoned = bxi_retain(group);
 }
 
-bx_status bxi_dist_check(const bx_dist *group) {
-    if (!group) return bxi_fail(BX_ERROR_ARGUMENT, "the group is NULL");
+bx_status bxi_dist_check_open(const bx_dist *group) {
     if (group->transport && *job.failure) return bxi_fail(BX_ERROR_NETWORK, "%s", job.failure);
     if (group->has_left || (group->transport && job.has_ended))
         return bxi_fail(BX_ERROR_ARGUMENT, "this process has left the group");

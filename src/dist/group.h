@@ -2,6 +2,7 @@
 #ifndef BORAX_DIST_GROUP_H
 #define BORAX_DIST_GROUP_H
 
+#include "base/error.h"
 #include "core/array.h"
 #include "dist/transport.h"
 
@@ -23,7 +24,10 @@ struct bx_dist {
 };
 
 /* Refuses a group that is NULL or has been left, and any group once communication has ended. */
-bx_status bxi_dist_check(const bx_dist *group);
+bx_status bxi_dist_check_open(const bx_dist *group);
+static inline bx_status bxi_dist_check(const bx_dist *group) {
+    return group ? bxi_dist_check_open(group) : bxi_fail(BX_ERROR_ARGUMENT, "the group is NULL");
+}
 
 /* Ends all communication, and raises the reason. `problem` may be NULL, which is BX_OK. */
 bx_status bxi_dist_break(bx_dist *group, const char *library, const char *problem);

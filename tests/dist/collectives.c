@@ -35,9 +35,9 @@ static void check_odd_inputs(bx_dist *group, bx_device device) {
         TENSOR(device, BX_RANK0, 258));
 }
 
-static void check_refusals(bx_dist *group, bx_device device) {
+static void check_refusals(bx_dist *group) {
     int rank = bx_dist_rank(group);
-    bx_tensor *x = bx_ones(BX_SHAPE(rank ? 2 : 3), BX_OPTS(tensor, .device = device));
+    bx_tensor *x = bx_ones(BX_SHAPE(rank ? 2 : 3), NULL);
     assert_refused(bx_dist_all_reduce(group, x, BX_DIST_SUM), BX_ERROR_SHAPE, "ranks disagree",
                    rank ? "a sum of f32 [2]" : "a sum of f32 [3]");
     assert_refused(bx_dist_broadcast(group, bx_scalar(1), rank), BX_ERROR_SHAPE, "a broadcast from rank");
@@ -62,7 +62,7 @@ DEVICE_TEST(collectives_give_every_rank_the_right_values) {
     if (!getenv("OMP_NUM_THREADS")) assert_int_equal(bx_threads(), threads < 3 ? 1 : threads / 3);
     for (bx_dtype dtype = BX_F64; dtype < BX_BOOL; dtype++) check_values(group, device, dtype);
     check_odd_inputs(group, device);
-    check_refusals(group, device);
+    check_refusals(group);
     check_splitting(group);
     assert_ok(bx_dist_barrier(group));
     assert_ok(bx_dist_leave(group));

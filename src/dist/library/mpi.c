@@ -107,7 +107,7 @@ static int begin(const communicator *self, const bxi_message *message, MPI_Reque
     return MPI_Iallreduce(message->in, message->out, count, type, op, self->handle, request);
 }
 
-static const char *poll(void *opaque, bool *done) {
+static const char *poll_messages(void *opaque, bool *done) {
     communicator *self = opaque;
     int all = 0;
     TRY(MPI_Testall(self->request_count, self->requests, &all, MPI_STATUSES_IGNORE));
@@ -128,7 +128,7 @@ static const char *post(void *opaque, const bxi_message *message) {
     TRY(begin(self, message, &self->requests[self->request_count]));
     self->request_count++;
     /* MPI moves earlier messages on only while it is being called. */
-    return poll(self, &(bool){false});
+    return poll_messages(self, &(bool){false});
 }
 
 const bxi_transport BXI_TRANSPORT = {
@@ -138,7 +138,7 @@ const bxi_transport BXI_TRANSPORT = {
     .locate = locate,
     .free = free_communicator,
     .post = post,
-    .poll = poll,
+    .poll = poll_messages,
 #if BORAX_HAVE_NCCL
     .gpu = {bxi_nccl_load, bxi_nccl_make_id, bxi_nccl_open, bxi_nccl_post, bxi_nccl_check, bxi_nccl_close},
 #endif
