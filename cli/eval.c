@@ -72,6 +72,8 @@ static int score_model(evaluation *self, bx_module *model) {
         return fail("this %s has no classifier", bx_module_kind(model));
     self->preprocess = *BX_OPTS(preprocess, .height = 224, .width = 224, .crop_pct = 0.875);
     if (config && bx_config_preprocess(config, &self->preprocess) != BX_OK) return fail_with_last_error();
+    if (is_onnx(self->source) && onnx_preprocess(model, &self->preprocess) != BX_OK)
+        return fail_with_last_error();
 
     bx_dataset *dataset = open_data(self, model);
     bx_score score = {sizeof score};
@@ -90,7 +92,8 @@ static int score_model(evaluation *self, bx_module *model) {
 static int evaluate(const command *self, int argc, char **argv) {
     evaluation work = {0};
     const option options[] = {
-        {"model", "MODEL", "a model's folder or a zoo name", .text = &work.source, .required = true},
+        {"model", "MODEL", "a model's folder, a zoo name or an .onnx file", .text = &work.source,
+         .required = true},
         {"data", "PATH", "class folders, train/ and val/, or MNIST's IDX files", .text = &work.data,
          .required = true},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},

@@ -3,6 +3,10 @@
 
 #include <inttypes.h>
 
+enum {
+    USUAL_SIDE = 224
+};
+
 bool is_onnx(const char *source) {
     return has_extension(source, ".onnx") && !is_folder(source);
 }
@@ -70,7 +74,7 @@ void print_onnx_interface(const bx_module *model, bool json) {
 static int64_t usual_size(bx_shape shape, int axis) {
     if (shape.dims[axis] >= 0) return shape.dims[axis];
     if (axis == 0) return 1;
-    return shape.rank != 4 ? 16 : axis == 1 && shape.dims[3] != 3 ? 3 : 224;
+    return shape.rank != 4 ? 16 : axis == 1 && shape.dims[3] != 3 ? 3 : USUAL_SIDE;
 }
 
 size_t sample_onnx_inputs(const bx_module *model, bx_tensor **inputs) {
@@ -111,8 +115,8 @@ bx_status onnx_preprocess(const bx_module *model, bx_preprocess_opts *preprocess
         return bx_raise(BX_ERROR_SHAPE,
                         "the model does not take one batch of images: `borax inspect` shows its inputs");
     preprocess->channels = shape.dims[1] == 1 ? 1 : 3;
-    preprocess->height = shape.dims[2] > 0 ? shape.dims[2] : 0;
-    preprocess->width = shape.dims[3] > 0 ? shape.dims[3] : 0;
+    preprocess->height = shape.dims[2] > 0 ? shape.dims[2] : USUAL_SIDE;
+    preprocess->width = shape.dims[3] > 0 ? shape.dims[3] : USUAL_SIDE;
     return BX_OK;
 }
 

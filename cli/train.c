@@ -215,6 +215,8 @@ static int train(const command *self, int argc, char **argv) {
     if (work.from_scratch && (work.freeze || work.weights))
         exit_with_usage(self, "--from-scratch excludes %s", work.freeze ? "--freeze" : "--weights");
     if (opts->resume && opts->overwrite) exit_with_usage(self, "--resume excludes --overwrite");
+    if (work.source && is_onnx(work.source))
+        exit_with_usage(self, "an .onnx model has no classifier to replace: fine-tune it through the C API");
     const bx_augment_opts unchanged = {sizeof unchanged};
     opts->augment = work.no_augment ? &unchanged : NULL;
     opts->seed = (uint64_t)work.seed;

@@ -66,9 +66,11 @@ static void parse_image(bxi_input *input) {
 static void trace_onnx(bx_module *model) {
     bx_tensor *inputs[8] = {NULL};
     bx_onnx_port port = {sizeof port};
-    size_t count = bx_module_input_count(model);
+    bx_onnx_info info = {sizeof info};
+    bx_onnx_describe(model, &info);
     bx_scope attempt = bxi_attempt_begin();
-    for (size_t i = 0; i < count && i < BXI_COUNT(inputs) && bx_onnx_input(model, i, &port) == BX_OK; i++) {
+    for (size_t i = 0;
+         i < info.input_count && i < BXI_COUNT(inputs) && bx_onnx_input(model, i, &port) == BX_OK; i++) {
         for (int axis = 0; axis < port.shape.rank; axis++)
             if (port.shape.dims[axis] < 0 || port.shape.dims[axis] > 64) port.shape.dims[axis] = 2;
         inputs[i] = bx_ones(port.shape, BX_OPTS(tensor, .dtype = port.dtype));

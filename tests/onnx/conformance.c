@@ -118,6 +118,12 @@ typedef struct tally {
     size_t passed, refused, wrong;
 } tally;
 
+/* Release 1.14, which Ubuntu 24.04 has, expects answers here that ONNX has since corrected. */
+static bool was_corrected(const char *name) {
+    return strcmp(name, "test_resize_downsample_scales_linear_align_corners") == 0 ||
+           strcmp(name, "test_resize_downsample_scales_cubic_align_corners") == 0;
+}
+
 static void judge_case(const char *folder, const char *name, bx_device device, tally *counts) {
     char path[2 * PATH_MAX], message[1024] = "";
     (void)snprintf(path, sizeof path, "%s/model.onnx", folder);
@@ -127,6 +133,10 @@ static void judge_case(const char *folder, const char *name, bx_device device, t
     bx_module_free(model);
     bx_status status = bxi_attempt_end(attempt, message, sizeof message);
     bool is_refused = status == BX_ERROR_UNSUPPORTED, is_wrong = status != BX_OK && !is_refused;
+    if (is_wrong && was_corrected(name)) {
+        printf("left out %s: %s\n", name, message);
+        return;
+    }
     ++*(is_wrong ? &counts->wrong : is_refused ? &counts->refused : &counts->passed);
     if (is_wrong || getenv("BORAX_ONNX_REPORT"))
         printf("%s %s: %s\n", is_wrong ? "wrong" : is_refused ? "refused" : "passed", name, message);

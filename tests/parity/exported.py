@@ -54,7 +54,7 @@ class Bert(torch.nn.Module):
     ) -> tuple[torch.Tensor, torch.Tensor]:
         x = self.norm(self.words(ids) + self.positions(torch.arange(ids.shape[1])) + self.segments(segments))
         for layer in self.layers:
-            x = layer(x, mask[:, None, None, :].bool())
+            x = layer(x, mask[:, None, None, :].expand(-1, 1, ids.shape[1], -1).bool())
         return x, self.pooler(x[:, 0]).tanh()
 
 
@@ -67,8 +67,8 @@ class Segmenter(torch.nn.Module):
         return self.model(images)["out"]
 
 
-def images(batch: int, size: int = 64) -> dict[str, torch.Tensor]:
-    return {"images": torch.randn(batch, 3, size, size)}
+def images(batch: int) -> dict[str, torch.Tensor]:
+    return {"images": torch.randn(batch, 3, 64, 64)}
 
 
 def sentences(batch: int) -> dict[str, torch.Tensor]:
