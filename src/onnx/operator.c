@@ -96,7 +96,7 @@ int bxi_attribute_choice(const bxi_onnx_call *op, const char *name, const char *
     const char *text = bxi_attribute_text(op, name);
     int position = *text ? bxi_onnx_find_word(choices, text, strlen(text)) : 0;
     if (position >= 0) return position;
-    bxi_raise(BX_ERROR_UNSUPPORTED, "the %s '%s' is not one of: %s", name, text, choices);
+    bxi_raise(BX_ERROR_UNSUPPORTED, "the %s '%s' is not supported, only: %s", name, text, choices);
     return 0;
 }
 

@@ -96,7 +96,7 @@ static void run_case(bx_module *model, const char *folder, bx_device device) {
     bx_onnx_port port = {sizeof port};
     if (bx_onnx_describe(model, &info)) return;
     require(info.input_count <= MOST_PORTS && info.output_count <= MOST_PORTS);
-    bx_tensor *inputs[MOST_PORTS], *outputs[MOST_PORTS], *expected[MOST_PORTS];
+    bx_tensor *inputs[MOST_PORTS], *outputs[MOST_PORTS], *expected[MOST_PORTS] = {NULL};
     for (size_t i = 0; i < info.input_count && !bx_onnx_input(model, i, &port); i++) {
         inputs[i] = bx_to_device(read_tensor(folder, "input", i, port.dtype), device);
         /* Some CastLike cases of release 1.12 give one element where they declare a matrix. */

@@ -24,9 +24,10 @@ static bx_tensor *gather_elements(const bxi_onnx_call *op) {
 }
 
 static bx_scatter_opts scatter_options(const bxi_onnx_call *op) {
-    static const bx_scatter_mode modes[] = {BX_SCATTER_SET, BX_SCATTER_ADD, BX_SCATTER_MUL, BX_SCATTER_MAX,
-                                            BX_SCATTER_MIN};
-    return *BX_OPTS(scatter, .mode = modes[bxi_attribute_choice(op, "reduction", "none add mul max min")]);
+    static const bx_scatter_mode modes[] = {BX_SCATTER_SET, BX_SCATTER_ADD, BX_SCATTER_MUL,
+                                            BX_SCATTER_MAX, BX_SCATTER_MIN, BX_SCATTER_MEAN};
+    return *BX_OPTS(scatter,
+                    .mode = modes[bxi_attribute_choice(op, "reduction", "none add mul max min mean")]);
 }
 
 /* Narrows the data to the indices an axis at a time, from `first`, and puts each result back. */

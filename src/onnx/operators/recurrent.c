@@ -171,11 +171,11 @@ static bx_tensor *lstm(const bxi_onnx_call *op) {
 }
 
 #define COMMON "activations clip direction hidden_size layout output_sequence"
-#define FIXED .fixed_inputs = (BXI_INPUT(FIRST_STATE) | BXI_INPUT(FIRST_MEMORY))
+#define STATES (BXI_INPUT(FIRST_STATE) | BXI_INPUT(FIRST_MEMORY))
 
 const bxi_onnx_operator bxi_onnx_recurrent[] = {
-    {"GRU", gru, 3, 6, COMMON " linear_before_reset", 2, FIXED},
-    {"LSTM", lstm, 3, 8, COMMON " input_forget", 3, FIXED},
-    {"RNN", rnn, 3, 6, COMMON, 2, FIXED},
+    {"GRU", gru, 3, 6, COMMON " linear_before_reset", 2, .fixed_inputs = STATES},
+    {"LSTM", lstm, 3, 8, COMMON " input_forget", 3, .fixed_inputs = STATES},
+    {"RNN", rnn, 3, 6, COMMON, 2, .fixed_inputs = STATES},
     {0},
 };

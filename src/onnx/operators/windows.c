@@ -28,7 +28,8 @@ static void read_per_axis(const bxi_onnx_call *op, const char *name, int rank, i
 
 static int spatial_rank(int rank) {
     if (rank >= 1 && rank <= BX_MAX_SPATIAL_RANK) return rank;
-    bxi_raise(BX_ERROR_UNSUPPORTED, "it takes one to %d spatial axes, not %d", BX_MAX_SPATIAL_RANK, rank);
+    bxi_raise(BX_ERROR_UNSUPPORTED, "Borax does not support %d spatial axes, only 1 to %d", rank,
+              BX_MAX_SPATIAL_RANK);
     return 0;
 }
 
