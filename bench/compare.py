@@ -10,6 +10,7 @@ import ctypes
 import gc
 import io
 import json
+import math
 import statistics
 import subprocess
 import time
@@ -22,6 +23,7 @@ import torch
 
 BENCH = Path(__file__).resolve().parent.parent / "build" / "borax-bench"
 BATCHES = 9
+FAILED = {"ms": math.nan}
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
@@ -38,13 +40,14 @@ def median_ms(call: peers.Call, wait: peers.Call, seconds: float) -> float:
     return 1e3 * statistics.median(batch(calls) for _ in range(BATCHES))
 
 
-def run_borax(args: argparse.Namespace, names: list[str], *options: str) -> list[dict[str, Any]]:
-    """It fails if a result is wrong."""
+def run_borax(args: argparse.Namespace, names: list[str], *options: str) -> dict[str, Any]:
+    """By workload. One that fails, or whose result is wrong, says so on stderr and is left out."""
     command = [str(BENCH), "--device", args.device, "--seconds", str(args.seconds), *options, *names]
     if args.threads:
         command += ["--threads", str(args.threads)]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return [json.loads(line) for line in output.splitlines()]
+    output = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout
+    rows = [json.loads(line) for line in output.splitlines()]
+    return {row["workload"]: row for row in rows if row["correct"]}
 
 
 def unchanged(f: Any) -> Any:
@@ -89,8 +92,8 @@ def compare_on_gpu(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     eager = run_borax(args, args.workloads, "--eager")
-    compiled = [] if args.eager else run_borax(args, args.workloads)
-    for index, name in enumerate(args.workloads):
+    compiled = {} if args.eager else run_borax(args, args.workloads)
+    for name in args.workloads:
         wraps: dict[str, peers.Wrap] = {"torch eager": unchanged}
         if not args.eager:
             wraps["torch.compile"] = torch.compile
@@ -98,7 +101,11 @@ def compare_on_gpu(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         if not args.eager and name.startswith(("mapslices", "upsample-fwd")):
             wraps["max-autotune"] = lambda f: torch.compile(f, mode="max-autotune-no-cudagraphs")
         results = {peer: time_on_gpu(name, wrap, args.seconds) for peer, wrap in wraps.items()}
-        yield {"borax eager": eager[index], **({"borax": compiled[index]} if compiled else {}), **results}
+        yield {
+            "borax eager": eager.get(name, FAILED),
+            **({} if args.eager else {"borax": compiled.get(name, FAILED)}),
+            **results,
+        }
 
 
 # ---- CPU ----
@@ -126,13 +133,13 @@ def cpu_timers(args: argparse.Namespace, name: str) -> dict[str, Callable[[], fl
     torch._dynamo.reset()
     build = peers.Workloads("cpu").find(name)
     timers = {
-        "borax eager": lambda: run_borax(args, [name], "--eager")[0]["ms"],
+        "borax eager": lambda: run_borax(args, [name], "--eager").get(name, FAILED)["ms"],
         "torch eager": timer(build(unchanged)),
     }
     if peers.MODEL_WORKLOAD.fullmatch(name):
         timers["torch eager NCHW"] = timer(peers.Workloads("cpu", peers.NCHW).find(name)(unchanged))
     if not args.eager and "housing" not in name:
-        timers["borax"] = lambda: run_borax(args, [name])[0]["ms"]
+        timers["borax"] = lambda: run_borax(args, [name]).get(name, FAILED)["ms"]
         if not args.no_torch_compile:
             timers["torch.compile"] = timer(build(torch.compile))
         if call := onnx_runtime_call(name):
@@ -193,6 +200,8 @@ def main() -> None:
         print(summarise(name, results), flush=True)
         if args.json:
             args.json.write_text(json.dumps(table, indent=1))
+    if any(math.isnan(result["ms"]) for results in table.values() for result in results.values()):
+        raise SystemExit(1)
 
 
 if __name__ == "__main__":

@@ -45,16 +45,18 @@ static int report(const workload *what, const bench_options *options) {
         (void)fprintf(stderr, "borax-bench: %s: %s\n", what->name, bx_last_error());
         return FAILED;
     }
+    bool is_correct = result.error <= allowed_error(what);
     char error[32] = "null";
     if (isfinite(result.error)) (void)snprintf(error, sizeof error, "%.3g", result.error);
     printf("{\"workload\": \"%s\", \"device\": \"%s\", \"ms\": %.5g, \"peak_mib\": %.1f, \"error\": %s, "
            "\"first_call_s\": %.3f",
            what->name, options->device.kind == BX_DEVICE_CPU ? "cpu" : "cuda", result.ms, result.peak_mib,
            error, result.first_call_s);
+    printf(", \"correct\": %s", is_correct ? "true" : "false");
     if (options->callers) printf(", \"p99_ms\": %.5g", result.p99_ms);
     puts("}");
     (void)fflush(stdout);
-    return result.error <= allowed_error(what) ? DONE : complain(FAILED, what->name, ": the result is wrong");
+    return is_correct ? DONE : complain(FAILED, what->name, ": the result is wrong");
 }
 
 /* A model's name lasts until the next call. */

@@ -49,13 +49,17 @@ static bx_tensor *refuse(const char *name, const char *what, double value) {
 
 /* ---- Rectifiers ---- */
 
-BXI_DEFINE_FORMULA(relu_value, bx_maximum(v->a, bx_integer(0)))
 BXI_DEFINE_FORMULA(relu_partial, bx_where(bx_less_equal(v->y, bx_scalar(0)), bx_scalar(0), v->g))
 
+/* One instruction, which eager code dispatches faster than a formula. The zero is a bool, to promote nothing.
+ */
 bx_tensor *bx_relu(bx_tensor *x) {
-    static const bxi_elementwise row = {
-        BXI_FORMULA("relu", .reads = {BXI_READS_Y}), BXI_TAKES_NUMBERS, relu_value, {relu_partial}};
-    return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);
+    static const bxi_elementwise row = {BXI_INSTRUCTION("relu", BXI_MAXIMUM, .reads = {BXI_READS_Y}),
+                                        BXI_TAKES_NUMBERS, .partials = {relu_partial}};
+    bx_tensor *zero = bxi_weak_number((bxi_number){0}, BX_BOOL);
+    bx_tensor *y = bxi_elementwise_apply(&row, BX_LIST(x, zero), 0, 0);
+    bx_free(zero);
+    return y;
 }
 
 ACTIVATION(bx_relu6, Y, clipped(v->a, 0, 6), bxi_only_where(inside(v->y, 0, 6), v->g))
