@@ -251,6 +251,19 @@ def check_dlpack(borax: Borax) -> Cases:
     )
 
 
+def check_opencv(borax: Borax) -> Cases:
+    """Half-pixel bilinear resizing is OpenCV's INTER_LINEAR on floats."""
+    import cv2
+
+    image = torch.rand(1, 3, 23, 17)
+    pixels = image[0].permute(1, 2, 0).contiguous().numpy()
+    for device, size in itertools.product(borax.devices, [(46, 51), (23, 40), (9, 5), (30, 11), (1, 1)]):
+        ours = borax.call("resize", borax.share(image.to(device), stream=1), to=size, mode="BX_LINEAR")
+        theirs = cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_LINEAR)
+        difference = np.abs(borax.to_torch(ours)[0].permute(1, 2, 0).numpy() - theirs).max()
+        yield f"{size}@{device}", bool(difference < 1e-5)
+
+
 def check_hub(borax: Borax) -> Cases:
     """Each library uses a cache that the other has filled, and leaves its files as they were."""
 
@@ -282,6 +295,7 @@ CHECKS: dict[str, Callable[[Borax], Cases]] = {
     "npy": check_npy,
     "images": check_images,
     "preprocessing": check_preprocessing,
+    "opencv": check_opencv,
     "dlpack": check_dlpack,
     "hub": check_hub,
 }
