@@ -133,6 +133,11 @@ static dnnl_status_t describe_fast(bxi_dnnl_plan *plan, const request *asked, co
     dnnl_status_t status = describe(&found, asked, kernel, hint);
     dnnl_primitive_desc_destroy(hint);
     DNNL_TRY(status);
+    /* Version 2.6's AMX code gives wrong weight gradients for some dilated, grouped convolutions. */
+    if (DNNL_VERSION_MAJOR < 3 && kernel != BXI_KERNEL_MATMUL && strstr(implementation_of(found), "amx")) {
+        dnnl_primitive_desc_destroy(found);
+        return dnnl_unimplemented;
+    }
     if (strstr(implementation_of(found), "ref") || (unwanted && strstr(implementation_of(found), unwanted))) {
         dnnl_primitive_desc_destroy(found);
         return dnnl_unimplemented;
