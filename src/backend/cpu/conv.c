@@ -55,7 +55,7 @@ static bx_status convolve_by_small_winograd(const bxi_launch *launch) {
 
 bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     bx_dtype dtype = launch->out->dtype;
-    if (dtype == BX_F64 || (dtype == BX_BF16 && bxi_onednn_has_fast_bf16())) return BXI_CONV_LIBRARY;
+    if (dtype == BX_F64 || (dtype == BX_BF16 && bxi_onednn_convolves_bf16())) return BXI_CONV_LIBRARY;
     const bx_shape *w = &bxi_conv_arrays_of(launch).w->shape;
     int64_t groups = ((const bxi_conv_attrs *)launch->attrs)->groups;
     if (groups >= LEAST_COLUMNS && bxi_depthwise_applies(launch)) return BXI_CONV_DEPTHWISE;

@@ -11,6 +11,7 @@
 bx_status bxi_onednn_run(const bxi_launch *launch, bool *done);
 
 bool bxi_onednn_has_fast_bf16(void);
+bool bxi_onednn_convolves_bf16(void);
 
 /* ", oneDNN 2.6.3", or nothing. */
 void bxi_onednn_describe(char *text, size_t capacity);

@@ -7,6 +7,10 @@ bx_status bxi_onednn_run(const bxi_launch *launch, bool *done) {
     return BX_OK;
 }
 
+bool bxi_onednn_convolves_bf16(void) {
+    return false;
+}
+
 bool bxi_onednn_has_fast_bf16(void) {
     return false;
 }

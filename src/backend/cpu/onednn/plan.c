@@ -133,10 +133,7 @@ static dnnl_status_t describe_fast(bxi_dnnl_plan *plan, const request *asked, co
     dnnl_status_t status = describe(&found, asked, kernel, hint);
     dnnl_primitive_desc_destroy(hint);
     DNNL_TRY(status);
-    const char *name = implementation_of(found);
-    /* Version 2.6's AMX code gives wrong weight gradients for some dilated, grouped convolutions. */
-    bool is_unsound = DNNL_VERSION_MAJOR < 3 && kernel != BXI_KERNEL_MATMUL && strstr(name, "amx");
-    if (is_unsound || strstr(name, "ref") || (unwanted && strstr(name, unwanted))) {
+    if (strstr(implementation_of(found), "ref") || (unwanted && strstr(implementation_of(found), unwanted))) {
         dnnl_primitive_desc_destroy(found);
         return dnnl_unimplemented;
     }

@@ -10,9 +10,19 @@
 #include <omp.h>
 #include <stdio.h>
 
+/* Each instruction set's bits include those of the sets below it. */
+static bool has_isa(dnnl_cpu_isa_t isa) {
+    return (dnnl_get_effective_cpu_isa() & isa) == isa;
+}
+
 bool bxi_onednn_has_fast_bf16(void) {
-    /* Each instruction set's bits include those of the sets below it. */
-    return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
+    return has_isa(dnnl_cpu_isa_avx512_core_bf16);
+}
+
+/* On a processor with AMX, version 2.6 gives a wrong weight gradient for some dilated, grouped convolutions.
+ */
+bool bxi_onednn_convolves_bf16(void) {
+    return bxi_onednn_has_fast_bf16() && (DNNL_VERSION_MAJOR >= 3 || !has_isa(dnnl_cpu_isa_avx512_core_amx));
 }
 
 void bxi_onednn_describe(char *text, size_t capacity) {
@@ -200,7 +210,9 @@ static bx_status run_plan(execution run, const bxi_array *const *arrays) {
 bx_status bxi_onednn_run(const bxi_launch *launch, bool *done) {
     *done = false;
     bx_dtype dtype = launch->out->dtype;
-    if (dtype != BX_F32 && !(dtype == BX_BF16 && bxi_onednn_has_fast_bf16())) return BX_OK;
+    bool takes_bf16 =
+        launch->kernel == BXI_KERNEL_MATMUL ? bxi_onednn_has_fast_bf16() : bxi_onednn_convolves_bf16();
+    if (dtype != BX_F32 && !(dtype == BX_BF16 && takes_bf16)) return BX_OK;
     bxi_dnnl_problem problem = {.kernel = launch->kernel, .dtype = dtype, .threads = bxi_thread_count()};
     const bxi_array *arrays[BXI_DNNL_ROLES] = {0};
     if (launch->in_count > 2) arrays[BXI_DNNL_BIAS] = &launch->in[2];
