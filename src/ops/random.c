@@ -10,19 +10,12 @@
 /* ---- Positions: an op of its own, so that vmap can give each slice different ones ---- */
 
 typedef struct positions_attrs {
+    bxi_shape_attrs shape;
     bx_device device;
-    int64_t rank, dims[BX_MAX_RANK];
 } positions_attrs;
 
-static bx_shape shape_of_positions(const bxi_call *call) {
-    const positions_attrs *attrs = call->attrs;
-    bx_shape shape = {.rank = (int)attrs->rank};
-    memcpy(shape.dims, attrs->dims, sizeof shape.dims);
-    return shape;
-}
-
 static void compose_positions(const bxi_call *call) {
-    bx_shape shape = shape_of_positions(call);
+    bx_shape shape = bxi_shape_in(call);
     call->out[0] = bxi_iota(((const positions_attrs *)call->attrs)->device, &shape);
 }
 
@@ -30,7 +23,7 @@ static bx_tensor *positions(bx_device device, const bx_shape *shape);
 
 static void positions_vmap(const bxi_call *call, const bool *batched, int64_t size) {
     (void)batched;
-    bx_shape shape = shape_of_positions(call);
+    bx_shape shape = bxi_shape_in(call);
     if (bxi_shape_insert(&shape, 0, size) == BX_OK)
         call->out[0] = positions(((const positions_attrs *)call->attrs)->device, &shape);
 }
@@ -45,8 +38,7 @@ static const bxi_op op_positions = {
 
 static bx_tensor *positions(bx_device device, const bx_shape *shape) {
     if (bxi_shape_check(shape)) return bxi_tensor_error();
-    positions_attrs attrs = {device, shape->rank};
-    for (int axis = 0; axis < shape->rank; axis++) attrs.dims[axis] = shape->dims[axis];
+    positions_attrs attrs = {bxi_pack_shape(shape), device};
     return bxi_apply(&op_positions, &attrs, BX_NO_TENSORS);
 }
 

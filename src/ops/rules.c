@@ -1,5 +1,18 @@
 #include "ops/rules.h"
 
+bxi_shape_attrs bxi_pack_shape(const bx_shape *shape) {
+    bxi_shape_attrs attrs = {.rank = shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++) attrs.dims[axis] = shape->dims[axis];
+    return attrs;
+}
+
+bx_shape bxi_shape_in(const bxi_call *call) {
+    const bxi_shape_attrs *attrs = call->attrs;
+    bx_shape shape = {.rank = (int)attrs->rank};
+    memcpy(shape.dims, attrs->dims, sizeof shape.dims);
+    return shape;
+}
+
 void bxi_reapply(const bxi_call *call, const void *attrs, bx_tensor *const *in, bx_tensor **out) {
     bxi_dispatch(call->op, attrs ? attrs : call->attrs, call->payload, (bx_list){(size_t)call->in_count, in},
                  out, call->out_count);

@@ -12,6 +12,16 @@
 
 #include <inttypes.h>
 
+/* A shape as attributes, which have no padding and no stale sizes. */
+typedef struct bxi_shape_attrs {
+    int64_t rank, dims[BX_MAX_RANK];
+} bxi_shape_attrs;
+
+bxi_shape_attrs bxi_pack_shape(const bx_shape *shape);
+
+/* For a call whose attributes start with a bxi_shape_attrs. */
+bx_shape bxi_shape_in(const bxi_call *call);
+
 /* ---- Rules ---- */
 
 /* Dispatches the call's op again on other inputs, with its own attributes if `attrs` is NULL. */

@@ -1,28 +1,15 @@
 /* Reshape, permute and broadcast: views that rearrange axes. */
 #include "ops/rules.h"
 
-/* A shape as attributes, which have no padding and no stale sizes. */
-typedef struct shape_attrs {
-    int64_t rank, dims[BX_MAX_RANK];
-} shape_attrs;
-
-static bx_shape shape_in(const bxi_call *call) {
-    const shape_attrs *attrs = call->attrs;
-    bx_shape shape = {.rank = (int)attrs->rank};
-    memcpy(shape.dims, attrs->dims, sizeof shape.dims);
-    return shape;
-}
-
 static bx_tensor *apply_with_shape(const bxi_op *op, bx_tensor *x, const bx_shape *shape) {
-    shape_attrs attrs = {.rank = shape->rank};
-    for (int axis = 0; axis < shape->rank; axis++) attrs.dims[axis] = shape->dims[axis];
+    bxi_shape_attrs attrs = bxi_pack_shape(shape);
     return bxi_apply(op, &attrs, BX_LIST(x));
 }
 
 /* ---- Reshape ---- */
 
 static bool view_reshaped(const bxi_call *call, bxi_array *array) {
-    bx_shape shape = shape_in(call);
+    bx_shape shape = bxi_shape_in(call);
     return bxi_array_reshape(array, &shape);
 }
 
@@ -34,13 +21,13 @@ static void reshape_vjp(const bxi_call *call, bx_tensor *const *grad_out, const 
 
 static void reshape_vmap(const bxi_call *call, const bool *batched, int64_t size) {
     (void)batched;
-    bx_shape shape = shape_in(call);
+    bx_shape shape = bxi_shape_in(call);
     if (bxi_shape_insert(&shape, 0, size) == BX_OK) call->out[0] = bx_reshape(call->in[0], shape);
 }
 
 static const bxi_op op_reshape = {
     .name = "reshape",
-    .attrs_size = sizeof(shape_attrs),
+    .attrs_size = sizeof(bxi_shape_attrs),
     .view = view_reshaped,
     .vjp = reshape_vjp,
     .jvp = bxi_jvp_linear,
@@ -167,7 +154,7 @@ bx_tensor *bx_move_axis(bx_tensor *x, int from, int to) {
 /* ---- Broadcast ---- */
 
 static bool view_broadcast(const bxi_call *call, bxi_array *array) {
-    bx_shape shape = shape_in(call);
+    bx_shape shape = bxi_shape_in(call);
     bxi_array_broadcast(array, &shape);
     return true;
 }
@@ -180,7 +167,7 @@ static void broadcast_vjp(const bxi_call *call, bx_tensor *const *grad_out, cons
 
 static void broadcast_vmap(const bxi_call *call, const bool *batched, int64_t size) {
     (void)batched;
-    bx_shape target = shape_in(call), aligned = call->in[0]->array->shape;
+    bx_shape target = bxi_shape_in(call), aligned = call->in[0]->array->shape;
     if (bxi_shape_insert(&target, 0, size)) return;
     while (aligned.rank < target.rank) bxi_shape_insert(&aligned, 1, 1);
     call->out[0] = bx_broadcast(bxi_as_shape(call->in[0], &aligned), target);
@@ -188,7 +175,7 @@ static void broadcast_vmap(const bxi_call *call, const bool *batched, int64_t si
 
 static const bxi_op op_broadcast = {
     .name = "broadcast",
-    .attrs_size = sizeof(shape_attrs),
+    .attrs_size = sizeof(bxi_shape_attrs),
     .view = view_broadcast,
     .vjp = broadcast_vjp,
     .jvp = bxi_jvp_linear,
