@@ -25,7 +25,7 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(PkgConfig)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef
                     -Wno-missing-field-initializers $<$<BOOL:${BORAX_WERROR}>:-Werror>)
 # An enclosing project that names no build type still gets optimised kernels.
 add_compile_options($<$<CONFIG:>:-O2>)
@@ -37,6 +37,7 @@ endif()
 # The library's objects. The tests link them directly, to reach internal functions.
 add_library(borax_objects OBJECT)
 target_include_directories(borax_objects PUBLIC include src)
+target_include_directories(borax_objects SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(borax_objects PUBLIC Threads::Threads OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 
 # A folder with dependencies of its own has a sources.cmake; any other is compiled whole.
@@ -47,6 +48,7 @@ foreach(folder base core backend/cpu backend/cuda ops transform compile io nn di
         borax_add_sources(src/${folder}/*.c)
     endif()
 endforeach()
+borax_write_parts()
 set(BORAX_FOUND_CUDA ${BORAX_HAVE_CUDA} CACHE INTERNAL "Whether CUDA's headers were found; the scripts ask")
 
 add_library(borax SHARED)

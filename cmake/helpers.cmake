@@ -5,8 +5,21 @@ function(borax_add_sources)
     target_sources(borax_objects PRIVATE ${files})
 endfunction()
 
-# Declares the option BORAX_WITH_<name>. Sets BORAX_HAVE_<name>, for CMake and for C, to 1 if the option is on
-# and the library is found, and then links it; otherwise to 0. With LOAD_ON_USE the code calls dlopen instead.
+# Sets BORAX_HAVE_<name> to 0 or 1, for CMake and in parts.h. Being in a header rather than on the command line, a
+# switch recompiles only the files that ask.
+macro(borax_record_part name found)
+    set(BORAX_HAVE_${name} ${found})
+    set_property(GLOBAL APPEND_STRING PROPERTY BORAX_PARTS "#define BORAX_HAVE_${name} ${found}\n")
+endmacro()
+
+function(borax_write_parts)
+    get_property(parts GLOBAL PROPERTY BORAX_PARTS)
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/parts.h
+         CONTENT "/* The optional parts of this build. Written by CMake. */\n${parts}")
+endfunction()
+
+# Declares the option BORAX_WITH_<name>. If it is on and the library is found, records the part and links the
+# library. With LOAD_ON_USE the code calls dlopen instead.
 #   borax_optional_library(PNG PACKAGE libpng-dev HEADER png.h LIBRARY png [HINTS folder...])
 function(borax_optional_library name)
     cmake_parse_arguments(PARSE_ARGV 1 arg "LOAD_ON_USE" "PACKAGE;HEADER" "LIBRARY;HINTS")
@@ -25,7 +38,7 @@ function(borax_optional_library name)
             message(STATUS "Building without ${name}: install ${arg_PACKAGE} to get it")
         endif()
     endif()
-    target_compile_definitions(borax_objects PUBLIC BORAX_HAVE_${name}=${found})
+    borax_record_part(${name} ${found})
     set(BORAX_HAVE_${name} ${found} PARENT_SCOPE)
 endfunction()
 

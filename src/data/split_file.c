@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "data/dataset.h"
 #include "data/markup.h"
+#include "parts.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -1,6 +1,7 @@
 /* The hub names a large file by its SHA-256, and a small one by the SHA-1 that Git gives a blob. */
 #include "io/download.h"
 #include "io/optional.h"
+#include "parts.h"
 
 #if BORAX_HAVE_NETTLE
 #include <errno.h>

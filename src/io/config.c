@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "io/optional.h"
 #include "io/pixels.h"
+#include "parts.h"
 
 int64_t bx_config_class_count(const bx_config *config) {
     return config ? config->class_count : 0;

@@ -5,6 +5,7 @@
 #include "io/optional.h"
 #include "io/parsers.h"
 #include "io/pixels.h"
+#include "parts.h"
 
 const char *const bxi_filter_names[] = {"bicubic", "bilinear", "nearest", "lanczos", NULL};
 const char *const bxi_crop_mode_names[] = {"center", "squash", "border", NULL};

@@ -1,6 +1,7 @@
 /* HEIC. libheif applies the file's own rotation and mirroring, which EXIF only repeats. */
 #include "io/codecs.h"
 #include "io/optional.h"
+#include "parts.h"
 
 #if BORAX_HAVE_HEIF
 #include <libheif/heif.h>

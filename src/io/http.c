@@ -1,6 +1,7 @@
 #include "io/http.h"
 
 #include "io/optional.h"
+#include "parts.h"
 
 #include <time.h>
 

@@ -4,6 +4,7 @@
 #include "io/elements.h"
 #include "io/optional.h"
 #include "io/parsers.h"
+#include "parts.h"
 
 #include <string.h>
 

@@ -1,5 +1,6 @@
 #include "io/codecs.h"
 #include "io/optional.h"
+#include "parts.h"
 
 #if BORAX_HAVE_JPEG
 #include <jpeglib.h>

@@ -1,4 +1,5 @@
 #include "base/memory.h"
+#include "parts.h"
 
 #if BORAX_HAVE_JANSSON
 #include "io/json.h"

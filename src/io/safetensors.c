@@ -8,6 +8,7 @@
 #include "io/elements.h"
 #include "io/optional.h"
 #include "io/parsers.h"
+#include "parts.h"
 
 #if BORAX_HAVE_JANSSON
 #include "io/json.h"

@@ -2,6 +2,7 @@
 #include "io/zip.h"
 
 #include "base/memory.h"
+#include "parts.h"
 
 #include <string.h>
 

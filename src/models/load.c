@@ -8,6 +8,7 @@
 #include "io/config.h"
 #include "models/tokens.h"
 #include "nn/module.h"
+#include "parts.h"
 
 #include <borax/elementwise.h>
 #include <borax/reduce.h>

@@ -23,7 +23,7 @@ static bx_tensor *read_array(const char *name) {
 
 /* A resnet18 for small images, in the folder "model". */
 static bx_module *save_model(void) {
-    if (!BORAX_HAVE_JANSSON) test_skip("this build has no JSON");
+    test_needs("JANSSON");
     bx_module *model =
         scoped(bx_model_create("resnet18", BX_OPTS(model, .classes = 3, .height = 32, .width = 32)));
     assert_ok(bx_config_set_labels(bx_model_config(model), (const char *[]){"cat", "\"dog\"\n", "émeu"}, 3));
@@ -32,7 +32,7 @@ static bx_module *save_model(void) {
 }
 
 static bx_tensor *write_photo(const char *name, uint64_t seed) {
-    if (!BORAX_HAVE_PNG) test_skip("this build has no PNG");
+    test_needs("PNG");
     bx_tensor *image = host_upload(host_random(BX_SHAPE(40, 50, 3), 0, 256, seed), BX_U8, BX_CPU);
     assert_ok(bx_write_image(test_temporary_path(name), image, NULL));
     return image;

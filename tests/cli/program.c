@@ -45,10 +45,10 @@ outcome run_program(const char *name, const char *const *arguments) {
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, out, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, err, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     posix_spawn_file_actions_addchdir_np(&actions, test_temporary_path(""));
-    pid_t child;
-    int status = posix_spawn(&child, argv[0], &actions, NULL, (char *const *)argv, environ);
+    pid_t child = test_spawn(argv, &actions);
+    int status;
     posix_spawn_file_actions_destroy(&actions);
-    require(status == 0 && waitpid(child, &status, 0) == child);
+    require(waitpid(child, &status, 0) == child);
     return (outcome){WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), take_output(out),
                      take_output(err)};
 }

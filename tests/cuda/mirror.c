@@ -1,6 +1,7 @@
 #include "cuda/mirror.h"
 
 #include "core/backend.h"
+#include "parts.h"
 
 #include <math.h>
 #include <stdio.h>

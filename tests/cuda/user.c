@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "core/tensor.h"
 #include "cuda/mirror.h"
+#include "parts.h"
 #include "support/tensors.h"
 
 #include <borax/cuda.h>

@@ -1,9 +1,9 @@
 #include "data_loading/images.h"
 
 const char *put_image(const char *name, int64_t height, int64_t width, int level, uint64_t seed) {
-    if (!BORAX_HAVE_PNG) test_skip("this build has no PNG");
-    if (!BORAX_HAVE_JPEG) test_skip("this build has no JPEG");
-    if (!BORAX_HAVE_JANSSON) test_skip("this build has no JSON");
+    test_needs("PNG");
+    test_needs("JPEG");
+    test_needs("JANSSON");
     const char *path = put_text(name, "");
     bx_scope scope = bx_scope_begin();
     host_array pixels = host_random(BX_SHAPE(height, width, 3), level - 32, level + 32, seed);

@@ -50,8 +50,8 @@ static void configure_ranks(void) {
 
 outcome run_on_ranks(int ranks, const char *program, const char *const *arguments) {
     char mpirun[PATH_MAX];
-    if (!find_mpirun(mpirun) || access(test_build_path("libborax_dist.so"), F_OK) != 0)
-        test_skip("Open MPI is not installed, or was not when Borax was built");
+    test_needs("MPI");
+    if (!find_mpirun(mpirun)) test_skip("openmpi-bin is not installed");
     if (access(test_build_path(program), X_OK) != 0) test_skip("the programs are not built");
     configure_ranks();
     char count[16];

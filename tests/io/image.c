@@ -52,12 +52,7 @@ TEST(every_orientation_comes_out_upright) {
 }
 
 TEST(heic_is_turned_once) {
-    bx_tensor *image = read_fixture("turned.heic");
-    if (bx_status_of(image) == BX_ERROR_UNSUPPORTED) {
-        bx_clear_error();
-        test_skip("libheif or its HEVC decoder is not installed");
-    }
-    assert_corners(image, 32, 16, "BRWG", 6);
+    assert_corners(read_fixture("turned.heic"), 32, 16, "BRWG", 6);
 }
 
 TEST(content_decides_the_format) {

@@ -109,8 +109,8 @@ DEVICE_TEST(a_unet_joins_its_encoder_and_learns) {
 }
 
 TEST(the_video_example_runs_what_the_unet_example_saved) {
-    if (!BORAX_HAVE_JANSSON) test_skip("this build has no JSON");
-    if (!BORAX_HAVE_PNG) test_skip("this build has no PNG");
+    test_needs("JANSSON");
+    test_needs("PNG");
     assert_prints(run_program("example-unet", (const char *[]){"discs", "1", NULL}), "Dice score",
                   "discs/mask.png");
     assert_kind(bx_read_image(test_temporary_path("discs/mask.png"), NULL), BX_U8, BX_CPU,

@@ -2,6 +2,7 @@
  * ONNX's own test cases, from Debian's libonnx-testdata or the folder in BORAX_ONNX_TESTS. Each passes or is
  * refused as unsupported. With BORAX_ONNX_REPORT set, each verdict is printed.
  */
+#include "parts.h"
 #include "support/tensors.h"
 
 #if BORAX_HAVE_ONNX
@@ -180,7 +181,7 @@ __attribute__((constructor)) static void register_shards(void) {
 #else
 
 DEVICE_TEST(cases) {
-    test_skip("this build cannot import ONNX models");
+    test_needs("ONNX");
 }
 
 #endif

@@ -13,7 +13,7 @@
 static const char *fixture(const char *name) {
     char path[100];
     (void)snprintf(path, sizeof path, "tests/data/onnx/%s", name);
-    if (!BORAX_HAVE_ONNX) test_skip("this build cannot import ONNX models");
+    test_needs("ONNX");
     return test_source_path(path);
 }
 

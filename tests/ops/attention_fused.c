@@ -3,6 +3,7 @@
 #include "support/harness.h"
 
 #include "base/memory.h"
+#include "parts.h"
 
 #if BORAX_HAVE_CUDA
 #include "backend/cuda/kernels.h"

@@ -17,7 +17,7 @@ enum {
 
 static struct {
     const test_case *test;
-    const char *skip_reason;
+    const char *skip_reason, *absent_part;
     const char *folder;
     char **strings;
     size_t string_count, string_capacity;
@@ -40,10 +40,12 @@ __attribute__((format(printf, 1, 2))) static char *remember(const char *format, 
 
 void test_fail_at(const char *file, int line, const char *format, ...) {
     va_list arguments;
+    static char message[1 << 14];
     va_start(arguments, format);
-    vprint_error(format, arguments);
+    (void)vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
-    print_error("\n");
+    current.absent_part = test_absent_part_in(message);
+    (void)fprintf(stderr, "%s\n", message);
     _fail(file, line);
     abort();
 }
@@ -144,9 +146,14 @@ test_outcome test_run_case(const test_case *test, const char **reason) {
     bx_scope scope = bx_scope_begin();
     const struct CMUnitTest tests[] = {{.name = test->name, .test_func = run_current}};
     int failures = cmocka_run_group_tests_name(test->name, tests, NULL, NULL);
+    test_outcome outcome = failures ? TEST_FAILED : current.skip_reason ? TEST_SKIPPED : TEST_PASSED;
     *reason = current.skip_reason;
+    if (failures) {
+        *reason = current.absent_part ? current.absent_part : test_absent_part_in(bx_last_error());
+        if (*reason) outcome = TEST_CUT_SHORT;
+    }
     /* A failed test may have jumped out of a transform, so its scope is not safe to end. */
     if (!failures) bx_scope_end(scope);
     tear_down();
-    return failures ? TEST_FAILED : *reason ? TEST_SKIPPED : TEST_PASSED;
+    return outcome;
 }

@@ -21,7 +21,8 @@ enum {
     MOST_TESTS = 16384,
     MOST_JOBS = 64,
     TIME_LIMIT_SECONDS = 600,
-    IDLE = -1
+    IDLE = -1,
+    WANTS_REPLACING = 77 /* a worker's exit status */
 };
 
 typedef struct board {
@@ -103,12 +104,13 @@ static int work(const settings *options, board *shared) {
         const char *reason;
         test_outcome outcome = test_run_case(&tests[index], &reason);
         if (outcome == TEST_FAILED) _exit(1);
-        shared->outcomes[outcome]++;
+        shared->outcomes[outcome == TEST_PASSED ? TEST_PASSED : TEST_SKIPPED]++;
         shared->running[options->worker] = IDLE;
-        if (outcome == TEST_SKIPPED && (options->verbose || strcmp(reason, "no GPU") != 0))
+        if (outcome != TEST_PASSED && (options->verbose || strcmp(reason, "no GPU") != 0))
             dprintf(report, "skipped %s: %s\n", tests[index].name, reason);
         else if (options->verbose)
             dprintf(report, "%8.3f s  %s\n", seconds_now() - start, tests[index].name);
+        if (outcome == TEST_CUT_SHORT) _exit(WANTS_REPLACING);
     }
     return 0;
 }
@@ -119,7 +121,7 @@ static pid_t start_worker(char **argv, int worker, int board_descriptor, int log
     char place[64];
     (void)snprintf(place, sizeof place, "%d %d %d", worker, board_descriptor, log_descriptor);
     setenv("BORAX_TEST_WORKER", place, 1);
-    execv("/proc/self/exe", argv);
+    test_restart(argv);
     _exit(127);
 }
 
@@ -155,11 +157,12 @@ static int supervise(const settings *options, char **argv, board *shared) {
         while (worker < options->jobs && workers[worker] != ended) worker++;
         if (worker == options->jobs) continue;
         int index = atomic_exchange(&shared->running[worker], IDLE);
-        if (status != 0 || index != IDLE) {
+        bool was_cut_short = index == IDLE && WIFEXITED(status) && WEXITSTATUS(status) == WANTS_REPLACING;
+        if (!was_cut_short && (status != 0 || index != IDLE)) {
             shared->outcomes[TEST_FAILED]++;
             show_failure(index == IDLE ? "a worker, between tests" : tests[index].name, status, logs[worker]);
         }
-        if (index == IDLE)
+        if (index == IDLE && !was_cut_short)
             alive--;
         else
             workers[worker] = start_worker(argv, worker, options->board_descriptor, logs[worker]);

@@ -10,6 +10,7 @@
 #include <borax/device.h>
 
 #include <setjmp.h>
+#include <spawn.h>
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -47,6 +48,12 @@ _Noreturn void test_fail_at(const char *file, int line, const char *format, ...)
 /* Ends the test as skipped, and shows why. */
 _Noreturn void test_skip(const char *reason);
 
+/*
+ * Skips the test if the build lacks a part, named as after BORAX_WITH_. Most tests need not ask: one that
+ * fails on the error which names an absent part's package is skipped too.
+ */
+void test_needs(const char *part);
+
 /* An assertion that analysers know does not return on failure, as they do not for cmocka's. */
 #define require(condition) ((condition) ? (void)0 : test_fail("%s", #condition))
 
@@ -72,5 +79,8 @@ const char *test_build_path(const char *relative);
 
 /* Sets, or with NULL removes, an environment variable until the test ends. */
 void test_set_environment(const char *name, const char *value);
+
+/* posix_spawn, under the emulator if `argv[0]` is a program of a cross build. Returns the child. */
+pid_t test_spawn(const char *const *argv, const posix_spawn_file_actions_t *actions);
 
 #endif

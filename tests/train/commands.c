@@ -82,8 +82,7 @@ static int interrupt_run(bx_device device, const char *epochs, int signal_number
     posix_spawn_file_actions_adddup2(&actions, lines[1], STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, test_temporary_path("log"),
                                      O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    pid_t child;
-    require(posix_spawn(&child, argv[0], &actions, NULL, (char *const *)argv, environ) == 0);
+    pid_t child = test_spawn(argv, &actions);
     posix_spawn_file_actions_destroy(&actions);
     close(lines[1]);
     char first;

@@ -97,7 +97,7 @@ static void check_rule(bx_device device, const void *data) {
     descend(&self, 0, STEPS, true);
     finish(&self, data, "compiled");
 
-    if (!BORAX_HAVE_JANSSON) test_skip("this build has no JSON");
+    test_needs("JANSSON");
     descent first = start_descent(data, BX_F64, BX_CPU);
     self = start_descent(data, BX_F64, device);
     descend(&first, 0, STEPS / 2, false);

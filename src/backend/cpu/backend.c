@@ -6,6 +6,7 @@
 #include "backend/cpu/primitives.h"
 #include "base/error.h"
 #include "base/threads.h"
+#include "parts.h"
 
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
 #include "backend/cpu/gemm.h"
+#include "parts.h"
 
 #if BORAX_HAVE_OPENBLAS
 

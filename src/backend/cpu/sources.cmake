@@ -12,11 +12,23 @@ borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_c
                        HINTS /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp
                              /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp)
 
+# Most of libmvec's functions, this one among them, came with glibc 2.35.
+include(CheckLibraryExists)
+check_library_exists(mvec _ZGVdN8v_erff "" BORAX_LIBMVEC_FOUND)
+option(BORAX_WITH_LIBMVEC "Use glibc's vector maths library if it is installed" ON)
+set(has_libmvec 0)
+if(BORAX_WITH_LIBMVEC AND BORAX_LIBMVEC_FOUND)
+    set(has_libmvec 1)
+    target_link_libraries(borax_objects PUBLIC mvec)
+endif()
+
 # The vector primitives, once for each instruction set. Without errno and traps, sqrt and floor vectorise.
 function(borax_add_vector_primitives isa)
     set(folder ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector)
     set(source ${folder}/${isa}.c ${folder}/packed_${isa}.c)
     target_sources(borax_objects PRIVATE ${source})
+    # Not in parts.h, or every switch would recompile this slow file.
+    set_property(SOURCE ${folder}/${isa}.c PROPERTY COMPILE_DEFINITIONS BORAX_USE_LIBMVEC=${has_libmvec})
     # Clang keeps a block of sums in registers only at -O3.
     set(level $<IF:$<C_COMPILER_ID:Clang>,-O3,-O2>)
     set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math ${ARGN}
@@ -36,15 +48,4 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     borax_add_vector_primitives(avx2 -mavx2 -mfma)
     borax_add_vector_primitives(avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl
                                 -mprefer-vector-width=512)
-endif()
-
-# Most of libmvec's functions, this one among them, came with glibc 2.35.
-include(CheckLibraryExists)
-check_library_exists(mvec _ZGVdN8v_erff "" BORAX_LIBMVEC_FOUND)
-option(BORAX_WITH_LIBMVEC "Use glibc's vector maths library if it is installed" ON)
-if(BORAX_WITH_LIBMVEC AND BORAX_LIBMVEC_FOUND)
-    target_link_libraries(borax_objects PUBLIC mvec)
-    target_compile_definitions(borax_objects PUBLIC BORAX_HAVE_LIBMVEC=1)
-else()
-    target_compile_definitions(borax_objects PUBLIC BORAX_HAVE_LIBMVEC=0)
 endif()

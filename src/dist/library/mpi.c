@@ -1,6 +1,7 @@
 /* Collectives on host memory. None of them blocks, so that the caller can give up on a rank that has stalled.
  */
 #include "dist/library/gpu.h"
+#include "parts.h"
 
 #include <mpi.h>
 #include <stdlib.h>

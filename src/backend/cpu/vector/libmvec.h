@@ -7,7 +7,7 @@
 
 #include "backend/cpu/vector/common.h"
 
-#if BORAX_HAVE_LIBMVEC && VECTOR_BYTES > 16
+#if BORAX_USE_LIBMVEC && VECTOR_BYTES > 16
 
 /* Names in the x86-64 vector function ABI. */
 #if VECTOR_BYTES == 64
