@@ -27,6 +27,8 @@ find_package(PkgConfig)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wundef
                     -Wno-missing-field-initializers $<$<BOOL:${BORAX_WERROR}>:-Werror>)
+# Outside the vector kernels a * b + c rounds twice on every processor, so that seeds and pixels agree across them.
+add_compile_options(-ffp-contract=off)
 # An enclosing project that names no build type still gets optimised kernels.
 add_compile_options($<$<CONFIG:>:-O2>)
 if(BORAX_SANITIZE)

@@ -32,6 +32,7 @@ function(borax_add_vector_primitives isa)
     # Clang keeps a block of sums in registers only at -O3.
     set(level $<IF:$<C_COMPILER_ID:Clang>,-O3,-O2>)
     set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-math-errno -fno-trapping-math ${ARGN}
+                                                           -ffp-contract=$<IF:$<C_COMPILER_ID:Clang>,on,fast>
                                                            $<$<NOT:$<CONFIG:Debug>>:${level}>)
     # Some rows of the opcode table call libm, so their loops stay scalar.
     set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
