@@ -1,8 +1,8 @@
 #include "base/cache.h"
 
 #include "base/map.h"
+#include "base/memory.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 struct bxi_cache_entry {
@@ -68,7 +68,7 @@ static bxi_cache_entry *insert(bxi_cache *cache, bxi_cache_entry *entry) {
 }
 
 void bxi_cache_put(bxi_cache *cache, const void *key, size_t key_size, void *object) {
-    bxi_cache_entry *entry = malloc(sizeof *entry + key_size);
+    bxi_cache_entry *entry = bxi_try_malloc(sizeof *entry + key_size);
     if (!entry) return;
     *entry = (bxi_cache_entry){
         .object = bxi_retain(object), .hash = bxi_hash(key, key_size, 0), .key_size = key_size};
@@ -78,7 +78,7 @@ void bxi_cache_put(bxi_cache *cache, const void *key, size_t key_size, void *obj
     if (!cache->buckets) {
         cache->bucket_count = 1;
         while (cache->bucket_count < cache->limit) cache->bucket_count *= 2;
-        cache->buckets = calloc(cache->bucket_count, sizeof(bxi_cache_entry *));
+        cache->buckets = bxi_try_calloc(cache->bucket_count, sizeof(bxi_cache_entry *));
     }
     bxi_cache_entry *dropped = cache->buckets ? insert(cache, entry) : entry;
     pthread_mutex_unlock(&cache->lock);

@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "base/memory.h"
 #include "base/scope.h"
 #include "base/threads.h"
 
@@ -105,6 +106,28 @@ static const char *format_path(const bxi_location *location, const char *leaf, c
     }
 }
 
+/* NULL without memory. `*message` is set to its room for a message. */
+static bxi_error *create_error(bx_status status, size_t capacity, char **message) {
+    bxi_error *error = bxi_try_malloc(sizeof *error + capacity);
+    if (!error) return NULL;
+    bxi_object_init(&error->object, free);
+    error->status = status;
+    error->message = *message = (char *)(error + 1);
+    return error;
+}
+
+void bxi_amend_error(bxi_error *remark) {
+    const bxi_error *first = bxi_scope_error();
+    if (!first) return;
+    size_t capacity = strlen(first->message) + strlen(remark->message) + 3;
+    char *message = NULL;
+    bxi_error *amended = create_error(first->status, capacity, &message);
+    if (amended) (void)snprintf(message, capacity, "%s; %s", first->message, remark->message);
+    bxi_scope_note_error(NULL);
+    bxi_reraise(amended ? amended : remark);
+    bxi_release(amended);
+}
+
 void bxi_raise(bx_status status, const char *format, ...) {
     char buffer[PATH_CAPACITY];
     const char *path = format_path(innermost_location, NULL, buffer);
@@ -116,20 +139,17 @@ void bxi_raise(bx_status status, const char *format, ...) {
     va_end(arguments);
 
     size_t capacity = strlen(path) + strlen(op) + (size_t)(detail_length > 0 ? detail_length : 0) + 5;
-    bxi_error *error = malloc(sizeof *error + capacity);
+    char *message = NULL;
+    bxi_error *error = create_error(status, capacity, &message);
     if (!error) {
         bxi_raise_out_of_memory();
         return;
     }
-    char *message = (char *)(error + 1);
     int used = snprintf(message, capacity, "%s%s%s%s", path, *path ? ": " : "", op, *op ? ": " : "");
     va_start(arguments, format);
     (void)vsnprintf(message + used, capacity - (size_t)used, format, arguments);
     va_end(arguments);
 
-    bxi_object_init(&error->object, free);
-    error->status = status;
-    error->message = message;
     announce(error);
     bxi_release(error);
 }

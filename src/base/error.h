@@ -30,6 +30,12 @@ void bxi_raise(bx_status status, const char *format, ...) BXI_PRINTF(2);
 /* Raises an existing error again, unchanged and without calling the hook. */
 bx_status bxi_reraise(bxi_error *error);
 
+/*
+ * Adds the message of `remark`, which is static, to the innermost scope's error. Without memory for that,
+ * `remark` takes the error's place.
+ */
+void bxi_amend_error(bxi_error *remark);
+
 /* Raises an error that needs no memory. */
 void bxi_raise_out_of_memory(void);
 bxi_error *bxi_out_of_memory_error(void);

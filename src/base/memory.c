@@ -4,15 +4,35 @@
 
 #include <string.h>
 
-static _Thread_local long allocations_until_failure = -1;
-static atomic_bool poisoning;
+/* The countdown serves every thread, so that a test reaches the loader's workers too. */
+static atomic_long allocations_until_failure = -1;
+static atomic_bool failure_lasts, has_failed, poisoning;
 
-void bxi_fail_allocation_after(long count) {
+static void plan_failure(long count, bool lasts) {
+    allocations_until_failure = -1;
+    failure_lasts = lasts;
+    if (count >= 0) has_failed = false;
     allocations_until_failure = count;
 }
 
+void bxi_fail_allocation_after(long count) {
+    plan_failure(count, false);
+}
+
+void bxi_exhaust_memory_after(long count) {
+    plan_failure(count, true);
+}
+
+bool bxi_allocation_has_failed(void) {
+    return has_failed;
+}
+
 bool bxi_allocation_must_fail(void) {
-    return allocations_until_failure >= 0 && allocations_until_failure-- == 0;
+    long left = atomic_load_explicit(&allocations_until_failure, memory_order_relaxed);
+    while (left > 0 || (left == 0 && !failure_lasts))
+        if (atomic_compare_exchange_weak(&allocations_until_failure, &left, left - 1)) break;
+    if (left == 0) has_failed = true;
+    return left == 0;
 }
 
 void bxi_poison_allocations(bool enabled) {
@@ -28,12 +48,20 @@ static void *checked(void *memory) {
     return memory;
 }
 
+void *bxi_try_malloc(size_t bytes) {
+    return bxi_allocation_must_fail() ? NULL : malloc(bytes ? bytes : 1);
+}
+
+void *bxi_try_calloc(size_t count, size_t size) {
+    return bxi_allocation_must_fail() ? NULL : calloc(count ? count : 1, size ? size : 1);
+}
+
 void *bxi_malloc(size_t bytes) {
-    return checked(bxi_allocation_must_fail() ? NULL : malloc(bytes ? bytes : 1));
+    return checked(bxi_try_malloc(bytes));
 }
 
 void *bxi_calloc(size_t count, size_t size) {
-    return checked(bxi_allocation_must_fail() ? NULL : calloc(count ? count : 1, size ? size : 1));
+    return checked(bxi_try_calloc(count, size));
 }
 
 void *bxi_memdup(const void *data, size_t bytes) {

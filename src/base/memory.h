@@ -12,11 +12,21 @@ void *bxi_calloc(size_t count, size_t size);
 void *bxi_memdup(const void *data, size_t bytes);
 char *bxi_strdup(const char *text);
 
+/* These raise nothing, for callers that can do without the memory. */
+void *bxi_try_malloc(size_t bytes);
+void *bxi_try_calloc(size_t count, size_t size);
+
 /* Grows the array that `items` points to so that it holds `needed` items. On failure it is unchanged. */
 bx_status bxi_reserve(void *items, size_t *capacity, size_t needed, size_t item_size);
 
-/* For tests: the allocation after the next `count` on this thread fails. Negative turns that off. */
+/* For tests: the allocation after the next `count`, on any thread, fails. Negative turns that off. */
 void bxi_fail_allocation_after(long count);
+
+/* Likewise, but every later one fails too. */
+void bxi_exhaust_memory_after(long count);
+
+/* Whether the failure that was last planned has happened. */
+bool bxi_allocation_has_failed(void);
 
 /* Whether a test wants this allocation to fail. Allocators that bypass bxi_malloc ask it too. */
 bool bxi_allocation_must_fail(void);

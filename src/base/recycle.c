@@ -26,7 +26,7 @@ static _Thread_local struct {
     bxi_thread_exit exit;
 } spares;
 
-static void free_spares(void) {
+void bxi_free_spare_blocks(void) {
     for (int class = 0; class < CLASSES; class ++) {
         for (spare *block; (block = spares.newest[class]); free(block)) spares.newest[class] = block->next;
         spares.counts[class] = 0;
@@ -47,7 +47,7 @@ void *bxi_take_block(size_t bytes) {
 
 void bxi_recycle_block(void *block, size_t bytes) {
     size_t class = (bytes - 1) / SIZE_STEP;
-    if (!spares.exit.registered) bxi_at_thread_exit(&spares.exit, free_spares);
+    if (!spares.exit.registered) bxi_at_thread_exit(&spares.exit, bxi_free_spare_blocks);
     if (spares.counts[class] >= MOST_KEPT || !spares.exit.registered) {
         free(block);
         return;

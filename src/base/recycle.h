@@ -12,4 +12,7 @@ void *bxi_take_block(size_t bytes);
 /* As free, on any thread, for a block that bxi_take_block gave for that size. */
 void bxi_recycle_block(void *block, size_t bytes);
 
+/* Frees the blocks that this thread keeps, as its exit does. */
+void bxi_free_spare_blocks(void);
+
 #endif

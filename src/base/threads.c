@@ -1,7 +1,9 @@
 #include "base/threads.h"
 
 #include "base/cgroup.h"
+#include "base/memory.h"
 
+#include <errno.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -69,7 +71,7 @@ int bxi_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argu
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(thread, NULL, run, argument);
+    int error = bxi_allocation_must_fail() ? EAGAIN : pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
 }

@@ -22,6 +22,7 @@ enum {
 typedef struct segment {
     size_t start, end;
     bxi_object *graph;
+    bool assigns; /* the graph writes a variable */
 } segment;
 
 typedef struct recording {
@@ -100,7 +101,9 @@ static bx_status capture_segment(const bxi_run *run, segment *part) {
     const bxi_backend *backend = bxi_backend_of(device);
     BXI_TRY(bxi_prepare_steps(run, steps, part->end - part->start));
     BXI_TRY(backend->capture_begin(device.index));
-    return backend->capture_end(device.index, bxi_launch_steps(run, steps, part->end - part->start),
+    bxi_run recorded = *run;
+    recorded.has_assigned = &part->assigns;
+    return backend->capture_end(device.index, bxi_launch_steps(&recorded, steps, part->end - part->start),
                                 &part->graph);
 }
 
@@ -134,6 +137,7 @@ static bx_status replay_segment(const bxi_run *run, const segment *part) {
     for (size_t i = 0; i < body->slot_count; i++)
         BXI_TRY(acquire_on(device, run->bindings[body->slots[i]->index].storage, body->written[i]));
     bxi_count_launch();
+    *run->has_assigned |= part->assigns;
     return bxi_backend_of(device)->replay(part->graph);
 }
 

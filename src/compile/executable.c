@@ -160,11 +160,20 @@ static bxi_launch bind_step(const bxi_run *run, const bxi_step *step, bxi_array 
     return launch;
 }
 
+static bool writes_a_variable(const bxi_step *step) {
+    for (int i = step->launch.in_count; i < bxi_array_count(step); i++) {
+        const bxi_array *array = &step->arrays[i];
+        if (array->storage && bxi_home_of(bxi_slot_of(array))->kind == BXI_SLOT_VARIABLE) return true;
+    }
+    return false;
+}
+
 bx_status bxi_launch_steps(const bxi_run *run, const bxi_step *const *steps, size_t count) {
     bxi_array *arrays = bxi_scope_alloc((size_t)run->executable->most_arrays, sizeof *arrays);
     if (!arrays) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
         bxi_launch launch = bind_step(run, steps[i], arrays);
+        if (!*run->has_assigned) *run->has_assigned = writes_a_variable(steps[i]);
         BXI_TRY(bxi_launch_kernel(&launch));
         /* A later step must not find something cached from what this one has overwritten. */
         for (int k = 0; k < launch.out_count; k++)
@@ -238,6 +247,11 @@ static bx_status lock_folded_values(const bxi_run *run) {
 
 /* ---- A call ---- */
 
+/* A plan writes variables in place, as soon as their new values are known. */
+static bxi_error stopped_half_way = {
+    .status = BX_ERROR_MEMORY,
+    .message = "the compiled call stopped half way, so the variables that it assigns may have changed"};
+
 static bx_status make_outputs(const bxi_run *run, bx_tensor **outputs) {
     const bxi_schedule *schedule = run->executable->schedule;
     for (size_t i = 0; i < schedule->graph->output_count; i++) {
@@ -265,14 +279,16 @@ static void note_assignments(const bxi_run *run) {
 bx_status bxi_executable_run(bxi_executable *executable, bxi_workspace *workspace, bx_list inputs,
                              bx_tensor **outputs) {
     const bxi_schedule *schedule = executable->schedule;
+    bool has_assigned = false;
     bxi_run run = {executable, workspace, bxi_scope_alloc(schedule->arena_count, sizeof(bxi_storage *)),
-                   bxi_scope_alloc(schedule->slot_count, sizeof(bxi_binding))};
+                   bxi_scope_alloc(schedule->slot_count, sizeof(bxi_binding)), &has_assigned};
     if (!run.arenas || !run.bindings) return BX_ERROR_MEMORY;
     if (bind_inputs(&run, inputs) == BX_OK) {
         if (!lock_folded_values(&run) && !bind_list(&run, &executable->body) &&
             !make_outputs(&run, outputs)) {
             bxi_run_body(&run);
             note_assignments(&run);
+            if (has_assigned) bxi_amend_error(&stopped_half_way);
         }
         pthread_rwlock_unlock(&executable->lock);
     }

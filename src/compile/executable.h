@@ -52,6 +52,7 @@ typedef struct bxi_run {
     bxi_workspace *workspace;
     bxi_storage **arenas;  /* as in the schedule */
     bxi_binding *bindings; /* by slot, each holding a reference; none for temporaries */
+    bool *has_assigned;    /* set before a step that writes a variable is run */
 } bxi_run;
 
 /* An array of the schedule, on real memory. */

@@ -67,7 +67,7 @@ void *bxi_storage_get_derived(bxi_storage *storage, const void *key, size_t key_
 
 void bxi_storage_put_derived(bxi_storage *storage, const void *key, size_t key_size, void *object) {
     if (!storage->derived) {
-        bxi_cache *created = malloc(sizeof *created), *absent = NULL;
+        bxi_cache *created = bxi_try_malloc(sizeof *created), *absent = NULL;
         if (!created) return;
         *created = (bxi_cache)BXI_CACHE_INIT(MOST_DERIVED);
         if (!atomic_compare_exchange_strong(&storage->derived, &absent, created)) free(created);

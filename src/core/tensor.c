@@ -53,12 +53,12 @@ static bx_tensor *create_handle(bxi_value *value, bxi_variable *variable) {
 bx_tensor *bxi_tensor_error(void) {
     bxi_error *error = bxi_retain(bxi_latest_error());
     bxi_value *value = error ? bxi_value_create(BXI_VALUE_ERROR, &no_memory_value.array) : NULL;
-    if (!value) {
-        bxi_release(error);
-        return &no_memory_tensor;
-    }
-    value->inner = error;
-    return create_handle(value, NULL);
+    if (value) value->inner = bxi_retain(error);
+    bx_tensor *handle = value ? create_handle(value, NULL) : &no_memory_tensor;
+    /* Having no memory for the handle is the lesser news. */
+    if (error) bxi_set_latest_error(error);
+    bxi_release(error);
+    return handle;
 }
 
 bx_tensor *bxi_tensor_adopt(bxi_value *value) {

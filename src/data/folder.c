@@ -56,7 +56,7 @@ static bx_status decode(const folder *self, int64_t index, int64_t min_side, bxi
 static bool offer(folder *self, int64_t index, const bxi_pixels *image) {
     int64_t bytes = image->height * image->stride;
     if (self->room <= 0 || atomic_fetch_sub(&self->room, bytes) < bytes) return false;
-    bxi_pixels *entry = malloc(sizeof *entry), *absent = NULL;
+    bxi_pixels *entry = bxi_try_malloc(sizeof *entry), *absent = NULL;
     if (entry) *entry = *image;
     if (entry && atomic_compare_exchange_strong(&self->cache[index], &absent, entry)) return true;
     free(entry);
@@ -156,7 +156,8 @@ static bool check_image(folder *self, int64_t index, char **fault) {
         !(keep && offer(self, index, &image)))
         free(image.data);
     bx_status status = bxi_attempt_end(attempt, message, sizeof message);
-    if (status != BX_OK && status != BX_ERROR_MEMORY) *fault = strdup(message);
+    if (status != BX_OK && status != BX_ERROR_MEMORY && (*fault = bxi_try_malloc(strlen(message) + 1)))
+        memcpy(*fault, message, strlen(message) + 1);
     return status == BX_OK || *fault;
 }
 

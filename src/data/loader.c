@@ -174,7 +174,10 @@ bx_status bx_loader_next(bx_loader *loader, bx_tensor **fields) {
     if ((has_workers(loader) ? take_from_workers(loader, fields) : make_here(loader, fields)) == BX_OK)
         bxi_batch_finish(&loader->batcher, position, fields);
     bxi_context = transforms;
-    return bxi_scope_return_all(scope, fields, count);
+    bx_status status = bxi_scope_return_all(scope, fields, count);
+    /* There is nothing wrong with such a batch, so it is not passed over. */
+    if (status == BX_ERROR_MEMORY) bx_loader_seek(loader, position);
+    return status;
 }
 
 int64_t bx_loader_batches(const bx_loader *loader) {

@@ -79,7 +79,7 @@ static bx_status fetch(const loader *self, const char *file, bool offline, char 
 }
 
 /* A weights file has no description, unless it lies in its model's folder, or its tag's is in the cache. */
-static void look_for_config(loader *self) {
+static bx_status look_for_config(loader *self) {
     const char *file = self->opts.weights, *slash = strrchr(file, '/'), *name = slash ? slash + 1 : file;
     const bxi_variant *variant = self->entry.variant;
     bool has_other_tag = self->entry.tag && (!variant->tag || strcmp(self->entry.tag, variant->tag) != 0);
@@ -94,7 +94,10 @@ static void look_for_config(loader *self) {
         bxi_log(BX_LOG_WARNING,
                 "the config.json of %s.%s is not cached, so images are prepared as for plain %s",
                 variant->name, self->entry.tag, variant->name);
-    bxi_attempt_end(attempt, NULL, 0);
+    /* The description may well be there, and going on without it would prepare images wrongly. */
+    if (bxi_attempt_end(attempt, NULL, 0) != BX_ERROR_MEMORY) return BX_OK;
+    bxi_raise_out_of_memory();
+    return BX_ERROR_MEMORY;
 }
 
 static bx_status translate_keys(loader *self) {
@@ -115,7 +118,7 @@ static bx_status read_checkpoint(loader *self) {
     char *path = self->weights_path;
     if (self->opts.weights) {
         BXI_TRY(join(path, "", 0, self->opts.weights));
-        if (!self->config) look_for_config(self);
+        if (!self->config) BXI_TRY(look_for_config(self));
     } else if (self->folder) {
         BXI_TRY(join(path, self->folder, strlen(self->folder), "model.safetensors"));
     } else if (self->entry.tag) {

@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "core/variable.h"
+#include "train/optimizer.h"
 
 #define VERSION_KEY "borax_checkpoint"
 #define VERSION "1"
@@ -99,34 +100,26 @@ static bx_status read_position(const bx_dict *saved, int64_t *position) {
     return bxi_fail(BX_ERROR_FORMAT, "the checkpoint's loader is at batch %lld", (long long)*position);
 }
 
-/* Each of the two is restored whole or not at all, so only the first ever needs undoing. */
-static bx_status restore_optimizer_and_model(const bx_dict *saved, const bx_training_opts *parts) {
-    bx_dict *before = NULL;
-    if (parts->optimizer && !(before = bxi_checkpoint_take(BX_OPTS(training, .optimizer = parts->optimizer))))
-        return bx_last_status();
-    bx_status status = before ? bx_optimizer_load(parts->optimizer, saved) : BX_OK;
-    if (status == BX_OK && parts->model && (status = bx_module_restore(parts->model, saved, MODEL_STATE)) &&
-        before)
-        bx_optimizer_load(parts->optimizer, before);
-    bx_dict_free(before);
-    return status;
-}
-
+/* The model goes last, as a whole or not at all, and nothing can fail after it. */
 bx_status bxi_checkpoint_restore(const bx_dict *saved, const bx_training_opts *parts) {
     int64_t position = 0;
     if (parts->loader) BXI_TRY(read_position(saved, &position));
-    bx_list variables = parts->variables;
-    bx_tensor **values = bxi_scope_tensors(variables.count);
-    if (!values) return BX_ERROR_MEMORY;
-    for (size_t i = 0; i < variables.count; i++) {
-        const bxi_array *wanted = variables.items[i]->array;
-        values[i] = bxi_checkpoint_entry(saved, key_of(i).text, wanted->dtype, wanted->shape);
-        if (!values[i] || bx_status_of(values[i] = bx_to_device(values[i], wanted->device)))
-            return bx_last_status();
+    bxi_changes changes;
+    BXI_TRY(bxi_changes_begin(&changes, parts->optimizer, parts->variables.count));
+    for (size_t i = 0; i < parts->variables.count; i++) {
+        bx_tensor *variable = parts->variables.items[i];
+        const bxi_array *wanted = variable->array;
+        bx_tensor *value = bxi_checkpoint_entry(saved, key_of(i).text, wanted->dtype, wanted->shape);
+        if (value) bxi_changes_add(&changes, variable, bx_to_device(value, wanted->device));
+        BXI_TRY(bx_scope_status());
     }
-    BXI_TRY(restore_optimizer_and_model(saved, parts));
-    for (size_t i = 0; i < variables.count; i++) BXI_TRY(bx_assign(variables.items[i], values[i]));
-    return parts->loader ? bx_loader_seek(parts->loader, position) : BX_OK;
+    if (parts->optimizer) {
+        BXI_TRY(bxi_optimizer_fit_state(parts->optimizer));
+        BXI_TRY(bxi_optimizer_stage_load(parts->optimizer, saved, &changes));
+    }
+    if (parts->model) BXI_TRY(bx_module_restore(parts->model, saved, MODEL_STATE));
+    bxi_changes_commit(&changes);
+    return parts->loader ? bx_loader_seek(parts->loader, position) : bx_scope_status();
 }
 
 bx_status bx_load_training(const char *path, const bx_training_opts *parts) {

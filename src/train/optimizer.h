@@ -72,11 +72,14 @@ typedef struct bxi_changes {
     size_t count;
 } bxi_changes;
 
-/* With room for every variable of the optimiser and its parameters. */
-bx_status bxi_changes_begin(bxi_changes *changes, const bx_optimizer *self);
+/* With room for every variable of the optimiser, which may be NULL, its parameters, and so many others. */
+bx_status bxi_changes_begin(bxi_changes *changes, const bx_optimizer *self, size_t others);
 void bxi_changes_add(bxi_changes *changes, bx_tensor *variable, bx_tensor *value);
 
 /* Does nothing if the innermost scope has seen an error. */
 void bxi_changes_commit(const bxi_changes *changes);
+
+/* Adds what bx_optimizer_load would assign. The state must be fitted. */
+bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict, bxi_changes *changes);
 
 #endif

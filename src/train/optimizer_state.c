@@ -11,8 +11,9 @@
 
 /* ---- Changes ---- */
 
-bx_status bxi_changes_begin(bxi_changes *changes, const bx_optimizer *self) {
-    size_t most = self->count * (1 + BXI_STATE_COUNT) + self->group_count + BXI_TALLY_COUNT;
+bx_status bxi_changes_begin(bxi_changes *changes, const bx_optimizer *self, size_t others) {
+    size_t most = others;
+    if (self) most += self->count * (1 + BXI_STATE_COUNT) + self->group_count + BXI_TALLY_COUNT;
     bx_tensor **room = bxi_scope_tensors(2 * most);
     *changes = (bxi_changes){room, room ? room + most : NULL};
     return room ? BX_OK : BX_ERROR_MEMORY;
@@ -141,7 +142,7 @@ bx_status bxi_optimizer_fit_state(bx_optimizer *self) {
 static bx_status swap_averages(bx_optimizer *self) {
     if (!self->opts.average) return bxi_fail(BX_ERROR_ARGUMENT, "the optimiser was made without `average`");
     bxi_changes changes;
-    BXI_TRY(bxi_changes_begin(&changes, self));
+    BXI_TRY(bxi_changes_begin(&changes, self, 0));
     bx_tensor *updated = bx_greater(self->tallies[BXI_TALLY_STEPS], bx_scalar(0));
     for (size_t i = 0; i < self->count; i++) {
         bx_tensor *variable = self->parameters[i].variable, *const *state = self->parameters[i].state;
@@ -226,7 +227,7 @@ bx_status bx_optimizer_save(bx_optimizer *optimizer, bx_dict *dict) {
 typedef struct loading {
     const bx_optimizer *self;
     const bx_dict *dict;
-    bxi_changes changes;
+    bxi_changes *changes;
     bxi_map keys;
     double *vectors; /* the steps, then the carries */
 } loading;
@@ -241,7 +242,7 @@ static bool is_about_loss_scaling(const char *key) {
 }
 
 static void stage(loading *job, bx_tensor *variable, bx_tensor *value) {
-    bxi_changes_add(&job->changes, variable, bxi_tensor_adopt(conform(value, variable->array)));
+    bxi_changes_add(job->changes, variable, bxi_tensor_adopt(conform(value, variable->array)));
 }
 
 static bx_status load_entry(const entry *saved, void *context) {
@@ -270,7 +271,6 @@ static bx_status load_state(loading *job) {
     const char *rule = bx_dict_metadata(job->dict, RULE_KEY);
     if (rule && strcmp(rule, self->rule->name) != 0)
         return bxi_fail(BX_ERROR_FORMAT, "the state was saved by %s, but this is %s", rule, self->rule->name);
-    BXI_TRY(bxi_changes_begin(&job->changes, self));
     job->vectors = bxi_scope_alloc(2 * self->count, sizeof(double));
     if (!job->vectors) return BX_ERROR_MEMORY;
     BXI_TRY(for_each_entry(self, load_entry, job));
@@ -286,14 +286,21 @@ static bx_status load_state(loading *job) {
             stage(job, self->tallies[k],
                   bx_from_host(job->vectors + k * self->count, bx_shape_of(self->tallies[k]),
                                BX_OPTS(tensor, BX_F64)));
-    bxi_changes_commit(&job->changes);
     return bx_scope_status();
+}
+
+bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict, bxi_changes *changes) {
+    loading job = {self, dict, changes};
+    bx_status status = load_state(&job);
+    bxi_map_clear(&job.keys);
+    return status;
 }
 
 bx_status bx_optimizer_load(bx_optimizer *optimizer, const bx_dict *dict) {
     bx_scope scope = bxi_optimizer_enter("optimizer_load", optimizer);
-    loading job = {optimizer, dict};
-    if (!bxi_failed()) load_state(&job);
-    bxi_map_clear(&job.keys);
+    bxi_changes changes;
+    if (!bxi_failed() && !bxi_changes_begin(&changes, optimizer, 0) &&
+        !bxi_optimizer_stage_load(optimizer, dict, &changes))
+        bxi_changes_commit(&changes);
     return bxi_scope_finish(scope);
 }

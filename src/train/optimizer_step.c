@@ -311,7 +311,7 @@ static bx_status match_gradients(step *job, const bx_grads *grads) {
 static void take_step(bx_optimizer *self, const bx_grads *grads) {
     step job = {self, bxi_scope_tensors(self->count)};
     if (!job.gradients || match_gradients(&job, grads) || !job.active ||
-        bxi_changes_begin(&job.changes, self))
+        bxi_changes_begin(&job.changes, self, 0))
         return;
     (void)bxi_flag_read(self->grouping);
     const bx_optimizer_opts *opts = &self->opts;

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "core/tensor.h"
+#include "train/optimizer.h"
 
 #include <borax/optimizer.h>
 
@@ -51,11 +52,13 @@ bx_plateau *bx_plateau_new(const bx_plateau_opts *opts) {
     return NULL;
 }
 
-static void lower_rates(const bx_plateau_opts *opts) {
+static void lower_rates(const bx_plateau_opts *opts, bxi_changes *changes) {
     for (size_t group = 0; group < bx_optimizer_group_count(opts->optimizer); group++) {
         double lr = bx_optimizer_lr(opts->optimizer, group);
+        bx_tensor *rate = opts->optimizer->groups[group].lr;
         if (lr > opts->min_lr)
-            bx_optimizer_set_lr(opts->optimizer, group, fmax(lr * opts->factor, opts->min_lr));
+            bxi_changes_add(changes, rate,
+                            bx_full(BX_RANK0, fmax(lr * opts->factor, opts->min_lr), BX_LIKE(rate)));
     }
 }
 
@@ -71,7 +74,11 @@ static bool observe(const bx_plateau *self, double result) {
     now.cooldown = fmax(now.cooldown - 1, 0);
     bool reached = now.failures > opts->patience.value;
     if (reached) now = (record){now.best, 0, (double)opts->cooldown};
-    if (bx_assign(self->state, tensor_of(&now)) == BX_OK && reached) lower_rates(opts);
+    bxi_changes changes;
+    if (bxi_changes_begin(&changes, opts->optimizer, 1)) return true;
+    bxi_changes_add(&changes, self->state, tensor_of(&now));
+    if (reached) lower_rates(opts, &changes);
+    bxi_changes_commit(&changes);
     return reached;
 }
 

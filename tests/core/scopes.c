@@ -132,7 +132,7 @@ TEST(any_host_allocation_may_fail) {
             bx_scope scope = bx_scope_begin();
             bxi_fail_allocation_after(allowed);
             ways[way](BX_LIST(x), &y, weight);
-            for (long i = 0; i <= allowed && !is_pending; i++) is_pending = bxi_allocation_must_fail();
+            is_pending = !bxi_allocation_has_failed();
             bxi_fail_allocation_after(-1);
             bx_status status = bx_scope_end(scope);
             if (status != (is_pending ? BX_OK : BX_ERROR_MEMORY) && status != BX_OK)

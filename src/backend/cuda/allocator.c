@@ -113,7 +113,7 @@ static CUresult add_segment(device_heap *heap, const bxi_gpu *gpu, block_pool *p
                             bxi_cuda_block **block) {
     size_t limit = limit_of(heap, gpu);
     if (size > limit || heap->reserved > limit - size) return CUDA_SUCCESS;
-    bxi_cuda_block *fresh = calloc(1, sizeof *fresh);
+    bxi_cuda_block *fresh = bxi_try_calloc(1, sizeof *fresh);
     CUresult result = fresh ? bxi_driver.cuMemAlloc(&fresh->address, size) : CUDA_ERROR_OUT_OF_MEMORY;
     if (result != CUDA_SUCCESS) {
         free(fresh);
@@ -134,7 +134,7 @@ static size_t segment_size(size_t size) {
 
 /* Without host memory for the remainder's record, the block stays larger than it need be. */
 static void split(bxi_cuda_block *block, size_t size) {
-    bxi_cuda_block *rest = block->size > size ? malloc(sizeof *rest) : NULL;
+    bxi_cuda_block *rest = block->size > size ? bxi_try_malloc(sizeof *rest) : NULL;
     if (!rest) return;
     *rest = (bxi_cuda_block){.usage.lanes = block->usage.lanes,
                              .address = block->address + size,

@@ -5,6 +5,7 @@
 #include "backend/cuda/graph.h"
 #include "backend/cuda/inspect.h"
 #include "backend/cuda/kernels.h"
+#include "base/memory.h"
 #include "base/scope.h"
 
 #include <stdio.h>
@@ -43,7 +44,7 @@ static void *allocate_pinned(int index, size_t bytes) {
     bx_scope attempt = bxi_attempt_begin();
     bxi_lane *lane = NULL;
     void *data = NULL;
-    if (bxi_lane_enter(index, &lane) == BX_OK)
+    if (bxi_lane_enter(index, &lane) == BX_OK && !bxi_allocation_must_fail())
         (void)BXI_DRIVER(cuMemHostAlloc, &data, bytes, CU_MEMHOSTALLOC_PORTABLE);
     return bxi_attempt_end(attempt, NULL, 0) == BX_OK ? data : NULL;
 }

@@ -214,7 +214,8 @@ static bool has_epilogue(const bxi_conv_problem *problem) {
 
 /* Leaves the decision as it is if there is no memory to time anything in. */
 static bx_status decide_by_timing(decision *made, bxi_lane *lane, const bxi_launch *launch,
-                                  const bxi_conv_problem *problem) {
+                                  const bxi_cuda_question *question) {
+    const bxi_conv_problem *problem = question->problem;
     bxi_cudnn_plan *plans[TIMED_PLANS + TIMED_UNFUSED_PLANS];
     int count = 0;
     bx_status status = BX_OK;
@@ -238,6 +239,8 @@ static bx_status decide_by_timing(decision *made, bxi_lane *lane, const bxi_laun
         }
         bxi_release(plans[i]);
     }
+    if (made->plan && !trial.lacked_memory)
+        bxi_cuda_remember_choice(lane->gpu, question, made->plan->number * 2 + made->plan->fused);
     return bxi_cuda_job_finish(&trial.job, status);
 }
 
@@ -249,11 +252,7 @@ static bx_status decide(decision *made, bxi_cuda_job *job, const bxi_launch *lau
     if (choice >= 0)
         BXI_TRY(bxi_cudnn_suggest(lane, problem, choice % 2, choice / 2, &made->plan, &count, 1));
     made->is_timed = made->plan || bxi_cuda_may_tune(job);
-    if (!made->plan && made->is_timed) {
-        BXI_TRY(decide_by_timing(made, lane, launch, problem));
-        if (made->plan)
-            bxi_cuda_remember_choice(job->gpu, &question, made->plan->number * 2 + made->plan->fused);
-    }
+    if (!made->plan && made->is_timed) BXI_TRY(decide_by_timing(made, lane, launch, &question));
     /* The fastest kernels for groups and for row-major images fuse nothing. */
     if (!made->plan && has_epilogue(problem) && problem->groups == 1 && problem->layout == BX_CHANNELS_LAST)
         BXI_TRY(bxi_cudnn_suggest(lane, problem, true, 0, &made->plan, &count, 1));

@@ -137,7 +137,8 @@ static void time_algorithms(decision *made, bxi_lane *lane, const bxi_launch *la
         best = fminf(best, time);
     }
     bxi_cuda_job_finish(&trial.job, BX_OK);
-    if (best < INFINITY) bxi_cuda_remember_choice(lane->gpu, question, made->algorithm);
+    if (best < INFINITY && !trial.lacked_memory)
+        bxi_cuda_remember_choice(lane->gpu, question, made->algorithm);
     made->is_timed = true;
 }
 

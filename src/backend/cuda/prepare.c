@@ -40,7 +40,7 @@ static bx_status build_all(build_queue *queue) {
         bxi_cuda_min(bxi_cuda_min(bxi_usable_cores(), MOST_COMPILERS), (int64_t)queue->recipes.count);
     int started = 0;
     queue->first_failed = queue->recipes.count;
-    while (started < wanted - 1 && pthread_create(&threads[started], NULL, build_some, queue) == 0) started++;
+    while (started < wanted - 1 && bxi_start_thread(&threads[started], build_some, queue) == 0) started++;
     build_some(queue);
     while (started) pthread_join(threads[--started], NULL);
     /* Errors belong to threads, so this one meets a failure again for itself. */

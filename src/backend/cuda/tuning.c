@@ -70,6 +70,7 @@ static bx_status give_memory(bxi_cuda_job *job, bxi_array *array) {
 
 bx_status bxi_cuda_trial_begin(bxi_cuda_trial *trial, bxi_lane *lane, const bxi_launch *launch) {
     trial->job = (bxi_cuda_job){.gpu = lane->gpu, .lane = lane};
+    trial->lacked_memory = false;
     trial->launch = *launch;
     trial->launch.in = trial->arrays;
     trial->launch.out = &trial->arrays[launch->in_count];
@@ -90,7 +91,7 @@ static bx_status time_replay(bxi_lane *lane, bxi_object *graph, float *milliseco
     return BXI_DRIVER(cuEventElapsedTime, milliseconds, lane->timers[0], lane->timers[1]);
 }
 
-float bxi_cuda_trial_time(const bxi_cuda_trial *trial,
+float bxi_cuda_trial_time(bxi_cuda_trial *trial,
                           bx_status (*run)(bxi_cuda_job *job, const bxi_launch *launch, void *plan),
                           void *plan) {
     bxi_lane *lane = trial->job.lane;
@@ -112,5 +113,6 @@ float bxi_cuda_trial_time(const bxi_cuda_trial *trial,
     }
     bxi_release(graph);
     bxi_attempt_end(attempt, NULL, 0);
+    trial->lacked_memory |= status == BX_ERROR_MEMORY;
     return status == BX_OK ? least : INFINITY;
 }

@@ -22,12 +22,14 @@ typedef struct bxi_cuda_trial {
     bxi_cuda_job job; /* to finish afterwards, even on failure */
     bxi_launch launch;
     bxi_array arrays[5];
+    bool lacked_memory; /* so the fastest plan may have been passed over, and the choice is not worth keeping
+                         */
 } bxi_cuda_trial;
 
 bx_status bxi_cuda_trial_begin(bxi_cuda_trial *trial, bxi_lane *lane, const bxi_launch *launch);
 
 /* The milliseconds that `run` takes inside a CUDA graph, or infinity if it fails. Raises nothing. */
-float bxi_cuda_trial_time(const bxi_cuda_trial *trial,
+float bxi_cuda_trial_time(bxi_cuda_trial *trial,
                           bx_status (*run)(bxi_cuda_job *job, const bxi_launch *launch, void *plan),
                           void *plan);
 

@@ -1,0 +1,157 @@
+/* Running out of memory while reading files and making batches. */
+#include "data_loading/images.h"
+#include "faults/sweep.h"
+#include "parts.h"
+
+static void read_weights(rig *self) {
+    self->dict = bx_read_weights(self->path, NULL);
+}
+
+static void map_weights(rig *self) {
+    self->dict = bx_read_weights(self->path, BX_OPTS(weights, .map = true));
+}
+
+TEST(safetensors) {
+    sweep(device, &(scenario){FIXTURE("weights/dtypes.safetensors"), .work = read_weights});
+    sweep(device, &(scenario){FIXTURE("weights/dtypes.safetensors"), .work = map_weights});
+}
+
+TEST(pytorch_files) {
+    sweep(device, &(scenario){FIXTURE("weights/checkpoint.pt"), .work = read_weights});
+    sweep(device, &(scenario){FIXTURE("weights/dtypes_older.pth"), .work = read_weights});
+}
+
+static void read_npy(rig *self) {
+    self->results[0] = bx_to_device(bx_read_npy(self->path), self->device);
+}
+
+DEVICE_TEST(npy) {
+    sweep(device, &(scenario){FIXTURE("tables/fortran.npy"), .work = read_npy});
+}
+
+static void read_csv(rig *self) {
+    bx_strings *names = NULL;
+    self->results[0] = bx_read_csv(self->path, &names, NULL);
+    bx_strings_free(names);
+}
+
+TEST(csv) {
+    sweep(device, &(scenario){put_text("table.csv", "a;b\n1,5;2\n3;4\n"), .work = read_csv});
+}
+
+static void read_image(rig *self) {
+    bx_tensor *image = bx_read_image(self->path, NULL);
+    self->results[0] = bx_preprocess(image, BX_OPTS(preprocess, .height = 6, .width = 6));
+}
+
+TEST(images) {
+    sweep(device, &(scenario){put_image("noise.png", 9, 12, 128, 1), .work = read_image});
+    sweep(device, &(scenario){FIXTURE("images/turned.jpg"), .work = read_image});
+    if (BORAX_HAVE_WEBP) sweep(device, &(scenario){FIXTURE("images/turned.webp"), .work = read_image});
+    if (BORAX_HAVE_HEIF) sweep(device, &(scenario){FIXTURE("images/turned.heic"), .work = read_image});
+}
+
+/* ---- Models ---- */
+
+static void make_onnx_input(rig *self) {
+    self->images = sample_tensor(self->device, BX_SHAPE(2, 3, 8, 8), 1);
+}
+
+static void import_and_run(rig *self) {
+    bx_module_free(self->model);
+    self->model = bx_onnx_load(self->path, BX_OPTS(onnx, .device = self->device));
+    self->results[0] = bx_forward(self->model, self->images);
+}
+
+DEVICE_TEST(onnx) {
+    test_needs("ONNX");
+    sweep(device, &(scenario){FIXTURE("onnx/external.onnx"), make_onnx_input, import_and_run});
+}
+
+static void load_folder(rig *self) {
+    bx_module_free(self->model);
+    self->model = bx_model_load(self->path, BX_OPTS(model, .device = self->device));
+    if (bx_module_check(self->model) != BX_OK) return;
+    bx_shape input = bx_model_input_shape(self->model);
+    self->results[0] = bx_from_host(input.dims, BX_SHAPE(input.rank), BX_OPTS(tensor, BX_I64));
+}
+
+DEVICE_TEST(a_model_folder) {
+    bx_module *model = bx_model_create("lenet", BX_OPTS(model, .classes = 3, .height = 12, .width = 12));
+    assert_ok(bx_model_save(model, test_temporary_path("lenet")));
+    bx_module_free(model);
+    sweep(device, &(scenario){test_temporary_path("lenet"), .work = load_folder});
+}
+
+static void start_run(rig *self) {
+    rig_for_training(self);
+    self->variable = bx_variable(VECTOR(self->device, 1, 2));
+}
+
+#define PARTS_OF(self) BX_OPTS(training, (self)->model, (self)->optimizer, NULL, BX_LIST((self)->variable))
+
+/* Writes the weights and a checkpoint of a run that is one step further than start_run's. */
+static void save_a_later_run(bx_device device) {
+    rig later = {device};
+    start_run(&later);
+    training_step(BX_LIST(later.images, later.labels), later.results, &later);
+    assert_ok(bx_assign(later.variable, VECTOR(device, 3, 4)));
+    assert_ok(bx_module_save(later.model, test_temporary_path("weights"), NULL));
+    assert_ok(bx_save_training(test_temporary_path("checkpoint"), PARTS_OF(&later)));
+    rig_clear(&later);
+}
+
+static void load_weights(rig *self) {
+    bx_module_load(self->model, self->path, NULL);
+}
+
+DEVICE_TEST(weights_into_a_model) {
+    save_a_later_run(device);
+    sweep(device, &(scenario){test_temporary_path("weights"), rig_for_inference, load_weights});
+}
+
+static void load_checkpoint(rig *self) {
+    bx_load_training(self->path, PARTS_OF(self));
+}
+
+DEVICE_TEST(a_checkpoint) {
+    save_a_later_run(device);
+    sweep(device, &(scenario){test_temporary_path("checkpoint"), start_run, load_checkpoint});
+}
+
+/* ---- Batches ---- */
+
+static void take_a_batch(rig *self, int workers) {
+    if (!self->dataset && !(self->dataset = bx_dataset_from_folder(self->path, NULL))) return;
+    if (!self->loader)
+        self->loader = bx_loader_new(
+            self->dataset,
+            BX_OPTS(loader, .batch = 4, .shuffle = true, .device = self->device, .workers = workers,
+                    .prefetch = 1, .preprocess = BX_OPTS(preprocess, .height = 4, .width = 4),
+                    .augment = BX_OPTS(augment, .crop_area = 0.5, .hue = 0.1, .mixup = 1)));
+    if (self->loader) bx_loader_next(self->loader, self->results);
+}
+
+static void take_a_batch_here(rig *self) {
+    take_a_batch(self, BX_NO_WORKERS);
+}
+
+static void take_a_batch_from_workers(rig *self) {
+    take_a_batch(self, 2);
+}
+
+static const char *put_images(void) {
+    put_class("images/cat", 2, 64);
+    put_class("images/dog", 2, 192);
+    put_text("images/dog/damaged.png", "\x89PNG\r\n\x1a\n");
+    bx_set_threads(1);
+    return test_temporary_path("images");
+}
+
+DEVICE_TEST(a_loader) {
+    sweep(device, &(scenario){put_images(), .work = take_a_batch_here});
+}
+
+DEVICE_TEST(a_loader_with_workers) {
+    sweep(device, &(scenario){put_images(), .work = take_a_batch_from_workers});
+}
