@@ -67,13 +67,24 @@ double bxi_seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
-int bxi_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument) {
+int bxi_start_thread_with_stack(pthread_t *thread, size_t bytes, void *(*run)(void *argument),
+                                void *argument) {
+    pthread_attr_t attributes;
+    int error = pthread_attr_init(&attributes);
+    if (error) return error;
+    if (bytes) error = pthread_attr_setstacksize(&attributes, bytes);
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = bxi_allocation_must_fail() ? EAGAIN : pthread_create(thread, NULL, run, argument);
+    if (!error)
+        error = bxi_allocation_must_fail() ? EAGAIN : pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
     return error;
+}
+
+int bxi_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument) {
+    return bxi_start_thread_with_stack(thread, 0, run, argument);
 }
 
 static void note_fork(void) {

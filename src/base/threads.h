@@ -25,6 +25,10 @@ double bxi_seconds(void);
 /* pthread_create with every signal blocked, since the program's handlers belong on its own threads. */
 int bxi_start_thread(pthread_t *thread, void *(*run)(void *argument), void *argument);
 
+/* Likewise, with a stack of that size, or of the usual one for zero. */
+int bxi_start_thread_with_stack(pthread_t *thread, size_t bytes, void *(*run)(void *argument),
+                                void *argument);
+
 /* A clean-up to run when the thread exits. It lives in thread-local memory. */
 typedef struct bxi_thread_exit {
     void (*run)(void);

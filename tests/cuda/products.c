@@ -45,6 +45,23 @@ static void matmul_trial(void) {
     check(launch, tolerance);
 }
 
+static void large_batch_trial(void) {
+    bxi_array out =
+        drawn_dense(draw_float_dtype(), &(bx_shape){3, {65536 + draw(0, 9), 2, 3}}, BX_ROW_MAJOR, 0, 0);
+    bxi_array in[4] = {
+        draw_factor(&out, 2, 4),
+        drawn_dense(out.dtype, &(bx_shape){3, {out.shape.dims[0], 4, 3}}, BX_ROW_MAJOR, -1, 1)};
+    bxi_epilogue epilogue;
+    bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue,
+                         .in = in,          .in_count = 2,      .out = &out};
+    double tolerance = draw_epilogue(&epilogue, &launch, in, 2);
+    check(launch, tolerance);
+}
+
+DEVICE_TEST(a_batch_may_outgrow_a_grids_axis) {
+    mirror_trials(device, large_batch_trial, 6);
+}
+
 DEVICE_TEST(matmul_matches_the_cpu) {
     mirror_trials(device, matmul_trial, 40);
 }

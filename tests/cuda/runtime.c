@@ -196,3 +196,20 @@ GPU_TEST(offsets_reach_beyond_32_bits) {
     assert_matches(bx_flatten(bx_global_max_pool(large), 0, -1), channels);
     assert_elements(bx_select(bx_flatten(bx_max_pool(large, BX_SHAPE(2, 2), NULL), 0, -1), 0, -1), 512);
 }
+
+GPU_TEST(products_reach_beyond_32_bits) {
+    if (memory_of(device).limit_bytes < (size_t)32 << 30) test_skip("the GPU has under 32 GiB");
+    bx_tensor *samples = bx_arange(0, 513, 1, BX_OPTS(tensor, .dtype = BX_F16, .device = device));
+    bx_tensor *x = bx_broadcast(bx_reshape(samples, BX_SHAPE(513, 1, 1, 1)), BX_SHAPE(513, 16, 512, 512));
+    x = bx_to_layout(x, BX_CHANNELS_LAST);
+    bx_tensor *identity = bx_eye(16, 16, BX_LIKE(x));
+    bx_tensor *halves = bx_broadcast(bx_reshape(bx_mul_scalar(identity, 0.5), BX_SHAPE(16, 16, 1, 1)),
+                                     BX_SHAPE(16, 16, 1, 2));
+    for (int i = 0; i < 2; i++) {
+        bx_tensor *y =
+            i ? bx_conv(x, halves, NULL, NULL) : bx_matmul(bx_permute(x, BX_AXES(0, 2, 3, 1)), identity);
+        assert_identical(bx_min(y, BX_OVER(1, 2, 3)), samples);
+        assert_identical(bx_max(y, BX_OVER(1, 2, 3)), samples);
+        bx_free(y);
+    }
+}

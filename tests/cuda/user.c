@@ -1,5 +1,6 @@
 /* Users' kernels, and the kernel cache that they share with Borax's own. */
 #include "base/file.h"
+#include "base/threads.h"
 #include "core/tensor.h"
 #include "cuda/mirror.h"
 #include "parts.h"
@@ -51,6 +52,27 @@ static bool needs_compiler(const char *flag) {
     uint64_t before = bxi_cuda_compilation_count();
     bx_cuda_kernel_free(compile_scale(flag));
     return bxi_cuda_compilation_count() > before;
+}
+
+static void *compile_deep_template(void *status) {
+    bx_cuda_kernel *kernel = NULL;
+    *(bx_status *)status = bx_cuda_compile("template <int N> __device__ float f(float x) { if constexpr (N) "
+                                           "return f<N - 1>(x * x); else return x; }"
+                                           "extern \"C\" __global__ void deep(float *x) { *x = f<150>(*x); }",
+                                           "deep", NULL, &kernel);
+    bx_cuda_kernel_free(kernel);
+    return NULL;
+}
+
+TEST(compiling_needs_no_deep_stack) {
+    require_nvrtc();
+    test_set_environment("BORAX_KERNEL_CACHE", test_temporary_path("cache"));
+    bx_cuda_kernel_free(compile_scale("-DEXTRA=1"));
+    bx_status status = BX_ERROR_BACKEND;
+    pthread_t thread;
+    require(!bxi_start_thread_with_stack(&thread, 256 << 10, compile_deep_template, &status) &&
+            !pthread_join(thread, NULL));
+    assert_ok(status);
 }
 
 TEST(a_damaged_or_unwritable_cache_costs_time_only) {

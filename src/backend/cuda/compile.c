@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/scope.h"
 #include "base/text.h"
+#include "base/threads.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -13,6 +14,7 @@
 enum {
     LARGEST_IMAGE = 256 << 20,
     MOST_ARCHITECTURES = 128,
+    COMPILER_STACK = 64 << 20,
     MOST_QUOTED_ERRORS = 5
 };
 
@@ -170,24 +172,49 @@ static bx_status extract(nvrtcProgram program, const bxi_cuda_source *source, bo
     return BX_OK;
 }
 
+typedef struct compilation {
+    nvrtcProgram program;
+    const char *const *flags;
+    int flag_count;
+    nvrtcResult result;
+} compilation;
+
+static void *compile_program(void *context) {
+    compilation *self = context;
+    self->result = bxi_nvrtc.nvrtcCompileProgram(self->program, self->flag_count, self->flags);
+    return NULL;
+}
+
+/* NVRTC recurses deeply, and the caller's stack may be small. */
+static nvrtcResult compile_on_large_stack(compilation work) {
+    pthread_t thread;
+    if (bxi_start_thread_with_stack(&thread, COMPILER_STACK, compile_program, &work) == 0)
+        pthread_join(thread, NULL);
+    else
+        compile_program(&work);
+    return work.result;
+}
+
 static bx_status run_compiler(const bxi_cuda_source *source, int architecture, bxi_cuda_image **image) {
     /* For a GPU newer than the compiler, the driver finishes the job from PTX. */
     int target = bxi_nvrtc_target(architecture);
     bool native = target / 10 == architecture / 10;
     char target_flag[32];
     (void)snprintf(target_flag, sizeof target_flag, "-arch=%s_%d", native ? "sm" : "compute", target);
-    const char **flags = bxi_calloc(source->flag_count + 1, sizeof *flags);
+    /* Left to itself, NVRTC raises the stack limit of the whole process while it works. */
+    const char *const fixed[] = {target_flag, "-modify-stack-limit=false"};
+    size_t count = BXI_COUNT(fixed) + source->flag_count;
+    const char **flags = bxi_calloc(count, sizeof *flags);
     if (!flags) return BX_ERROR_MEMORY;
-    flags[0] = target_flag;
-    for (size_t i = 0; i < source->flag_count; i++) flags[i + 1] = source->flags[i];
+    for (size_t i = 0; i < count; i++)
+        flags[i] = i < BXI_COUNT(fixed) ? fixed[i] : source->flags[i - BXI_COUNT(fixed)];
 
     compilations++;
     nvrtcProgram program = NULL;
     nvrtcResult result =
         bxi_nvrtc.nvrtcCreateProgram(&program, source->text, source->file_name, 0, NULL, NULL);
     if (result == NVRTC_SUCCESS) result = bxi_nvrtc.nvrtcAddNameExpression(program, source->entry);
-    if (result == NVRTC_SUCCESS)
-        result = bxi_nvrtc.nvrtcCompileProgram(program, (int)source->flag_count + 1, flags);
+    if (result == NVRTC_SUCCESS) result = compile_on_large_stack((compilation){program, flags, (int)count});
     bx_status status = result == NVRTC_SUCCESS ? extract(program, source, native, image)
                                                : fail_compilation(program, source, result);
     if (program) bxi_nvrtc.nvrtcDestroyProgram(&program);

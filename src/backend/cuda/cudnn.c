@@ -1,6 +1,5 @@
 #include "backend/cuda/cudnn.h"
 
-#include "backend/cuda/cublas.h"
 #include "backend/cuda/graph.h"
 #include "base/memory.h"
 
@@ -8,7 +7,7 @@
 
 // clang-format off
 #define CUDNN_FUNCTIONS(F) \
-    F(cudnnGetVersion) F(cudnnGetErrorString) F(cudnnCreate) F(cudnnSetStream) \
+    F(cudnnGetVersion) F(cudnnGetCudartVersion) F(cudnnGetErrorString) F(cudnnCreate) F(cudnnSetStream) \
     F(cudnnBackendCreateDescriptor) F(cudnnBackendDestroyDescriptor) F(cudnnBackendSetAttribute) \
     F(cudnnBackendGetAttribute) F(cudnnBackendFinalize) F(cudnnBackendExecute)
 // clang-format on
@@ -23,15 +22,40 @@ enum {
     MOST_SUGGESTIONS = 48, /* from each heuristic */
     MOST_DESCRIPTORS = 32,
     FIRST_INTERMEDIATE = 100,
+    FIRST_WITH_64_BITS = 90300,
     SPARE_WORKSPACE = 64 << 20, /* beyond twice the operands */
 };
 
 typedef cudnnBackendDescriptor_t descriptor;
 
-const char *bxi_cudnn_load(void) {
+/* One file name serves CUDA 12 and 13, so the cuDNN that was found may not be for this machine's CUDA. */
+static const char *check_build(void) {
+    static const char *const no_names[] = {NULL};
+    static bxi_cuda_library needed[] = {{.title = "the cuBLAS that cuDNN was built for",
+                                         .stem = "libcublasLt",
+                                         .major = 12,
+                                         .names = no_names},
+                                        {.title = "the cuBLAS that cuDNN was built for",
+                                         .stem = "libcublasLt",
+                                         .major = 13,
+                                         .names = no_names}};
+    int major = (int)(cudnn.cudnnGetCudartVersion() / 1000), driver = bxi_driver_version() / 1000;
+    if (driver && major > driver)
+        return "cuDNN was built for a newer CUDA than the NVIDIA driver serves: install the build that "
+               "matches, or update the driver";
     /* cuDNN opens cuBLASLt by its bare name, and ends the process if that fails. */
-    const char *problem = bxi_cublas_load();
-    return problem ? problem : bxi_cuda_library_load(&library);
+    for (size_t i = 0; i < BXI_COUNT(needed); i++)
+        if (needed[i].major == major) return bxi_cuda_library_load(&needed[i]);
+    return "cuDNN was built for neither CUDA 12 nor CUDA 13";
+}
+
+const char *bxi_cudnn_load(void) {
+    static atomic_bool is_usable;
+    if (is_usable) return NULL;
+    const char *problem = bxi_cuda_library_load(&library);
+    if (!problem) problem = check_build();
+    is_usable = !problem;
+    return problem;
 }
 
 size_t bxi_cudnn_version(void) {
@@ -216,7 +240,10 @@ static bool forbids(const bxi_conv_problem *problem, cudnnBackendNumericalNote_t
     switch (note) {
     case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return problem->dtype == BX_F32 && !problem->tf32;
     case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return problem->deterministic;
-    case CUDNN_NUMERICAL_NOTE_WINOGRAD: return bxi_is_half(problem->dtype);
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6: return bxi_is_half(problem->dtype);
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13:
     case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
     case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
     case CUDNN_NUMERICAL_NOTE_FFT: return true;
@@ -283,13 +310,16 @@ static void destroy_plan(void *object) {
     free(plan);
 }
 
+static double elements_of(const bxi_conv_problem *problem, int operand) {
+    double count = 1;
+    for (int axis = 0; axis < 2 + problem->spatial; axis++) count *= (double)problem->dims[operand][axis];
+    return count;
+}
+
 static double most_workspace(const bxi_conv_problem *problem) {
     double bytes = SPARE_WORKSPACE;
-    for (int operand = 0; operand < BXI_CONV_BIAS; operand++) {
-        double size = 2 * (double)bx_dtype_size(problem->dtype);
-        for (int axis = 0; axis < 2 + problem->spatial; axis++) size *= (double)problem->dims[operand][axis];
-        bytes += size;
-    }
+    for (int operand = 0; operand < BXI_CONV_BIAS; operand++)
+        bytes += 2 * (double)bx_dtype_size(problem->dtype) * elements_of(problem, operand);
     return bytes;
 }
 
@@ -339,14 +369,38 @@ static int64_t ask_heuristic(builder *b, descriptor graph, cudnnBackendHeurMode_
     return bxi_cuda_min(given, count);
 }
 
+/* Problems that some releases accept and then get wrong. */
+static bool is_beyond_release(const bxi_conv_problem *problem) {
+    size_t version = cudnn.cudnnGetVersion();
+    const int64_t *taps = &problem->dims[BXI_CONV_W][2];
+    if (version >= 90800 && version < 91500 && problem->spatial == 3 && bxi_is_half(problem->dtype) &&
+        problem->layout == BX_ROW_MAJOR && taps[0] * taps[1] * taps[2] > 1)
+        return true;
+    for (int operand = 0; operand < BXI_CONV_BIAS; operand++)
+        if (version < FIRST_WITH_64_BITS && elements_of(problem, operand) > INT32_MAX) return true;
+    return false;
+}
+
+/* Leaves the lane without a handle if this cuDNN does not serve the GPU. */
+static bx_status start(bxi_lane *lane) {
+    /* NVIDIA advises against making the first handles on several threads at once. */
+    static pthread_mutex_t starting = PTHREAD_MUTEX_INITIALIZER;
+    static atomic_flag warned = ATOMIC_FLAG_INIT;
+    cudnnHandle_t handle = NULL;
+    pthread_mutex_lock(&starting);
+    cudnnStatus_t status = cudnn.cudnnCreate(&handle);
+    pthread_mutex_unlock(&starting);
+    if (status == CUDNN_STATUS_SUCCESS) lane->cudnn = handle;
+    if (status != CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH) return check(status, "start");
+    bxi_cuda_library_serves("this release of cuDNN does not serve the GPU's compute capability", &warned);
+    return BX_OK;
+}
+
 bx_status bxi_cudnn_suggest(bxi_lane *lane, const bxi_conv_problem *problem, bool fused, int first,
                             bxi_cudnn_plan **plans, int *count, int most) {
     static const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
-    if (!lane->cudnn) {
-        cudnnHandle_t handle = NULL;
-        BXI_TRY(check(cudnn.cudnnCreate(&handle), "start"));
-        lane->cudnn = handle;
-    }
+    if (!lane->cudnn) BXI_TRY(start(lane));
+    if (!lane->cudnn || is_beyond_release(problem)) return BX_OK;
     builder b = {0};
     descriptor graph = operation_graph(&b, lane, problem, fused);
     bx_status status = BX_OK;

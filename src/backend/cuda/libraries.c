@@ -91,14 +91,14 @@ static void open_library(bxi_cuda_library *library) {
     int newest = only_12 ? 12 : 13;
     void *handle = open_version(library, library->major ? library->major : newest);
     if (!handle && !library->major && !only_12) handle = open_version(library, 12);
+    const char *versions = only_12 || library->major == 12 ? "12" : library->major == 13 ? "13" : "12 or 13";
     if (handle)
         find_functions(library, handle);
     else
         (void)snprintf(library->problem, sizeof library->problem,
                        "%s (%s.so.%d) was not found: install it for CUDA %s, or name its prefix in "
                        "BORAX_CUDA_ROOTS",
-                       library->title, library->stem, library->major ? library->major : newest,
-                       only_12 ? "12" : "12 or 13");
+                       library->title, library->stem, library->major ? library->major : newest, versions);
 }
 
 static void note_fork(void) {

@@ -8,7 +8,8 @@
 #include <math.h>
 
 enum {
-    TINY_PRODUCT = 1 << 15 /* multiplications, which take less time than a call of cuBLAS */
+    TINY_PRODUCT = 1 << 15,   /* multiplications, which take less time than a call of cuBLAS */
+    LARGEST_BATCH = 63 << 10, /* cuBLAS may lay a batch along a grid's axis, which ends at 65,535 */
 };
 
 /* From here to the last function, launches have arrays of rank three, but for the bias. */
@@ -184,6 +185,30 @@ static bx_status multiply_on_cublas(bxi_cuda_job *job, const bxi_launch *launch,
 
 /* ---- Batches ---- */
 
+/* The arrays, but for the bias, have the batch as their first axis. */
+static bx_status multiply_in_parts(const bxi_cuda_job *whole, const bxi_launch *launch) {
+    bx_status status = BX_OK;
+    int64_t batch = launch->out->shape.dims[0];
+    for (int64_t first = 0; first < batch && status == BX_OK; first += LARGEST_BATCH) {
+        int64_t count = bxi_cuda_min(batch - first, LARGEST_BATCH);
+        bxi_array in[4] = {{0}}, out = *launch->out;
+        bxi_array_slice(&out, 0, first, count, 1);
+        for (int i = 0; i < launch->in_count; i++) {
+            in[i] = launch->in[i];
+            if (in[i].shape.rank == 3) bxi_array_slice(&in[i], 0, first, count, 1);
+        }
+        bxi_launch part = *launch;
+        part.in = in;
+        part.out = &out;
+        bxi_cuda_job job = {.gpu = whole->gpu, .lane = whole->lane, .rehearsal = whole->rehearsal};
+        bxi_matmul_problem problem;
+        status = describe(&problem, &job, &part, in);
+        if (status == BX_OK) status = multiply_on_cublas(&job, &part, &problem);
+        bxi_cuda_job_finish(&job, status);
+    }
+    return status;
+}
+
 static bx_status reshape(bxi_cuda_job *job, bxi_array *array, int64_t batch, int64_t rows, int64_t columns) {
     bx_shape shape = {3, {batch, rows, columns}};
     if (bxi_array_reshape(array, &shape)) return BX_OK;
@@ -218,13 +243,11 @@ bx_status bxi_cuda_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
     stacked.in = in;
     stacked.out = &out;
 
-    bool fits = bxi_cuda_max(bxi_cuda_max(batch, m), bxi_cuda_max(n, k)) <= INT32_MAX;
+    bool fits = bxi_cuda_max(m, bxi_cuda_max(n, k)) <= INT32_MAX;
     /* A vector's dot products with contiguous rows only stream them, which a loop does faster than cuBLAS. */
     bool streams = (m == 1 && in[1].strides[1] == 1) || (n == 1 && in[0].strides[2] == 1);
     if (!job->lane || !fits || streams || (double)rows * (double)n * (double)k <= TINY_PRODUCT ||
         !bxi_cuda_library_serves(bxi_cublas_load(), &warned))
         return multiply_by_loop(job, &stacked);
-    bxi_matmul_problem problem;
-    BXI_TRY(describe(&problem, job, &stacked, in));
-    return multiply_on_cublas(job, &stacked, &problem);
+    return multiply_in_parts(job, &stacked);
 }
