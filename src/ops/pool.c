@@ -165,8 +165,7 @@ bx_tensor *bx_lp_pool(bx_tensor *x, double p, bx_shape window, const bx_pool_opt
     geometry.kernel.divisor = BXI_COUNT_NOTHING;
     x = bxi_as_float(x);
     bx_tensor *sums = apply_pool(&op_mean_pool, &geometry, bx_pow(bxi_widen(x), bx_scalar(p)));
-    return bx_scope_return(scope,
-                           bxi_as_dtype(p == 1 ? sums : bxi_power_flat_at_zero(sums, 1 / p), bx_dtype_of(x)));
+    return bx_scope_return(scope, bxi_as_dtype(bxi_power_flat_at_zero(sums, 1 / p), bx_dtype_of(x)));
 }
 
 bx_tensor *bx_max_unpool(bx_tensor *x, bx_tensor *indices, bx_shape size) {

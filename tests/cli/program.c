@@ -10,6 +10,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#define RERUN_MARK "BORAX_TEST_RERUN"
+
 enum {
     MOST_ARGUMENTS = 40
 };
@@ -51,6 +53,19 @@ outcome run_program(const char *name, const char *const *arguments) {
     require(waitpid(child, &status, 0) == child);
     return (outcome){WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), take_output(out),
                      take_output(err)};
+}
+
+void rerun_in_new_process(const char *test, bx_device device) {
+    test_set_environment(RERUN_MARK, "1");
+    const char *kind = device.kind == BX_DEVICE_CPU ? "cpu" : "cuda";
+    outcome result =
+        run_program("borax-tests", (const char *const[]){"--in-process", "--device", kind, test, NULL});
+    if (result.status != 0 || !strstr(result.out, "1 passed, 0 failed"))
+        test_fail("status %d:\n%s%s", result.status, result.out, result.err);
+}
+
+bool is_rerun(void) {
+    return getenv(RERUN_MARK) != NULL;
 }
 
 int count_lines(const char *text) {

@@ -17,6 +17,13 @@ typedef struct outcome {
 outcome run_program(const char *name, const char *const *arguments);
 #define BORAX(...) run_program("borax", (const char *const[]){__VA_ARGS__, NULL})
 
+/*
+ * Runs a test again in a new process, in this one's temporary folder, and asserts that it passes there. Its
+ * name must not be part of another's.
+ */
+void rerun_in_new_process(const char *test, bx_device device);
+bool is_rerun(void);
+
 int count_lines(const char *text);
 
 void check_outcome(const char *file, int line, outcome result, int status, const char *const *parts);

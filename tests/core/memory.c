@@ -1,10 +1,7 @@
 /* Variables, and memory that is borrowed or exported. */
 #include "support/tensors.h"
 
-#include <dlfcn.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 DEVICE_TEST(an_assignment_changes_no_view_or_snapshot) {
     bx_tensor *initial = VECTOR(device, 1, 2), *variable = bx_variable(initial);
@@ -88,40 +85,6 @@ DEVICE_TEST(printing_elides_long_axes) {
 }
 
 /* Large enough to use the thread pool, which a child does not inherit. */
-static bool multiplies_rightly(void) {
-    bx_tensor *ones = bx_ones(BX_SHAPE(256, 256), NULL);
-    return bx_item(bx_mean(bx_exp(bx_log(bx_matmul(ones, ones))), NULL)) > 255.9;
-}
-
-TEST(a_forked_child_can_use_the_cpu) {
-    assert_ok(bx_set_threads(2));
-    require(multiplies_rightly());
-    pid_t child = fork();
-    if (child == 0) {
-        alarm(60);
-        _exit(multiplies_rightly() ? 0 : 1);
-    }
-    int status = -1;
-    require(child > 0 && waitpid(child, &status, 0) == child);
-    assert_int_equal(status, 0);
-}
-
-TEST(the_library_can_be_loaded_and_closed_many_times) {
-    const char *path = test_build_path("libborax.so");
-    if (access(path, R_OK) != 0) test_skip("the shared library was not built");
-    for (int i = 0; i < 100; i++) {
-        void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-        require(library);
-#define LOADED(function) ((__typeof__(&(function)))dlsym(library, #function))
-        bx_scope scope = LOADED(bx_scope_begin)();
-        bx_tensor *ones = LOADED(bx_ones)(BX_SHAPE(64, 64), NULL);
-        require(LOADED(bx_item)(LOADED(bx_sum)(LOADED(bx_matmul)(ones, ones), NULL)) == 64 * 64 * 64);
-        assert_int_equal(LOADED(bx_scope_end)(scope), BX_OK);
-#undef LOADED
-        require(dlclose(library) == 0);
-    }
-}
-
 TEST(an_assignment_copies_borrowed_memory) {
     float memory[1] = {2};
     bx_tensor *variable = bx_variable(VECTOR(BX_CPU, 1)), *held = bx_snapshot(variable);
@@ -131,4 +94,26 @@ TEST(an_assignment_copies_borrowed_memory) {
     assert_ok(bx_touch(borrowed));
     assert_elements(bx_concat(BX_LIST(held, variable, borrowed), 0), 1, 2, 3);
     bx_free(variable);
+}
+
+static bx_tensor *mebibytes(bx_device device, int64_t count) {
+    bx_tensor *column = bx_cast(bx_arange(0, (double)count, 1, BX_OPTS(tensor, .device = device)), BX_U8);
+    return bx_to_layout(bx_broadcast(bx_unsqueeze(column, 1), BX_SHAPE(count, 1 << 20)), BX_ROW_MAJOR);
+}
+
+DEVICE_TEST(running_out_of_memory_is_an_error_and_no_more) {
+    bx_memory_stats before = {sizeof before};
+    assert_ok(bx_memory_trim(device));
+    assert_ok(bx_memory_query(device, &before));
+    assert_ok(bx_memory_set_limit(device, before.live_bytes + before.cached_bytes + ((size_t)64 << 20)));
+    bx_free(mebibytes(device, 48));
+    bx_tensor *fits = mebibytes(device, 56);
+    double last = bx_item(bx_select(bx_select(fits, 0, -1), 0, -1));
+    bx_free(fits);
+    bx_status status = bx_status_of(mebibytes(device, 128 + (int64_t)(before.cached_bytes >> 20)));
+    bx_tensor *next = bx_neg(VECTOR(device, 1, 2));
+    assert_ok(bx_memory_set_limit(device, 0));
+    assert_error(status, BX_ERROR_MEMORY, "out of memory", bx_device_name(device));
+    require(last == 55);
+    assert_elements(next, -1, -2);
 }

@@ -160,6 +160,13 @@ TEST(the_tightest_cgroup_limit_counts) {
     assert_int_equal(limits.cores, 2);
     assert_int_equal(limits.memory, 1 << 20);
 
+    /* Version 1, inside a container that sees its own group as the root. */
+    assert_ok(bxi_make_folders(test_temporary_path("old/cpu,cpuacct")));
+    write_text("membership", "5:pids:/pod\n4:cpu,cpuacct:/pod/container\n");
+    write_text("old/cpu,cpuacct/cpu.cfs_quota_us", "200000\n");
+    write_text("old/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+    assert_int_equal(bxi_cgroup_read(test_temporary_path("membership"), test_temporary_path("old")).cores, 2);
+
     cpu_set_t allowed;
     require(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
     assert_ok(bx_set_threads(0));

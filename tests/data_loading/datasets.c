@@ -123,6 +123,7 @@ TEST(stray_files_are_not_samples) {
     bx_dataset *pets = bx_dataset_from_folder(test_temporary_path("pets/"), NULL);
     assert_int_equal(bx_dataset_count(pets), 2);
     assert_int_equal(bx_dataset_class_count(pets), 2);
+    assert_string_equal(bx_dataset_class_name(pets, 0), "cat");
     assert_string_equal(bx_dataset_class_name(pets, 1), "dog");
     assert_string_equal(bx_dataset_file(pets, 1), "dog/b.JPG");
     bx_dataset_free(pets);

@@ -35,6 +35,20 @@ TEST(colour_forms) {
     assert_holds(read_fixture("palette1.png"), BX_U8, BX_SHAPE(1, 2, 3), 255, 0, 0, 0, 0, 255);
 }
 
+TEST(orientation_six_puts_the_left_half_on_top) {
+    static const char exif[] =
+        "\xff\xd8\xff\xe1\0\42Exif\0\0II*\0\10\0\0\0\1\0\x12\1\3\0\1\0\0\0\6\0\0\0\0\0\0\0";
+    bx_tensor *row = TYPED_TENSOR(BX_U8, device, BX_SHAPE(2, 1), 0, 255);
+    bx_tensor *stored = bx_reshape(bx_broadcast(row, BX_SHAPE(8, 2, 24)), BX_SHAPE(8, 16, 3));
+    bx_tensor *jpeg = bx_encode_image(stored, BX_OPTS(encode, .format = BX_IMAGE_JPEG, .quality = 100));
+    bx_tensor *start = bx_from_host(exif, BX_SHAPE(sizeof exif - 1), BX_OPTS(tensor, BX_U8));
+    bx_tensor *file = bx_concat(BX_LIST(start, bx_slice(jpeg, 0, 2, BX_END, 1)), 0);
+    assert_ok(bx_status_of(file));
+    bx_tensor *upright = bx_decode_image(bxi_read_elements(file), (size_t)bx_numel(file), NULL);
+    assert_kind(upright, BX_U8, device, BX_SHAPE(16, 8, 3));
+    assert_identical(upright, bx_transpose(stored, 0, 1));
+}
+
 TEST(every_orientation_comes_out_upright) {
     const char *const corners[] = {"RGBW", "RGBW", "GRWB", "WBGR", "BWRG",
                                    "RBGW", "BRWG", "WGBR", "GWRB", "RGBW"};

@@ -57,6 +57,9 @@ DEVICE_TEST(two_thousand_input_widths_do_not_creep) {
     bx_tensor *longest = sample_tensor(device, BX_SHAPE(1, 2, 2 * REPEATS), 1);
     bx_set_threads(1);
     size_t halfway = 0;
+    assert_ok(bx_memory_trim(device));
+    bx_memory_stats before = {sizeof before}, after = before;
+    assert_ok(bx_memory_query(device, &before));
     for (int width = 2 * REPEATS; width > 0; width--) {
         bx_scope scope = bx_scope_begin();
         bx_forward(net, bx_slice(longest, 2, 0, width, 1));
@@ -64,6 +67,9 @@ DEVICE_TEST(two_thousand_input_widths_do_not_creep) {
         if (width == REPEATS) halfway = live_bytes(device);
     }
     assert_true(live_bytes(device) <= halfway + 4096);
+    /* Kept by size, the activations alone would come to 64 MB. */
+    assert_ok(bx_memory_query(device, &after));
+    assert_in_range(after.cached_bytes, 0, before.cached_bytes + (48 << 20));
 }
 
 typedef struct visit {

@@ -96,7 +96,8 @@ TEST(a_load_that_runs_out_of_memory_changes_nothing) {
 }
 
 DEVICE_TEST(running_statistics_survive_a_file) {
-    bx_module *norm = ready(bx_nn_batch_norm(1, NULL), device), *loaded = scoped(bx_nn_batch_norm(1, NULL));
+    bx_module *norm = ready(bx_nn_batch_norm(1, NULL), device),
+              *loaded = ready(bx_nn_batch_norm(1, NULL), device);
     bx_module_set_mode(norm, BX_TRAIN);
     bx_forward(norm, TENSOR(device, BX_SHAPE(2, 1), 0, 4));
     assert_refused(bx_forward(norm, TENSOR(device, BX_SHAPE(1, 1), 5)), BX_ERROR_SHAPE, "batch_norm");

@@ -1,5 +1,6 @@
 /* What optimisers do around their rules. */
 #include "base/memory.h"
+#include "cli/program.h"
 #include "io/files.h"
 #include "support/tensors.h"
 
@@ -71,6 +72,27 @@ DEVICE_TEST(adam_resumes_from_saved_state) {
     bx_dict_free(state);
     stop(&before);
     stop(&after);
+}
+
+DEVICE_TEST(adam_resumes_in_a_new_process) {
+    const bx_optimizer_opts *opts = BX_OPTS(optimizer, .lr = 0.1, .names = (const char *[]){"w"});
+    bx_dict *state = is_rerun() ? bx_read_safetensors("state", NULL) : bx_dict_new();
+    subject self = start(
+        BX_ADAM, is_rerun() ? bx_to_device(bx_dict_get(state, "w"), device) : VECTOR(device, 1), NULL, opts);
+    if (is_rerun()) {
+        assert_ok(bx_optimizer_load(self.optimizer, state));
+        assert_ok(step(&self, -1, 0));
+        assert_elements(self.a, 0.905263);
+    } else {
+        assert_ok(step(&self, 1, 0));
+        assert_elements(self.a, 0.9);
+        assert_ok(bx_dict_set(state, "w", self.a));
+        assert_ok(bx_optimizer_save(self.optimizer, state));
+        assert_ok(bx_write_safetensors(test_temporary_path("state"), state, NULL));
+        rerun_in_new_process(__func__, device);
+    }
+    bx_dict_free(state);
+    stop(&self);
 }
 
 DEVICE_TEST(half_parameters_keep_f32_state) {

@@ -1,4 +1,4 @@
-#include "support/tensors.h"
+#include "nn/modules.h"
 
 #include <math.h>
 #include <pthread.h>
@@ -36,6 +36,10 @@ DEVICE_TEST(singular_points_follow_pytorch) {
     assert_elements(GRADIENT(VECTOR(device, 0, 1, 2), bx_clamp(x, bx_scalar(0), bx_scalar(1))), 1, 1, 0);
     assert_elements(GRADIENT(VECTOR(device, 2, 0, 3), bx_prod(x, NULL)), 0, 6, 0);
     assert_elements(GRADIENT(VECTOR(device, 0, 0, 3), bx_prod(x, NULL)), 0, 0, 0);
+    for (int p = 1; p <= 2; p++)
+        assert_elements(
+            GRADIENT(TENSOR(device, BX_SHAPE(1, 1, 4), 0, 0, 0, -2), bx_lp_pool(x, p, BX_SHAPE(2), NULL)), 0,
+            0, p == 1, p == 1 ? 1 : -1);
     assert_elements(GRADIENT(VECTOR(device, 0), bx_atan2(x, x)), 0);
     assert_elements(GRADIENT(VECTOR(device, -200, 200), bx_softplus(x)), 0, 1);
     assert_elements(GRADIENT(VECTOR(device, -200, 200), bx_silu(x)), 0, 1);
@@ -105,11 +109,12 @@ DEVICE_TEST(a_deep_graph_needs_no_deep_stack) {
     pthread_attr_t attributes;
     pthread_t thread;
     chain result = {device, NAN};
+    size_t before = live_bytes(device);
     require(!pthread_attr_init(&attributes) && !pthread_attr_setstacksize(&attributes, (size_t)256 << 10));
     require(!pthread_create(&thread, &attributes, add_a_million_times, &result) &&
             !pthread_join(thread, NULL));
     pthread_attr_destroy(&attributes);
-    require(result.gradient == 1);
+    require(result.gradient == 1 && live_bytes(device) <= before);
 }
 
 DEVICE_TEST(variables_are_read_as_snapshots) {
@@ -156,12 +161,6 @@ TEST(misuse_is_named) {
     assert_error(bx_grads_check(grads), BX_ERROR_SHAPE, "upstream", "[1]", "[2]");
     assert_error(bx_grads_check(bx_grads_create(BX_LIST(x), BX_LIST(bx_cast(x, BX_F64)))), BX_ERROR_DTYPE,
                  "f64");
-}
-
-static size_t live_bytes(bx_device device) {
-    bx_memory_stats stats = {sizeof stats};
-    assert_ok(bx_memory_query(device, &stats));
-    return stats.live_bytes;
 }
 
 DEVICE_TEST(a_tape_keeps_only_what_its_rules_read) {

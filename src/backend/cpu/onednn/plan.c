@@ -231,6 +231,8 @@ static dnnl_status_t build(bxi_dnnl_plan *plan, const bxi_dnnl_problem *problem,
                            dnnl_primitive_attr_t attributes) {
     /* With its own scratchpad for each call, a primitive can serve many threads at once. */
     DNNL_TRY(dnnl_primitive_attr_set_scratchpad_mode(attributes, dnnl_scratchpad_mode_user));
+    /* Otherwise ONEDNN_DEFAULT_FPMATH_MODE in the environment could round f32 to bf16 or TF32. */
+    DNNL_TRY(dnnl_primitive_attr_set_fpmath_mode(attributes, dnnl_fpmath_mode_strict));
     DNNL_TRY(get_engine(&plan->engine));
     DNNL_TRY(describe_operands(plan, problem));
     DNNL_TRY(choose_implementation(plan, (request){problem, plan->engine, attributes}));

@@ -9,6 +9,7 @@
 
 #include <omp.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 /* Each instruction set's bits include those of the sets below it. */
 static bool has_isa(dnnl_cpu_isa_t isa) {
@@ -101,6 +102,21 @@ static bool describe_matmul(bxi_dnnl_problem *problem, const bxi_launch *launch,
         if (bxi_larger(views[BXI_DNNL_SOURCE].dims[axis], views[BXI_DNNL_WEIGHTS].dims[axis]) !=
             views[BXI_DNNL_RESULT].dims[axis])
             return false;
+    return true;
+}
+
+/* oneDNN's generated code holds sizes, and byte offsets within an image or a matrix, in 32 bits. */
+static bool fits_32_bits(const bxi_dnnl_problem *problem) {
+    for (int role = 0; role < BXI_DNNL_BIAS; role++) {
+        const bxi_dnnl_view *view = &problem->views[role];
+        int64_t first = problem->kernel == BXI_KERNEL_MATMUL ? view->rank - 2 : role != BXI_DNNL_WEIGHTS;
+        int64_t count = 1, span = 1;
+        for (int64_t axis = 0; axis < view->rank; axis++) {
+            count *= view->dims[axis];
+            if (axis >= first) span += (view->dims[axis] - 1) * llabs(view->strides[axis]);
+        }
+        if (count > INT32_MAX || span > INT32_MAX / (int64_t)bx_dtype_size(problem->dtype)) return false;
+    }
     return true;
 }
 
@@ -216,7 +232,8 @@ bx_status bxi_onednn_run(const bxi_launch *launch, bool *done) {
     bxi_dnnl_problem problem = {.kernel = launch->kernel, .dtype = dtype, .threads = bxi_thread_count()};
     const bxi_array *arrays[BXI_DNNL_ROLES] = {0};
     if (launch->in_count > 2) arrays[BXI_DNNL_BIAS] = &launch->in[2];
-    if (!(launch->kernel == BXI_KERNEL_MATMUL ? describe_matmul : describe_conv)(&problem, launch, arrays))
+    if (!(launch->kernel == BXI_KERNEL_MATMUL ? describe_matmul : describe_conv)(&problem, launch, arrays) ||
+        !fits_32_bits(&problem))
         return BX_OK;
 
     int callers_threads = omp_get_max_threads();
