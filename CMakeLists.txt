@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(borax VERSION 0.1.0 DESCRIPTION "Deep learning in C, on CPUs and NVIDIA GPUs" LANGUAGES C)
+project(borax VERSION 1.0.0 DESCRIPTION "Deep learning in C, on CPUs and NVIDIA GPUs" LANGUAGES C)
 
 option(BORAX_WERROR "Treat warnings as errors" OFF)
 option(BORAX_BUILD_TESTS "Build the tests, if cmocka is installed" ${PROJECT_IS_TOP_LEVEL})

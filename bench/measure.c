@@ -87,7 +87,7 @@ static void *call_until_time_is_up(void *context) {
 static void measure_latency(runner *self, const bench_options *options, measurement *result) {
     caller *callers = calloc((size_t)options->callers, sizeof *callers);
     double *latencies = calloc((size_t)options->callers * MOST_SAMPLES, sizeof *latencies);
-    int started = 0, threads = bx_threads() > options->callers ? bx_threads() / options->callers : 1;
+    int started = 0, threads = bx_get_threads() > options->callers ? bx_get_threads() / options->callers : 1;
     for (; callers && latencies && started < options->callers; started++) {
         caller *next = &callers[started];
         *next = (caller){self, .threads = threads, seconds_now() + options->seconds,
@@ -123,8 +123,8 @@ static void time_calls(runner *self, const bench_options *options, bx_tensor **f
         measure_latency(self, options, result);
     else
         result->ms = median_ms(self, options->seconds);
-    bx_memory_stats stats = {sizeof stats};
-    bx_memory_query(options->device, &stats);
+    bx_memory_info stats = {sizeof stats};
+    bx_memory_describe(options->device, &stats);
     result->peak_mib = (double)stats.peak_bytes / (1 << 20);
 
     bx_profile *profile = options->profile ? bx_profile_begin(BX_OPTS(profile, .by_shape = true)) : NULL;
@@ -151,7 +151,8 @@ static bx_status run(const workload *what, const bench_options *options, bx_tens
 
 static double relative_difference(bx_tensor *found, bx_tensor *expected) {
     bx_scope scope = bx_scope_begin();
-    double result = bx_item(bx_div(bx_norm(bx_sub(found, expected), NULL), bx_norm(expected, NULL)));
+    double result =
+        bx_item(bx_div(bx_vector_norm(bx_sub(found, expected), NULL), bx_vector_norm(expected, NULL)));
     bx_scope_end(scope);
     return result;
 }

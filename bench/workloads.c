@@ -32,13 +32,13 @@ static void disturb_parameters(subject *self) {
 
 static void set_up_inference(subject *self) {
     const workload *what = self->what;
-    self->model = bx_model_create(what->model, BX_OPTS(model, .device = self->device, .dropout = BX_SOME(0)));
+    self->model = bx_model_new(what->model, BX_OPTS(model, .device = self->device, .dropout = BX_SOME(0)));
     disturb_parameters(self);
     if (what->dtype) bx_module_to_dtype(self->model, what->dtype);
     if (self->is_reference) bx_module_to_dtype(self->model, BX_F32);
     bx_shape shape = bx_model_input_shape(self->model);
     shape.dims[0] = what->shape.dims[0];
-    add_input(self, random_input(self, shape, BX_CHANNELS_LAST));
+    add_input(self, random_input(self, shape, BX_LAYOUT_CHANNELS_LAST));
 }
 
 static void run_inference(bx_list inputs, bx_tensor **outputs, void *context) {
@@ -47,9 +47,9 @@ static void run_inference(bx_list inputs, bx_tensor **outputs, void *context) {
 
 static void set_up_training(subject *self) {
     set_up_inference(self);
-    bx_module_set_mode(self->model, BX_TRAIN);
+    bx_module_set_mode(self->model, BX_MODE_TRAIN);
     add_input(self, bx_random_integers(self->generator, BX_SHAPE(self->what->shape.dims[0]), 0, 1000, NULL));
-    self->optimizer = bx_optimizer_new(BX_SGD, bx_module_parameters(self->model),
+    self->optimizer = bx_optimizer_new(BX_RULE_SGD, bx_module_parameters(self->model),
                                        BX_OPTS(optimizer, .lr = 0.01, .momentum = 0.9));
 }
 
@@ -71,8 +71,8 @@ static void set_up_one_input(subject *self) {
 
 static void run_upsample(bx_list inputs, bx_tensor **outputs, void *context) {
     (void)context;
-    outputs[0] = bx_resize(inputs.items[0],
-                           BX_OPTS(resize, .scale = {2, 2}, .mode = BX_LINEAR, .align_corners = true));
+    outputs[0] = bx_resize(inputs.items[0], BX_OPTS(resize, .scale = {2, 2}, .mode = BX_INTERPOLATION_LINEAR,
+                                                    .align_corners = true));
 }
 
 /* The forward pass is taped once, so that only the backward one is timed. */
@@ -93,7 +93,7 @@ static void run_upsample_gradient(bx_list inputs, bx_tensor **outputs, void *con
 
 static void set_up_conv(subject *self) {
     set_up_one_input(self);
-    self->variables[0] = bx_variable(random_input(self, BX_SHAPE(128, 64, 3, 3), BX_CHANNELS_LAST));
+    self->variables[0] = bx_variable(random_input(self, BX_SHAPE(128, 64, 3, 3), BX_LAYOUT_CHANNELS_LAST));
 }
 
 static void run_conv(bx_list inputs, bx_tensor **outputs, void *context) {
@@ -119,8 +119,9 @@ static void run_mapslices(bx_list inputs, bx_tensor **outputs, void *context) {
 
 static void set_up_housing(subject *self) {
     set_up_one_input(self);
-    add_input(self, random_input(self, BX_SHAPE(506, 1), BX_ROW_MAJOR));
-    self->variables[0] = bx_variable(bx_mul_scalar(random_input(self, BX_SHAPE(13, 1), BX_ROW_MAJOR), 0.1));
+    add_input(self, random_input(self, BX_SHAPE(506, 1), BX_LAYOUT_ROW_MAJOR));
+    self->variables[0] =
+        bx_variable(bx_mul_scalar(random_input(self, BX_SHAPE(13, 1), BX_LAYOUT_ROW_MAJOR), 0.1));
     self->variables[1] = bx_variable(bx_zeros(BX_SHAPE(1), BX_OPTS(tensor, .device = self->device)));
 }
 
@@ -157,11 +158,11 @@ const workload workloads[] = {
     {"resnet50-train-b256",    &training, BATCH(256), .precision = BX_PRECISION_BF16, .model = "resnet50"},
     {"vit-b16-train-b128",     &training, BATCH(128), .precision = BX_PRECISION_BF16, .model = "vit_base_patch16_224"},
     {"upsample-fwd-nchw",      &upsample, IMAGES(32, 128)},
-    {"upsample-fwd-nhwc",      &upsample, IMAGES(32, 128), .layout = BX_CHANNELS_LAST},
+    {"upsample-fwd-nhwc",      &upsample, IMAGES(32, 128), .layout = BX_LAYOUT_CHANNELS_LAST},
     {"upsample-bwd-nchw",      &upsample_gradient, IMAGES(32, 128)},
-    {"upsample-bwd-nhwc",      &upsample_gradient, IMAGES(32, 128), .layout = BX_CHANNELS_LAST},
-    {"conv-asym",              &conv, IMAGES(64, 112), BX_BF16, .layout = BX_CHANNELS_LAST, .is_asymmetric = true},
-    {"conv-sym",               &conv, IMAGES(64, 112), BX_BF16, .layout = BX_CHANNELS_LAST},
+    {"upsample-bwd-nhwc",      &upsample_gradient, IMAGES(32, 128), .layout = BX_LAYOUT_CHANNELS_LAST},
+    {"conv-asym",              &conv, IMAGES(64, 112), BX_BF16, .layout = BX_LAYOUT_CHANNELS_LAST, .is_asymmetric = true},
+    {"conv-sym",               &conv, IMAGES(64, 112), BX_BF16, .layout = BX_LAYOUT_CHANNELS_LAST},
     {"mapslices-grad",         &mapslices, {3, {4096, 64, 64}}},
     {"housing-step",           &housing, {2, {506, 13}}},
     {"cpu-vgg19-b1",           &inference, BATCH(1), .model = "vgg19"},
@@ -169,8 +170,8 @@ const workload workloads[] = {
     {"cpu-resnet50-b16",       &inference, BATCH(16), .model = "resnet50"},
     {"cpu-mobilenetv3-b1",     &inference, BATCH(1), .model = "mobilenetv3_large_100"},
     {"cpu-resnet18-train-b16", &training, BATCH(16), .model = "resnet18"},
-    {"cpu-upsample-fwd",       &upsample, IMAGES(8, 128), .layout = BX_CHANNELS_LAST},
-    {"cpu-upsample-bwd",       &upsample_gradient, IMAGES(8, 128), .layout = BX_CHANNELS_LAST},
+    {"cpu-upsample-fwd",       &upsample, IMAGES(8, 128), .layout = BX_LAYOUT_CHANNELS_LAST},
+    {"cpu-upsample-bwd",       &upsample_gradient, IMAGES(8, 128), .layout = BX_LAYOUT_CHANNELS_LAST},
     {"cpu-housing-step",       &housing, {2, {506, 13}}, .is_always_eager = true},
 };
 // clang-format on

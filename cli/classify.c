@@ -46,7 +46,7 @@ static void add_path(path_list *paths, const char *path) {
 }
 
 static int add_folder(path_list *paths, const char *folder) {
-    bx_strings *images = bx_list_images(folder);
+    bx_strings *images = bx_list_images(folder, NULL);
     int status = !images ? fail_with_last_error() : STATUS_DONE;
     if (images && bx_strings_count(images) == 0) status = fail("there are no images in %s", folder);
     for (size_t i = 0; i < bx_strings_count(images); i++) add_path(paths, bx_strings_at(images, i));
@@ -147,7 +147,7 @@ static bx_tensor *prepare_image(const char *path, const bx_preprocess_opts *prep
 
 static bx_status classify_batch(classifier *self, char *const *paths, size_t count) {
     bx_tensor *inputs[BATCH];
-#pragma omp parallel for schedule(dynamic) num_threads(bx_threads()) if (count > 1)
+#pragma omp parallel for schedule(dynamic) num_threads(bx_get_threads()) if (count > 1)
     for (size_t i = 0; i < count; i++) inputs[i] = prepare_image(paths[i], &self->preprocess);
 
     const char *readable[BATCH];

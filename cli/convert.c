@@ -11,7 +11,7 @@ static void convert_weights(const char *in, const char *out, const char *entry) 
 
 static void write_array(const char *path, bx_tensor *array) {
     if (has_extension(path, ".npy"))
-        bx_write_npy(path, array);
+        bx_write_npy(path, array, NULL);
     else if (has_extension(path, ".csv .tsv"))
         bx_write_csv(path, array, NULL, BX_OPTS(csv, .delimiter = has_extension(path, ".tsv") ? '\t' : ','));
     else

@@ -40,7 +40,7 @@ static size_t class_count(const evaluation *self, bx_module *model) {
 static bx_dataset *open_data(const evaluation *self, bx_module *model) {
     char split[BX_MAX_PATH];
     (void)snprintf(split, sizeof split, "%s/split.json", self->source);
-    bx_images_opts images = images_for(&self->preprocess);
+    bx_dataset_images_opts images = images_for(&self->preprocess);
     images.split = access(split, F_OK) == 0 ? split : NULL;
     images.class_count = class_count(self, model);
     if (bx_scope_status() != BX_OK) return NULL;

@@ -36,9 +36,9 @@ bx_status make_folder(const char *path) {
 }
 
 bx_tensor *read_array(const char *path) {
-    if (has_extension(path, ".npy")) return bx_read_npy(path);
+    if (has_extension(path, ".npy")) return bx_read_npy(path, NULL);
     if (has_extension(path, ".csv .tsv")) return bx_read_csv(path, NULL, NULL);
     if (has_extension(path, IMAGE_EXTENSIONS)) return bx_read_image(path, NULL);
-    if (has_extension(path, "-ubyte -ubyte.gz .idx .idx.gz")) return bx_read_idx(path);
+    if (has_extension(path, "-ubyte -ubyte.gz .idx .idx.gz")) return bx_read_idx(path, NULL);
     return NULL;
 }

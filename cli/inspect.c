@@ -141,8 +141,8 @@ static void print_json_layer(const bx_layer_info *layer, void *context) {
 }
 
 static void print_variables(table *self, bx_module *model) {
-    bx_list variables = bx_module_variables(model, BX_PARAMETER | BX_BUFFER);
-    const char *const *paths = bx_module_paths(model, BX_PARAMETER | BX_BUFFER);
+    bx_list variables = bx_module_variables(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
+    const char *const *paths = bx_module_paths(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
     for (size_t i = 0; i < variables.count; i++) widen_for(self, paths[i]);
     print_heading(self);
     for (size_t i = 0; i < variables.count; i++) print_tensor(self, paths[i], variables.items[i]);
@@ -198,9 +198,8 @@ static int inspect(const command *self, int argc, char **argv) {
         return STATUS_DONE;
     }
     bx_module *model =
-        view.has_values
-            ? open_model(&given, source, weights, BX_CPU)
-            : bx_model_create(source, BX_OPTS(model, .dtype = given.dtype, .uninitialised = true));
+        view.has_values ? open_model(&given, source, weights, BX_CPU)
+                        : bx_model_new(source, BX_OPTS(model, .dtype = given.dtype, .uninitialized = true));
     int status = bx_module_check(model) == BX_OK ? STATUS_DONE : fail_to_open_model();
     if (status == STATUS_DONE && is_onnx(source)) inspect_onnx(&view, model);
     if (status == STATUS_DONE && !is_onnx(source)) inspect_model(&view, model, &given);

@@ -42,7 +42,7 @@ static int refuse_input(const bx_module *model, const char *name, size_t length)
 
 /* A zoo model takes floats of its own dtype. Any other model's inputs are widened for f64, and no more. */
 static bx_tensor *read_input(const job *self, const char *path, bx_device device) {
-    bx_tensor *x = bx_read_npy(path);
+    bx_tensor *x = bx_read_npy(path, NULL);
     bool is_from_zoo = bx_model_input_shape(self->model).rank > 0;
     if (is_from_zoo || (self->given.dtype == BX_F64 && bx_dtype_is_float(bx_dtype_of(x))))
         x = bx_cast(x, self->given.dtype);
@@ -117,7 +117,7 @@ static bx_status write_result(const job *self, const char *prefix, const char *n
 
     if (self->given.precision == BX_PRECISION_F16 && bx_dtype_of(result) == BX_F16)
         result = bx_cast(result, BX_F32);
-    bx_status status = bx_write_npy(path, result);
+    bx_status status = bx_write_npy(path, result, NULL);
     if (status != BX_OK) return status;
     if (self->given.json) {
         printf("{\"file\": ");

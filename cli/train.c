@@ -26,11 +26,10 @@ static bx_status make_model(job *self, int64_t classes) {
     const bx_model_opts *opts =
         BX_OPTS(model, .classes = classes, .height = self->side, .width = self->side,
                 .dtype = self->given.dtype, .device = self->device, .seed = (uint64_t)self->seed,
-                .new_classifier = classes > 0, .uninitialised = classes == 0, .weights = self->weights,
+                .new_classifier = classes > 0, .uninitialized = classes == 0, .weights = self->weights,
                 .hub = BX_OPTS(hub, .progress = show_download));
     bx_module_free(self->model);
-    self->model =
-        self->is_pretrained ? bx_model_load(self->source, opts) : bx_model_create(self->source, opts);
+    self->model = self->is_pretrained ? bx_model_load(self->source, opts) : bx_model_new(self->source, opts);
     return bx_module_check(self->model);
 }
 
@@ -53,8 +52,8 @@ static bool has_weights(const job *self) {
 static int reopen_model(job *self) {
     char folder[BX_MAX_PATH];
     (void)snprintf(folder, sizeof folder, "%s/", self->out);
-    self->model = bx_model_create(
-        folder, BX_OPTS(model, .dtype = self->given.dtype, .device = self->device, .uninitialised = true));
+    self->model = bx_model_new(
+        folder, BX_OPTS(model, .dtype = self->given.dtype, .device = self->device, .uninitialized = true));
     if (bx_module_check(self->model) != BX_OK) return fail_with_last_error();
     const char *name = bx_module_kind(self->model),
                *asked = self->source && !is_model_folder(self->source) ? self->source : name;
@@ -70,7 +69,7 @@ static int reopen_model(job *self) {
 /* The model as it was published. Its preprocessing decides how the images are read, and they its head. */
 static int open_base_model(job *self, bx_data_layout layout) {
     if (self->resumes) return reopen_model(self);
-    if (!self->source) self->source = layout == BX_LAYOUT_IDX ? "lenet" : "resnet18";
+    if (!self->source) self->source = layout == BX_DATA_IDX ? "lenet" : "resnet18";
     if (has_extension(self->source, ".onnx"))
         return fail("train takes a zoo name or a model's folder, not an ONNX file");
     self->is_pretrained = !self->from_scratch && has_weights(self);
@@ -165,14 +164,14 @@ static int run_job(job *self) {
 
     bx_preprocess_opts preprocess = {sizeof preprocess};
     if (bx_config_preprocess(bx_model_config(self->model), &preprocess)) return fail_with_last_error();
-    bx_images_opts images = images_for(&preprocess);
+    bx_dataset_images_opts images = images_for(&preprocess);
     catch_interrupts();
     if (bx_dataset_open(self->data, &self->training, &self->validation, &images) || fit_head(self))
         return fail_with_last_error();
 
     self->opts.config = bx_model_config(self->model);
     if (bx_train(self->model, self->training, self->validation, self->out, &self->opts) != BX_OK)
-        return fail("%s%s", bx_last_error(), bx_last_status() == BX_ERROR_CANCELLED ? ": add --resume" : "");
+        return fail("%s%s", bx_last_error(), bx_last_status() == BX_ERROR_CANCELED ? ": add --resume" : "");
     note("wrote the model to %s, with report.html", self->out);
     return STATUS_DONE;
 }

@@ -33,9 +33,9 @@ static bool show_scan(int64_t done, int64_t total, void *context) {
     return !is_interrupted;
 }
 
-bx_images_opts images_for(const bx_preprocess_opts *preprocess) {
+bx_dataset_images_opts images_for(const bx_preprocess_opts *preprocess) {
     double side = fmax((double)preprocess->height, (double)preprocess->width) / fmin(preprocess->crop_pct, 1);
-    return *BX_OPTS(images, .min_side = (int64_t)ceil(side), .progress = show_scan);
+    return *BX_OPTS(dataset_images, .min_side = (int64_t)ceil(side), .progress = show_scan);
 }
 
 bool show_progress(const bx_progress *progress, void *context) {

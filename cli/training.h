@@ -5,7 +5,7 @@
 #include "cli.h"
 
 /* How to open images for a model with this preprocessing: large ones are decoded no larger than it needs. */
-bx_images_opts images_for(const bx_preprocess_opts *preprocess);
+bx_dataset_images_opts images_for(const bx_preprocess_opts *preprocess);
 
 /* From here on the first SIGINT or SIGTERM makes the callbacks below return false. A later one kills. */
 void catch_interrupts(void);

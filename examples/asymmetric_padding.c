@@ -14,7 +14,7 @@ static results convolve(bx_tensor *x, bx_tensor *w, bool with_copy) {
 }
 
 static void compare(const char *name, bx_tensor *a, bx_tensor *b) {
-    double difference = bx_item(bx_div(bx_norm(bx_sub(a, b), NULL), bx_norm(b, NULL)));
+    double difference = bx_item(bx_div(bx_vector_norm(bx_sub(a, b), NULL), bx_vector_norm(b, NULL)));
     printf("%s %s\n", name, difference < 1e-5 ? "agree" : "differ");
 }
 

@@ -36,9 +36,9 @@ static bx_tensor *add_positions(bx_module *self, bx_tensor *x) {
 static bx_module *build_model(void) {
     bx_module *positions = bx_module_new("Positions", BX_OPTS(module, .forward = add_positions));
     bx_module_declare(positions, "weight", BX_SHAPE(CONTEXT, FEATURES),
-                      BX_OPTS(declare, .init = BX_INIT(NORMAL, .deviation = 0.5)));
-    const bx_transformer_opts *block =
-        BX_OPTS(transformer, .batch_first = true, .causal = true, .norm_first = true, .dropout = BX_SOME(0));
+                      BX_OPTS(module_declare, .init = BX_INIT(NORMAL, .deviation = 0.5)));
+    const bx_nn_transformer_opts *block = BX_OPTS(nn_transformer, .batch_first = true, .causal = true,
+                                                  .norm_first = true, .dropout = BX_SOME(0));
     return bx_nn_chain(BX_MODULES(bx_nn_embedding(BYTES, FEATURES, NULL), positions,
                                   bx_nn_transformer_block(FEATURES, HEADS, 2 * FEATURES, block),
                                   bx_nn_transformer_block(FEATURES, HEADS, 2 * FEATURES, block),
@@ -53,7 +53,7 @@ static bx_status train(bx_module *model, int64_t steps, bx_device device) {
     const bx_schedule_opts *schedule =
         BX_OPTS(schedule, .kind = BX_SCHEDULE_COSINE, .steps = steps, .warmup = steps / 10);
     bx_optimizer *adamw =
-        bx_optimizer_new(BX_ADAMW, bx_module_parameters(model),
+        bx_optimizer_new(BX_RULE_ADAMW, bx_module_parameters(model),
                          BX_OPTS(optimizer, .lr = 0.02, .clip_norm = 1, .schedule = schedule));
     bx_status status = bx_scope_status();
     for (int64_t step = 1; step <= steps && status == BX_OK; step++) {

@@ -92,8 +92,8 @@ static void compile_kernel(upsampler *self) {
     char source[sizeof shared_source + sizeof kernel_source];
     (void)snprintf(source, sizeof source, "%s%s", shared_source, kernel_source);
     const char *flags[] = {"-DDEVICE=__device__"};
-    bx_cuda_compile(source, "upsample", BX_OPTS(cuda_compile, .flags = flags, .flag_count = 1),
-                    &self->kernel);
+    self->kernel =
+        bx_cuda_compile(source, "upsample", BX_OPTS(cuda_compile, .flags = flags, .flag_count = 1));
 }
 
 int main(void) {
@@ -101,17 +101,17 @@ int main(void) {
     bx_scope scope = bx_scope_begin();
     upsampler self = {NULL, NULL};
     if (device.kind == BX_DEVICE_CUDA) compile_kernel(&self);
-    self.op = bx_op_create("my_upsample",
-                           BX_OPTS(op, .attrs_size = sizeof(geometry), .context = &self, .describe = describe,
-                                   .cpu = run_on_cpu, .cuda = run_on_gpu, .vjp = vjp));
+    self.op = bx_op_new("my_upsample",
+                        BX_OPTS(op, .attrs_size = sizeof(geometry), .context = &self, .describe = describe,
+                                .cpu = run_on_cpu, .cuda = run_on_gpu, .vjp = vjp));
 
     bx_tensor *x = bx_reshape(bx_arange(0, 8, 1, BX_OPTS(tensor, .device = device)), BX_SHAPE(1, 2, 2, 2));
     bx_tensor *y, *gradient;
     bx_vjp(upsample, &self, BX_LIST(x), BX_LIST(bx_scalar(1)), &y, &gradient);
-    bx_tensor *built_in = bx_resize(x, BX_OPTS(resize, .scale = {2, 3}, .mode = BX_LINEAR));
+    bx_tensor *built_in = bx_resize(x, BX_OPTS(resize, .scale = {2, 3}, .mode = BX_INTERPOLATION_LINEAR));
     printf("it %s bx_resize\n",
-           bx_item(bx_norm(bx_sub(y, built_in), NULL)) < 1e-5 ? "matches" : "differs from");
-    bx_print(gradient, stdout);
+           bx_item(bx_vector_norm(bx_sub(y, built_in), NULL)) < 1e-5 ? "matches" : "differs from");
+    bx_print(gradient, stdout, NULL);
 
     /* The op has no jvp rule, so forward mode says just that. */
     if (bx_scope_status() == BX_OK && bx_jvp(upsample, &self, BX_LIST(x), BX_LIST(x), NULL, &y, 1) != BX_OK) {

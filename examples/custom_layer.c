@@ -42,12 +42,12 @@ static void binary_dense_release(void *config) {
 
 static bx_module *binary_dense_new(int64_t in, int64_t out) {
     binary_dense config = {
-        bx_op_create("straight_through_sign", BX_OPTS(op, .forward = sign_forward, .vjp = sign_vjp))};
+        bx_op_new("straight_through_sign", BX_OPTS(op, .forward = sign_forward, .vjp = sign_vjp))};
     bx_module *self =
         bx_module_new("BinaryDense", BX_OPTS(module, .forward = binary_dense_forward, BX_CONFIG(config),
                                              .release = binary_dense_release));
     bx_module_declare(self, "weight", BX_SHAPE(out, in),
-                      BX_OPTS(declare, .init = BX_INIT(NORMAL, .deviation = 0.1)));
+                      BX_OPTS(module_declare, .init = BX_INIT(NORMAL, .deviation = 0.1)));
     return self;
 }
 
@@ -59,7 +59,8 @@ int main(void) {
     bx_module *layer = binary_dense_new(IN, OUT);
     bx_module_to_device(layer, device);
     bx_module_init(layer, 1);
-    bx_optimizer *sgd = bx_optimizer_new(BX_SGD, bx_module_parameters(layer), BX_OPTS(optimizer, .lr = 0.02));
+    bx_optimizer *sgd =
+        bx_optimizer_new(BX_RULE_SGD, bx_module_parameters(layer), BX_OPTS(optimizer, .lr = 0.02));
 
     bx_tensor *generator = bx_generator(2, device);
     bx_tensor *hidden = bx_sign(bx_normal(generator, BX_SHAPE(OUT, IN), 0, 1, NULL));

@@ -29,8 +29,8 @@ static bx_dataset *make_points(void) {
     bx_tensor *generator = bx_generator(1, BX_CPU);
     bx_tensor *points = bx_uniform(generator, BX_SHAPE(POINTS, 2), -1, 1, NULL);
     bx_free(generator);
-    bx_tensor *is_inside = bx_less(bx_norm(points, BX_OVER(1)), bx_scalar(0.8));
-    return bx_dataset_from_tensors(BX_LIST(points, bx_cast(is_inside, BX_I64)));
+    bx_tensor *is_inside = bx_less(bx_vector_norm(points, BX_OVER(1)), bx_scalar(0.8));
+    return bx_dataset_from_tensors(BX_LIST(points, bx_cast(is_inside, BX_I64)), NULL);
 }
 
 static void train(learner *self, bx_dataset *points) {
@@ -65,7 +65,7 @@ int main(void) {
     bx_module_init(self.model, 42);
     bx_dist_share_module(self.group, self.model);
     self.optimizer =
-        bx_optimizer_new(BX_ADAM, bx_module_parameters(self.model), BX_OPTS(optimizer, .lr = 0.03));
+        bx_optimizer_new(BX_RULE_ADAM, bx_module_parameters(self.model), BX_OPTS(optimizer, .lr = 0.03));
     bx_dataset *points = make_points();
     if (bx_scope_status() == BX_OK) train(&self, points);
     bx_dataset_free(points);

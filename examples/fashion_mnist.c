@@ -27,10 +27,10 @@ static void train_step(bx_list batch, bx_tensor **loss, void *context) {
 
 static bx_status train(bx_module *model, bx_loader *loader, int64_t steps) {
     const bx_schedule_opts *schedule = BX_OPTS(schedule, .kind = BX_SCHEDULE_ONE_CYCLE, .steps = steps);
-    learner self = {model, bx_optimizer_new(BX_ADAMW, bx_module_parameters(model),
+    learner self = {model, bx_optimizer_new(BX_RULE_ADAMW, bx_module_parameters(model),
                                             BX_OPTS(optimizer, .lr = 5e-3, .schedule = schedule))};
     bx_compiled *step = bx_compile(train_step, &self, 1, NULL);
-    bx_module_set_mode(model, BX_TRAIN);
+    bx_module_set_mode(model, BX_MODE_TRAIN);
     bx_status status = bx_scope_status();
     for (int64_t i = 0; i < steps && status == BX_OK; i++) {
         bx_scope scope = bx_scope_begin();

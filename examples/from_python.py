@@ -36,7 +36,7 @@ def declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> An
     return function
 
 
-borax = ctypes.CDLL(sys.argv[1] if len(sys.argv) > 1 else "libborax.so.0")
+borax = ctypes.CDLL(sys.argv[1] if len(sys.argv) > 1 else "libborax.so.1")
 last_error = declare(borax, "bx_last_error", ctypes.c_char_p)
 scope_begin = declare(borax, "bx_scope_begin", ctypes.c_uint64)
 scope_end = declare(borax, "bx_scope_end", ctypes.c_int, ctypes.c_uint64)

@@ -18,8 +18,8 @@ int main(void) {
         bx_mapslices(identity, NULL, bx_conv(image, kernel, NULL, NULL), BX_AXES(0, 2, 3), NULL);
     bx_tensor *gradient = bx_grad(bx_backward(tape, bx_sum(mapped, NULL)), kernel);
 
-    bx_print(mapped, stdout);
-    bx_print(gradient, stdout);
+    bx_print(mapped, stdout, NULL);
+    bx_print(gradient, stdout, NULL);
     if (bx_scope_end(scope) == BX_OK) return 0;
     (void)fprintf(stderr, "%s\n", bx_last_error());
     return 1;

@@ -51,7 +51,7 @@ static scenes draw_scenes(const training *self, int64_t count) {
 
 /* [count, 2, SIDE, SIDE]: background and disc. */
 static bx_tensor *logits_for(const training *self, bx_tensor *images) {
-    return bx_forward(self->model, bx_preprocess_frames(images, BX_PIXELS_RGB, &self->preprocess));
+    return bx_forward(self->model, bx_preprocess_frames(images, BX_PIXEL_RGB, &self->preprocess));
 }
 
 static void train_step(bx_list inputs, bx_tensor **outputs, void *context) {
@@ -64,7 +64,7 @@ static void train_step(bx_list inputs, bx_tensor **outputs, void *context) {
 }
 
 static void train(training *self, long steps) {
-    bx_module_set_mode(self->model, BX_TRAIN);
+    bx_module_set_mode(self->model, BX_MODE_TRAIN);
     bx_compiled *step = bx_compile(train_step, self, 1, NULL);
     for (long i = 1; i <= steps && bx_scope_status() == BX_OK; i++) {
         bx_tensor *loss;
@@ -73,7 +73,7 @@ static void train(training *self, long steps) {
         bx_free(loss);
     }
     bx_compiled_free(step);
-    bx_module_set_mode(self->model, BX_EVAL);
+    bx_module_set_mode(self->model, BX_MODE_EVAL);
 }
 
 static void write_png(const char *folder, const char *name, bx_tensor *pixels) {
@@ -107,17 +107,17 @@ int main(int argc, char **argv) {
     bx_scope scope = bx_scope_begin();
     self.generator = bx_generator(1, self.device);
     /* bx_model_unet would build one on any other backbone, trained or not. */
-    self.model = bx_model_create("unet_mobilenetv3_small_100",
-                                 BX_OPTS(model, .height = SIDE, .width = SIDE, .device = self.device));
+    self.model = bx_model_new("unet_mobilenetv3_small_100",
+                              BX_OPTS(model, .height = SIDE, .width = SIDE, .device = self.device));
     bx_config_preprocess(bx_model_config(self.model), &self.preprocess);
     bx_config_set_labels(bx_model_config(self.model), (const char *[]){"background", "disc"}, 2);
     self.optimizer =
-        bx_optimizer_new(BX_ADAM, bx_module_parameters(self.model),
+        bx_optimizer_new(BX_RULE_ADAM, bx_module_parameters(self.model),
                          BX_OPTS(optimizer, .lr = 5e-3,
                                  .schedule = BX_OPTS(schedule, .kind = BX_SCHEDULE_COSINE, .steps = steps)));
 
     train(&self, steps);
-    if (bx_scope_status() == BX_OK && bx_model_save(self.model, folder) == BX_OK) test(&self, folder);
+    if (bx_scope_status() == BX_OK && bx_model_save(self.model, folder, NULL) == BX_OK) test(&self, folder);
 
     bx_optimizer_free(self.optimizer);
     bx_module_free(self.model);

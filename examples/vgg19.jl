@@ -2,7 +2,7 @@
 #
 #     julia examples/vgg19.jl [build/libborax.so]
 
-const borax = isempty(ARGS) ? "libborax.so.0" : abspath(ARGS[1])
+const borax = isempty(ARGS) ? "libborax.so.1" : abspath(ARGS[1])
 const Handle = Ptr{Cvoid}
 
 struct Device
@@ -51,7 +51,7 @@ end
 function main()
     device = @ccall borax.bx_device_best()::Device
     # bx_model_load would fetch trained weights instead.
-    model = @ccall borax.bx_model_create("vgg19"::Cstring, C_NULL::Ptr{Cvoid})::Handle
+    model = @ccall borax.bx_model_new("vgg19"::Cstring, C_NULL::Ptr{Cvoid})::Handle
     try
         check(@ccall borax.bx_module_to_device(model::Handle, device::Device)::Cint)
         image = ones(Float32, 224, 224, 3, 1)

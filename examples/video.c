@@ -45,7 +45,7 @@ typedef struct camera {
 static bx_tensor *run(bx_module *model, bx_tensor *frame) {
     bx_preprocess_opts preprocess = {sizeof preprocess};
     bx_config_preprocess(bx_model_config(model), &preprocess);
-    return bx_forward(model, bx_preprocess_frames(frame, BX_PIXELS_BGR, &preprocess));
+    return bx_forward(model, bx_preprocess_frames(frame, BX_PIXEL_BGR, &preprocess));
 }
 
 /* From the camera's bytes to its answers, so that all of it compiles together. */
@@ -54,8 +54,9 @@ static void analyse(bx_list inputs, bx_tensor **outputs, void *context) {
     bx_tensor *probabilities = bx_softmax(run(self->classifier, inputs.items[0]), 1);
     outputs[CLASS] = bx_argmax(probabilities, NULL);
     outputs[PROBABILITY] = bx_max(probabilities, NULL);
-    bx_tensor *logits = bx_resize(run(self->segmenter, inputs.items[0]),
-                                  BX_OPTS(resize, .to = BX_SHAPE(HEIGHT, WIDTH), .mode = BX_LINEAR));
+    bx_tensor *logits =
+        bx_resize(run(self->segmenter, inputs.items[0]),
+                  BX_OPTS(resize, .to = BX_SHAPE(HEIGHT, WIDTH), .mode = BX_INTERPOLATION_LINEAR));
     outputs[MASK] = bx_cast(bx_argmax(logits, BX_OVER(1)), BX_U8);
 }
 
@@ -135,8 +136,8 @@ int main(int argc, char **argv) {
         (void)fprintf(stderr,
                       "no models were named, so these are untrained and their answers mean nothing\n");
         opts.height = opts.width = 64;
-        shared.classifier = bx_model_create("mobilenetv3_small_100", &opts);
-        shared.segmenter = bx_model_create("unet_mobilenetv3_small_100", &opts);
+        shared.classifier = bx_model_new("mobilenetv3_small_100", &opts);
+        shared.segmenter = bx_model_new("unet_mobilenetv3_small_100", &opts);
     }
     shared.analyse = bx_compile(analyse, &shared, OUTPUTS, NULL);
 

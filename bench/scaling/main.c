@@ -35,17 +35,17 @@ static void train_on_batch(bx_list batch, bx_tensor **outputs, void *context) {
 }
 
 static void start_learner(learner *self, const char *name, int64_t batch, bx_device device) {
-    self->model = bx_model_create(name, BX_OPTS(model, .device = device));
-    if (bx_module_set_mode(self->model, BX_TRAIN) != BX_OK) return;
+    self->model = bx_model_new(name, BX_OPTS(model, .device = device));
+    if (bx_module_set_mode(self->model, BX_MODE_TRAIN) != BX_OK) return;
     if (self->group) bx_dist_share_module(self->group, self->model);
-    self->optimizer = bx_optimizer_new(BX_ADAMW, bx_module_parameters(self->model), NULL);
+    self->optimizer = bx_optimizer_new(BX_RULE_ADAMW, bx_module_parameters(self->model), NULL);
     self->step = bx_compile(train_on_batch, self, 1, NULL);
 
     int rank = bx_dist_rank(self->group), ranks = bx_dist_size(self->group);
     bx_shape shape = bx_model_input_shape(self->model);
     shape.dims[0] = batch / ranks + (rank < batch % ranks);
     bx_tensor *generator = bx_generator((uint64_t)rank, device);
-    self->images = bx_to_layout(bx_normal(generator, shape, 0, 1, NULL), BX_CHANNELS_LAST);
+    self->images = bx_to_layout(bx_normal(generator, shape, 0, 1, NULL), BX_LAYOUT_CHANNELS_LAST);
     self->labels = bx_random_integers(generator, BX_SHAPE(shape.dims[0]), 0, 2, NULL);
     bx_free(generator);
 }

@@ -21,7 +21,7 @@ BX_API bx_tensor *bx_prelu(bx_tensor *x, bx_tensor *slope);
  * A leaky relu whose slope is drawn for each element from [low, high), usually 1/8 and 1/3. With a NULL
  * generator, as for inference, the slope is their mean.
  */
-BX_API bx_tensor *bx_rrelu(bx_tensor *x, double low, double high, bx_tensor *generator);
+BX_API bx_tensor *bx_rrelu(bx_tensor *x, bx_tensor *generator, double low, double high);
 
 /** x where it exceeds the threshold, else 0. */
 BX_API bx_tensor *bx_trelu(bx_tensor *x, double threshold);

@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define BX_VERSION_MAJOR 0
-#define BX_VERSION_MINOR 1
+#define BX_VERSION_MAJOR 1
+#define BX_VERSION_MINOR 0
 #define BX_VERSION_PATCH 0
 
 #define BX_API __attribute__((visibility("default")))
@@ -31,19 +31,19 @@ BX_API const char *bx_version(void);
 
 typedef enum bx_status {
     BX_OK = 0,
-    BX_ERROR_ARGUMENT,    /**< a missing input, or an option out of range */
-    BX_ERROR_SHAPE,       /**< shapes or axes that do not fit the op */
-    BX_ERROR_DTYPE,       /**< a dtype that the op does not take */
-    BX_ERROR_DEVICE,      /**< inputs on two devices, or a device that cannot be used */
-    BX_ERROR_INDEX,       /**< an index out of range */
-    BX_ERROR_MEMORY,      /**< out of host or device memory */
-    BX_ERROR_FILE,        /**< a file that cannot be read or written */
-    BX_ERROR_FORMAT,      /**< a damaged file, or one that does not hold what was expected */
-    BX_ERROR_NETWORK,     /**< a download that failed */
-    BX_ERROR_UNSUPPORTED, /**< something that this build or device lacks */
-    BX_ERROR_TRANSFORM,   /**< something that a transform in force does not allow */
-    BX_ERROR_BACKEND,     /**< a failure inside a vendor library, a driver or a kernel */
-    BX_ERROR_CANCELLED,   /**< a callback asked to stop */
+    BX_ERROR_ARGUMENT = 1,     /**< a missing input, or an option out of range */
+    BX_ERROR_SHAPE = 2,        /**< shapes or axes that do not fit the op */
+    BX_ERROR_DTYPE = 3,        /**< a dtype that the op does not take */
+    BX_ERROR_DEVICE = 4,       /**< inputs on two devices, or a device that cannot be used */
+    BX_ERROR_INDEX = 5,        /**< an index out of range */
+    BX_ERROR_MEMORY = 6,       /**< out of host or device memory */
+    BX_ERROR_FILE = 7,         /**< a file that cannot be read or written */
+    BX_ERROR_FORMAT = 8,       /**< a damaged file, or one that does not hold what was expected */
+    BX_ERROR_NETWORK = 9,      /**< a download that failed */
+    BX_ERROR_UNSUPPORTED = 10, /**< something that this build or device lacks */
+    BX_ERROR_TRANSFORM = 11,   /**< something that a transform in force does not allow */
+    BX_ERROR_BACKEND = 12,     /**< a failure inside a vendor library, a driver or a kernel */
+    BX_ERROR_CANCELED = 13,    /**< a callback asked to stop */
 } bx_status;
 
 /** This thread's latest error as one line, or "". Valid until the thread's next Borax call. */
@@ -64,9 +64,9 @@ typedef void (*bx_error_hook)(bx_status status, const char *message, void *conte
 BX_API void bx_set_error_hook(bx_error_hook hook, void *context);
 
 typedef enum bx_log_level {
-    BX_LOG_DEBUG,
-    BX_LOG_INFO,
-    BX_LOG_WARNING,
+    BX_LOG_DEBUG = 0,
+    BX_LOG_INFO = 1,
+    BX_LOG_WARNING = 2,
 } bx_log_level;
 
 typedef void (*bx_log_callback)(bx_log_level level, const char *message, void *context);

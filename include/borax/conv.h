@@ -14,9 +14,9 @@ BX_BEGIN_DECLS
 /** Padding that is worked out from the sizes. It excludes explicit padding. */
 typedef enum bx_same {
     BX_SAME_OFF = 0,
-    BX_SAME_UPPER, /**< out = ceil(in / stride), with any odd cell high, as in TensorFlow */
-    BX_SAME_LOWER, /**< likewise, with the odd cell low, as ONNX's SAME_LOWER */
-    BX_SAME_FLUX,  /**< (window - 1) * dilation in all, whatever the stride, with the odd cell low */
+    BX_SAME_UPPER = 1, /**< out = ceil(in / stride), with any odd cell high, as in TensorFlow */
+    BX_SAME_LOWER = 2, /**< likewise, with the odd cell low, as ONNX's SAME_LOWER */
+    BX_SAME_FLUX = 3,  /**< (window - 1) * dilation in all, whatever the stride, with the odd cell low */
 } bx_same;
 
 /** Arrays have an entry per spatial axis: `.stride = {2, 2}` for an image. */

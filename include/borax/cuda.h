@@ -20,11 +20,11 @@ typedef struct bx_cuda_compile_opts {
  * Compiles CUDA C++ that defines `extern "C" __global__ void name(...)`, or finds it in the kernel cache. It
  * needs NVRTC but no GPU. Any thread may launch the kernel, on any GPU; free it with bx_cuda_kernel_free.
  *
- * On failure `*kernel` is NULL. BX_ERROR_ARGUMENT quotes the compiler's errors with their source lines, or
+ * NULL on failure. BX_ERROR_ARGUMENT quotes the compiler's errors with their source lines, or
  * says that no kernel has that name. BX_ERROR_UNSUPPORTED says what to install.
  */
-BX_API bx_status bx_cuda_compile(const char *source, const char *name, const bx_cuda_compile_opts *opts,
-                                 bx_cuda_kernel **kernel);
+BX_API bx_cuda_kernel *bx_cuda_compile(const char *source, const char *name,
+                                       const bx_cuda_compile_opts *opts);
 
 typedef struct bx_cuda_launch_opts {
     size_t size;

@@ -10,6 +10,7 @@ typedef struct bx_op bx_op;
 
 /** What each of an op's callbacks is told. */
 typedef struct bx_op_call {
+    size_t size;
     void *context;
     const void *attrs; /**< the bytes given to bx_op_apply */
     bx_list inputs;    /**< for all but the kernels */
@@ -51,8 +52,8 @@ typedef struct bx_op_opts {
     void (*vmap)(const bx_op_call *call, bx_tensor **outputs);
 } bx_op_opts;
 
-/** The caller frees it. NULL on failure, which bx_op_apply then reports; `release` is not called. */
-BX_API bx_op *bx_op_create(const char *name, const bx_op_opts *opts);
+/** The caller frees it. NULL on failure, which bx_op_apply then reports; `release` is then called at once. */
+BX_API bx_op *bx_op_new(const char *name, const bx_op_opts *opts);
 
 /** Fills `outputs`, with error tensors on failure. `attrs` may be NULL if the op has none. */
 BX_API bx_status bx_op_apply(bx_op *op, const void *attrs, bx_list inputs, bx_tensor **outputs);

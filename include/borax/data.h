@@ -16,23 +16,29 @@ typedef struct bx_dataset bx_dataset;
 
 #define BX_MAX_FIELDS 8
 
+/** No options yet. */
+typedef struct bx_dataset_tensors_opts {
+    size_t size;
+} bx_dataset_tensors_opts;
+
 /** Sample i is row i of each tensor, copied to the host. An i64 vector as the second makes the set labelled.
  */
-BX_API bx_dataset *bx_dataset_from_tensors(bx_list fields);
+BX_API bx_dataset *bx_dataset_from_tensors(bx_list fields, const bx_dataset_tensors_opts *opts);
 
-typedef struct bx_table_opts {
+typedef struct bx_dataset_csv_opts {
     size_t size;
     const char *target; /**< the header of the column to predict; the last column by default */
     bool classes;       /**< the target holds class indices, which make the set labelled */
     bx_dtype dtype;
     const bx_csv_opts *csv;
-} bx_table_opts;
+} bx_dataset_csv_opts;
 
 /** Two fields: the other columns as [columns - 1], and the target as [1] or a class index. */
-BX_API bx_dataset *bx_dataset_from_csv(const char *path, const bx_table_opts *opts);
+BX_API bx_dataset *bx_dataset_from_csv(const char *path, const bx_dataset_csv_opts *opts);
 
 /** Which sample a callback is asked for. */
 typedef struct bx_sample {
+    size_t size;
     int64_t index;
     uint64_t seed; /**< for its random choices: differs by sample and epoch, but not by worker */
     void *context;
@@ -42,22 +48,22 @@ typedef struct bx_sample {
  */
 typedef void (*bx_sample_function)(const bx_sample *sample, bx_tensor **fields);
 
-typedef struct bx_callback_opts {
+typedef struct bx_dataset_callback_opts {
     size_t size;
     int64_t classes; /**< says that field 1 is an i64 index of so many classes */
     void *context;
-    void (*release)(void *context); /**< called when the last user of the set goes; not on failure */
-} bx_callback_opts;
+    void (*release)(void *context); /**< called when the last user of the set goes, or at once on failure */
+} bx_dataset_callback_opts;
 
 BX_API bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, bx_sample_function function,
-                                            const bx_callback_opts *opts);
+                                            const bx_dataset_callback_opts *opts);
 
 /* ---- Labelled images: field 0 is u8 [height, width, channels] ---- */
 
-/** Called on the opening thread. Returning false stops it with BX_ERROR_CANCELLED. */
+/** Called on the opening thread. Returning false stops it with BX_ERROR_CANCELED. */
 typedef bool (*bx_scan_callback)(int64_t done, int64_t total, void *context);
 
-typedef struct bx_images_opts {
+typedef struct bx_dataset_images_opts {
     size_t size;
     /**
      * The classes, in order, such as a model's. A folder's name is one of them, or one of the comma-separated
@@ -65,28 +71,29 @@ typedef struct bx_images_opts {
      */
     const char *const *classes;
     size_t class_count;
-    int64_t min_side;        /**< large images are decoded smaller, as by bx_decode_opts */
+    int64_t min_side;        /**< large images are decoded smaller, as by bx_decode_image_opts */
     bx_optional cache_bytes; /**< for decoded images; by default a quarter of memory, and at most 1.5 GiB */
     bool skip_check;         /**< open at once; a damaged image is then an error when it is read */
     /** A file from bx_dataset_save_split. If it was written for this folder, only its samples are opened. */
     const char *split;
     bx_scan_callback progress;
     void *context;
-} bx_images_opts;
+} bx_dataset_images_opts;
 
 /**
  * The images at any depth in each subfolder, which names their class. Each is decoded once, on threads, which
  * fills the cache; a damaged one is named in the log and left out.
  */
-BX_API bx_dataset *bx_dataset_from_folder(const char *path, const bx_images_opts *opts);
+BX_API bx_dataset *bx_dataset_from_folder(const char *path, const bx_dataset_images_opts *opts);
 
 /** MNIST's pair of files, gzipped or not. Classes are named by their numbers; only `classes` applies. */
-BX_API bx_dataset *bx_dataset_from_idx(const char *images, const char *labels, const bx_images_opts *opts);
+BX_API bx_dataset *bx_dataset_from_idx(const char *images, const char *labels,
+                                       const bx_dataset_images_opts *opts);
 
 typedef enum bx_data_layout {
-    BX_LAYOUT_CLASSES = 0, /**< a folder per class */
-    BX_LAYOUT_SPLIT, /**< train/ and val/ (or valid/, validation/, test/), each with a folder per class */
-    BX_LAYOUT_IDX,   /**< MNIST's four files */
+    BX_DATA_CLASSES = 0, /**< a folder per class */
+    BX_DATA_SPLIT = 1,   /**< train/ and val/ (or valid/, validation/, test/), each with a folder per class */
+    BX_DATA_IDX = 2,     /**< MNIST's four files */
 } bx_data_layout;
 
 /** How a folder is arranged, judged by its entries' names. */
@@ -98,30 +105,30 @@ BX_API bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout);
  * `held_out`. On failure both are NULL.
  */
 BX_API bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
-                                 const bx_images_opts *opts);
+                                 const bx_dataset_images_opts *opts);
 
 /* ---- Parts ---- */
 
 /** The given samples, in that order. They may repeat. */
 BX_API bx_dataset *bx_dataset_subset(bx_dataset *dataset, const int64_t *indices, int64_t count);
 
-typedef struct bx_split_opts {
+typedef struct bx_dataset_split_opts {
     size_t size;
     uint64_t seed;
     bool
         in_order; /**< hold out a run of samples, the last for bx_dataset_split, instead of a random choice */
-} bx_split_opts;
+} bx_dataset_split_opts;
 
 /**
  * Holds out a fraction of the samples, between 0 and 1. A labelled set is divided class by class, and a class
  * of two or more has a sample on each side. On failure both results are NULL.
  */
 BX_API bx_status bx_dataset_split(bx_dataset *dataset, double fraction, bx_dataset **training,
-                                  bx_dataset **held_out, const bx_split_opts *opts);
+                                  bx_dataset **held_out, const bx_dataset_split_opts *opts);
 
 /** Holds out fold number `fold` of `folds`. With one seed, each sample is held out by exactly one fold. */
 BX_API bx_status bx_dataset_fold(bx_dataset *dataset, int64_t fold, int64_t folds, bx_dataset **training,
-                                 bx_dataset **held_out, const bx_split_opts *opts);
+                                 bx_dataset **held_out, const bx_dataset_split_opts *opts);
 
 /** Writes as JSON which images of a folder are in this part of it. The folder is recognised after a move. */
 BX_API bx_status bx_dataset_save_split(const bx_dataset *part, const char *path);
@@ -203,7 +210,7 @@ typedef struct bx_loader_opts {
 BX_API bx_loader *bx_loader_new(bx_dataset *dataset, const bx_loader_opts *opts);
 
 /** Batches per epoch. */
-BX_API int64_t bx_loader_batches(const bx_loader *loader);
+BX_API int64_t bx_loader_batch_count(const bx_loader *loader);
 
 /**
  * Fills `fields` with the next batch, on the loader's device. If a sample cannot be read they are error

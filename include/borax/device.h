@@ -8,7 +8,7 @@ BX_BEGIN_DECLS
 
 typedef enum bx_device_kind {
     BX_DEVICE_CPU = 0,
-    BX_DEVICE_CUDA,
+    BX_DEVICE_CUDA = 1,
 } bx_device_kind;
 
 /** A zeroed device is the CPU. */
@@ -53,15 +53,15 @@ BX_API bx_status bx_device_describe(bx_device device, bx_device_info *info);
 /* ---- Memory ---- */
 
 /** Set `size` before asking for it. */
-typedef struct bx_memory_stats {
+typedef struct bx_memory_info {
     size_t size;
     size_t live_bytes;   /**< in use by tensors and kernels */
     size_t peak_bytes;   /**< the most that was live since bx_memory_reset_peak */
     size_t cached_bytes; /**< free, and kept for reuse */
     size_t limit_bytes;
-} bx_memory_stats;
+} bx_memory_info;
 
-BX_API bx_status bx_memory_query(bx_device device, bx_memory_stats *stats);
+BX_API bx_status bx_memory_describe(bx_device device, bx_memory_info *stats);
 BX_API bx_status bx_memory_reset_peak(bx_device device);
 
 /** Caps live plus cached bytes. Zero restores the default: all that the device, or the cgroup, has. */
@@ -76,7 +76,7 @@ BX_API bx_status bx_memory_trim(bx_device device);
 BX_API bx_status bx_synchronize(bx_device device);
 
 /** This thread's stream on a GPU, as a CUstream. NULL on the CPU, and on error. */
-BX_API void *bx_stream(bx_device device);
+BX_API void *bx_get_stream(bx_device device);
 
 /** Sends this thread's work to the caller's CUstream, which must outlive that use. NULL restores Borax's. */
 BX_API bx_status bx_set_stream(bx_device device, void *stream);
@@ -87,16 +87,16 @@ BX_API uint64_t bx_launch_count(void);
 /* ---- Per-thread settings ---- */
 
 /** The number of CPU threads that this thread's ops use. */
-BX_API int bx_threads(void);
+BX_API int bx_get_threads(void);
 
 /** Zero restores the default: the cores that affinity, cgroup quota and OMP_NUM_THREADS allow. */
 BX_API bx_status bx_set_threads(int count);
 
 typedef enum bx_precision {
     BX_PRECISION_FULL = 0, /**< every op computes in its inputs' dtype */
-    BX_PRECISION_TF32,     /**< f32 products and convolutions use TF32, on GPUs that have it */
-    BX_PRECISION_BF16,     /**< mixed: products and convolutions in bf16, sensitive ops in f32 */
-    BX_PRECISION_F16,      /**< mixed, as above, in f16 */
+    BX_PRECISION_TF32 = 1, /**< f32 products and convolutions use TF32, on GPUs that have it */
+    BX_PRECISION_BF16 = 2, /**< mixed: products and convolutions in bf16, sensitive ops in f32 */
+    BX_PRECISION_F16 = 3,  /**< mixed, as above, in f16 */
 } bx_precision;
 
 /** Sets this thread's policy and returns the previous one; set that again to nest. f64 is never lowered. */
@@ -105,14 +105,14 @@ BX_API bx_precision bx_get_precision(void);
 
 /** For the whole process: restricts vendor libraries to algorithms that repeat bit for bit. */
 BX_API void bx_set_deterministic(bool enabled);
-BX_API bool bx_is_deterministic(void);
+BX_API bool bx_get_deterministic(void);
 
 /**
  * For the whole process: whether the CPU may run 3x3 convolutions by Winograd's method, as it does by default
  * where that is faster. It rounds differently, and an infinity or NaN spoils the 4x4 tiles that it lies near.
  */
 BX_API void bx_set_winograd(bool enabled);
-BX_API bool bx_uses_winograd(void);
+BX_API bool bx_get_winograd(void);
 
 BX_END_DECLS
 

@@ -29,20 +29,20 @@ typedef struct bx_dist_opts {
     size_t size;
     double timeout_seconds; /**< the longest wait for another rank; 600 by default */
     size_t bucket_bytes;    /**< of the gradients that are sent together; 25 MiB by default */
-    bool keep_threads;      /**< leave bx_threads alone, as OMP_NUM_THREADS also asks */
+    bool keep_threads;      /**< leave bx_get_threads alone, as OMP_NUM_THREADS also asks */
 } bx_dist_opts;
 
 /**
  * The group of all the processes that were launched together. It loads libborax_dist, starts MPI unless the
- * program has, and lowers this thread's bx_threads to its share of the machine's cores. A launched process
- * joins once. Without a launcher the group is this process alone, and needs no MPI.
+ * program has, and lowers this thread's bx_get_threads to its share of the machine's cores. A launched
+ * process joins once. Without a launcher the group is this process alone, and needs no MPI.
  *
  * NULL on failure; BX_ERROR_UNSUPPORTED says what to install.
  */
 BX_API bx_dist *bx_dist_join(const bx_dist_opts *opts);
 
-/** A new group of the ranks that give the same `colour`, which is 0 or more, in order. NULL on failure. */
-BX_API bx_dist *bx_dist_split(bx_dist *group, int colour);
+/** A new group of the ranks that give the same `color`, which is 0 or more, in order. NULL on failure. */
+BX_API bx_dist *bx_dist_split(bx_dist *group, int color);
 
 /**
  * Waits for the other ranks, and frees the group even if that fails. Leaving the group from bx_dist_join ends
@@ -73,9 +73,9 @@ BX_API bx_device bx_dist_device(const bx_dist *group);
 
 typedef enum bx_dist_reduction {
     BX_DIST_SUM = 0,
-    BX_DIST_MEAN, /**< integers give f32 */
-    BX_DIST_MAX,  /**< these two have no gradient, and may or may not pass a NaN on */
-    BX_DIST_MIN,
+    BX_DIST_MEAN = 1, /**< integers give f32 */
+    BX_DIST_MAX = 2,  /**< these two have no gradient, and may or may not pass a NaN on */
+    BX_DIST_MIN = 3,
 } bx_dist_reduction;
 
 /** Combines the ranks' tensors element by element, half types in f32. Bools take only the last two. */
@@ -110,7 +110,7 @@ BX_API bx_grads *bx_dist_backward(bx_dist *group, bx_tape *tape, bx_tensor *loss
 
 /**
  * Makes the module's batch norms train on the statistics of all the ranks' samples, so that a forward pass in
- * BX_TRAIN is a collective. A NULL group undoes that.
+ * BX_MODE_TRAIN is a collective. A NULL group undoes that.
  */
 BX_API bx_status bx_dist_sync_batch_norm(bx_dist *group, bx_module *module);
 

@@ -62,7 +62,7 @@ typedef struct bx_dlpack_opts {
     size_t size;
     /**
      * The other library's CUstream, with 1 for CUDA's default stream as in Python's protocol. Borax orders it
-     * with its own without waiting on the host. By default the memory is taken to be used on bx_stream.
+     * with its own without waiting on the host. By default the memory is taken to be used on bx_get_stream.
      * It is ignored on the CPU.
      */
     void *stream;

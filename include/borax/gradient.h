@@ -49,7 +49,7 @@ BX_API bx_list bx_grads_values(const bx_grads *grads);
 BX_API bx_status bx_grads_check(const bx_grads *grads);
 
 /** A set made by hand, such as an optimiser takes. Each value has its input's shape, dtype and device. */
-BX_API bx_grads *bx_grads_create(bx_list inputs, bx_list values);
+BX_API bx_grads *bx_grads_new(bx_list inputs, bx_list values);
 
 /** As bx_keep and bx_free do for a tensor. */
 BX_API bx_grads *bx_grads_keep(bx_grads *grads);

@@ -10,7 +10,7 @@ BX_BEGIN_DECLS
 
 /**
  * Called on the fetching thread as a download advances, and about once a second while it waits. `total` is 0
- * while unknown. Returning false stops it with BX_ERROR_CANCELLED; the next fetch resumes.
+ * while unknown. Returning false stops it with BX_ERROR_CANCELED; the next fetch resumes.
  */
 typedef bool (*bx_download_callback)(const char *file, uint64_t done, uint64_t total, void *context);
 
@@ -54,11 +54,16 @@ typedef struct bx_config bx_config;
 /** A description with default preprocessing and no labels. */
 BX_API bx_config *bx_config_new(const char *architecture, int64_t class_count);
 
+/** No options yet. */
+typedef struct bx_config_opts {
+    size_t size;
+} bx_config_opts;
+
 /** Takes the current form and the older flat one. A value of the wrong type or range is BX_ERROR_FORMAT. */
-BX_API bx_config *bx_read_config(const char *path);
+BX_API bx_config *bx_read_config(const char *path, const bx_config_opts *opts);
 
 /** Writes the form that timm loads, keeping the fields of a file that Borax does not use. */
-BX_API bx_status bx_write_config(const char *path, const bx_config *config);
+BX_API bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts);
 
 /** NULL is ignored. */
 BX_API void bx_config_free(bx_config *config);

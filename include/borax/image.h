@@ -11,7 +11,7 @@
 
 BX_BEGIN_DECLS
 
-typedef struct bx_decode_opts {
+typedef struct bx_decode_image_opts {
     size_t size;
     /**
      * If set, a large image is reduced by a whole factor, keeping its shorter side at least this long.
@@ -19,49 +19,54 @@ typedef struct bx_decode_opts {
      */
     int64_t min_side;
     int64_t max_pixels; /**< larger images are refused; 2^28 by default */
-} bx_decode_opts;
+} bx_decode_image_opts;
 
 /**
  * Decodes JPEG, PNG, WebP or HEIC, told apart by content, into an upright image on the CPU. Alpha is dropped,
  * and an animation gives its first frame. A file that is cut short is an error.
  */
-BX_API bx_tensor *bx_read_image(const char *path, const bx_decode_opts *opts);
+BX_API bx_tensor *bx_read_image(const char *path, const bx_decode_image_opts *opts);
 
 /** As bx_read_image, from a file's bytes. */
-BX_API bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_opts *opts);
+BX_API bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_image_opts *opts);
 
 typedef enum bx_image_format {
     BX_IMAGE_DEFAULT = 0, /**< JPEG for a path that ends in .jpg or .jpeg; otherwise PNG */
-    BX_IMAGE_PNG,
-    BX_IMAGE_JPEG,
+    BX_IMAGE_PNG = 1,
+    BX_IMAGE_JPEG = 2,
 } bx_image_format;
 
-typedef struct bx_encode_opts {
+typedef struct bx_encode_image_opts {
     size_t size;
     bx_image_format format;
     int quality; /**< JPEG's, from 1 to 100; 90 by default */
-} bx_encode_opts;
+} bx_encode_image_opts;
 
 /** Writes u8 [height, width, 3] in colour, or [height, width, 1] or [height, width] in grey. */
-BX_API bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_opts *opts);
+BX_API bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_image_opts *opts);
 
 /** As bx_write_image, but gives the file's bytes as u8 [bytes] on the CPU. */
-BX_API bx_tensor *bx_encode_image(bx_tensor *image, const bx_encode_opts *opts);
+BX_API bx_tensor *bx_encode_image(bx_tensor *image, const bx_encode_image_opts *opts);
+
+/** No options yet. */
+typedef struct bx_list_images_opts {
+    size_t size;
+} bx_list_images_opts;
 
 /**
  * The files at any depth under `folder` that have an image's extension, in any case. Each path starts with
  * `folder`, and they are sorted by bytes. Hidden files and folders are skipped, and links are followed. The
  * caller frees the list. NULL on failure.
  */
-BX_API bx_strings *bx_list_images(const char *folder);
+BX_API bx_strings *bx_list_images(const char *folder, const bx_list_images_opts *opts);
 
 /* ---- Preprocessing ---- */
 
 typedef enum bx_image_filter {
     BX_FILTER_BICUBIC = 0,
-    BX_FILTER_BILINEAR,
-    BX_FILTER_NEAREST,
-    BX_FILTER_LANCZOS,
+    BX_FILTER_BILINEAR = 1,
+    BX_FILTER_NEAREST = 2,
+    BX_FILTER_LANCZOS = 3,
 } bx_image_filter;
 
 typedef struct bx_resize_image_opts {
@@ -76,8 +81,8 @@ BX_API bx_tensor *bx_resize_image(bx_tensor *image, int64_t height, int64_t widt
 
 typedef enum bx_crop_mode {
     BX_CROP_CENTER = 0, /**< scale the shorter side, then crop the middle */
-    BX_CROP_SQUASH,     /**< scale both sides, losing the aspect ratio, then crop the middle */
-    BX_CROP_BORDER,     /**< scale the longer side, pad with the mean colour, then crop the middle */
+    BX_CROP_SQUASH = 1, /**< scale both sides, losing the aspect ratio, then crop the middle */
+    BX_CROP_BORDER = 2, /**< scale the longer side, pad with the mean colour, then crop the middle */
 } bx_crop_mode;
 
 /** How a model's input is made from an image. The members mean what timm's do. */
@@ -99,11 +104,11 @@ BX_API bx_tensor *bx_preprocess(bx_tensor *image, const bx_preprocess_opts *opts
 
 /** The bytes of one pixel, in memory order. Alpha is dropped. */
 typedef enum bx_pixel_format {
-    BX_PIXELS_RGB = 0,
-    BX_PIXELS_BGR,
-    BX_PIXELS_RGBA,
-    BX_PIXELS_BGRA,
-    BX_PIXELS_GREY,
+    BX_PIXEL_RGB = 0,
+    BX_PIXEL_BGR = 1,
+    BX_PIXEL_RGBA = 2,
+    BX_PIXEL_BGRA = 3,
+    BX_PIXEL_GRAY = 4,
 } bx_pixel_format;
 
 /**

@@ -20,11 +20,11 @@ BX_API bx_tensor *bx_gather(bx_tensor *x, bx_tensor *indices, int axis);
 
 typedef enum bx_scatter_mode {
     BX_SCATTER_SET = 0, /**< the last update to an element wins, and gets its gradient */
-    BX_SCATTER_ADD,
-    BX_SCATTER_MUL,
-    BX_SCATTER_MAX, /**< max and min pass NaN on, and share the gradient equally among ties */
-    BX_SCATTER_MIN,
-    BX_SCATTER_MEAN, /**< rounded down for integers */
+    BX_SCATTER_ADD = 1,
+    BX_SCATTER_MUL = 2,
+    BX_SCATTER_MAX = 3, /**< max and min pass NaN on, and share the gradient equally among ties */
+    BX_SCATTER_MIN = 4,
+    BX_SCATTER_MEAN = 5, /**< rounded down for integers */
 } bx_scatter_mode;
 
 typedef struct bx_scatter_opts {

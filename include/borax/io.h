@@ -105,22 +105,27 @@ BX_API bx_dict *bx_read_weights(const char *path, const bx_weights_opts *opts);
 
 /* ---- npy ---- */
 
+/** No options yet. */
+typedef struct bx_npy_opts {
+    size_t size;
+} bx_npy_opts;
+
 /**
  * A NumPy array of any byte order, axis order and format version, as a row-major tensor. int16 and uint16
  * become i32, and uint32 becomes i64. uint64 becomes i64 and long double f64 if every value fits exactly.
  * Complex numbers, strings, dates, records and objects are refused by name.
  */
-BX_API bx_tensor *bx_read_npy(const char *path);
+BX_API bx_tensor *bx_read_npy(const char *path, const bx_npy_opts *opts);
 
 /** NumPy has no bf16, which is written as f32. */
-BX_API bx_status bx_write_npy(const char *path, bx_tensor *x);
+BX_API bx_status bx_write_npy(const char *path, bx_tensor *x, const bx_npy_opts *opts);
 
 /* ---- CSV ---- */
 
 typedef enum bx_csv_header {
-    BX_CSV_HEADER_AUTO = 0, /**< the line above the numbers is a header if it holds text */
-    BX_CSV_HEADER_PRESENT,  /**< the table's first line is a header, even if it holds numbers */
-    BX_CSV_HEADER_ABSENT,
+    BX_CSV_HEADER_AUTO = 0,    /**< the line above the numbers is a header if it holds text */
+    BX_CSV_HEADER_PRESENT = 1, /**< the table's first line is a header, even if it holds numbers */
+    BX_CSV_HEADER_ABSENT = 2,
 } bx_csv_header;
 
 typedef struct bx_csv_opts {
@@ -148,8 +153,13 @@ BX_API bx_status bx_write_csv(const char *path, bx_tensor *x, const char *const 
 
 /* ---- IDX ---- */
 
+/** No options yet. */
+typedef struct bx_idx_opts {
+    size_t size;
+} bx_idx_opts;
+
 /** An array in MNIST's format, gzipped or not, in the file's shape and dtype; 16-bit integers become i32. */
-BX_API bx_tensor *bx_read_idx(const char *path);
+BX_API bx_tensor *bx_read_idx(const char *path, const bx_idx_opts *opts);
 
 BX_END_DECLS
 

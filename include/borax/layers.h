@@ -20,31 +20,31 @@ BX_API bx_module *bx_nn_chain(bx_modules layers);
 
 typedef enum bx_join {
     BX_JOIN_ADD = 0,
-    BX_JOIN_MUL,
-    BX_JOIN_MAX,
-    BX_JOIN_CONCAT,
+    BX_JOIN_MUL = 1,
+    BX_JOIN_MAX = 2,
+    BX_JOIN_CONCAT = 3,
 } bx_join;
 
 /** How a container makes one tensor of several. */
-typedef struct bx_join_opts {
+typedef struct bx_nn_join_opts {
     size_t size;
     bx_join join;
     bx_optional axis;                                     /**< of BX_JOIN_CONCAT; 1 by default */
     bx_tensor *(*function)(bx_list parts, void *context); /**< used instead, if set */
     void *context;
-} bx_join_opts;
+} bx_nn_join_opts;
 
 /** "Parallel": joins the branches' results. They share one input, or have one each. */
-BX_API bx_module *bx_nn_parallel(bx_modules branches, const bx_join_opts *opts);
+BX_API bx_module *bx_nn_parallel(bx_modules branches, const bx_nn_join_opts *opts);
 
 /** "SkipConnection": joins layer(x) and x. Unless `layer` is named, its members lie directly under this. */
-BX_API bx_module *bx_nn_skip(bx_module *layer, const bx_join_opts *opts);
+BX_API bx_module *bx_nn_skip(bx_module *layer, const bx_nn_join_opts *opts);
 
 /**
  * "PairwiseFusion": output 0 is layer 0 of input 0, and output i is layer i of the join of output i - 1 and
  * input i. A lone input serves as all of them.
  */
-BX_API bx_module *bx_nn_pairwise_fusion(bx_modules layers, const bx_join_opts *opts);
+BX_API bx_module *bx_nn_pairwise_fusion(bx_modules layers, const bx_nn_join_opts *opts);
 
 /** "Maxout": the elementwise maximum of the branches' results. */
 BX_API bx_module *bx_nn_maxout(bx_modules branches);
@@ -67,37 +67,37 @@ BX_API bx_module *bx_nn_flatten(void);
 
 /* ---- Layers with a "weight" and a "bias" ---- */
 
-typedef struct bx_layer_opts {
+typedef struct bx_nn_layer_opts {
     size_t size;
     bool no_bias;
     bx_activation activation; /**< applied to the result */
     const bx_init_opts *weight_init, *bias_init;
-} bx_layer_opts;
+} bx_nn_layer_opts;
 
 /** "Dense": [..., in] to [..., out], with weight [out, in]. */
-BX_API bx_module *bx_nn_dense(int64_t in, int64_t out, const bx_layer_opts *opts);
+BX_API bx_module *bx_nn_dense(int64_t in, int64_t out, const bx_nn_layer_opts *opts);
 
 /** "Bilinear": [..., in1] and [..., in2], or one input as both, to [..., out], with weight [out, in1, in2].
  */
-BX_API bx_module *bx_nn_bilinear(int64_t in1, int64_t in2, int64_t out, const bx_layer_opts *opts);
+BX_API bx_module *bx_nn_bilinear(int64_t in1, int64_t in2, int64_t out, const bx_nn_layer_opts *opts);
 
 /** "Scale": x * weight + bias, both of this shape and broadcast. They start as ones and zeros. */
-BX_API bx_module *bx_nn_scale(bx_shape shape, const bx_layer_opts *opts);
+BX_API bx_module *bx_nn_scale(bx_shape shape, const bx_nn_layer_opts *opts);
 
 /**
  * "Conv" and "ConvTranspose": [N, in, ...] to [N, out, ...], with a spatial axis per size in `window`.
  * Weights and results are channels-last, which later layers keep.
  */
 BX_API bx_module *bx_nn_conv(int64_t in, int64_t out, bx_shape window, const bx_conv_opts *conv,
-                             const bx_layer_opts *opts);
+                             const bx_nn_layer_opts *opts);
 BX_API bx_module *bx_nn_conv_transpose(int64_t in, int64_t out, bx_shape window, const bx_conv_opts *conv,
-                                       const bx_layer_opts *opts);
+                                       const bx_nn_layer_opts *opts);
 
 /* ---- Pools, as in pool.h: "MaxPool", "AdaptiveMeanPool" and so on ---- */
 
 BX_API bx_module *bx_nn_max_pool(bx_shape window, const bx_pool_opts *opts);
 BX_API bx_module *bx_nn_mean_pool(bx_shape window, const bx_pool_opts *opts);
-BX_API bx_module *bx_nn_lp_pool(double p, bx_shape window, const bx_pool_opts *opts);
+BX_API bx_module *bx_nn_lp_pool(bx_shape window, double p, const bx_pool_opts *opts);
 BX_API bx_module *bx_nn_adaptive_max_pool(bx_shape size);
 BX_API bx_module *bx_nn_adaptive_mean_pool(bx_shape size);
 BX_API bx_module *bx_nn_global_max_pool(void);
@@ -123,12 +123,13 @@ typedef struct bx_nn_norm_opts {
     bx_axes axes; /**< layer and RMS norm: the last ones by default; {1} normalises an image's channels */
 } bx_nn_norm_opts;
 
-/** "BatchNorm" and "InstanceNorm". Running statistics are updated in BX_TRAIN and used in BX_EVAL. */
+/** "BatchNorm" and "InstanceNorm". Running statistics are updated in BX_MODE_TRAIN and used in BX_MODE_EVAL.
+ */
 BX_API bx_module *bx_nn_batch_norm(int64_t channels, const bx_nn_norm_opts *opts);
 BX_API bx_module *bx_nn_instance_norm(int64_t channels, const bx_nn_norm_opts *opts);
 
 /** "GroupNorm". */
-BX_API bx_module *bx_nn_group_norm(int64_t groups, int64_t channels, const bx_nn_norm_opts *opts);
+BX_API bx_module *bx_nn_group_norm(int64_t channels, int64_t groups, const bx_nn_norm_opts *opts);
 
 /** "LayerNorm" and "RMSNorm", over axes of these sizes. RMS norm has no bias. */
 BX_API bx_module *bx_nn_layer_norm(bx_shape shape, const bx_nn_norm_opts *opts);
@@ -140,13 +141,13 @@ BX_API bx_module *bx_nn_rms_norm(bx_shape shape, const bx_nn_norm_opts *opts);
  */
 BX_API bx_module *bx_nn_weight_norm(bx_module *layer, const char *name, int axis);
 
-/* ---- Dropouts. Each has a "generator", and is the identity in BX_EVAL. ---- */
+/* ---- Dropouts. Each has a "generator", and is the identity in BX_MODE_EVAL. ---- */
 
 /** "Dropout", as bx_dropout. */
 BX_API bx_module *bx_nn_dropout(double probability, const bx_dropout_opts *opts);
 
 /** "AlphaDropout": keeps the zero mean and unit variance of a selu network. */
-BX_API bx_module *bx_nn_alpha_dropout(double probability);
+BX_API bx_module *bx_nn_alpha_dropout(double probability, const bx_dropout_opts *opts);
 
 /** "StochasticDepth": drops whole samples, on a residual branch. timm calls it DropPath. */
 BX_API bx_module *bx_nn_stochastic_depth(double probability);

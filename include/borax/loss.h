@@ -12,15 +12,16 @@ BX_BEGIN_DECLS
 
 typedef enum bx_loss_reduction {
     BX_LOSS_MEAN = 0,
-    BX_LOSS_SUM,
-    BX_LOSS_NONE, /**< a loss per element, or per sample for those with a class axis */
+    BX_LOSS_SUM = 1,
+    BX_LOSS_NONE = 2, /**< a loss per element, or per sample for those with a class axis */
 } bx_loss_reduction;
 
 /** What a classifier's prediction holds. */
 typedef enum bx_scores {
-    BX_LOGITS = 0,
-    BX_LOG_PROBABILITIES, /**< used as they are, as by PyTorch's nll_loss; not for the binary losses */
-    BX_PROBABILITIES,
+    BX_SCORES_LOGITS = 0,
+    BX_SCORES_LOG_PROBABILITIES =
+        1, /**< used as they are, as by PyTorch's nll_loss; not for the binary losses */
+    BX_SCORES_PROBABILITIES = 2,
 } bx_scores;
 
 /** A loss refuses a member that does not apply to it. */

@@ -15,9 +15,10 @@ BX_BEGIN_DECLS
 
 typedef enum bx_model_output {
     BX_MODEL_LOGITS = 0,
-    BX_MODEL_EMBEDDING, /**< [N, features]: the model without its classifier */
-    BX_MODEL_FEATURES,  /**< the last feature map or tokens: the model without its pooling and classifier */
-    BX_MODEL_STAGES,    /**< an output per resolution, finest first, for bx_forward_many */
+    BX_MODEL_EMBEDDING = 1, /**< [N, features]: the model without its classifier */
+    BX_MODEL_FEATURES =
+        2,               /**< the last feature map or tokens: the model without its pooling and classifier */
+    BX_MODEL_STAGES = 3, /**< an output per resolution, finest first, for bx_forward_many */
 } bx_model_output;
 
 typedef struct bx_model_opts {
@@ -32,24 +33,30 @@ typedef struct bx_model_opts {
     bx_optional dropout;     /**< before the classifier; the family's own by default */
     double stochastic_depth; /**< the last block's probability, in families that have it */
     bool new_classifier;     /**< bx_model_load: start the classifier afresh, whatever its size */
-    bool uninitialised;      /**< bx_model_create: give the variables no values, to summarise or load it */
+    bool uninitialized;      /**< bx_model_new: give the variables no values, to summarise or load it */
     const char *weights;     /**< bx_model_load: a file to use, with no download; it may have other counts */
     bool map;                /**< bx_model_load: as in bx_safetensors_opts */
     const bx_hub_opts *hub;
 } bx_model_opts;
 
-/** A model with its family's starting values, in BX_EVAL. An unknown name's error suggests the nearest. */
-BX_API bx_module *bx_model_create(const char *source, const bx_model_opts *opts);
+/** A model with its family's starting values, in BX_MODE_EVAL. An unknown name's error suggests the nearest.
+ */
+BX_API bx_module *bx_model_new(const char *source, const bx_model_opts *opts);
 
 /**
- * A model with trained weights, in BX_EVAL: a folder's, or those of timm/NAME.TAG on the hub, where a bare
- * name takes its default tag. The errors are bx_hub_fetch's and bx_module_load's.
+ * A model with trained weights, in BX_MODE_EVAL: a folder's, or those of timm/NAME.TAG on the hub, where a
+ * bare name takes its default tag. The errors are bx_hub_fetch's and bx_module_load's.
  */
 BX_API bx_module *bx_model_load(const char *source, const bx_model_opts *opts);
 
+/** No options yet. */
+typedef struct bx_model_save_opts {
+    size_t size;
+} bx_model_save_opts;
+
 /** Writes model.safetensors and config.json into a folder, which it creates. Borax and timm both load them.
  */
-BX_API bx_status bx_model_save(bx_module *model, const char *folder);
+BX_API bx_status bx_model_save(bx_module *model, const char *folder, const bx_model_save_opts *opts);
 
 /* These give NULL or 0, with no error, for a module that is not from the zoo. */
 
@@ -67,12 +74,12 @@ BX_API int64_t bx_model_stage_channels(const bx_module *model, size_t stage);
 
 /* ---- Segmentation ---- */
 
-typedef struct bx_unet_opts {
+typedef struct bx_model_unet_opts {
     size_t size;
     int64_t
         width; /**< the decoder's channels at full size, which each coarser level doubles; 16 by default */
     uint64_t seed; /**< for the new layers */
-} bx_unet_opts;
+} bx_model_unet_opts;
 
 /**
  * A U-Net, which maps images of any size to logits [N, classes, height, width]. It takes over `encoder`, a
@@ -81,7 +88,7 @@ typedef struct bx_unet_opts {
  *
  *     bx_model_unet(bx_model_load("resnet18", BX_OPTS(model, .output = BX_MODEL_STAGES)), 21, NULL)
  */
-BX_API bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_unet_opts *opts);
+BX_API bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_model_unet_opts *opts);
 
 /* ---- The catalogue ---- */
 

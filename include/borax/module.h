@@ -72,8 +72,8 @@ BX_API bx_status bx_module_to_device(bx_module *module, bx_device device);
 BX_API bx_status bx_module_to_dtype(bx_module *module, bx_dtype dtype);
 
 typedef enum bx_mode {
-    BX_EVAL = 0, /**< the mode that a module starts in */
-    BX_TRAIN,    /**< dropout is on, and batch norm learns its statistics */
+    BX_MODE_EVAL = 0,  /**< the mode that a module starts in */
+    BX_MODE_TRAIN = 1, /**< dropout is on, and batch norm learns its statistics */
 } bx_mode;
 
 BX_API bx_status bx_module_set_mode(bx_module *module, bx_mode mode);
@@ -86,9 +86,9 @@ BX_API bx_status bx_module_set_frozen(bx_module *module, bool frozen);
 
 /** What a variable is to its module. Roles combine with `|` to choose variables. */
 typedef enum bx_role {
-    BX_PARAMETER = 1, /**< learnt by gradient */
-    BX_BUFFER = 2,    /**< other saved state, such as running statistics */
-    BX_GENERATOR = 4, /**< random state, which moves with the module but is saved only on request */
+    BX_ROLE_PARAMETER = 1, /**< learnt by gradient */
+    BX_ROLE_BUFFER = 2,    /**< other saved state, such as running statistics */
+    BX_ROLE_GENERATOR = 4, /**< random state, which moves with the module but is saved only on request */
 } bx_role;
 
 /**
@@ -100,7 +100,7 @@ BX_API bx_list bx_module_variables(bx_module *module, unsigned roles);
 /** Their paths, in the same order and valid as long. NULL on failure. */
 BX_API const char *const *bx_module_paths(bx_module *module, unsigned roles);
 
-/** Short for the variables with the role BX_PARAMETER, frozen ones too, as bx_record takes them. */
+/** Short for the variables with the role BX_ROLE_PARAMETER, frozen ones too, as bx_record takes them. */
 BX_API bx_list bx_module_parameters(bx_module *module);
 
 /** The number of elements in those. */
@@ -108,31 +108,31 @@ BX_API int64_t bx_module_parameter_count(bx_module *module);
 
 /* ---- Saving and loading ---- */
 
-typedef struct bx_state_opts {
+typedef struct bx_module_state_opts {
     size_t size;
     const char *prefix; /**< starts each key, as "model." does; loading ignores keys without it */
     bool generators;    /**< save the generators too, or require them; loading always takes those present */
-    /** NULL-terminated paths of variables or subtrees, left alone in the module and ignored among the keys.
-     */
+    /** Paths of variables or subtrees, left alone in the module and ignored among the keys. */
     const char *const *skip;
+    size_t skip_count;
     bool allow_missing; /**< loading: a variable with no key stays as it is */
     bool allow_unused;  /**< loading: a key with no variable is ignored */
     bool map;           /**< bx_module_load: as in bx_safetensors_opts */
-} bx_state_opts;
+} bx_module_state_opts;
 
 /** Adds a snapshot of each parameter and buffer to `dict`, under every path that it has. */
-BX_API bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_state_opts *opts);
+BX_API bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_module_state_opts *opts);
 
 /**
  * Gives each variable the tensor under its path, converted to its dtype and device. "module." and
  * "_orig_mod.", which PyTorch's wrappers add, are dropped from keys. Missing keys, unused keys and wrong
  * shapes are listed in a BX_ERROR_FORMAT. On any failure the module is unchanged.
  */
-BX_API bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts);
+BX_API bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts);
 
 /** The two above, with a file. Saving writes safetensors, and loading takes what bx_read_weights does. */
-BX_API bx_status bx_module_save(bx_module *module, const char *path, const bx_state_opts *opts);
-BX_API bx_status bx_module_load(bx_module *module, const char *path, const bx_state_opts *opts);
+BX_API bx_status bx_module_save(bx_module *module, const char *path, const bx_module_state_opts *opts);
+BX_API bx_status bx_module_load(bx_module *module, const char *path, const bx_module_state_opts *opts);
 
 /* ---- Summaries ---- */
 
@@ -155,14 +155,14 @@ typedef void (*bx_layer_callback)(const bx_layer_info *layer, void *context);
  */
 BX_API bx_status bx_module_trace(bx_module *module, bx_list inputs, bx_layer_callback report, void *context);
 
-typedef struct bx_summary_opts {
+typedef struct bx_module_summary_opts {
     size_t size;
     int depth; /**< show deeper layers as part of their parent; all of them by default */
-} bx_summary_opts;
+} bx_module_summary_opts;
 
 /** Writes that as a table of layers, output shapes and parameter counts. */
 BX_API bx_status bx_module_summary(bx_module *module, bx_list inputs, FILE *stream,
-                                   const bx_summary_opts *opts);
+                                   const bx_module_summary_opts *opts);
 
 /* ---- Looking inside. Results are borrowed, and what is absent is NULL or 0 with no error. ---- */
 
@@ -222,18 +222,18 @@ BX_API bx_module *bx_module_add(bx_module *self, const char *name, bx_module *ch
 /** Names a module for the container that it is about to be given to. Returns `module`, which may be NULL. */
 BX_API bx_module *bx_named(const char *name, bx_module *module);
 
-typedef struct bx_declare_opts {
+typedef struct bx_module_declare_opts {
     size_t size;
-    bx_role role; /**< BX_PARAMETER by default */
+    bx_role role; /**< BX_ROLE_PARAMETER by default */
     bx_dtype dtype;
     bx_layout layout;
     const bx_init_opts *init;
     bool optional; /**< a checkpoint may lack it, and then it is initialised */
-} bx_declare_opts;
+} bx_module_declare_opts;
 
 /** Adds a variable on the CPU, with no value or memory yet. Returns a borrowed handle, or NULL on failure. */
 BX_API bx_tensor *bx_module_declare(bx_module *self, const char *name, bx_shape shape,
-                                    const bx_declare_opts *opts);
+                                    const bx_module_declare_opts *opts);
 
 /** Declares a generator for the module's own draws, such as a dropout's. */
 BX_API bx_tensor *bx_module_declare_generator(bx_module *self, const char *name);

@@ -32,7 +32,7 @@ BX_API bx_tensor *bx_instance_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *b
                                    bx_tensor *running_var, const bx_norm_opts *opts);
 
 /** Normalises each sample of x [N, C, ...] over each of `groups` runs of channels. Parameters are [C]. */
-BX_API bx_tensor *bx_group_norm(bx_tensor *x, int64_t groups, bx_tensor *weight, bx_tensor *bias,
+BX_API bx_tensor *bx_group_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, int64_t groups,
                                 const bx_norm_opts *opts);
 
 /** Parameters have the sizes of the normalised axes, in order. */

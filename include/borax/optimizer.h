@@ -1,7 +1,7 @@
 /*
  * Optimisers.
  *
- *     bx_optimizer *sgd = bx_optimizer_new(BX_SGD, params, BX_OPTS(optimizer, .lr = 0.1));
+ *     bx_optimizer *sgd = bx_optimizer_new(BX_RULE_SGD, params, BX_OPTS(optimizer, .lr = 0.1));
  *     ...
  *     bx_optimizer_step(sgd, bx_backward(tape, loss));
  *
@@ -22,25 +22,29 @@ typedef struct bx_optimizer bx_optimizer;
 
 /** PyTorch's formulas and defaults, or the paper's for OAdam, AdaBelief and Lion. */
 typedef enum bx_rule {
-    BX_SGD = 0,   /**< lr 1e-3; takes `momentum` and `nesterov` */
-    BX_RMSPROP,   /**< lr 1e-2, beta2 0.99 (PyTorch's alpha), epsilon 1e-8; takes `momentum` and `centered` */
-    BX_RPROP,     /**< lr 1e-2 is the first step size, which shrinks by beta1 0.5 or grows by beta2 1.2 */
-    BX_ADAM,      /**< lr 1e-3, betas 0.9 and 0.999, epsilon 1e-8 */
-    BX_ADAMW,     /**< as Adam, with a decoupled weight decay of 0.01 */
-    BX_AMSGRAD,   /**< as Adam */
-    BX_ADAMAX,    /**< as Adam, with lr 2e-3 */
-    BX_NADAM,     /**< as Adam, with lr 2e-3 */
-    BX_RADAM,     /**< as Adam */
-    BX_OADAM,     /**< as Adam, with betas 0.5 and 0.9 */
-    BX_ADAGRAD,   /**< lr 1e-2, epsilon 1e-10 */
-    BX_ADADELTA,  /**< lr 1, beta2 0.9 (PyTorch's rho), epsilon 1e-6 */
-    BX_ADABELIEF, /**< as Adam, with epsilon 1e-16 */
-    BX_LION,      /**< lr 1e-4, betas 0.9 and 0.99; weight decay is decoupled */
-    BX_CUSTOM_RULE, /**< the options' `rule`; lr 1e-3 */
+    BX_RULE_SGD = 0, /**< lr 1e-3; takes `momentum` and `nesterov` */
+    BX_RULE_RMSPROP =
+        1, /**< lr 1e-2, beta2 0.99 (PyTorch's alpha), epsilon 1e-8; takes `momentum` and `centered`
+            */
+    BX_RULE_RPROP =
+        2,            /**< lr 1e-2 is the first step size, which shrinks by beta1 0.5 or grows by beta2 1.2 */
+    BX_RULE_ADAM = 3, /**< lr 1e-3, betas 0.9 and 0.999, epsilon 1e-8 */
+    BX_RULE_ADAMW = 4,      /**< as Adam, with a decoupled weight decay of 0.01 */
+    BX_RULE_AMSGRAD = 5,    /**< as Adam */
+    BX_RULE_ADAMAX = 6,     /**< as Adam, with lr 2e-3 */
+    BX_RULE_NADAM = 7,      /**< as Adam, with lr 2e-3 */
+    BX_RULE_RADAM = 8,      /**< as Adam */
+    BX_RULE_OADAM = 9,      /**< as Adam, with betas 0.5 and 0.9 */
+    BX_RULE_ADAGRAD = 10,   /**< lr 1e-2, epsilon 1e-10 */
+    BX_RULE_ADADELTA = 11,  /**< lr 1, beta2 0.9 (PyTorch's rho), epsilon 1e-6 */
+    BX_RULE_ADABELIEF = 12, /**< as Adam, with epsilon 1e-16 */
+    BX_RULE_LION = 13,      /**< lr 1e-4, betas 0.9 and 0.99; weight decay is decoupled */
+    BX_RULE_CUSTOM = 14,    /**< the options' `rule`; lr 1e-3 */
 } bx_rule;
 
 /** One parameter's update. The tensors have its device and the state's dtype. */
 typedef struct bx_update {
+    size_t size;
     bx_tensor *parameter;
     bx_tensor *gradient; /**< after unscaling, clipping and weight decay */
     bx_tensor *lr;       /**< rank 0, with the schedule applied */
@@ -59,8 +63,8 @@ typedef bx_tensor *(*bx_rule_function)(const bx_update *update);
 
 typedef enum bx_average {
     BX_AVERAGE_OFF = 0,
-    BX_AVERAGE_EXPONENTIAL, /**< EMA */
-    BX_AVERAGE_EQUAL,       /**< SWA */
+    BX_AVERAGE_EXPONENTIAL = 1, /**< EMA */
+    BX_AVERAGE_EQUAL = 2,       /**< SWA */
 } bx_average;
 
 /** A rule refuses a member that does not apply to it. */
@@ -118,14 +122,14 @@ BX_API bx_status bx_optimizer_swap_average(bx_optimizer *optimizer);
 /* ---- Groups and learning rates ---- */
 
 /** What is not set is as the optimiser was made. */
-typedef struct bx_group_opts {
+typedef struct bx_optimizer_group_opts {
     size_t size;
     bx_optional lr, momentum, beta1, beta2, epsilon, weight_decay;
-} bx_group_opts;
+} bx_optimizer_group_opts;
 
 /** Moves some of the parameters to a new group. All start in group 0, and new groups count from 1. */
 BX_API bx_status bx_optimizer_add_group(bx_optimizer *optimizer, bx_list parameters,
-                                        const bx_group_opts *opts);
+                                        const bx_optimizer_group_opts *opts);
 
 BX_API size_t bx_optimizer_group_count(const bx_optimizer *optimizer);
 
@@ -137,14 +141,21 @@ BX_API bx_status bx_optimizer_set_lr(bx_optimizer *optimizer, size_t group, doub
 
 /* ---- Saving ---- */
 
+/** No options yet. */
+typedef struct bx_optimizer_state_opts {
+    size_t size;
+} bx_optimizer_state_opts;
+
 /** Adds snapshots of all state to `dict`, under names such as "optimizer.fc.weight.exp_avg". */
-BX_API bx_status bx_optimizer_save(bx_optimizer *optimizer, bx_dict *dict);
+BX_API bx_status bx_optimizer_store(bx_optimizer *optimizer, bx_dict *dict,
+                                    const bx_optimizer_state_opts *opts);
 
 /**
  * Restores that state, from any device, into an optimiser made with the same rule, groups and names. A
  * missing, unused or misshapen entry is BX_ERROR_FORMAT, and nothing has changed.
  */
-BX_API bx_status bx_optimizer_load(bx_optimizer *optimizer, const bx_dict *dict);
+BX_API bx_status bx_optimizer_restore(bx_optimizer *optimizer, const bx_dict *dict,
+                                      const bx_optimizer_state_opts *opts);
 
 BX_END_DECLS
 

@@ -8,11 +8,11 @@ BX_BEGIN_DECLS
 
 /** The examples pad a b c by two on each side. */
 typedef enum bx_pad_mode {
-    BX_PAD_CONSTANT = 0, /**< 0 0 a b c 0 0 */
-    BX_PAD_EDGE,         /**< a a a b c c c */
-    BX_PAD_REFLECT,      /**< c b a b c b a */
-    BX_PAD_SYMMETRIC,    /**< b a a b c c b */
-    BX_PAD_CIRCULAR,     /**< b c a b c a b */
+    BX_PAD_CONSTANT = 0,  /**< 0 0 a b c 0 0 */
+    BX_PAD_EDGE = 1,      /**< a a a b c c c */
+    BX_PAD_REFLECT = 2,   /**< c b a b c b a */
+    BX_PAD_SYMMETRIC = 3, /**< b a a b c c b */
+    BX_PAD_CIRCULAR = 4,  /**< b c a b c a b */
 } bx_pad_mode;
 
 typedef struct bx_pad_opts {

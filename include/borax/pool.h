@@ -34,7 +34,7 @@ BX_API bx_tensor *bx_max_unpool(bx_tensor *x, bx_tensor *indices, bx_shape size)
 BX_API bx_tensor *bx_mean_pool(bx_tensor *x, bx_shape window, const bx_pool_opts *opts);
 
 /** (sum of x^p)^(1/p) over each window, for a positive, finite p. */
-BX_API bx_tensor *bx_lp_pool(bx_tensor *x, double p, bx_shape window, const bx_pool_opts *opts);
+BX_API bx_tensor *bx_lp_pool(bx_tensor *x, bx_shape window, double p, const bx_pool_opts *opts);
 
 /** [N, C, size...]: cell i of an axis covers inputs floor(i * in / size) up to ceil((i + 1) * in / size). */
 BX_API bx_tensor *bx_adaptive_max_pool(bx_tensor *x, bx_shape size);

@@ -40,7 +40,7 @@ typedef struct bx_dropout_opts {
 } bx_dropout_opts;
 
 /** Zeroes elements with the given probability, and scales the rest by 1 / (1 - probability). */
-BX_API bx_tensor *bx_dropout(bx_tensor *x, double probability, bx_tensor *generator,
+BX_API bx_tensor *bx_dropout(bx_tensor *x, bx_tensor *generator, double probability,
                              const bx_dropout_opts *opts);
 
 BX_END_DECLS

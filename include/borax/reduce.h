@@ -11,7 +11,7 @@ typedef struct bx_reduce_opts {
     bx_axes axes;           /**< all of them by default */
     bool keep_axes;         /**< leave each reduced axis in place, with size 1 */
     bx_optional correction; /**< bx_var and bx_std divide by the count less this; 1 by default */
-    bx_optional order;      /**< of bx_norm; 2 by default. It may be 0, negative or infinite */
+    bx_optional order;      /**< of bx_vector_norm; 2 by default. It may be 0, negative or infinite */
 } bx_reduce_opts;
 
 /** `bx_sum(x, BX_OVER(0, 2))` */
@@ -41,7 +41,7 @@ BX_API bx_tensor *bx_var(bx_tensor *x, const bx_reduce_opts *opts);
 
 /** Where this or the norm is zero, so is its gradient. */
 BX_API bx_tensor *bx_std(bx_tensor *x, const bx_reduce_opts *opts);
-BX_API bx_tensor *bx_norm(bx_tensor *x, const bx_reduce_opts *opts);
+BX_API bx_tensor *bx_vector_norm(bx_tensor *x, const bx_reduce_opts *opts);
 
 /** log(sum(exp(x))), without overflow. */
 BX_API bx_tensor *bx_logsumexp(bx_tensor *x, const bx_reduce_opts *opts);

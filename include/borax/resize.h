@@ -7,11 +7,11 @@
 BX_BEGIN_DECLS
 
 typedef enum bx_interpolation {
-    BX_INTERPOLATION_DEFAULT = 0, /**< nearest for bx_resize, otherwise linear, as in PyTorch */
-    BX_NEAREST,                   /**< in bx_resize, the cell at floor(out * step) */
-    BX_NEAREST_CENTRE,            /**< the cell under the output's centre: PyTorch's nearest-exact */
-    BX_LINEAR,                    /**< linear, bilinear or trilinear */
-    BX_CUBIC,                     /**< Keys' cubic with a = -0.75, or -0.5 when antialiasing */
+    BX_INTERPOLATION_DEFAULT = 0,        /**< nearest for bx_resize, otherwise linear, as in PyTorch */
+    BX_INTERPOLATION_NEAREST = 1,        /**< in bx_resize, the cell at floor(out * step) */
+    BX_INTERPOLATION_NEAREST_CENTER = 2, /**< the cell under the output's centre: PyTorch's nearest-exact */
+    BX_INTERPOLATION_LINEAR = 3,         /**< linear, bilinear or trilinear */
+    BX_INTERPOLATION_CUBIC = 4,          /**< Keys' cubic with a = -0.75, or -0.5 when antialiasing */
 } bx_interpolation;
 
 /** Give either `to` or `scale`, with an entry per spatial axis. */
@@ -30,7 +30,7 @@ typedef struct bx_resize_opts {
  * Resizes one to three spatial axes as PyTorch's interpolate does, keeping the layout of `x`. The nearest
  * modes take any dtype, and the others take integers as f32. The gradient repeats bit for bit.
  *
- *     bx_resize(x, BX_OPTS(resize, .scale = {2, 2}, .mode = BX_LINEAR))
+ *     bx_resize(x, BX_OPTS(resize, .scale = {2, 2}, .mode = BX_INTERPOLATION_LINEAR))
  */
 BX_API bx_tensor *bx_resize(bx_tensor *x, const bx_resize_opts *opts);
 
@@ -42,8 +42,8 @@ BX_API bx_tensor *bx_pixel_unshuffle(bx_tensor *x, int64_t factor);
 /** What lies outside the input. */
 typedef enum bx_outside {
     BX_OUTSIDE_ZEROS = 0,
-    BX_OUTSIDE_BORDER,
-    BX_OUTSIDE_REFLECTION,
+    BX_OUTSIDE_BORDER = 1,
+    BX_OUTSIDE_REFLECTION = 2,
 } bx_outside;
 
 typedef struct bx_grid_sample_opts {

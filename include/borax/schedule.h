@@ -8,10 +8,10 @@ BX_BEGIN_DECLS
 
 typedef enum bx_schedule_kind {
     BX_SCHEDULE_CONSTANT = 0,
-    BX_SCHEDULE_STEP,      /**< multiplies by `decay` after every `steps` updates */
-    BX_SCHEDULE_COSINE,    /**< half a cosine from 1 to `floor` */
-    BX_SCHEDULE_LINEAR,    /**< a straight line from 1 to `floor` */
-    BX_SCHEDULE_ONE_CYCLE, /**< PyTorch's: cosines from 1/25 up to 1, then down; momentum is left alone */
+    BX_SCHEDULE_STEP = 1,      /**< multiplies by `decay` after every `steps` updates */
+    BX_SCHEDULE_COSINE = 2,    /**< half a cosine from 1 to `floor` */
+    BX_SCHEDULE_LINEAR = 3,    /**< a straight line from 1 to `floor` */
+    BX_SCHEDULE_ONE_CYCLE = 4, /**< PyTorch's: cosines from 1/25 up to 1, then down; momentum is left alone */
 } bx_schedule_kind;
 
 /** A factor on the learning rate, as a function of the number of updates made so far. */

@@ -13,8 +13,8 @@ BX_BEGIN_DECLS
 
 typedef enum bx_bag_mode {
     BX_BAG_MEAN = 0,
-    BX_BAG_SUM,
-    BX_BAG_MAX,
+    BX_BAG_SUM = 1,
+    BX_BAG_MAX = 2,
 } bx_bag_mode;
 
 typedef struct bx_nn_embedding_opts {
@@ -35,7 +35,7 @@ BX_API bx_module *bx_nn_embedding_bag(int64_t count, int64_t features, const bx_
 
 /* ---- Recurrent layers ---- */
 
-typedef struct bx_recurrent_opts {
+typedef struct bx_nn_recurrent_opts {
     size_t size;
     bool no_bias;
     bx_activation activation; /**< a plain RNN's; bx_tanh by default */
@@ -44,24 +44,24 @@ typedef struct bx_recurrent_opts {
     bool bidirectional;
     bool batch_first; /**< sequences are [N, time, ...] rather than [time, N, ...] */
     double dropout;   /**< between layers */
-} bx_recurrent_opts;
+} bx_nn_recurrent_opts;
 
 /**
  * "RNNCell", "GRUCell" and "LSTMCell": one step. The inputs are x [N, in] and the state [N, hidden], which is
  * h, or h and c for an LSTM, and is zeros if absent. The outputs are the new state.
  */
-BX_API bx_module *bx_nn_rnn_cell(int64_t in, int64_t hidden, const bx_recurrent_opts *opts);
-BX_API bx_module *bx_nn_gru_cell(int64_t in, int64_t hidden, const bx_recurrent_opts *opts);
-BX_API bx_module *bx_nn_lstm_cell(int64_t in, int64_t hidden, const bx_recurrent_opts *opts);
+BX_API bx_module *bx_nn_rnn_cell(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts);
+BX_API bx_module *bx_nn_gru_cell(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts);
+BX_API bx_module *bx_nn_lstm_cell(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts);
 
 /**
  * "RNN", "GRU" and "LSTM": whole sequences. The inputs are x [time, N, in], then optionally the first state
  * [layers * directions, N, hidden], as h or as h and c, then optionally integer lengths [N]. The outputs are
  * [time, N, directions * hidden], which is zero past each length, and the state at each sequence's own end.
  */
-BX_API bx_module *bx_nn_rnn(int64_t in, int64_t hidden, const bx_recurrent_opts *opts);
-BX_API bx_module *bx_nn_gru(int64_t in, int64_t hidden, const bx_recurrent_opts *opts);
-BX_API bx_module *bx_nn_lstm(int64_t in, int64_t hidden, const bx_recurrent_opts *opts);
+BX_API bx_module *bx_nn_rnn(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts);
+BX_API bx_module *bx_nn_gru(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts);
+BX_API bx_module *bx_nn_lstm(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts);
 
 /* ---- Attention ---- */
 
@@ -82,7 +82,7 @@ typedef struct bx_nn_attention_opts {
  */
 BX_API bx_module *bx_nn_attention(int64_t features, int64_t heads, const bx_nn_attention_opts *opts);
 
-typedef struct bx_transformer_opts {
+typedef struct bx_nn_transformer_opts {
     size_t size;
     bool no_bias;
     bool batch_first;
@@ -91,14 +91,14 @@ typedef struct bx_transformer_opts {
     bx_optional dropout;      /**< 0.1 by default */
     bx_optional epsilon;      /**< of the layer norms */
     bx_activation activation; /**< bx_relu by default */
-} bx_transformer_opts;
+} bx_nn_transformer_opts;
 
 /**
  * "TransformerBlock", PyTorch's TransformerEncoderLayer: self-attention, then two dense layers with `hidden`
  * features between them. The inputs are x [time, N, features] and optionally a mask, as above.
  */
 BX_API bx_module *bx_nn_transformer_block(int64_t features, int64_t heads, int64_t hidden,
-                                          const bx_transformer_opts *opts);
+                                          const bx_nn_transformer_opts *opts);
 
 BX_END_DECLS
 

@@ -29,7 +29,7 @@ typedef struct bx_top_k_opts {
  * The `k` largest elements along an axis, in descending order, and their i64 positions. Either pointer may be
  * NULL. On failure both results are error tensors.
  */
-BX_API bx_status bx_top_k(bx_tensor *x, int64_t k, int axis, bx_tensor **values, bx_tensor **indices,
+BX_API bx_status bx_top_k(bx_tensor *x, int axis, int64_t k, bx_tensor **values, bx_tensor **indices,
                           const bx_top_k_opts *opts);
 
 BX_END_DECLS

@@ -19,15 +19,15 @@ typedef struct bx_tensor bx_tensor;
 
 typedef enum bx_dtype {
     BX_DTYPE_DEFAULT = 0, /**< in options: f32, unless the function says otherwise */
-    BX_F64,
-    BX_F32,
-    BX_F16,
-    BX_BF16,
-    BX_I64,
-    BX_I32,
-    BX_I8,
-    BX_U8,
-    BX_BOOL, /**< one byte, 0 or 1 */
+    BX_F64 = 1,
+    BX_F32 = 2,
+    BX_F16 = 3,
+    BX_BF16 = 4,
+    BX_I64 = 5,
+    BX_I32 = 6,
+    BX_I8 = 7,
+    BX_U8 = 8,
+    BX_BOOL = 9, /**< one byte, 0 or 1 */
 } bx_dtype;
 
 /** Bytes per element, or 0 for what is not a dtype. */
@@ -163,8 +163,9 @@ BX_API bx_tensor *bx_cast(bx_tensor *x, bx_dtype dtype);
 BX_API bx_tensor *bx_to_device(bx_tensor *x, bx_device device);
 
 typedef enum bx_layout {
-    BX_ROW_MAJOR = 0,
-    BX_CHANNELS_LAST, /**< axis 1 varies fastest, which convolutions prefer; below rank 3, row-major */
+    BX_LAYOUT_ROW_MAJOR = 0,
+    BX_LAYOUT_CHANNELS_LAST =
+        1, /**< axis 1 varies fastest, which convolutions prefer; below rank 3, row-major */
 } bx_layout;
 
 /** The same values and shape, densely stored in the given order. Copies only if it must. */
@@ -181,8 +182,14 @@ BX_API bx_status bx_to_host(bx_tensor *x, void *data, size_t bytes);
 /** The value of a one-element tensor. On error it gives NaN. */
 BX_API double bx_item(bx_tensor *x);
 
+typedef struct bx_print_opts {
+    size_t size;
+    int digits; /**< significant ones, at most 17; 6 by default, and 4 for half types */
+    bool whole; /**< show every element, however many */
+} bx_print_opts;
+
 /** Writes the dtype, shape, device and values, eliding the middle of long axes. */
-BX_API bx_status bx_print(bx_tensor *x, FILE *stream);
+BX_API bx_status bx_print(bx_tensor *x, FILE *stream, const bx_print_opts *opts);
 
 /** Where a tensor's elements are. Set `size` before asking for it. */
 typedef struct bx_buffer {

@@ -22,13 +22,13 @@ typedef struct bx_training_opts {
 } bx_training_opts;
 
 /** Writes a versioned safetensors file, which appears whole or not at all. */
-BX_API bx_status bx_save_training(const char *path, const bx_training_opts *parts);
+BX_API bx_status bx_training_save(const char *path, const bx_training_opts *parts);
 
 /**
  * Restores those parts, whichever device they were saved from. A file that is not such a checkpoint, or does
  * not fit, is BX_ERROR_FORMAT, and one from a later version BX_ERROR_UNSUPPORTED. Then nothing has changed.
  */
-BX_API bx_status bx_load_training(const char *path, const bx_training_opts *parts);
+BX_API bx_status bx_training_load(const char *path, const bx_training_opts *parts);
 
 /* ---- Progress ---- */
 
@@ -41,8 +41,8 @@ typedef struct bx_score {
 
 typedef enum bx_stage {
     BX_STAGE_TRAINING = 0, /**< after each step */
-    BX_STAGE_SCORING,      /**< after each batch that is scored */
-    BX_STAGE_EPOCH_DONE,
+    BX_STAGE_SCORING = 1,  /**< after each batch that is scored */
+    BX_STAGE_EPOCH_DONE = 2,
 } bx_stage;
 
 typedef struct bx_progress {
@@ -56,7 +56,7 @@ typedef struct bx_progress {
     const bx_score *validation; /**< when the epoch is done, if there is a validation set; otherwise NULL */
 } bx_progress;
 
-/** Returning false stops the work with BX_ERROR_CANCELLED; training writes a checkpoint first. */
+/** Returning false stops the work with BX_ERROR_CANCELED; training writes a checkpoint first. */
 typedef bool (*bx_progress_callback)(const bx_progress *progress, void *context);
 
 /* ---- Classifiers: modules from field 0 of a labelled set to logits [N, classes] ---- */
@@ -72,7 +72,8 @@ typedef struct bx_evaluate_opts {
     bx_dist *group; /**< ranks with equal models, which each take a `batch` at a time and all get the score */
 } bx_evaluate_opts;
 
-/** Scores every sample once, on the model's device, and leaves it in BX_EVAL. Set `score->size` first. */
+/** Scores every sample once, on the model's device, and leaves it in BX_MODE_EVAL. Set `score->size` first.
+ */
 BX_API bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score,
                              const bx_evaluate_opts *opts);
 
@@ -118,8 +119,8 @@ typedef struct bx_train_opts {
 } bx_train_opts;
 
 /**
- * Trains a model on its own device, and leaves it in BX_EVAL. Layers whose parameters are all frozen keep
- * their statistics too. `validation` may be NULL or empty.
+ * Trains a model on its own device, and leaves it in BX_MODE_EVAL. Layers whose parameters are all frozen
+ * keep their statistics too. `validation` may be NULL or empty.
  *
  * The folder gets checkpoint.safetensors, model.safetensors, config.json, metrics.jsonl and report.html, and
  * split.json if both sets are parts of one folder. A loss or weight that is not finite stops the run with

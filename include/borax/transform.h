@@ -64,12 +64,17 @@ typedef struct bx_check_gradients_opts {
 BX_API bx_status bx_check_gradients(bx_function f, void *context, bx_list inputs, size_t output_count,
                                     const bx_check_gradients_opts *opts);
 
+/** No options yet. */
+typedef struct bx_checkpoint_opts {
+    size_t size;
+} bx_checkpoint_opts;
+
 /**
  * Runs `f`, but has a tape keep only what went into it, and recompute the rest during the backward pass.
  * Random draws and assignments happen once. `f` cannot read its values on the host.
  */
 BX_API bx_status bx_checkpoint(bx_function f, void *context, bx_list inputs, bx_tensor **outputs,
-                               size_t output_count);
+                               size_t output_count, const bx_checkpoint_opts *opts);
 
 /* ---- Mapping ---- */
 

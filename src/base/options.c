@@ -29,6 +29,11 @@ bx_status bxi_read_options(void *local, size_t local_size, const void *given) {
     return BX_OK;
 }
 
+bx_status bxi_check_no_options(const void *given) {
+    size_t size;
+    return bxi_read_options(&size, sizeof size, given);
+}
+
 bx_status bxi_write_result(void *given, const void *local, size_t local_size) {
     if (!given) return bxi_fail(BX_ERROR_ARGUMENT, "the struct for the result is NULL");
     size_t size;

@@ -11,6 +11,9 @@
 bx_status bxi_read_options(void *local, size_t local_size, const void *given);
 #define BXI_READ_OPTIONS(local, given) bxi_read_options(&(local), sizeof(local), 1 ? (given) : &(local))
 
+/* The same check for a struct that has no options yet. */
+bx_status bxi_check_no_options(const void *given);
+
 /* Copies as much of `local` as the caller's size-prefixed struct has room for. */
 bx_status bxi_write_result(void *given, const void *local, size_t local_size);
 

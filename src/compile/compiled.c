@@ -157,7 +157,7 @@ static bx_list with_memory(bx_list inputs) {
     for (size_t i = 0; stored && i < inputs.count; i++) {
         bx_tensor *x = inputs.items[i];
         bool has_memory = x->variable || bxi_is_number(x) || x->value->kind == BXI_VALUE_STORED;
-        stored[i] = has_memory ? x : bx_to_layout(x, BX_ROW_MAJOR);
+        stored[i] = has_memory ? x : bx_to_layout(x, BX_LAYOUT_ROW_MAJOR);
     }
     return (bx_list){inputs.count, stored};
 }

@@ -27,7 +27,7 @@ bx_status bxi_signature_of(bx_list inputs, bxi_signature *signature) {
             entries[i].strides[axis] = array->shape.dims[axis] > 1 ? array->strides[axis] : 0;
         }
     }
-    entries[inputs.count] = (input_signature){.dims = {bx_get_precision(), bx_is_deterministic()}};
+    entries[inputs.count] = (input_signature){.dims = {bx_get_precision(), bx_get_deterministic()}};
     return BX_OK;
 }
 

@@ -10,7 +10,7 @@ static bx_status add_row_buffer(bxi_schedule *schedule, const bxi_draft *whole, 
     bx_shape rows = whole->loop.shape;
     for (int axis = 0; axis < rows.rank; axis++)
         if (bxi_has_axis(whole->loop.reduced, axis)) rows.dims[axis] = 1;
-    *array = bxi_array_dense(dtype, whole->arrays[BXI_LOOP_MAX_INPUTS].device, &rows, BX_ROW_MAJOR);
+    *array = bxi_array_dense(dtype, whole->arrays[BXI_LOOP_MAX_INPUTS].device, &rows, BX_LAYOUT_ROW_MAJOR);
     bxi_slot *slot = bxi_add_slot(schedule, BXI_SLOT_TEMPORARY, array->device, bxi_array_bytes(array));
     if (!slot) return BX_ERROR_MEMORY;
     array->storage = &slot->storage;

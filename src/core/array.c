@@ -13,7 +13,7 @@ static void set_dense_strides(bxi_array *array, const int *order) {
 
 static void layout_order(int rank, bx_layout layout, int *order) {
     for (int i = 0; i < rank; i++) order[i] = i;
-    if (layout != BX_CHANNELS_LAST || rank < 3) return;
+    if (layout != BX_LAYOUT_CHANNELS_LAST || rank < 3) return;
     for (int i = 1; i < rank - 1; i++) order[i] = i + 1;
     order[rank - 1] = 1;
 }
@@ -42,8 +42,9 @@ bxi_array bxi_array_dense(bx_dtype dtype, bx_device device, const bx_shape *shap
 
 bxi_array bxi_array_dense_like(bx_dtype dtype, const bx_shape *shape, const bxi_array *model) {
     /* A one-channel or one-pixel image fits both layouts, and should not lose the one that it was given. */
-    if (bxi_array_nearest_layout(model) == BX_CHANNELS_LAST && bxi_array_has_layout(model, BX_CHANNELS_LAST))
-        return bxi_array_dense(dtype, model->device, shape, BX_CHANNELS_LAST);
+    if (bxi_array_nearest_layout(model) == BX_LAYOUT_CHANNELS_LAST &&
+        bxi_array_has_layout(model, BX_LAYOUT_CHANNELS_LAST))
+        return bxi_array_dense(dtype, model->device, shape, BX_LAYOUT_CHANNELS_LAST);
     bxi_array array = {.dtype = dtype, .device = model->device, .shape = *shape};
     int order[BX_MAX_RANK] = {0};
     order_in_memory(model, order);
@@ -76,14 +77,14 @@ bool bxi_array_is_dense(const bxi_array *array) {
 
 bx_layout bxi_array_nearest_layout(const bxi_array *array) {
     int rank = array->shape.rank;
-    if (rank < 3 || array->strides[1] == 0) return BX_ROW_MAJOR;
+    if (rank < 3 || array->strides[1] == 0) return BX_LAYOUT_ROW_MAJOR;
     int slowest = 2;
     while (slowest < rank - 1 && array->shape.dims[slowest] == 1) slowest++;
     int64_t spatial_stride = llabs(array->strides[slowest]);
     int64_t channel_stride = llabs(array->strides[1]);
     if (channel_stride != spatial_stride)
-        return channel_stride < spatial_stride ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
-    return array->shape.dims[slowest] > 1 ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+        return channel_stride < spatial_stride ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
+    return array->shape.dims[slowest] > 1 ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
 }
 
 double bxi_array_distinct_bytes(const bxi_array *array) {
@@ -101,7 +102,7 @@ bool bxi_array_same_strides(const bxi_array *a, const bxi_array *b) {
 
 bool bxi_array_reshape(bxi_array *array, const bx_shape *shape) {
     if (bxi_shape_equal(&array->shape, shape)) return true;
-    bxi_array result = bxi_array_dense(array->dtype, array->device, shape, BX_ROW_MAJOR);
+    bxi_array result = bxi_array_dense(array->dtype, array->device, shape, BX_LAYOUT_ROW_MAJOR);
 
     /* From the fastest axis, each new axis takes its share of a run of old axes that lie back to back. */
     int old = array->shape.rank - 1;

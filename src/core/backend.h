@@ -17,7 +17,7 @@ typedef struct bxi_backend {
     bx_status (*adopt)(bxi_storage *storage);
     /* For every storage with a `block` or from `allocate`. Borrowed memory must be out of use on return. */
     void (*release)(bxi_storage *storage);
-    void (*memory_query)(int index, bx_memory_stats *stats);
+    void (*memory_query)(int index, bx_memory_info *stats);
     void (*memory_reset_peak)(int index);
     void (*memory_set_limit)(int index, size_t bytes);
     bx_status (*memory_trim)(int index);

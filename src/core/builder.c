@@ -102,8 +102,8 @@ static const bxi_array *find_model(const bxi_builder *builder) {
         for (int axis = 0; axis < array->shape.rank; axis++)
             fills &= array->strides[axis] != 0 || array->shape.dims[axis] == 1;
         if (!fills) continue;
-        if (bxi_array_nearest_layout(array) == BX_CHANNELS_LAST &&
-            bxi_array_has_layout(array, BX_CHANNELS_LAST))
+        if (bxi_array_nearest_layout(array) == BX_LAYOUT_CHANNELS_LAST &&
+            bxi_array_has_layout(array, BX_LAYOUT_CHANNELS_LAST))
             return array;
         if (!model) model = array;
     }
@@ -151,7 +151,7 @@ bool bxi_builder_run(bxi_builder *builder, const bxi_builder_result *results, co
         const bxi_builder_result *result = &results[i];
         out[i] = model && result->shape->rank == loop->shape.rank
                      ? bxi_array_dense_like(result->dtype, result->shape, model)
-                     : bxi_array_dense(result->dtype, builder->device, result->shape, BX_ROW_MAJOR);
+                     : bxi_array_dense(result->dtype, builder->device, result->shape, BX_LAYOUT_ROW_MAJOR);
         call->out[i] = bxi_tensor_adopt(bxi_allocate_value(&out[i]));
         if (bxi_failed()) return true;
         out[i].storage = call->out[i]->array->storage;

@@ -78,9 +78,9 @@ bx_status bx_device_describe(bx_device device, bx_device_info *info) {
     return bxi_write_result(info, &local, sizeof local);
 }
 
-bx_status bx_memory_query(bx_device device, bx_memory_stats *stats) {
+bx_status bx_memory_describe(bx_device device, bx_memory_info *stats) {
     BXI_TRY(bx_device_check(device));
-    bx_memory_stats local = {.size = sizeof local};
+    bx_memory_info local = {.size = sizeof local};
     bxi_backend_of(device)->memory_query(device.index, &local);
     return bxi_write_result(stats, &local, sizeof local);
 }
@@ -108,7 +108,7 @@ bx_status bx_synchronize(bx_device device) {
     return backend->synchronize ? backend->synchronize(device.index) : BX_OK;
 }
 
-void *bx_stream(bx_device device) {
+void *bx_get_stream(bx_device device) {
     if (bx_device_check(device) != BX_OK) return NULL;
     const bxi_backend *backend = bxi_backend_of(device);
     void *stream = NULL;
@@ -123,7 +123,7 @@ bx_status bx_set_stream(bx_device device, void *stream) {
                   : BX_OK;
 }
 
-int bx_threads(void) {
+int bx_get_threads(void) {
     return bxi_thread_count();
 }
 
@@ -139,7 +139,7 @@ void bx_set_deterministic(bool enabled) {
     deterministic = enabled;
 }
 
-bool bx_is_deterministic(void) {
+bool bx_get_deterministic(void) {
     return atomic_load_explicit(&deterministic, memory_order_relaxed);
 }
 
@@ -147,6 +147,6 @@ void bx_set_winograd(bool enabled) {
     winograd = enabled;
 }
 
-bool bx_uses_winograd(void) {
+bool bx_get_winograd(void) {
     return atomic_load_explicit(&winograd, memory_order_relaxed);
 }

@@ -64,7 +64,7 @@ bxi_value *bxi_materialise(const bxi_value *source, const bxi_array *layout) {
 
 static bx_tensor *row_major_copy(const bxi_value *source) {
     const bxi_array *array = &source->array;
-    bxi_array layout = bxi_array_dense(array->dtype, array->device, &array->shape, BX_ROW_MAJOR);
+    bxi_array layout = bxi_array_dense(array->dtype, array->device, &array->shape, BX_LAYOUT_ROW_MAJOR);
     return bxi_tensor_adopt(bxi_materialise(source, &layout));
 }
 

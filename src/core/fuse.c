@@ -31,7 +31,7 @@ static void fuse_instruction(fuser *self, const bxi_call *call) {
 /* A view that only broadcasts leaves every element where the loop has it, so it is the same register. */
 static bool fuse_view(fuser *self, const bxi_call *call) {
     const bxi_array *source = call->in[0]->array;
-    bxi_array viewed = bxi_array_dense(source->dtype, source->device, &source->shape, BX_ROW_MAJOR);
+    bxi_array viewed = bxi_array_dense(source->dtype, source->device, &source->shape, BX_LAYOUT_ROW_MAJOR);
     bxi_array broadcast = viewed;
     if (!call->op->view(call, &viewed) || viewed.offset != 0) return false;
     bx_shape widened = source->shape;

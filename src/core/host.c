@@ -24,7 +24,7 @@ static bx_status copy_bytes(const bxi_array *target, const bxi_array *source) {
 }
 
 static bxi_array host_array(const bxi_array *like, bxi_storage *storage, const void *data) {
-    bxi_array array = bxi_array_dense(like->dtype, BX_CPU, &like->shape, BX_ROW_MAJOR);
+    bxi_array array = bxi_array_dense(like->dtype, BX_CPU, &like->shape, BX_LAYOUT_ROW_MAJOR);
     *storage = (bxi_storage){.data = (void *)data, .bytes = bxi_array_bytes(&array), .borrowed = true};
     array.storage = storage;
     return array;
@@ -70,7 +70,7 @@ static bx_status describe_borrowed(const void *data, const bx_shape *shape, cons
     bx_tensor_opts kind;
     BXI_TRY(bxi_read_tensor_options(&kind, BX_OPTS(tensor, options->dtype, options->device), BX_F32));
     BXI_TRY(bxi_shape_check(shape));
-    *array = bxi_array_dense(kind.dtype, kind.device, shape, BX_ROW_MAJOR);
+    *array = bxi_array_dense(kind.dtype, kind.device, shape, BX_LAYOUT_ROW_MAJOR);
     BXI_TRY(measure_span(array, options->strides, span));
     if (!data && *span > 0) return bxi_fail(BX_ERROR_ARGUMENT, "the data is NULL");
     if ((uintptr_t)data % bx_dtype_size(kind.dtype) != 0)
@@ -116,9 +116,11 @@ bx_status bx_touch(bx_tensor *x) {
 static bxi_value *stored_value(bx_tensor *x, bool row_major) {
     x = bxi_resolve(x);
     if (bxi_failed() || bxi_check_concrete(x->value, "be read on the host", NULL)) return NULL;
-    if (x->value->kind == BXI_VALUE_STORED && (!row_major || bxi_array_has_layout(x->array, BX_ROW_MAJOR)))
+    if (x->value->kind == BXI_VALUE_STORED &&
+        (!row_major || bxi_array_has_layout(x->array, BX_LAYOUT_ROW_MAJOR)))
         return x->value;
-    bxi_array layout = bxi_array_dense(x->array->dtype, x->array->device, &x->array->shape, BX_ROW_MAJOR);
+    bxi_array layout =
+        bxi_array_dense(x->array->dtype, x->array->device, &x->array->shape, BX_LAYOUT_ROW_MAJOR);
     bx_tensor *copy = bxi_tensor_adopt(bxi_materialise(x->value, &layout));
     return bxi_failed() ? NULL : copy->value;
 }

@@ -1,10 +1,12 @@
+#include "base/options.h"
 #include "core/host.h"
 
 #include <inttypes.h>
 
 enum {
     EDGE_ITEMS = 3,
-    MOST_PRINTED_WHOLE = 1000
+    MOST_PRINTED_WHOLE = 1000,
+    MOST_DIGITS = 17
 };
 
 typedef struct printer {
@@ -12,6 +14,7 @@ typedef struct printer {
     const void *data;
     bxi_array layout;
     bool elides;
+    int digits;
 } printer;
 
 static void print_element(const printer *self, int64_t index) {
@@ -20,7 +23,7 @@ static void print_element(const printer *self, int64_t index) {
     if (dtype == BX_BOOL)
         (void)fputs(value != 0 ? "true" : "false", self->stream);
     else if (bxi_is_float(dtype))
-        (void)fprintf(self->stream, "%.*g", bxi_is_half(dtype) ? 4 : 6, value);
+        (void)fprintf(self->stream, "%.*g", self->digits, value);
     else
         (void)fprintf(self->stream, "%" PRId64,
                       dtype == BX_I64 ? ((const int64_t *)self->data)[index] : (int64_t)value);
@@ -48,15 +51,19 @@ static void print_axis(const printer *self, int axis, int64_t offset) {
     (void)fputc(']', self->stream);
 }
 
-bx_status bx_print(bx_tensor *x, FILE *stream) {
+bx_status bx_print(bx_tensor *x, FILE *stream, const bx_print_opts *opts) {
     bx_scope scope = bxi_enter("print", BX_LIST(x));
+    bx_print_opts options;
+    if (!BXI_READ_OPTIONS(options, opts) && (options.digits < 0 || options.digits > MOST_DIGITS))
+        bxi_raise(BX_ERROR_ARGUMENT, "%d digits are not from 1 to %d", options.digits, MOST_DIGITS);
     if (!stream) bxi_raise(BX_ERROR_ARGUMENT, "the stream is NULL");
     const void *data = !stream || bxi_failed() ? NULL : bxi_read_elements(x);
     if (!data) return bxi_scope_finish(scope);
 
     const bxi_array *array = x->array;
-    printer self = {stream, data, bxi_array_dense(array->dtype, BX_CPU, &array->shape, BX_ROW_MAJOR),
-                    bx_numel(x) > MOST_PRINTED_WHOLE};
+    if (!options.digits) options.digits = bxi_is_half(array->dtype) ? 4 : 6;
+    printer self = {stream, data, bxi_array_dense(array->dtype, BX_CPU, &array->shape, BX_LAYOUT_ROW_MAJOR),
+                    !options.whole && bx_numel(x) > MOST_PRINTED_WHOLE, options.digits};
     (void)fprintf(stream, "%s %s on %s\n", bx_dtype_name(array->dtype), BXI_SHAPE_TEXT(array->shape),
                   bx_device_name(array->device));
     if (bx_numel(x) == 0)

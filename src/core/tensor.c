@@ -79,7 +79,7 @@ bx_tensor *bxi_tensor_stored(const bxi_array *array) {
 
 bx_tensor *bxi_tensor_empty(bx_dtype dtype, bx_device device, const bx_shape *shape) {
     if (bxi_shape_check(shape) || bx_device_check(device)) return bxi_tensor_error();
-    bxi_array array = bxi_array_dense(dtype, device, shape, BX_ROW_MAJOR);
+    bxi_array array = bxi_array_dense(dtype, device, shape, BX_LAYOUT_ROW_MAJOR);
     if (bxi_array_allocate(&array)) return bxi_tensor_error();
     bx_tensor *result = bxi_tensor_stored(&array);
     bxi_array_release(&array);
@@ -103,7 +103,7 @@ bx_tensor *bxi_zeros_like(const bxi_array *array) {
 }
 
 bx_tensor *bxi_iota(bx_device device, const bx_shape *shape) {
-    bxi_array array = bxi_array_dense(BX_I64, device, shape, BX_ROW_MAJOR);
+    bxi_array array = bxi_array_dense(BX_I64, device, shape, BX_LAYOUT_ROW_MAJOR);
     return bxi_tensor_adopt(bxi_value_create(BXI_VALUE_IOTA, &array));
 }
 

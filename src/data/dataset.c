@@ -35,7 +35,7 @@ bx_status bxi_source_number_classes(bxi_source *source, int64_t count) {
     return BX_OK;
 }
 
-bx_status bxi_source_copy_classes(bxi_source *source, const bx_images_opts *opts) {
+bx_status bxi_source_copy_classes(bxi_source *source, const bx_dataset_images_opts *opts) {
     for (size_t i = 0; i < opts->class_count; i++) {
         if (!opts->classes || !opts->classes[i])
             return bxi_fail(BX_ERROR_ARGUMENT, "the name of class %zu is NULL", i);
@@ -156,7 +156,8 @@ const char *bx_dataset_file(const bx_dataset *dataset, int64_t index) {
 }
 
 bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields) {
-    return dataset->source->read(dataset->source, &(bx_sample){source_index(dataset, index), seed}, fields);
+    return dataset->source->read(dataset->source,
+                                 &(bx_sample){sizeof(bx_sample), source_index(dataset, index), seed}, fields);
 }
 
 bx_status bx_dataset_get(const bx_dataset *dataset, int64_t index, bx_tensor **fields) {
@@ -190,7 +191,7 @@ static bx_status read_callback(bxi_source *source, const bx_sample *sample, bxi_
     const callback_source *self = (callback_source *)source;
     bx_tensor *tensors[BX_MAX_FIELDS] = {0};
     bx_scope scope = bxi_scope_begin_callback();
-    self->function(&(bx_sample){sample->index, sample->seed, self->context}, tensors);
+    self->function(&(bx_sample){sizeof(bx_sample), sample->index, sample->seed, self->context}, tensors);
     for (size_t i = 0; i < source->field_count && !bxi_failed(); i++)
         if (!tensors[i])
             bxi_raise(BX_ERROR_ARGUMENT, "the callback did not set field %zu of sample %" PRId64, i,
@@ -205,9 +206,9 @@ static bx_status read_callback(bxi_source *source, const bx_sample *sample, bxi_
 }
 
 bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, bx_sample_function function,
-                                     const bx_callback_opts *opts) {
+                                     const bx_dataset_callback_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("dataset_from_callback");
-    bx_callback_opts options;
+    bx_dataset_callback_opts options;
     if (BXI_READ_OPTIONS(options, opts)) return bxi_dataset_finish(scope, NULL);
     if (!function) bxi_raise(BX_ERROR_ARGUMENT, "the function is NULL");
     if (count < 0 || field_count < 1 || field_count > BX_MAX_FIELDS)
@@ -217,14 +218,16 @@ bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, bx_sampl
         bxi_raise(BX_ERROR_ARGUMENT, "%" PRId64 " classes need a second field, and cannot be negative",
                   options.classes);
     callback_source *self = bxi_failed() ? NULL : bxi_source_create(sizeof *self, clear_callback);
-    if (!self) return bxi_dataset_finish(scope, NULL);
+    if (!self) {
+        if (options.release) options.release(options.context);
+        return bxi_dataset_finish(scope, NULL);
+    }
     self->source.read = read_callback;
     self->source.count = count;
     self->source.field_count = field_count;
     self->function = function;
     self->context = options.context;
+    self->release = options.release;
     bxi_source_number_classes(&self->source, options.classes);
-    bx_dataset *dataset = bxi_dataset_finish(scope, &self->source);
-    if (dataset) self->release = options.release;
-    return dataset;
+    return bxi_dataset_finish(scope, &self->source);
 }

@@ -46,7 +46,7 @@ void *bxi_source_create(size_t size, void (*clear)(bxi_source *source));
 bx_status bxi_source_number_classes(bxi_source *source, int64_t count);
 
 /* Takes the options' classes, if they give any. */
-bx_status bxi_source_copy_classes(bxi_source *source, const bx_images_opts *opts);
+bx_status bxi_source_copy_classes(bxi_source *source, const bx_dataset_images_opts *opts);
 
 /* The class that `name`, found in `place`, stands for. */
 bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place,
@@ -65,7 +65,7 @@ static inline bx_status bxi_dataset_check(const bx_dataset *dataset) {
 bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields);
 
 /* The bytes that a folder's cache may hold. */
-double bxi_cache_budget(const bx_images_opts *opts);
+double bxi_cache_budget(const bx_dataset_images_opts *opts);
 
 /* Narrows a folder's files to those that the split names, if it was written for that folder. */
 bx_status bxi_apply_split_file(bxi_source *source, const char *path);

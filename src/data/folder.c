@@ -46,7 +46,8 @@ static bx_status decode(const folder *self, int64_t index, int64_t min_side, bxi
     if (!path) return BX_ERROR_MEMORY;
     bxi_input input;
     bx_status status = bxi_input_open(&input, path);
-    if (status == BX_OK) status = bxi_decode_pixels(&input, BX_OPTS(decode, .min_side = min_side), image);
+    if (status == BX_OK)
+        status = bxi_decode_pixels(&input, BX_OPTS(decode_image, .min_side = min_side), image);
     bxi_input_close(&input);
     free(path);
     return status;
@@ -94,7 +95,7 @@ static bx_status list_files(bxi_source *source, const char *path) {
     if (!path) return bxi_fail(BX_ERROR_ARGUMENT, "the folder is NULL");
     source->root = realpath(path, NULL);
     if (!source->root) return bxi_fail(BX_ERROR_FILE, "cannot list %s: %s", path, strerror(errno));
-    bx_strings *paths = bx_list_images(source->root);
+    bx_strings *paths = bx_list_images(source->root, NULL);
     if (!paths) return bx_last_status();
     bx_status status = BX_OK;
     for (size_t i = 0; i < paths->count && status == BX_OK; i++) status = note_file(source, paths->items[i]);
@@ -161,7 +162,7 @@ static bool check_image(folder *self, int64_t index, char **fault) {
     return status == BX_OK || *fault;
 }
 
-static bx_status check_all(folder *self, const bx_images_opts *opts, char **faults) {
+static bx_status check_all(folder *self, const bx_dataset_images_opts *opts, char **faults) {
     int64_t total = (int64_t)self->source.files.count;
     atomic_int_fast64_t done = 0;
     atomic_int outcome = BX_OK;
@@ -172,15 +173,15 @@ static bx_status check_all(folder *self, const bx_images_opts *opts, char **faul
         int64_t so_far = ++done;
         if (opts->progress && omp_get_thread_num() == 0 && so_far < total &&
             !opts->progress(so_far, total, opts->context))
-            outcome = BX_ERROR_CANCELLED;
+            outcome = BX_ERROR_CANCELED;
     }
     if (outcome == BX_ERROR_MEMORY)
         return bxi_fail(BX_ERROR_MEMORY, "out of memory decoding the images of %s", self->source.root);
     if (outcome == BX_OK && (!opts->progress || opts->progress(total, total, opts->context))) return BX_OK;
-    return bxi_fail(BX_ERROR_CANCELLED, "stopped while reading %s", self->source.root);
+    return bxi_fail(BX_ERROR_CANCELED, "stopped while reading %s", self->source.root);
 }
 
-static bx_status drop_damaged(folder *self, const bx_images_opts *opts) {
+static bx_status drop_damaged(folder *self, const bx_dataset_images_opts *opts) {
     bx_strings *files = &self->source.files;
     char **faults = bxi_scope_alloc(files->count, sizeof *faults);
     if (!faults) return BX_ERROR_MEMORY;
@@ -203,13 +204,13 @@ static bx_status drop_damaged(folder *self, const bx_images_opts *opts) {
     return status;
 }
 
-double bxi_cache_budget(const bx_images_opts *opts) {
+double bxi_cache_budget(const bx_dataset_images_opts *opts) {
     return bxi_value_or(opts->cache_bytes, fmin((double)bxi_usable_memory() / 4, MOST_CACHE_BYTES));
 }
 
-static bx_status open_folder(folder *self, const char *path, const bx_images_opts *opts) {
+static bx_status open_folder(folder *self, const char *path, const bx_dataset_images_opts *opts) {
     bxi_source *source = &self->source;
-    bx_images_opts options;
+    bx_dataset_images_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     double room = bxi_cache_budget(&options);
     if (!(room >= 0) || options.min_side < 0)
@@ -234,7 +235,7 @@ static bx_status open_folder(folder *self, const char *path, const bx_images_opt
     return label_files(source, path);
 }
 
-bx_dataset *bx_dataset_from_folder(const char *path, const bx_images_opts *opts) {
+bx_dataset *bx_dataset_from_folder(const char *path, const bx_dataset_images_opts *opts) {
     bx_scope scope = bx_scope_begin();
     folder *self = bxi_source_create(sizeof *self, clear_folder);
     if (self) open_folder(self, path, opts);

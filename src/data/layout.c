@@ -90,11 +90,10 @@ static bx_status take_survey(const char *folder, survey *found, bx_data_layout *
     int error = scan(folder, note_entry, found);
     if (error) return bxi_fail(BX_ERROR_FILE, "cannot list %s: %s", folder, strerror(error));
     bool has_train = found->paths[TRAIN_FOLDER][0], has_val = found->paths[VAL_FOLDER][0];
-    *layout =
-        (has_train && has_val) || (has_val && found->subfolders == 1) ? BX_LAYOUT_SPLIT : BX_LAYOUT_CLASSES;
+    *layout = (has_train && has_val) || (has_val && found->subfolders == 1) ? BX_DATA_SPLIT : BX_DATA_CLASSES;
     if (has_train && found->subfolders == 1) found->folder = found->paths[TRAIN_FOLDER];
     for (int which = 0; which < TRAIN_FOLDER; which++)
-        if (found->paths[which][0]) *layout = BX_LAYOUT_IDX;
+        if (found->paths[which][0]) *layout = BX_DATA_IDX;
     return BX_OK;
 }
 
@@ -110,7 +109,7 @@ static bx_status require_part(const survey *found, part which) {
                     which < TRAIN_FOLDER ? ", gzipped or not" : "/ with a folder for each class");
 }
 
-static bx_status open_part(const survey *found, part which, const bx_images_opts *opts,
+static bx_status open_part(const survey *found, part which, const bx_dataset_images_opts *opts,
                            bx_dataset **dataset) {
     BXI_TRY(require_part(found, which));
     if (which < TRAIN_FOLDER) BXI_TRY(require_part(found, which + 1));
@@ -119,7 +118,7 @@ static bx_status open_part(const survey *found, part which, const bx_images_opts
     return *dataset ? BX_OK : bx_last_status();
 }
 
-static bx_status open_classes(const char *folder, const bx_images_opts *opts, bx_dataset **training,
+static bx_status open_classes(const char *folder, const bx_dataset_images_opts *opts, bx_dataset **training,
                               bx_dataset **held_out) {
     bx_dataset *all = bx_dataset_from_folder(folder, opts);
     if (!all) return bx_last_status();
@@ -132,17 +131,17 @@ static bx_status open_classes(const char *folder, const bx_images_opts *opts, bx
     return status;
 }
 
-static bx_status open_parts(const char *folder, const bx_images_opts *opts, bx_dataset **training,
+static bx_status open_parts(const char *folder, const bx_dataset_images_opts *opts, bx_dataset **training,
                             bx_dataset **held_out) {
-    bx_images_opts options;
+    bx_dataset_images_opts options;
     survey found;
     bx_data_layout layout;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     if (!training && !held_out) return bxi_fail(BX_ERROR_ARGUMENT, "dataset_open: both results are NULL");
     BXI_TRY(take_survey(folder, &found, &layout));
-    if (layout == BX_LAYOUT_CLASSES) return open_classes(found.folder, &options, training, held_out);
+    if (layout == BX_DATA_CLASSES) return open_classes(found.folder, &options, training, held_out);
 
-    bool idx = layout == BX_LAYOUT_IDX;
+    bool idx = layout == BX_DATA_IDX;
     options.split = NULL;
     if (training) {
         double budget = bxi_cache_budget(&options);
@@ -158,7 +157,7 @@ static bx_status open_parts(const char *folder, const bx_images_opts *opts, bx_d
 }
 
 bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
-                          const bx_images_opts *opts) {
+                          const bx_dataset_images_opts *opts) {
     if (training) *training = NULL;
     if (held_out) *held_out = NULL;
     bx_status status = open_parts(folder, opts, training, held_out);

@@ -180,7 +180,7 @@ bx_status bx_loader_next(bx_loader *loader, bx_tensor **fields) {
     return status;
 }
 
-int64_t bx_loader_batches(const bx_loader *loader) {
+int64_t bx_loader_batch_count(const bx_loader *loader) {
     return loader ? loader->batcher.per_epoch : 0;
 }
 

@@ -27,9 +27,9 @@ static bool is_held_out(const division *how, const stratum *group, int64_t rank,
     return (double)rank >= count - held;
 }
 
-static bx_status divide(bx_dataset *dataset, const division *how, const bx_split_opts *opts,
+static bx_status divide(bx_dataset *dataset, const division *how, const bx_dataset_split_opts *opts,
                         bx_dataset **parts) {
-    bx_split_opts options;
+    bx_dataset_split_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     bool by_class = dataset->source->labels && !options.in_order;
     int64_t count = dataset->count, strata_count = by_class ? bx_dataset_class_count(dataset) : 1;
@@ -59,8 +59,8 @@ static void hand_over(bx_dataset *part, bx_dataset **result) {
     if (!result || bxi_failed()) bx_dataset_free(part);
 }
 
-static bx_status finish(bx_scope scope, bx_dataset *dataset, const division *how, const bx_split_opts *opts,
-                        bx_dataset **training, bx_dataset **held_out) {
+static bx_status finish(bx_scope scope, bx_dataset *dataset, const division *how,
+                        const bx_dataset_split_opts *opts, bx_dataset **training, bx_dataset **held_out) {
     bx_dataset *parts[2] = {0};
     if (!bxi_failed() && !bxi_dataset_check(dataset)) divide(dataset, how, opts, parts);
     hand_over(parts[0], training);
@@ -69,7 +69,7 @@ static bx_status finish(bx_scope scope, bx_dataset *dataset, const division *how
 }
 
 bx_status bx_dataset_split(bx_dataset *dataset, double fraction, bx_dataset **training, bx_dataset **held_out,
-                           const bx_split_opts *opts) {
+                           const bx_dataset_split_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("dataset_split");
     if (!(fraction > 0 && fraction < 1))
         bxi_raise(BX_ERROR_ARGUMENT, "the fraction must be between 0 and 1, not %g", fraction);
@@ -77,7 +77,7 @@ bx_status bx_dataset_split(bx_dataset *dataset, double fraction, bx_dataset **tr
 }
 
 bx_status bx_dataset_fold(bx_dataset *dataset, int64_t fold, int64_t folds, bx_dataset **training,
-                          bx_dataset **held_out, const bx_split_opts *opts) {
+                          bx_dataset **held_out, const bx_dataset_split_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("dataset_fold");
     if (dataset && (folds < 2 || folds > dataset->count))
         bxi_raise(BX_ERROR_ARGUMENT, "%" PRId64 " samples make from 2 to that many folds, not %" PRId64,

@@ -80,9 +80,9 @@ static bx_status fill_table(table *self, bx_list fields) {
     return find_labels(self);
 }
 
-bx_dataset *bx_dataset_from_tensors(bx_list fields) {
+bx_dataset *bx_dataset_from_tensors(bx_list fields, const bx_dataset_tensors_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("dataset_from_tensors");
-    table *self = create_table();
+    table *self = bxi_check_no_options(opts) ? NULL : create_table();
     if (self) fill_table(self, fields);
     return bxi_dataset_finish(scope, (bxi_source *)self);
 }
@@ -107,8 +107,8 @@ static bx_status check_class_indices(bx_tensor *column, const char *path) {
     return BX_OK;
 }
 
-static bx_status fill_from_csv(table *self, const char *path, const bx_table_opts *opts) {
-    bx_table_opts options;
+static bx_status fill_from_csv(table *self, const char *path, const bx_dataset_csv_opts *opts) {
+    bx_dataset_csv_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     bx_strings *names = NULL;
     bx_tensor *cells = bx_read_csv(path, &names, options.csv);
@@ -128,7 +128,7 @@ static bx_status fill_from_csv(table *self, const char *path, const bx_table_opt
     return fill_table(self, BX_LIST(bx_cast(features, dtype), target));
 }
 
-bx_dataset *bx_dataset_from_csv(const char *path, const bx_table_opts *opts) {
+bx_dataset *bx_dataset_from_csv(const char *path, const bx_dataset_csv_opts *opts) {
     bx_scope scope = bx_scope_begin();
     table *self = create_table();
     if (self) fill_from_csv(self, path, opts);
@@ -139,7 +139,7 @@ bx_dataset *bx_dataset_from_csv(const char *path, const bx_table_opts *opts) {
 
 /* The file's labels, as positions among the source's classes if it was given any. */
 static bx_status read_labels(const bxi_source *source, const char *path, bx_tensor **labels) {
-    *labels = bx_read_idx(path);
+    *labels = bx_read_idx(path, NULL);
     BXI_TRY(bx_status_of(*labels));
     if (bx_rank(*labels) != 1 || bx_dtype_of(*labels) != BX_U8)
         return bxi_fail(BX_ERROR_FORMAT, "%s holds %s %s, where labels are a vector of u8", path,
@@ -160,11 +160,11 @@ static bx_status read_labels(const bxi_source *source, const char *path, bx_tens
 }
 
 static bx_status fill_from_idx(table *self, const char *images_path, const char *labels_path,
-                               const bx_images_opts *opts) {
-    bx_images_opts options;
+                               const bx_dataset_images_opts *opts) {
+    bx_dataset_images_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     BXI_TRY(bxi_source_copy_classes(&self->source, &options));
-    bx_tensor *labels, *images = bx_read_idx(images_path);
+    bx_tensor *labels, *images = bx_read_idx(images_path, NULL);
     BXI_TRY(bx_status_of(images));
     BXI_TRY(read_labels(&self->source, labels_path, &labels));
     bx_shape shape = bx_shape_of(images);
@@ -177,7 +177,7 @@ static bx_status fill_from_idx(table *self, const char *images_path, const char 
     return fill_table(self, BX_LIST(shape.rank == 3 ? bx_unsqueeze(images, 3) : images, labels));
 }
 
-bx_dataset *bx_dataset_from_idx(const char *images, const char *labels, const bx_images_opts *opts) {
+bx_dataset *bx_dataset_from_idx(const char *images, const char *labels, const bx_dataset_images_opts *opts) {
     bx_scope scope = bx_scope_begin();
     table *self = create_table();
     if (self) fill_from_idx(self, images, labels, opts);

@@ -23,7 +23,7 @@ static bxi_collective collective_of(const void *attrs) {
 
 static bx_status post(const bxi_launch *launch) {
     bxi_array dense;
-    BXI_TRY(bxi_array_conform(&dense, launch->in, launch->in->dtype, BX_ROW_MAJOR));
+    BXI_TRY(bxi_array_conform(&dense, launch->in, launch->in->dtype, BX_LAYOUT_ROW_MAJOR));
     bx_status status =
         bxi_dist_post((bx_dist *)launch->payload, collective_of(launch->attrs), &dense, launch->out);
     bxi_array_release(&dense);
@@ -70,7 +70,7 @@ static bx_status infer_collective(const bxi_call *call, bxi_array *out) {
     bx_shape shape = x->shape;
     if (collective_of(call->attrs).kind == BXI_ALL_GATHER)
         BXI_TRY(bxi_shape_insert(&shape, 0, group_of(call)->size));
-    *out = bxi_array_dense(x->dtype, x->device, &shape, BX_ROW_MAJOR);
+    *out = bxi_array_dense(x->dtype, x->device, &shape, BX_LAYOUT_ROW_MAJOR);
     return BX_OK;
 }
 

@@ -76,7 +76,7 @@ static bx_status start_watching(bxi_gpu_link *self) {
 }
 
 static bx_status set_marks(const bxi_gpu_link *self, bool is_busy) {
-    bxi_array target = bxi_array_dense(BX_I32, self->device, &BX_SHAPE(is_busy ? 2 : 1), BX_ROW_MAJOR);
+    bxi_array target = bxi_array_dense(BX_I32, self->device, &BX_SHAPE(is_busy ? 2 : 1), BX_LAYOUT_ROW_MAJOR);
     target.storage = self->marks_on_gpu;
     return bxi_array_fill(&target, bxi_integer_number(is_busy));
 }

@@ -48,7 +48,7 @@ static void plan_buckets(reducer *self) {
 
 /* A variable's layout is the same on every rank, and usually its gradient's, so nothing is transposed. */
 static bool travels_channels_last(const bx_tensor *input) {
-    return input->variable && bx_rank(input) > 2 && !bxi_array_has_layout(input->array, BX_ROW_MAJOR);
+    return input->variable && bx_rank(input) > 2 && !bxi_array_has_layout(input->array, BX_LAYOUT_ROW_MAJOR);
 }
 
 static bx_tensor *flattened(bx_tensor *gradient, const bx_tensor *input) {

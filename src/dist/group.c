@@ -101,7 +101,7 @@ static bx_status share_machine(bx_dist *self) {
     if (self->rank == 0) note_idle_cores(self, all);
     double fraction = bxi_share_of_cores(all, self->size, self->rank) / CPU_COUNT(&own.cores);
     int threads = (int)fmax(fraction * bxi_usable_cores() + 1e-6, 1);
-    return threads < bx_threads() ? bx_set_threads(threads) : BX_OK;
+    return threads < bx_get_threads() ? bx_set_threads(threads) : BX_OK;
 }
 
 static bx_status start_job(bx_dist *self, int launched) {
@@ -136,9 +136,9 @@ bx_dist *bx_dist_join(const bx_dist_opts *opts) {
     return finish_group(scope, self);
 }
 
-bx_dist *bx_dist_split(bx_dist *group, int colour) {
+bx_dist *bx_dist_split(bx_dist *group, int color) {
     bx_scope scope = bxi_scope_begin_op("dist_split");
-    if (colour < 0) bxi_raise(BX_ERROR_ARGUMENT, "the colour is %d, not 0 or more", colour);
+    if (color < 0) bxi_raise(BX_ERROR_ARGUMENT, "the colour is %d, not 0 or more", color);
     /* Splitting cannot time out, so first every rank is seen to be here. */
     if (bxi_failed() || bxi_dist_agree(group, BX_ERROR_ARGUMENT, "a split")) return finish_group(scope, NULL);
     bx_dist *self = new_group(&group->opts);
@@ -147,7 +147,7 @@ bx_dist *bx_dist_split(bx_dist *group, int colour) {
     self->machine = group->machine;
     self->local_rank = group->local_rank;
     if (!bxi_dist_break(group, "MPI",
-                        self->transport->split(group->communicator, colour, &self->communicator)))
+                        self->transport->split(group->communicator, color, &self->communicator)))
         self->transport->locate(self->communicator, &self->rank, &self->size);
     return finish_group(scope, self);
 }

@@ -78,8 +78,8 @@ bx_status bxi_dist_exchange(bx_dist *group, bxi_collective collective, bx_dtype 
     }
     int64_t count = (int64_t)(bytes / bx_dtype_size(dtype));
     int64_t copies = collective.kind == BXI_ALL_GATHER ? group->size : 1;
-    bxi_array sent = bxi_array_dense(dtype, BX_CPU, &BX_SHAPE(count), BX_ROW_MAJOR);
-    bxi_array received = bxi_array_dense(dtype, BX_CPU, &BX_SHAPE(count * copies), BX_ROW_MAJOR);
+    bxi_array sent = bxi_array_dense(dtype, BX_CPU, &BX_SHAPE(count), BX_LAYOUT_ROW_MAJOR);
+    bxi_array received = bxi_array_dense(dtype, BX_CPU, &BX_SHAPE(count * copies), BX_LAYOUT_ROW_MAJOR);
     bx_status status = bxi_array_allocate(&sent);
     if (status == BX_OK) status = bxi_array_allocate(&received);
     if (status == BX_OK) {

@@ -17,7 +17,7 @@ static bx_status check_alike(bx_dist *group, bx_list variables) {
     int64_t elements = 0;
     for (size_t i = 0; i < variables.count; i++) {
         const bxi_array *array = variables.items[i]->array;
-        int64_t kind[] = {array->dtype, array->device.kind, bxi_array_has_layout(array, BX_ROW_MAJOR),
+        int64_t kind[] = {array->dtype, array->device.kind, bxi_array_has_layout(array, BX_LAYOUT_ROW_MAJOR),
                           variables.items[i]->variable->frozen->value};
         hash = bxi_hash(array->shape.dims, (size_t)array->shape.rank * sizeof(int64_t), hash);
         hash = bxi_hash(kind, sizeof kind, hash);
@@ -56,7 +56,7 @@ static void vary_seeds(const bx_dist *group, bx_list generators) {
 bx_status bx_dist_share_module(bx_dist *group, bx_module *module) {
     bx_scope scope = bxi_scope_begin_op("dist_share_module");
     if (!bxi_dist_check(group) && !bxi_dist_share_variables(group, module, BXI_ALL_ROLES))
-        vary_seeds(group, bx_module_variables(module, BX_GENERATOR));
+        vary_seeds(group, bx_module_variables(module, BX_ROLE_GENERATOR));
     return bxi_scope_finish(scope);
 }
 

@@ -85,8 +85,9 @@ static char *dump(const json_t *document) {
     return bxi_json_dump(document, JSON_INDENT(2));
 }
 
-bx_status bx_write_config(const char *path, const bx_config *config) {
+bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts) {
     if (!path || !config) return bxi_fail(BX_ERROR_ARGUMENT, "write_config: an argument is NULL");
+    BXI_TRY(bxi_check_no_options(opts));
     char *text = dump(config->document);
     if (!text) return BX_ERROR_MEMORY;
     size_t length = strlen(text);
@@ -214,7 +215,7 @@ bx_config *bx_config_new(const char *architecture, int64_t class_count) {
 }
 void bx_config_free(bx_config *config) {
 }
-bx_status bx_write_config(const char *path, const bx_config *config) {
+bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts) {
     return refuse();
 }
 bool bx_config_has_labels(const bx_config *config) {

@@ -1,5 +1,6 @@
 /* Reading timm's config.json. */
 #include "base/memory.h"
+#include "base/options.h"
 #include "base/scope.h"
 #include "io/config.h"
 #include "io/optional.h"
@@ -196,7 +197,8 @@ bx_config *bxi_parse_config(bxi_input *input) {
 }
 #endif
 
-bx_config *bx_read_config(const char *path) {
+bx_config *bx_read_config(const char *path, const bx_config_opts *opts) {
+    if (bxi_check_no_options(opts)) return NULL;
     bxi_input input;
     bx_config *config = bxi_input_open(&input, path) == BX_OK ? bxi_parse_config(&input) : NULL;
     bxi_input_close(&input);

@@ -18,7 +18,7 @@ static const uint8_t type_codes[BXI_DTYPE_COUNT] = {
 
 /* Gives the stream to go back to, or NULL if there was no switch. */
 static void *visit_stream(bx_device device, void *stream) {
-    void *home = stream && device.kind != BX_DEVICE_CPU ? bx_stream(device) : NULL;
+    void *home = stream && device.kind != BX_DEVICE_CPU ? bx_get_stream(device) : NULL;
     return home && bx_set_stream(device, stream) == BX_OK ? home : NULL;
 }
 
@@ -142,7 +142,7 @@ static bx_tensor *exportable(bx_tensor *x) {
     x = bx_snapshot(x);
     for (int axis = 0; axis < x->array->shape.rank; axis++)
         if (x->array->strides[axis] < 0 && x->array->shape.dims[axis] > 1)
-            return bx_to_layout(x, BX_ROW_MAJOR);
+            return bx_to_layout(x, BX_LAYOUT_ROW_MAJOR);
     return x;
 }
 

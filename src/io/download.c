@@ -25,7 +25,7 @@ static bx_status give_up(const bxi_download *d, const char *reason) {
 }
 
 static bx_status cancelled(const bxi_download *d) {
-    return bxi_fail(BX_ERROR_CANCELLED, "the download of %s of %s was cancelled", d->file, d->repository);
+    return bxi_fail(BX_ERROR_CANCELED, "the download of %s of %s was cancelled", d->file, d->repository);
 }
 
 static bool report(const bxi_download *d) {

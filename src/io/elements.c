@@ -102,7 +102,7 @@ bx_status bxi_host_elements(bx_tensor *x, const void **data, size_t *bytes) {
     const bxi_array *array = x->array;
     *bytes = bxi_array_bytes(array);
     bool in_place = x->value && x->value->kind == BXI_VALUE_STORED && array->device.kind == BX_DEVICE_CPU &&
-                    bxi_array_has_layout(array, BX_ROW_MAJOR);
+                    bxi_array_has_layout(array, BX_LAYOUT_ROW_MAJOR);
     *data = in_place ? bxi_array_data(array) : bxi_read_elements(x);
     return in_place || *data ? BX_OK : bx_last_status();
 }

@@ -13,8 +13,8 @@ static const struct {
     int64_t bytes;
     bool blue_first;
 } formats[] = {
-    [BX_PIXELS_RGB] = {"RGB", 3},   [BX_PIXELS_BGR] = {"BGR", 3, true},   [BX_PIXELS_RGBA] = {"RGBA", 4},
-    [BX_PIXELS_GREY] = {"grey", 1}, [BX_PIXELS_BGRA] = {"BGRA", 4, true},
+    [BX_PIXEL_RGB] = {"RGB", 3},   [BX_PIXEL_BGR] = {"BGR", 3, true},   [BX_PIXEL_RGBA] = {"RGBA", 4},
+    [BX_PIXEL_GRAY] = {"grey", 1}, [BX_PIXEL_BGRA] = {"BGRA", 4, true},
 };
 
 static bx_status check_frames(bx_tensor *frames, bx_pixel_format format, const bx_preprocess_opts *opts) {
@@ -41,21 +41,21 @@ static bx_tensor *colour_planes(bx_tensor *frames, bx_pixel_format format, int c
     bx_tensor *x = bx_permute(bx_rank(frames) == 3 ? bx_unsqueeze(frames, 0) : frames, BX_AXES(0, 3, 1, 2));
     x = formats[format].blue_first ? bx_slice(x, 1, 2, BX_END, -1) : bx_slice(x, 1, 0, 3, 1);
     x = bx_cast(x, BX_F32);
-    if (channels == 3 || format == BX_PIXELS_GREY) return x;
+    if (channels == 3 || format == BX_PIXEL_GRAY) return x;
     bx_tensor *luminance = per_channel((const float[]){0.299F, 0.587F, 0.114F}, 3, bx_device_of(x));
     return bx_sum(bx_mul(x, luminance), BX_OVER_KEEP(1));
 }
 
 static bx_tensor *scale_and_crop(bx_tensor *x, const bxi_placement *place) {
     const bxi_resampling *scaled = &place->scaled;
-    bx_interpolation mode = scaled->filter == BX_FILTER_NEAREST    ? BX_NEAREST_CENTRE
-                            : scaled->filter == BX_FILTER_BILINEAR ? BX_LINEAR
-                                                                   : BX_CUBIC;
+    bx_interpolation mode = scaled->filter == BX_FILTER_NEAREST    ? BX_INTERPOLATION_NEAREST_CENTER
+                            : scaled->filter == BX_FILTER_BILINEAR ? BX_INTERPOLATION_LINEAR
+                                                                   : BX_INTERPOLATION_CUBIC;
     x = bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(scaled->height, scaled->width), .mode = mode,
-                             .antialias = mode != BX_NEAREST_CENTRE));
+                             .antialias = mode != BX_INTERPOLATION_NEAREST_CENTER));
     x = bx_slice(x, 2, scaled->top, scaled->top + place->height, 1);
     x = bx_slice(x, 3, scaled->left, scaled->left + place->width, 1);
-    return mode == BX_CUBIC ? bx_clamp(x, bx_scalar(0), bx_scalar(UINT8_MAX)) : x;
+    return mode == BX_INTERPOLATION_CUBIC ? bx_clamp(x, bx_scalar(0), bx_scalar(UINT8_MAX)) : x;
 }
 
 /* Measured from the padding's colour, the padding is zero in every channel. */

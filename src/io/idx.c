@@ -1,6 +1,8 @@
 /* MNIST's IDX: two zeros, a type, a rank, big-endian sizes, then big-endian elements. */
 #include "base/memory.h"
+#include "base/options.h"
 #include "core/shape.h"
+#include "core/tensor.h"
 #include "io/elements.h"
 #include "io/optional.h"
 #include "io/parsers.h"
@@ -114,6 +116,6 @@ bx_status bxi_parse_idx(bxi_input *input, bx_tensor **result) {
     return memcmp(magic, "\x1f\x8b", 2) == 0 ? parse_gzipped(input, result) : parse_plain(input, result);
 }
 
-bx_tensor *bx_read_idx(const char *path) {
-    return bxi_parse_file(path, bxi_parse_idx);
+bx_tensor *bx_read_idx(const char *path, const bx_idx_opts *opts) {
+    return bxi_check_no_options(opts) ? bxi_tensor_error() : bxi_parse_file(path, bxi_parse_idx);
 }

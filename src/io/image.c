@@ -97,7 +97,7 @@ static bx_status reduce(bxi_pixels *image, int64_t min_side) {
     return status;
 }
 
-bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_opts *opts, bxi_pixels *image) {
+bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image) {
     if (opts->min_side < 0 || opts->max_pixels < 0)
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "min_side (%" PRId64 ") and max_pixels (%" PRId64 ") cannot be negative",
@@ -113,8 +113,8 @@ bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_opts *opts, bxi_pi
     return status;
 }
 
-static bx_tensor *decode_tensor(bxi_input *input, const bx_decode_opts *opts) {
-    bx_decode_opts options;
+static bx_tensor *decode_tensor(bxi_input *input, const bx_decode_image_opts *opts) {
+    bx_decode_image_opts options;
     bxi_pixels image;
     bx_tensor *result = NULL;
     if (BXI_READ_OPTIONS(options, opts) == BX_OK && bxi_decode_pixels(input, &options, &image) == BX_OK)
@@ -122,7 +122,7 @@ static bx_tensor *decode_tensor(bxi_input *input, const bx_decode_opts *opts) {
     return result;
 }
 
-bx_tensor *bx_read_image(const char *path, const bx_decode_opts *opts) {
+bx_tensor *bx_read_image(const char *path, const bx_decode_image_opts *opts) {
     bx_scope scope = bx_scope_begin();
     bxi_input input;
     bx_tensor *result = bxi_input_open(&input, path) == BX_OK ? decode_tensor(&input, opts) : NULL;
@@ -130,7 +130,7 @@ bx_tensor *bx_read_image(const char *path, const bx_decode_opts *opts) {
     return bx_scope_return(scope, result);
 }
 
-bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_opts *opts) {
+bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_image_opts *opts) {
     bx_scope scope = bx_scope_begin();
     bxi_input input = bxi_memory_input("image in memory", data, data ? bytes : 0);
     return bx_scope_return(scope, decode_tensor(&input, opts));
@@ -139,9 +139,9 @@ bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_opts 
 /* ---- Encoding ---- */
 
 /* The caller frees the file's bytes, after a failure too. */
-static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encode_opts *opts,
+static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encode_image_opts *opts,
                         bxi_text *file) {
-    bx_encode_opts options;
+    bx_encode_image_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     if (options.quality < 0 || options.quality > 100)
         return bxi_fail(BX_ERROR_ARGUMENT, "quality is from 1 to 100, not %d", options.quality);
@@ -157,7 +157,7 @@ static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encod
     return file->failed ? BX_ERROR_MEMORY : BX_OK;
 }
 
-bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_opts *opts) {
+bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_image_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("write_image");
     bxi_text file = {0};
     if (!path)
@@ -168,7 +168,7 @@ bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_opt
     return bxi_scope_finish(scope);
 }
 
-bx_tensor *bx_encode_image(bx_tensor *image, const bx_encode_opts *opts) {
+bx_tensor *bx_encode_image(bx_tensor *image, const bx_encode_image_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("encode_image");
     bxi_text file = {0};
     bx_tensor *result = NULL;

@@ -1,5 +1,6 @@
 /* Finding the image files under a folder. */
 #include "base/memory.h"
+#include "base/options.h"
 #include "base/text.h"
 #include "io/string_list.h"
 
@@ -68,8 +69,8 @@ static bx_status collect(const char *folder, bx_strings *paths) {
     return status;
 }
 
-bx_strings *bx_list_images(const char *folder) {
-    bx_strings *paths = bxi_calloc(1, sizeof *paths);
+bx_strings *bx_list_images(const char *folder, const bx_list_images_opts *opts) {
+    bx_strings *paths = bxi_check_no_options(opts) ? NULL : bxi_calloc(1, sizeof *paths);
     if (!paths || collect(folder, paths) == BX_OK) return paths;
     bx_strings_free(paths);
     return NULL;

@@ -1,5 +1,6 @@
 /* NumPy's .npy: a magic string, a Python dictionary that describes the array, then its elements. */
 #include "base/file.h"
+#include "base/options.h"
 #include "base/scope.h"
 #include "core/tensor.h"
 #include "io/elements.h"
@@ -130,12 +131,12 @@ bx_status bxi_parse_npy(bxi_input *input, bx_tensor **result) {
         view.strides[i] = stride;
         stride *= view.shape.dims[i];
     }
-    *result = bx_to_layout(bxi_tensor_stored(&view), BX_ROW_MAJOR);
+    *result = bx_to_layout(bxi_tensor_stored(&view), BX_LAYOUT_ROW_MAJOR);
     return bx_status_of(*result);
 }
 
-bx_tensor *bx_read_npy(const char *path) {
-    return bxi_parse_file(path, bxi_parse_npy);
+bx_tensor *bx_read_npy(const char *path, const bx_npy_opts *opts) {
+    return bxi_check_no_options(opts) ? bxi_tensor_error() : bxi_parse_file(path, bxi_parse_npy);
 }
 
 static bx_status write_header(bxi_output_file *file, bx_dtype dtype, const bx_shape *shape) {
@@ -170,8 +171,8 @@ static bx_status write_npy(const char *path, bx_tensor *x) {
     return bxi_output_finish(&file, status);
 }
 
-bx_status bx_write_npy(const char *path, bx_tensor *x) {
+bx_status bx_write_npy(const char *path, bx_tensor *x, const bx_npy_opts *opts) {
     bx_scope scope = bx_scope_begin();
-    (void)write_npy(path, x);
+    if (!bxi_check_no_options(opts)) (void)write_npy(path, x);
     return bxi_scope_finish(scope);
 }

@@ -26,7 +26,7 @@ bx_status bxi_pixels_allocate(bxi_pixels *image, int64_t height, int64_t width, 
 bx_status bxi_pixels_of(bx_tensor *tensor, bxi_pixels *image);
 
 /* Decodes to dense, upright RGB, whose `data` the caller frees. `opts` is this version's, and not NULL. */
-bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_opts *opts, bxi_pixels *image);
+bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image);
 
 /* Scaling a box of an image to height x width, of which a target receives the part from (top, left) on. */
 typedef struct bxi_resampling {

@@ -273,7 +273,7 @@ static bool take_view(const bxi_py *arguments, bxi_array *view) {
     if (!bxi_encoded_bytes(bxi_encoding_of(view->dtype), &view->shape, &bytes)) return false;
     if (!bytes) {
         bxi_storage *memory = view->storage;
-        *view = bxi_array_dense(view->dtype, BX_CPU, &view->shape, BX_ROW_MAJOR);
+        *view = bxi_array_dense(view->dtype, BX_CPU, &view->shape, BX_LAYOUT_ROW_MAJOR);
         view->storage = memory;
     }
     return !bytes || last < length - view->offset;

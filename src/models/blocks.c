@@ -5,7 +5,7 @@ bx_module *bxi_conv2d(int64_t in, int64_t out, bxi_conv2d_spec spec) {
     return bx_nn_conv(in, out, BX_SHAPE(spec.window, spec.window),
                       BX_OPTS(conv, .stride = {spec.stride, spec.stride}, .pad = {pad, pad},
                               .groups = spec.groups, .same = spec.same ? BX_SAME_UPPER : BX_SAME_OFF),
-                      BX_OPTS(layer, .no_bias = !spec.bias));
+                      BX_OPTS(nn_layer, .no_bias = !spec.bias));
 }
 
 bx_module *bxi_batch_norm(int64_t channels, double epsilon) {
@@ -27,7 +27,7 @@ bx_module *bxi_squeeze_excite(int64_t channels, int64_t reduced, bxi_squeeze_spe
                                bx_named("act", bx_nn_activation(spec.activation)),
                                bx_named(spec.expand_name, BXI_CONV(reduced, channels, 1, .bias = true)),
                                bx_named("gate", bx_nn_activation(spec.gate))));
-    return bx_nn_skip(gate, BX_OPTS(join, .join = BX_JOIN_MUL));
+    return bx_nn_skip(gate, BX_OPTS(nn_join, .join = BX_JOIN_MUL));
 }
 
 int bxi_block_count(const int *depths, int stage_count) {
@@ -47,7 +47,7 @@ bx_module *bxi_residual(bx_module *branch, bx_module *shortcut) {
 }
 
 bx_module *bxi_branches(bx_modules branches) {
-    return bx_nn_parallel(branches, BX_OPTS(join, .join = BX_JOIN_CONCAT));
+    return bx_nn_parallel(branches, BX_OPTS(nn_join, .join = BX_JOIN_CONCAT));
 }
 
 void bxi_init_layers(bx_module *tree, const char *kind, const bx_init_opts *weight) {

@@ -47,7 +47,7 @@ static bx_module *conv_unit(int64_t in, step conv) {
         BX_OPTS(conv, .stride = {conv.stride, conv.stride},
                 .pad = {is_padded ? conv.height / 2 : 0, is_padded ? conv.width / 2 : 0});
     bx_module *layer = bx_nn_conv(in, conv.channels, BX_SHAPE(conv.height, conv.width), opts,
-                                  BX_OPTS(layer, .no_bias = true));
+                                  BX_OPTS(nn_layer, .no_bias = true));
     return BXI_CHAIN(bx_named("conv", layer),
                      bx_named("bn", bxi_activated(bxi_batch_norm(conv.channels, 1e-3), bx_relu)));
 }

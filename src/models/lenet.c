@@ -38,7 +38,7 @@ static void build(bxi_net *net, const void *row) {
               SECOND_WIDTH);
 
     bxi_net_begin_head(net);
-    const bx_layer_opts *with_relu = BX_OPTS(layer, .activation = bx_relu);
+    const bx_nn_layer_opts *with_relu = BX_OPTS(nn_layer, .activation = bx_relu);
     int64_t features = SECOND_WIDTH * final_size(net->height) * final_size(net->width);
     bxi_net_add(net, bx_nn_flatten(), "flatten");
     bxi_net_add(net, bx_nn_dense(features, FIRST_HIDDEN, with_relu), "fc1");

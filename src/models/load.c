@@ -42,7 +42,7 @@ static bx_status join(char path[BX_MAX_PATH], const char *folder, size_t length,
 }
 
 static bx_status read_config(loader *self, const char *path) {
-    self->config = bx_read_config(path);
+    self->config = bx_read_config(path, NULL);
     return self->config ? BX_OK : bx_last_status();
 }
 
@@ -168,7 +168,7 @@ static const char *stem_key(const loader *self, bx_module *module) {
     bx_list parameters = bx_module_parameters(module);
     for (size_t i = 0; i < parameters.count; i++)
         if (bx_rank(parameters.items[i]) == 4)
-            return key_for(self->weights, bx_module_paths(module, BX_PARAMETER)[i]);
+            return key_for(self->weights, bx_module_paths(module, BX_ROLE_PARAMETER)[i]);
     return NULL;
 }
 
@@ -257,7 +257,7 @@ static void adapt_positions(loader *self, const bxi_net *net) {
 
 static bx_status restore(loader *self, bx_module *module, bx_model_output output) {
     const bxi_net *net = &bxi_model_of(module)->net;
-    const char **skip = bxi_scope_alloc(module->child_count + BXI_COUNT(net->ignored) + 1, sizeof *skip);
+    const char **skip = bxi_scope_alloc(module->child_count + BXI_COUNT(net->ignored), sizeof *skip);
     if (!skip) return BX_ERROR_MEMORY;
     size_t count = 0;
     bool has_new_classifier = self->opts.new_classifier || net->classes != self->classes;
@@ -269,7 +269,8 @@ static bx_status restore(loader *self, bx_module *module, bx_model_output output
     adapt_stem(self, module, net->channels);
     adapt_positions(self, net);
     BXI_TRY(bx_scope_status());
-    return bxi_module_restore(module, self->weights, BX_OPTS(state, .skip = skip), self->weights_path);
+    return bxi_module_restore(module, self->weights, BX_OPTS(module_state, .skip = skip, .skip_count = count),
+                              self->weights_path);
 }
 
 /* The checkpoint's own description passes to the model if it still holds; new classes have no labels. */
@@ -329,7 +330,7 @@ static bx_status finish(loader *self, bx_module *module) {
     BXI_TRY(bx_module_to_device(module, self->opts.device));
     if (self->weights) BXI_TRY(restore(self, module, output));
     bxi_model_set_output(module, output);
-    if (self->weights || !self->opts.uninitialised) BXI_TRY(bx_module_init(module, self->opts.seed));
+    if (self->weights || !self->opts.uninitialized) BXI_TRY(bx_module_init(module, self->opts.seed));
     return describe_model(self, model);
 }
 
@@ -361,7 +362,7 @@ static bx_module *make(const char *source, const bx_model_opts *opts, bool is_tr
     return bxi_module_error();
 }
 
-bx_module *bx_model_create(const char *source, const bx_model_opts *opts) {
+bx_module *bx_model_new(const char *source, const bx_model_opts *opts) {
     return make(source, opts, false);
 }
 

@@ -77,8 +77,8 @@ static bx_module *norm(const mixer *model) {
     if (model->design != RESMLP) return bxi_token_norm(model->width);
     bx_module *self = bx_module_new("Affine", BX_OPTS(module, .forward = run_affine));
     bx_shape shape = BX_SHAPE(1, 1, model->width);
-    bx_module_declare(self, "alpha", shape, BX_OPTS(declare, .init = BX_INIT(CONSTANT, .value = 1)));
-    bx_module_declare(self, "beta", shape, BX_OPTS(declare, .init = BX_INIT(CONSTANT)));
+    bx_module_declare(self, "alpha", shape, BX_OPTS(module_declare, .init = BX_INIT(CONSTANT, .value = 1)));
+    bx_module_declare(self, "beta", shape, BX_OPTS(module_declare, .init = BX_INIT(CONSTANT)));
     return self;
 }
 

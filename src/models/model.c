@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/options.h"
 #include "base/text.h"
 #include "nn/containers.h"
 
@@ -134,8 +135,9 @@ int64_t bx_model_stage_channels(const bx_module *model, size_t stage) {
     return inside && stage < inside->net.stage_count ? inside->net.stage_channels[stage] : 0;
 }
 
-bx_status bx_model_save(bx_module *model, const char *folder) {
+bx_status bx_model_save(bx_module *model, const char *folder, const bx_model_save_opts *opts) {
     BXI_TRY(bx_module_check(model));
+    BXI_TRY(bxi_check_no_options(opts));
     if (!folder) return bxi_fail(BX_ERROR_ARGUMENT, "model_save: the folder is NULL");
     if (!bxi_model_of(model))
         return bxi_fail(BX_ERROR_ARGUMENT, "model_save: %s is not from the zoo: use bx_module_save",
@@ -154,7 +156,7 @@ bx_status bx_model_save(bx_module *model, const char *folder) {
          *config = bxi_format("%s/config.json", folder);
     bx_status status = weights && config ? bxi_make_folders(folder) : BX_ERROR_MEMORY;
     if (status == BX_OK) status = bx_module_save(model, weights, NULL);
-    if (status == BX_OK) status = bx_write_config(config, bx_model_config(model));
+    if (status == BX_OK) status = bx_write_config(config, bx_model_config(model), NULL);
     free(weights);
     free(config);
     return status;

@@ -28,7 +28,7 @@ bx_tensor *bxi_resample_positions(bx_tensor *positions, bx_shape from, bx_shape 
     bx_tensor *patches =
         bx_reshape(bx_slice(positions, 1, 1, BX_END, 1), BX_SHAPE(1, from.dims[0], from.dims[1], -1));
     patches = bx_resize(bx_move_axis(patches, -1, 1),
-                        BX_OPTS(resize, .to = to, .mode = BX_CUBIC, .antialias = true));
+                        BX_OPTS(resize, .to = to, .mode = BX_INTERPOLATION_CUBIC, .antialias = true));
     return bx_concat(BX_LIST(bx_slice(positions, 1, 0, 1, 1), bxi_to_tokens(patches)), 1);
 }
 
@@ -51,6 +51,6 @@ bx_module *bxi_layer_scale(const char *name, int64_t width, double initial) {
     bx_module *self =
         bx_module_new("LayerScale", BX_OPTS(module, .forward = layer_scale_forward, BX_CONFIG(name)));
     bx_module_declare(self, name, BX_SHAPE(width),
-                      BX_OPTS(declare, .init = BX_INIT(CONSTANT, .value = initial)));
+                      BX_OPTS(module_declare, .init = BX_INIT(CONSTANT, .value = initial)));
     return self;
 }

@@ -33,8 +33,8 @@ static bx_tensor *expand(bx_module *self, bx_tensor *image) {
         bx_scope scope = bx_scope_begin();
         bx_tensor *skip = maps[levels - 1 - i];
         /* Resizing to the skip's size, rather than doubling, suits any input size and any stride. */
-        bx_tensor *larger = bx_resize(
-            x, BX_OPTS(resize, .to = BX_SHAPE(bx_dim(skip, 2), bx_dim(skip, 3)), .mode = BX_LINEAR));
+        bx_tensor *larger = bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(bx_dim(skip, 2), bx_dim(skip, 3)),
+                                                 .mode = BX_INTERPOLATION_LINEAR));
         bx_tensor *joined = bx_scope_return(scope, bx_concat(BX_LIST(larger, skip), 1));
         bx_free(x);
         bx_free(skip);
@@ -83,7 +83,7 @@ static bx_module *classifier(int64_t width, int64_t classes) {
     return BXI_CONV(width, classes, 1, .bias = true);
 }
 
-static bx_status check_options(const bx_unet_opts *opts, int64_t classes) {
+static bx_status check_options(const bx_model_unet_opts *opts, int64_t classes) {
     if (classes < 1 || classes > INT32_MAX)
         return bxi_fail(BX_ERROR_ARGUMENT, "unet: %" PRId64 " is not a class count", classes);
     if (opts->width < 0 || opts->width > MAX_WIDTH)
@@ -102,8 +102,8 @@ static void settle(bx_module *unet, uint64_t seed) {
         bx_module_init(unet, seed);
 }
 
-bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_unet_opts *opts) {
-    bx_unet_opts options;
+bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_model_unet_opts *opts) {
+    bx_model_unet_opts options;
     bx_module *unet = encoder;
     bx_scope scope = bx_scope_begin();
     if (!BXI_READ_OPTIONS(options, opts) && !check_options(&options, classes)) {

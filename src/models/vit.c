@@ -52,9 +52,9 @@ static bx_tensor *embed(bx_module *self, bx_tensor *x) {
 static bx_module *position_embedding(bx_shape grid, int64_t width) {
     bx_module *self = bx_module_new("PositionEmbedding", BX_OPTS(module, .forward = embed, BX_CONFIG(grid)));
     bx_module_declare(self, "cls_token", BX_SHAPE(1, 1, width),
-                      BX_OPTS(declare, .init = BX_INIT(NORMAL, .deviation = 1e-6)));
+                      BX_OPTS(module_declare, .init = BX_INIT(NORMAL, .deviation = 1e-6)));
     bx_module_declare(self, "pos_embed", BX_SHAPE(1, 1 + grid.dims[0] * grid.dims[1], width),
-                      BX_OPTS(declare, .init = BX_INIT(TRUNCATED_NORMAL, .deviation = 0.02)));
+                      BX_OPTS(module_declare, .init = BX_INIT(TRUNCATED_NORMAL, .deviation = 0.02)));
     return self;
 }
 

@@ -80,7 +80,7 @@ static void attention_forward(bx_module *self, bx_list inputs, bx_tensor **outpu
 
     bx_attention_opts opts = {sizeof opts, .causal = config->opts.causal};
     *(bxi_is_float(bx_dtype_of(mask)) ? &opts.bias : &opts.mask) = mask;
-    if (config->opts.dropout > 0 && bx_module_mode(self) == BX_TRAIN) {
+    if (config->opts.dropout > 0 && bx_module_mode(self) == BX_MODE_TRAIN) {
         opts.dropout = config->opts.dropout;
         opts.generator = bx_module_variable(self, "generator");
     }
@@ -106,7 +106,7 @@ bx_module *bx_nn_attention(int64_t features, int64_t heads, const bx_nn_attentio
     const int64_t widths[PROJECTIONS] = {features,
                                          config.opts.key_features ? config.opts.key_features : features,
                                          config.opts.value_features ? config.opts.value_features : features};
-    const bx_declare_opts *glorot = BX_OPTS(declare, .init = BX_INIT(GLOROT_UNIFORM));
+    const bx_module_declare_opts *glorot = BX_OPTS(module_declare, .init = BX_INIT(GLOROT_UNIFORM));
     bool is_packed = widths[KEY] == features && widths[VALUE] == features;
     if (is_packed)
         bx_module_declare(self, "in_proj_weight", BX_SHAPE(PROJECTIONS * features, features), glorot);
@@ -114,12 +114,12 @@ bx_module *bx_nn_attention(int64_t features, int64_t heads, const bx_nn_attentio
         bx_module_declare(self, separate_weights[i], BX_SHAPE(features, widths[i]), glorot);
     if (!config.opts.no_bias)
         bx_module_declare(self, "in_proj_bias", BX_SHAPE(PROJECTIONS * features),
-                          BX_OPTS(declare, .init = BX_INIT(CONSTANT)));
+                          BX_OPTS(module_declare, .init = BX_INIT(CONSTANT)));
     if (config.opts.dropout > 0) bx_module_declare_generator(self, "generator");
     return bx_module_add(
         self, "out_proj",
         bx_nn_dense(features, features,
-                    BX_OPTS(layer, .no_bias = config.opts.no_bias, .bias_init = BX_INIT(CONSTANT))));
+                    BX_OPTS(nn_layer, .no_bias = config.opts.no_bias, .bias_init = BX_INIT(CONSTANT))));
 }
 
 /* ---- The transformer block ---- */
@@ -140,7 +140,7 @@ static bx_tensor *feed_forward(bx_module *self, bx_tensor *x) {
 
 static void block_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, size_t count) {
     (void)count;
-    const bx_transformer_opts *opts = self->config;
+    const bx_nn_transformer_opts *opts = self->config;
     bx_tensor *x = input_at(inputs, 0), *mask = input_at(inputs, 1);
     if (opts->norm_first) {
         x = bx_add(x, attend(self, through(self, "norm1", x), mask));
@@ -152,9 +152,9 @@ static void block_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, 
 }
 
 bx_module *bx_nn_transformer_block(int64_t features, int64_t heads, int64_t hidden,
-                                   const bx_transformer_opts *opts) {
+                                   const bx_nn_transformer_opts *opts) {
     static const char *const names[] = {"input", "mask"};
-    bx_transformer_opts options;
+    bx_nn_transformer_opts options;
     if (BXI_READ_OPTIONS(options, opts)) return bxi_module_error();
     double dropout = bxi_value_or(options.dropout, 0.1);
     bx_activation activation = options.activation ? options.activation : bx_relu;
@@ -167,11 +167,12 @@ bx_module *bx_nn_transformer_block(int64_t features, int64_t heads, int64_t hidd
                                                                 .input_count = BXI_COUNT(names),
                                                                 .input_names = names, BX_CONFIG(options)));
     bx_module_add(self, "self_attn", bx_nn_attention(features, heads, attention));
-    bx_module_add(
-        self, "linear1",
-        bx_nn_dense(features, hidden, BX_OPTS(layer, .no_bias = options.no_bias, .activation = activation)));
+    bx_module_add(self, "linear1",
+                  bx_nn_dense(features, hidden,
+                              BX_OPTS(nn_layer, .no_bias = options.no_bias, .activation = activation)));
     bx_module_add(self, "dropout", bx_nn_dropout(dropout, NULL));
-    bx_module_add(self, "linear2", bx_nn_dense(hidden, features, BX_OPTS(layer, .no_bias = options.no_bias)));
+    bx_module_add(self, "linear2",
+                  bx_nn_dense(hidden, features, BX_OPTS(nn_layer, .no_bias = options.no_bias)));
     bx_module_add(self, "norm1", bx_nn_layer_norm(BX_SHAPE(features), norm));
     bx_module_add(self, "norm2", bx_nn_layer_norm(BX_SHAPE(features), norm));
     bx_module_add(self, "dropout1", bx_nn_dropout(dropout, NULL));

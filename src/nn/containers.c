@@ -35,7 +35,7 @@ bx_module *bx_nn_chain(bx_modules layers) {
 /* ---- Joining branches ---- */
 
 static bx_tensor *join(const bx_module *self, bx_list parts) {
-    const bx_join_opts *opts = self->config;
+    const bx_nn_join_opts *opts = self->config;
     if (bxi_failed()) return NULL;
     if (opts->function) return opts->function(parts, opts->context);
     if (opts->join == BX_JOIN_CONCAT) return bx_concat(parts, (int)bxi_value_or(opts->axis, 1));
@@ -46,8 +46,8 @@ static bx_tensor *join(const bx_module *self, bx_list parts) {
     return result;
 }
 
-static bx_module *new_junction(const char *kind, bx_module_opts module, const bx_join_opts *opts) {
-    bx_join_opts options;
+static bx_module *new_junction(const char *kind, bx_module_opts module, const bx_nn_join_opts *opts) {
+    bx_nn_join_opts options;
     if (BXI_READ_OPTIONS(options, opts)) return bxi_module_error();
     if ((unsigned)options.join > BX_JOIN_CONCAT)
         return bxi_module_reject(kind, "%d is not a join", options.join);
@@ -75,25 +75,25 @@ static void parallel_forward(bx_module *self, bx_list inputs, bx_tensor **output
     if (parts) outputs[0] = join(self, (bx_list){self->child_count, parts});
 }
 
-static bx_module *new_parallel(const char *kind, bx_modules branches, const bx_join_opts *opts) {
+static bx_module *new_parallel(const char *kind, bx_modules branches, const bx_nn_join_opts *opts) {
     bx_module *self = new_junction(kind, *BX_OPTS(module, .forward_many = parallel_forward), opts);
     if (!self->error) self->has_input_per_child = true;
     return add_all(self, branches);
 }
 
-bx_module *bx_nn_parallel(bx_modules branches, const bx_join_opts *opts) {
+bx_module *bx_nn_parallel(bx_modules branches, const bx_nn_join_opts *opts) {
     return new_parallel("Parallel", branches, opts);
 }
 
 bx_module *bx_nn_maxout(bx_modules branches) {
-    return new_parallel("Maxout", branches, BX_OPTS(join, .join = BX_JOIN_MAX));
+    return new_parallel("Maxout", branches, BX_OPTS(nn_join, .join = BX_JOIN_MAX));
 }
 
 static bx_tensor *skip_forward(bx_module *self, bx_tensor *x) {
     return join(self, BX_LIST(chain_forward(self, x), x));
 }
 
-bx_module *bx_nn_skip(bx_module *layer, const bx_join_opts *opts) {
+bx_module *bx_nn_skip(bx_module *layer, const bx_nn_join_opts *opts) {
     bx_module *self = new_junction("SkipConnection", *BX_OPTS(module, .forward = skip_forward), opts);
     return bx_module_add(self, layer && layer->next_name ? NULL : "", layer);
 }
@@ -107,7 +107,7 @@ static void fusion_forward(bx_module *self, bx_list inputs, bx_tensor **outputs,
     }
 }
 
-bx_module *bx_nn_pairwise_fusion(bx_modules layers, const bx_join_opts *opts) {
+bx_module *bx_nn_pairwise_fusion(bx_modules layers, const bx_nn_join_opts *opts) {
     bx_module *self = new_junction("PairwiseFusion", *BX_OPTS(module, .forward_many = fusion_forward), opts);
     if (!self->error) self->has_input_per_child = self->has_output_per_child = true;
     return add_all(self, layers);

@@ -19,7 +19,7 @@ typedef struct settings {
 
 static bx_tensor *forward(bx_module *self, bx_tensor *x) {
     const settings *config = self->config;
-    if (config->probability == 0 || bx_module_mode(self) == BX_EVAL) return x;
+    if (config->probability == 0 || bx_module_mode(self) == BX_MODE_EVAL) return x;
     return config->drop(config, x, bx_module_variable(self, "generator"));
 }
 
@@ -32,7 +32,7 @@ static bx_module *new_dropout(const char *kind, settings config) {
 }
 
 static bx_tensor *drop_elements(const settings *config, bx_tensor *x, bx_tensor *generator) {
-    return bx_dropout(x, config->probability, generator, &config->dropout);
+    return bx_dropout(x, generator, config->probability, &config->dropout);
 }
 
 bx_module *bx_nn_dropout(double probability, const bx_dropout_opts *opts) {
@@ -49,12 +49,14 @@ bx_module *bx_nn_stochastic_depth(double probability) {
 static bx_tensor *drop_to_saturation(const settings *config, bx_tensor *x, bx_tensor *generator) {
     const double limit = -1.7580993408473766, p = config->probability;
     double scale = p < 1 ? 1 / sqrt((1 - p) * (1 + p * limit * limit)) : 0;
-    bx_tensor *is_dropped = bx_bernoulli(generator, bx_shape_of(x), p, NULL);
+    bx_tensor *is_dropped =
+        bx_logical_not(bx_dropout(bx_ones(bx_shape_of(x), BX_LIKE(x)), generator, p, &config->dropout));
     return bx_mul_scalar(bx_add_scalar(bx_where(is_dropped, bx_scalar(limit), x), -p * limit), scale);
 }
 
-bx_module *bx_nn_alpha_dropout(double probability) {
-    return new_dropout("AlphaDropout", (settings){drop_to_saturation, probability});
+bx_module *bx_nn_alpha_dropout(double probability, const bx_dropout_opts *opts) {
+    settings config = {drop_to_saturation, probability};
+    return BXI_READ_OPTIONS(config.dropout, opts) ? bxi_module_error() : new_dropout("AlphaDropout", config);
 }
 
 /* Seeds are drawn wherever a whole block fits, and each grows into one. */

@@ -21,7 +21,7 @@ typedef struct settings {
 static bx_tensor *draw_with_padding(bx_tensor *generator, bx_shape shape, void *context) {
     const settings *config = context;
     int64_t row = (int64_t)config->lookup.padding_index.value;
-    return bx_slice_update(bx_initialise(generator, shape, BX_F32, &config->init), bx_scalar(0), 0, row,
+    return bx_slice_update(bx_initialize(generator, shape, BX_F32, &config->init), bx_scalar(0), 0, row,
                            row + 1, 1);
 }
 
@@ -48,7 +48,7 @@ static bx_module *new_table(const char *kind, bx_module_opts module, bx_shape sh
     bx_module *self = bx_module_new(kind, &module);
     const bx_init_opts *padded = BX_INIT(FUNCTION, .function = draw_with_padding, .context = self->config);
     bx_module_declare(self, "weight", shape,
-                      BX_OPTS(declare, .init = options.padding_index.is_set ? padded : &config.init));
+                      BX_OPTS(module_declare, .init = options.padding_index.is_set ? padded : &config.init));
     return self;
 }
 

@@ -31,7 +31,8 @@ static bool has_forward(const bx_module *module) {
 static bx_status check_values(const bx_module *module) {
     for (size_t i = 0; i < module->slot_count; i++) {
         const bxi_slot *slot = &module->slots[i];
-        bool is_needed = slot->role == BX_GENERATOR ? module->mode->value == BX_TRAIN : !slot->optional;
+        bool is_needed =
+            slot->role == BX_ROLE_GENERATOR ? module->mode->value == BX_MODE_TRAIN : !slot->optional;
         if (is_needed && !bxi_has_value(slot->variable))
             return bxi_fail(BX_ERROR_ARGUMENT, "'%s' has no value yet: call bx_module_init or bx_module_load",
                             slot->name);
@@ -69,7 +70,7 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
                         module->opts.output_count);
     if (module->opts.forward) BXI_TRY(bxi_check_input(inputs.count ? inputs.items[0] : NULL));
     for (size_t i = 0; i < module->slot_count && !module->opts.copies_inputs; i++)
-        if (module->slots[i].role == BX_PARAMETER) BXI_TRY(check_device(&module->slots[i], inputs));
+        if (module->slots[i].role == BX_ROLE_PARAMETER) BXI_TRY(check_device(&module->slots[i], inputs));
     return current_observer ? BX_OK : check_values(module);
 }
 

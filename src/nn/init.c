@@ -177,9 +177,9 @@ static bx_tensor *draw(const request *r, const bx_init_opts *opts) {
     return NULL;
 }
 
-bx_tensor *bx_initialise(bx_tensor *generator, bx_shape shape, bx_dtype dtype, const bx_init_opts *opts) {
+bx_tensor *bx_initialize(bx_tensor *generator, bx_shape shape, bx_dtype dtype, const bx_init_opts *opts) {
     bx_init_opts options;
-    bx_scope scope = bxi_enter("initialise", BX_LIST(generator));
+    bx_scope scope = bxi_enter("initialize", BX_LIST(generator));
     if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || bxi_shape_check(&shape))
         return bx_scope_return(scope, NULL);
     if (!dtype) dtype = BX_F32;

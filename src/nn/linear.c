@@ -25,8 +25,8 @@ typedef struct blueprint {
     bx_conv_opts conv;
 } blueprint;
 
-static bx_module *build(blueprint layer, const bx_layer_opts *opts) {
-    bx_layer_opts options;
+static bx_module *build(blueprint layer, const bx_nn_layer_opts *opts) {
+    bx_nn_layer_opts options;
     if (BXI_READ_OPTIONS(options, opts)) return bxi_module_error();
     settings config = {options.activation, layer.conv};
     layer.module.size = sizeof layer.module;
@@ -36,12 +36,12 @@ static bx_module *build(blueprint layer, const bx_layer_opts *opts) {
 
     const bx_init_opts *init = options.weight_init ? options.weight_init : layer.weight_init;
     bx_tensor *weight = bx_module_declare(self, "weight", layer.weight,
-                                          BX_OPTS(declare, .init = init, .layout = layer.layout));
+                                          BX_OPTS(module_declare, .init = init, .layout = layer.layout));
     if (options.no_bias || !weight) return self;
     int64_t rows = layer.weight.rank ? layer.weight.dims[0] : 1;
     const bx_init_opts *by_fan = BX_INIT(DEFAULT, .fan = rows ? bx_numel(weight) / rows : 0);
     init = options.bias_init ? options.bias_init : layer.bias_init;
-    bx_module_declare(self, "bias", layer.bias, BX_OPTS(declare, .init = init ? init : by_fan));
+    bx_module_declare(self, "bias", layer.bias, BX_OPTS(module_declare, .init = init ? init : by_fan));
     return self;
 }
 
@@ -64,7 +64,7 @@ static bx_tensor *dense_forward(bx_module *self, bx_tensor *x) {
     return activate(self, bx_linear(x, weight_of(self), bias_of(self)));
 }
 
-bx_module *bx_nn_dense(int64_t in, int64_t out, const bx_layer_opts *opts) {
+bx_module *bx_nn_dense(int64_t in, int64_t out, const bx_nn_layer_opts *opts) {
     return build((blueprint){"Dense", {.forward = dense_forward}, BX_SHAPE(out, in), BX_SHAPE(out)}, opts);
 }
 
@@ -83,7 +83,7 @@ static void bilinear_forward(bx_module *self, bx_list inputs, bx_tensor **output
     outputs[0] = activate(self, bx_linear(pairs, bx_flatten(weight, 1, 2), bias_of(self)));
 }
 
-bx_module *bx_nn_bilinear(int64_t in1, int64_t in2, int64_t out, const bx_layer_opts *opts) {
+bx_module *bx_nn_bilinear(int64_t in1, int64_t in2, int64_t out, const bx_nn_layer_opts *opts) {
     static const char *const names[] = {"input1", "input2"};
     const bx_init_opts *init = BX_INIT(DEFAULT, .fan = in1);
     bx_module_opts module = {.forward_many = bilinear_forward, .input_count = 2, .input_names = names};
@@ -95,7 +95,7 @@ static bx_tensor *scale_forward(bx_module *self, bx_tensor *x) {
     return activate(self, bias ? bx_add(y, bias) : y);
 }
 
-bx_module *bx_nn_scale(bx_shape shape, const bx_layer_opts *opts) {
+bx_module *bx_nn_scale(bx_shape shape, const bx_nn_layer_opts *opts) {
     const bx_init_opts *ones = BX_INIT(CONSTANT, .value = 1), *zeros = BX_INIT(CONSTANT);
     return build((blueprint){"Scale", {.forward = scale_forward}, shape, shape, ones, zeros}, opts);
 }
@@ -113,12 +113,12 @@ static bx_tensor *conv_transpose_forward(bx_module *self, bx_tensor *x) {
 }
 
 static bx_module *build_conv(bool is_transposed, int64_t in, int64_t out, bx_shape window,
-                             const bx_conv_opts *conv, const bx_layer_opts *opts) {
+                             const bx_conv_opts *conv, const bx_nn_layer_opts *opts) {
     blueprint layer = {
         .kind = is_transposed ? "ConvTranspose" : "Conv",
         .module.forward = is_transposed ? conv_transpose_forward : conv_forward,
         .bias = BX_SHAPE(out),
-        .layout = BX_CHANNELS_LAST,
+        .layout = BX_LAYOUT_CHANNELS_LAST,
     };
     if (BXI_READ_OPTIONS(layer.conv, conv)) return bxi_module_error();
     int64_t groups = layer.conv.groups ? layer.conv.groups : 1;
@@ -138,11 +138,11 @@ static bx_module *build_conv(bool is_transposed, int64_t in, int64_t out, bx_sha
 }
 
 bx_module *bx_nn_conv(int64_t in, int64_t out, bx_shape window, const bx_conv_opts *conv,
-                      const bx_layer_opts *opts) {
+                      const bx_nn_layer_opts *opts) {
     return build_conv(false, in, out, window, conv, opts);
 }
 
 bx_module *bx_nn_conv_transpose(int64_t in, int64_t out, bx_shape window, const bx_conv_opts *conv,
-                                const bx_layer_opts *opts) {
+                                const bx_nn_layer_opts *opts) {
     return build_conv(true, in, out, window, conv, opts);
 }

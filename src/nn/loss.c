@@ -110,7 +110,7 @@ static bx_status check_options(const bx_loss_opts *opts, unsigned takes) {
         const char *name;
         bool is_set;
     } members[] = {
-        {"scores", opts->scores != BX_LOGITS},
+        {"scores", opts->scores != BX_SCORES_LOGITS},
         {"smoothing", opts->smoothing != 0},
         {"axes", opts->axes.count != 0},
         {"ignore_index", opts->ignore_index.is_set},
@@ -122,7 +122,7 @@ static bx_status check_options(const bx_loss_opts *opts, unsigned takes) {
             return bxi_fail(BX_ERROR_ARGUMENT, "this loss has no use for the option `%s`", members[i].name);
     if ((unsigned)opts->reduction > BX_LOSS_NONE)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a reduction", (int)opts->reduction);
-    if ((unsigned)opts->scores > BX_PROBABILITIES)
+    if ((unsigned)opts->scores > BX_SCORES_PROBABILITIES)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a kind of scores", (int)opts->scores);
     if (!(opts->smoothing >= 0 && opts->smoothing <= 1))
         return bxi_fail(BX_ERROR_ARGUMENT, "smoothing is from 0 to 1, not %g", opts->smoothing);

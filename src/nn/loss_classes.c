@@ -48,8 +48,8 @@ static bx_tensor *nudged(bx_tensor *p) {
 }
 
 static bx_tensor *log_probabilities(bx_tensor *p, const bxi_loss *loss) {
-    if (loss->scores == BX_LOGITS) return bx_log_softmax(p, loss->class_axis);
-    return loss->scores == BX_PROBABILITIES ? bx_log(nudged(p)) : p;
+    if (loss->scores == BX_SCORES_LOGITS) return bx_log_softmax(p, loss->class_axis);
+    return loss->scores == BX_SCORES_PROBABILITIES ? bx_log(nudged(p)) : p;
 }
 
 /* A class that the target rules out adds nothing, even if the prediction rules it out too. */
@@ -66,9 +66,9 @@ static bx_tensor *cross_entropy_dp(bx_tensor *p, bx_tensor *t, const bxi_loss *l
     bx_tensor *log_p = log_probabilities(p, loss), *shares = distribution(p, t, loss);
     bx_tensor *slope =
         loss->parameter == 0 ? bx_neg(shares) : weighted(shares, bxi_surprise_slope(log_p, loss->parameter));
-    if (loss->scores == BX_LOGITS)
+    if (loss->scores == BX_SCORES_LOGITS)
         return bx_sub(slope, weighted(bx_sum(slope, BX_OVER_KEEP(loss->class_axis)), bx_exp(log_p)));
-    return loss->scores == BX_PROBABILITIES ? bx_div(slope, nudged(p)) : slope;
+    return loss->scores == BX_SCORES_PROBABILITIES ? bx_div(slope, nudged(p)) : slope;
 }
 
 static bx_tensor *cross_entropy_dt(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {

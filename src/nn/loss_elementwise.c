@@ -147,7 +147,7 @@ typedef struct outcome {
 static outcome outcome_of(bx_tensor *p, bx_tensor *t, const bxi_loss *loss, bool yes) {
     if (loss->smoothing > 0) t = bx_add_scalar(bx_mul_scalar(t, 1 - loss->smoothing), loss->smoothing / 2);
     bx_tensor *share = yes ? t : one_minus(t);
-    if (loss->scores == BX_LOGITS) return (outcome){share, bx_logsigmoid(yes ? p : bx_neg(p))};
+    if (loss->scores == BX_SCORES_LOGITS) return (outcome){share, bx_logsigmoid(yes ? p : bx_neg(p))};
     return (outcome){share, bx_maximum(yes ? bx_log(p) : bx_log1p(bx_neg(p)), bx_scalar(LEAST_LOG))};
 }
 
@@ -163,7 +163,7 @@ TERM(binary, bx_add(binary_term(outcome_of(p, t, loss, true), loss),
 
 static bx_tensor *binary_dp(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
     outcome yes = outcome_of(p, t, loss, true), no = outcome_of(p, t, loss, false);
-    bool logits = loss->scores == BX_LOGITS;
+    bool logits = loss->scores == BX_SCORES_LOGITS;
     bx_tensor *p_yes = logits ? bx_sigmoid(p) : p, *p_no = logits ? bx_sigmoid(bx_neg(p)) : one_minus(p);
     bx_tensor *for_logit =
         bx_sub(bx_mul(bx_mul(yes.share, bxi_surprise_slope(yes.log_p, loss->parameter)), p_no),
@@ -198,7 +198,7 @@ static bx_tensor *binary_loss(const char *name, bx_tensor *prediction, bx_tensor
         bxi_loss_enter(name, BX_LIST(prediction, target),
                        BXI_LOSS_SCORES | BXI_LOSS_SMOOTHING | BXI_LOSS_POSITIVE_WEIGHT, opts, &options);
     if (bxi_failed() || bxi_check_gamma(gamma)) return bx_scope_return(scope, NULL);
-    if (options.scores == BX_LOG_PROBABILITIES)
+    if (options.scores == BX_SCORES_LOG_PROBABILITIES)
         return bxi_reject(scope, BX_ERROR_ARGUMENT,
                           "a binary loss takes logits or probabilities, not their logarithms");
     bxi_loss loss = {&kind, gamma, options.smoothing, .scores = options.scores};

@@ -114,7 +114,7 @@ static bx_status set_up(bx_module *module, const char *kind, const bx_module_opt
     if (opts->config_size && !opts->config)
         return bxi_fail(BX_ERROR_ARGUMENT, "%s: a config of %zu bytes is NULL", kind, opts->config_size);
     module->kind = bxi_strdup(kind);
-    module->mode = bxi_flag_create(BX_EVAL);
+    module->mode = bxi_flag_create(BX_MODE_EVAL);
     module->edits = bxi_flag_create(0);
     if (opts->config_size) module->config = bxi_memdup(opts->config, opts->config_size);
     if (!module->kind || !module->mode || !module->edits || (opts->config_size && !module->config))
@@ -205,9 +205,9 @@ static bx_status append_slot(bx_module *self, const char *name, bxi_slot *slot) 
     BXI_TRY(bxi_module_check(self));
     BXI_TRY(bxi_check_input(slot->variable));
     if (!name || !*name) return bxi_fail(BX_ERROR_ARGUMENT, "%s: a variable needs a name", self->kind);
-    if (slot->role != BX_PARAMETER && slot->role != BX_BUFFER && slot->role != BX_GENERATOR)
+    if (slot->role != BX_ROLE_PARAMETER && slot->role != BX_ROLE_BUFFER && slot->role != BX_ROLE_GENERATOR)
         return bxi_fail(BX_ERROR_ARGUMENT, "%s: '%s' cannot have the role %d", self->kind, name, slot->role);
-    if (slot->role == BX_PARAMETER && !bxi_is_float(bx_dtype_of(slot->variable)))
+    if (slot->role == BX_ROLE_PARAMETER && !bxi_is_float(bx_dtype_of(slot->variable)))
         return bxi_fail(BX_ERROR_DTYPE,
                         "%s: the parameter '%s' is %s, but only floats are learnt: make it a buffer",
                         self->kind, name, bx_dtype_name(bx_dtype_of(slot->variable)));
@@ -227,17 +227,18 @@ static bx_tensor *add_slot(bx_module *self, const char *name, bxi_slot slot) {
     return NULL;
 }
 
-static bx_status read_declaration(bx_declare_opts *options, bx_init_opts *init,
-                                  const bx_declare_opts *given) {
+static bx_status read_declaration(bx_module_declare_opts *options, bx_init_opts *init,
+                                  const bx_module_declare_opts *given) {
     BXI_TRY(BXI_READ_OPTIONS(*options, given));
-    if (!options->role) options->role = BX_PARAMETER;
+    if (!options->role) options->role = BX_ROLE_PARAMETER;
     if (!options->dtype) options->dtype = BX_F32;
     if (!bx_dtype_size(options->dtype)) return bxi_fail(BX_ERROR_DTYPE, "%d is not a dtype", options->dtype);
     return BXI_READ_OPTIONS(*init, options->init);
 }
 
-bx_tensor *bx_module_declare(bx_module *self, const char *name, bx_shape shape, const bx_declare_opts *opts) {
-    bx_declare_opts options;
+bx_tensor *bx_module_declare(bx_module *self, const char *name, bx_shape shape,
+                             const bx_module_declare_opts *opts) {
+    bx_module_declare_opts options;
     bx_init_opts init;
     if (bxi_module_check(self) || read_declaration(&options, &init, opts)) {
         bxi_module_poison(self);
@@ -253,7 +254,7 @@ bx_tensor *bx_module_declare(bx_module *self, const char *name, bx_shape shape, 
 
 bx_tensor *bx_module_declare_generator(bx_module *self, const char *name) {
     return bx_module_declare(self, name, BX_SHAPE(2),
-                             BX_OPTS(declare, .role = BX_GENERATOR, .dtype = BX_I64));
+                             BX_OPTS(module_declare, .role = BX_ROLE_GENERATOR, .dtype = BX_I64));
 }
 
 bx_tensor *bx_module_register(bx_module *self, const char *name, bx_tensor *value, bx_role role) {

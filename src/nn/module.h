@@ -7,7 +7,7 @@
 
 #include <borax/module.h>
 
-#define BXI_ALL_ROLES (BX_PARAMETER | BX_BUFFER | BX_GENERATOR)
+#define BXI_ALL_ROLES (BX_ROLE_PARAMETER | BX_ROLE_BUFFER | BX_ROLE_GENERATOR)
 
 typedef struct bxi_slot {
     char *name;
@@ -147,7 +147,7 @@ bxi_observer *bxi_set_observer(bxi_observer *observer);
 void bxi_observe_step(const char *name, const char *kind, int64_t parameters, const bx_tensor *output);
 
 /* bx_module_restore, with a name for the dictionary in errors. */
-bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts,
+bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts,
                              const char *source);
 
 /* A key without the prefixes that PyTorch's wrappers add. It points into `key`. */

@@ -37,7 +37,7 @@ typedef struct norm_kind {
 
 static void declare_constant(bx_module *self, const char *name, bx_shape shape, bx_role role, double value) {
     bx_module_declare(self, name, shape,
-                      BX_OPTS(declare, .role = role, .init = BX_INIT(CONSTANT, .value = value)));
+                      BX_OPTS(module_declare, .role = role, .init = BX_INIT(CONSTANT, .value = value)));
 }
 
 static bx_module *new_norm(norm_kind kind, bx_shape shape, int64_t groups, const bx_nn_norm_opts *opts) {
@@ -55,15 +55,15 @@ static bx_module *new_norm(norm_kind kind, bx_shape shape, int64_t groups, const
     bx_module *self = bx_module_new(
         kind.name, BX_OPTS(module, .forward = kind.forward, BX_CONFIG(config), .release = release_settings));
     if (bxi_value_or(options.affine, kind.is_affine) != 0) {
-        declare_constant(self, "weight", shape, BX_PARAMETER, 1);
-        if (kind.has_bias && !options.no_bias) declare_constant(self, "bias", shape, BX_PARAMETER, 0);
+        declare_constant(self, "weight", shape, BX_ROLE_PARAMETER, 1);
+        if (kind.has_bias && !options.no_bias) declare_constant(self, "bias", shape, BX_ROLE_PARAMETER, 0);
     }
     if (tracks) {
-        declare_constant(self, "running_mean", shape, BX_BUFFER, 0);
-        declare_constant(self, "running_var", shape, BX_BUFFER, 1);
+        declare_constant(self, "running_mean", shape, BX_ROLE_BUFFER, 0);
+        declare_constant(self, "running_var", shape, BX_ROLE_BUFFER, 1);
         bx_module_declare(self, "num_batches_tracked", BX_RANK0,
-                          BX_OPTS(declare, .role = BX_BUFFER, .dtype = BX_I64, .init = BX_INIT(CONSTANT),
-                                  .optional = true));
+                          BX_OPTS(module_declare, .role = BX_ROLE_BUFFER, .dtype = BX_I64,
+                                  .init = BX_INIT(CONSTANT), .optional = true));
     }
     return self;
 }
@@ -71,7 +71,7 @@ static bx_module *new_norm(norm_kind kind, bx_shape shape, int64_t groups, const
 /* The options for this call of a layer that may have running statistics. */
 static bx_norm_opts options_for_mode(const bx_module *self) {
     bx_norm_opts norm = ((const settings *)self->config)->norm;
-    norm.training = !bx_module_variable(self, "running_mean") || bx_module_mode(self) == BX_TRAIN;
+    norm.training = !bx_module_variable(self, "running_mean") || bx_module_mode(self) == BX_MODE_TRAIN;
     return norm;
 }
 
@@ -122,11 +122,11 @@ bx_module *bx_nn_instance_norm(int64_t channels, const bx_nn_norm_opts *opts) {
 
 static bx_tensor *group_norm_forward(bx_module *self, bx_tensor *x) {
     const settings *config = self->config;
-    return bx_group_norm(x, config->groups, bx_module_variable(self, "weight"),
-                         bx_module_variable(self, "bias"), &config->norm);
+    return bx_group_norm(x, bx_module_variable(self, "weight"), bx_module_variable(self, "bias"),
+                         config->groups, &config->norm);
 }
 
-bx_module *bx_nn_group_norm(int64_t groups, int64_t channels, const bx_nn_norm_opts *opts) {
+bx_module *bx_nn_group_norm(int64_t channels, int64_t groups, const bx_nn_norm_opts *opts) {
     if (groups < 1 || channels % groups)
         return bxi_module_reject("GroupNorm", "%" PRId64 " channels do not make %" PRId64 " equal groups",
                                  channels, groups);
@@ -163,7 +163,7 @@ static bx_tensor *lengths_of(bx_tensor *direction, bx_shape shape) {
     bx_reduce_opts over = {sizeof over, .keep_axes = true};
     for (int axis = 0; axis < shape.rank; axis++)
         if (shape.dims[axis] == 1) over.axes.at[over.axes.count++] = axis;
-    return over.axes.count ? bx_norm(direction, &over) : bx_abs(direction);
+    return over.axes.count ? bx_vector_norm(direction, &over) : bx_abs(direction);
 }
 
 static bx_tensor *initial_lengths(bx_tensor *generator, bx_shape shape, void *direction) {
@@ -174,11 +174,11 @@ static bx_tensor *initial_lengths(bx_tensor *generator, bx_shape shape, void *di
 /* The lengths start as the direction's, now or when that gets its value. */
 static void add_lengths(bx_module *layer, const char *name, bx_shape shape, bx_tensor *direction) {
     if (bxi_has_value(direction)) {
-        bx_module_register(layer, name, lengths_of(direction, shape), BX_PARAMETER);
+        bx_module_register(layer, name, lengths_of(direction, shape), BX_ROLE_PARAMETER);
         return;
     }
     bx_tensor *length = bxi_variable_placeholder(bx_dtype_of(direction), bx_device_of(direction), &shape);
-    if (bx_module_register(layer, name, length, BX_PARAMETER))
+    if (bx_module_register(layer, name, length, BX_ROLE_PARAMETER))
         bx_module_set_init(layer, NULL, name,
                            BX_INIT(FUNCTION, .function = initial_lengths, .context = direction));
     bx_free(length);
@@ -205,7 +205,7 @@ static bx_tensor *derive_weight(const bx_module *module, const char *name) {
 static void split_weight(bx_module *layer, const char *name, int axis) {
     bx_module *owner = NULL;
     bxi_slot *slot = bxi_module_slot(layer, name, &owner);
-    if (!slot || owner != layer || slot->role != BX_PARAMETER) {
+    if (!slot || owner != layer || slot->role != BX_ROLE_PARAMETER) {
         bxi_raise(BX_ERROR_INDEX, "%s has no parameter '%s' of its own", layer->kind, name ? name : "(null)");
         return;
     }

@@ -37,10 +37,10 @@ bx_module *bx_nn_mean_pool(bx_shape window, const bx_pool_opts *opts) {
 
 static bx_tensor *lp_forward(bx_module *self, bx_tensor *x) {
     const settings *config = self->config;
-    return bx_lp_pool(x, config->p, config->window, &config->pool);
+    return bx_lp_pool(x, config->window, config->p, &config->pool);
 }
 
-bx_module *bx_nn_lp_pool(double p, bx_shape window, const bx_pool_opts *opts) {
+bx_module *bx_nn_lp_pool(bx_shape window, double p, const bx_pool_opts *opts) {
     return new_pool("LpPool", lp_forward, (settings){window, p}, opts);
 }
 

@@ -32,7 +32,7 @@ typedef struct cell_kind {
 struct settings {
     const cell_kind *kind;
     int64_t hidden;
-    bx_recurrent_opts opts;
+    bx_nn_recurrent_opts opts;
     const char *input_names[2 + MOST_STATES];
 };
 
@@ -107,7 +107,7 @@ static void declare_cell(bx_module *self, const settings *config, int64_t in, in
     char name[NAME_CAPACITY];
     for (int i = 0; i < (config->opts.no_bias ? BIAS_IH : PARAMETERS); i++)
         bx_module_declare(self, parameter_name(i, layer, reverse, name), shapes[i],
-                          BX_OPTS(declare, .init = BX_INIT(DEFAULT, .fan = config->hidden)));
+                          BX_OPTS(module_declare, .init = BX_INIT(DEFAULT, .fan = config->hidden)));
 }
 
 static void find_cell(const bx_module *self, int64_t layer, bool reverse, bx_tensor *parameters[PARAMETERS]) {
@@ -198,7 +198,7 @@ static bx_tensor *active_steps(const bx_module *self, bx_tensor *x, bx_tensor *l
 
 static void sequence_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, size_t count) {
     const settings *config = self->config;
-    const bx_recurrent_opts *opts = &config->opts;
+    const bx_nn_recurrent_opts *opts = &config->opts;
     if (check_rank(self, inputs, 3,
                    opts->batch_first ? "[N, time, features] with some time"
                                      : "[time, N, features] with some time"))
@@ -234,10 +234,10 @@ static void sequence_forward(bx_module *self, bx_list inputs, bx_tensor **output
 /* ---- Building ---- */
 
 static bx_module *new_recurrent(const cell_kind *kind, bool is_cell, int64_t in, int64_t hidden,
-                                const bx_recurrent_opts *given) {
+                                const bx_nn_recurrent_opts *given) {
     const char *name = is_cell ? kind->cell_name : kind->sequence_name;
     settings config = {kind, hidden, .input_names = {"input", "h", "c"}};
-    bx_recurrent_opts *opts = &config.opts;
+    bx_nn_recurrent_opts *opts = &config.opts;
     if (BXI_READ_OPTIONS(*opts, given)) return bxi_module_error();
     if (in < 1 || hidden < 1 || hidden > INT32_MAX || opts->layers < 0 || opts->layers > MOST_LAYERS)
         return bxi_module_reject(
@@ -264,26 +264,26 @@ static bx_module *new_recurrent(const cell_kind *kind, bool is_cell, int64_t in,
     return opts->dropout != 0 ? bx_module_add(self, "dropout", bx_nn_dropout(opts->dropout, NULL)) : self;
 }
 
-bx_module *bx_nn_rnn_cell(int64_t in, int64_t hidden, const bx_recurrent_opts *opts) {
+bx_module *bx_nn_rnn_cell(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts) {
     return new_recurrent(&rnn, true, in, hidden, opts);
 }
 
-bx_module *bx_nn_gru_cell(int64_t in, int64_t hidden, const bx_recurrent_opts *opts) {
+bx_module *bx_nn_gru_cell(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts) {
     return new_recurrent(&gru, true, in, hidden, opts);
 }
 
-bx_module *bx_nn_lstm_cell(int64_t in, int64_t hidden, const bx_recurrent_opts *opts) {
+bx_module *bx_nn_lstm_cell(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts) {
     return new_recurrent(&lstm, true, in, hidden, opts);
 }
 
-bx_module *bx_nn_rnn(int64_t in, int64_t hidden, const bx_recurrent_opts *opts) {
+bx_module *bx_nn_rnn(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts) {
     return new_recurrent(&rnn, false, in, hidden, opts);
 }
 
-bx_module *bx_nn_gru(int64_t in, int64_t hidden, const bx_recurrent_opts *opts) {
+bx_module *bx_nn_gru(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts) {
     return new_recurrent(&gru, false, in, hidden, opts);
 }
 
-bx_module *bx_nn_lstm(int64_t in, int64_t hidden, const bx_recurrent_opts *opts) {
+bx_module *bx_nn_lstm(int64_t in, int64_t hidden, const bx_nn_recurrent_opts *opts) {
     return new_recurrent(&lstm, false, in, hidden, opts);
 }

@@ -15,23 +15,26 @@ static bool starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-static bool is_skipped(const bx_state_opts *opts, const char *path) {
-    for (const char *const *skip = opts->skip; skip && *skip; skip++) {
-        size_t length = strlen(*skip);
-        if (starts_with(path, *skip) && (path[length] == '.' || path[length] == '\0')) return true;
+static bool is_skipped(const bx_module_state_opts *opts, const char *path) {
+    for (size_t i = 0; i < opts->skip_count; i++) {
+        size_t length = strlen(opts->skip[i]);
+        if (starts_with(path, opts->skip[i]) && (path[length] == '.' || path[length] == '\0')) return true;
     }
     return false;
 }
 
-static bx_status read_options(bx_state_opts *options, const bx_state_opts *given) {
+static bx_status read_options(bx_module_state_opts *options, const bx_module_state_opts *given) {
     BXI_TRY(BXI_READ_OPTIONS(*options, given));
     if (!options->prefix) options->prefix = "";
+    for (size_t i = 0; i < options->skip_count; i++)
+        if (!options->skip || !options->skip[i])
+            return bxi_fail(BX_ERROR_ARGUMENT, "path %zu of the %zu to skip is NULL", i, options->skip_count);
     return BX_OK;
 }
 
 /* ---- Saving ---- */
 
-static bx_status store_members(const bxi_members *members, bx_dict *dict, const bx_state_opts *opts) {
+static bx_status store_members(const bxi_members *members, bx_dict *dict, const bx_module_state_opts *opts) {
     for (size_t i = 0; i < members->count; i++) {
         const bxi_member *member = &members->items[i];
         if (!is_skipped(opts, member->path) && !member->slot->optional &&
@@ -50,18 +53,18 @@ static bx_status store_members(const bxi_members *members, bx_dict *dict, const 
     return status;
 }
 
-bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_state_opts *opts) {
-    bx_state_opts options;
+bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_module_state_opts *opts) {
+    bx_module_state_opts options;
     BXI_TRY(read_options(&options, opts));
     bxi_members members;
-    unsigned roles = options.generators ? BXI_ALL_ROLES : BX_PARAMETER | BX_BUFFER;
+    unsigned roles = options.generators ? BXI_ALL_ROLES : BX_ROLE_PARAMETER | BX_ROLE_BUFFER;
     bx_status status = bxi_members_collect(&members, module, roles);
     if (status == BX_OK) status = store_members(&members, dict, &options);
     bxi_members_clear(&members);
     return status;
 }
 
-bx_status bx_module_save(bx_module *module, const char *path, const bx_state_opts *opts) {
+bx_status bx_module_save(bx_module *module, const char *path, const bx_module_state_opts *opts) {
     bx_dict *dict = bx_dict_new();
     bx_status status = dict ? bx_module_store(module, dict, opts) : BX_ERROR_MEMORY;
     /* Hugging Face's loaders look for this. */
@@ -80,7 +83,7 @@ typedef struct complaint {
 } complaint;
 
 typedef struct loader {
-    bx_state_opts opts;
+    bx_module_state_opts opts;
     const bx_dict *dict;
     bxi_members members;
     const char **keys; /* for each member, its key; a shared variable's first member has any of its keys */
@@ -153,7 +156,7 @@ static void match_key(loader *self, const char *key) {
 }
 
 static bool may_be_absent(const loader *self, const bxi_slot *slot) {
-    return slot->optional || (slot->role == BX_GENERATOR && !self->opts.generators);
+    return slot->optional || (slot->role == BX_ROLE_GENERATOR && !self->opts.generators);
 }
 
 static void find_missing(loader *self) {
@@ -206,7 +209,7 @@ static void load(loader *self, const char *source) {
         bxi_members_rebind(&self->members, prepare_loaded, self);
 }
 
-bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts,
+bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts,
                              const char *source) {
     loader self = {.dict = dict};
     bx_scope scope = bx_scope_begin();
@@ -218,12 +221,12 @@ bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_st
     return bxi_scope_finish(scope);
 }
 
-bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_state_opts *opts) {
+bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts) {
     return bxi_module_restore(module, dict, opts, "the dictionary");
 }
 
-bx_status bx_module_load(bx_module *module, const char *path, const bx_state_opts *opts) {
-    bx_state_opts options;
+bx_status bx_module_load(bx_module *module, const char *path, const bx_module_state_opts *opts) {
+    bx_module_state_opts options;
     BXI_TRY(bx_module_check(module));
     BXI_TRY(read_options(&options, opts));
     bx_dict *dict = bx_read_weights(path, BX_OPTS(weights, .map = options.map));

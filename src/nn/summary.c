@@ -156,8 +156,9 @@ static void print_table(const recorder *self, int deepest, FILE *stream) {
     }
 }
 
-bx_status bx_module_summary(bx_module *module, bx_list inputs, FILE *stream, const bx_summary_opts *opts) {
-    bx_summary_opts options;
+bx_status bx_module_summary(bx_module *module, bx_list inputs, FILE *stream,
+                            const bx_module_summary_opts *opts) {
+    bx_module_summary_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     if (!stream) return bxi_fail(BX_ERROR_ARGUMENT, "module_summary: the stream is NULL");
     recorder self;

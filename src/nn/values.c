@@ -101,13 +101,13 @@ bx_status bx_module_to_dtype(bx_module *module, bx_dtype dtype) {
 bx_tensor *bxi_initial_value(const bxi_member *member, uint64_t seed) {
     const bxi_slot *slot = member->slot;
     const bxi_array *array = slot->variable->array;
-    if (slot->role != BX_GENERATOR && slot->init.rule == BX_INIT_CONSTANT)
+    if (slot->role != BX_ROLE_GENERATOR && slot->init.rule == BX_INIT_CONSTANT)
         return bx_full(array->shape, slot->init.value, BX_LIKE(slot->variable));
 
     bx_tensor *generator = bx_generator(bxi_hash(member->path, strlen(member->path), seed), array->device);
-    bx_tensor *value = slot->role == BX_GENERATOR
+    bx_tensor *value = slot->role == BX_ROLE_GENERATOR
                            ? bx_snapshot(generator)
-                           : bx_initialise(generator, array->shape, array->dtype, &slot->init);
+                           : bx_initialize(generator, array->shape, array->dtype, &slot->init);
     bx_free(generator);
     return value;
 }
@@ -125,7 +125,7 @@ bx_status bx_module_init(bx_module *module, uint64_t seed) {
     for (size_t i = 0; status == BX_OK && i < members.count; i++) {
         const bxi_member *member = &members.items[i];
         if (member->first != i ||
-            (member->slot->role != BX_GENERATOR && bxi_has_value(member->slot->variable)))
+            (member->slot->role != BX_ROLE_GENERATOR && bxi_has_value(member->slot->variable)))
             continue;
         bxi_value *value = NULL;
         status = prepare_one(member, prepare_initial, &seed, &value);

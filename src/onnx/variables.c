@@ -36,8 +36,8 @@ static void find_usages(const bxi_onnx_model *model, usage *usages) {
 static bx_role role_of(const bxi_onnx_definition *value, usage used) {
     if (!value->constant || used.on_host || !*value->name) return 0;
     if (value->is_initialiser && bx_dtype_is_float(value->dtype))
-        return used.is_fixed || bx_rank(value->constant) == 0 ? BX_BUFFER : BX_PARAMETER;
-    return used.is_filter || bx_numel(value->constant) > MOST_KNOWN_ELEMENTS ? BX_BUFFER : 0;
+        return used.is_fixed || bx_rank(value->constant) == 0 ? BX_ROLE_BUFFER : BX_ROLE_PARAMETER;
+    return used.is_filter || bx_numel(value->constant) > MOST_KNOWN_ELEMENTS ? BX_ROLE_BUFFER : 0;
 }
 
 static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi_onnx_id id, usage used) {
@@ -48,9 +48,10 @@ static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi
                                                          : bxi_format("%s", value->name);
     if (!name) return BX_ERROR_MEMORY;
     bx_scope scope = bx_scope_begin();
-    bx_tensor *initial = used.is_filter ? bx_to_layout(value->constant, BX_CHANNELS_LAST) : value->constant;
+    bx_tensor *initial =
+        used.is_filter ? bx_to_layout(value->constant, BX_LAYOUT_CHANNELS_LAST) : value->constant;
     value->variable = bx_module_register(module, name, initial, role);
-    value->is_parameter = role == BX_PARAMETER;
+    value->is_parameter = role == BX_ROLE_PARAMETER;
     bx_free(value->constant);
     value->constant = NULL;
     free(name);

@@ -96,7 +96,7 @@ bx_tensor *bx_prelu(bx_tensor *x, bx_tensor *slope) {
     return bx_scope_return(scope, with_slopes(x, slope));
 }
 
-bx_tensor *bx_rrelu(bx_tensor *x, double low, double high, bx_tensor *generator) {
+bx_tensor *bx_rrelu(bx_tensor *x, bx_tensor *generator, double low, double high) {
     bx_scope scope = bxi_enter("rrelu", BX_LIST(x));
     if (bxi_failed()) return bx_scope_return(scope, NULL);
     if (!(low <= high)) return bxi_reject(scope, BX_ERROR_ARGUMENT, "low, %g, is above high, %g", low, high);

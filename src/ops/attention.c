@@ -17,7 +17,7 @@ static bxi_array rows_like(const bxi_array *model, const bx_shape *shape) {
     bxi_array array = bxi_array_dense_like(model->dtype, shape, model);
     return array.strides[shape->rank - 1] == 1
                ? array
-               : bxi_array_dense(model->dtype, model->device, shape, BX_ROW_MAJOR);
+               : bxi_array_dense(model->dtype, model->device, shape, BX_LAYOUT_ROW_MAJOR);
 }
 
 static bx_status infer_fused(const bxi_call *call, bxi_array *out) {
@@ -26,7 +26,7 @@ static bx_status infer_fused(const bxi_call *call, bxi_array *out) {
     shape.dims[shape.rank - 1] = bx_dim(call->in[BXI_VALUE], -1);
     out[0] = rows_like(query, &shape);
     shape.dims[shape.rank - 1] = 1;
-    out[1] = out[2] = bxi_array_dense(BX_F32, query->device, &shape, BX_ROW_MAJOR);
+    out[1] = out[2] = bxi_array_dense(BX_F32, query->device, &shape, BX_LAYOUT_ROW_MAJOR);
     return BX_OK;
 }
 

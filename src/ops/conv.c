@@ -157,7 +157,7 @@ static bx_status read_request(request *self, const bx_conv_opts *opts, bool tran
     bx_layout of_x = bxi_array_nearest_layout(x), of_weight = bxi_array_nearest_layout(weight);
     geometry->layouts[BXI_CONV_WEIGHT] = of_weight;
     geometry->layouts[BXI_CONV_INPUT] = geometry->layouts[BXI_CONV_OUTPUT] =
-        of_x == BX_CHANNELS_LAST ? of_x : of_weight;
+        of_x == BX_LAYOUT_CHANNELS_LAST ? of_x : of_weight;
     return convert_operands(self);
 }
 

@@ -180,7 +180,7 @@ static const bxi_op op_relabel = {
 bx_tensor *bx_to_layout(bx_tensor *x, bx_layout layout) {
     bx_scope scope = bxi_enter("to_layout", BX_LIST(x));
     if (bxi_failed()) return bx_scope_return(scope, NULL);
-    if (layout != BX_ROW_MAJOR && layout != BX_CHANNELS_LAST)
+    if (layout != BX_LAYOUT_ROW_MAJOR && layout != BX_LAYOUT_CHANNELS_LAST)
         return bxi_reject(scope, BX_ERROR_ARGUMENT, "%d is not a layout", layout);
     bool has_memory =
         x->variable || (x->value->kind != BXI_VALUE_CONSTANT && x->value->kind != BXI_VALUE_IOTA);

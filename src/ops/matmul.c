@@ -13,7 +13,7 @@ static bx_status infer_matmul(const bxi_call *call, bxi_array *out) {
     bx_shape shape = a->shape;
     shape.dims[shape.rank - 1] = b->shape.dims[shape.rank - 1];
     BXI_TRY(bxi_shape_check(&shape));
-    *out = bxi_array_dense(a->dtype, a->device, &shape, BX_ROW_MAJOR);
+    *out = bxi_array_dense(a->dtype, a->device, &shape, BX_LAYOUT_ROW_MAJOR);
     return BX_OK;
 }
 

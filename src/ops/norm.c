@@ -182,7 +182,7 @@ bx_tensor *bx_instance_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx
 
 /* ---- Norms with no state ---- */
 
-bx_tensor *bx_group_norm(bx_tensor *x, int64_t groups, bx_tensor *weight, bx_tensor *bias,
+bx_tensor *bx_group_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, int64_t groups,
                          const bx_norm_opts *opts) {
     bx_scope scope = bxi_enter("group_norm", BX_LIST(x));
     request self = {x, {weight, bias}};

@@ -156,7 +156,7 @@ bx_tensor *bx_mean_pool(bx_tensor *x, bx_shape window, const bx_pool_opts *opts)
     return pool("mean_pool", &op_mean_pool, x, &window, opts);
 }
 
-bx_tensor *bx_lp_pool(bx_tensor *x, double p, bx_shape window, const bx_pool_opts *opts) {
+bx_tensor *bx_lp_pool(bx_tensor *x, bx_shape window, double p, const bx_pool_opts *opts) {
     bx_scope scope = bxi_enter("lp_pool", BX_LIST(x));
     pool_geometry geometry;
     if (read_geometry(&geometry, x, &window, opts)) return bx_scope_return(scope, NULL);

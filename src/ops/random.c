@@ -210,7 +210,7 @@ bx_tensor *bx_permutation(bx_tensor *generator, int64_t count, const bx_tensor_o
 BXI_DEFINE_FORMULA(kept_value, bxi_only_where(v->a, bx_mul_scalar(v->b, v->p)))
 BXI_DEFINE_FORMULA(kept_partial, bxi_only_where(v->a, bx_mul_scalar(v->g, v->p)))
 
-bx_tensor *bx_dropout(bx_tensor *x, double probability, bx_tensor *generator, const bx_dropout_opts *opts) {
+bx_tensor *bx_dropout(bx_tensor *x, bx_tensor *generator, double probability, const bx_dropout_opts *opts) {
     static const bxi_elementwise row = {
         BXI_FORMULA("dropout", .reads = {0, BXI_READS_A}), BXI_SELECTS, kept_value, {NULL, kept_partial}};
     bx_scope scope = bxi_enter("dropout", BX_LIST(x, generator));

@@ -57,14 +57,14 @@ static const bxi_op op_resize_grad = {
 static bx_status read_filter(bxi_resize_attrs *kernel, const bx_resize_opts *options) {
     static const bxi_resize_filter filters[] = {
         [BX_INTERPOLATION_DEFAULT] = BXI_FILTER_NEAREST_FLOOR,
-        [BX_NEAREST] = BXI_FILTER_NEAREST_FLOOR,
-        [BX_NEAREST_CENTRE] = BXI_FILTER_NEAREST_CENTRE,
-        [BX_LINEAR] = BXI_FILTER_LINEAR,
-        [BX_CUBIC] = BXI_FILTER_CUBIC,
+        [BX_INTERPOLATION_NEAREST] = BXI_FILTER_NEAREST_FLOOR,
+        [BX_INTERPOLATION_NEAREST_CENTER] = BXI_FILTER_NEAREST_CENTRE,
+        [BX_INTERPOLATION_LINEAR] = BXI_FILTER_LINEAR,
+        [BX_INTERPOLATION_CUBIC] = BXI_FILTER_CUBIC,
     };
-    if ((unsigned)options->mode > BX_CUBIC)
+    if ((unsigned)options->mode > BX_INTERPOLATION_CUBIC)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an interpolation", options->mode);
-    if (options->mode < BX_LINEAR && (options->align_corners || options->antialias))
+    if (options->mode < BX_INTERPOLATION_LINEAR && (options->align_corners || options->antialias))
         return bxi_fail(BX_ERROR_ARGUMENT, "%s needs the linear or cubic mode, not nearest",
                         options->antialias ? "antialias" : "align_corners");
     kernel->filter = (int32_t)filters[options->mode];
@@ -108,7 +108,7 @@ bx_tensor *bx_resize(bx_tensor *x, const bx_resize_opts *opts) {
         return bx_scope_return(scope, NULL);
     for (int axis = 2; axis < bx_rank(x); axis++)
         if (read_axis(&attrs, axis - 2, bx_dim(x, axis), &options)) return bx_scope_return(scope, NULL);
-    if (options.mode >= BX_LINEAR) x = bxi_as_float(x);
+    if (options.mode >= BX_INTERPOLATION_LINEAR) x = bxi_as_float(x);
     return bx_scope_return(scope, bxi_apply(&op_resize, &attrs, BX_LIST(x)));
 }
 

@@ -110,15 +110,16 @@ static bx_tensor *sample_cells(bx_tensor *x, const sampler *how, bx_tensor *cons
 
 static bx_status plan_sampler(sampler *how, const bxi_array *x, bx_interpolation mode, bx_outside outside) {
     static const int taps[] = {[BX_INTERPOLATION_DEFAULT] = 2,
-                               [BX_NEAREST] = 1,
-                               [BX_NEAREST_CENTRE] = 1,
-                               [BX_LINEAR] = 2,
-                               [BX_CUBIC] = 4};
-    if ((unsigned)mode > BX_CUBIC) return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an interpolation", mode);
+                               [BX_INTERPOLATION_NEAREST] = 1,
+                               [BX_INTERPOLATION_NEAREST_CENTER] = 1,
+                               [BX_INTERPOLATION_LINEAR] = 2,
+                               [BX_INTERPOLATION_CUBIC] = 4};
+    if ((unsigned)mode > BX_INTERPOLATION_CUBIC)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an interpolation", mode);
     if ((unsigned)outside > BX_OUTSIDE_REFLECTION)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a rule for points outside", outside);
 
-    if (mode == BX_CUBIC && x->shape.rank != 4)
+    if (mode == BX_INTERPOLATION_CUBIC && x->shape.rank != 4)
         return bxi_fail(BX_ERROR_ARGUMENT, "cubic sampling needs [N, C, H, W], not %s",
                         BXI_SHAPE_TEXT(x->shape));
     *how = (sampler){.rank = x->shape.rank - 2, .taps = taps[mode], .outside = (int32_t)outside};

@@ -75,11 +75,11 @@ static void find_top_k(bx_tensor *x, int64_t k, int axis, const bx_top_k_opts *o
     }
     bx_tensor *order = bx_argsort(x, axis, BX_OPTS(sort, .descending = !options.smallest));
     /* A copy, so that the results do not keep the whole order alive. */
-    results[1] = bx_to_layout(bx_slice(order, axis, 0, k, 1), BX_ROW_MAJOR);
+    results[1] = bx_to_layout(bx_slice(order, axis, 0, k, 1), BX_LAYOUT_ROW_MAJOR);
     results[0] = bx_gather(x, results[1], axis);
 }
 
-bx_status bx_top_k(bx_tensor *x, int64_t k, int axis, bx_tensor **values, bx_tensor **indices,
+bx_status bx_top_k(bx_tensor *x, int axis, int64_t k, bx_tensor **values, bx_tensor **indices,
                    const bx_top_k_opts *opts) {
     bx_tensor *results[2] = {NULL}, **wanted[2] = {values, indices};
     bx_scope scope = bxi_enter("top_k", BX_LIST(x));

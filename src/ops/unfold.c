@@ -57,7 +57,8 @@ bx_tensor *bx_unfold(bx_tensor *x, bx_shape window, const bx_unfold_opts *opts) 
     bxi_shape_remove(&spatial, 0);
     windows plan;
     if (plan_windows(&plan, &spatial, &window, opts)) return bx_scope_return(scope, NULL);
-    bx_tensor *cells = bx_flatten(bx_pad(bx_to_layout(x, BX_ROW_MAJOR), plan.low, plan.high, NULL), 2, -1);
+    bx_tensor *cells =
+        bx_flatten(bx_pad(bx_to_layout(x, BX_LAYOUT_ROW_MAJOR), plan.low, plan.high, NULL), 2, -1);
     return bx_scope_return(scope,
                            bx_flatten(bx_take(cells, cell_positions(&plan, x->array->device), 2), 1, 2));
 }

@@ -7,7 +7,7 @@
 #define VERSION_KEY "borax_checkpoint"
 #define VERSION "1"
 #define POSITION_KEY "loader.position"
-#define MODEL_STATE BX_OPTS(state, .prefix = "model.", .generators = true)
+#define MODEL_STATE BX_OPTS(module_state, .prefix = "model.", .generators = true)
 
 typedef struct variable_key {
     char text[32];
@@ -36,7 +36,7 @@ static bx_status read_parts(bx_training_opts *parts, const bx_training_opts *giv
 static bx_status store(bx_dict *dict, const bx_training_opts *parts) {
     BXI_TRY(bx_dict_set_metadata(dict, VERSION_KEY, VERSION));
     if (parts->model) BXI_TRY(bx_module_store(parts->model, dict, MODEL_STATE));
-    if (parts->optimizer) BXI_TRY(bx_optimizer_save(parts->optimizer, dict));
+    if (parts->optimizer) BXI_TRY(bx_optimizer_store(parts->optimizer, dict, NULL));
     int64_t position = bx_loader_position(parts->loader);
     if (parts->loader)
         BXI_TRY(bx_dict_set(dict, POSITION_KEY, bx_from_host(&position, BX_RANK0, BX_OPTS(tensor, BX_I64))));
@@ -52,8 +52,8 @@ bx_dict *bxi_checkpoint_take(const bx_training_opts *parts) {
     return NULL;
 }
 
-bx_status bx_save_training(const char *path, const bx_training_opts *parts) {
-    bx_scope scope = bxi_scope_begin_op("save_training");
+bx_status bx_training_save(const char *path, const bx_training_opts *parts) {
+    bx_scope scope = bxi_scope_begin_op("training_save");
     bx_training_opts options;
     bx_dict *dict = read_parts(&options, parts) ? NULL : bxi_checkpoint_take(&options);
     if (dict) bx_write_safetensors(path, dict, NULL);
@@ -122,8 +122,8 @@ bx_status bxi_checkpoint_restore(const bx_dict *saved, const bx_training_opts *p
     return parts->loader ? bx_loader_seek(parts->loader, position) : bx_scope_status();
 }
 
-bx_status bx_load_training(const char *path, const bx_training_opts *parts) {
-    bx_scope scope = bxi_scope_begin_op("load_training");
+bx_status bx_training_load(const char *path, const bx_training_opts *parts) {
+    bx_scope scope = bxi_scope_begin_op("training_load");
     bx_training_opts options;
     bx_dict *saved = read_parts(&options, parts) ? NULL : bxi_checkpoint_read(path);
     if (saved) bxi_checkpoint_restore(saved, &options);

@@ -32,7 +32,8 @@ static bx_status check_taken(const bxi_rule *rule, unsigned option, bool is_set,
     return bxi_fail(BX_ERROR_ARGUMENT, "%s takes no %s", rule->name, name);
 }
 
-static bx_status override_settings(const bxi_rule *rule, const bx_group_opts *opts, bxi_settings *settings) {
+static bx_status override_settings(const bxi_rule *rule, const bx_optimizer_group_opts *opts,
+                                   bxi_settings *settings) {
     BXI_TRY(check_taken(rule, BXI_TAKES_MOMENTUM, opts->momentum.is_set, "momentum"));
     BXI_TRY(check_taken(rule, BXI_TAKES_BETA1, opts->beta1.is_set, "beta1"));
     BXI_TRY(check_taken(rule, BXI_TAKES_BETA2, opts->beta2.is_set, "beta2"));
@@ -48,7 +49,7 @@ static bx_status override_settings(const bxi_rule *rule, const bx_group_opts *op
     BXI_TRY(check_not_negative("epsilon", settings->epsilon));
     BXI_TRY(check_not_negative("weight_decay", settings->weight_decay));
     BXI_TRY(check_fraction("beta1", settings->beta1));
-    if (rule != &bxi_rules[BX_RPROP]) return check_fraction("beta2", settings->beta2);
+    if (rule != &bxi_rules[BX_RULE_RPROP]) return check_fraction("beta2", settings->beta2);
     if (settings->beta2 > 1 && isfinite(settings->beta2)) return BX_OK;
     return bxi_fail(BX_ERROR_ARGUMENT, "Rprop's beta2 grows its steps, so it must exceed 1, but is %g",
                     settings->beta2);
@@ -57,10 +58,10 @@ static bx_status override_settings(const bxi_rule *rule, const bx_group_opts *op
 static bx_status read_options(bx_optimizer *self, bx_rule rule, const bx_optimizer_opts *given) {
     bx_optimizer_opts *opts = &self->opts;
     BXI_TRY(BXI_READ_OPTIONS(*opts, given));
-    if ((unsigned)rule > BX_CUSTOM_RULE) return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a rule", (int)rule);
+    if ((unsigned)rule > BX_RULE_CUSTOM) return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a rule", (int)rule);
     self->rule = &bxi_rules[rule];
-    if ((rule == BX_CUSTOM_RULE) != (opts->rule != NULL))
-        return bxi_fail(BX_ERROR_ARGUMENT, "BX_CUSTOM_RULE and the option `rule` go together");
+    if ((rule == BX_RULE_CUSTOM) != (opts->rule != NULL))
+        return bxi_fail(BX_ERROR_ARGUMENT, "BX_RULE_CUSTOM and the option `rule` go together");
     if (opts->rule_states > (opts->rule ? BX_MAX_RULE_STATES : 0))
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "rule_states is %zu, but only a custom rule has any, and at most %d",
@@ -134,7 +135,8 @@ static bx_status add_parameters(bx_optimizer *self, bx_list parameters) {
     return status;
 }
 
-static bx_status append_group(bx_optimizer *self, bxi_settings settings, const bx_group_opts *opts) {
+static bx_status append_group(bx_optimizer *self, bxi_settings settings,
+                              const bx_optimizer_group_opts *opts) {
     BXI_TRY(override_settings(self->rule, opts, &settings));
     BXI_TRY(bxi_reserve(&self->groups, &self->group_capacity, self->group_count + 1, sizeof *self->groups));
     bx_tensor *lr = bxi_optimizer_number(self, bxi_value_or(opts->lr, self->opts.lr));
@@ -155,8 +157,8 @@ static bx_status set_up(bx_optimizer *self, bx_rule rule, bx_list parameters,
     settings.nesterov = opts->nesterov;
     settings.centered = opts->centered;
     return append_group(self, settings,
-                        BX_OPTS(group, BX_SOME(opts->lr), {opts->momentum != 0, opts->momentum}, opts->beta1,
-                                opts->beta2, opts->epsilon, opts->weight_decay));
+                        BX_OPTS(optimizer_group, BX_SOME(opts->lr), {opts->momentum != 0, opts->momentum},
+                                opts->beta1, opts->beta2, opts->epsilon, opts->weight_decay));
 }
 
 bx_optimizer *bx_optimizer_new(bx_rule rule, bx_list parameters, const bx_optimizer_opts *opts) {
@@ -194,8 +196,8 @@ bx_scope bxi_optimizer_enter(const char *op, bx_optimizer *self) {
     return scope;
 }
 
-static bx_status add_group(bx_optimizer *self, bx_list parameters, const bx_group_opts *opts) {
-    bx_group_opts options;
+static bx_status add_group(bx_optimizer *self, bx_list parameters, const bx_optimizer_group_opts *opts) {
+    bx_optimizer_group_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     size_t *positions = bxi_scope_alloc(parameters.count, sizeof *positions);
     if (!positions) return BX_ERROR_MEMORY;
@@ -212,7 +214,8 @@ static bx_status add_group(bx_optimizer *self, bx_list parameters, const bx_grou
     return BX_OK;
 }
 
-bx_status bx_optimizer_add_group(bx_optimizer *optimizer, bx_list parameters, const bx_group_opts *opts) {
+bx_status bx_optimizer_add_group(bx_optimizer *optimizer, bx_list parameters,
+                                 const bx_optimizer_group_opts *opts) {
     bx_scope scope = bxi_optimizer_enter("optimizer_add_group", optimizer);
     if (!bxi_failed()) add_group(optimizer, parameters, opts);
     return bxi_scope_finish(scope);

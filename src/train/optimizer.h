@@ -79,7 +79,7 @@ void bxi_changes_add(bxi_changes *changes, bx_tensor *variable, bx_tensor *value
 /* Does nothing if the innermost scope has seen an error. */
 void bxi_changes_commit(const bxi_changes *changes);
 
-/* Adds what bx_optimizer_load would assign. The state must be fitted. */
+/* Adds what bx_optimizer_restore would assign. The state must be fitted. */
 bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict, bxi_changes *changes);
 
 #endif

@@ -1,4 +1,5 @@
 /* An optimiser's variables: making them, keeping them beside the parameters, and saving and loading them. */
+#include "base/options.h"
 #include "core/execute.h"
 #include "core/level.h"
 #include "train/optimizer.h"
@@ -77,7 +78,7 @@ static bx_status fit(bx_tensor **variable, const bxi_array *wanted, double first
 
 static bx_status fit_numbers(const bx_optimizer *self, bx_tensor **variable, bx_shape shape, double first) {
     bxi_array wanted =
-        bxi_array_dense(BX_F64, self->parameters[0].variable->array->device, &shape, BX_ROW_MAJOR);
+        bxi_array_dense(BX_F64, self->parameters[0].variable->array->device, &shape, BX_LAYOUT_ROW_MAJOR);
     return fit(variable, &wanted, first);
 }
 
@@ -217,9 +218,10 @@ static bx_status save_entry(const entry *saved, void *dict) {
                                            : bx_select(saved->variable, 0, saved->position));
 }
 
-bx_status bx_optimizer_save(bx_optimizer *optimizer, bx_dict *dict) {
-    bx_scope scope = bxi_optimizer_enter("optimizer_save", optimizer);
-    if (!bxi_failed() && !bx_dict_set_metadata(dict, RULE_KEY, optimizer->rule->name))
+bx_status bx_optimizer_store(bx_optimizer *optimizer, bx_dict *dict, const bx_optimizer_state_opts *opts) {
+    bx_scope scope = bxi_optimizer_enter("optimizer_store", optimizer);
+    if (!bxi_failed() && !bxi_check_no_options(opts) &&
+        !bx_dict_set_metadata(dict, RULE_KEY, optimizer->rule->name))
         for_each_entry(optimizer, save_entry, dict);
     return bxi_scope_finish(scope);
 }
@@ -296,10 +298,11 @@ bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict
     return status;
 }
 
-bx_status bx_optimizer_load(bx_optimizer *optimizer, const bx_dict *dict) {
-    bx_scope scope = bxi_optimizer_enter("optimizer_load", optimizer);
+bx_status bx_optimizer_restore(bx_optimizer *optimizer, const bx_dict *dict,
+                               const bx_optimizer_state_opts *opts) {
+    bx_scope scope = bxi_optimizer_enter("optimizer_restore", optimizer);
     bxi_changes changes;
-    if (!bxi_failed() && !bxi_changes_begin(&changes, optimizer, 0) &&
+    if (!bxi_failed() && !bxi_check_no_options(opts) && !bxi_changes_begin(&changes, optimizer, 0) &&
         !bxi_optimizer_stage_load(optimizer, dict, &changes))
         bxi_changes_commit(&changes);
     return bxi_scope_finish(scope);

@@ -69,8 +69,8 @@ static bx_tensor *apply_custom_rule(const update_attrs *attrs, const bx_update *
 
 static bx_tensor *apply_rule(const update_attrs *attrs, bx_tensor **x) {
     const bxi_settings *settings = &attrs->settings;
-    bx_update update = {x[IN_PARAMETER],   x[IN_GRADIENT], x[IN_LR],
-                        x[IN_COEFFICIENT], x + IN_STATE,   attrs->context};
+    bx_update update = {sizeof update,     x[IN_PARAMETER], x[IN_GRADIENT], x[IN_LR],
+                        x[IN_COEFFICIENT], x + IN_STATE,    attrs->context};
     if (x[IN_MULTIPLIER]) update.gradient = bx_mul(update.gradient, x[IN_MULTIPLIER]);
     if (attrs->clip_value > 0)
         update.gradient =

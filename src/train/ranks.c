@@ -39,5 +39,5 @@ bx_status bxi_ranks_meet(const bxi_run *run) {
 
 bx_status bxi_ranks_share_statistics(const bxi_run *run) {
     if (bx_dist_size(run->opts.group) == 1 || run->opts.sync_batch_norm) return BX_OK;
-    return bxi_dist_share_variables(run->opts.group, run->model, BX_BUFFER);
+    return bxi_dist_share_variables(run->opts.group, run->model, BX_ROLE_BUFFER);
 }

@@ -147,7 +147,7 @@ static bx_status restore_frozen_flags(const bxi_run *run, const bx_dict *saved) 
         if (bx_is_frozen(parameters.items[i]) && !frozen[i])
             return bxi_fail(BX_ERROR_ARGUMENT,
                             "the run in %s trains %s, so it cannot resume with that frozen", run->folder,
-                            bx_module_paths(run->model, BX_PARAMETER)[i]);
+                            bx_module_paths(run->model, BX_ROLE_PARAMETER)[i]);
     for (size_t i = 0; i < parameters.count; i++) BXI_TRY(bx_set_frozen(parameters.items[i], frozen[i]));
     return BX_OK;
 }
@@ -218,7 +218,7 @@ enum {
 
 static bx_status make_optimizer(bxi_run *run) {
     bx_list all = bx_module_parameters(run->model);
-    const char *const *paths = bx_module_paths(run->model, BX_PARAMETER);
+    const char *const *paths = bx_module_paths(run->model, BX_ROLE_PARAMETER);
     bx_tensor **learnt = bxi_scope_tensors(all.count), **members = bxi_scope_tensors(all.count);
     const char **names = bxi_scope_alloc(all.count, sizeof *names);
     if (!paths || !learnt || !members || !names) return bx_last_status();
@@ -230,7 +230,7 @@ static bx_status make_optimizer(bxi_run *run) {
     }
     if (!count) return bxi_fail(BX_ERROR_ARGUMENT, "the model has no parameters that are not frozen");
     run->optimizer = bx_optimizer_new(
-        BX_ADAMW, (bx_list){count, learnt},
+        BX_RULE_ADAMW, (bx_list){count, learnt},
         BX_OPTS(optimizer, .weight_decay = BX_SOME(run->recipe.weight_decay), .schedule = &run->schedule,
                 .names = names, .loss_scale = run->precision == BX_PRECISION_F16 ? F16_LOSS_SCALE : 0));
     for (int group = 1; run->optimizer && group < GROUP_COUNT; group++) {
@@ -240,8 +240,9 @@ static bx_status make_optimizer(bxi_run *run) {
                     (belongs_to(run->opts.head, learnt[i]) ? IN_HEAD : 0) ==
                 group)
                 members[size++] = learnt[i];
-        BXI_TRY(bx_optimizer_add_group(run->optimizer, (bx_list){size, members},
-                                       BX_OPTS(group, .weight_decay = {(group & UNDECAYED) != 0, 0})));
+        BXI_TRY(
+            bx_optimizer_add_group(run->optimizer, (bx_list){size, members},
+                                   BX_OPTS(optimizer_group, .weight_decay = {(group & UNDECAYED) != 0, 0})));
     }
     return run->optimizer ? bxi_recipe_set_rates(run) : bx_last_status();
 }
@@ -266,7 +267,7 @@ bx_status bxi_recipe_prepare(bxi_run *run) {
                 .augment = has_images ? &recipe->augment : NULL, .dtype = place.dtype,
                 .shard = bx_dist_rank(run->opts.group), .shards = bx_dist_size(run->opts.group)));
     if (!run->loader) return bx_last_status();
-    int64_t steps = (int64_t)recipe->epochs * bx_loader_batches(run->loader);
+    int64_t steps = (int64_t)recipe->epochs * bx_loader_batch_count(run->loader);
     /* A cycle ends at a rate of nearly zero, which would waste most of a very short run. */
     run->schedule = *BX_OPTS(schedule, steps < 4 ? BX_SCHEDULE_CONSTANT : BX_SCHEDULE_ONE_CYCLE, steps);
     return make_optimizer(run);

@@ -244,7 +244,8 @@ static void put_thumbnail(const bx_dataset *dataset, int64_t index, bxi_text *ht
         image = bx_resize_image(image, (int64_t)ceil(height * THUMBNAIL_SIDE / side),
                                 (int64_t)ceil(width * THUMBNAIL_SIDE / side), NULL);
     bool is_tiny = side <= TINY_SIDE;
-    bx_tensor *file = bx_encode_image(image, BX_OPTS(encode, is_tiny ? BX_IMAGE_PNG : BX_IMAGE_JPEG, 80));
+    bx_tensor *file =
+        bx_encode_image(image, BX_OPTS(encode_image, is_tiny ? BX_IMAGE_PNG : BX_IMAGE_JPEG, 80));
     const uint8_t *bytes = bxi_read_elements(file);
     if (bytes) {
         PUT("<img alt=\"\"%s src=\"data:image/%s;base64,", is_tiny ? " class=\"tiny\"" : "",

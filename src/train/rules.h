@@ -43,7 +43,7 @@ typedef struct bxi_rule {
 } bxi_rule;
 
 /* Indexed by bx_rule. */
-extern const bxi_rule bxi_rules[BX_CUSTOM_RULE + 1];
+extern const bxi_rule bxi_rules[BX_RULE_CUSTOM + 1];
 
 /* Whether a state is in use with these settings, as a momentum buffer is not without momentum. */
 bool bxi_rule_uses_state(const bxi_rule *rule, const bxi_settings *settings, size_t state);

@@ -161,7 +161,7 @@ static bx_status begin_folder(const bxi_run *run) {
         if (unlink(path_of(run->folder, file).text) != 0 && errno != ENOENT)
             return bxi_fail(BX_ERROR_FILE, "cannot replace %s: %s", path_of(run->folder, file).text,
                             strerror(errno));
-    if (run->opts.config) BXI_TRY(bx_write_config(path_of(run->folder, CONFIG).text, run->opts.config));
+    if (run->opts.config) BXI_TRY(bx_write_config(path_of(run->folder, CONFIG).text, run->opts.config, NULL));
     const bxi_source *source = run->training->source;
     bool is_split = source->root && run->validation && run->validation->source == source;
     return is_split ? bx_dataset_save_split(run->validation, path_of(run->folder, SPLIT).text) : BX_OK;

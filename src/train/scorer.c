@@ -95,7 +95,7 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
                                                   .shards = ranks));
     if (!self->loader) return bx_last_status();
     self->verdicts = bxi_calloc((size_t)bx_dataset_count(dataset), sizeof *self->verdicts);
-    if (!opts->eager && bx_loader_batches(self->loader) >= BATCHES_WORTH_COMPILING)
+    if (!opts->eager && bx_loader_batch_count(self->loader) >= BATCHES_WORTH_COMPILING)
         self->compiled = bx_compile(judge_batch, self, 1, NULL);
     return bx_scope_status();
 }
@@ -138,11 +138,11 @@ static bx_status score_batch(bxi_scorer *self) {
 }
 
 bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context) {
-    BXI_TRY(bx_module_set_mode(self->model, BX_EVAL));
+    BXI_TRY(bx_module_set_mode(self->model, BX_MODE_EVAL));
     self->score = (bx_score){sizeof self->score};
     self->mistake_count = 0;
     progress.stage = BX_STAGE_SCORING;
-    progress.batches = bx_loader_batches(self->loader);
+    progress.batches = bx_loader_batch_count(self->loader);
     double start = bxi_seconds(), seconds_after = progress.seconds_left;
     for (progress.batch = 1; progress.batch <= progress.batches; progress.batch++) {
         bx_scope scope = bx_scope_begin();
@@ -153,7 +153,7 @@ bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_cal
         progress.seconds_left =
             seconds_after + seconds * (double)(progress.batches - progress.batch) / (double)progress.batch;
         if (!bxi_report_progress(self->group, report, &progress, context))
-            return bxi_failed() ? bx_scope_status() : BX_ERROR_CANCELLED;
+            return bxi_failed() ? bx_scope_status() : BX_ERROR_CANCELED;
     }
     self->score.loss /= (double)self->score.samples;
     self->score.top1 /= (double)self->score.samples;

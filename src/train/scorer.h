@@ -35,7 +35,7 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
                           const bx_evaluate_opts *opts);
 void bxi_scorer_clear(bxi_scorer *self);
 
-/* One pass, in BX_EVAL. The caller sets the epochs, and the time left after it. Being cancelled raises
+/* One pass, in BX_MODE_EVAL. The caller sets the epochs, and the time left after it. Being cancelled raises
  * nothing. */
 bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context);
 

@@ -71,12 +71,12 @@ static bx_status take_step(bxi_run *run) {
     return bxi_scope_finish(scope);
 }
 
-/* Frozen layers stay in BX_EVAL, so that their statistics are kept too. */
+/* Frozen layers stay in BX_MODE_EVAL, so that their statistics are kept too. */
 static void enter_training_mode(bx_module *module) {
     bx_list parameters = bx_module_parameters(module);
     bool learns = parameters.count == 0;
     for (size_t i = 0; i < parameters.count; i++) learns |= !bx_is_frozen(parameters.items[i]);
-    bx_module_set_mode(module, learns ? BX_TRAIN : BX_EVAL);
+    bx_module_set_mode(module, learns ? BX_MODE_TRAIN : BX_MODE_EVAL);
     for (size_t i = 0; learns && i < bx_module_child_count(module); i++)
         enter_training_mode(bx_module_child_at(module, i));
 }
@@ -91,13 +91,13 @@ static bx_status diverged(const bxi_run *run, const char *what) {
     return bxi_fail(BX_ERROR_ARGUMENT,
                     "%s is not finite by step %" PRId64 ", in epoch %" PRId64
                     ": try a learning rate below %g. The checkpoint of step %" PRId64 " is kept in %s",
-                    what, position, (position - 1) / bx_loader_batches(run->loader) + 1, run->recipe.lr,
+                    what, position, (position - 1) / bx_loader_batch_count(run->loader) + 1, run->recipe.lr,
                     run->saved_position, run->folder);
 }
 
 static bx_status check_weights(const bxi_run *run) {
     bx_scope scope = bx_scope_begin();
-    bx_list variables = bx_module_variables(run->model, BX_PARAMETER | BX_BUFFER);
+    bx_list variables = bx_module_variables(run->model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
     bx_tensor *sound = bx_ones(BX_RANK0, BX_OPTS(tensor, BX_BOOL, bx_device_of(run->totals)));
     for (size_t i = 0; i < variables.count; i++) {
         bx_tensor *finite = bx_isfinite(variables.items[i]);
@@ -149,7 +149,7 @@ static bx_status stop_on_request(bxi_run *run, pace *clock) {
     BXI_TRY(save(run, clock, true));
     /* The launcher ends every rank when one exits, so none does while rank 0 is writing. */
     BXI_TRY(bxi_ranks_meet(run));
-    return bxi_fail(BX_ERROR_CANCELLED,
+    return bxi_fail(BX_ERROR_CANCELED,
                     "stopped after step %" PRId64 " of %" PRId64 ", with a checkpoint in %s to resume from",
                     run->saved_position, run->schedule.steps, run->folder);
 }
@@ -168,7 +168,7 @@ static bx_status take_first_step(bxi_run *run, pace *clock) {
 /* ---- One epoch ---- */
 
 static bx_progress progress_of(const bxi_run *run, const pace *clock) {
-    int64_t batches = bx_loader_batches(run->loader), position = bx_loader_position(run->loader);
+    int64_t batches = bx_loader_batch_count(run->loader), position = bx_loader_position(run->loader);
     int64_t epoch = (int64_t)run->epochs_done + 1, epochs = (int64_t)run->recipe.epochs;
     return (bx_progress){
         .size = sizeof(bx_progress),
@@ -184,7 +184,7 @@ static bx_progress progress_of(const bxi_run *run, const pace *clock) {
 
 static bx_status take_steps(bxi_run *run, pace *clock) {
     enter_training_mode(run->model);
-    int64_t end = ((int64_t)run->epochs_done + 1) * bx_loader_batches(run->loader);
+    int64_t end = ((int64_t)run->epochs_done + 1) * bx_loader_batch_count(run->loader);
     clock->read_at = bxi_seconds();
     while (bx_loader_position(run->loader) < end) {
         BXI_TRY(run->saved_position < 0 ? take_first_step(run, clock) : take_step(run));
@@ -322,7 +322,7 @@ static void announce(const bxi_run *run) {
             bx_dataset_count(run->validation), run->recipe.batch, run->recipe.lr);
     if (bx_dist_size(run->opts.group) > 1)
         bxi_log(BX_LOG_INFO, "%d ranks divide each batch; CPU threads on this one: %d",
-                bx_dist_size(run->opts.group), bx_threads());
+                bx_dist_size(run->opts.group), bx_get_threads());
     if (run->saved_position >= 0)
         bxi_log(BX_LOG_INFO, "resuming after step %" PRId64 " of %" PRId64, run->saved_position,
                 run->schedule.steps);
@@ -371,7 +371,7 @@ bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validatio
     if (bxi_scope_finish(starting) == BX_OK) {
         if (bxi_run_leads(&run)) announce(&run);
         run_epochs(&run);
-        bx_module_set_mode(model, BX_EVAL);
+        bx_module_set_mode(model, BX_MODE_EVAL);
     }
     bxi_ranks_finish(&run);
     bxi_scorer_clear(&run.scorer);

@@ -2,6 +2,7 @@
  * Checkpointing. The callback is recorded, and then applied as one op with no state: captures and variables
  * become further inputs, and assignments further outputs. So its gradient can run it again.
  */
+#include "base/options.h"
 #include "ops/rules.h"
 #include "transform/callback.h"
 #include "transform/graph.h"
@@ -90,9 +91,9 @@ static void apply_graph(bxi_graph *graph, bx_list inputs, bx_tensor **outputs) {
 }
 
 bx_status bx_checkpoint(bx_function f, void *context, bx_list inputs, bx_tensor **outputs,
-                        size_t output_count) {
+                        size_t output_count, const bx_checkpoint_opts *opts) {
     bx_scope scope = bxi_enter_transform("checkpoint", f, inputs, outputs, output_count);
-    bxi_graph *graph = bxi_failed()
+    bxi_graph *graph = bxi_failed() || bxi_check_no_options(opts)
                            ? NULL
                            : bxi_graph_record(f, context, inputs, output_count, "recorded by bx_checkpoint",
                                               "return it from the callback, or do without the checkpoint");

@@ -36,7 +36,8 @@ static int first_input_of(const bxi_call *call) {
 }
 
 static bx_op_call describe_call(const bx_op *op, const void *attrs, bx_list inputs, bx_list outputs) {
-    return (bx_op_call){op->options.context, ((const custom_attrs *)attrs)->user, inputs, outputs};
+    return (bx_op_call){sizeof(bx_op_call), op->options.context, ((const custom_attrs *)attrs)->user, inputs,
+                        outputs};
 }
 
 /* ---- Rules ---- */
@@ -167,7 +168,7 @@ static bx_status infer_custom(const bxi_call *call, bxi_array *out) {
     for (int i = 0; i < call->out_count; i++) {
         BXI_TRY(bxi_shape_check(&shapes[i]));
         if (!bx_dtype_size(dtypes[i])) return bxi_fail(BX_ERROR_DTYPE, "%d is not a dtype", dtypes[i]);
-        out[i] = bxi_array_dense(dtypes[i], first->device, &shapes[i], BX_ROW_MAJOR);
+        out[i] = bxi_array_dense(dtypes[i], first->device, &shapes[i], BX_LAYOUT_ROW_MAJOR);
     }
     return BX_OK;
 }
@@ -180,7 +181,7 @@ typedef struct argument {
 static bx_status call_kernel(const bxi_launch *launch, argument *arguments, const bx_buffer **buffers) {
     for (int i = 0; i < launch->in_count + launch->out_count; i++) {
         const bxi_array *array = i < launch->in_count ? &launch->in[i] : &launch->out[i - launch->in_count];
-        BXI_TRY(bxi_array_conform(&arguments[i].array, array, array->dtype, BX_ROW_MAJOR));
+        BXI_TRY(bxi_array_conform(&arguments[i].array, array, array->dtype, BX_LAYOUT_ROW_MAJOR));
         BXI_TRY(bxi_describe_buffer(&arguments[i].array, &arguments[i].buffer));
         buffers[i] = &arguments[i].buffer;
     }
@@ -251,14 +252,16 @@ static bxi_op record_for(const char *name, const bx_op_opts *options) {
     return record;
 }
 
-bx_op *bx_op_create(const char *name, const bx_op_opts *opts) {
-    bx_scope scope = bxi_scope_begin_op("op_create");
-    bx_op_opts options;
+bx_op *bx_op_new(const char *name, const bx_op_opts *opts) {
+    bx_scope scope = bxi_scope_begin_op("op_new");
+    bx_op_opts options = {0};
     bx_op *op = check_definition(name, &options, opts) ? NULL : bxi_malloc(sizeof *op + strlen(name) + 1);
     if (op) {
         bxi_object_init(&op->object, destroy_op);
         op->options = options;
         op->record = record_for(memcpy(op + 1, name, strlen(name) + 1), &options);
+    } else if (options.release) {
+        options.release(options.context);
     }
     bxi_scope_finish(scope);
     return op;
@@ -269,7 +272,7 @@ bx_status bx_op_apply(bx_op *op, const void *attrs, bx_list inputs, bx_tensor **
     size_t count = op ? op->options.output_count : 1;
     bx_scope scope = bxi_enter_transform(op ? op->record.name : "op_apply", true, inputs, outputs, count);
     if (!op)
-        bxi_raise(BX_ERROR_ARGUMENT, "the op is NULL: bx_op_create failed");
+        bxi_raise(BX_ERROR_ARGUMENT, "the op is NULL: bx_op_new failed");
     else if (op->options.attrs_size && !attrs)
         bxi_raise(BX_ERROR_ARGUMENT, "the attributes are NULL");
     else if (inputs.count == 0)

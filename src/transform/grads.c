@@ -62,8 +62,8 @@ bx_status bxi_check_alike(const bxi_array *array, const char *name, const bxi_ar
                     BXI_SHAPE_TEXT(model->shape));
 }
 
-bx_grads *bx_grads_create(bx_list inputs, bx_list values) {
-    bx_scope scope = bxi_enter("grads_create", inputs);
+bx_grads *bx_grads_new(bx_list inputs, bx_list values) {
+    bx_scope scope = bxi_enter("grads_new", inputs);
     if (inputs.count != values.count || (values.count && !values.items)) {
         bxi_raise(BX_ERROR_ARGUMENT, "%zu inputs have %zu values", inputs.count,
                   values.items ? values.count : 0);

@@ -14,20 +14,20 @@ static void write_text(const char *name, const char *text) {
 }
 
 static void write_array(const char *name, bx_tensor *x) {
-    assert_ok(bx_write_npy(test_temporary_path(name), x));
+    assert_ok(bx_write_npy(test_temporary_path(name), x, NULL));
 }
 
 static bx_tensor *read_array(const char *name) {
-    return bx_read_npy(test_temporary_path(name));
+    return bx_read_npy(test_temporary_path(name), NULL);
 }
 
 /* A resnet18 for small images, in the folder "model". */
 static bx_module *save_model(void) {
     test_needs("JANSSON");
     bx_module *model =
-        scoped(bx_model_create("resnet18", BX_OPTS(model, .classes = 3, .height = 32, .width = 32)));
+        scoped(bx_model_new("resnet18", BX_OPTS(model, .classes = 3, .height = 32, .width = 32)));
     assert_ok(bx_config_set_labels(bx_model_config(model), (const char *[]){"cat", "\"dog\"\n", "émeu"}, 3));
-    assert_ok(bx_model_save(model, test_temporary_path("model")));
+    assert_ok(bx_model_save(model, test_temporary_path("model"), NULL));
     return model;
 }
 

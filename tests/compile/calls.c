@@ -95,7 +95,7 @@ DEVICE_TEST(assignments_happen_in_order_and_spare_snapshots) {
 }
 
 static void draw(bx_list inputs, bx_tensor **outputs, void *generator) {
-    outputs[0] = bx_add(bx_dropout(inputs.items[0], 0.5, generator, NULL),
+    outputs[0] = bx_add(bx_dropout(inputs.items[0], generator, 0.5, NULL),
                         bx_uniform(generator, BX_SHAPE(32), 0, 1, NULL));
 }
 
@@ -161,7 +161,7 @@ DEVICE_TEST(results_survive_calls_at_ever_new_addresses) {
         for (int i = 0; i < CALLS; i++)
             results[i] =
                 call(compiled, bx_to_layout(bx_full(BX_SHAPE(size), i, BX_OPTS(tensor, .device = device)),
-                                            BX_ROW_MAJOR));
+                                            BX_LAYOUT_ROW_MAJOR));
         bx_compiled_free(compiled);
         for (int i = 0; i < CALLS; i++) assert_elements(bx_mean(results[i], NULL), 2 * i);
     }
@@ -178,7 +178,8 @@ static void *call_repeatedly(void *context) {
     self->agreed = true;
     for (int i = 0; i < 50; i++) {
         bx_scope scope = bx_scope_begin();
-        self->agreed &= bx_item(bx_norm(bx_sub(call(self->compiled, self->x), self->expected), NULL)) < 1e-5;
+        self->agreed &=
+            bx_item(bx_vector_norm(bx_sub(call(self->compiled, self->x), self->expected), NULL)) < 1e-5;
         self->agreed &= bx_scope_end(scope) == BX_OK;
     }
     return NULL;

@@ -108,7 +108,7 @@ static trial block_trial(bx_device device, bx_layout layout) {
 }
 
 DEVICE_TEST(fold_norms_and_epilogues) {
-    trial self = block_trial(device, BX_CHANNELS_LAST);
+    trial self = block_trial(device, BX_LAYOUT_CHANNELS_LAST);
     assert_launches(&self, "dead-code fold-constants", 4);
     assert_launches(&self, "dead-code fold-constants fold-norms", 3);
     assert_launches(&self, "dead-code fold-constants fold-norms epilogues", 1);
@@ -126,7 +126,7 @@ DEVICE_TEST(epilogues_reach_through_a_reshape) {
 
 DEVICE_TEST(layout) {
     static plan_report report;
-    trial self = block_trial(device, BX_ROW_MAJOR);
+    trial self = block_trial(device, BX_LAYOUT_ROW_MAJOR);
     compile_with(&self, "", &report);
     assert_null(strstr(report.text, "/200,1,40,8"));
     compile_with(&self, "layout", &report);

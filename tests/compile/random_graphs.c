@@ -113,7 +113,7 @@ static bx_tensor *step(builder *self) {
     case 10:
     case 11: return reduce(self, x, axis);
     case 12: return assign(self, x);
-    case 13: return bx_dropout(x, 0.25, self->source->generator, NULL);
+    case 13: return bx_dropout(x, self->source->generator, 0.25, NULL);
     case 14:
         return may_grow ? bx_concat(BX_LIST(bx_cos(x), x), axis) : bx_cumsum(bx_mul_scalar(x, 0.01), axis);
     default: return bx_slice_update(x, bx_mean(pick(self), NULL), axis, 0, 1, 1);

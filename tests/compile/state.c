@@ -8,7 +8,7 @@ static bx_tensor *call(bx_compiled *compiled, bx_tensor *x) {
 }
 
 static bx_module *times(double factor, bx_device device) {
-    bx_module *layer = bx_nn_scale(BX_SHAPE(1), BX_OPTS(layer, .no_bias = true));
+    bx_module *layer = bx_nn_scale(BX_SHAPE(1), BX_OPTS(nn_layer, .no_bias = true));
     assert_ok(bx_module_to_device(layer, device));
     SET_VARIABLE(layer, "weight", factor);
     return layer;
@@ -38,7 +38,7 @@ static void run_frozen(bx_list inputs, bx_tensor **outputs, void *context) {
     adversary *self = context;
     self->traces++;
     bx_module_set_frozen(self->module, true);
-    bx_module_set_mode(self->module, BX_TRAIN);
+    bx_module_set_mode(self->module, BX_MODE_TRAIN);
     bx_record(bx_module_parameters(self->module));
     outputs[0] = bx_forward(self->module, inputs.items[0]);
     bx_module_set_frozen(self->module, false);
@@ -48,9 +48,9 @@ TEST(a_callback_may_set_flags) {
     adversary self = {scoped(times(2, BX_CPU))};
     bx_compiled *compiled = bx_compile(run_frozen, &self, 1, NULL);
     for (int i = 0; i < 3; i++) {
-        assert_ok(bx_module_set_mode(self.module, BX_EVAL));
+        assert_ok(bx_module_set_mode(self.module, BX_MODE_EVAL));
         assert_elements(call(compiled, VECTOR(BX_CPU, i)), 2 * i);
-        assert_int_equal(bx_module_mode(self.module), BX_TRAIN);
+        assert_int_equal(bx_module_mode(self.module), BX_MODE_TRAIN);
         assert_false(bx_is_frozen(bx_module_variable(self.module, "weight")));
     }
     assert_int_equal(self.traces, 1);

@@ -12,7 +12,7 @@ static bool multiplies_rightly(bx_device device) {
     bool is_right = true;
     for (bx_dtype dtype = BX_F64; dtype <= BX_F32; dtype++) {
         bx_tensor *ones =
-            bx_to_layout(bx_ones(BX_SHAPE(2, 16, 256), BX_OPTS(tensor, dtype, device)), BX_ROW_MAJOR);
+            bx_to_layout(bx_ones(BX_SHAPE(2, 16, 256), BX_OPTS(tensor, dtype, device)), BX_LAYOUT_ROW_MAJOR);
         bx_tensor *sums = bx_matmul(bx_transpose(ones, 1, 2), ones);
         is_right &= bx_item(bx_min(bx_round(bx_exp(bx_log(sums))), NULL)) == 16;
     }
@@ -54,7 +54,7 @@ TEST(no_more_threads_start_than_affinity_allows) {
     require(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
     if (is_rerun()) {
         int before = count_entries("/proc/self/task");
-        assert_in_range(bx_threads(), 1, CPU_COUNT(&allowed));
+        assert_in_range(bx_get_threads(), 1, CPU_COUNT(&allowed));
         require(multiplies_rightly(device));
         assert_in_range(count_entries("/proc/self/task") - before, 0, CPU_COUNT(&allowed) - 1);
         return;
@@ -78,7 +78,7 @@ TEST(the_environment_cannot_make_onednn_round_f32) {
     }
     /* A batch of right-hand matrices goes to oneDNN. */
     bx_shape shape = BX_SHAPE(2, 128, 128);
-    bx_tensor *x = bx_to_layout(bx_full(shape, 1.000244140625, NULL), BX_ROW_MAJOR);
-    assert_identical(bx_matmul(x, bx_to_layout(bx_broadcast(bx_eye(128, 128, NULL), shape), BX_ROW_MAJOR)),
-                     x);
+    bx_tensor *x = bx_to_layout(bx_full(shape, 1.000244140625, NULL), BX_LAYOUT_ROW_MAJOR);
+    assert_identical(
+        bx_matmul(x, bx_to_layout(bx_broadcast(bx_eye(128, 128, NULL), shape), BX_LAYOUT_ROW_MAJOR)), x);
 }

@@ -62,7 +62,7 @@ DEVICE_TEST(exported_memory_can_be_borrowed_back_and_stays_as_it_was) {
     bx_tensor *held = bx_snapshot(variable);
     bx_buffer buffer = {sizeof buffer};
     assert_ok(bx_export(held, &buffer));
-    require(bx_device_equal(buffer.device, device) && buffer.stream == bx_stream(device));
+    require(bx_device_equal(buffer.device, device) && buffer.stream == bx_get_stream(device));
     assert_ok(bx_assign(variable, bx_scalar(9)));
     bx_tensor *again =
         bx_borrow(buffer.data, buffer.shape, BX_OPTS(borrow, buffer.dtype, buffer.device, buffer.strides));
@@ -75,7 +75,7 @@ DEVICE_TEST(printing_elides_long_axes) {
     char text[512] = "";
     FILE *stream = fmemopen(text, sizeof text, "w");
     require(stream);
-    assert_ok(bx_print(bx_arange(0, 2000, 1, BX_OPTS(tensor, BX_I32, device)), stream));
+    assert_ok(bx_print(bx_arange(0, 2000, 1, BX_OPTS(tensor, BX_I32, device)), stream, NULL));
     require(fclose(stream) == 0);
     assert_non_null(strstr(text, "i32 [2000] on "));
     assert_non_null(strstr(text, "[0, 1, 2, ..., 1997, 1998, 1999]"));
@@ -98,13 +98,13 @@ TEST(an_assignment_copies_borrowed_memory) {
 
 static bx_tensor *mebibytes(bx_device device, int64_t count) {
     bx_tensor *column = bx_cast(bx_arange(0, (double)count, 1, BX_OPTS(tensor, .device = device)), BX_U8);
-    return bx_to_layout(bx_broadcast(bx_unsqueeze(column, 1), BX_SHAPE(count, 1 << 20)), BX_ROW_MAJOR);
+    return bx_to_layout(bx_broadcast(bx_unsqueeze(column, 1), BX_SHAPE(count, 1 << 20)), BX_LAYOUT_ROW_MAJOR);
 }
 
 DEVICE_TEST(running_out_of_memory_is_an_error_and_no_more) {
-    bx_memory_stats before = {sizeof before};
+    bx_memory_info before = {sizeof before};
     assert_ok(bx_memory_trim(device));
-    assert_ok(bx_memory_query(device, &before));
+    assert_ok(bx_memory_describe(device, &before));
     assert_ok(bx_memory_set_limit(device, before.live_bytes + before.cached_bytes + ((size_t)64 << 20)));
     bx_free(mebibytes(device, 48));
     bx_tensor *fits = mebibytes(device, 56);

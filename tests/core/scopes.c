@@ -9,8 +9,8 @@
 #include <string.h>
 
 static size_t live_bytes(void) {
-    bx_memory_stats stats = {sizeof stats};
-    assert_ok(bx_memory_query(BX_CPU, &stats));
+    bx_memory_info stats = {sizeof stats};
+    assert_ok(bx_memory_describe(BX_CPU, &stats));
     return stats.live_bytes;
 }
 
@@ -54,7 +54,7 @@ TEST(an_error_travels_on_and_the_first_is_reported) {
     assert_error(bx_scope_end(scope), BX_ERROR_SHAPE, "add: shapes [2] and [3]");
 
     scope = bx_scope_begin();
-    bx_raise(BX_ERROR_CANCELLED, "handled");
+    bx_raise(BX_ERROR_CANCELED, "handled");
     bx_clear_error();
     assert_ok(bx_scope_end(scope));
 }
@@ -108,7 +108,7 @@ static void train_a_little(bx_list inputs, bx_tensor **outputs, void *weight) {
 }
 
 static void checkpointed(bx_list inputs, bx_tensor **outputs, void *weight) {
-    bx_checkpoint(train_a_little, weight, inputs, outputs, 1);
+    bx_checkpoint(train_a_little, weight, inputs, outputs, 1, NULL);
 }
 
 static void compiled(bx_list inputs, bx_tensor **outputs, void *weight) {
@@ -170,5 +170,5 @@ TEST(the_tightest_cgroup_limit_counts) {
     cpu_set_t allowed;
     require(sched_getaffinity(0, sizeof allowed, &allowed) == 0);
     assert_ok(bx_set_threads(0));
-    assert_in_range(bx_threads(), 1, CPU_COUNT(&allowed));
+    assert_in_range(bx_get_threads(), 1, CPU_COUNT(&allowed));
 }

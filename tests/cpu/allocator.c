@@ -3,9 +3,9 @@
 
 #define MIB ((size_t)1 << 20)
 
-static bx_memory_stats query(void) {
-    bx_memory_stats stats = {.size = sizeof stats};
-    assert_ok(bx_memory_query(BX_CPU, &stats));
+static bx_memory_info query(void) {
+    bx_memory_info stats = {.size = sizeof stats};
+    assert_ok(bx_memory_describe(BX_CPU, &stats));
     return stats;
 }
 
@@ -32,7 +32,7 @@ TEST(the_cache_makes_way_before_memory_runs_out) {
     assert_ok(bx_memory_set_limit(BX_CPU, query().live_bytes + 64 * MIB));
     bxi_cpu_free(bxi_cpu_allocate(48 * MIB));
     void *fits = bxi_cpu_allocate(56 * MIB);
-    bx_memory_stats stats = query();
+    bx_memory_info stats = query();
     bxi_cpu_free(fits);
     void *too_big = bxi_cpu_allocate(128 * MIB);
     assert_ok(bx_memory_set_limit(BX_CPU, 0));

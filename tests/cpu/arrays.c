@@ -52,7 +52,8 @@ bx_dtype draw_float_dtype(void) {
 }
 
 bxi_array dense_array(bx_dtype dtype, const bx_shape *shape) {
-    bxi_array array = bxi_array_dense(dtype, BX_CPU, shape, draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR);
+    bxi_array array =
+        bxi_array_dense(dtype, BX_CPU, shape, draw(0, 1) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR);
     keep_until_trial_ends(&array);
     return array;
 }
@@ -173,8 +174,8 @@ bx_status launch_on_cpu(bxi_kernel kernel, const void *attrs, const bxi_array *i
 }
 
 size_t cpu_bytes_in_use(void) {
-    bx_memory_stats stats = {.size = sizeof stats};
-    assert_ok(bx_memory_query(BX_CPU, &stats));
+    bx_memory_info stats = {.size = sizeof stats};
+    assert_ok(bx_memory_describe(BX_CPU, &stats));
     return stats.live_bytes;
 }
 

@@ -51,7 +51,7 @@ static void matmul_trial(void) {
     bxi_array in[4] = {draw_matrices(dtype, shape, m, k), draw_matrices(dtype, shape, k, n),
                        random_array(dtype, &(bx_shape){1, {n}}, -3, 3)};
     int in_count = (int)draw(2, 3);
-    bxi_array out = bxi_array_dense(dtype, BX_CPU, &shape, BX_ROW_MAJOR);
+    bxi_array out = bxi_array_dense(dtype, BX_CPU, &shape, BX_LAYOUT_ROW_MAJOR);
     out.storage = dense_array(dtype, &shape).storage;
 
     double *a = elements_of(&in[0]), *b = elements_of(&in[1]), *c = zeroed_values(bxi_array_numel(&out));

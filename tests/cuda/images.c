@@ -16,7 +16,7 @@ static int64_t draw_extent(int rank) {
 static image_case draw_case(void) {
     static const int64_t channels[] = {1, 3, 6, 8, 20, 32};
     image_case test = {.x = {draw(0, 1) ? 4 : (int)draw(3, 5), {draw(1, 3), DRAW_FROM(channels)}},
-                       .layout = draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR,
+                       .layout = draw(0, 1) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR,
                        .is_tidy = draw(0, 3)};
     test.y = test.x;
     for (int axis = 2; axis < test.x.rank; axis++) {
@@ -138,8 +138,10 @@ DEVICE_TEST(cubic_resizing_matches_the_cpu) {
 
 /* Enough cells for each thread to take several, on the largest GPUs. */
 static void large_resize_trial(void) {
-    image_case test = {
-        {4, {1, 96, 75, 70}}, {4, {1, 96, 225, 210}}, (bx_layout)draw(BX_ROW_MAJOR, BX_CHANNELS_LAST), true};
+    image_case test = {{4, {1, 96, 75, 70}},
+                       {4, {1, 96, 225, 210}},
+                       (bx_layout)draw(BX_LAYOUT_ROW_MAJOR, BX_LAYOUT_CHANNELS_LAST),
+                       true};
     bxi_resize_attrs attrs = {{1.0 / 3, 1.0 / 3}, BXI_FILTER_LINEAR};
     check_both_ways(&test, BXI_KERNEL_RESIZE, &attrs, BX_F32);
 }

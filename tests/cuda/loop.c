@@ -55,7 +55,8 @@ static void check(const loop_case *test, double tolerance) {
 
 static loop_case draw_case(int64_t most_points) {
     static const int64_t sizes[] = {1, 3, 8, 24, 49, 64, 197, 256, 768, 1000, 4096, 20000, 100001};
-    loop_case test = {.layout = draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR, .is_tidy = draw(0, 2)};
+    loop_case test = {.layout = draw(0, 1) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR,
+                      .is_tidy = draw(0, 2)};
     bx_shape *shape = &test.loop.shape;
     do {
         shape->rank = (int)draw(1, 4);
@@ -107,7 +108,7 @@ DEVICE_TEST(elementwise_programs_match_the_cpu) {
 /* Enough points for several steps per thread on the largest GPUs, with a value per channel. */
 static void large_trial(void) {
     loop_case test = {
-        .loop.shape = {3, {3, 8 * draw(4, 12), 30011}}, .layout = BX_CHANNELS_LAST, .is_tidy = true};
+        .loop.shape = {3, {3, 8 * draw(4, 12), 30011}}, .layout = BX_LAYOUT_CHANNELS_LAST, .is_tidy = true};
     int x = input(&test, BX_BF16, 0, 9), scale = input(&test, BX_F32, 5, 9);
     output(&test, step(&test, BXI_MUL, BX_F32, x, scale), BX_BF16, false);
     check(&test, 0);

@@ -44,7 +44,9 @@ bxi_array drawn_dense(bx_dtype dtype, const bx_shape *shape, bx_layout layout, i
 }
 
 bxi_array drawn_array(bx_dtype dtype, const bx_shape *shape, int64_t low, int64_t high) {
-    if (draw(0, 1)) return drawn_dense(dtype, shape, draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR, low, high);
+    if (draw(0, 1))
+        return drawn_dense(dtype, shape, draw(0, 1) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR, low,
+                           high);
     return random_array(dtype, shape, low, high);
 }
 

@@ -36,7 +36,7 @@ static void matmul_trial(void) {
     int64_t m = shape.dims[shape.rank - 2] = DRAW_FROM(sizes),
             n = shape.dims[shape.rank - 1] = DRAW_FROM(sizes);
     int64_t k = m * n < 300 ? 5000 : DRAW_FROM(sizes);
-    bxi_array out = drawn_dense(draw_float_dtype(), &shape, BX_ROW_MAJOR, 0, 0);
+    bxi_array out = drawn_dense(draw_float_dtype(), &shape, BX_LAYOUT_ROW_MAJOR, 0, 0);
     bxi_array in[4] = {draw_factor(&out, m, k), draw_factor(&out, k, n)};
     bxi_epilogue epilogue;
     bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue,
@@ -46,11 +46,11 @@ static void matmul_trial(void) {
 }
 
 static void large_batch_trial(void) {
-    bxi_array out =
-        drawn_dense(draw_float_dtype(), &(bx_shape){3, {65536 + draw(0, 9), 2, 3}}, BX_ROW_MAJOR, 0, 0);
+    bxi_array out = drawn_dense(draw_float_dtype(), &(bx_shape){3, {65536 + draw(0, 9), 2, 3}},
+                                BX_LAYOUT_ROW_MAJOR, 0, 0);
     bxi_array in[4] = {
         draw_factor(&out, 2, 4),
-        drawn_dense(out.dtype, &(bx_shape){3, {out.shape.dims[0], 4, 3}}, BX_ROW_MAJOR, -1, 1)};
+        drawn_dense(out.dtype, &(bx_shape){3, {out.shape.dims[0], 4, 3}}, BX_LAYOUT_ROW_MAJOR, -1, 1)};
     bxi_epilogue epilogue;
     bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue,
                          .in = in,          .in_count = 2,      .out = &out};
@@ -115,7 +115,7 @@ static void conv_trial(void) {
     for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis, kind);
 
     bx_dtype dtype = draw_float_dtype();
-    bx_layout layout = draw(0, 2) ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+    bx_layout layout = draw(0, 2) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
     bxi_array given[3], out[3];
     for (int i = X; i <= Y; i++) {
         given[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, -1, 1)
@@ -143,7 +143,7 @@ DEVICE_TEST(convolution_matches_the_cpu) {
 static void weight_gradient_trial(void) {
     bxi_conv_attrs attrs = {{{1, 1}, {1, 1}, {draw(1, 4), 1}, {4, draw(1, 2)}}, .groups = draw(1, 2)};
     bx_dtype dtype = draw_float_dtype();
-    bx_layout layout = draw(0, 1) ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+    bx_layout layout = draw(0, 1) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
     bx_shape y = {4, {2, 16, 22 + attrs.window.pad_lo[0], 15 + attrs.window.pad_hi[1]}};
     bxi_array in[] = {drawn_dense(dtype, &(bx_shape){4, {2, 64, 22, 18}}, layout, -1, 1),
                       drawn_dense(dtype, &y, layout, -1, 1)};
@@ -172,7 +172,7 @@ static void check_stem(int rank, int64_t side) {
     }
     bx_dtype dtype = (bx_dtype)draw(BX_F32, BX_F16);
     bxi_array x = drawn_array(dtype, &shapes[X], -1, 1),
-              y = drawn_dense(dtype, &shapes[Y], BX_CHANNELS_LAST, -1, 1);
+              y = drawn_dense(dtype, &shapes[Y], BX_LAYOUT_CHANNELS_LAST, -1, 1);
     bxi_array in[4] = {x, y}, dw = dense_array(dtype, &shapes[W]);
     check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = in, .in_count = 2, .out = &dw},
           rounding_in(dtype));
@@ -201,7 +201,7 @@ GPU_TEST(large_first_layers_match_the_cpu) {
 
 /* 1 + 2^-12 needs more digits than TF32 has. */
 static void precision_trial(void) {
-    for (bx_layout layout = BX_ROW_MAJOR; layout <= BX_CHANNELS_LAST; layout++) {
+    for (bx_layout layout = BX_LAYOUT_ROW_MAJOR; layout <= BX_LAYOUT_CHANNELS_LAST; layout++) {
         bxi_array in[] = {drawn_dense(BX_F32, &(bx_shape){4, {4, 128, 16, 16}}, layout, 0, 0),
                           drawn_dense(BX_F32, &(bx_shape){4, {128, 128, 1, 1}}, layout, 0, 0),
                           drawn_dense(BX_F32, &(bx_shape){1, {128}}, layout, 0, 0)};

@@ -13,9 +13,9 @@ enum {
     THREADS = 8
 };
 
-static bx_memory_stats memory_of(bx_device device) {
-    bx_memory_stats stats = {.size = sizeof stats};
-    assert_ok(bx_memory_query(device, &stats));
+static bx_memory_info memory_of(bx_device device) {
+    bx_memory_info stats = {.size = sizeof stats};
+    assert_ok(bx_memory_describe(device, &stats));
     return stats;
 }
 
@@ -34,7 +34,7 @@ GPU_TEST(a_gpu_names_its_libraries) {
 GPU_TEST(freed_memory_is_counted_reused_and_trimmed) {
     assert_ok(bx_memory_trim(device));
     assert_ok(bx_memory_reset_peak(device));
-    bx_memory_stats before = memory_of(device);
+    bx_memory_info before = memory_of(device);
     bxi_storage *first = bxi_storage_create(device, 100 * MIB);
     require(first && memory_of(device).live_bytes == before.live_bytes + 100 * MIB);
     bxi_release(first);
@@ -45,14 +45,14 @@ GPU_TEST(freed_memory_is_counted_reused_and_trimmed) {
     bxi_release(halves[0]);
     bxi_release(halves[1]);
     assert_ok(bx_memory_trim(device));
-    bx_memory_stats after = memory_of(device);
+    bx_memory_info after = memory_of(device);
     require(after.live_bytes == before.live_bytes && after.cached_bytes == before.cached_bytes);
     require(after.peak_bytes == before.live_bytes + 100 * MIB);
 }
 
 GPU_TEST(the_cache_makes_way_before_memory_runs_out) {
     assert_ok(bx_memory_trim(device));
-    bx_memory_stats before = memory_of(device);
+    bx_memory_info before = memory_of(device);
     assert_ok(bx_memory_set_limit(device, before.live_bytes + before.cached_bytes + 64 * MIB));
     bxi_release(bxi_storage_create(device, 48 * MIB));
     bxi_storage *fits = bxi_storage_create(device, 56 * MIB);
@@ -72,7 +72,7 @@ GPU_TEST(any_allocation_may_fail) {
     for (long allowed = 0; status == BX_ERROR_MEMORY; allowed++) {
         bx_scope scope = bx_scope_begin();
         bxi_fail_allocation_after(allowed);
-        bx_sum(bx_conv(bx_to_layout(x, BX_CHANNELS_LAST), w, NULL, NULL), NULL);
+        bx_sum(bx_conv(bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST), w, NULL, NULL), NULL);
         bxi_fail_allocation_after(-1);
         status = bx_scope_status();
         bx_clear_error();
@@ -132,12 +132,13 @@ GPU_TEST(tensors_cross_threads_in_order) {
 }
 
 GPU_TEST(work_stays_in_order_across_the_callers_streams) {
-    void *own = bx_stream(device), *streams[] = {(void *)1, (void *)2, NULL}; /* CUDA's two default streams */
+    void *own = bx_get_stream(device),
+         *streams[] = {(void *)1, (void *)2, NULL}; /* CUDA's two default streams */
     bx_tensor *x = count_up(bx_zeros(BX_SHAPE(4 * MIB), BX_OPTS(tensor, .device = device)), 10);
     for (size_t i = 0; i < BXI_COUNT(streams); i++) {
         assert_ok(bx_set_stream(device, streams[i]));
         x = count_up(x, 10);
-        require(bx_stream(device) == (streams[i] ? streams[i] : own));
+        require(bx_get_stream(device) == (streams[i] ? streams[i] : own));
     }
     assert_elements(bx_min(x, NULL), 40);
 }
@@ -186,7 +187,7 @@ GPU_TEST(offsets_reach_beyond_32_bits) {
     if (memory_of(device).limit_bytes < (size_t)16 << 30) test_skip("the GPU has under 16 GiB");
     bx_tensor *channels = bx_arange(0, 513, 1, BX_OPTS(tensor, .dtype = BX_F16, .device = device));
     bx_tensor *x = bx_broadcast(bx_reshape(channels, BX_SHAPE(1, 513, 1, 1)), BX_SHAPE(1, 513, 1024, 1024));
-    bx_tensor *large = bx_resize(x, BX_OPTS(resize, .scale = {2, 2}, .mode = BX_NEAREST));
+    bx_tensor *large = bx_resize(x, BX_OPTS(resize, .scale = {2, 2}, .mode = BX_INTERPOLATION_NEAREST));
     bx_tensor *flat = bx_reshape(bx_neg(large), BX_SHAPE(-1));
     assert_elements(bx_select(flat, 0, -1), -512);
     assert_elements(bx_min(flat, NULL), -512);
@@ -201,7 +202,7 @@ GPU_TEST(products_reach_beyond_32_bits) {
     if (memory_of(device).limit_bytes < (size_t)32 << 30) test_skip("the GPU has under 32 GiB");
     bx_tensor *samples = bx_arange(0, 513, 1, BX_OPTS(tensor, .dtype = BX_F16, .device = device));
     bx_tensor *x = bx_broadcast(bx_reshape(samples, BX_SHAPE(513, 1, 1, 1)), BX_SHAPE(513, 16, 512, 512));
-    x = bx_to_layout(x, BX_CHANNELS_LAST);
+    x = bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST);
     bx_tensor *identity = bx_eye(16, 16, BX_LIKE(x));
     bx_tensor *halves = bx_broadcast(bx_reshape(bx_mul_scalar(identity, 0.5), BX_SHAPE(16, 16, 1, 1)),
                                      BX_SHAPE(16, 16, 1, 2));

@@ -15,9 +15,9 @@ static const char scale_source[] = "extern \"C\" __global__ void scale(float *x,
                                    "}\n";
 
 static bx_cuda_kernel *compile_scale(const char *flag) {
-    bx_cuda_kernel *kernel = NULL;
-    assert_ok(bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .flags = &flag, .flag_count = 1),
-                              &kernel));
+    bx_cuda_kernel *kernel =
+        bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .flags = &flag, .flag_count = 1));
+    if (!kernel) test_fail("%s", bx_last_error());
     return kernel;
 }
 
@@ -35,14 +35,14 @@ GPU_TEST(a_users_kernel_runs_in_stream_order) {
 
 TEST(compiler_errors_quote_their_lines) {
     require_nvrtc();
-    bx_cuda_kernel *kernel = NULL;
-    assert_error(
-        bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .file_name = "mine.cu"), &kernel),
-        BX_ERROR_ARGUMENT, "mine.cu(2)", "\"EXTRA\" is undefined", "`x[threadIdx.x] *= factor * EXTRA;`");
-    require(!kernel && !strchr(bx_last_error(), '\n'));
-    assert_error(bx_cuda_compile("__global__ void one() {}", "other", NULL, &kernel), BX_ERROR_ARGUMENT,
-                 "other");
-    assert_error(bx_cuda_compile(NULL, "scale", NULL, &kernel), BX_ERROR_ARGUMENT, "missing");
+    assert_null(bx_cuda_compile(scale_source, "scale", BX_OPTS(cuda_compile, .file_name = "mine.cu")));
+    require(!strchr(bx_last_error(), '\n'));
+    assert_error(bx_last_status(), BX_ERROR_ARGUMENT, "mine.cu(2)", "\"EXTRA\" is undefined",
+                 "`x[threadIdx.x] *= factor * EXTRA;`");
+    assert_null(bx_cuda_compile("__global__ void one() {}", "other", NULL));
+    assert_error(bx_last_status(), BX_ERROR_ARGUMENT, "other");
+    assert_null(bx_cuda_compile(NULL, "scale", NULL));
+    assert_error(bx_last_status(), BX_ERROR_ARGUMENT, "missing");
 }
 
 #if BORAX_HAVE_CUDA
@@ -55,11 +55,12 @@ static bool needs_compiler(const char *flag) {
 }
 
 static void *compile_deep_template(void *status) {
-    bx_cuda_kernel *kernel = NULL;
-    *(bx_status *)status = bx_cuda_compile("template <int N> __device__ float f(float x) { if constexpr (N) "
-                                           "return f<N - 1>(x * x); else return x; }"
-                                           "extern \"C\" __global__ void deep(float *x) { *x = f<150>(*x); }",
-                                           "deep", NULL, &kernel);
+    bx_cuda_kernel *kernel =
+        bx_cuda_compile("template <int N> __device__ float f(float x) { if constexpr (N) "
+                        "return f<N - 1>(x * x); else return x; }"
+                        "extern \"C\" __global__ void deep(float *x) { *x = f<150>(*x); }",
+                        "deep", NULL);
+    *(bx_status *)status = kernel ? BX_OK : bx_last_status();
     bx_cuda_kernel_free(kernel);
     return NULL;
 }

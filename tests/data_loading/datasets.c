@@ -18,7 +18,8 @@ static int64_t count_of_class(const bx_dataset *dataset, int64_t label) {
 
 DEVICE_TEST(tensors_give_their_rows) {
     bx_tensor *x = bx_transpose(TENSOR(device, BX_SHAPE(2, 3), 1, 2, 3, 4, 5, 6), 0, 1);
-    bx_dataset *all = bx_dataset_from_tensors(BX_LIST(x, host_upload(HOST_VALUES(2, 0, 2), BX_I64, device)));
+    bx_dataset *all =
+        bx_dataset_from_tensors(BX_LIST(x, host_upload(HOST_VALUES(2, 0, 2), BX_I64, device)), NULL);
     bx_dataset *some = bx_dataset_subset(all, (int64_t[]){2, 1}, 2),
                *one = bx_dataset_subset(some, (int64_t[]){1}, 1);
     assert_none(bx_dataset_subset(all, (int64_t[]){3}, 1), BX_ERROR_INDEX, "sample 3 among 3");
@@ -29,19 +30,21 @@ DEVICE_TEST(tensors_give_their_rows) {
     assert_string_equal(bx_dataset_class_name(one, 2), "2");
     assert_refused(field_of(one, 1, 0), BX_ERROR_INDEX, "sample 1 among 1");
     bx_dataset_free(one);
-    assert_none(bx_dataset_from_tensors(BX_LIST(x, VECTOR(device, 1))), BX_ERROR_SHAPE, "3 rows", "has 1");
+    assert_none(bx_dataset_from_tensors(BX_LIST(x, VECTOR(device, 1)), NULL), BX_ERROR_SHAPE, "3 rows",
+                "has 1");
 }
 
 TEST(a_csv_is_divided_at_its_target) {
     const char *path = put_text("table.csv", "a;kind;b\n1,5;1;3\n4;0;6,5\n");
     bx_dataset *last = bx_dataset_from_csv(path, NULL);
-    bx_dataset *named = bx_dataset_from_csv(path, BX_OPTS(table, "kind", .classes = true, .dtype = BX_F64));
+    bx_dataset *named =
+        bx_dataset_from_csv(path, BX_OPTS(dataset_csv, "kind", .classes = true, .dtype = BX_F64));
     assert_holds(field_of(last, 1, 0), BX_F32, BX_SHAPE(2), 4, 0);
     assert_holds(field_of(last, 1, 1), BX_F32, BX_SHAPE(1), 6.5);
     assert_holds(field_of(named, 0, 0), BX_F64, BX_SHAPE(2), 1.5, 3);
     assert_holds(field_of(named, 0, 1), BX_I64, BX_RANK0, 1);
-    assert_none(bx_dataset_from_csv(path, BX_OPTS(table, "price")), BX_ERROR_FORMAT, "\"price\"");
-    assert_none(bx_dataset_from_csv(path, BX_OPTS(table, .classes = true)), BX_ERROR_FORMAT, "6.5");
+    assert_none(bx_dataset_from_csv(path, BX_OPTS(dataset_csv, "price")), BX_ERROR_FORMAT, "\"price\"");
+    assert_none(bx_dataset_from_csv(path, BX_OPTS(dataset_csv, .classes = true)), BX_ERROR_FORMAT, "6.5");
     bx_dataset_free(last);
     bx_dataset_free(named);
 }
@@ -54,7 +57,7 @@ TEST(idx_labels_go_by_name) {
     assert_error(bx_dataset_open(test_temporary_path("idx"), &training, &test, NULL), BX_ERROR_FILE,
                  "t10k-images-idx3-ubyte");
     assert_ok(bx_dataset_open(test_temporary_path("idx"), &training, NULL,
-                              BX_OPTS(images, (const char *[]){"3", "7"}, 2)));
+                              BX_OPTS(dataset_images, (const char *[]){"3", "7"}, 2)));
     assert_holds(field_of(training, 1, 0), BX_U8, BX_SHAPE(1, 2, 1), 3, 4);
     assert_int_equal(bx_dataset_label(training, 0), 1);
     bx_dataset_free(training);
@@ -67,7 +70,7 @@ TEST(idx_labels_go_by_name) {
 
 static bx_dataset *numbered(bx_tensor *labels) {
     return bx_dataset_from_tensors(
-        BX_LIST(bx_arange(0, (double)bx_numel(labels), 1, NULL), bx_cast(labels, BX_I64)));
+        BX_LIST(bx_arange(0, (double)bx_numel(labels), 1, NULL), bx_cast(labels, BX_I64)), NULL);
 }
 
 /* A bit for each sample's number. Frees the set. */
@@ -85,9 +88,9 @@ TEST(a_split_divides_each_class) {
     assert_true(count_of_class(held, 0) == 2 && count_of_class(held, 1) == 1 && count_of_class(held, 2) == 0);
     uint64_t first = members_of(held);
     assert_int_equal(members_of(training) ^ first, 0x1fff);
-    assert_ok(bx_dataset_split(all, 0.2, NULL, &held, BX_OPTS(split, .seed = 1)));
+    assert_ok(bx_dataset_split(all, 0.2, NULL, &held, BX_OPTS(dataset_split, .seed = 1)));
     assert_int_not_equal(members_of(held), first);
-    assert_ok(bx_dataset_split(all, 0.2, NULL, &held, BX_OPTS(split, .in_order = true)));
+    assert_ok(bx_dataset_split(all, 0.2, NULL, &held, BX_OPTS(dataset_split, .in_order = true)));
     assert_int_equal(members_of(held), 0x1c00);
     assert_error(bx_dataset_split(all, 1, &training, &held, NULL), BX_ERROR_ARGUMENT, "not 1");
     assert_null(held);
@@ -99,7 +102,7 @@ TEST(folds_hold_each_sample_out_once) {
     for (int in_order = 0; in_order < 2; in_order++) {
         uint64_t total = 0;
         for (int fold = 0; fold < 3; fold++) {
-            assert_ok(bx_dataset_fold(all, fold, 3, &training, &held, BX_OPTS(split, 5, in_order)));
+            assert_ok(bx_dataset_fold(all, fold, 3, &training, &held, BX_OPTS(dataset_split, 5, in_order)));
             assert_in_range(bx_dataset_count(held), 3, 4);
             uint64_t members = members_of(held);
             assert_int_equal(members_of(training) ^ members, 0x7ff);
@@ -139,8 +142,8 @@ TEST(damaged_images_are_named_once_and_left_out) {
     put_file("set/a/2_cut.jpg", whole, size / 2), put_text("set/c/4_empty.jpg", "");
     for (int cached = 0; cached < 2; cached++) {
         collect_log();
-        bx_dataset *set =
-            bx_dataset_from_folder(test_temporary_path("set"), BX_OPTS(images, .cache_bytes = {!cached, 0}));
+        bx_dataset *set = bx_dataset_from_folder(test_temporary_path("set"),
+                                                 BX_OPTS(dataset_images, .cache_bytes = {!cached, 0}));
         assert_int_equal(bx_dataset_count(set), 3);
         assert_int_equal(bx_dataset_class_count(set), 2);
         assert_identical(field_of(set, 1, 0), bx_read_image(test_temporary_path("set/a/3.jpg"), NULL));
@@ -148,7 +151,7 @@ TEST(damaged_images_are_named_once_and_left_out) {
         bx_dataset_free(set);
     }
     bx_dataset *unchecked =
-        bx_dataset_from_folder(test_temporary_path("set"), BX_OPTS(images, .skip_check = true));
+        bx_dataset_from_folder(test_temporary_path("set"), BX_OPTS(dataset_images, .skip_check = true));
     assert_refused(field_of(unchecked, 1, 0), BX_ERROR_FORMAT, "2_cut.jpg");
     bx_dataset_free(unchecked);
 }
@@ -157,8 +160,8 @@ TEST(the_cache_is_bounded_and_holds_reduced_images) {
     const char *paths[] = {put_image("set/a/1.jpg", 64, 96, 100, 1),
                            put_image("set/a/2.jpg", 64, 96, 100, 2)};
     bx_set_threads(1);
-    bx_dataset *set = bx_dataset_from_folder(test_temporary_path("set"),
-                                             BX_OPTS(images, .min_side = 16, .cache_bytes = BX_SOME(2000)));
+    bx_dataset *set = bx_dataset_from_folder(
+        test_temporary_path("set"), BX_OPTS(dataset_images, .min_side = 16, .cache_bytes = BX_SOME(2000)));
     assert_kind(field_of(set, 1, 0), BX_U8, BX_CPU, BX_SHAPE(16, 24, 3));
     require(unlink(paths[0]) == 0 && unlink(paths[1]) == 0);
     assert_kind(field_of(set, 0, 0), BX_U8, BX_CPU, BX_SHAPE(16, 24, 3));
@@ -177,7 +180,7 @@ TEST(labels_go_by_name_not_position) {
     bx_dataset_free(training), bx_dataset_free(held);
 
     held = bx_dataset_from_folder(test_temporary_path("set/val"),
-                                  BX_OPTS(images, (const char *[]){"beetle", "honeybee, bee"}, 2));
+                                  BX_OPTS(dataset_images, (const char *[]){"beetle", "honeybee, bee"}, 2));
     assert_int_equal(bx_dataset_label(held, 0), 1);
     bx_dataset_free(held);
     put_class("set/val/wasp", 1, 50);
@@ -198,8 +201,8 @@ TEST(train_may_be_a_class) {
 }
 
 static int64_t count_with_split(const char *folder) {
-    bx_dataset *set = bx_dataset_from_folder(test_temporary_path(folder),
-                                             BX_OPTS(images, .split = test_temporary_path("split.json")));
+    bx_dataset *set = bx_dataset_from_folder(
+        test_temporary_path(folder), BX_OPTS(dataset_images, .split = test_temporary_path("split.json")));
     int64_t count = bx_dataset_count(set);
     bx_dataset_free(set);
     return count;

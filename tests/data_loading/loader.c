@@ -18,14 +18,14 @@ static bx_loader *load(bx_dataset *dataset, const bx_loader_opts *opts) {
 }
 
 static bx_dataset *counting(int count) {
-    return bx_dataset_from_tensors(BX_LIST(bx_arange(0, count, 1, NULL)));
+    return bx_dataset_from_tensors(BX_LIST(bx_arange(0, count, 1, NULL)), NULL);
 }
 
 DEVICE_TEST(batches_run_on_from_epoch_to_epoch) {
     for (int workers = BX_NO_WORKERS; workers < 4; workers += 2) {
         bx_loader *loader =
             load(counting(5), BX_OPTS(loader, .batch = 3, .device = device, .workers = workers));
-        assert_int_equal(bx_loader_batches(loader), 2);
+        assert_int_equal(bx_loader_batch_count(loader), 2);
         bx_tensor *first = next_field(loader, 0);
         assert_elements(next_field(loader, 0), 3, 4);
         assert_elements(next_field(loader, 0), 0, 1, 2);
@@ -34,7 +34,7 @@ DEVICE_TEST(batches_run_on_from_epoch_to_epoch) {
         assert_elements(first, 0, 1, 2);
     }
     bx_loader *loader = load(counting(5), BX_OPTS(loader, .batch = 3, .drop_last = true));
-    assert_int_equal(bx_loader_batches(loader), 1);
+    assert_int_equal(bx_loader_batch_count(loader), 1);
     bx_loader_free(loader);
 }
 
@@ -102,8 +102,9 @@ static void negate_calls(void *calls) {
 DEVICE_TEST(a_huge_set_streams_and_survives_bad_samples) {
     for (int workers = BX_NO_WORKERS; workers < 4; workers += 4) {
         atomic_int calls = 0;
-        bx_dataset *huge = bx_dataset_from_callback(
-            INT64_MAX / 4, 1, make_sample, BX_OPTS(callback, .context = &calls, .release = negate_calls));
+        bx_dataset *huge =
+            bx_dataset_from_callback(INT64_MAX / 4, 1, make_sample,
+                                     BX_OPTS(dataset_callback, .context = &calls, .release = negate_calls));
         bx_loader *loader =
             load(huge, BX_OPTS(loader, 2, .device = device, .workers = workers, .prefetch = 2));
         assert_elements(next_field(loader, 0), 0, 1);
@@ -140,7 +141,7 @@ static bx_tensor *noise(int64_t height, int64_t width, int64_t channels) {
 }
 
 static bx_dataset *copies(bx_tensor *image, int64_t count) {
-    return bx_dataset_from_tensors(BX_LIST(bx_tile(image, BX_SHAPE(count, 1, 1, 1))));
+    return bx_dataset_from_tensors(BX_LIST(bx_tile(image, BX_SHAPE(count, 1, 1, 1))), NULL);
 }
 
 /* Unscaled, so that values are bytes over 255. */
@@ -225,7 +226,7 @@ DEVICE_TEST(mixed_labels_match_the_mixed_pixels) {
     bx_tensor *images =
         bx_broadcast(TYPED_TENSOR(BX_U8, BX_CPU, BX_SHAPE(2, 1, 1, 1), 0, 255), BX_SHAPE(2, 12, 16, 3));
     bx_loader *loader =
-        load(bx_dataset_from_tensors(BX_LIST(images, host_upload(HOST_VALUES(0, 1), BX_I64, BX_CPU))),
+        load(bx_dataset_from_tensors(BX_LIST(images, host_upload(HOST_VALUES(0, 1), BX_I64, BX_CPU)), NULL),
              BX_OPTS(loader, .device = device, .preprocess = AS_IT_IS(12, 16),
                      .augment = BX_OPTS(augment, .mixup = 1, .cutmix = 1)));
     int cut = 0;

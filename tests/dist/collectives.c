@@ -56,10 +56,10 @@ static void check_splitting(bx_dist *group) {
 }
 
 DEVICE_TEST(collectives_give_every_rank_the_right_values) {
-    int threads = bx_threads();
+    int threads = bx_get_threads();
     bx_dist *group = ON_RANKS(3);
     if (!group) return;
-    if (!getenv("OMP_NUM_THREADS")) assert_int_equal(bx_threads(), threads < 3 ? 1 : threads / 3);
+    if (!getenv("OMP_NUM_THREADS")) assert_int_equal(bx_get_threads(), threads < 3 ? 1 : threads / 3);
     for (bx_dtype dtype = BX_F64; dtype < BX_BOOL; dtype++) check_values(group, device, dtype);
     check_odd_inputs(group, device);
     check_refusals(group);

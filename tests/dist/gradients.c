@@ -19,17 +19,18 @@ static learner new_learner(bx_dist *group, bx_device device) {
         bx_nn_chain(BX_MODULES(bx_nn_conv(2, 3, BX_SHAPE(2, 2), NULL, NULL), bx_nn_batch_norm(3, NULL),
                                bx_nn_activation(bx_tanh), bx_nn_conv(3, 4, BX_SHAPE(2, 2), NULL, NULL),
                                bx_nn_flatten(), bx_nn_batch_norm(4, NULL), bx_nn_dense(4, 3, NULL)));
-    bx_module_declare(model, "unused", BX_SHAPE(2), BX_OPTS(declare, .init = BX_INIT(CONSTANT)));
+    bx_module_declare(model, "unused", BX_SHAPE(2), BX_OPTS(module_declare, .init = BX_INIT(CONSTANT)));
     bx_module_to_dtype(scoped(model), BX_F64);
     bx_module_to_device(model, device);
     bx_module_init(model, (uint64_t)bx_dist_rank(group));
-    bx_module_set_mode(model, BX_TRAIN);
+    bx_module_set_mode(model, BX_MODE_TRAIN);
     if (group) {
         assert_ok(bx_dist_share_module(group, model));
         assert_ok(bx_dist_sync_batch_norm(group, model));
     }
-    return (learner){group, model,
-                     bx_optimizer_new(BX_SGD, bx_module_parameters(model), BX_OPTS(optimizer, .lr = 0.1))};
+    return (learner){
+        group, model,
+        bx_optimizer_new(BX_RULE_SGD, bx_module_parameters(model), BX_OPTS(optimizer, .lr = 0.1))};
 }
 
 static void step(bx_list batch, bx_tensor **outputs, void *context) {
@@ -82,8 +83,8 @@ static uint64_t follow_one_process(bx_dist *group, bx_device device) {
         launches = bx_launch_count() - launches;
         assert_ok(bx_scope_end(scope));
     }
-    bx_list got = bx_module_variables(shared.model, BX_PARAMETER | BX_BUFFER);
-    bx_list expected = bx_module_variables(alone.model, BX_PARAMETER | BX_BUFFER);
+    bx_list got = bx_module_variables(shared.model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
+    bx_list expected = bx_module_variables(alone.model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
     for (size_t i = 0; i < got.count; i++) {
         assert_true(bx_item(bx_max(bx_abs(bx_sub(got.items[i], expected.items[i])), NULL)) < 1e-10);
         assert_identical(got.items[i], bx_dist_broadcast(group, got.items[i], 0));
@@ -119,7 +120,8 @@ static void check_uneven_score(bx_dist *group, bx_device device) {
     SET_VARIABLE(model, "weight", 0, 0);
     SET_VARIABLE(model, "bias", 1, 0);
     bx_dataset *set = bx_dataset_from_tensors(
-        BX_LIST(bx_ones(BX_SHAPE(5, 1), NULL), TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(5), 0, 1, 1, 1, 1)));
+        BX_LIST(bx_ones(BX_SHAPE(5, 1), NULL), TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(5), 0, 1, 1, 1, 1)),
+        NULL);
     for (int64_t batch = 2; batch <= 3; batch++) {
         bx_score score = {sizeof score};
         assert_ok(bx_evaluate(model, set, &score, BX_OPTS(evaluate, .batch = batch, .group = group)));
@@ -131,7 +133,7 @@ static void check_uneven_score(bx_dist *group, bx_device device) {
 static void check_sharing(bx_dist *group, bx_device device) {
     bx_module *dropout = ready(bx_nn_dropout(0.5, NULL), device);
     assert_ok(bx_dist_share_module(group, dropout));
-    bx_module_set_mode(dropout, BX_TRAIN);
+    bx_module_set_mode(dropout, BX_MODE_TRAIN);
     bx_tensor *masks = bx_dist_all_gather(
         group, bx_forward(dropout, bx_ones(BX_SHAPE(64), BX_OPTS(tensor, .device = device))));
     assert_true(bx_item(bx_all(bx_equal(bx_select(masks, 0, 0), bx_select(masks, 0, 1)), NULL)) == 0);
@@ -141,7 +143,7 @@ static void check_sharing(bx_dist *group, bx_device device) {
 
 static void check_synchronising_after_compiling(bx_dist *group, bx_device device) {
     bx_module *norm = ready(bx_nn_batch_norm(1, NULL), device);
-    bx_module_set_mode(norm, BX_TRAIN);
+    bx_module_set_mode(norm, BX_MODE_TRAIN);
     bx_compiled *compiled = bx_compile(bx_module_function, norm, 1, NULL);
     double sign = bx_dist_rank(group) ? 1 : -1;
     bx_tensor *x = TENSOR(device, BX_SHAPE(2, 1), 1e4 + sign * 10, 1e4 + sign * 70), *y;

@@ -76,14 +76,14 @@ static bool meet_fate(const bx_progress *progress, void *group) {
 }
 
 static bx_status train_small_model(bx_dist *group, const char *folder) {
-    bx_module *model = scoped(
-        bx_nn_chain(BX_MODULES(bx_nn_dense(3, 4, BX_OPTS(layer, .no_bias = true)), bx_nn_batch_norm(4, NULL),
-                               bx_nn_activation(bx_tanh), bx_nn_dense(4, 2, NULL))));
+    bx_module *model = scoped(bx_nn_chain(BX_MODULES(bx_nn_dense(3, 4, BX_OPTS(nn_layer, .no_bias = true)),
+                                                     bx_nn_batch_norm(4, NULL), bx_nn_activation(bx_tanh),
+                                                     bx_nn_dense(4, 2, NULL))));
     bx_module_to_dtype(model, BX_F64);
     bx_module_init(model, (uint64_t)bx_dist_rank(group));
     bx_tensor *x = sample_tensor(BX_CPU, BX_SHAPE(20, 3), 1);
-    bx_dataset *set =
-        bx_dataset_from_tensors(BX_LIST(x, bx_cast(bx_greater(bx_select(x, 1, 0), bx_scalar(0)), BX_I64)));
+    bx_dataset *set = bx_dataset_from_tensors(
+        BX_LIST(x, bx_cast(bx_greater(bx_select(x, 1, 0), bx_scalar(0)), BX_I64)), NULL);
     bx_status status = bx_train(model, set, set, folder,
                                 BX_OPTS(train, .epochs = 2, .batch = 5, .lr = 0.05,
                                         .checkpoint_seconds = 1e-9, .resume = true, .progress = meet_fate,

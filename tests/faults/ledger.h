@@ -1,6 +1,6 @@
 /*
  * Counting the host blocks that Borax's own code holds, on any thread. Those of the libraries under it, which
- * come and go as they please, are left out, and so are tensors' elements, which bx_memory_query counts.
+ * come and go as they please, are left out, and so are tensors' elements, which bx_memory_describe counts.
  */
 #ifndef BORAX_TESTS_FAULTS_LEDGER_H
 #define BORAX_TESTS_FAULTS_LEDGER_H

@@ -22,7 +22,7 @@ TEST(pytorch_files) {
 }
 
 static void read_npy(rig *self) {
-    self->results[0] = bx_to_device(bx_read_npy(self->path), self->device);
+    self->results[0] = bx_to_device(bx_read_npy(self->path, NULL), self->device);
 }
 
 DEVICE_TEST(npy) {
@@ -77,8 +77,8 @@ static void load_folder(rig *self) {
 }
 
 DEVICE_TEST(a_model_folder) {
-    bx_module *model = bx_model_create("lenet", BX_OPTS(model, .classes = 3, .height = 12, .width = 12));
-    assert_ok(bx_model_save(model, test_temporary_path("lenet")));
+    bx_module *model = bx_model_new("lenet", BX_OPTS(model, .classes = 3, .height = 12, .width = 12));
+    assert_ok(bx_model_save(model, test_temporary_path("lenet"), NULL));
     bx_module_free(model);
     sweep(device, &(scenario){test_temporary_path("lenet"), .work = load_folder});
 }
@@ -97,7 +97,7 @@ static void save_a_later_run(bx_device device) {
     training_step(BX_LIST(later.images, later.labels), later.results, &later);
     assert_ok(bx_assign(later.variable, VECTOR(device, 3, 4)));
     assert_ok(bx_module_save(later.model, test_temporary_path("weights"), NULL));
-    assert_ok(bx_save_training(test_temporary_path("checkpoint"), PARTS_OF(&later)));
+    assert_ok(bx_training_save(test_temporary_path("checkpoint"), PARTS_OF(&later)));
     rig_clear(&later);
 }
 
@@ -111,7 +111,7 @@ DEVICE_TEST(weights_into_a_model) {
 }
 
 static void load_checkpoint(rig *self) {
-    bx_load_training(self->path, PARTS_OF(self));
+    bx_training_load(self->path, PARTS_OF(self));
 }
 
 DEVICE_TEST(a_checkpoint) {

@@ -17,7 +17,7 @@ void rig_clear(rig *self) {
 
 /* A bias before a batch norm has only rounding for a gradient, which Adam would magnify. */
 bx_module *small_classifier(void) {
-    return bx_nn_chain(BX_MODULES(bx_nn_conv(2, 8, BX_SHAPE(3, 3), NULL, BX_OPTS(layer, .no_bias = true)),
+    return bx_nn_chain(BX_MODULES(bx_nn_conv(2, 8, BX_SHAPE(3, 3), NULL, BX_OPTS(nn_layer, .no_bias = true)),
                                   bx_nn_batch_norm(8, NULL), bx_nn_activation(bx_relu),
                                   bx_nn_dropout(0.25, NULL), bx_nn_flatten(), bx_nn_dense(32, 3, NULL)));
 }
@@ -32,8 +32,8 @@ void rig_for_inference(rig *self) {
 
 void rig_for_training(rig *self) {
     rig_for_inference(self);
-    assert_ok(bx_module_set_mode(self->model, BX_TRAIN));
-    self->optimizer = bx_optimizer_new(BX_ADAM, bx_module_parameters(self->model),
+    assert_ok(bx_module_set_mode(self->model, BX_MODE_TRAIN));
+    self->optimizer = bx_optimizer_new(BX_RULE_ADAM, bx_module_parameters(self->model),
                                        BX_OPTS(optimizer, .lr = 0.01, .epsilon = BX_SOME(1e-3)));
     require(self->optimizer);
 }

@@ -36,7 +36,7 @@ bx_module *small_classifier(void);
 /* Gives it that model, initialised on its device, and a batch. */
 void rig_for_inference(rig *self);
 
-/* Likewise, in BX_TRAIN and with Adam. */
+/* Likewise, in BX_MODE_TRAIN and with Adam. */
 void rig_for_training(rig *self);
 
 /* A bx_function on a rig: from images and labels, it takes a step and gives the loss. */

@@ -26,9 +26,9 @@ static size_t resident_bytes(void) {
 }
 
 static footprint measure(bx_device device) {
-    bx_memory_stats stats = {sizeof stats};
+    bx_memory_info stats = {sizeof stats};
     assert_ok(bx_synchronize(device));
-    assert_ok(bx_memory_query(device, &stats));
+    assert_ok(bx_memory_describe(device, &stats));
     return (footprint){stats.live_bytes, stats.cached_bytes, ledger_live_blocks(), resident_bytes()};
 }
 
@@ -59,7 +59,7 @@ static void soak(bx_device device, bool compiled) {
     rig self = {device};
     ledger_open();
     rig_for_training(&self);
-    self.dataset = bx_dataset_from_tensors(BX_LIST(self.images, self.labels));
+    self.dataset = bx_dataset_from_tensors(BX_LIST(self.images, self.labels), NULL);
     self.loader = bx_loader_new(self.dataset, BX_OPTS(loader, .batch = 4, .shuffle = true, .device = device,
                                                       .workers = BX_NO_WORKERS));
     if (compiled) self.compiled = bx_compile(training_step, &self, 1, NULL);

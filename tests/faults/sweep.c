@@ -19,9 +19,10 @@ enum {
 
 #define CPU_SECONDS (IS_SANITIZED ? 0.5 : 2.5)
 #define GPU_SECONDS 5.0
-#define TOLERANCE 1e-4 /* of a tensor's largest element, since the way round a failure may round otherwise   \
-                        */
-#define FORWARD_STATE (BX_BUFFER | BX_GENERATOR)
+#define TOLERANCE                                                                                            \
+    1e-4 /* of a tensor's largest element, since the way round a failure may round otherwise                 \
+          */
+#define FORWARD_STATE (BX_ROLE_BUFFER | BX_ROLE_GENERATOR)
 
 /* ---- A rig's values ---- */
 
@@ -54,13 +55,13 @@ static void note_state(values *all, const rig *self, unsigned roles) {
     if (self->plateau) note(all, bx_plateau_state(self->plateau));
     if (!self->optimizer) return;
     bx_dict *saved = bx_dict_new();
-    assert_ok(bx_optimizer_save(self->optimizer, saved));
+    assert_ok(bx_optimizer_store(self->optimizer, saved, NULL));
     note_dict(all, saved);
     bx_dict_free(saved);
 }
 
 static void note_outcome(values *all, const rig *self) {
-    note_state(all, self, BX_PARAMETER | FORWARD_STATE);
+    note_state(all, self, BX_ROLE_PARAMETER | FORWARD_STATE);
     note_dict(all, self->dict);
     for (size_t i = 0; i < BXI_COUNT(self->results); i++)
         if (self->results[i]) note(all, self->results[i]);
@@ -109,8 +110,8 @@ static void expect(const sweeper *self, bool condition, const char *fault) {
 
 static void restore(sweeper *self, bool everything) {
     assert_ok(bx_module_restore(self->rig.model, everything ? self->whole_state : self->forward_state,
-                                BX_OPTS(state, .allow_missing = true, .allow_unused = true)));
-    if (everything) assert_ok(bx_optimizer_load(self->rig.optimizer, self->whole_state));
+                                BX_OPTS(module_state, .allow_missing = true, .allow_unused = true)));
+    if (everything) assert_ok(bx_optimizer_restore(self->rig.optimizer, self->whole_state, NULL));
 }
 
 static void check_failure_and_repeat(sweeper *self, bx_status status) {
@@ -178,8 +179,8 @@ static void keep_state(sweeper *self) {
     bx_list variables = bx_module_variables(model, FORWARD_STATE);
     for (size_t i = 0; i < variables.count; i++)
         bx_dict_set(self->forward_state, bx_module_paths(model, FORWARD_STATE)[i], variables.items[i]);
-    assert_ok(bx_module_store(model, self->whole_state, BX_OPTS(state, .generators = true)));
-    assert_ok(bx_optimizer_save(self->rig.optimizer, self->whole_state));
+    assert_ok(bx_module_store(model, self->whole_state, BX_OPTS(module_state, .generators = true)));
+    assert_ok(bx_optimizer_store(self->rig.optimizer, self->whole_state, NULL));
 }
 
 static void learn_right_values(sweeper *self) {
@@ -200,7 +201,7 @@ static long reverse_bits(long bits) {
 }
 
 void sweep(bx_device device, const scenario *plan) {
-    sweeper self = {plan, {device, plan->path}, BX_PARAMETER | (plan->runs_forward ? 0 : FORWARD_STATE)};
+    sweeper self = {plan, {device, plan->path}, BX_ROLE_PARAMETER | (plan->runs_forward ? 0 : FORWARD_STATE)};
     learn_right_values(&self);
     double seconds = is_thorough() ? INFINITY : device.kind == BX_DEVICE_CPU ? CPU_SECONDS : GPU_SECONDS;
     double deadline = bxi_seconds() + seconds;

@@ -15,7 +15,7 @@ static bx_tensor *read_npy(const char *type, const char *rest, const void *data,
     bxi_text_append(&file, data, size);
     const char *path = put_file("made.npy", file.data, file.length);
     free(file.data);
-    return bx_read_npy(path);
+    return bx_read_npy(path, NULL);
 }
 
 #define SHAPED(sizes) "'fortran_order': False, 'shape': (" sizes "), "
@@ -54,40 +54,42 @@ TEST(damaged_npy_is_refused_before_allocating) {
                    "impossible");
     assert_refused(read_npy("'<f4'", SHAPED("-1,"), BYTES("")), BX_ERROR_FORMAT, "header is damaged");
     assert_refused(read_npy("'<f4'", "'shape': ()", BYTES("1234")), BX_ERROR_FORMAT, "header is damaged");
-    assert_refused(bx_read_npy(put_file("a", BYTES("\x93NUMPY\2\0\0\0\0\x7f"))), BX_ERROR_FORMAT,
+    assert_refused(bx_read_npy(put_file("a", BYTES("\x93NUMPY\2\0\0\0\0\x7f")), NULL), BX_ERROR_FORMAT,
                    "limit is 10000");
-    assert_refused(bx_read_npy(FIXTURE("weights/views.pt")), BX_ERROR_FORMAT, ".npz");
+    assert_refused(bx_read_npy(FIXTURE("weights/views.pt"), NULL), BX_ERROR_FORMAT, ".npz");
 }
 
 DEVICE_TEST(npy_round_trip) {
     const char *path = test_temporary_path("x.npy");
     for (bx_dtype dtype = BX_F64; dtype <= BX_BOOL; dtype++) {
-        assert_ok(bx_write_npy(path, ramp_of(dtype, device, BX_SHAPE(1, 2))));
-        assert_holds(bx_read_npy(path), dtype == BX_BF16 ? BX_F32 : dtype, BX_SHAPE(1, 2), 0, 1);
+        assert_ok(bx_write_npy(path, ramp_of(dtype, device, BX_SHAPE(1, 2)), NULL));
+        assert_holds(bx_read_npy(path, NULL), dtype == BX_BF16 ? BX_F32 : dtype, BX_SHAPE(1, 2), 0, 1);
     }
-    assert_ok(bx_write_npy(path, bx_full(BX_SHAPE(3), 2, BX_OPTS(tensor, .device = device))));
+    assert_ok(bx_write_npy(path, bx_full(BX_SHAPE(3), 2, BX_OPTS(tensor, .device = device)), NULL));
     size_t size = 0;
     assert_non_null(strstr(file_contents(path, &size) + 10, "'shape': (3,), }"));
     assert_int_equal((size - 3 * sizeof(float)) % 64, 0);
-    assert_holds(bx_read_npy(path), BX_F32, BX_SHAPE(3), 2, 2, 2);
+    assert_holds(bx_read_npy(path, NULL), BX_F32, BX_SHAPE(3), 2, 2, 2);
 }
 
 TEST(idx_plain_and_gzipped) {
-    assert_holds(bx_read_idx(FIXTURE("tables/bytes.idx")), BX_U8, BX_SHAPE(1, 3), 7, 8, 9);
-    assert_holds(bx_read_idx(FIXTURE("tables/bytes.idx.gz")), BX_U8, BX_SHAPE(1, 3), 7, 8, 9);
-    assert_holds(bx_read_idx(put_file("a", BYTES("\0\0\x0b\1\0\0\0\1\xff\xfe"))), BX_I32, BX_SHAPE(1), -2);
-    assert_holds(bx_read_idx(put_file("a", BYTES("\0\0\x0d\0\xc0\x20\0\0"))), BX_F32, BX_RANK0, -2.5);
+    assert_holds(bx_read_idx(FIXTURE("tables/bytes.idx"), NULL), BX_U8, BX_SHAPE(1, 3), 7, 8, 9);
+    assert_holds(bx_read_idx(FIXTURE("tables/bytes.idx.gz"), NULL), BX_U8, BX_SHAPE(1, 3), 7, 8, 9);
+    assert_holds(bx_read_idx(put_file("a", BYTES("\0\0\x0b\1\0\0\0\1\xff\xfe")), NULL), BX_I32, BX_SHAPE(1),
+                 -2);
+    assert_holds(bx_read_idx(put_file("a", BYTES("\0\0\x0d\0\xc0\x20\0\0")), NULL), BX_F32, BX_RANK0, -2.5);
 }
 
 TEST(damaged_idx_is_refused) {
     size_t size = 0;
     char *gzipped = file_contents(FIXTURE("tables/bytes.idx.gz"), &size);
     gzipped[size - 6] ^= 1;
-    assert_refused(bx_read_idx(put_file("a", gzipped, size)), BX_ERROR_FORMAT, "gzip data is damaged");
-    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\0\1\2"))), BX_ERROR_FORMAT, "more than");
-    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\1\xff\xff\xff\xff"))), BX_ERROR_FORMAT,
+    assert_refused(bx_read_idx(put_file("a", gzipped, size), NULL), BX_ERROR_FORMAT, "gzip data is damaged");
+    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\0\1\2")), NULL), BX_ERROR_FORMAT, "more than");
+    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\1\xff\xff\xff\xff")), NULL), BX_ERROR_FORMAT,
                    "cut short");
-    assert_refused(bx_read_idx(put_file("a", BYTES("\0\0\x08\4\0\0\xfd\xff\0\0\x0d\0\0\0\0\0\x7a\0\0\0"))),
-                   BX_ERROR_FORMAT, "[65023, 3328, 0, 2046820352] is impossible");
-    assert_refused(bx_read_idx(put_text("a", "label,pixel")), BX_ERROR_FORMAT, "not an IDX");
+    assert_refused(
+        bx_read_idx(put_file("a", BYTES("\0\0\x08\4\0\0\xfd\xff\0\0\x0d\0\0\0\0\0\x7a\0\0\0")), NULL),
+        BX_ERROR_FORMAT, "[65023, 3328, 0, 2046820352] is impossible");
+    assert_refused(bx_read_idx(put_text("a", "label,pixel"), NULL), BX_ERROR_FORMAT, "not an IDX");
 }

@@ -5,7 +5,7 @@
 #include <math.h>
 
 static bx_config *read_config(const char *text) {
-    return bx_read_config(put_text("config.json", text));
+    return bx_read_config(put_text("config.json", text), NULL);
 }
 
 static bx_preprocess_opts preprocess_of(const bx_config *config) {
@@ -61,10 +61,10 @@ TEST(changes_survive_a_round_trip) {
     assert_error(bx_config_set_labels(config, (const char *[]){"\xff"}, 1), BX_ERROR_ARGUMENT, "label 0");
     assert_error(bx_config_set_argument(config, "drop_rate", NAN), BX_ERROR_ARGUMENT, "finite");
     assert_error(bx_config_set_text(config, "num_classes", "3"), BX_ERROR_ARGUMENT, "reserved");
-    assert_ok(bx_write_config(path, config));
+    assert_ok(bx_write_config(path, config, NULL));
     bx_config_free(config);
 
-    config = bx_read_config(path);
+    config = bx_read_config(path, NULL);
     bx_preprocess_opts opts = preprocess_of(config);
     require(opts.channels == 1 && opts.width == 28 && opts.mean[0] == 0.1 && opts.std[0] == 1.0 / 3);
     require(bx_config_argument(config, "drop_rate").value == 0.2 && bx_config_class_count(config) == 2);

@@ -126,7 +126,7 @@ TEST(a_decimal_comma_locale_changes_nothing) {
     assert_round_trip(device, NULL);
     const char *path = test_temporary_path("config.json");
     bx_config *config = bx_config_new("resnet18", 2);
-    assert_ok(bx_write_config(path, config));
+    assert_ok(bx_write_config(path, config, NULL));
     bx_config_free(config);
     assert_non_null(strstr(file_contents(path, NULL), "0.875"));
     bx_dict *checkpoint = bx_read_weights(FIXTURE("weights/checkpoint.pt"), NULL);

@@ -82,7 +82,7 @@ DEVICE_TEST(every_dtype_goes_out_and_back_without_a_copy) {
 
 DEVICE_TEST(constants_empty_tensors_and_layouts_are_exported) {
     const bx_tensor_opts *opts = BX_OPTS(tensor, .device = device);
-    bx_tensor *last = bx_to_layout(ramp_of(BX_F32, device, BX_SHAPE(1, 2, 3)), BX_CHANNELS_LAST);
+    bx_tensor *last = bx_to_layout(ramp_of(BX_F32, device, BX_SHAPE(1, 2, 3)), BX_LAYOUT_CHANNELS_LAST);
     bx_dlpack *strided = bx_to_dlpack(last, NULL);
     require(strided && strided->view.strides[1] == 1 && strided->view.strides[2] == 2);
     assert_holds(bx_from_dlpack(strided, NULL), BX_F32, BX_SHAPE(1, 2, 3), 0, 1, 2, 3, 4, 5);
@@ -118,14 +118,14 @@ static void *delete_managed(void *pointer) {
 #define DEFAULT_STREAM BX_OPTS(dlpack, .stream = (void *)1)
 
 DEVICE_TEST(the_deleter_frees_the_memory_from_any_thread) {
-    bx_memory_stats held = {sizeof held}, freed = {sizeof freed};
+    bx_memory_info held = {sizeof held}, freed = {sizeof freed};
     bx_scope scope = bx_scope_begin();
     bx_dlpack *managed = bx_to_dlpack(ramp_of(BX_F32, device, BX_SHAPE(1024)), DEFAULT_STREAM);
     assert_ok(bx_scope_end(scope));
-    assert_ok(bx_memory_query(device, &held));
+    assert_ok(bx_memory_describe(device, &held));
     pthread_t thread;
     require(pthread_create(&thread, NULL, delete_managed, managed) == 0 && pthread_join(thread, NULL) == 0);
-    assert_ok(bx_memory_query(device, &freed));
+    assert_ok(bx_memory_describe(device, &freed));
     require(held.live_bytes >= freed.live_bytes + 4096);
 }
 
@@ -134,7 +134,7 @@ GPU_TEST(the_consumers_stream_waits_for_the_value) {
     enum {
         COUNT = 1 << 22
     };
-    void *own = bx_stream(device);
+    void *own = bx_get_stream(device);
     bx_tensor *x = ramp_of(BX_F32, device, BX_SHAPE(COUNT));
     for (int i = 0; i < 100; i++) {
         bx_tensor *next = bx_cast(x, i % 2 ? BX_F32 : BX_F64);
@@ -142,9 +142,9 @@ GPU_TEST(the_consumers_stream_waits_for_the_value) {
         x = next;
     }
     bx_dlpack *managed = bx_to_dlpack(x, DEFAULT_STREAM);
-    assert_ptr_equal(bx_stream(device), own);
+    assert_ptr_equal(bx_get_stream(device), own);
     bx_free(x);
     bx_tensor *again = bx_from_dlpack(managed, DEFAULT_STREAM);
-    assert_ptr_equal(bx_stream(device), own);
+    assert_ptr_equal(bx_get_stream(device), own);
     require(nth_value(again, COUNT - 1) == COUNT - 1);
 }

@@ -26,7 +26,7 @@ DEVICE_TEST(frames_match_the_host_transform_but_for_its_rounding) {
     };
     bx_tensor *frame = small_photo(device);
     for (size_t i = 0; i < BXI_COUNT(cases); i++) {
-        bx_tensor *x = bx_preprocess_frames(frame, BX_PIXELS_RGB, &cases[i]);
+        bx_tensor *x = bx_preprocess_frames(frame, BX_PIXEL_RGB, &cases[i]);
         require(bx_rank(x) == 4 && bx_dim(x, 3) == cases[i].width &&
                 bx_device_equal(bx_device_of(x), device));
         /* The host rounds to a byte up to three times, and ImageNet's smallest std is 0.224. */
@@ -39,19 +39,19 @@ DEVICE_TEST(every_pixel_format_gives_the_same_input) {
     const bx_preprocess_opts *opts = BX_OPTS(preprocess, .height = 16);
     bx_tensor *rgb = small_photo(device), *bgr = bx_flip(rgb, BX_AXES(2)), *red = bx_slice(rgb, 2, 0, 1, 1);
     bx_tensor *frames[] = {rgb, bgr, bx_concat(BX_LIST(rgb, red), 2), bx_concat(BX_LIST(bgr, red), 2)};
-    bx_tensor *expected = bx_preprocess_frames(rgb, BX_PIXELS_RGB, opts);
-    for (bx_pixel_format format = BX_PIXELS_RGB; format <= BX_PIXELS_BGRA; format++) {
+    bx_tensor *expected = bx_preprocess_frames(rgb, BX_PIXEL_RGB, opts);
+    for (bx_pixel_format format = BX_PIXEL_RGB; format <= BX_PIXEL_BGRA; format++) {
         bx_tensor *x =
             bx_preprocess_frames(bx_stack(BX_LIST(frames[format], frames[format]), 0), format, opts);
         require(bx_dim(x, 0) == 2 && largest_difference(x, expected) < 1e-5);
     }
-    bx_tensor *grey = bx_preprocess_frames(red, BX_PIXELS_GREY, opts);
-    expected = bx_preprocess_frames(bx_concat(BX_LIST(red, red, red), 2), BX_PIXELS_RGB, opts);
+    bx_tensor *grey = bx_preprocess_frames(red, BX_PIXEL_GRAY, opts);
+    expected = bx_preprocess_frames(bx_concat(BX_LIST(red, red, red), 2), BX_PIXEL_RGB, opts);
     require(bx_dim(grey, 1) == 3 && largest_difference(grey, expected) < 1e-5);
 }
 
 static void preprocess_camera(bx_list frames, bx_tensor **outputs, void *opts) {
-    outputs[0] = bx_preprocess_frames(frames.items[0], BX_PIXELS_BGR, opts);
+    outputs[0] = bx_preprocess_frames(frames.items[0], BX_PIXEL_BGR, opts);
 }
 
 DEVICE_TEST(frames_pass_through_transforms) {
@@ -59,13 +59,13 @@ DEVICE_TEST(frames_pass_through_transforms) {
     bx_tensor *frame = small_photo(device), *result = NULL;
     bx_tensor *frames = bx_stack(BX_LIST(frame, bx_flip(frame, BX_AXES(0))), 0);
     assert_ok(bx_vmap(preprocess_camera, &opts, BX_LIST(frames), &result, 1, NULL));
-    assert_matches(bx_squeeze(result, 1), bx_preprocess_frames(frames, BX_PIXELS_BGR, &opts));
+    assert_matches(bx_squeeze(result, 1), bx_preprocess_frames(frames, BX_PIXEL_BGR, &opts));
 
     bx_compiled *compiled = bx_compile(preprocess_camera, &opts, 1, NULL);
     for (int64_t i = 0; i < 2; i++) {
         bx_tensor *one = bx_select(frames, 0, i);
         assert_ok(bx_call(compiled, BX_LIST(one), &result));
-        assert_matches(result, bx_preprocess_frames(one, BX_PIXELS_BGR, &opts));
+        assert_matches(result, bx_preprocess_frames(one, BX_PIXEL_BGR, &opts));
     }
     bx_compiled_free(compiled);
 }
@@ -75,15 +75,15 @@ TEST(a_borrowed_buffer_may_have_padded_rows) {
     const double expected[] = {2.248908, -2.035714, 0.426493};
     bx_tensor *frame =
         bx_borrow(buffer, BX_SHAPE(2, 1, 3), BX_OPTS(borrow, BX_U8, .strides = (int64_t[]){8, 3, 1}));
-    bx_tensor *x = bx_preprocess_frames(frame, BX_PIXELS_BGR, BX_OPTS(preprocess, .height = 1));
+    bx_tensor *x = bx_preprocess_frames(frame, BX_PIXEL_BGR, BX_OPTS(preprocess, .height = 1));
     for (int64_t c = 0; c < 3; c++) require(fabs(nth_value(x, c) - expected[c]) < 1e-5);
 }
 
 TEST(frames_that_do_not_fit_their_format_are_named) {
     bx_tensor *frame = ramp_of(BX_U8, device, BX_SHAPE(2, 2, 3));
-    assert_refused(bx_preprocess_frames(frame, BX_PIXELS_RGBA, NULL), BX_ERROR_SHAPE, "RGBA", "[2, 2, 3]");
-    assert_refused(bx_preprocess_frames(bx_cast(frame, BX_F32), BX_PIXELS_RGB, NULL), BX_ERROR_DTYPE, "f32");
+    assert_refused(bx_preprocess_frames(frame, BX_PIXEL_RGBA, NULL), BX_ERROR_SHAPE, "RGBA", "[2, 2, 3]");
+    assert_refused(bx_preprocess_frames(bx_cast(frame, BX_F32), BX_PIXEL_RGB, NULL), BX_ERROR_DTYPE, "f32");
     assert_refused(
-        bx_preprocess_frames(frame, BX_PIXELS_RGB, BX_OPTS(preprocess, .interpolation = BX_FILTER_LANCZOS)),
+        bx_preprocess_frames(frame, BX_PIXEL_RGB, BX_OPTS(preprocess, .interpolation = BX_FILTER_LANCZOS)),
         BX_ERROR_UNSUPPORTED, "Lanczos");
 }

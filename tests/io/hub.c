@@ -179,7 +179,7 @@ TEST(retry_after_is_heeded_and_the_wait_can_be_cancelled) {
     char note[200] = "";
     start(&hub);
     bx_set_log_callback(keep_note, note);
-    assert_error(fetch(QUICK(.progress = until_a_note, .context = note)), BX_ERROR_CANCELLED, "w.bin");
+    assert_error(fetch(QUICK(.progress = until_a_note, .context = note)), BX_ERROR_CANCELED, "w.bin");
     assert_non_null(strstr(note, "again in 42 s"));
     mock_hub_stop(&hub);
 }
@@ -224,7 +224,7 @@ TEST(progress_is_reported_and_can_cancel) {
     mock_hub hub = {{{0}, {.stalls = true, .cut_after = 7000}}};
     uint64_t seen[] = {0, 7000};
     start(&hub);
-    assert_error(fetch(QUICK(.progress = note_progress, .context = seen)), BX_ERROR_CANCELLED, "cancelled");
+    assert_error(fetch(QUICK(.progress = note_progress, .context = seen)), BX_ERROR_CANCELED, "cancelled");
     assert_not_cached();
     seen[1] = UINT64_MAX;
     assert_fetched(fetch(QUICK(.progress = note_progress, .context = seen)));

@@ -40,7 +40,7 @@ TEST(orientation_six_puts_the_left_half_on_top) {
         "\xff\xd8\xff\xe1\0\42Exif\0\0II*\0\10\0\0\0\1\0\x12\1\3\0\1\0\0\0\6\0\0\0\0\0\0\0";
     bx_tensor *row = TYPED_TENSOR(BX_U8, device, BX_SHAPE(2, 1), 0, 255);
     bx_tensor *stored = bx_reshape(bx_broadcast(row, BX_SHAPE(8, 2, 24)), BX_SHAPE(8, 16, 3));
-    bx_tensor *jpeg = bx_encode_image(stored, BX_OPTS(encode, .format = BX_IMAGE_JPEG, .quality = 100));
+    bx_tensor *jpeg = bx_encode_image(stored, BX_OPTS(encode_image, .format = BX_IMAGE_JPEG, .quality = 100));
     bx_tensor *start = bx_from_host(exif, BX_SHAPE(sizeof exif - 1), BX_OPTS(tensor, BX_U8));
     bx_tensor *file = bx_concat(BX_LIST(start, bx_slice(jpeg, 0, 2, BX_END, 1)), 0);
     assert_ok(bx_status_of(file));
@@ -93,13 +93,13 @@ TEST(too_many_pixels_are_refused_from_the_header) {
     require(frame);
     memset(frame + 5, 0xf0, 4);
     assert_refused(bx_decode_image(jpeg, size, NULL), BX_ERROR_FORMAT, "61680 x 61680", "268435456");
-    const bx_decode_opts *small = BX_OPTS(decode, .max_pixels = 511);
+    const bx_decode_image_opts *small = BX_OPTS(decode_image, .max_pixels = 511);
     assert_refused(bx_read_image(FIXTURE("images/alpha.png"), small), BX_ERROR_FORMAT, "32 x 16", "511");
     assert_refused(bx_read_image(FIXTURE("images/alpha.webp"), small), BX_ERROR_FORMAT, "32 x 16", "511");
 }
 
 TEST(large_images_can_be_reduced_while_decoding) {
-    const bx_decode_opts *opts = BX_OPTS(decode, .min_side = 7);
+    const bx_decode_image_opts *opts = BX_OPTS(decode_image, .min_side = 7);
     assert_corners(bx_read_image(FIXTURE("images/turned.jpg"), opts), 16, 8, "BRWG", 6);
     assert_corners(bx_read_image(FIXTURE("images/alpha.png"), opts), 8, 16, "RGBW", 0);
 }
@@ -126,11 +126,11 @@ TEST(listing_skips_stray_files) {
         "cat/notes.txt", ".DS_Store", "__MACOSX/cat/a.jpg", ".ipynb_checkpoints/c.jpg"};
     for (size_t i = 0; i < BXI_COUNT(names); i++) (void)put_text(names[i], "");
     require(symlink("..", test_temporary_path("dog/loop")) == 0);
-    bx_strings *paths = bx_list_images(test_temporary_path(""));
+    bx_strings *paths = bx_list_images(test_temporary_path(""), NULL);
     assert_int_equal(bx_strings_count(paths), 2);
     assert_string_equal(bx_strings_at(paths, 0), test_temporary_path("cat/a.jpg"));
     assert_string_equal(bx_strings_at(paths, 1), test_temporary_path("dog/b.JPG"));
     bx_strings_free(paths);
-    assert_none(bx_list_images(test_temporary_path("absent")), BX_ERROR_FILE, "absent");
-    assert_none(bx_list_images(test_temporary_path("cat/a.jpg")), BX_ERROR_FILE, "Not a directory");
+    assert_none(bx_list_images(test_temporary_path("absent"), NULL), BX_ERROR_FILE, "absent");
+    assert_none(bx_list_images(test_temporary_path("cat/a.jpg"), NULL), BX_ERROR_FILE, "Not a directory");
 }

@@ -58,7 +58,7 @@ static void parse_exif(bxi_input *input) {
 
 static void parse_image(bxi_input *input) {
     bx_tensor *image =
-        bx_decode_image(input->data, input->size, BX_OPTS(decode, .max_pixels = MOST_ELEMENTS));
+        bx_decode_image(input->data, input->size, BX_OPTS(decode_image, .max_pixels = MOST_ELEMENTS));
     use(bx_preprocess(image, BX_OPTS(preprocess, .height = 5)));
 }
 

@@ -49,7 +49,7 @@ TEST(dictionaries_keep_order_and_snapshots) {
     assert_holds(bx_dict_get(dict, "z"), BX_F32, BX_SHAPE(1), 0);
     assert_holds(bx_dict_get(dict, "a"), BX_F32, BX_SHAPE(2), 0, 1);
     assert_refused(bx_dict_get(dict, "b"), BX_ERROR_INDEX, "\"b\"");
-    assert_error(bx_dict_set(dict, "b", bx_read_npy("absent.npy")), BX_ERROR_FILE, "absent.npy");
+    assert_error(bx_dict_set(dict, "b", bx_read_npy("absent.npy", NULL)), BX_ERROR_FILE, "absent.npy");
     assert_false(bx_dict_has(dict, "b"));
     bx_dict_free(dict);
 }
@@ -80,7 +80,7 @@ DEVICE_TEST(every_dtype_survives_a_round_trip) {
     bx_dict *dict = bx_dict_new();
     for (bx_dtype dtype = BX_BOOL; dtype >= BX_F64; dtype--)
         assert_ok(bx_dict_set(dict, bx_dtype_name(dtype), ramp_of(dtype, device, BX_SHAPE(2, 1))));
-    bx_tensor *strided = bx_to_layout(ramp_of(BX_F32, device, BX_SHAPE(1, 2, 3)), BX_CHANNELS_LAST);
+    bx_tensor *strided = bx_to_layout(ramp_of(BX_F32, device, BX_SHAPE(1, 2, 3)), BX_LAYOUT_CHANNELS_LAST);
     assert_ok(bx_dict_set(dict, "\"größe\"\n", strided));
     assert_ok(bx_dict_set(dict, "empty", ramp_of(BX_F32, device, BX_SHAPE(0, 3))));
     assert_ok(bx_dict_set_metadata(dict, "note", "ünï"));
@@ -121,9 +121,9 @@ TEST(an_interrupted_save_leaves_the_old_file) {
     require(getrlimit(RLIMIT_FSIZE, &usual) == 0);
     void (*handler)(int) = signal(SIGXFSZ, SIG_IGN);
     require(setrlimit(RLIMIT_FSIZE, &(struct rlimit){500, usual.rlim_max}) == 0);
-    bx_status statuses[] = {bx_write_safetensors(path, dict, NULL), bx_write_npy(path, large),
+    bx_status statuses[] = {bx_write_safetensors(path, dict, NULL), bx_write_npy(path, large, NULL),
                             bx_write_csv(path, large, NULL, NULL),
-                            bx_write_image(path, large, BX_OPTS(encode, .format = BX_IMAGE_JPEG))};
+                            bx_write_image(path, large, BX_OPTS(encode_image, .format = BX_IMAGE_JPEG))};
     require(setrlimit(RLIMIT_FSIZE, &usual) == 0);
     (void)signal(SIGXFSZ, handler);
     bx_dict_free(dict);

@@ -113,7 +113,7 @@ TEST(every_family_has_its_references_parameter_counts) {
 
 static bx_module *described(const char *name, double stochastic_depth) {
     return scoped(
-        bx_model_create(name, BX_OPTS(model, .stochastic_depth = stochastic_depth, .uninitialised = true)));
+        bx_model_new(name, BX_OPTS(model, .stochastic_depth = stochastic_depth, .uninitialized = true)));
 }
 
 TEST(layers_start_as_in_their_references) {
@@ -158,23 +158,23 @@ TEST(families_have_their_dropout_and_stochastic_depth) {
         {"alexnet", 2, 0},
     };
     for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {
-        assert_int_equal(bx_module_variables(described(rows[i].name, 0), BX_GENERATOR).count,
+        assert_int_equal(bx_module_variables(described(rows[i].name, 0), BX_ROLE_GENERATOR).count,
                          rows[i].dropouts);
-        assert_int_equal(bx_module_variables(described(rows[i].name, 0.1), BX_GENERATOR).count,
+        assert_int_equal(bx_module_variables(described(rows[i].name, 0.1), BX_ROLE_GENERATOR).count,
                          rows[i].dropouts + rows[i].drop_paths);
     }
     bx_module *plain =
-        scoped(bx_model_create("alexnet", BX_OPTS(model, .dropout = BX_SOME(0), .uninitialised = true)));
-    assert_int_equal(bx_module_variables(plain, BX_GENERATOR).count, 0);
+        scoped(bx_model_new("alexnet", BX_OPTS(model, .dropout = BX_SOME(0), .uninitialized = true)));
+    assert_int_equal(bx_module_variables(plain, BX_ROLE_GENERATOR).count, 0);
 }
 
 /* Saves constants under a model's names, with one more tensor. It is quicker than drawing values. */
 static const char *save_with(bx_module *model, const char *key, bx_tensor *value) {
     const char *file = test_temporary_path("weights.safetensors");
-    bx_list variables = bx_module_variables(model, BX_PARAMETER | BX_BUFFER);
+    bx_list variables = bx_module_variables(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
     bx_dict *dict = bx_dict_new();
     for (size_t i = 0; i < variables.count; i++)
-        bx_dict_set(dict, bx_module_paths(model, BX_PARAMETER | BX_BUFFER)[i],
+        bx_dict_set(dict, bx_module_paths(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER)[i],
                     bx_ones(bx_shape_of(variables.items[i]), BX_LIKE(variables.items[i])));
     bx_dict_set(dict, key, value);
     bx_write_safetensors(file, dict, NULL);
@@ -223,9 +223,9 @@ TEST(a_transformers_new_size_replaces_its_configs) {
                          "{\"img_size\": 32}, "
                          "\"pretrained_cfg\": {\"fixed_input_size\": true}}";
     assert_ok(bxi_file_write(test_temporary_path("config.json"), config, strlen(config)));
-    bx_module *model = scoped(bx_model_create(folder, BX_OPTS(model, .width = 48, .uninitialised = true)));
-    assert_ok(bx_write_config(test_temporary_path("config.json"), bx_model_config(model)));
-    model = scoped(bx_model_create(folder, BX_OPTS(model, .uninitialised = true)));
+    bx_module *model = scoped(bx_model_new(folder, BX_OPTS(model, .width = 48, .uninitialized = true)));
+    assert_ok(bx_write_config(test_temporary_path("config.json"), bx_model_config(model), NULL));
+    model = scoped(bx_model_new(folder, BX_OPTS(model, .uninitialized = true)));
     assert_kind(bx_module_variable(model, "pos_embed"), BX_F32, device, BX_SHAPE(1, 1 + 2 * 3, 192));
 }
 
@@ -234,7 +234,7 @@ static bx_module *with_pooling(const char *name, const char *pooling) {
     (void)snprintf(config, sizeof config,
                    "{\"architecture\": \"%s\", \"model_args\": {\"global_pool\": \"%s\"}}", name, pooling);
     assert_ok(bxi_file_write(test_temporary_path("config.json"), config, strlen(config)));
-    return bx_model_create(test_temporary_path(""), BX_OPTS(model, .uninitialised = true));
+    return bx_model_new(test_temporary_path(""), BX_OPTS(model, .uninitialized = true));
 }
 
 TEST(a_config_may_name_the_familys_own_pooling) {
@@ -253,9 +253,9 @@ TEST(sizes_that_an_architecture_cannot_take_are_explained) {
     bx_list wide = BX_LIST(bx_zeros(BX_SHAPE(1, 3, 112, 448), NULL));
     assert_error(bx_module_trace(described("gmlp_ti16_224", 0), wide, ignore_layer, NULL), BX_ERROR_SHAPE,
                  "made for 14x14 patches, not 7x28");
-    assert_unbuilt(bx_model_create("mixer_s32_224", BX_OPTS(model, .height = 31)), BX_ERROR_ARGUMENT,
-                   "31x224", "patch of 32x32");
-    assert_unbuilt(bx_model_create("vit_tiny_patch16_224", BX_OPTS(model, .output = BX_MODEL_STAGES)),
+    assert_unbuilt(bx_model_new("mixer_s32_224", BX_OPTS(model, .height = 31)), BX_ERROR_ARGUMENT, "31x224",
+                   "patch of 32x32");
+    assert_unbuilt(bx_model_new("vit_tiny_patch16_224", BX_OPTS(model, .output = BX_MODEL_STAGES)),
                    BX_ERROR_UNSUPPORTED, "no stages");
     assert_unbuilt(bx_model_load("efficientnet_b7", NULL), BX_ERROR_UNSUPPORTED, "no published weights");
 }

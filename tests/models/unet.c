@@ -4,8 +4,8 @@
 #include "nn/modules.h"
 
 static bx_module *encoder_without_values(const char *name) {
-    return bx_model_create(name,
-                           BX_OPTS(model, .channels = 2, .output = BX_MODEL_STAGES, .uninitialised = true));
+    return bx_model_new(name,
+                        BX_OPTS(model, .channels = 2, .output = BX_MODEL_STAGES, .uninitialized = true));
 }
 
 static void check_logits(const bx_layer_info *layer, void *count) {
@@ -46,15 +46,16 @@ TEST(every_convolutional_family_serves_as_an_encoder) {
 
 TEST(a_named_unet_has_the_same_variables) {
     bx_module *named =
-        scoped(bx_model_create("unet_resnet18", BX_OPTS(model, .channels = 2, .uninitialised = true)));
+        scoped(bx_model_new("unet_resnet18", BX_OPTS(model, .channels = 2, .uninitialized = true)));
     bx_module *built = scoped(bx_model_unet(encoder_without_values("resnet18"), 2, NULL));
     assert_int_equal(bx_module_parameter_count(built), bx_module_parameter_count(named));
     for (size_t i = 0; i < bx_module_parameters(named).count; i++)
-        assert_string_equal(bx_module_paths(built, BX_PARAMETER)[i], bx_module_paths(named, BX_PARAMETER)[i]);
+        assert_string_equal(bx_module_paths(built, BX_ROLE_PARAMETER)[i],
+                            bx_module_paths(named, BX_ROLE_PARAMETER)[i]);
 }
 
 TEST(a_wrong_encoder_or_size_is_explained) {
-    assert_unbuilt(bx_model_unet(bx_model_create("lenet", NULL), 2, NULL), BX_ERROR_ARGUMENT, "lenet",
+    assert_unbuilt(bx_model_unet(bx_model_new("lenet", NULL), 2, NULL), BX_ERROR_ARGUMENT, "lenet",
                    "BX_MODEL_STAGES");
     assert_unbuilt(bx_model_unet(bx_nn_identity(), 2, NULL), BX_ERROR_ARGUMENT, "Identity");
     assert_unbuilt(bx_model_unet(NULL, 2, NULL), BX_ERROR_ARGUMENT, "NULL");
@@ -62,7 +63,7 @@ TEST(a_wrong_encoder_or_size_is_explained) {
                    "did you mean");
     assert_unbuilt(bx_model_unet(encoder_without_values("lenet"), 0, NULL), BX_ERROR_ARGUMENT,
                    "0 is not a class count");
-    assert_unbuilt(bx_model_unet(encoder_without_values("lenet"), 2, BX_OPTS(unet, .width = -1)),
+    assert_unbuilt(bx_model_unet(encoder_without_values("lenet"), 2, BX_OPTS(model_unet, .width = -1)),
                    BX_ERROR_ARGUMENT, "width is -1");
 }
 
@@ -74,7 +75,7 @@ TEST(building_survives_a_failed_allocation) {
         for (long count = 0; status == BX_ERROR_MEMORY; count += 1 + count / 3) {
             bx_scope scope = bx_scope_begin();
             bxi_fail_allocation_after(count);
-            bx_module *model = bx_model_create(names[i], BX_OPTS(model, .uninitialised = true));
+            bx_module *model = bx_model_new(names[i], BX_OPTS(model, .uninitialized = true));
             bxi_fail_allocation_after(-1);
             status = bx_module_check(model);
             bx_module_free(model);
@@ -86,18 +87,18 @@ TEST(building_survives_a_failed_allocation) {
 }
 
 DEVICE_TEST(a_unet_joins_its_encoder_and_learns) {
-    bx_module *encoder = bx_model_create(
+    bx_module *encoder = bx_model_new(
         "lenet", BX_OPTS(model, .output = BX_MODEL_STAGES, .device = device, .dtype = BX_F64, .seed = 7));
     bx_tensor *stem = bx_snapshot(bx_module_variable(encoder, "conv1.weight"));
-    bx_module *unet = scoped(bx_model_unet(encoder, 2, BX_OPTS(unet, .width = 4)));
+    bx_module *unet = scoped(bx_model_unet(encoder, 2, BX_OPTS(model_unet, .width = 4)));
     assert_identical(bx_module_variable(unet, "encoder.conv1.weight"), stem);
     assert_kind(bx_module_variable(unet, "head.bias"), BX_F64, device, BX_SHAPE(2));
 
     bx_tensor *images = bx_cast(sample_tensor(device, BX_SHAPE(2, 1, 17, 20), 1), BX_F64);
     bx_tensor *masks = bx_cast(bx_greater(bx_squeeze(images, 1), bx_scalar(0)), BX_I64), *loss = NULL;
     bx_optimizer *adam =
-        bx_optimizer_new(BX_ADAM, bx_module_parameters(unet), BX_OPTS(optimizer, .lr = 0.05));
-    bx_module_set_mode(unet, BX_TRAIN);
+        bx_optimizer_new(BX_RULE_ADAM, bx_module_parameters(unet), BX_OPTS(optimizer, .lr = 0.05));
+    bx_module_set_mode(unet, BX_MODE_TRAIN);
     for (int step = 0; step < 25; step++) {
         bx_tape *tape = bx_record(bx_module_parameters(unet));
         loss = bx_cross_entropy(bx_forward(unet, images), masks, NULL);
@@ -105,7 +106,8 @@ DEVICE_TEST(a_unet_joins_its_encoder_and_learns) {
     }
     bx_optimizer_free(adam);
     assert_true(bx_item(loss) < 0.2);
-    assert_true(bx_item(bx_norm(bx_sub(bx_module_variable(unet, "encoder.conv1.weight"), stem), NULL)) > 0);
+    assert_true(
+        bx_item(bx_vector_norm(bx_sub(bx_module_variable(unet, "encoder.conv1.weight"), stem), NULL)) > 0);
 }
 
 TEST(the_video_example_runs_what_the_unet_example_saved) {
@@ -118,9 +120,9 @@ TEST(the_video_example_runs_what_the_unet_example_saved) {
     assert_fails(BORAX("classify", "--device", "cpu", "--model", "discs", "discs/image.png"), 1,
                  "not a row of scores");
 
-    bx_module *classifier = scoped(bx_model_create("lenet", BX_OPTS(model, .classes = 1)));
+    bx_module *classifier = scoped(bx_model_new("lenet", BX_OPTS(model, .classes = 1)));
     bx_config_set_labels(bx_model_config(classifier), (const char *[]){"ball"}, 1);
-    assert_ok(bx_model_save(classifier, test_temporary_path("balls")));
+    assert_ok(bx_model_save(classifier, test_temporary_path("balls"), NULL));
     outcome video = run_program("example-video", (const char *[]){"balls", "discs", NULL});
     assert_prints(video, "camera 0, frame 0: ball (100.0%)", "camera 3, frame 3");
     assert_int_equal(count_lines(video.out), 16);

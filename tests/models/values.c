@@ -63,8 +63,8 @@ static bx_tensor *made_up(const char *path, bx_tensor *variable) {
 
 static void fill(bx_module *model) {
     bx_scope scope = bx_scope_begin();
-    bx_list variables = bx_module_variables(model, BX_PARAMETER | BX_BUFFER);
-    const char *const *paths = bx_module_paths(model, BX_PARAMETER | BX_BUFFER);
+    bx_list variables = bx_module_variables(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
+    const char *const *paths = bx_module_paths(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
     bx_dict *dict = bx_dict_new();
     for (size_t i = 0; i < variables.count; i++)
         bx_dict_set(dict, paths[i], made_up(paths[i], variables.items[i]));
@@ -75,8 +75,8 @@ static void fill(bx_module *model) {
 
 static void check_fingerprint(bx_device device, const void *data) {
     fingerprint row = *(const fingerprint *)data;
-    bx_module *model = scoped(bx_model_create(row.name, BX_OPTS(model, .height = row.size, .width = row.size,
-                                                                .device = device, .uninitialised = true)));
+    bx_module *model = scoped(bx_model_new(row.name, BX_OPTS(model, .height = row.size, .width = row.size,
+                                                             .device = device, .uninitialized = true)));
     fill(model);
     bx_tensor *image = pattern(bx_model_input_shape(model), 0, 0, 1, device);
     bx_tape *tape = bx_record(BX_LIST(image));
@@ -87,7 +87,7 @@ static void check_fingerprint(bx_device device, const void *data) {
         BX_LIST(bx_select(bx_flatten(logits, 0, -1), 0, 0), bx_max(logits, NULL), bx_mean(logits, NULL)), 0);
     check_matches(__FILE__, __LINE__, "logits", summary, (host_array){BX_SHAPE(3), 3, row.logits}, 1e-4);
     /* In f32, a relu that flips moves a gradient by far more than rounding does. */
-    assert_float_equal(bx_item(bx_norm(bx_grad(grads, image), NULL)) / row.gradient_norm, 1, 3e-2);
+    assert_float_equal(bx_item(bx_vector_norm(bx_grad(grads, image), NULL)) / row.gradient_norm, 1, 3e-2);
 }
 
 __attribute__((constructor)) static void register_rows(void) {

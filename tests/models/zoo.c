@@ -25,12 +25,12 @@ static void write_text(const char *path, const char *text) {
 static bx_module *saved_model(const char *folder) {
     test_needs("JANSSON");
     bx_module *model =
-        scoped(bx_model_create("resnet18", BX_OPTS(model, .classes = 5, SMALL, .uninitialised = true)));
+        scoped(bx_model_new("resnet18", BX_OPTS(model, .classes = 5, SMALL, .uninitialized = true)));
     bx_module_set_init(model, "BatchNorm", "weight", BX_INIT(UNIFORM, .low = 0.5, .high = 1));
     bx_module_set_init(model, "Conv", "weight", BX_INIT(KAIMING_UNIFORM));
     assert_ok(bx_module_init(model, 3));
     assert_ok(bx_config_set_labels(bx_model_config(model), (const char *[]){"a", "b", "c", "d", "e"}, 5));
-    assert_ok(bx_model_save(model, folder));
+    assert_ok(bx_model_save(model, folder, NULL));
     return model;
 }
 
@@ -71,12 +71,12 @@ TEST(every_model_takes_other_counts_and_drops_its_classifier) {
     for (; (name = bx_model_name(count)); count++) {
         bx_scope scope = bx_scope_begin();
         bx_module *model =
-            scoped(bx_model_create(name, BX_OPTS(model, .classes = 7, .channels = 4, .uninitialised = true)));
+            scoped(bx_model_new(name, BX_OPTS(model, .classes = 7, .channels = 4, .uninitialized = true)));
         assert_int_equal(bx_model_input_shape(model).dims[1], 4);
         assert_int_equal(traced_shape(model).dims[1], 7);
         bx_tensor *weight = bx_module_variable(bx_model_classifier(model), "weight");
-        bx_module *headless = scoped(
-            bx_model_create(name, BX_OPTS(model, .output = BX_MODEL_EMBEDDING, .uninitialised = true)));
+        bx_module *headless =
+            scoped(bx_model_new(name, BX_OPTS(model, .output = BX_MODEL_EMBEDDING, .uninitialized = true)));
         assert_int_equal(traced_shape(headless).dims[1], bx_dim(weight, 1));
         assert_ok(bx_scope_end(scope));
     }
@@ -84,18 +84,18 @@ TEST(every_model_takes_other_counts_and_drops_its_classifier) {
 }
 
 TEST(a_wrong_source_is_explained) {
-    assert_unbuilt(bx_model_create("resnet5O", NULL), BX_ERROR_ARGUMENT, "'resnet5O'",
+    assert_unbuilt(bx_model_new("resnet5O", NULL), BX_ERROR_ARGUMENT, "'resnet5O'",
                    "did you mean 'resnet50'");
-    assert_unbuilt(bx_model_create("VGG19.tv_in1k", NULL), BX_ERROR_ARGUMENT, "did you mean 'vgg19'");
-    assert_unbuilt(bx_model_create("wide", NULL), BX_ERROR_ARGUMENT, "did you mean 'wide_resnet50_2'");
-    assert_unbuilt(bx_model_create("", NULL), BX_ERROR_ARGUMENT, "empty");
+    assert_unbuilt(bx_model_new("VGG19.tv_in1k", NULL), BX_ERROR_ARGUMENT, "did you mean 'vgg19'");
+    assert_unbuilt(bx_model_new("wide", NULL), BX_ERROR_ARGUMENT, "did you mean 'wide_resnet50_2'");
+    assert_unbuilt(bx_model_new("", NULL), BX_ERROR_ARGUMENT, "empty");
     assert_unbuilt(bx_model_load(test_temporary_path(""), NULL), BX_ERROR_FILE, "no config.json");
     assert_unbuilt(bx_model_load(test_temporary_path("absent"), NULL), BX_ERROR_FILE, "no folder", "absent");
-    assert_unbuilt(bx_model_create("vgg11", BX_OPTS(model, .classes = -2)), BX_ERROR_ARGUMENT, "-2");
-    assert_unbuilt(bx_model_create("resnet18", BX_OPTS(model, .dropout = BX_SOME(2))), BX_ERROR_ARGUMENT,
+    assert_unbuilt(bx_model_new("vgg11", BX_OPTS(model, .classes = -2)), BX_ERROR_ARGUMENT, "-2");
+    assert_unbuilt(bx_model_new("resnet18", BX_OPTS(model, .dropout = BX_SOME(2))), BX_ERROR_ARGUMENT,
                    "probability is 2");
     assert_null(bx_model_config(scoped(bx_nn_identity())));
-    assert_error(bx_model_save(scoped(bx_nn_identity()), test_temporary_path("m")), BX_ERROR_ARGUMENT,
+    assert_error(bx_model_save(scoped(bx_nn_identity()), test_temporary_path("m"), NULL), BX_ERROR_ARGUMENT,
                  "bx_module_save");
 }
 
@@ -103,7 +103,7 @@ TEST(a_config_for_another_architecture_is_refused) {
     test_needs("JANSSON");
     write_text(test_temporary_path("config.json"),
                "{\"architecture\": \"resnet18\", \"model_args\": {\"output_stride\": 8}}");
-    assert_unbuilt(bx_model_create(test_temporary_path(""), NULL), BX_ERROR_UNSUPPORTED, "'output_stride'");
+    assert_unbuilt(bx_model_new(test_temporary_path(""), NULL), BX_ERROR_UNSUPPORTED, "'output_stride'");
     write_text(test_temporary_path("config.json"), "{\"architecture\": \"resnet19\"}");
     assert_unbuilt(bx_model_load(test_temporary_path(""), NULL), BX_ERROR_ARGUMENT, "'resnet19'");
     write_text(test_temporary_path("config.json"), "{\"architecture\": \"resnet18\"}");
@@ -154,9 +154,9 @@ TEST(a_checkpoint_adapts_to_other_counts) {
     assert_matches(bx_module_variable(wide, "conv1.weight"),
                    bx_mul_scalar(bx_concat(BX_LIST(stem, stem), 1), 0.5));
     assert_false(bx_config_has_labels(bx_model_config(wide)));
-    assert_ok(bx_model_save(wide, folder));
+    assert_ok(bx_model_save(wide, folder, NULL));
     assert_ok(bx_config_set_labels(bx_model_config(wide), (const char *[]){"one"}, 1));
-    assert_error(bx_model_save(wide, folder), BX_ERROR_SHAPE, "2 classes", "config has 1");
+    assert_error(bx_model_save(wide, folder, NULL), BX_ERROR_SHAPE, "2 classes", "config has 1");
     x = images(device, 6);
     assert_kind(bx_forward(wide, x), BX_F32, device, BX_SHAPE(2, 2));
     assert_identical(bx_forward(scoped(bx_model_load(folder, NULL)), x), bx_forward(wide, x));
@@ -202,14 +202,14 @@ TEST(a_name_takes_its_tags_files_from_the_hubs_cache) {
 
 DEVICE_TEST(a_new_resnet_starts_as_timms_and_learns) {
     bx_module *model =
-        scoped(bx_model_create("resnet18", BX_OPTS(model, .classes = 2, .device = device,
-                                                   .stochastic_depth = 0.1, .dropout = BX_SOME(0.1))));
+        scoped(bx_model_new("resnet18", BX_OPTS(model, .classes = 2, .device = device,
+                                                .stochastic_depth = 0.1, .dropout = BX_SOME(0.1))));
     assert_float_equal(bx_item(bx_std(bx_module_variable(model, "layer2.0.conv1.weight"), NULL)), 1 / 24.0,
                        5e-4);
-    assert_elements(bx_norm(bx_module_variable(model, "layer2.0.bn2.weight"), NULL), 0);
-    assert_int_equal(bx_module_variables(model, BX_GENERATOR).count, 7 + 1);
-    bx_module_set_mode(model, BX_TRAIN);
+    assert_elements(bx_vector_norm(bx_module_variable(model, "layer2.0.bn2.weight"), NULL), 0);
+    assert_int_equal(bx_module_variables(model, BX_ROLE_GENERATOR).count, 7 + 1);
+    bx_module_set_mode(model, BX_MODE_TRAIN);
     bx_tape *tape = bx_record(bx_module_parameters(model));
     bx_grads *grads = bx_backward(tape, bx_sum(bx_square(bx_forward(model, images(device, 3))), NULL));
-    assert_true(bx_item(bx_norm(bx_grad(grads, bx_module_variable(model, "conv1.weight")), NULL)) > 0);
+    assert_true(bx_item(bx_vector_norm(bx_grad(grads, bx_module_variable(model, "conv1.weight")), NULL)) > 0);
 }

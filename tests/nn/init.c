@@ -5,7 +5,7 @@
 
 static bx_tensor *drawn(bx_device device, bx_shape shape, const bx_init_opts *opts) {
     bx_tensor *generator = bx_generator(7, device);
-    bx_tensor *x = bx_initialise(generator, shape, BX_F32, opts);
+    bx_tensor *x = bx_initialize(generator, shape, BX_F32, opts);
     bx_free(generator);
     return x;
 }
@@ -52,7 +52,7 @@ DEVICE_TEST(sparse_zeroes_a_share_of_each_column) {
 DEVICE_TEST(an_identity_convolution_changes_nothing) {
     bx_module *conv =
         bx_nn_conv(2, 2, BX_SHAPE(3, 5), BX_OPTS(conv, .pad = {1, 2}),
-                   BX_OPTS(layer, .weight_init = BX_INIT(IDENTITY), .bias_init = BX_INIT(IDENTITY)));
+                   BX_OPTS(nn_layer, .weight_init = BX_INIT(IDENTITY), .bias_init = BX_INIT(IDENTITY)));
     bx_tensor *x = sample_tensor(device, BX_SHAPE(1, 2, 4, 4), 1);
     assert_matches(bx_forward(ready(conv, device), x), x);
     assert_elements(drawn(device, BX_SHAPE(2, 3), BX_INIT(IDENTITY, .gain = 2)), 2, 0, 0, 0, 2, 0);
@@ -77,7 +77,7 @@ TEST(impossible_rules_are_refused) {
     assert_refused(drawn(device, BX_SHAPE(3), BX_INIT(FUNCTION)), BX_ERROR_ARGUMENT, "NULL");
     bx_module *net = scoped(bx_nn_chain(BX_MODULES(bx_nn_dense(2, 2, NULL))));
     assert_ok(bx_module_set_init(net, "Dense", "bias", BX_INIT(ORTHOGONAL)));
-    assert_error(bx_module_init(net, 0), BX_ERROR_SHAPE, "0.bias: initialise: ");
+    assert_error(bx_module_init(net, 0), BX_ERROR_SHAPE, "0.bias: initialize: ");
 }
 
 DEVICE_TEST(a_value_depends_on_its_seed_and_path_alone) {

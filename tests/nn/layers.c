@@ -17,25 +17,27 @@ static bx_module *doubling(void) {
     return bx_nn_function(times, &two);
 }
 
-static bx_module *two_branches(const bx_join_opts *opts) {
+static bx_module *two_branches(const bx_nn_join_opts *opts) {
     return scoped(bx_nn_parallel(BX_MODULES(doubling(), NULL, bx_nn_activation(bx_square)), opts));
 }
 
 DEVICE_TEST(branches_join) {
     bx_tensor *x = TENSOR(device, BX_SHAPE(1, 2), 1, 3), *y;
     assert_elements(bx_forward(two_branches(NULL), x), 3, 15);
-    assert_elements(bx_forward(two_branches(BX_OPTS(join, .join = BX_JOIN_MUL)), x), 2, 54);
-    assert_elements(bx_forward(two_branches(BX_OPTS(join, .function = difference)), x), 1, -3);
-    assert_identical(bx_forward(two_branches(BX_OPTS(join, .join = BX_JOIN_CONCAT)), x),
+    assert_elements(bx_forward(two_branches(BX_OPTS(nn_join, .join = BX_JOIN_MUL)), x), 2, 54);
+    assert_elements(bx_forward(two_branches(BX_OPTS(nn_join, .function = difference)), x), 1, -3);
+    assert_identical(bx_forward(two_branches(BX_OPTS(nn_join, .join = BX_JOIN_CONCAT)), x),
                      TENSOR(device, BX_SHAPE(1, 4), 2, 6, 1, 9));
-    assert_identical(bx_forward(two_branches(BX_OPTS(join, .join = BX_JOIN_CONCAT, .axis = BX_SOME(0))), x),
-                     TENSOR(device, BX_SHAPE(2, 2), 2, 6, 1, 9));
+    assert_identical(
+        bx_forward(two_branches(BX_OPTS(nn_join, .join = BX_JOIN_CONCAT, .axis = BX_SOME(0))), x),
+        TENSOR(device, BX_SHAPE(2, 2), 2, 6, 1, 9));
     assert_ok(bx_forward_many(two_branches(NULL), BX_LIST(x, VECTOR(device, 10, 20)), &y, 1));
     assert_elements(y, 102, 406);
     assert_elements(bx_forward(scoped(bx_nn_maxout(BX_MODULES(doubling(), bx_nn_activation(bx_square)))), x),
                     2, 9);
     assert_elements(
-        bx_forward(scoped(bx_nn_skip(bx_nn_activation(bx_square), BX_OPTS(join, .function = difference))), x),
+        bx_forward(scoped(bx_nn_skip(bx_nn_activation(bx_square), BX_OPTS(nn_join, .function = difference))),
+                   x),
         0, 6);
     assert_elements(bx_forward(scoped(bx_nn_chain(BX_NO_MODULES)), x), 1, 3);
     assert_elements(bx_forward(scoped(bx_nn_global_max_pool()), bx_unsqueeze(x, 0)), 3);
@@ -93,7 +95,7 @@ DEVICE_TEST(an_embeddings_padding_row_starts_as_zeros) {
 }
 
 DEVICE_TEST(padding_reaches_no_output_or_gradient_of_a_sequence) {
-    bx_module *gru = ready(bx_nn_gru(1, 2, BX_OPTS(recurrent, .bidirectional = true)), device);
+    bx_module *gru = ready(bx_nn_gru(1, 2, BX_OPTS(nn_recurrent, .bidirectional = true)), device);
     bx_tensor *y[2], *alone[2], *lengths = TYPED_TENSOR(BX_I32, device, BX_SHAPE(1), 2);
     bx_forward_many(gru, BX_LIST(TENSOR(device, BX_SHAPE(2, 1, 1), 1, 2)), alone, 2);
     bx_tape *tape = bx_record(bx_module_parameters(gru));
@@ -112,7 +114,7 @@ DEVICE_TEST(padding_reaches_no_output_or_gradient_of_a_sequence) {
 static bx_tensor *while_training(bx_module *layer, bx_tensor *x) {
     ready(layer, bx_device_of(x));
     assert_identical(bx_forward(layer, x), x);
-    bx_module_set_mode(layer, BX_TRAIN);
+    bx_module_set_mode(layer, BX_MODE_TRAIN);
     bx_tensor *y = bx_forward(layer, x);
     assert_elements(bx_any(bx_not_equal(y, bx_forward(layer, x)), NULL), 1);
     return y;
@@ -142,7 +144,7 @@ DEVICE_TEST(two_dropouts_draw_different_masks) {
 
 DEVICE_TEST(alpha_dropout_keeps_the_mean_and_variance) {
     bx_tensor *x = bx_mul_scalar(sample_tensor(device, BX_SHAPE(40000), 1), sqrt(3));
-    bx_tensor *y = while_training(bx_nn_alpha_dropout(0.3), x);
+    bx_tensor *y = while_training(bx_nn_alpha_dropout(0.3, NULL), x);
     assert_float_equal(bx_item(bx_mean(y, NULL)), 0, 0.03);
     assert_float_equal(bx_item(bx_std(y, NULL)), 1, 0.03);
 }
@@ -160,17 +162,17 @@ DEVICE_TEST(drop_block_drops_whole_blocks) {
 }
 
 DEVICE_TEST(sequence_layers_drop_only_in_training) {
-    bx_module *layers[] = {bx_nn_lstm(4, 4, BX_OPTS(recurrent, .layers = 2, .dropout = 0.5)),
+    bx_module *layers[] = {bx_nn_lstm(4, 4, BX_OPTS(nn_recurrent, .layers = 2, .dropout = 0.5)),
                            bx_nn_attention(4, 2, BX_OPTS(nn_attention, .dropout = 0.5)),
                            bx_nn_transformer_block(4, 2, 8, NULL)};
     bx_tensor *x = sample_tensor(device, BX_SHAPE(5, 3, 4), 1);
     for (size_t i = 0; i < 3; i++) {
         bx_tensor *plain = bx_forward(ready(layers[i], device), x);
         assert_identical(bx_forward(layers[i], x), plain);
-        bx_module_set_mode(layers[i], BX_TRAIN);
+        bx_module_set_mode(layers[i], BX_MODE_TRAIN);
         assert_elements(bx_any(bx_not_equal(bx_forward(layers[i], x), plain), NULL), 1);
 
-        bx_module_set_mode(layers[i], BX_EVAL);
+        bx_module_set_mode(layers[i], BX_MODE_EVAL);
         bx_set_precision(BX_PRECISION_BF16);
         check_matches(__FILE__, __LINE__, "mixed precision", bx_forward(layers[i], x), host_read(plain),
                       5e-2);

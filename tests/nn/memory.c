@@ -23,20 +23,20 @@ DEVICE_TEST(a_chain_holds_two_activations_at_a_time) {
     size_t before = live_bytes(device);
     bx_memory_reset_peak(device);
     bx_forward(chain, x);
-    bx_memory_stats stats = {sizeof stats};
-    bx_memory_query(device, &stats);
+    bx_memory_info stats = {sizeof stats};
+    bx_memory_describe(device, &stats);
     assert_in_range(stats.peak_bytes - before, 2 * bytes, 3 * bytes - 1);
 }
 
 static void step(bx_module *net, bx_tensor *x) {
     bx_scope scope = bx_scope_begin();
-    bx_module_set_mode(net, BX_TRAIN);
+    bx_module_set_mode(net, BX_MODE_TRAIN);
     bx_tape *tape = bx_record(bx_module_parameters(net));
     bx_grads *grads = bx_backward(tape, bx_mean(bx_square(bx_forward(net, x)), NULL));
     bx_list variables = bx_grads_inputs(grads), values = bx_grads_values(grads);
     for (size_t i = 0; i < variables.count; i++)
         bx_assign(variables.items[i], bx_sub(variables.items[i], bx_mul_scalar(values.items[i], 0.05)));
-    bx_module_set_mode(net, BX_EVAL);
+    bx_module_set_mode(net, BX_MODE_EVAL);
     bx_forward(net, x);
     assert_ok(bx_scope_end(scope));
 }
@@ -58,8 +58,8 @@ DEVICE_TEST(two_thousand_input_widths_do_not_creep) {
     bx_set_threads(1);
     size_t halfway = 0;
     assert_ok(bx_memory_trim(device));
-    bx_memory_stats before = {sizeof before}, after = before;
-    assert_ok(bx_memory_query(device, &before));
+    bx_memory_info before = {sizeof before}, after = before;
+    assert_ok(bx_memory_describe(device, &before));
     for (int width = 2 * REPEATS; width > 0; width--) {
         bx_scope scope = bx_scope_begin();
         bx_forward(net, bx_slice(longest, 2, 0, width, 1));
@@ -68,7 +68,7 @@ DEVICE_TEST(two_thousand_input_widths_do_not_creep) {
     }
     assert_true(live_bytes(device) <= halfway + 4096);
     /* Kept by size, the activations alone would come to 64 MB. */
-    assert_ok(bx_memory_query(device, &after));
+    assert_ok(bx_memory_describe(device, &after));
     assert_in_range(after.cached_bytes, 0, before.cached_bytes + (48 << 20));
 }
 

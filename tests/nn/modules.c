@@ -35,8 +35,8 @@ void set_variable(bx_module *module, const char *path, host_array values) {
 }
 
 size_t live_bytes(bx_device device) {
-    bx_memory_stats stats = {sizeof stats};
+    bx_memory_info stats = {sizeof stats};
     assert_ok(bx_synchronize(device));
-    assert_ok(bx_memory_query(device, &stats));
+    assert_ok(bx_memory_describe(device, &stats));
     return stats.live_bytes;
 }

@@ -72,7 +72,7 @@ static void run_trial(trial *self, const layer_case *layer, bool is_compiled) {
     bx_module_to_dtype(module, self->dtype);
     bx_module_to_device(module, self->device);
     bx_module_set_mode(module, layer->mode);
-    assert_ok(bx_module_restore(module, self->expected, BX_OPTS(state, .prefix = prefix)));
+    assert_ok(bx_module_restore(module, self->expected, BX_OPTS(module_state, .prefix = prefix)));
 
     bx_tensor *x = fixture(self, "input", "0"), *results[MOST_TENSORS] = {0};
     size_t outputs = bx_module_output_count(module), parameters = bx_module_parameters(module).count;
@@ -88,11 +88,11 @@ static void run_trial(trial *self, const layer_case *layer, bool is_compiled) {
 
     for (size_t i = 0; i < outputs; i++) compare(self, results[i], "output", digit(i));
     for (size_t i = 0; i < parameters; i++)
-        compare(self, results[outputs + i], "grad/", bx_module_paths(module, BX_PARAMETER)[i]);
+        compare(self, results[outputs + i], "grad/", bx_module_paths(module, BX_ROLE_PARAMETER)[i]);
     if (is_float) compare(self, results[outputs + parameters], "grad/", "input");
-    bx_list buffers = bx_module_variables(module, BX_BUFFER);
+    bx_list buffers = bx_module_variables(module, BX_ROLE_BUFFER);
     for (size_t i = 0; i < buffers.count; i++)
-        compare(self, buffers.items[i], "after/", bx_module_paths(module, BX_BUFFER)[i]);
+        compare(self, buffers.items[i], "after/", bx_module_paths(module, BX_ROLE_BUFFER)[i]);
 }
 
 static void run_case(bx_device device, const void *data) {
@@ -114,56 +114,60 @@ static void run_case(bx_device device, const void *data) {
         test_register(__FILE__, #name, TEST_EACH_DEVICE, run_case, &layer);                                  \
     }
 
-CASE(dense, BX_EVAL, bx_nn_dense(3, 2, NULL))
-CASE(bilinear, BX_EVAL, bx_nn_bilinear(3, 2, 4, NULL))
-CASE(conv1d, BX_EVAL,
-     bx_nn_conv(2, 3, BX_SHAPE(3), BX_OPTS(conv, .dilation = {2}), BX_OPTS(layer, .no_bias = true)))
-CASE(conv2d, BX_EVAL,
+CASE(dense, BX_MODE_EVAL, bx_nn_dense(3, 2, NULL))
+CASE(bilinear, BX_MODE_EVAL, bx_nn_bilinear(3, 2, 4, NULL))
+CASE(conv1d, BX_MODE_EVAL,
+     bx_nn_conv(2, 3, BX_SHAPE(3), BX_OPTS(conv, .dilation = {2}), BX_OPTS(nn_layer, .no_bias = true)))
+CASE(conv2d, BX_MODE_EVAL,
      bx_nn_conv(4, 2, BX_SHAPE(3, 2), BX_OPTS(conv, .stride = {2, 1}, .pad = {1, 1}, .groups = 2), NULL))
-CASE(conv_transpose, BX_EVAL,
+CASE(conv_transpose, BX_MODE_EVAL,
      bx_nn_conv_transpose(4, 2, BX_SHAPE(3, 3),
                           BX_OPTS(conv, .stride = {2, 2}, .pad = {1, 1}, .output_pad = {1, 1}, .groups = 2),
                           NULL))
-CASE(weight_norm, BX_EVAL, bx_nn_weight_norm(bx_nn_conv(2, 3, BX_SHAPE(2), NULL, NULL), "weight", 0))
-CASE(weight_norm_axis1, BX_EVAL, bx_nn_weight_norm(bx_nn_dense(3, 2, NULL), "weight", 1))
-CASE(pools, BX_EVAL,
+CASE(weight_norm, BX_MODE_EVAL, bx_nn_weight_norm(bx_nn_conv(2, 3, BX_SHAPE(2), NULL, NULL), "weight", 0))
+CASE(weight_norm_axis1, BX_MODE_EVAL, bx_nn_weight_norm(bx_nn_dense(3, 2, NULL), "weight", 1))
+CASE(pools, BX_MODE_EVAL,
      bx_nn_chain(BX_MODULES(bx_nn_max_pool(BX_SHAPE(2), BX_OPTS(pool, .stride = {1})),
                             bx_nn_mean_pool(BX_SHAPE(3), BX_OPTS(pool, .stride = {1}, .pad = {1})),
-                            bx_nn_lp_pool(2, BX_SHAPE(2), NULL), bx_nn_adaptive_max_pool(BX_SHAPE(3)),
+                            bx_nn_lp_pool(BX_SHAPE(2), 2, NULL), bx_nn_adaptive_max_pool(BX_SHAPE(3)),
                             bx_nn_adaptive_mean_pool(BX_SHAPE(2)), bx_nn_flatten())))
-CASE(resampling, BX_EVAL,
+CASE(resampling, BX_MODE_EVAL,
      bx_nn_chain(BX_MODULES(bx_nn_pixel_shuffle(2),
-                            bx_nn_upsample(BX_OPTS(resize, .scale = {2, 1}, .mode = BX_LINEAR)))))
-CASE(batch_norm_eval, BX_EVAL, bx_nn_batch_norm(3, NULL))
-CASE(batch_norm_train, BX_TRAIN,
+                            bx_nn_upsample(BX_OPTS(resize, .scale = {2, 1},
+                                                   .mode = BX_INTERPOLATION_LINEAR)))))
+CASE(batch_norm_eval, BX_MODE_EVAL, bx_nn_batch_norm(3, NULL))
+CASE(batch_norm_train, BX_MODE_TRAIN,
      bx_nn_batch_norm(3, BX_OPTS(nn_norm, .epsilon = BX_SOME(1e-3), .momentum = BX_SOME(0.3))))
-CASE(batch_norm_untracked, BX_EVAL, bx_nn_batch_norm(3, BX_OPTS(nn_norm, .track_statistics = BX_SOME(false))))
-CASE(instance_norm, BX_EVAL, bx_nn_instance_norm(2, NULL))
-CASE(instance_norm_train, BX_TRAIN,
+CASE(batch_norm_untracked, BX_MODE_EVAL,
+     bx_nn_batch_norm(3, BX_OPTS(nn_norm, .track_statistics = BX_SOME(false))))
+CASE(instance_norm, BX_MODE_EVAL, bx_nn_instance_norm(2, NULL))
+CASE(instance_norm_train, BX_MODE_TRAIN,
      bx_nn_instance_norm(2, BX_OPTS(nn_norm, .affine = BX_SOME(true), .track_statistics = BX_SOME(true))))
-CASE(group_norm, BX_EVAL, bx_nn_group_norm(2, 4, NULL))
-CASE(layer_norm, BX_EVAL, bx_nn_layer_norm(BX_SHAPE(2, 3), NULL))
-CASE(layer_norm_plain, BX_EVAL, bx_nn_layer_norm(BX_SHAPE(2, 3), BX_OPTS(nn_norm, .affine = BX_SOME(false))))
-CASE(rms_norm, BX_EVAL, bx_nn_rms_norm(BX_SHAPE(3), NULL))
-CASE(embedding, BX_EVAL, bx_nn_embedding(4, 2, BX_OPTS(nn_embedding, .padding_index = BX_SOME(-1))))
-CASE(bag_mean, BX_EVAL, bx_nn_embedding_bag(4, 2, NULL))
-CASE(bag_padded, BX_EVAL, bx_nn_embedding_bag(4, 2, BX_OPTS(nn_embedding, .padding_index = BX_SOME(3))))
-CASE(bag_sum_offsets, BX_EVAL, bx_nn_embedding_bag(4, 2, BX_OPTS(nn_embedding, .mode = BX_BAG_SUM)))
-CASE(bag_max_offsets, BX_EVAL, bx_nn_embedding_bag(4, 2, BX_OPTS(nn_embedding, .mode = BX_BAG_MAX)))
-CASE(rnn_cell, BX_EVAL, bx_nn_rnn_cell(3, 2, NULL))
-CASE(gru_cell, BX_EVAL, bx_nn_gru_cell(3, 2, NULL))
-CASE(lstm_cell, BX_EVAL, bx_nn_lstm_cell(3, 2, NULL))
-CASE(rnn_relu, BX_EVAL,
-     bx_nn_rnn(3, 2, BX_OPTS(recurrent, .layers = 2, .activation = bx_relu, .no_bias = true)))
-CASE(lstm, BX_EVAL, bx_nn_lstm(3, 2, NULL))
-CASE(gru_lengths, BX_EVAL, bx_nn_gru(3, 2, BX_OPTS(recurrent, .bidirectional = true, .batch_first = true)))
-CASE(lstm_lengths, BX_EVAL, bx_nn_lstm(3, 2, BX_OPTS(recurrent, .layers = 2, .bidirectional = true)))
-CASE(self_attention, BX_EVAL, bx_nn_attention(4, 2, NULL))
-CASE(cross_attention, BX_EVAL, bx_nn_attention(4, 2, BX_OPTS(nn_attention, .batch_first = true)))
-CASE(narrow_attention, BX_EVAL,
+CASE(group_norm, BX_MODE_EVAL, bx_nn_group_norm(4, 2, NULL))
+CASE(layer_norm, BX_MODE_EVAL, bx_nn_layer_norm(BX_SHAPE(2, 3), NULL))
+CASE(layer_norm_plain, BX_MODE_EVAL,
+     bx_nn_layer_norm(BX_SHAPE(2, 3), BX_OPTS(nn_norm, .affine = BX_SOME(false))))
+CASE(rms_norm, BX_MODE_EVAL, bx_nn_rms_norm(BX_SHAPE(3), NULL))
+CASE(embedding, BX_MODE_EVAL, bx_nn_embedding(4, 2, BX_OPTS(nn_embedding, .padding_index = BX_SOME(-1))))
+CASE(bag_mean, BX_MODE_EVAL, bx_nn_embedding_bag(4, 2, NULL))
+CASE(bag_padded, BX_MODE_EVAL, bx_nn_embedding_bag(4, 2, BX_OPTS(nn_embedding, .padding_index = BX_SOME(3))))
+CASE(bag_sum_offsets, BX_MODE_EVAL, bx_nn_embedding_bag(4, 2, BX_OPTS(nn_embedding, .mode = BX_BAG_SUM)))
+CASE(bag_max_offsets, BX_MODE_EVAL, bx_nn_embedding_bag(4, 2, BX_OPTS(nn_embedding, .mode = BX_BAG_MAX)))
+CASE(rnn_cell, BX_MODE_EVAL, bx_nn_rnn_cell(3, 2, NULL))
+CASE(gru_cell, BX_MODE_EVAL, bx_nn_gru_cell(3, 2, NULL))
+CASE(lstm_cell, BX_MODE_EVAL, bx_nn_lstm_cell(3, 2, NULL))
+CASE(rnn_relu, BX_MODE_EVAL,
+     bx_nn_rnn(3, 2, BX_OPTS(nn_recurrent, .layers = 2, .activation = bx_relu, .no_bias = true)))
+CASE(lstm, BX_MODE_EVAL, bx_nn_lstm(3, 2, NULL))
+CASE(gru_lengths, BX_MODE_EVAL,
+     bx_nn_gru(3, 2, BX_OPTS(nn_recurrent, .bidirectional = true, .batch_first = true)))
+CASE(lstm_lengths, BX_MODE_EVAL, bx_nn_lstm(3, 2, BX_OPTS(nn_recurrent, .layers = 2, .bidirectional = true)))
+CASE(self_attention, BX_MODE_EVAL, bx_nn_attention(4, 2, NULL))
+CASE(cross_attention, BX_MODE_EVAL, bx_nn_attention(4, 2, BX_OPTS(nn_attention, .batch_first = true)))
+CASE(narrow_attention, BX_MODE_EVAL,
      bx_nn_attention(4, 2, BX_OPTS(nn_attention, .no_bias = true, .key_features = 3, .value_features = 2)))
-CASE(transformer, BX_EVAL, bx_nn_transformer_block(4, 2, 3, NULL))
-CASE(causal_transformer, BX_TRAIN,
+CASE(transformer, BX_MODE_EVAL, bx_nn_transformer_block(4, 2, 3, NULL))
+CASE(causal_transformer, BX_MODE_TRAIN,
      bx_nn_transformer_block(4, 2, 3,
-                             BX_OPTS(transformer, .dropout = BX_SOME(0), .activation = bx_gelu,
+                             BX_OPTS(nn_transformer, .dropout = BX_SOME(0), .activation = bx_gelu,
                                      .batch_first = true, .norm_first = true, .causal = true)))

@@ -10,7 +10,7 @@ static bx_module *classifier(void) {
 
 /* Restores fc.weight = [1, 2] and fc.bias = [3] from keys with these names; NULL leaves one out. */
 static bx_status restore_from(bx_module *module, const char *weight, const char *bias, const char *extra,
-                              const bx_state_opts *opts) {
+                              const bx_module_state_opts *opts) {
     bx_dict *dict = bx_dict_new();
     if (weight) bx_dict_set(dict, weight, TYPED_TENSOR(BX_BF16, BX_CPU, BX_SHAPE(1, 2), 1, 2));
     if (bias) bx_dict_set(dict, bias, VECTOR(BX_CPU, 3));
@@ -44,7 +44,7 @@ DEVICE_TEST(a_mismatch_is_listed_and_changes_nothing) {
                  "fc.bias is [1, 2] instead of [1]", "fc.weight is [1] instead of [1, 2]");
     assert_error(restore_from(net, "fc.weight", "fc.bias", "module.fc.bias", NULL), BX_ERROR_FORMAT,
                  "unused: module.fc.bias");
-    assert_error(restore_from(net, "fc.weight", "fc.bias", NULL, BX_OPTS(state, .generators = true)),
+    assert_error(restore_from(net, "fc.weight", "fc.bias", NULL, BX_OPTS(module_state, .generators = true)),
                  BX_ERROR_FORMAT, "missing: drop.generator");
     assert_error(bx_module_load(net, test_temporary_path("none"), NULL), BX_ERROR_FILE, "none");
     assert_elements(bx_module_variable(net, "fc.weight"), 7, 8);
@@ -52,7 +52,7 @@ DEVICE_TEST(a_mismatch_is_listed_and_changes_nothing) {
 }
 
 TEST(long_lists_are_counted_and_integers_refused) {
-    bx_module *net = scoped(bx_nn_lstm(1, 1, BX_OPTS(recurrent, .layers = 5)));
+    bx_module *net = scoped(bx_nn_lstm(1, 1, BX_OPTS(nn_recurrent, .layers = 5)));
     bx_dict *dict = bx_dict_new();
     bx_dict_set(dict, "bias_ih_l0", TYPED_TENSOR(BX_I8, device, BX_SHAPE(4), 1, 2, 3, 4));
     assert_error(bx_module_restore(net, dict, NULL), BX_ERROR_FORMAT, "missing: weight_ih_l0, ",
@@ -63,16 +63,17 @@ TEST(long_lists_are_counted_and_integers_refused) {
 TEST(options_loosen_a_load) {
     bx_module *net = scoped(classifier());
     assert_ok(restore_from(net, "model.fc.weight", NULL, "step",
-                           BX_OPTS(state, .prefix = "model.", .allow_missing = true)));
+                           BX_OPTS(module_state, .prefix = "model.", .allow_missing = true)));
     assert_refused(bx_forward(net, VECTOR(device, 1, 1)), BX_ERROR_ARGUMENT, "fc: 'bias' has no value");
     assert_error(bx_module_save(net, test_temporary_path("w"), NULL), BX_ERROR_ARGUMENT,
                  "'fc.bias' has no value");
-    assert_ok(restore_from(net, "fc.weight", "fc.bias", "other", BX_OPTS(state, .allow_unused = true)));
+    assert_ok(
+        restore_from(net, "fc.weight", "fc.bias", "other", BX_OPTS(module_state, .allow_unused = true)));
     assert_ok(restore_from(net, "fc.bias", NULL, "aux.bias",
-                           BX_OPTS(state, .skip = (const char *[]){"fc", "aux", NULL})));
-    assert_error(
-        restore_from(net, "fc.weight", NULL, NULL, BX_OPTS(state, .skip = (const char *[]){"f", NULL})),
-        BX_ERROR_FORMAT, "fc.bias");
+                           BX_OPTS(module_state, .skip = (const char *[]){"fc", "aux"}, .skip_count = 2)));
+    assert_error(restore_from(net, "fc.weight", NULL, NULL,
+                              BX_OPTS(module_state, .skip = (const char *[]){"f"}, .skip_count = 1)),
+                 BX_ERROR_FORMAT, "fc.bias");
     assert_elements(bx_forward(net, VECTOR(device, 1, 1)), 6);
 }
 
@@ -98,7 +99,7 @@ TEST(a_load_that_runs_out_of_memory_changes_nothing) {
 DEVICE_TEST(running_statistics_survive_a_file) {
     bx_module *norm = ready(bx_nn_batch_norm(1, NULL), device),
               *loaded = ready(bx_nn_batch_norm(1, NULL), device);
-    bx_module_set_mode(norm, BX_TRAIN);
+    bx_module_set_mode(norm, BX_MODE_TRAIN);
     bx_forward(norm, TENSOR(device, BX_SHAPE(2, 1), 0, 4));
     assert_refused(bx_forward(norm, TENSOR(device, BX_SHAPE(1, 1), 5)), BX_ERROR_SHAPE, "batch_norm");
     const char *path = test_temporary_path("norm.safetensors");
@@ -117,15 +118,15 @@ DEVICE_TEST(running_statistics_survive_a_file) {
 DEVICE_TEST(generators_are_saved_only_on_request) {
     bx_module *net = ready(classifier(), device), *resumed = scoped(classifier());
     bx_module_to_device(resumed, device);
-    bx_module_set_mode(net, BX_TRAIN);
-    bx_module_set_mode(resumed, BX_TRAIN);
+    bx_module_set_mode(net, BX_MODE_TRAIN);
+    bx_module_set_mode(resumed, BX_MODE_TRAIN);
     bx_tensor *x = sample_tensor(device, BX_SHAPE(64, 2), 1);
     bx_forward(net, x);
 
     bx_dict *dict = bx_dict_new();
     assert_ok(bx_module_store(net, dict, NULL));
     assert_int_equal(bx_dict_count(dict), 2);
-    assert_ok(bx_module_store(net, dict, BX_OPTS(state, .generators = true)));
+    assert_ok(bx_module_store(net, dict, BX_OPTS(module_state, .generators = true)));
     assert_ok(bx_module_restore(resumed, dict, NULL));
     bx_dict_free(dict);
     assert_identical(bx_forward(resumed, x), bx_forward(net, x));

@@ -29,8 +29,8 @@ static void assert_paths(bx_module *module, unsigned roles, const char *expected
 
 TEST(paths_follow_names_and_positions) {
     bx_module *net = scoped(small_net());
-    assert_paths(net, BX_PARAMETER, "conv.weight conv.bias 1.weight 1.bias head.fc.weight head.fc.bias");
-    assert_paths(net, BX_BUFFER | BX_GENERATOR,
+    assert_paths(net, BX_ROLE_PARAMETER, "conv.weight conv.bias 1.weight 1.bias head.fc.weight head.fc.bias");
+    assert_paths(net, BX_ROLE_BUFFER | BX_ROLE_GENERATOR,
                  "1.running_mean 1.running_var 1.num_batches_tracked 3.generator");
     assert_int_equal(bx_module_parameter_count(net), 76 + 8 + 15);
     assert_string_equal(bx_module_kind(bx_module_child(net, "head.fc")), "Dense");
@@ -40,7 +40,7 @@ TEST(paths_follow_names_and_positions) {
     assert_null(bx_module_child_at(net, 7));
 
     bx_module *outer = scoped(bx_nn_chain(BX_MODULES(bx_nn_skip(bx_nn_dense(2, 2, NULL), NULL))));
-    assert_paths(outer, BX_PARAMETER, "0.weight 0.bias");
+    assert_paths(outer, BX_ROLE_PARAMETER, "0.weight 0.bias");
     assert_non_null(bx_module_variable(outer, "0.bias"));
 }
 
@@ -68,9 +68,9 @@ TEST(bad_arguments_are_named) {
     assert_unbuilt(bx_nn_conv(1, 1, BX_SHAPE(0), NULL, NULL), BX_ERROR_ARGUMENT, "[0]");
     assert_unbuilt(bx_nn_max_pool(BX_RANK0, NULL), BX_ERROR_ARGUMENT, "MaxPool");
     assert_unbuilt(bx_nn_dropout(1.5, NULL), BX_ERROR_ARGUMENT, "1.5");
-    assert_unbuilt(bx_nn_group_norm(3, 4, NULL), BX_ERROR_ARGUMENT, "4 channels", "3 equal");
+    assert_unbuilt(bx_nn_group_norm(4, 3, NULL), BX_ERROR_ARGUMENT, "4 channels", "3 equal");
     assert_unbuilt(bx_nn_attention(10, 4, NULL), BX_ERROR_ARGUMENT, "10 features", "4 equal");
-    assert_unbuilt(bx_nn_lstm_cell(2, 2, BX_OPTS(recurrent, .layers = 2)), BX_ERROR_ARGUMENT, "one layer");
+    assert_unbuilt(bx_nn_lstm_cell(2, 2, BX_OPTS(nn_recurrent, .layers = 2)), BX_ERROR_ARGUMENT, "one layer");
     assert_unbuilt(bx_nn_embedding(3, 2, BX_OPTS(nn_embedding, .padding_index = BX_SOME(3))),
                    BX_ERROR_ARGUMENT, "3 rows");
     assert_unbuilt(bx_nn_upsample(NULL), BX_ERROR_ARGUMENT, "scale");
@@ -120,7 +120,7 @@ TEST(every_layer_names_a_parameter_on_the_wrong_device) {
         {bx_nn_conv_transpose(2, 2, BX_SHAPE(1), NULL, NULL), "'layer.weight'"},
         {bx_nn_weight_norm(bx_nn_dense(2, 2, NULL), "weight", 0), "'layer.weight_v'"},
         {bx_nn_batch_norm(2, NULL), "'layer.weight'"},
-        {bx_nn_group_norm(1, 2, NULL), "'layer.weight'"},
+        {bx_nn_group_norm(2, 1, NULL), "'layer.weight'"},
         {bx_nn_layer_norm(BX_SHAPE(2), NULL), "'layer.weight'"},
         {bx_nn_embedding(2, 2, NULL), "'layer.weight'"},
         {bx_nn_lstm(2, 2, NULL), "'layer.weight_ih_l0'"},
@@ -148,14 +148,15 @@ DEVICE_TEST(a_move_takes_every_variable_and_keeps_layouts) {
     bx_tensor *expected = bx_forward(net, images(BX_CPU)), *weight = bx_module_variable(net, "conv.weight");
     assert_ok(bx_module_to_device(net, device));
     assert_ok(bx_module_to_dtype(net, BX_F64));
-    bx_list variables = bx_module_variables(net, BX_PARAMETER | BX_BUFFER | BX_GENERATOR);
+    bx_list variables = bx_module_variables(net, BX_ROLE_PARAMETER | BX_ROLE_BUFFER | BX_ROLE_GENERATOR);
     for (size_t i = 0; i < variables.count; i++) {
         assert_true(bx_device_equal(bx_device_of(variables.items[i]), device));
         assert_true(bx_dtype_of(variables.items[i]) == BX_F64 || bx_dtype_of(variables.items[i]) == BX_I64);
     }
-    assert_true(bxi_array_has_layout(bx_snapshot(weight)->array, BX_CHANNELS_LAST));
+    assert_true(bxi_array_has_layout(bx_snapshot(weight)->array, BX_LAYOUT_CHANNELS_LAST));
     bx_tensor *x = bx_cast(images(device), BX_F64);
-    assert_true(bxi_array_has_layout(bx_forward(bx_module_child(net, "conv"), x)->array, BX_CHANNELS_LAST));
+    assert_true(
+        bxi_array_has_layout(bx_forward(bx_module_child(net, "conv"), x)->array, BX_LAYOUT_CHANNELS_LAST));
     assert_matches(expected, bx_forward(net, x));
     assert_error(bx_module_to_dtype(net, BX_I32), BX_ERROR_DTYPE, "i32");
     assert_int_not_equal(bx_module_to_device(net, BX_CUDA(63)), BX_OK);
@@ -197,7 +198,7 @@ TEST(building_survives_every_failed_allocation) {
 }
 
 DEVICE_TEST(shared_weights_stay_shared) {
-    const bx_layer_opts *no_bias = BX_OPTS(layer, .no_bias = true);
+    const bx_nn_layer_opts *no_bias = BX_OPTS(nn_layer, .no_bias = true);
     bx_module *net = scoped(bx_nn_chain(BX_MODULES(bx_nn_dense(1, 1, no_bias), bx_nn_dense(1, 1, no_bias))));
     assert_ok(bx_module_tie(net, "1.weight", bx_module_variable(net, "0.weight")));
     SET_VARIABLE(net, "0.weight", 3);
@@ -225,7 +226,7 @@ DEVICE_TEST(a_shared_module_is_one_module) {
     SET_VARIABLE(net, "1.weight", 2, 3);
     SET_VARIABLE(net, "0.bias", 1, 0);
     assert_elements(bx_forward(net, VECTOR(device, 1, 2)), 7, 18);
-    assert_paths(net, BX_PARAMETER, "0.weight 0.bias");
+    assert_paths(net, BX_ROLE_PARAMETER, "0.weight 0.bias");
 }
 
 DEVICE_TEST(freezing_and_a_new_head) {
@@ -247,7 +248,7 @@ DEVICE_TEST(freezing_and_a_new_head) {
 DEVICE_TEST(a_compiled_module_follows_its_mode_and_weights) {
     bx_module *net = ready(small_net(), device), *twin = ready(small_net(), device);
     bx_compiled *compiled = bx_compile(bx_module_function, net, 1, NULL);
-    const bx_mode modes[] = {BX_EVAL, BX_TRAIN, BX_TRAIN, BX_EVAL};
+    const bx_mode modes[] = {BX_MODE_EVAL, BX_MODE_TRAIN, BX_MODE_TRAIN, BX_MODE_EVAL};
     bx_tensor *x = images(device), *y;
     for (size_t i = 0; i < BXI_COUNT(modes); i++) {
         bx_module_set_mode(net, modes[i]);
@@ -280,7 +281,7 @@ typedef struct counter {
 
 static void counter_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, size_t count) {
     bx_tensor *total = bx_module_variable(self, "total");
-    if (bx_module_mode(self) == BX_TRAIN)
+    if (bx_module_mode(self) == BX_MODE_TRAIN)
         bx_assign(total, bx_add_scalar(total, ((counter *)bx_module_config(self))->step));
     outputs[0] = bx_mul(inputs.items[0], bx_module_variable(self, "gain"));
     if (inputs.count > 1) outputs[0] = bx_add(outputs[0], inputs.items[1]);
@@ -297,12 +298,12 @@ DEVICE_TEST(a_users_module_is_like_any_other) {
     bx_module *module =
         bx_module_new("Counter", BX_OPTS(module, .forward_many = counter_forward, .input_count = 2,
                                          .output_count = 2, BX_CONFIG(config), .release = counter_release));
-    bx_module_register(module, "gain", VECTOR(BX_CPU, 2, 3), BX_PARAMETER);
+    bx_module_register(module, "gain", VECTOR(BX_CPU, 2, 3), BX_ROLE_PARAMETER);
     bx_module_declare(module, "total", BX_RANK0,
-                      BX_OPTS(declare, .role = BX_BUFFER, .init = BX_INIT(CONSTANT, .value = 1)));
+                      BX_OPTS(module_declare, .role = BX_ROLE_BUFFER, .init = BX_INIT(CONSTANT, .value = 1)));
     bx_module_init(module, 0);
     bx_module_to_device(module, device);
-    bx_module_set_mode(module, BX_TRAIN);
+    bx_module_set_mode(module, BX_MODE_TRAIN);
 
     bx_tensor *both[] = {VECTOR(device, 1, 1), VECTOR(device, 10, 20)};
     assert_ok(bx_forward_many(module, (bx_list){2, both}, both, 2));
@@ -322,7 +323,7 @@ static bx_tensor *fetch_and_scale(bx_module *self, bx_tensor *x) {
 DEVICE_TEST(a_module_may_copy_its_inputs) {
     bx_module *module =
         bx_module_new("Fetch", BX_OPTS(module, .forward = fetch_and_scale, .copies_inputs = true));
-    bx_module_register(module, "gain", VECTOR(BX_CPU, 2), BX_PARAMETER);
+    bx_module_register(module, "gain", VECTOR(BX_CPU, 2), BX_ROLE_PARAMETER);
     assert_elements(bx_forward(ready(module, device), VECTOR(BX_CPU, 3)), 6);
 }
 
@@ -330,7 +331,7 @@ DEVICE_TEST(a_module_may_copy_its_inputs) {
 
 DEVICE_TEST(a_summary_computes_and_changes_nothing) {
     bx_module *net = ready(small_net(), device);
-    bx_module_set_mode(net, BX_TRAIN);
+    bx_module_set_mode(net, BX_MODE_TRAIN);
     bx_tensor *generator = bx_snapshot(bx_module_variable(net, "3.generator"));
     char *text = NULL;
     size_t size = 0;
@@ -357,7 +358,7 @@ DEVICE_TEST(a_summary_computes_and_changes_nothing) {
 }
 
 DEVICE_TEST(a_profile_counts_forward_and_backward_ops) {
-    bx_module *dense = ready(bx_nn_dense(3, 2, BX_OPTS(layer, .activation = bx_tanh)), device);
+    bx_module *dense = ready(bx_nn_dense(3, 2, BX_OPTS(nn_layer, .activation = bx_tanh)), device);
     bx_tensor *x = sample_tensor(device, BX_SHAPE(4, 3), 1);
     bx_tape *tape = bx_record(bx_module_parameters(dense));
     bx_profile *profile = bx_profile_begin(NULL);

@@ -117,11 +117,11 @@ TEST(weights_are_parameters_and_statistics_and_settings_are_not) {
     static const char *const buffers[] = {"half", "norm.running_mean", "norm.running_var"};
     bx_module *model = load("classifier.onnx", device);
     require(bx_module_parameters(model).count == BXI_COUNT(parameters));
-    require(bx_module_variables(model, BX_BUFFER).count == BXI_COUNT(buffers));
+    require(bx_module_variables(model, BX_ROLE_BUFFER).count == BXI_COUNT(buffers));
     for (size_t i = 0; i < BXI_COUNT(parameters); i++)
-        assert_string_equal(bx_module_paths(model, BX_PARAMETER)[i], parameters[i]);
+        assert_string_equal(bx_module_paths(model, BX_ROLE_PARAMETER)[i], parameters[i]);
     for (size_t i = 0; i < BXI_COUNT(buffers); i++)
-        assert_string_equal(bx_module_paths(model, BX_BUFFER)[i], buffers[i]);
+        assert_string_equal(bx_module_paths(model, BX_ROLE_BUFFER)[i], buffers[i]);
 }
 
 DEVICE_TEST(gradients_flow_through_a_loop) {
@@ -147,8 +147,8 @@ static void tune(bx_list batch, bx_tensor **loss, void *context) {
 
 DEVICE_TEST(a_model_fine_tunes_and_its_weights_load_again) {
     bx_module *model = load("classifier.onnx", device);
-    tuning state = {model,
-                    bx_optimizer_new(BX_ADAM, bx_module_parameters(model), BX_OPTS(optimizer, .lr = 0.1))};
+    tuning state = {
+        model, bx_optimizer_new(BX_RULE_ADAM, bx_module_parameters(model), BX_OPTS(optimizer, .lr = 0.1))};
     bx_tensor *images = sample_tensor(device, BX_SHAPE(6, 3, 8, 8), 1), *loss = NULL;
     bx_tensor *labels = TYPED_TENSOR(BX_I64, device, BX_SHAPE(6), 0, 1, 2, 2, 1, 0);
     bx_tensor *filters = bx_snapshot(bx_module_variable(model, "conv.weight"));
@@ -159,7 +159,8 @@ DEVICE_TEST(a_model_fine_tunes_and_its_weights_load_again) {
     bx_compiled_free(step);
     bx_optimizer_free(state.optimizer);
     assert_true(bx_item(loss) < 0.05);
-    assert_true(bx_item(bx_norm(bx_sub(filters, bx_module_variable(model, "conv.weight")), NULL)) > 0.1);
+    assert_true(bx_item(bx_vector_norm(bx_sub(filters, bx_module_variable(model, "conv.weight")), NULL)) >
+                0.1);
 
     bx_module *again = load("classifier.onnx", device);
     assert_ok(bx_module_save(model, test_temporary_path("tuned.safetensors"), NULL));
@@ -298,12 +299,12 @@ TEST(the_manual_lists_every_operator) {
 /* ---- The command line ---- */
 
 TEST(run_takes_a_model_and_its_names) {
-    assert_ok(bx_write_npy(test_temporary_path("x.npy"), stored("classifier.input", device)));
+    assert_ok(bx_write_npy(test_temporary_path("x.npy"), stored("classifier.input", device), NULL));
     assert_prints(BORAX("run", fixture("classifier.onnx"), "--input", "images=x.npy", "--out", "out",
                         "--grad", "head.bias"),
                   "output0.npy  [3, 3]");
-    assert_matches(bx_read_npy(test_temporary_path("out/output0.npy")), stored("classifier.0", device));
-    assert_elements(bx_read_npy(test_temporary_path("out/grad_head.bias.npy")), 3, 3, 3);
+    assert_matches(bx_read_npy(test_temporary_path("out/output0.npy"), NULL), stored("classifier.0", device));
+    assert_elements(bx_read_npy(test_temporary_path("out/grad_head.bias.npy"), NULL), 3, 3, 3);
     assert_fails(BORAX("run", fixture("unsupported.onnx"), "--input", "x.npy", "--out", "out"), 1, "Det, ",
                  "Unique");
     assert_fails(BORAX("run", fixture("classifier.onnx"), "--out", "out"), 1, "'images' is missing");
@@ -312,8 +313,9 @@ TEST(run_takes_a_model_and_its_names) {
 }
 
 TEST(run_says_when_it_cannot_compile) {
-    assert_ok(bx_write_npy(test_temporary_path("x.npy"), VECTOR(device, 1, 2, 3, 4, 5, 6)));
-    assert_ok(bx_write_npy(test_temporary_path("s.npy"), TYPED_TENSOR(BX_I64, device, BX_SHAPE(2), 2, 3)));
+    assert_ok(bx_write_npy(test_temporary_path("x.npy"), VECTOR(device, 1, 2, 3, 4, 5, 6), NULL));
+    assert_ok(
+        bx_write_npy(test_temporary_path("s.npy"), TYPED_TENSOR(BX_I64, device, BX_SHAPE(2), 2, 3), NULL));
     outcome result = BORAX("run", fixture("reshape.onnx"), "--input", "x.npy", "s.npy", "--out", "out");
     assert_prints(result, "output0.npy  [2, 3]");
     assert_non_null(strstr(result.err, "without compiling: view: Reshape"));

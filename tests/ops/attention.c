@@ -140,8 +140,8 @@ DEVICE_TEST(attention_differentiates_through_dropout) {
 }
 
 static size_t peak_growth_since(bx_device device, size_t live) {
-    bx_memory_stats stats = {.size = sizeof stats};
-    assert_ok(bx_memory_query(device, &stats));
+    bx_memory_info stats = {.size = sizeof stats};
+    assert_ok(bx_memory_describe(device, &stats));
     assert_ok(bx_memory_reset_peak(device));
     return live ? stats.peak_bytes - live : stats.live_bytes;
 }

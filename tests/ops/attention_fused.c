@@ -54,8 +54,9 @@ static bx_tensor *operand(const fused_case *self, int which, bx_tensor *packed, 
         BX_SHAPE(BATCH, which > 0 && self->options & SHARED ? 1 : HEADS,
                  which == 0 ? self->queries : self->keys, which == 2 ? self->values : self->features);
     bx_tensor *x = host_upload(host_random(shape, -2, 2, (uint64_t)which), self->dtype, device);
-    return self->options & TRANSPOSED ? bx_transpose(bx_to_layout(bx_transpose(x, 2, 3), BX_ROW_MAJOR), 2, 3)
-                                      : x;
+    return self->options & TRANSPOSED
+               ? bx_transpose(bx_to_layout(bx_transpose(x, 2, 3), BX_LAYOUT_ROW_MAJOR), 2, 3)
+               : x;
 }
 
 static bx_tensor *bias_for(const fused_case *self, bx_device device) {
@@ -145,7 +146,7 @@ TEST(the_fused_attention_kernels_compile) {
         bxi_array arrays[10];
         for (int i = 0; i < 10; i++)
             arrays[i] = bxi_array_dense(extras ? BX_F16 : BX_BF16, BX_CUDA(0), &BX_SHAPE(2, 5, 8 + extras),
-                                        BX_ROW_MAJOR);
+                                        BX_LAYOUT_ROW_MAJOR);
         bxi_launch launches[2] = {{BXI_KERNEL_ATTENTION, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays,
                                    arrays, 3 + 3 * extras, 3}};
         launches[1] = launches[0];

@@ -12,7 +12,7 @@ static bx_tensor *scatter_mean(bx_tensor *x, bx_tensor *zeros) {
 
 static bx_tensor *grid_sample(bx_tensor *x, bx_tensor *zeros) {
     (void)zeros;
-    return bx_grid_sample(x, x, BX_OPTS(grid_sample, BX_CUBIC));
+    return bx_grid_sample(x, x, BX_OPTS(grid_sample, BX_INTERPOLATION_CUBIC));
 }
 
 static bx_tensor *einsum(bx_tensor *x, bx_tensor *zeros) {

@@ -133,7 +133,7 @@ static bx_tensor *run_argsort(bx_tensor *const *in, const void *data) {
 static bx_tensor *run_top_k(bx_tensor *const *in, const void *data) {
     const axis_case *self = data;
     bx_tensor *values;
-    bx_top_k(in[0], self->k, self->axis, &values, NULL, BX_OPTS(top_k, .smallest = !self->descending));
+    bx_top_k(in[0], self->axis, self->k, &values, NULL, BX_OPTS(top_k, .smallest = !self->descending));
     return values;
 }
 
@@ -256,7 +256,7 @@ DEVICE_TEST(the_padding_row_of_an_embedding_gets_no_gradient) {
 DEVICE_TEST(nan_sorts_as_the_largest_and_ties_keep_their_order) {
     bx_tensor *x = VECTOR(device, 1, NAN, INFINITY, 1, -3), *values, *indices;
     assert_elements(bx_argsort(x, 0, NULL), 4, 0, 3, 2, 1);
-    assert_ok(bx_top_k(x, 4, -1, &values, &indices, NULL));
+    assert_ok(bx_top_k(x, -1, 4, &values, &indices, NULL));
     assert_elements(values, NAN, INFINITY, 1, 1);
     assert_elements(indices, 1, 2, 0, 3);
 }
@@ -298,7 +298,7 @@ DEVICE_TEST(indexing_refuses_bad_arguments) {
                    "index 2");
     assert_refused(bx_cumsum(x, -3), BX_ERROR_SHAPE, "cumsum", "-3");
     assert_refused(bx_sort(x, 5, NULL), BX_ERROR_SHAPE, "sort", "5");
-    assert_error(bx_top_k(x, 4, 1, &values, NULL, NULL), BX_ERROR_ARGUMENT, "top_k", "4", "[2, 3]");
+    assert_error(bx_top_k(x, 1, 4, &values, NULL, NULL), BX_ERROR_ARGUMENT, "top_k", "4", "[2, 3]");
     assert_int_equal(bx_status_of(values), BX_ERROR_ARGUMENT);
 }
 

@@ -20,16 +20,16 @@ DEVICE_TEST(uneven_padding) {
 }
 
 static size_t peak_of_conv(bx_tensor *x, bx_tensor *w, const bx_conv_opts *opts) {
-    bx_memory_stats stats = {sizeof stats};
+    bx_memory_info stats = {sizeof stats};
     bx_memory_reset_peak(bx_device_of(x));
     bx_free(bx_conv(x, w, NULL, opts));
-    bx_memory_query(bx_device_of(x), &stats);
+    bx_memory_describe(bx_device_of(x), &stats);
     return stats.peak_bytes - stats.live_bytes;
 }
 
 DEVICE_TEST(uneven_padding_makes_no_padded_copy) {
-    bx_tensor *x = bx_to_layout(sample_tensor(device, BX_SHAPE(4, 64, 64, 64), 1), BX_CHANNELS_LAST);
-    bx_tensor *w = bx_to_layout(sample_tensor(device, BX_SHAPE(16, 64, 3, 3), 2), BX_CHANNELS_LAST);
+    bx_tensor *x = bx_to_layout(sample_tensor(device, BX_SHAPE(4, 64, 64, 64), 1), BX_LAYOUT_CHANNELS_LAST);
+    bx_tensor *w = bx_to_layout(sample_tensor(device, BX_SHAPE(16, 64, 3, 3), 2), BX_LAYOUT_CHANNELS_LAST);
     size_t even = peak_of_conv(x, w, BX_OPTS(conv, .stride = {2, 2}, .pad = {1, 1}));
     require(peak_of_conv(x, w, BX_OPTS(conv, .stride = {2, 2}, .pad_lo = {1, 1})) <
             even + (size_t)bx_numel(x) * 2);
@@ -62,7 +62,7 @@ DEVICE_TEST(f32_is_never_silently_tf32) {
     bx_tensor *x = bx_full(BX_SHAPE(128, 128), 1.000244140625, BX_OPTS(tensor, .device = device));
     bx_tensor *identity = bx_eye(128, 128, BX_LIKE(x)), *image = bx_reshape(x, BX_SHAPE(1, 128, 8, 16));
     assert_identical(bx_matmul(x, identity), x);
-    for (bx_layout layout = BX_ROW_MAJOR; layout <= BX_CHANNELS_LAST; layout++)
+    for (bx_layout layout = BX_LAYOUT_ROW_MAJOR; layout <= BX_LAYOUT_CHANNELS_LAST; layout++)
         assert_identical(
             bx_conv(bx_to_layout(image, layout), bx_reshape(identity, BX_SHAPE(128, 128, 1, 1)), NULL, NULL),
             image);
@@ -121,7 +121,8 @@ DEVICE_TEST(nan_and_infinity) {
 }
 
 DEVICE_TEST(half_types_accumulate_in_f32) {
-    bx_tensor *ones = bx_to_layout(bx_ones(BX_SHAPE(100000), BX_OPTS(tensor, BX_F16, device)), BX_ROW_MAJOR);
+    bx_tensor *ones =
+        bx_to_layout(bx_ones(BX_SHAPE(100000), BX_OPTS(tensor, BX_F16, device)), BX_LAYOUT_ROW_MAJOR);
     assert_identical(bx_mean(ones, NULL), bx_scalar(1));
     assert_identical(bx_sum(bx_cast(bx_slice(ones, 0, 0, 4096, 1), BX_BF16), NULL), bx_scalar(4096));
 }

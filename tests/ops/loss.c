@@ -53,7 +53,7 @@ TERM(contrastive, (1 - t) * p * p + t * pow(fmax(0, self->number - p), 2))
 // clang-format on
 
 static double binary(double p, double t, double positive_weight, const loss_case *self) {
-    if (self->opts.scores == BX_LOGITS) p = 1 / (1 + exp(-p));
+    if (self->opts.scores == BX_SCORES_LOGITS) p = 1 / (1 + exp(-p));
     t += self->opts.smoothing * (0.5 - t);
     return positive_weight * t * surprise(p, self) + (1 - t) * surprise(1 - p, self);
 }
@@ -74,7 +74,8 @@ static host_array by_elements(const host_array *in, const void *data) {
 static double probability(const host_array *scores, int64_t first, int64_t which, const loss_case *self) {
     int64_t classes = scores->shape.dims[1], stride = scores->shape.dims[2];
     double score = scores->at[first + which * stride], total = 0;
-    if (self->opts.scores != BX_LOGITS) return self->opts.scores == BX_PROBABILITIES ? score : exp(score);
+    if (self->opts.scores != BX_SCORES_LOGITS)
+        return self->opts.scores == BX_SCORES_PROBABILITIES ? score : exp(score);
     for (int64_t c = 0; c < classes; c++) total += exp(scores->at[first + c * stride]);
     return exp(score) / total;
 }
@@ -145,20 +146,20 @@ static const op_row rows[] = {
     {"contrastive_loss", ELEMENTS(NULL, bx_contrastive_loss, contrastive, 0.6), .inputs = {UNIT, UNIT}},
 
     {"binary_cross_entropy", ELEMENTS(bx_binary_cross_entropy), .inputs = {REAL, UNIT}},
-    {"binary_cross_entropy/probabilities", ELEMENTS(bx_binary_cross_entropy, .opts = {NONE, .scores = BX_PROBABILITIES, .smoothing = 0.2}), .inputs = {UNIT, UNIT}},
+    {"binary_cross_entropy/probabilities", ELEMENTS(bx_binary_cross_entropy, .opts = {NONE, .scores = BX_SCORES_PROBABILITIES, .smoothing = 0.2}), .inputs = {UNIT, UNIT}},
     {"binary_cross_entropy/positive_weight", ELEMENTS(bx_binary_cross_entropy, .opts = {.smoothing = 0.2}, .weighs_positives = true), .inputs = {REAL, UNIT, WEIGHTS(4)}},
     {"binary_focal_loss", ELEMENTS(NULL, bx_binary_focal_loss, NULL, 2), .inputs = {REAL, UNIT}},
-    {"binary_focal_loss/probabilities", ELEMENTS(NULL, bx_binary_focal_loss, NULL, 0.5, {.scores = BX_PROBABILITIES}), .inputs = {UNIT, UNIT}},
+    {"binary_focal_loss/probabilities", ELEMENTS(NULL, bx_binary_focal_loss, NULL, 0.5, {.scores = BX_SCORES_PROBABILITIES}), .inputs = {UNIT, UNIT}},
 
     {"cross_entropy", CLASSES(bx_cross_entropy), .inputs = {LOGITS, INDICES}},
     {"cross_entropy/ignored", CLASSES(bx_cross_entropy, .opts = {NONE, .smoothing = 0.1, .ignore_index = {true, 2}}), .inputs = {LOGITS, INDICES}},
     {"cross_entropy/weighted", CLASSES(bx_cross_entropy, .opts = {.smoothing = 0.1, .ignore_index = {true, 2}}, .weighs = true), .inputs = {LOGITS, INDICES, WEIGHTS(5)}},
     {"cross_entropy/soft", CLASSES(bx_cross_entropy, .opts = {.smoothing = 0.1}), .inputs = {LOGITS, SHARES}},
     {"cross_entropy/soft_weighted", CLASSES(bx_cross_entropy, .weighs = true), .inputs = {LOGITS, SHARES, WEIGHTS(5)}},
-    {"cross_entropy/probabilities", CLASSES(bx_cross_entropy, .opts = {SUM, .scores = BX_PROBABILITIES}), .inputs = {SHARES, INDICES}},
-    {"cross_entropy/log_probabilities", CLASSES(bx_cross_entropy, .opts = {NONE, .scores = BX_LOG_PROBABILITIES}), .inputs = {LOGITS, INDICES}},
+    {"cross_entropy/probabilities", CLASSES(bx_cross_entropy, .opts = {SUM, .scores = BX_SCORES_PROBABILITIES}), .inputs = {SHARES, INDICES}},
+    {"cross_entropy/log_probabilities", CLASSES(bx_cross_entropy, .opts = {NONE, .scores = BX_SCORES_LOG_PROBABILITIES}), .inputs = {LOGITS, INDICES}},
     {"focal_loss", CLASSES(NULL, bx_focal_loss, NULL, 2), .inputs = {LOGITS, INDICES}},
-    {"focal_loss/soft", CLASSES(NULL, bx_focal_loss, NULL, 0.5, {.scores = BX_PROBABILITIES}), .inputs = {SHARES, SHARES}},
+    {"focal_loss/soft", CLASSES(NULL, bx_focal_loss, NULL, 0.5, {.scores = BX_SCORES_PROBABILITIES}), .inputs = {SHARES, SHARES}},
     {"kl_loss", CLASSES(bx_kl_loss), .inputs = {LOGITS, SHARES}},
 
     {"dice_loss", OVERLAP(NULL, bx_dice_loss, NULL, 1), .inputs = {UNIT, UNIT}},

@@ -143,7 +143,7 @@ DEVICE_TEST(padding_modes_give_their_documented_patterns) {
 }
 
 DEVICE_TEST(padding_keeps_the_layout) {
-    bx_tensor *x = bx_to_layout(sample_tensor(device, BX_SHAPE(2, 3, 4, 4), 1), BX_CHANNELS_LAST);
+    bx_tensor *x = bx_to_layout(sample_tensor(device, BX_SHAPE(2, 3, 4, 4), 1), BX_LAYOUT_CHANNELS_LAST);
     for (bx_pad_mode mode = BX_PAD_CONSTANT; mode <= BX_PAD_CIRCULAR; mode++) {
         bx_buffer buffer = {.size = sizeof buffer};
         assert_ok(bx_export(bx_pad(x, BX_SHAPE(1, 1), BX_SHAPE(0, 2), BX_OPTS(pad, mode)), &buffer));

@@ -5,7 +5,7 @@
 static bx_tensor *run_dropout(bx_tensor *const *in, const void *data) {
     (void)data;
     bx_tensor *generator = bx_generator(7, bx_device_of(in[0]));
-    bx_tensor *y = bx_dropout(in[0], 0.25, generator, BX_OPTS(dropout, .axes = BX_AXES(0, 1)));
+    bx_tensor *y = bx_dropout(in[0], generator, 0.25, BX_OPTS(dropout, .axes = BX_AXES(0, 1)));
     bx_free(generator);
     return y;
 }
@@ -60,12 +60,12 @@ DEVICE_TEST(distributions_have_their_moments_and_bounds) {
         assert_near(bx_mean(bx_equal(integers, bx_integer(value)), NULL), 0.2, 0.01);
     assert_near(bx_mean(bx_bernoulli(generator, many, 0.3, NULL), NULL), 0.3, 0.012);
     assert_elements(bx_all(bx_bernoulli(generator, many, 1, NULL), NULL), 1);
-    assert_elements(bx_any(bx_dropout(integers = bx_cast(integers, BX_F32), 1, generator, NULL), NULL), 0);
+    assert_elements(bx_any(bx_dropout(integers = bx_cast(integers, BX_F32), generator, 1, NULL), NULL), 0);
 
     bx_tensor *order = bx_permutation(generator, 100, NULL), *sorted = bx_arange(0, 100, 1, BX_LIKE(order));
     assert_identical(bx_sort(order, 0, NULL), sorted);
     require(bx_item(bx_sum(bx_equal(order, sorted), NULL)) < 10);
-    bx_tensor *slopes = bx_neg(bx_rrelu(bx_full(many, -1, BX_LIKE(integers)), 0.1, 0.3, generator));
+    bx_tensor *slopes = bx_neg(bx_rrelu(bx_full(many, -1, BX_LIKE(integers)), generator, 0.1, 0.3));
     assert_near(bx_mean(slopes, NULL), 0.2, 0.002);
     assert_near(bx_std(slopes, NULL), 0.2 / sqrt(12), 0.002);
     bx_free(generator);
@@ -96,7 +96,7 @@ TEST(a_refused_draw_leaves_the_generator_alone) {
     assert_refused(bx_random_integers(generator, BX_RANK0, 3, 3, NULL), BX_ERROR_ARGUMENT, "empty");
     assert_refused(bx_random_integers(generator, BX_RANK0, 0, 257, BX_OPTS(tensor, BX_U8)), BX_ERROR_DTYPE,
                    "256", "u8");
-    assert_refused(bx_dropout(x, 1.5, generator, NULL), BX_ERROR_ARGUMENT, "dropout", "1.5");
+    assert_refused(bx_dropout(x, generator, 1.5, NULL), BX_ERROR_ARGUMENT, "dropout", "1.5");
     assert_elements(generator, 1, 0);
     bx_free(generator);
 }

@@ -86,13 +86,13 @@ static const op_row reductions[] = {
     {"var", OF(bx_var, variance, {1, {-1}}), CUBE, EVERYTHING},
     {"var/biased", OF(bx_var, variance, {1, {1}}, .correction = {true, 0}), CUBE},
     {"std", OF(bx_std, deviation, {2, {1, 2}}), CUBE},
-    {"norm", OF(bx_norm, norm), CUBE, EVERYTHING},
-    {"norm/1", OF(bx_norm, norm, {1, {1}}, .order = {true, 1}), CUBE},
-    {"norm/3.5", OF(bx_norm, norm, {1, {1}}, .order = {true, 3.5}), CUBE},
-    {"norm/negative", OF(bx_norm, norm, {1, {1}}, .order = {true, -1.5}), .inputs = {{DIMS(ANY, 4), 0.5, 2}}},
-    {"norm/0", OF(bx_norm, nonzeros, {1, {1}}, .order = {true, 0}), CUBE, EVERYTHING},
-    {"norm/infinity", OF(bx_norm, largest_size, {1, {0}}, .order = {true, INFINITY}), CUBE},
-    {"norm/minus_infinity", OF(bx_norm, smallest_size, {1, {2}}, .order = {true, -INFINITY}), CUBE},
+    {"vector_norm", OF(bx_vector_norm, norm), CUBE, EVERYTHING},
+    {"norm/1", OF(bx_vector_norm, norm, {1, {1}}, .order = {true, 1}), CUBE},
+    {"norm/3.5", OF(bx_vector_norm, norm, {1, {1}}, .order = {true, 3.5}), CUBE},
+    {"norm/negative", OF(bx_vector_norm, norm, {1, {1}}, .order = {true, -1.5}), .inputs = {{DIMS(ANY, 4), 0.5, 2}}},
+    {"norm/0", OF(bx_vector_norm, nonzeros, {1, {1}}, .order = {true, 0}), CUBE, EVERYTHING},
+    {"norm/infinity", OF(bx_vector_norm, largest_size, {1, {0}}, .order = {true, INFINITY}), CUBE},
+    {"norm/minus_infinity", OF(bx_vector_norm, smallest_size, {1, {2}}, .order = {true, -INFINITY}), CUBE},
     {"logsumexp", OF(bx_logsumexp, log_sum_exp, {2, {0, 1}}), CUBE},
 };
 // clang-format on
@@ -171,7 +171,7 @@ static bx_tensor *run_norm(bx_tensor *const *in, const void *data) {
     switch (self->kind) {
     case BATCH: return bx_batch_norm(in[0], given[1], given[2], given[3], given[4], &opts);
     case INSTANCE: return bx_instance_norm(in[0], given[1], given[2], given[3], given[4], &opts);
-    case GROUP: return bx_group_norm(in[0], GROUPS, given[1], given[2], &opts);
+    case GROUP: return bx_group_norm(in[0], given[1], given[2], GROUPS, &opts);
     case LAYER: return bx_layer_norm(in[0], given[1], given[2], &opts);
     default: return bx_rms_norm(in[0], given[1], &opts);
     }

@@ -45,7 +45,8 @@ TEST(reductions) {
     assert_refused(bx_sum(x, BX_OVER(-3)), BX_ERROR_SHAPE, "sum", "axis -3");
     assert_refused(bx_mean(x, BX_OVER(1, -1)), BX_ERROR_SHAPE, "mean", "twice");
     assert_refused(bx_max(x, NULL), BX_ERROR_SHAPE, "max", "[2, 0]");
-    assert_refused(bx_norm(x, BX_OPTS(reduce, .order = BX_SOME(NAN))), BX_ERROR_ARGUMENT, "norm", "nan");
+    assert_refused(bx_vector_norm(x, BX_OPTS(reduce, .order = BX_SOME(NAN))), BX_ERROR_ARGUMENT, "norm",
+                   "nan");
 }
 
 TEST(shapes) {
@@ -93,7 +94,7 @@ TEST(products_and_windows) {
                    "crops");
     assert_refused(bx_max_pool(x, BX_SHAPE(2), NULL), BX_ERROR_SHAPE, "max_pool", "[2]");
     assert_refused(bx_mean_pool(x, BX_SHAPE(0, 2), NULL), BX_ERROR_SHAPE, "mean_pool", "is 0");
-    assert_refused(bx_lp_pool(x, 0, BX_SHAPE(2, 2), NULL), BX_ERROR_ARGUMENT, "lp_pool", "positive");
+    assert_refused(bx_lp_pool(x, BX_SHAPE(2, 2), 0, NULL), BX_ERROR_ARGUMENT, "lp_pool", "positive");
     assert_refused(bx_global_max_pool(ZEROS(1, 1, 0)), BX_ERROR_SHAPE, "global_max_pool", "empty");
     bx_tensor *one = ZEROS(1, 1, 1);
     assert_refused(bx_max_unpool(one, TYPED_TENSOR(BX_I64, BX_CPU, BX_SHAPE(1, 1, 1), 4), BX_SHAPE(4)),
@@ -109,7 +110,7 @@ TEST(norms) {
     assert_refused(bx_batch_norm(x, NULL, NULL, vector, NULL, NULL), BX_ERROR_ARGUMENT, "both");
     assert_refused(bx_batch_norm(x, NULL, NULL, vector, vector, BX_OPTS(norm, .training = true)),
                    BX_ERROR_ARGUMENT, "variables");
-    assert_refused(bx_group_norm(x, 3, NULL, NULL, NULL), BX_ERROR_SHAPE, "group_norm", "4 channels",
+    assert_refused(bx_group_norm(x, NULL, NULL, 3, NULL), BX_ERROR_SHAPE, "group_norm", "4 channels",
                    "3 groups");
     assert_refused(bx_layer_norm(x, vector, NULL, NULL), BX_ERROR_SHAPE, "layer_norm", "[4]", "[3]");
     assert_refused(bx_rms_norm(bx_cast(x, BX_I32), NULL, NULL), BX_ERROR_DTYPE, "rms_norm", "i32");

@@ -4,7 +4,7 @@
 /* A filter's value at a distance from its centre. */
 static double filter_at(bx_interpolation mode, double a, double distance) {
     double d = fabs(distance);
-    if (mode != BX_CUBIC) return fmax(1 - d, 0);
+    if (mode != BX_INTERPOLATION_CUBIC) return fmax(1 - d, 0);
     if (d < 1) return (a + 2) * d * d * d - (a + 3) * d * d + 1;
     return d < 2 ? a * d * d * d - 5 * a * d * d + 8 * a * d - 4 * a : 0;
 }
@@ -28,9 +28,10 @@ static host_array resize_matrix(const bx_resize_opts *opts, int axis, int64_t in
     for (int64_t o = 0; o < out; o++) {
         double *row = &matrix.at[o * in],
                centre = opts->align_corners ? (double)o * step : ((double)o + 0.5) * step - 0.5;
-        if (opts->mode < BX_LINEAR) {
-            row[clamped((int64_t)(opts->mode == BX_NEAREST_CENTRE ? centre + 0.5 : (double)o * step), in)] =
-                1;
+        if (opts->mode < BX_INTERPOLATION_LINEAR) {
+            row[clamped(
+                (int64_t)(opts->mode == BX_INTERPOLATION_NEAREST_CENTER ? centre + 0.5 : (double)o * step),
+                in)] = 1;
         } else if (opts->antialias) {
             double total = 0;
             for (int64_t i = 0; i < in; i++)
@@ -101,12 +102,13 @@ static double brought_inside(const bx_grid_sample_opts *opts, double at, int64_t
 
 /* How much a cell counts in a sample at some place along its axis. */
 static double sample_weight(const bx_grid_sample_opts *opts, double at, int64_t cell, int64_t size) {
-    if (opts->mode == BX_NEAREST) return rint(brought_inside(opts, at, size)) == (double)cell;
-    if (opts->mode != BX_CUBIC) return filter_at(BX_LINEAR, 0, brought_inside(opts, at, size) - (double)cell);
+    if (opts->mode == BX_INTERPOLATION_NEAREST) return rint(brought_inside(opts, at, size)) == (double)cell;
+    if (opts->mode != BX_INTERPOLATION_CUBIC)
+        return filter_at(BX_INTERPOLATION_LINEAR, 0, brought_inside(opts, at, size) - (double)cell);
     double weight = 0;
     for (int tap = -1; tap <= 2; tap++)
         if (brought_inside(opts, floor(at) + tap, size) == (double)cell)
-            weight += filter_at(BX_CUBIC, -0.75, floor(at) + tap - at);
+            weight += filter_at(BX_INTERPOLATION_CUBIC, -0.75, floor(at) + tap - at);
     return weight;
 }
 
@@ -177,30 +179,30 @@ static host_array rotated(const host_array *in, const void *data) {
 
 static const op_row rows[] = {
     {"resize", RESIZE(.scale = {2, 3}), IMAGE, ANY_DTYPE},
-    {"resize/nearest_centre", RESIZE(.to = DIMS(3, 7), .mode = BX_NEAREST_CENTRE), IMAGE, ANY_DTYPE},
-    {"resize/bilinear", RESIZE(.to = DIMS(8, 3), .mode = BX_LINEAR), IMAGE, .traits = OP_INTEGERS},
-    {"resize/bilinear_by_scale", RESIZE(.scale = {1.7, 0.6}, .mode = BX_LINEAR), IMAGE},
-    {"resize/bilinear_aligned", RESIZE(.to = DIMS(1, 9), .mode = BX_LINEAR, .align_corners = true), IMAGE},
-    {"resize/bilinear_antialiased", RESIZE(.to = DIMS(2, 6), .mode = BX_LINEAR, .antialias = true), IMAGE},
-    {"resize/bicubic", RESIZE(.to = DIMS(7, 3), .mode = BX_CUBIC), IMAGE},
-    {"resize/bicubic_aligned", RESIZE(.scale = {1.5, 2}, .mode = BX_CUBIC, .align_corners = true), IMAGE},
-    {"resize/bicubic_antialiased", RESIZE(.to = DIMS(2, 3), .mode = BX_CUBIC, .antialias = true), IMAGE},
-    {"resize/linear", RESIZE(.to = DIMS(11), .mode = BX_LINEAR), .inputs = {INPUT(2, ANY, 4)}},
-    {"resize/trilinear", RESIZE(.to = DIMS(3, 2, 5), .mode = BX_LINEAR), .inputs = {INPUT(ANY, 2, 2, 3, 4)}},
+    {"resize/nearest_centre", RESIZE(.to = DIMS(3, 7), .mode = BX_INTERPOLATION_NEAREST_CENTER), IMAGE, ANY_DTYPE},
+    {"resize/bilinear", RESIZE(.to = DIMS(8, 3), .mode = BX_INTERPOLATION_LINEAR), IMAGE, .traits = OP_INTEGERS},
+    {"resize/bilinear_by_scale", RESIZE(.scale = {1.7, 0.6}, .mode = BX_INTERPOLATION_LINEAR), IMAGE},
+    {"resize/bilinear_aligned", RESIZE(.to = DIMS(1, 9), .mode = BX_INTERPOLATION_LINEAR, .align_corners = true), IMAGE},
+    {"resize/bilinear_antialiased", RESIZE(.to = DIMS(2, 6), .mode = BX_INTERPOLATION_LINEAR, .antialias = true), IMAGE},
+    {"resize/bicubic", RESIZE(.to = DIMS(7, 3), .mode = BX_INTERPOLATION_CUBIC), IMAGE},
+    {"resize/bicubic_aligned", RESIZE(.scale = {1.5, 2}, .mode = BX_INTERPOLATION_CUBIC, .align_corners = true), IMAGE},
+    {"resize/bicubic_antialiased", RESIZE(.to = DIMS(2, 3), .mode = BX_INTERPOLATION_CUBIC, .antialias = true), IMAGE},
+    {"resize/linear", RESIZE(.to = DIMS(11), .mode = BX_INTERPOLATION_LINEAR), .inputs = {INPUT(2, ANY, 4)}},
+    {"resize/trilinear", RESIZE(.to = DIMS(3, 2, 5), .mode = BX_INTERPOLATION_LINEAR), .inputs = {INPUT(ANY, 2, 2, 3, 4)}},
     {"pixel_shuffle", run_shuffle, shuffled, .data = &(bool){false}, .inputs = {INPUT(2, 8, ANY, 2)}, ANY_DTYPE},
     {"pixel_shuffle/3d", run_shuffle, shuffled, .data = &(bool){false}, .inputs = {INPUT(ANY, 8, 2, 1, 3)}},
     {"pixel_unshuffle", run_shuffle, shuffled, .data = &(bool){true}, .inputs = {INPUT(ANY, 2, 4, 6)}, ANY_DTYPE},
     {"pixel_unshuffle/1d", run_shuffle, shuffled, .data = &(bool){true}, .inputs = {INPUT(2, ANY, 6)}},
     {"grid_sample", SAMPLE(BX_INTERPOLATION_DEFAULT), PLANE},
-    {"grid_sample/border_aligned", SAMPLE(BX_LINEAR, BX_OUTSIDE_BORDER, true), PLANE},
-    {"grid_sample/reflection", SAMPLE(BX_LINEAR, BX_OUTSIDE_REFLECTION), PLANE},
-    {"grid_sample/nearest", SAMPLE(BX_NEAREST), PLANE},
-    {"grid_sample/cubic", SAMPLE(BX_CUBIC), PLANE},
-    {"grid_sample/cubic_reflection_aligned", SAMPLE(BX_CUBIC, BX_OUTSIDE_REFLECTION, true), PLANE},
-    {"grid_sample/3d", SAMPLE(BX_LINEAR), VOLUME},
-    {"grid_sample/3d_reflection_aligned", SAMPLE(BX_LINEAR, BX_OUTSIDE_REFLECTION, true), VOLUME},
-    {"rotate", run_rotate, rotated, .data = BX_OPTS(grid_sample, BX_LINEAR), .inputs = {INPUT(ANY, 2, 4, 5), INPUT(ANY)}},
-    {"rotate/one_angle", run_rotate, rotated, .data = BX_OPTS(grid_sample, BX_CUBIC, BX_OUTSIDE_BORDER), .inputs = {INPUT(ANY, 1, 3, 4), {{0}, -3, 3}}},
+    {"grid_sample/border_aligned", SAMPLE(BX_INTERPOLATION_LINEAR, BX_OUTSIDE_BORDER, true), PLANE},
+    {"grid_sample/reflection", SAMPLE(BX_INTERPOLATION_LINEAR, BX_OUTSIDE_REFLECTION), PLANE},
+    {"grid_sample/nearest", SAMPLE(BX_INTERPOLATION_NEAREST), PLANE},
+    {"grid_sample/cubic", SAMPLE(BX_INTERPOLATION_CUBIC), PLANE},
+    {"grid_sample/cubic_reflection_aligned", SAMPLE(BX_INTERPOLATION_CUBIC, BX_OUTSIDE_REFLECTION, true), PLANE},
+    {"grid_sample/3d", SAMPLE(BX_INTERPOLATION_LINEAR), VOLUME},
+    {"grid_sample/3d_reflection_aligned", SAMPLE(BX_INTERPOLATION_LINEAR, BX_OUTSIDE_REFLECTION, true), VOLUME},
+    {"rotate", run_rotate, rotated, .data = BX_OPTS(grid_sample, BX_INTERPOLATION_LINEAR), .inputs = {INPUT(ANY, 2, 4, 5), INPUT(ANY)}},
+    {"rotate/one_angle", run_rotate, rotated, .data = BX_OPTS(grid_sample, BX_INTERPOLATION_CUBIC, BX_OUTSIDE_BORDER), .inputs = {INPUT(ANY, 1, 3, 4), {{0}, -3, 3}}},
 };
 // clang-format on
 REGISTER_OP_ROWS(rows)
@@ -214,7 +216,7 @@ static bx_tensor *resize_gradient(bx_tensor *x, const bx_resize_opts *opts, bx_t
 DEVICE_TEST(bilinear_resizing_follows_both_corner_rules) {
     bx_tensor *x = TENSOR(device, BX_SHAPE(1, 1, 1, 2), 0, 12),
               *upstream = TENSOR(device, BX_SHAPE(1, 1, 1, 4), 1, 2, 3, 4);
-    bx_resize_opts *opts = BX_OPTS(resize, .to = BX_SHAPE(1, 4), .mode = BX_LINEAR);
+    bx_resize_opts *opts = BX_OPTS(resize, .to = BX_SHAPE(1, 4), .mode = BX_INTERPOLATION_LINEAR);
     assert_elements(bx_resize(x, opts), 0, 3, 9, 12);
     assert_elements(resize_gradient(x, opts, upstream), 3.25, 6.75);
     opts->align_corners = true;
@@ -224,27 +226,31 @@ DEVICE_TEST(bilinear_resizing_follows_both_corner_rules) {
 
 DEVICE_TEST(antialiasing_sees_cells_that_plain_filtering_skips) {
     bx_tensor *x = TENSOR(device, BX_SHAPE(1, 1, 1, 8), 0, 0, 0, 28, 0, 0, 0, 0);
-    assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(1, 2), .mode = BX_LINEAR, .antialias = true)),
+    assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(1, 2), .mode = BX_INTERPOLATION_LINEAR,
+                                         .antialias = true)),
                     5, 3);
-    assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(1, 2), .mode = BX_LINEAR)), 0, 0);
+    assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(1, 2), .mode = BX_INTERPOLATION_LINEAR)), 0,
+                    0);
 }
 
 DEVICE_TEST(nearest_resizing_takes_the_floor_or_the_centre) {
     bx_tensor *x = TENSOR(device, BX_SHAPE(1, 1, 6), 10, 20, 30, 40, 50, 60);
     assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(2))), 10, 40);
-    assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(2), .mode = BX_NEAREST_CENTRE)), 20, 50);
+    assert_elements(bx_resize(x, BX_OPTS(resize, .to = BX_SHAPE(2), .mode = BX_INTERPOLATION_NEAREST_CENTER)),
+                    20, 50);
 }
 
 DEVICE_TEST(the_gradient_of_upsampling_counts_every_cell_once) {
     bx_tensor *x = sample_tensor(device, BX_SHAPE(1, 2, 2, 2), 1),
               *ones = bx_ones(BX_SHAPE(1, 2, 4, 6), BX_LIKE(x));
-    assert_elements(resize_gradient(x, BX_OPTS(resize, .scale = {2, 3}, .mode = BX_LINEAR), ones), 6, 6, 6, 6,
-                    6, 6, 6, 6);
+    assert_elements(
+        resize_gradient(x, BX_OPTS(resize, .scale = {2, 3}, .mode = BX_INTERPOLATION_LINEAR), ones), 6, 6, 6,
+        6, 6, 6, 6, 6);
 }
 
 DEVICE_TEST(the_gradient_of_resizing_repeats_bit_for_bit) {
-    const bx_resize_opts *opts = BX_OPTS(resize, .to = BX_SHAPE(257, 257), .mode = BX_LINEAR);
-    for (bx_layout layout = BX_ROW_MAJOR; layout <= BX_CHANNELS_LAST; layout++) {
+    const bx_resize_opts *opts = BX_OPTS(resize, .to = BX_SHAPE(257, 257), .mode = BX_INTERPOLATION_LINEAR);
+    for (bx_layout layout = BX_LAYOUT_ROW_MAJOR; layout <= BX_LAYOUT_CHANNELS_LAST; layout++) {
         bx_tensor *x = bx_to_layout(sample_tensor(device, BX_SHAPE(1, 2, 2, 2), 1), layout);
         bx_tensor *upstream = bx_to_layout(sample_tensor(device, BX_SHAPE(1, 2, 257, 257), 2), layout);
         bx_tape *tape = bx_record(BX_LIST(x));
@@ -263,7 +269,7 @@ GPU_TEST(resizing_gives_over_two_billion_elements) {
     bx_tensor *channels = bx_arange(0, 513, 1, BX_OPTS(tensor, BX_F16, device));
     bx_tensor *x =
         bx_to_layout(bx_broadcast(bx_reshape(channels, BX_SHAPE(1, 513, 1, 1)), BX_SHAPE(1, 513, 1024, 1024)),
-                     BX_ROW_MAJOR);
+                     BX_LAYOUT_ROW_MAJOR);
     bx_tensor *y = bx_resize(x, BX_OPTS(resize, .scale = {2, 2}));
     assert_identical(bx_select(bx_select(bx_select(y, 3, -1), 2, -1), 0, 0), channels);
 }
@@ -271,7 +277,7 @@ GPU_TEST(resizing_gives_over_two_billion_elements) {
 DEVICE_TEST(a_quarter_turn_is_anticlockwise) {
     bx_tensor *x = TENSOR(device, BX_SHAPE(1, 1, 2, 2), 1, 2, 3, 4);
     assert_elements(bx_rotate(x, bx_scalar(M_PI / 2), NULL), 2, 4, 1, 3);
-    assert_elements(bx_rotate(x, bx_scalar(M_PI), BX_OPTS(rotate, BX_NEAREST)), 4, 3, 2, 1);
+    assert_elements(bx_rotate(x, bx_scalar(M_PI), BX_OPTS(rotate, BX_INTERPOLATION_NEAREST)), 4, 3, 2, 1);
 }
 
 DEVICE_TEST(points_far_outside_read_no_cell) {

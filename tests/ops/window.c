@@ -147,7 +147,7 @@ static bx_tensor *run_pool(bx_tensor *const *in, const void *data) {
         return bx_max_unpool(bx_max_pool(in[0], self->window, &opts),
                              bx_max_pool_indices(in[0], self->window, &opts), size);
     case MEAN: return bx_mean_pool(in[0], self->window, &opts);
-    case LP: return bx_lp_pool(in[0], 3, self->window, &opts);
+    case LP: return bx_lp_pool(in[0], self->window, 3, &opts);
     case ADAPTIVE_MAX: return bx_adaptive_max_pool(in[0], self->window);
     case ADAPTIVE_MEAN: return bx_adaptive_mean_pool(in[0], self->window);
     case GLOBAL_MAX: return bx_global_max_pool(in[0]);

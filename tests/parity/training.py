@@ -103,14 +103,14 @@ def follow_rule(bx: Session, name: str, draw: random.Random, defaults: bool) -> 
     parameters = [torch.randn(shape, requires_grad=True) for shape in ((3, 4), (5,), ())]
     variables = [bx.own(bx.call("variable", bx.upload(each)), "free") for each in parameters]
     reference = make(parameters, **theirs, **shared)
-    rule = bx.call("optimizer_new", f"BX_{name.upper()}", variables, clip_norm=clip, **ours, **shared)
+    rule = bx.call("optimizer_new", f"BX_RULE_{name.upper()}", variables, clip_norm=clip, **ours, **shared)
     bx.own(rule, "optimizer_free")
     for step in range(RULE_STEPS):
         # The last parameter joins late, so it has a step count of its own.
         active = len(parameters) - (step < 5)
         gradients = [each.detach() + torch.randn_like(each) for each in parameters[:active]]
         uploaded = [bx.upload(each) for each in gradients]
-        bx.call("optimizer_step", rule, bx.call("grads_create", variables[:active], uploaded))
+        bx.call("optimizer_step", rule, bx.call("grads_new", variables[:active], uploaded))
         for parameter, gradient in zip(parameters, gradients, strict=False):
             parameter.grad = gradient
         if clip:
@@ -158,7 +158,7 @@ def follow_plateau(bx: Session) -> float:
     reference = unit_sgd()
     theirs = lr_scheduler.ReduceLROnPlateau(reference, factor=0.5, patience=2, cooldown=1, min_lr=0.01)
     variable = bx.own(bx.call("variable", bx.upload(torch.zeros(1))), "free")
-    optimizer = bx.own(bx.call("optimizer_new", "BX_SGD", [variable], lr=1), "optimizer_free")
+    optimizer = bx.own(bx.call("optimizer_new", "BX_RULE_SGD", [variable], lr=1), "optimizer_free")
     ours = bx.call("plateau_new", optimizer=optimizer, factor=0.5, patience=2, cooldown=1, min_lr=0.01)
     bx.own(ours, "plateau_free")
     error = 0.0
@@ -184,7 +184,7 @@ class Subject:
 MODELS = {
     "resnet18": Subject(
         lambda: references.create("resnet18"),
-        lambda bx: bx.call("model_create", "resnet18", uninitialised=True),
+        lambda bx: bx.call("model_new", "resnet18", uninitialized=True),
         (4, 3, 48, 48),
         "sgd",
         {"lr": 0.002, "momentum": 0.9, "weight_decay": 1e-4},
@@ -215,13 +215,13 @@ def load_twin(bx: Session, subject: Subject, model: torch.nn.Module) -> int:
         safetensors.torch.save_file(model.state_dict(), file.name)
         bx.call("module_load", twin, file.name)
     bx.call("module_init", twin, 0)
-    bx.call("module_set_mode", twin, "BX_TRAIN")
+    bx.call("module_set_mode", twin, "BX_MODE_TRAIN")
     return twin
 
 
 def stepper(bx: Session, twin: int, subject: Subject, compiled: bool) -> Callable[[list[int]], int]:
     parameters = bx.call("module_parameters", twin)
-    optimizer = bx.call("optimizer_new", f"BX_{subject.rule.upper()}", parameters, **subject.options)
+    optimizer = bx.call("optimizer_new", f"BX_RULE_{subject.rule.upper()}", parameters, **subject.options)
     bx.own(optimizer, "optimizer_free")
 
     def step(batch: list[int]) -> int:

@@ -75,7 +75,7 @@ def timm_description(library: Library, name: str) -> dict[str, Any]:
 def check_saved_config(library: Library, name: str, reference: torch.nn.Module) -> Outcome:
     with tempfile.TemporaryDirectory(prefix="borax-parity-") as folder:
         timm.models._hub.save_config_for_hf(reference, Path(folder) / "config.json")
-        model = library.call("model_create", folder, uninitialised=True)
+        model = library.call("model_new", folder, uninitialized=True)
     error = library.call("last_error") if library.call("module_check", model) else ""
     library.call("module_free", model)
     return judge(not error, f"{name} config.json", error or "what timm saves is understood")
@@ -89,8 +89,8 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
         yield Outcome("skipped", name, str(reason))
         return
     library = Library.open(options.build)
-    model = library.call("model_create", name, uninitialised=True)
-    actual = variables(library, model, "BX_PARAMETER") | variables(library, model, "BX_BUFFER")
+    model = library.call("model_new", name, uninitialized=True)
+    actual = variables(library, model, "BX_ROLE_PARAMETER") | variables(library, model, "BX_ROLE_BUFFER")
     expected = {key: tuple(value.shape) for key, value in reference.state_dict().items()}
     yield compare(name, "names and shapes", actual, expected)
     if timm.is_model(name):

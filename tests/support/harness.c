@@ -59,7 +59,7 @@ static host_array draw_values(const trial *self, size_t index, bx_dtype dtype) {
 static bx_tensor *scattered(bx_tensor *x) {
     if (bx_rank(x) == 0 || bx_rank(x) == BX_MAX_RANK) return x;
     bx_tensor *backwards = bx_flip(x, BX_AXES(-1));
-    bx_tensor *pairs = bx_to_layout(bx_stack(BX_LIST(x, backwards), -1), BX_ROW_MAJOR);
+    bx_tensor *pairs = bx_to_layout(bx_stack(BX_LIST(x, backwards), -1), BX_LAYOUT_ROW_MAJOR);
     return bx_flip(bx_select(pairs, -1, 1), BX_AXES(-1));
 }
 
@@ -71,8 +71,8 @@ static trial start_trial(trial self) {
         bx_dtype dtype = inputs[i].dtype ? inputs[i].dtype : self.dtype;
         self.values[i] = draw_values(&self, i, dtype);
         bx_tensor *x = host_upload(self.values[i], dtype, BX_CPU);
-        self.in[i] = bx_to_device(self.arrangement == CHANNELS_LAST ? bx_to_layout(x, BX_CHANNELS_LAST) : x,
-                                  self.device);
+        self.in[i] = bx_to_device(
+            self.arrangement == CHANNELS_LAST ? bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST) : x, self.device);
         if (self.arrangement == STRIDED) self.in[i] = scattered(self.in[i]);
     }
     require(self.count > 0);

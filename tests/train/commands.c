@@ -39,8 +39,8 @@ DEVICE_TEST(a_trained_folder_serves_eval_and_classify) {
 
 DEVICE_TEST(freezing_trains_a_new_head_and_nothing_else) {
     put_shades();
-    bx_module *base = scoped(bx_model_create("lenet", NULL));
-    assert_ok(bx_model_save(base, test_temporary_path("base")));
+    bx_module *base = scoped(bx_model_new("lenet", NULL));
+    assert_ok(bx_model_save(base, test_temporary_path("base"), NULL));
     assert_prints(BORAX("train", "--model", "base", "--freeze", "--data", "shades", "--out", "run",
                         "--epochs", "1", "--json", ON(device)),
                   "{\"epoch\": 1, \"train_loss\": ");

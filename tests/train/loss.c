@@ -27,7 +27,7 @@ DEVICE_TEST(binary_cross_entropy_survives_huge_logits) {
 DEVICE_TEST(certain_probabilities_cost_a_finite_amount) {
     bx_tensor *x = VECTOR(device, 0, 1, 0);
     DIFFERENTIATE(x, bx_binary_cross_entropy(x, VECTOR(device, 0, 1, 1),
-                                             BX_OPTS(loss, BX_LOSS_NONE, .scores = BX_PROBABILITIES)));
+                                             BX_OPTS(loss, BX_LOSS_NONE, .scores = BX_SCORES_PROBABILITIES)));
     assert_elements(value, 0, 0, 100);
     assert_elements(bx_mul_scalar(gradient, 1e-12), 0, 0, -1);
 }

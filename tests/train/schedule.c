@@ -38,7 +38,7 @@ TEST(schedules_refuse_bad_lengths) {
 
 DEVICE_TEST(a_plateau_lowers_the_rate_down_to_its_floor) {
     bx_tensor *w = bx_variable(VECTOR(device, 1));
-    bx_optimizer *sgd = bx_optimizer_new(BX_SGD, BX_LIST(w), BX_OPTS(optimizer, .lr = 1));
+    bx_optimizer *sgd = bx_optimizer_new(BX_RULE_SGD, BX_LIST(w), BX_OPTS(optimizer, .lr = 1));
     bx_plateau *plateau = bx_plateau_new(
         BX_OPTS(plateau, BX_SOME(1), .cooldown = 1, .optimizer = sgd, .factor = 0.5, .min_lr = 0.3));
     static const double results[] = {5, 4, 3.99999, NAN, 4, 4, 4, 3},

@@ -12,7 +12,7 @@
 static bx_dataset *points(int64_t count, uint64_t seed) {
     bx_tensor *x = sample_tensor(BX_CPU, BX_SHAPE(count, 2), seed);
     return bx_dataset_from_tensors(
-        BX_LIST(x, bx_cast(bx_greater(bx_sum(x, BX_OVER(1)), bx_scalar(0)), BX_I64)));
+        BX_LIST(x, bx_cast(bx_greater(bx_sum(x, BX_OVER(1)), bx_scalar(0)), BX_I64)), NULL);
 }
 
 /* It has statistics and a generator, as well as weights. */
@@ -34,7 +34,7 @@ static bx_status train_on_points(bx_module *model, int64_t count, const char *fo
 }
 
 static void assert_same_state(bx_module *model, bx_module *expected) {
-    unsigned everything = BX_PARAMETER | BX_BUFFER | BX_GENERATOR;
+    unsigned everything = BX_ROLE_PARAMETER | BX_ROLE_BUFFER | BX_ROLE_GENERATOR;
     bx_list variables = bx_module_variables(model, everything);
     for (size_t i = 0; i < variables.count; i++)
         assert_identical(variables.items[i], bx_module_variables(expected, everything).items[i]);
@@ -83,7 +83,7 @@ DEVICE_TEST(a_run_stopped_at_every_point_ends_with_the_same_bits) {
         int calls = stop;
         bx_train_opts stopping = opts;
         stopping.overwrite = true, stopping.progress = count_down, stopping.context = &calls;
-        assert_error(train_on_points(network(device), 48, RUN, &stopping), BX_ERROR_CANCELLED, "checkpoint");
+        assert_error(train_on_points(network(device), 48, RUN, &stopping), BX_ERROR_CANCELED, "checkpoint");
         model = network(device);
         assert_ok(train_on_points(model, 48, RUN, BX_OPTS(train, .resume = true)));
         assert_same_state(model, alone);
@@ -167,18 +167,18 @@ TEST(an_earlier_run_is_neither_overwritten_nor_changed_midway) {
 TEST(a_checkpoint_that_does_not_fit_changes_nothing) {
     const char *path = test_temporary_path("checkpoint");
     bx_module *model = network(device), *other = ready(bx_nn_dense(2, 2, NULL), device);
-    bx_optimizer *sgd = bx_optimizer_new(BX_SGD, bx_module_parameters(model), NULL);
-    assert_ok(bx_save_training(path, BX_OPTS(training, model, sgd)));
+    bx_optimizer *sgd = bx_optimizer_new(BX_RULE_SGD, bx_module_parameters(model), NULL);
+    assert_ok(bx_training_save(path, BX_OPTS(training, model, sgd)));
     assert_ok(bx_optimizer_set_lr(sgd, 0, 7));
-    assert_error(bx_load_training(path, BX_OPTS(training, other, sgd)), BX_ERROR_FORMAT, "weight");
+    assert_error(bx_training_load(path, BX_OPTS(training, other, sgd)), BX_ERROR_FORMAT, "weight");
     assert_true(bx_optimizer_lr(sgd, 0) == 7);
 
     bx_dict *saved = bx_read_safetensors(path, NULL);
     assert_ok(bx_dict_set_metadata(saved, "borax_checkpoint", "2"));
     assert_ok(bx_write_safetensors(path, saved, NULL));
-    assert_error(bx_load_training(path, BX_OPTS(training, model)), BX_ERROR_UNSUPPORTED, "version 2");
+    assert_error(bx_training_load(path, BX_OPTS(training, model)), BX_ERROR_UNSUPPORTED, "version 2");
     assert_ok(bx_module_save(model, path, NULL));
-    assert_error(bx_load_training(path, BX_OPTS(training, model)), BX_ERROR_FORMAT,
+    assert_error(bx_training_load(path, BX_OPTS(training, model)), BX_ERROR_FORMAT,
                  "not a training checkpoint");
     bx_dict_free(saved);
     bx_optimizer_free(sgd);
@@ -189,7 +189,7 @@ TEST(names_stay_text_in_the_report) {
     put_class("set/<script>", 10, 100), put_class("set/a&b \"c\"", 10, 101);
     bx_dataset *training, *validation;
     assert_ok(bx_dataset_open(test_temporary_path("set"), &training, &validation, NULL));
-    bx_module *model = ready(bx_model_create("lenet", BX_OPTS(model, .classes = 2)), device);
+    bx_module *model = ready(bx_model_new("lenet", BX_OPTS(model, .classes = 2)), device);
     assert_ok(bx_train(model, training, validation, RUN,
                        BX_OPTS(train, bx_model_config(model), .epochs = 1, .lr = 1e-9)));
     bx_dataset_free(training), bx_dataset_free(validation);
@@ -200,7 +200,7 @@ TEST(names_stay_text_in_the_report) {
     assert_non_null(strstr(page, "a&#38;b &#34;c&#34;"));
     assert_non_null(strstr(page, "src=\"data:image/png;base64,iVBORw0KGgo"));
     assert_null(strstr(page, "nan,"));
-    bx_config *config = bx_read_config(test_temporary_path("run/config.json"));
+    bx_config *config = bx_read_config(test_temporary_path("run/config.json"), NULL);
     assert_string_equal(bx_config_label(config, 1), "a&b \"c\"");
     bx_config_free(config);
 }

@@ -13,12 +13,12 @@ static void advance_op(const bx_op_call *call, bx_tensor **outputs) {
 
 DEVICE_TEST(results_may_replace_inputs) {
     bx_compiled *compiled = bx_compile(advance, NULL, 2, NULL);
-    bx_op *op = bx_op_create("advance", BX_OPTS(op, .output_count = 2, .forward = advance_op));
+    bx_op *op = bx_op_new("advance", BX_OPTS(op, .output_count = 2, .forward = advance_op));
     for (int way = 0; way < 6; way++) {
         bx_tensor *state[2] = {VECTOR(device, 2), VECTOR(device, 3)}, *unused[2];
         bx_list inputs = {2, state};
         if (way == 0) assert_ok(bx_call(compiled, inputs, state));
-        if (way == 1) assert_ok(bx_checkpoint(advance, NULL, inputs, state, 2));
+        if (way == 1) assert_ok(bx_checkpoint(advance, NULL, inputs, state, 2, NULL));
         if (way == 2) assert_ok(bx_vmap(advance, NULL, inputs, state, 2, NULL));
         if (way == 3) assert_ok(bx_op_apply(op, NULL, inputs, state));
         if (way == 4) assert_ok(bx_jvp(advance, NULL, inputs, inputs, state, unused, 2));

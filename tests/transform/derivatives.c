@@ -25,7 +25,7 @@ DEVICE_TEST(jacobians_and_hessians) {
 }
 
 static bx_tensor *dropped(bx_tensor *x, void *generator) {
-    return bx_dropout(bx_broadcast(bx_sum(x, NULL), BX_SHAPE(16)), 0.5, generator, NULL);
+    return bx_dropout(bx_broadcast(bx_sum(x, NULL), BX_SHAPE(16)), generator, 0.5, NULL);
 }
 
 TEST(a_jacobians_columns_share_their_draws) {
@@ -65,7 +65,7 @@ static void run_block(bx_list inputs, bx_tensor **outputs, void *context) {
     self->calls++;
     bx_tensor *h = bx_tanh(bx_matmul(inputs.items[0], self->weight));
     h = bx_batch_norm(h, NULL, NULL, self->mean, self->variance, BX_OPTS(norm, .training = true));
-    outputs[0] = bx_dropout(bx_dropout(bx_tanh(h), 0.3, self->generator, NULL), 0.3, self->generator, NULL);
+    outputs[0] = bx_dropout(bx_dropout(bx_tanh(h), self->generator, 0.3, NULL), self->generator, 0.3, NULL);
 }
 
 typedef struct trained {
@@ -78,16 +78,16 @@ static trained train_block(bx_device device, bool checkpointed) {
     block self = {bx_variable(sample_tensor(device, BX_SHAPE(16, 16), 2)),
                   bx_variable(bx_zeros(BX_SHAPE(16), BX_LIKE(x))),
                   bx_variable(bx_ones(BX_SHAPE(16), BX_LIKE(x))), bx_generator(3, device)};
-    bx_memory_stats before = {sizeof before}, after = before;
-    bx_memory_query(device, &before);
+    bx_memory_info before = {sizeof before}, after = before;
+    bx_memory_describe(device, &before);
     bx_tape *tape = bx_record(BX_LIST(x, self.weight));
     bx_scope scope = bx_scope_begin();
     if (checkpointed)
-        bx_checkpoint(run_block, &self, BX_LIST(x), &y, 1);
+        bx_checkpoint(run_block, &self, BX_LIST(x), &y, 1, NULL);
     else
         run_block(BX_LIST(x), &y, &self);
     y = bx_scope_return(scope, y);
-    bx_memory_query(device, &after);
+    bx_memory_describe(device, &after);
     bx_grads *grads = bx_backward(tape, bx_sum(bx_square(y), NULL));
     assert_int_equal(self.calls, 1);
     trained result = {{y, bx_grad(grads, x), bx_grad(grads, self.weight), bx_snapshot(self.variance),
@@ -112,7 +112,7 @@ static void assign_then_read(bx_list inputs, bx_tensor **outputs, void *variable
 TEST(a_checkpoint_differentiates_a_reassigned_variable_as_eager_code_does) {
     bx_tensor *w = bx_variable(VECTOR(BX_CPU, 2)), *x = VECTOR(BX_CPU, 3), *y;
     bx_tape *tape = bx_record(BX_LIST(w, x));
-    assert_ok(bx_checkpoint(assign_then_read, w, BX_LIST(x), &y, 1));
+    assert_ok(bx_checkpoint(assign_then_read, w, BX_LIST(x), &y, 1, NULL));
     bx_grads *grads = bx_backward(tape, y);
     assert_elements(w, 6);
     assert_elements(bx_grad(grads, w), 12);
@@ -146,9 +146,9 @@ static void count_release(void *count) {
 
 DEVICE_TEST(a_custom_gradient_survives_vmap_and_its_ops_end) {
     int releases = 0;
-    bx_op *op = bx_op_create("ste", BX_OPTS(op, .attrs_size = sizeof(double), .context = &releases,
-                                            .release = count_release, .forward = round_forward,
-                                            .vjp = scaled_through));
+    bx_op *op =
+        bx_op_new("ste", BX_OPTS(op, .attrs_size = sizeof(double), .context = &releases,
+                                 .release = count_release, .forward = round_forward, .vjp = scaled_through));
     bx_tensor *x = TENSOR(device, BX_SHAPE(2, 2), 0.2, 0.7, 1.6, -1.2), *y;
     assert_error(bx_jvp(apply_op, op, BX_LIST(x), BX_LIST(x), NULL, &y, 1), BX_ERROR_TRANSFORM,
                  "'ste' has no jvp rule");
@@ -162,7 +162,7 @@ DEVICE_TEST(a_custom_gradient_survives_vmap_and_its_ops_end) {
 }
 
 TEST(the_gradient_check_finds_a_wrong_rule) {
-    bx_op *op = bx_op_create(
+    bx_op *op = bx_op_new(
         "ste", BX_OPTS(op, .attrs_size = sizeof(double), .forward = round_forward, .vjp = scaled_through));
     bx_tensor *x = TYPED_TENSOR(BX_F64, BX_CPU, BX_SHAPE(2), 0.2, 0.7);
     assert_error(bx_check_gradients(apply_op, op, BX_LIST(x), 1, BX_OPTS(check_gradients, .skip_jvp = true)),
@@ -198,7 +198,7 @@ static void apply_twice_on_the_cpu(bx_list inputs, bx_tensor **outputs, void *op
 DEVICE_TEST(a_cpu_kernel_is_an_ordered_effect_in_a_plan) {
     int calls = 0;
     bx_op *op =
-        bx_op_create("ramp", BX_OPTS(op, .context = &calls, .describe = same_shape, .cpu = add_positions));
+        bx_op_new("ramp", BX_OPTS(op, .context = &calls, .describe = same_shape, .cpu = add_positions));
     bx_compiled *compiled = bx_compile(apply_twice_on_the_cpu, op, 1, NULL);
     bx_tensor *x = bx_transpose(TENSOR(device, BX_SHAPE(2, 2), 10, 20, 30, 40), 0, 1), *y;
     for (int i = 1; i <= 3; i++) {
@@ -217,14 +217,14 @@ DEVICE_TEST(a_cpu_kernel_is_an_ordered_effect_in_a_plan) {
 TEST(missing_rules_and_bad_definitions_are_named) {
     int calls = 0;
     bx_op *op =
-        bx_op_create("ramp", BX_OPTS(op, .context = &calls, .describe = same_shape, .cpu = add_positions));
+        bx_op_new("ramp", BX_OPTS(op, .context = &calls, .describe = same_shape, .cpu = add_positions));
     bx_tensor *x = sample_tensor(BX_CPU, BX_SHAPE(2, 2, 2), 1), *y, *gradient;
     map_op(BX_LIST(x), &y, op);
     assert_refused(y, BX_ERROR_TRANSFORM, "'ramp' has no vmap rule");
     assert_error(bx_vjp(apply_op, op, BX_LIST(bx_select(x, 0, 0)), BX_LIST(bx_scalar(1)), NULL, &gradient),
                  BX_ERROR_TRANSFORM, "'ramp' has no vjp rule");
     bx_op_free(op);
-    assert_null(bx_op_create("half", BX_OPTS(op, .cpu = add_positions)));
+    assert_null(bx_op_new("half", BX_OPTS(op, .cpu = add_positions)));
     assert_error(bx_last_status(), BX_ERROR_ARGUMENT, "half", "describe");
-    assert_error(bx_op_apply(NULL, NULL, BX_LIST(x), &y), BX_ERROR_ARGUMENT, "bx_op_create");
+    assert_error(bx_op_apply(NULL, NULL, BX_LIST(x), &y), BX_ERROR_ARGUMENT, "bx_op_new");
 }

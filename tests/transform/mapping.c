@@ -145,7 +145,7 @@ TEST(misuse_is_named) {
 }
 
 static void drop_half(bx_list inputs, bx_tensor **outputs, void *generator) {
-    outputs[0] = bx_dropout(inputs.items[0], 0.5, generator, NULL);
+    outputs[0] = bx_dropout(inputs.items[0], generator, 0.5, NULL);
 }
 
 typedef struct taped {
@@ -162,7 +162,7 @@ DEVICE_TEST(a_mapped_pullback_sees_the_draws_of_its_checkpoint) {
     bx_tensor *generator = bx_generator(3, device), *rows;
     taped run = {.x = bx_ones(BX_SHAPE(32), BX_OPTS(tensor, .device = device))};
     run.tape = bx_record(BX_LIST(run.x));
-    assert_ok(bx_checkpoint(drop_half, generator, BX_LIST(run.x), &run.y, 1));
+    assert_ok(bx_checkpoint(drop_half, generator, BX_LIST(run.x), &run.y, 1, NULL));
     assert_ok(bx_vmap(pull_back, &run, BX_LIST(bx_ones(BX_SHAPE(3, 32), BX_LIKE(run.x))), &rows, 1, NULL));
     assert_identical(rows, bx_broadcast(run.y, BX_SHAPE(3, 32)));
     bx_free(generator);

@@ -64,7 +64,7 @@ static bx_tensor *by_slices_in_turn(bx_tensor *x, const layer *inner) {
 
 static bx_tensor *by_checkpoint(bx_tensor *x, const layer *inner) {
     bx_tensor *y;
-    bx_checkpoint(call_as_function, (void *)inner, BX_LIST(x), &y, 1);
+    bx_checkpoint(call_as_function, (void *)inner, BX_LIST(x), &y, 1, NULL);
     return y;
 }
 

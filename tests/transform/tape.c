@@ -25,8 +25,9 @@ DEVICE_TEST(ties_share_the_gradient) {
 }
 
 DEVICE_TEST(singular_points_follow_pytorch) {
-    assert_elements(GRADIENT(VECTOR(device, 0, 0), bx_norm(x, NULL)), 0, 0);
-    assert_elements(GRADIENT(VECTOR(device, 0, 4), bx_norm(x, BX_OPTS(reduce, .order = BX_SOME(0.5)))), 0, 1);
+    assert_elements(GRADIENT(VECTOR(device, 0, 0), bx_vector_norm(x, NULL)), 0, 0);
+    assert_elements(GRADIENT(VECTOR(device, 0, 4), bx_vector_norm(x, BX_OPTS(reduce, .order = BX_SOME(0.5)))),
+                    0, 1);
     assert_elements(GRADIENT(VECTOR(device, 2, 2), bx_std(x, NULL)), 0, 0);
     assert_elements(GRADIENT(VECTOR(device, 0, -2), bx_abs(x)), 0, -1);
     assert_elements(GRADIENT(VECTOR(device, 0, 1), bx_relu(x)), 0, 1);
@@ -38,7 +39,7 @@ DEVICE_TEST(singular_points_follow_pytorch) {
     assert_elements(GRADIENT(VECTOR(device, 0, 0, 3), bx_prod(x, NULL)), 0, 0, 0);
     for (int p = 1; p <= 2; p++)
         assert_elements(
-            GRADIENT(TENSOR(device, BX_SHAPE(1, 1, 4), 0, 0, 0, -2), bx_lp_pool(x, p, BX_SHAPE(2), NULL)), 0,
+            GRADIENT(TENSOR(device, BX_SHAPE(1, 1, 4), 0, 0, 0, -2), bx_lp_pool(x, BX_SHAPE(2), p, NULL)), 0,
             0, p == 1, p == 1 ? 1 : -1);
     assert_elements(GRADIENT(VECTOR(device, 0), bx_atan2(x, x)), 0);
     assert_elements(GRADIENT(VECTOR(device, -200, 200), bx_softplus(x)), 0, 1);
@@ -159,7 +160,7 @@ TEST(misuse_is_named) {
     assert_error(bx_grads_check(bx_backward(bx_record(BX_LIST(x)), x)), BX_ERROR_SHAPE, "backward", "[2]");
     bx_grads *grads = bx_pullback(bx_record(BX_LIST(x)), BX_LIST(x), BX_LIST(VECTOR(BX_CPU, 1)), NULL);
     assert_error(bx_grads_check(grads), BX_ERROR_SHAPE, "upstream", "[1]", "[2]");
-    assert_error(bx_grads_check(bx_grads_create(BX_LIST(x), BX_LIST(bx_cast(x, BX_F64)))), BX_ERROR_DTYPE,
+    assert_error(bx_grads_check(bx_grads_new(BX_LIST(x), BX_LIST(bx_cast(x, BX_F64)))), BX_ERROR_DTYPE,
                  "f64");
 }
 
@@ -197,7 +198,7 @@ DEVICE_TEST(mixed_precision_is_taped_with_its_casts) {
 TEST(an_op_that_changes_nothing_still_gives_a_tensor_of_its_own) {
     bx_tensor *x = TENSOR(BX_CPU, BX_SHAPE(1, 2, 1), 1, 2), *generator = bx_generator(1, BX_CPU);
     bx_list earlier = BX_LIST(bx_roll(x, 1, 2), bx_global_max_pool(x), bx_adaptive_mean_pool(x, BX_SHAPE(1)),
-                              bx_dropout(x, 0, generator, NULL), bx_einsum("ijk->ijk", BX_LIST(x)));
+                              bx_dropout(x, generator, 0, NULL), bx_einsum("ijk->ijk", BX_LIST(x)));
     for (size_t i = 0; i < earlier.count; i++) {
         bx_tape *tape = bx_record(BX_LIST(x));
         assert_elements(bx_grad(bx_backward(tape, bx_sum(bx_mul(x, earlier.items[i]), NULL)), x), 1, 2);

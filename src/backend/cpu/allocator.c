@@ -177,7 +177,7 @@ void *bxi_cpu_allocate(size_t bytes) {
         unlock();
     }
     if (!header) {
-        bx_memory_stats stats;
+        bx_memory_info stats;
         bxi_cpu_memory_query(0, &stats);
         bxi_raise(BX_ERROR_MEMORY,
                   "out of memory on cpu: %zu bytes are needed, with %zu in use and a limit of %zu", bytes,
@@ -204,7 +204,7 @@ void bxi_cpu_free(void *data) {
     unlock();
 }
 
-void bxi_cpu_memory_query(int index, bx_memory_stats *stats) {
+void bxi_cpu_memory_query(int index, bx_memory_info *stats) {
     (void)index;
     lock();
     stats->live_bytes = pool.live;

@@ -17,7 +17,7 @@ void *bxi_cpu_allocate(size_t bytes);
 void bxi_cpu_free(void *data);
 
 /* As in bxi_backend. */
-void bxi_cpu_memory_query(int index, bx_memory_stats *stats);
+void bxi_cpu_memory_query(int index, bx_memory_info *stats);
 void bxi_cpu_memory_reset_peak(int index);
 void bxi_cpu_memory_set_limit(int index, size_t bytes);
 bx_status bxi_cpu_memory_trim(int index);

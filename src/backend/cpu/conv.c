@@ -23,7 +23,8 @@ static bx_status convolve_dense(const bxi_launch *launch) {
     BXI_TRY(bxi_onednn_run(launch, &done));
     if (done) return BX_OK;
     if (!bxi_is_half(launch->out->dtype)) return bxi_conv_by_gemm(launch);
-    return bxi_run_staged(launch, (bxi_staging){true, BX_CHANNELS_LAST, bxi_array_is_dense}, convolve_dense);
+    return bxi_run_staged(launch, (bxi_staging){true, BX_LAYOUT_CHANNELS_LAST, bxi_array_is_dense},
+                          convolve_dense);
 }
 
 static bool is_plain(const bxi_array *array) {
@@ -35,7 +36,7 @@ static bool is_plain(const bxi_array *array) {
 static bx_status convolve_on_libraries(const bxi_launch *launch) {
     if (bxi_conv_multiplications(bxi_conv_arrays_of(launch)) <= BXI_TINY_PRODUCT)
         return bxi_conv_by_gemm(launch);
-    return bxi_run_staged(launch, (bxi_staging){false, BX_CHANNELS_LAST, is_plain}, convolve_dense);
+    return bxi_run_staged(launch, (bxi_staging){false, BX_LAYOUT_CHANNELS_LAST, is_plain}, convolve_dense);
 }
 
 static bx_status convolve_directly(const bxi_launch *launch) {
@@ -59,7 +60,7 @@ bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     const bx_shape *w = &bxi_conv_arrays_of(launch).w->shape;
     int64_t groups = ((const bxi_conv_attrs *)launch->attrs)->groups;
     if (groups >= LEAST_COLUMNS && bxi_depthwise_applies(launch)) return BXI_CONV_DEPTHWISE;
-    int tile = bx_uses_winograd() && bxi_winograd_applies(launch) ? bxi_winograd_tile_for(launch) : 0;
+    int tile = bx_get_winograd() && bxi_winograd_applies(launch) ? bxi_winograd_tile_for(launch) : 0;
     if (tile) return tile == BXI_LARGE_TILE ? BXI_CONV_WINOGRAD : BXI_CONV_SMALL_WINOGRAD;
     int64_t columns = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD ? w->dims[1] : w->dims[0] / groups;
     int64_t least = groups > 1 ? LEAST_GROUP_COLUMNS : LEAST_COLUMNS;
@@ -76,7 +77,7 @@ bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {
                                               [BXI_CONV_DEPTHWISE] = bxi_depthwise_convolve};
     if (method == BXI_CONV_LIBRARY) return bxi_run_then_epilogue(launch, convolve_on_libraries);
 
-    bxi_staging staging = {.widen = true, .layout = BX_CHANNELS_LAST};
+    bxi_staging staging = {.widen = true, .layout = BX_LAYOUT_CHANNELS_LAST};
     if (launch->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD)
         staging.untouched |= 1U << 1;
     else

@@ -224,6 +224,6 @@ static bx_status convolve_channels_last(const bxi_launch *launch) {
 }
 
 bx_status bxi_conv_by_gemm(const bxi_launch *launch) {
-    return bxi_run_staged(launch, (bxi_staging){.widen = true, .layout = BX_CHANNELS_LAST},
+    return bxi_run_staged(launch, (bxi_staging){.widen = true, .layout = BX_LAYOUT_CHANNELS_LAST},
                           convolve_channels_last);
 }

@@ -159,7 +159,8 @@ static bx_status scatter_over_planes(const bxi_launch *launch) {
 }
 
 static bool has_either_layout(const bxi_array *array) {
-    return bxi_array_has_layout(array, BX_ROW_MAJOR) || bxi_array_has_layout(array, BX_CHANNELS_LAST);
+    return bxi_array_has_layout(array, BX_LAYOUT_ROW_MAJOR) ||
+           bxi_array_has_layout(array, BX_LAYOUT_CHANNELS_LAST);
 }
 
 bx_status bxi_cpu_max_pool_grad(const bxi_launch *launch) {

@@ -72,7 +72,7 @@ bx_status bxi_matmul_by_gemm(const bxi_launch *launch) {
  */
 static bool suits_libraries(const bxi_array *array) {
     int rank = array->shape.rank;
-    if (rank == 1) return bxi_array_has_layout(array, BX_ROW_MAJOR);
+    if (rank == 1) return bxi_array_has_layout(array, BX_LAYOUT_ROW_MAJOR);
     for (int axis = 0; axis < rank; axis++)
         if (array->strides[axis] < 0) return false;
     int64_t rows = from_end(array, 2), columns = from_end(array, 1);
@@ -125,7 +125,7 @@ static bx_status multiply(const bxi_launch *launch) {
     const bxi_array *out = launch->out;
     if (out->dtype == BX_F32 && out->shape.rank == 2 && out->shape.dims[0] >= LEAST_PACKED_ROWS &&
         out->shape.dims[1] >= LEAST_PACKED_COLUMNS && bxi_matmul_multiplications(launch) > BXI_TINY_PRODUCT &&
-        bxi_array_has_layout(&launch->in[0], BX_ROW_MAJOR))
+        bxi_array_has_layout(&launch->in[0], BX_LAYOUT_ROW_MAJOR))
         return multiply_as_convolution(launch);
     return bxi_run_then_epilogue(launch, multiply_unfused);
 }
@@ -140,7 +140,7 @@ static bool is_shared_by_batch(const bxi_array *array) {
 static bx_status stack_rows(bxi_array *array, int64_t rows, bxi_array *copy) {
     bx_shape shape = {2, {rows, from_end(array, 1)}};
     if (bxi_array_reshape(array, &shape)) return BX_OK;
-    BXI_TRY(bxi_array_conform(copy, array, array->dtype, BX_ROW_MAJOR));
+    BXI_TRY(bxi_array_conform(copy, array, array->dtype, BX_LAYOUT_ROW_MAJOR));
     *array = *copy;
     bxi_array_reshape(array, &shape);
     return BX_OK;

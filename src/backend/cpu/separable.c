@@ -119,7 +119,8 @@ static bx_status filter_dense(const bxi_launch *launch) {
     const bxi_array *in = launch->in, *out = launch->out;
     const bxi_axis_filter *width = &filters->axes[2];
     const bxi_primitives *primitives = bxi_cpu_primitives();
-    bool last = bxi_array_has_layout(in, BX_CHANNELS_LAST) && bxi_array_has_layout(out, BX_CHANNELS_LAST);
+    bool last = bxi_array_has_layout(in, BX_LAYOUT_CHANNELS_LAST) &&
+                bxi_array_has_layout(out, BX_LAYOUT_CHANNELS_LAST);
     filtering job = {
         .filters = filters,
         .dtype = out->dtype,

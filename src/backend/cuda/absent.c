@@ -18,11 +18,10 @@ static bx_status open_device(int index) {
 
 const bxi_backend bxi_cuda_backend = {.count = count_devices, .open = open_device};
 
-bx_status bx_cuda_compile(const char *source, const char *name, const bx_cuda_compile_opts *opts,
-                          bx_cuda_kernel **kernel) {
+bx_cuda_kernel *bx_cuda_compile(const char *source, const char *name, const bx_cuda_compile_opts *opts) {
     (void)source, (void)name, (void)opts;
-    if (kernel) *kernel = NULL;
-    return bxi_fail(BX_ERROR_UNSUPPORTED, "%s", reason);
+    bxi_raise(BX_ERROR_UNSUPPORTED, "%s", reason);
+    return NULL;
 }
 
 bx_status bx_cuda_launch(bx_cuda_kernel *kernel, bx_device device, void *const *arguments,

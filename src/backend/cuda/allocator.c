@@ -279,7 +279,7 @@ void bxi_cuda_release(bxi_storage *storage) {
     }
 }
 
-void bxi_cuda_memory_query(int index, bx_memory_stats *stats) {
+void bxi_cuda_memory_query(int index, bx_memory_info *stats) {
     device_heap *heap = lock_heap(index);
     stats->live_bytes = heap->live;
     stats->peak_bytes = heap->peak;

@@ -31,7 +31,7 @@ static inline bx_status bxi_cuda_order(bxi_lane *lane, const bxi_storage *storag
     return writing ? bxi_lane_write(lane, &block->usage) : bxi_lane_read(lane, &block->usage);
 }
 
-void bxi_cuda_memory_query(int index, bx_memory_stats *stats);
+void bxi_cuda_memory_query(int index, bx_memory_info *stats);
 void bxi_cuda_memory_reset_peak(int index);
 void bxi_cuda_memory_set_limit(int index, size_t bytes);
 bx_status bxi_cuda_memory_trim(int index);

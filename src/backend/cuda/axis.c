@@ -209,7 +209,7 @@ static bx_status scan(bxi_cuda_job *job, const bxi_array *target, const bxi_arra
     bxi_cuda_grid grid = bxi_cuda_grid_of(count * arguments.segments * lanes);
     if (arguments.segments > 1) {
         bxi_array totals = bxi_array_dense(bxi_compute_dtype(source->dtype), source->device,
-                                           &(bx_shape){2, {count, arguments.segments}}, BX_ROW_MAJOR);
+                                           &(bx_shape){2, {count, arguments.segments}}, BX_LAYOUT_ROW_MAJOR);
         BXI_TRY(bxi_cuda_scratch_array(job, &totals));
         arguments.totals = bxi_array_data(&totals);
         BXI_TRY(bxi_cuda_run_template(job, &kernel, grid, &arguments));

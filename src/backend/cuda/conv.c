@@ -79,10 +79,11 @@ static bx_layout choose_layout(const bxi_conv_operands *given) {
                                       given->result == BXI_CONV_X ? BXI_CONV_Y : BXI_CONV_X, BXI_CONV_W};
     for (size_t i = 0; i < BXI_COUNT(order); i++) {
         const bxi_array *array = &given->arrays[order[i]];
-        bool last = bxi_array_has_layout(array, BX_CHANNELS_LAST);
-        if (last != bxi_array_has_layout(array, BX_ROW_MAJOR)) return last ? BX_CHANNELS_LAST : BX_ROW_MAJOR;
+        bool last = bxi_array_has_layout(array, BX_LAYOUT_CHANNELS_LAST);
+        if (last != bxi_array_has_layout(array, BX_LAYOUT_ROW_MAJOR))
+            return last ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
     }
-    return BX_CHANNELS_LAST;
+    return BX_LAYOUT_CHANNELS_LAST;
 }
 
 /* False if cuDNN cannot be given the window. It wants sizes that fit exactly, and every window to meet the
@@ -111,7 +112,7 @@ static bool describe(bxi_conv_problem *problem, const bxi_launch *launch, const 
                                   .layout = choose_layout(given),
                                   .spatial = launch->out->shape.rank - 2 + added,
                                   .tf32 = launch->tf32 && launch->out->dtype == BX_F32,
-                                  .deterministic = bx_is_deterministic(),
+                                  .deterministic = bx_get_deterministic(),
                                   .has_bias = parts.bias != NULL,
                                   .has_residual = parts.residual != NULL,
                                   .activation = parts.activation,
@@ -254,7 +255,8 @@ static bx_status decide(decision *made, bxi_cuda_job *job, const bxi_launch *lau
     made->is_timed = made->plan || bxi_cuda_may_tune(job);
     if (!made->plan && made->is_timed) BXI_TRY(decide_by_timing(made, lane, launch, &question));
     /* The fastest kernels for groups and for row-major images fuse nothing. */
-    if (!made->plan && has_epilogue(problem) && problem->groups == 1 && problem->layout == BX_CHANNELS_LAST)
+    if (!made->plan && has_epilogue(problem) && problem->groups == 1 &&
+        problem->layout == BX_LAYOUT_CHANNELS_LAST)
         BXI_TRY(bxi_cudnn_suggest(lane, problem, true, 0, &made->plan, &count, 1));
     if (!made->plan) BXI_TRY(bxi_cudnn_suggest(lane, problem, false, 0, &made->plan, &count, 1));
     if (!made->plan)

@@ -41,7 +41,7 @@ bool bxi_cuda_conv_folds(const bxi_launch *launch) {
         if (attrs->window.dilation[axis] > 1) return false;
     int64_t factors[BXI_MAX_SPATIAL];
     return (bxi_is_half(w->dtype) || (w->dtype == BX_F32 && launch->tf32)) &&
-           bxi_array_has_layout(y, BX_CHANNELS_LAST) &&
+           bxi_array_has_layout(y, BX_LAYOUT_CHANNELS_LAST) &&
            bxi_array_numel(y) / y->shape.dims[1] >= LEAST_FOLDED_CELLS &&
            choose_factors(factors, w, &attrs->window) > FEW_CHANNELS;
 }
@@ -82,9 +82,9 @@ bx_status bxi_cuda_conv_folded(bxi_cuda_job *job, const bxi_launch *launch) {
         folded_attrs.window.stride[axis] = folded_attrs.window.dilation[axis] = 1;
         over_taps.stride[axis] = factors[axis];
     }
-    bxi_array in[4], folded_w = bxi_array_dense(w->dtype, w->device, &w_shape, BX_CHANNELS_LAST);
+    bxi_array in[4], folded_w = bxi_array_dense(w->dtype, w->device, &w_shape, BX_LAYOUT_CHANNELS_LAST);
     memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
-    in[0] = bxi_array_dense(x->dtype, x->device, &x_shape, BX_CHANNELS_LAST);
+    in[0] = bxi_array_dense(x->dtype, x->device, &x_shape, BX_LAYOUT_CHANNELS_LAST);
     BXI_TRY(bxi_cuda_scratch_array(job, &in[0]));
     BXI_TRY(bxi_cuda_scratch_array(job, &folded_w));
     BXI_TRY(move(job, x, &in[0], &attrs->window, factors, false));
@@ -121,7 +121,7 @@ bool bxi_cuda_conv_is_matmul(const bxi_launch *launch) {
     }
     if (attrs->groups > 1) return false;
     return covers_input(&given) ||
-           (has_one_tap && given.result == BXI_CONV_Y && bxi_array_has_layout(y, BX_CHANNELS_LAST));
+           (has_one_tap && given.result == BXI_CONV_Y && bxi_array_has_layout(y, BX_LAYOUT_CHANNELS_LAST));
 }
 
 /* Dense images as a matrix, or as its transpose. */
@@ -141,7 +141,7 @@ bx_status bxi_cuda_conv_as_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
                     *y = &given.arrays[BXI_CONV_Y];
     int64_t filters = w->shape.dims[0], terms = bxi_array_numel(w) / filters;
     /* With whole windows the weights are the largest operand, so they keep their layout. */
-    bx_layout layout = covers_input(&given) ? bxi_array_nearest_layout(w) : BX_CHANNELS_LAST;
+    bx_layout layout = covers_input(&given) ? bxi_array_nearest_layout(w) : BX_LAYOUT_CHANNELS_LAST;
     BXI_TRY(bxi_conv_stage(job, &given, BXI_CONV_OPERANDS, layout));
 
     bxi_array in[4],

@@ -374,7 +374,7 @@ static bool is_beyond_release(const bxi_conv_problem *problem) {
     size_t version = cudnn.cudnnGetVersion();
     const int64_t *taps = &problem->dims[BXI_CONV_W][2];
     if (version >= 90800 && version < 91500 && problem->spatial == 3 && bxi_is_half(problem->dtype) &&
-        problem->layout == BX_ROW_MAJOR && taps[0] * taps[1] * taps[2] > 1)
+        problem->layout == BX_LAYOUT_ROW_MAJOR && taps[0] * taps[1] * taps[2] > 1)
         return true;
     for (int operand = 0; operand < BXI_CONV_BIAS; operand++)
         if (version < FIRST_WITH_64_BITS && elements_of(problem, operand) > INT32_MAX) return true;

@@ -79,7 +79,7 @@ static int choose_width(const bxi_launch *launch, bool channels_last, int width)
 
 bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *text, const char *name,
                                         int widest, bxi_cuda_cells *cells) {
-    bool channels_last = bxi_array_nearest_layout(launch->out) == BX_CHANNELS_LAST;
+    bool channels_last = bxi_array_nearest_layout(launch->out) == BX_LAYOUT_CHANNELS_LAST;
     int width = choose_width(launch, channels_last, widest);
     bool packed = channels_last && width % 2 == 0;
     bxi_cuda_template kernel = {

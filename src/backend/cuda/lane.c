@@ -36,7 +36,7 @@ static void reset(bxi_lane *lane) {
     char message[256];
     bx_scope attempt = bxi_attempt_begin();
     bxi_gpu_bind(lane->gpu);
-    if (lane->graph) bxi_cuda_capture_end(lane->gpu->index, BX_ERROR_CANCELLED, NULL);
+    if (lane->graph) bxi_cuda_capture_end(lane->gpu->index, BX_ERROR_CANCELED, NULL);
     bxi_lane_set_stream(lane, NULL);
     if (lane->watched_count) bxi_lane_wait(lane);
     if (bxi_attempt_end(attempt, message, sizeof message) != BX_OK)

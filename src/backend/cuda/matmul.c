@@ -83,14 +83,14 @@ static bx_status describe(bxi_matmul_problem *problem, bxi_cuda_job *job, const 
                                         alignment_of(launch->out, sizes[0] > 1 ? sizes[1] * sizes[2] : 0),
                                     .dtype = launch->out->dtype,
                                     .tf32 = launch->tf32 && launch->out->dtype == BX_F32,
-                                    .deterministic = bx_is_deterministic(),
+                                    .deterministic = bx_get_deterministic(),
                                     .has_bias = parts.bias != NULL,
                                     .has_residual = parts.residual != NULL,
                                     .activation = parts.activation};
     for (int i = 0; i < launch->in_count; i++) {
         bxi_matrix_layout *layout = i == 0 ? &problem->a : i == 1 ? &problem->b : NULL;
         if (layout && describe_matrices(layout, &in[i])) continue;
-        BXI_TRY(bxi_cuda_conform(job, &in[i], BX_ROW_MAJOR));
+        BXI_TRY(bxi_cuda_conform(job, &in[i], BX_LAYOUT_ROW_MAJOR));
         if (layout) describe_matrices(layout, &in[i]);
     }
     return BX_OK;
@@ -212,7 +212,7 @@ static bx_status multiply_in_parts(const bxi_cuda_job *whole, const bxi_launch *
 static bx_status reshape(bxi_cuda_job *job, bxi_array *array, int64_t batch, int64_t rows, int64_t columns) {
     bx_shape shape = {3, {batch, rows, columns}};
     if (bxi_array_reshape(array, &shape)) return BX_OK;
-    BXI_TRY(bxi_cuda_conform(job, array, BX_ROW_MAJOR));
+    BXI_TRY(bxi_cuda_conform(job, array, BX_LAYOUT_ROW_MAJOR));
     bxi_array_reshape(array, &shape);
     return BX_OK;
 }

@@ -17,7 +17,7 @@ typedef struct tiling {
 
 static const tiling plain_tiling = {BXI_CUDA_WIDEST_CELL, 1, 128};
 static const tiling interpolation_tilings[] = {
-    [BX_ROW_MAJOR] = {4, 4, 256}, [BX_CHANNELS_LAST] = {BXI_CUDA_WIDEST_CELL, 2, 256}};
+    [BX_LAYOUT_ROW_MAJOR] = {4, 4, 256}, [BX_LAYOUT_CHANNELS_LAST] = {BXI_CUDA_WIDEST_CELL, 2, 256}};
 
 static bxi_cuda_sampling sampling_of(const bxi_resize_attrs *attrs, int axis) {
     double step = attrs->step[axis];

@@ -32,7 +32,7 @@ static bxi_cuda_digest digest_of(const bxi_gpu *gpu, const bxi_cuda_question *qu
 }
 
 int bxi_cuda_recall_choice(const bxi_gpu *gpu, const bxi_cuda_question *question) {
-    if (bx_is_deterministic()) return -1;
+    if (bx_get_deterministic()) return -1;
     bxi_cuda_digest digest = digest_of(gpu, question);
     size_t size = 0;
     stored_choice *stored = bxi_cuda_cache_read(&digest, &size);
@@ -49,7 +49,7 @@ void bxi_cuda_remember_choice(const bxi_gpu *gpu, const bxi_cuda_question *quest
 }
 
 bool bxi_cuda_may_tune(const bxi_cuda_job *job) {
-    return job->rehearsal && job->lane && !job->lane->graph && !bx_is_deterministic();
+    return job->rehearsal && job->lane && !job->lane->graph && !bx_get_deterministic();
 }
 
 /* Keeps the array's strides, and its place within an aligned block. */

@@ -44,12 +44,10 @@ static bx_cuda_kernel *create(const char *text, const char *name, const bx_cuda_
     return kernel;
 }
 
-bx_status bx_cuda_compile(const char *source, const char *name, const bx_cuda_compile_opts *opts,
-                          bx_cuda_kernel **kernel) {
-    if (kernel) *kernel = NULL;
-    if (!source || !name || !*name || !kernel)
-        return bxi_fail(BX_ERROR_ARGUMENT,
-                        "cuda_compile: the source, the kernel's name or the result is missing");
+static bx_status compile(const char *source, const char *name, const bx_cuda_compile_opts *opts,
+                         bx_cuda_kernel **kernel) {
+    if (!source || !name || !*name)
+        return bxi_fail(BX_ERROR_ARGUMENT, "cuda_compile: the source or the kernel's name is missing");
     bx_cuda_compile_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     for (size_t i = 0; i < options.flag_count; i++)
@@ -69,6 +67,12 @@ bx_status bx_cuda_compile(const char *source, const char *name, const bx_cuda_co
     else
         bx_cuda_kernel_free(fresh);
     return status;
+}
+
+bx_cuda_kernel *bx_cuda_compile(const char *source, const char *name, const bx_cuda_compile_opts *opts) {
+    bx_cuda_kernel *kernel = NULL;
+    compile(source, name, opts, &kernel);
+    return kernel;
 }
 
 static CUresult launch(CUfunction function, const bx_cuda_launch_opts *opts, CUstream stream,

@@ -5,7 +5,7 @@ static bx_tensor *loss_of(const bxi_onnx_call *op, bx_tensor *log_probabilities)
     static const bx_loss_reduction reductions[] = {BX_LOSS_MEAN, BX_LOSS_SUM, BX_LOSS_NONE};
     bx_loss_opts options = {sizeof options,
                             reductions[bxi_attribute_choice(op, "reduction", "mean sum none")],
-                            .weight = op->in[2], .scores = BX_LOG_PROBABILITIES};
+                            .weight = op->in[2], .scores = BX_SCORES_LOG_PROBABILITIES};
     if (bxi_attribute(op, "ignore_index"))
         options.ignore_index = BX_SOME((double)bxi_attribute_int(op, "ignore_index", 0));
     return bx_cross_entropy(log_probabilities, op->in[1], &options);

@@ -41,7 +41,7 @@ static bx_tensor *batch_norm(const bxi_onnx_call *op) {
 
 static bx_tensor *instance_norm(const bxi_onnx_call *op) {
     bx_norm_opts options = norm_options(op);
-    return bx_group_norm(op->in[0], bx_dim(op->in[0], 1), op->in[1], op->in[2], &options);
+    return bx_group_norm(op->in[0], op->in[1], op->in[2], bx_dim(op->in[0], 1), &options);
 }
 
 /* Before opset 21 the parameters had an entry per group, not per channel. */
@@ -53,7 +53,7 @@ static bx_tensor *per_channel(const bxi_onnx_call *op, size_t input, int64_t gro
 static bx_tensor *group_norm(const bxi_onnx_call *op) {
     int64_t groups = bxi_attribute_size(op, "num_groups");
     bx_norm_opts options = norm_options(op);
-    return bx_group_norm(op->in[0], groups, per_channel(op, 1, groups), per_channel(op, 2, groups), &options);
+    return bx_group_norm(op->in[0], per_channel(op, 1, groups), per_channel(op, 2, groups), groups, &options);
 }
 
 static bx_norm_opts trailing_norm_options(const bxi_onnx_call *op) {
@@ -109,8 +109,8 @@ static bx_tensor *local_response_norm(const bxi_onnx_call *op) {
 
 static bx_tensor *lp_norm(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
-    bx_tensor *norm = bx_norm(x, BX_OPTS(reduce, BX_AXES(bxi_attribute_axis(op, -1, bx_rank(x))), true,
-                                         .order = BX_SOME((double)bxi_attribute_int(op, "p", 2))));
+    bx_tensor *norm = bx_vector_norm(x, BX_OPTS(reduce, BX_AXES(bxi_attribute_axis(op, -1, bx_rank(x))), true,
+                                                .order = BX_SOME((double)bxi_attribute_int(op, "p", 2))));
     return bx_div(x, bx_where(bx_equal(norm, bx_scalar(0)), bx_scalar(1), norm));
 }
 

@@ -25,7 +25,7 @@ static bx_tensor *l1(bx_tensor *x, const bx_reduce_opts *over) {
 }
 
 static bx_tensor *l2(bx_tensor *x, const bx_reduce_opts *over) {
-    return bx_norm(as_real(x), over);
+    return bx_vector_norm(as_real(x), over);
 }
 
 static bx_tensor *log_sum(bx_tensor *x, const bx_reduce_opts *over) {
@@ -76,8 +76,8 @@ static bx_tensor *cumulative_sum(const bxi_onnx_call *op) {
 
 static bx_tensor *top_k(const bxi_onnx_call *op) {
     bx_tensor *values = NULL;
-    bx_top_k(op->in[0], bxi_host_int(op->in[1], bxi_attribute_int(op, "k", -1)),
-             bxi_attribute_axis(op, -1, bx_rank(op->in[0])), &values, &op->out[1],
+    bx_top_k(op->in[0], bxi_attribute_axis(op, -1, bx_rank(op->in[0])),
+             bxi_host_int(op->in[1], bxi_attribute_int(op, "k", -1)), &values, &op->out[1],
              BX_OPTS(top_k, .smallest = !bxi_attribute_int(op, "largest", 1)));
     return values;
 }

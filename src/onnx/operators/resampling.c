@@ -223,7 +223,7 @@ static bool match_kernel(const resizing *self, bx_resize_opts *options) {
          is_floored = self->rounding == FLOOR || self->rounding == BY_DIRECTION;
     if (self->filter == NEAREST)
         return is_centred ? self->rounding <= PREFER_CEIL : self->mapping == ASYMMETRIC && is_floored;
-    options->mode = self->filter == LINEAR ? BX_LINEAR : BX_CUBIC;
+    options->mode = self->filter == LINEAR ? BX_INTERPOLATION_LINEAR : BX_INTERPOLATION_CUBIC;
     options->align_corners = self->mapping == ALIGN_CORNERS;
     return (is_centred || options->align_corners) && (self->filter == LINEAR || self->cubic_a == -0.75);
 }
@@ -242,7 +242,9 @@ static bx_tensor *resize(const bxi_onnx_call *op) {
 /* ---- Grids ---- */
 
 static bx_tensor *grid_sample(const bxi_onnx_call *op) {
-    static const bx_interpolation modes[] = {BX_LINEAR, BX_NEAREST, BX_CUBIC, BX_LINEAR, BX_CUBIC};
+    static const bx_interpolation modes[] = {BX_INTERPOLATION_LINEAR, BX_INTERPOLATION_NEAREST,
+                                             BX_INTERPOLATION_CUBIC, BX_INTERPOLATION_LINEAR,
+                                             BX_INTERPOLATION_CUBIC};
     static const bx_outside outsides[] = {BX_OUTSIDE_ZEROS, BX_OUTSIDE_BORDER, BX_OUTSIDE_REFLECTION};
     return bx_grid_sample(
         op->in[0], op->in[1],

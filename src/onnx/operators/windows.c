@@ -143,7 +143,7 @@ static bx_tensor *average_pool(const bxi_onnx_call *op) {
 static bx_tensor *lp_pool(const bxi_onnx_call *op) {
     bx_shape window;
     bx_pool_opts options = read_pool(op, &window);
-    return bx_lp_pool(bx_abs(op->in[0]), (double)bxi_attribute_int(op, "p", 2), window, &options);
+    return bx_lp_pool(bx_abs(op->in[0]), window, (double)bxi_attribute_int(op, "p", 2), &options);
 }
 
 /* ONNX counts positions through the whole tensor, and within an image may count them column by column. */
@@ -194,8 +194,9 @@ static bx_tensor *max_unpool(const bxi_onnx_call *op) {
 }
 
 static bx_tensor *global_lp_pool(const bxi_onnx_call *op) {
-    return bx_norm(op->in[0], BX_OPTS(reduce, bxi_onnx_axes_from(2, 2 + spatial_rank(bx_rank(op->in[0]) - 2)),
-                                      true, .order = BX_SOME((double)bxi_attribute_int(op, "p", 2))));
+    return bx_vector_norm(op->in[0],
+                          BX_OPTS(reduce, bxi_onnx_axes_from(2, 2 + spatial_rank(bx_rank(op->in[0]) - 2)),
+                                  true, .order = BX_SOME((double)bxi_attribute_int(op, "p", 2))));
 }
 
 #define WINDOW "auto_pad dilations kernel_shape pads strides"

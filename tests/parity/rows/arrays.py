@@ -221,10 +221,10 @@ def sort(x: torch.Tensor, axis: int, descending: bool) -> Any:
 
 def ranked(draw: Draw) -> Call:
     x, axis = along_axis(draw).arguments
-    return Call(x, draw.randint(0, x.shape[axis]), axis, Results(), Results(), smallest=draw.coin())
+    return Call(x, axis, draw.randint(0, x.shape[axis]), Results(), Results(), smallest=draw.coin())
 
 
-def top_k(x: torch.Tensor, k: int, axis: int, *_: Results, smallest: bool) -> Any:
+def top_k(x: torch.Tensor, axis: int, k: int, *_: Results, smallest: bool) -> Any:
     """By a stable sort, since torch.topk leaves the order of ties open."""
     return [each.narrow(axis, 0, k) for each in sort(x, axis, not smallest)]
 
@@ -284,7 +284,7 @@ ROWS = {
     "mean": Row(over(torch.mean), reduction),
     "var": Row(over(torch.var), spread),
     "std": Row(over(torch.std), spread),
-    "norm": Row(
+    "vector_norm": Row(
         over(norm),
         lambda draw: reduction(
             draw, draw.nonzero, order=draw.choice((None, 0, 1, 3, -1, math.inf, -math.inf))

@@ -154,7 +154,7 @@ ROWS = {
     "relu6": Row(F.relu6, unary),
     "leaky_relu": Row(F.leaky_relu, with_numbers((0.01, 0.3, 2.0))),
     "prelu": Row(F.prelu, slopes),
-    "rrelu": Row(lambda x, low, high, _: F.rrelu(x, low, high), with_numbers((0.125,), (1 / 3,), (None,))),
+    "rrelu": Row(lambda x, _, low, high: F.rrelu(x, low, high), with_numbers((None,), (0.125,), (1 / 3,))),
     "trelu": Row(lambda x, threshold: F.threshold(x, threshold, 0), with_numbers((1.0, -0.5))),
     "elu": Row(F.elu, with_numbers((1.0, 0.3))),
     # F.celu's gradient holds 1 / alpha as an f32.

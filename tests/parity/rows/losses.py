@@ -63,7 +63,7 @@ def classified(draw: Draw) -> Call:
     target = draw.integers(shape[:axis] + shape[axis + 1 :], 0, shape[axis] - 1)
     # One target always counts, since the mean of none is NaN in PyTorch.
     ignored = draw.maybe((int(target.flatten()[0]) + 1) % shape[axis])
-    form: dict[str, Any] = draw.choice(({}, {"smoothing": 0.1}, {"scores": "BX_LOG_PROBABILITIES"}))
+    form: dict[str, Any] = draw.choice(({}, {"smoothing": 0.1}, {"scores": "BX_SCORES_LOG_PROBABILITIES"}))
     return loss_call(draw, draw.tensor(shape), target, weight=weight, ignore_index=ignored, **form)
 
 
@@ -89,7 +89,7 @@ def two_classes(draw: Draw) -> Call:
     target, weight = draw.between(shape, 0, 1), weights(draw, shape)
     if draw.coin():
         return loss_call(
-            draw, draw.between(shape, 0.05, 0.95), target, weight=weight, scores="BX_PROBABILITIES"
+            draw, draw.between(shape, 0.05, 0.95), target, weight=weight, scores="BX_SCORES_PROBABILITIES"
         )
     positive = draw.maybe(Constant(draw.between(shape[-1:], 0.5, 3)))
     return loss_call(draw, draw.tensor(shape), target, weight=weight, positive_weight=positive)

@@ -33,9 +33,9 @@ def pad(x: torch.Tensor, low: list[int], high: list[int], mode: str, value: floa
 
 
 def resized(draw: Draw) -> Call:
-    mode = draw.choice(("BX_NEAREST", "BX_NEAREST_CENTRE", "BX_LINEAR", "BX_LINEAR", "BX_CUBIC"))
-    x = image(draw, 2 if mode == "BX_CUBIC" else None)
-    rank, filters = x.dim() - 2, mode in ("BX_LINEAR", "BX_CUBIC")
+    mode = draw.choice(("BX_INTERPOLATION_NEAREST", "BX_INTERPOLATION_NEAREST_CENTER", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_CUBIC"))
+    x = image(draw, 2 if mode == "BX_INTERPOLATION_CUBIC" else None)
+    rank, filters = x.dim() - 2, mode in ("BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_CUBIC")
     scale = [
         draw.choice([each for each in (0.5, 0.75, 1, 1.5, 2, 3) if size * each >= 1]) for size in x.shape[2:]
     ]
@@ -47,9 +47,9 @@ def resized(draw: Draw) -> Call:
 def resize(
     x: torch.Tensor, mode: str, align_corners: bool, antialias: bool, to: Any = None, scale: Any = None
 ) -> torch.Tensor:
-    if mode.startswith("BX_NEAREST"):
-        return F.interpolate(x, to, scale, "nearest" if mode == "BX_NEAREST" else "nearest-exact")
-    name = "bicubic" if mode == "BX_CUBIC" else ("linear", "bilinear", "trilinear")[x.dim() - 3]
+    if mode.startswith("BX_INTERPOLATION_NEAREST"):
+        return F.interpolate(x, to, scale, "nearest" if mode == "BX_INTERPOLATION_NEAREST" else "nearest-exact")
+    name = "bicubic" if mode == "BX_INTERPOLATION_CUBIC" else ("linear", "bilinear", "trilinear")[x.dim() - 3]
     return F.interpolate(x, to, scale, name, align_corners, antialias=antialias)
 
 
@@ -64,15 +64,15 @@ def unshuffled(draw: Draw) -> Call:
 
 
 def sampled(draw: Draw) -> Call:
-    mode = draw.choice(("BX_NEAREST", "BX_LINEAR", "BX_LINEAR", "BX_CUBIC"))
-    rank = 2 if mode == "BX_CUBIC" else draw.randint(2, 3)
+    mode = draw.choice(("BX_INTERPOLATION_NEAREST", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_CUBIC"))
+    rank = 2 if mode == "BX_INTERPOLATION_CUBIC" else draw.randint(2, 3)
     x = image(draw, rank)
     grid = draw.between([x.shape[0], *draw.several(rank, 1, 4), rank], -1.6, 1.6)
     return Call(x, grid, mode=mode, outside=draw.choice(list(OUTSIDE)), align_corners=draw.coin())
 
 
 def grid_sample(x: torch.Tensor, grid: torch.Tensor, mode: str, outside: str, align_corners: bool) -> Any:
-    name = {"BX_NEAREST": "nearest", "BX_LINEAR": "bilinear", "BX_CUBIC": "bicubic"}[mode]
+    name = {"BX_INTERPOLATION_NEAREST": "nearest", "BX_INTERPOLATION_LINEAR": "bilinear", "BX_INTERPOLATION_CUBIC": "bicubic"}[mode]
     return F.grid_sample(x, grid, name, OUTSIDE[outside], align_corners)
 
 
@@ -115,10 +115,10 @@ def tracking(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tenso
 def grouped(draw: Draw) -> Call:
     groups, each = draw.several(2, 1, 4)
     x = activations(draw, groups * each, 1)
-    return Call(x, groups, *affine(draw, [groups * each]), epsilon=draw.maybe(0.1))
+    return Call(x, *affine(draw, [groups * each]), groups, epsilon=draw.maybe(0.1))
 
 
-def group_norm(x: torch.Tensor, groups: int, weight: Any, bias: Any, epsilon: float = 1e-5) -> torch.Tensor:
+def group_norm(x: torch.Tensor, weight: Any, bias: Any, groups: int, epsilon: float = 1e-5) -> torch.Tensor:
     # With a bias alone, PyTorch's backward pass fails.
     return F.group_norm(
         x, groups, torch.ones_like(x[0].flatten(1)[:, 0]) if weight is None else weight, bias, epsilon

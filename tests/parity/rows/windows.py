@@ -153,11 +153,11 @@ def powered(draw: Draw) -> Call:
     call = draw_pool(draw, [""], dilated=False)
     x, window = call.arguments
     return Call(
-        draw.between(x.shape, 0.1, 2), draw.choice((1, 2, 3.5)), window, stride=call.options["stride"]
+        draw.between(x.shape, 0.1, 2), window, draw.choice((1, 2, 3.5)), stride=call.options["stride"]
     )
 
 
-def lp_pool(x: torch.Tensor, p: float, window: list[int], stride: list[int]) -> torch.Tensor:
+def lp_pool(x: torch.Tensor, window: list[int], p: float, stride: list[int]) -> torch.Tensor:
     return (
         F.lp_pool1d(x, p, *window, *stride) if x.dim() == 3 else spatial("lp_pool", x)(x, p, window, stride)
     )

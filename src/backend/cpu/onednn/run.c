@@ -36,7 +36,7 @@ void bxi_onednn_describe(char *text, size_t capacity) {
 /* A repeated axis gets size 1. oneDNN reads the strides of size-1 axes too, so they get those of `layout`. */
 static bxi_dnnl_view view_of(const bxi_array *array, bx_layout layout) {
     bxi_dnnl_view view = {.rank = array->shape.rank};
-    bool last = layout == BX_CHANNELS_LAST && view.rank > 2;
+    bool last = layout == BX_LAYOUT_CHANNELS_LAST && view.rank > 2;
     int64_t span = 1;
     for (int64_t i = view.rank - 1; i >= 0; i--) {
         int64_t axis = !last || i == 0 ? i : i == view.rank - 1 ? 1 : i + 1;
@@ -80,9 +80,10 @@ static bool describe_conv(bxi_dnnl_problem *problem, const bxi_launch *launch, c
     arrays[BXI_DNNL_RESULT] = conv.y;
     for (int role = 0; role < BXI_DNNL_BIAS; role++)
         problem->views[role] = view_of(arrays[role], bxi_array_nearest_layout(arrays[role]));
-    if (arrays[BXI_DNNL_BIAS]) problem->views[BXI_DNNL_BIAS] = view_of(arrays[BXI_DNNL_BIAS], BX_ROW_MAJOR);
+    if (arrays[BXI_DNNL_BIAS])
+        problem->views[BXI_DNNL_BIAS] = view_of(arrays[BXI_DNNL_BIAS], BX_LAYOUT_ROW_MAJOR);
     if (attrs->groups > 1) split_into_groups(&problem->views[BXI_DNNL_WEIGHTS], attrs->groups);
-    problem->channels_last = bxi_array_has_layout(conv.y, BX_CHANNELS_LAST);
+    problem->channels_last = bxi_array_has_layout(conv.y, BX_LAYOUT_CHANNELS_LAST);
     return describe_window(problem, &attrs->window, conv);
 }
 
@@ -91,11 +92,11 @@ static bool describe_matmul(bxi_dnnl_problem *problem, const bxi_launch *launch,
     arrays[BXI_DNNL_WEIGHTS] = &launch->in[1];
     arrays[BXI_DNNL_RESULT] = launch->out;
     for (int role = 0; role < BXI_DNNL_BIAS; role++)
-        problem->views[role] = view_of(arrays[role], BX_ROW_MAJOR);
+        problem->views[role] = view_of(arrays[role], BX_LAYOUT_ROW_MAJOR);
     if (arrays[BXI_DNNL_BIAS]) {
         bxi_array bias = *arrays[BXI_DNNL_BIAS];
         bxi_array_broadcast(&bias, &launch->out->shape);
-        problem->views[BXI_DNNL_BIAS] = view_of(&bias, BX_ROW_MAJOR);
+        problem->views[BXI_DNNL_BIAS] = view_of(&bias, BX_LAYOUT_ROW_MAJOR);
     }
     const bxi_dnnl_view *views = problem->views;
     for (int axis = 0; axis < launch->out->shape.rank - 2; axis++)

@@ -70,7 +70,7 @@ static bx_status pack_by_channel(const bxi_array *w, int64_t padded, bool flippe
     if (!*packed) return BX_ERROR_MEMORY;
     float *data = memset((*packed)->data, 0, bytes);
     bxi_array plain;
-    BXI_TRY(bxi_array_conform(&plain, w, BX_F32, BX_ROW_MAJOR));
+    BXI_TRY(bxi_array_conform(&plain, w, BX_F32, BX_LAYOUT_ROW_MAJOR));
     bxi_tile target =
         flipped ? (bxi_tile){data + (taps - 1) * padded, -padded, 1} : (bxi_tile){data, padded, 1};
     bxi_cpu_primitives()->moves[sizeof(float)]((bxi_tile[]){target, {bxi_array_data(&plain), 1, taps}}, taps,

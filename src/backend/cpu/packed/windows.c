@@ -121,7 +121,7 @@ static bx_status merge_rows(bxi_windows *windows, const bxi_array *x, bxi_array 
     bx_shape shape = x->shape;
     shape.dims[last] =
         bxi_larger(width->pad + width->inputs, (width->outputs - 1) * width->stride + width->size);
-    *copy = bxi_array_dense(BX_F32, BX_CPU, &shape, BX_CHANNELS_LAST);
+    *copy = bxi_array_dense(BX_F32, BX_CPU, &shape, BX_LAYOUT_CHANNELS_LAST);
     BXI_TRY(bxi_array_allocate(copy));
     const int64_t edges[] = {0, width->pad, width->pad + width->inputs, shape.dims[last]};
     for (int i = 0; i < 3; i++) {
