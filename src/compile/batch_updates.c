@@ -1,11 +1,12 @@
 /*
  * Gathers the loops that update variables by one program, as an optimiser's do, into one launch. An update
- * waits for a later one like it, unless a step between them depends on it or overwrites what it reads.
+ * waits for a later one like it, unless a step between them depends on it or overwrites what it reads. The
+ * casts of variables that mixed precision needs move to the start, and are gathered there.
  */
 #include "compile/schedule.h"
 
 enum {
-    MOST_GROUPS = 16
+    MOST_GROUPS = 32
 };
 
 typedef struct group {
@@ -22,12 +23,40 @@ static size_t home_index(const bxi_array *array) {
     return bxi_home_of(bxi_slot_of(array))->index;
 }
 
-static bool is_update(const bxi_step *step) {
+static bool can_be_batched(const bxi_step *step) {
     const bxi_loop *loop = bxi_loop_of(step);
-    if (!loop || loop->reduced || step->flags || step->is_folded) return false;
+    return loop && !loop->reduced && !step->flags && !step->is_folded &&
+           bxi_launch_is_supported(&(bxi_launch){BXI_KERNEL_LOOP_BATCH, step->launch.device});
+}
+
+static bool is_update(const bxi_step *step) {
+    if (!can_be_batched(step)) return false;
     for (int i = 0; i < step->launch.out_count; i++)
         if (bxi_home_of(bxi_slot_of(&step->launch.out[i]))->kind != BXI_SLOT_VARIABLE) return false;
-    return bxi_launch_is_supported(&(bxi_launch){BXI_KERNEL_LOOP_BATCH, step->launch.device});
+    return true;
+}
+
+static bool narrows_variable(const bxi_step *step) {
+    if (!can_be_batched(step) || step->launch.in_count != 1 || step->launch.out_count != 1) return false;
+    const bxi_array *in = step->launch.in, *out = step->launch.out;
+    return in->storage && bxi_slot_of(in)->kind == BXI_SLOT_VARIABLE &&
+           out->storage->bytes < in->storage->bytes && bxi_slot_of(out)->kind == BXI_SLOT_TEMPORARY &&
+           !bxi_slot_of(out)->home;
+}
+
+/* Gives how many steps it put first. */
+static size_t hoist_casts(bxi_schedule *schedule, const bxi_lifetime *lifetimes, bxi_step **others) {
+    size_t hoisted = 0, left = 0;
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        bxi_step *step = schedule->steps[i];
+        if (narrows_variable(step) && lifetimes[home_index(step->launch.in)].first_write > i &&
+            lifetimes[home_index(step->launch.out)].first_write == i)
+            schedule->steps[hoisted++] = step;
+        else
+            others[left++] = step;
+    }
+    if (left) memcpy(schedule->steps + hoisted, others, left * sizeof(bxi_step *));
+    return hoisted;
 }
 
 static bool is_same_work(const bxi_step *a, const bxi_step *b) {
@@ -64,12 +93,13 @@ static void note_uses(const bxi_step *step, next_use *uses, size_t position) {
 }
 
 /* Sets each step's new position, and gives the groups. */
-static size_t find_groups(const bxi_schedule *schedule, next_use *uses, size_t *positions, group *groups) {
+static size_t find_groups(const bxi_schedule *schedule, size_t hoisted, next_use *uses, size_t *positions,
+                          group *groups) {
     size_t group_count = 0;
     for (size_t i = schedule->step_count; i-- > 0;) {
         const bxi_step *step = schedule->steps[i];
         positions[i] = i;
-        if (step && is_update(step)) {
+        if (i < hoisted || is_update(step)) {
             size_t g = 0;
             while (g < group_count && !(is_same_work(step, schedule->steps[groups[g].position]) &&
                                         can_wait_until(step, uses, groups[g].position)))
@@ -94,10 +124,10 @@ static bx_status merge_group(bxi_schedule *schedule, const size_t *positions, gr
         memcpy(out + taken++ * out_count, schedule->steps[i]->launch.out, out_count * sizeof *out);
     }
     bxi_loop_batch attrs = {*(const bxi_loop *)launch.attrs, (int64_t)members.count};
-    bxi_step *merged =
-        bxi_step_create(&(bxi_launch){BXI_KERNEL_LOOP_BATCH, launch.device, &attrs, sizeof attrs, NULL, in,
-                                      out, (int)(members.count * in_count), (int)(members.count * out_count)},
-                        "updates");
+    bxi_step *merged = bxi_step_create(
+        &(bxi_launch){BXI_KERNEL_LOOP_BATCH, launch.device, &attrs, sizeof attrs, NULL, in, out,
+                      (int)(members.count * in_count), (int)(members.count * out_count)},
+        bxi_home_of(bxi_slot_of(launch.out))->kind == BXI_SLOT_VARIABLE ? "updates" : "casts");
     if (!merged) return BX_ERROR_MEMORY;
     for (size_t i = 0; i <= members.position; i++) {
         if (positions[i] != members.position) continue;
@@ -110,10 +140,13 @@ static bx_status merge_group(bxi_schedule *schedule, const size_t *positions, gr
 bx_status bxi_pass_batch_updates(bxi_schedule *schedule) {
     next_use *uses = bxi_scope_alloc(schedule->slot_count, sizeof *uses);
     size_t *positions = bxi_scope_alloc(schedule->step_count, sizeof *positions);
-    if (!uses || !positions) return BX_ERROR_MEMORY;
+    const bxi_lifetime *lifetimes = bxi_find_lifetimes(schedule);
+    bxi_step **others = bxi_scope_alloc(schedule->step_count, sizeof(bxi_step *));
+    if (!uses || !positions || !lifetimes || !others) return BX_ERROR_MEMORY;
+    size_t hoisted = hoist_casts(schedule, lifetimes, others);
     for (size_t i = 0; i < schedule->slot_count; i++) uses[i] = (next_use){SIZE_MAX, SIZE_MAX};
     group groups[MOST_GROUPS];
-    size_t group_count = find_groups(schedule, uses, positions, groups);
+    size_t group_count = find_groups(schedule, hoisted, uses, positions, groups);
     for (size_t g = 0; g < group_count; g++)
         if (groups[g].count > 1) BXI_TRY(merge_group(schedule, positions, groups[g]));
     return BX_OK;

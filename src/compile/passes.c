@@ -23,6 +23,7 @@ static const pass passes[] = {
     {"split-loops", .on_schedule = bxi_pass_split_loops},
     {"fuse-loops", .on_schedule = bxi_pass_fuse_loops},
     {NULL, .on_schedule = bxi_keep_folded_values},
+    {"nest-buffers", .on_schedule = bxi_pass_nest_buffers},
     {NULL, .on_schedule = bxi_add_assignments},
     {"in-place", .on_schedule = bxi_pass_in_place},
     {"batch-updates", .on_schedule = bxi_pass_batch_updates},

@@ -86,11 +86,12 @@ bx_status bxi_add_step(bxi_schedule *schedule, bxi_step *step);
 void bxi_step_free(bxi_step *step);
 void bxi_schedule_free(bxi_schedule *schedule);
 
-/* The passes, in order. Until assignments are added, no buffer is written after it is read. */
+/* The passes, in order. Until buffers are nested, none is written after it is read. */
 bx_status bxi_pass_fold_constants(bxi_schedule *schedule);
 bx_status bxi_pass_split_loops(bxi_schedule *schedule);
 bx_status bxi_pass_fuse_loops(bxi_schedule *schedule);
 bx_status bxi_keep_folded_values(bxi_schedule *schedule); /* those that each call reads must outlast it */
+bx_status bxi_pass_nest_buffers(bxi_schedule *schedule);
 bx_status bxi_add_assignments(bxi_schedule *schedule);
 bx_status bxi_pass_in_place(bxi_schedule *schedule);
 bx_status bxi_pass_batch_updates(bxi_schedule *schedule);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const all_passes[] = {"share",      "dead-code", "fold-norms",     "thin-products",
-                                         "layout",     "epilogues", "fold-constants", "split-loops",
-                                         "fuse-loops", "in-place",  "batch-updates"};
+static const char *const all_passes[] = {"share",      "dead-code",    "fold-norms",     "thin-products",
+                                         "layout",     "epilogues",    "fold-constants", "split-loops",
+                                         "fuse-loops", "nest-buffers", "in-place",       "batch-updates"};
 
 typedef struct plan_report {
     char text[1 << 14];
@@ -175,6 +175,83 @@ DEVICE_TEST(split_loops) {
     assert_launches(&self, "split-loops fuse-loops", 2);
 }
 
+/* Each part is made from all the channels before it. */
+static bx_tensor *growing(bx_tensor *x, bx_tensor *const *c) {
+    x = bx_sin(x);
+    for (int i = 0; i < 3; i++) {
+        bx_tensor *scaled = bx_mul(x, bx_slice(c[0], 0, 0, bx_dim(x, 1), 1));
+        x = bx_concat(BX_LIST(x, bx_slice(bx_cos(bx_flip(scaled, BX_AXES(1))), 1, 0, 16, 1)), 1);
+    }
+    return bx_neg(x);
+}
+
+DEVICE_TEST(nest_buffers) {
+    for (int rows = 1; rows <= 5; rows += 4) {
+        trial self = {
+            growing, sample_tensor(device, BX_SHAPE(rows, 32), 1), {sample_tensor(device, BX_SHAPE(64), 2)}};
+        assert_launches(&self, "", 14);
+        assert_launches(&self, "nest-buffers", 11);
+    }
+}
+
+/* The base is needed as it was, after its copy has been changed. */
+static bx_tensor *overwriting(bx_tensor *x, bx_tensor *const *c) {
+    bx_tensor *base = bx_sin(x);
+    bx_tensor *padded = bx_pad(base, BX_SHAPE(4), BX_SHAPE(4), NULL);
+    return bx_add(bx_sum(bx_mul(padded, c[0]), NULL), base);
+}
+
+DEVICE_TEST(nested_buffers_are_never_overwritten) {
+    trial self = {
+        overwriting, sample_tensor(device, BX_SHAPE(3, 32), 1), {sample_tensor(device, BX_SHAPE(1), 2)}};
+    static plan_report report;
+    compile_with(&self, "", &report);
+    assert_launches(&self, "nest-buffers", report.launches);
+}
+
+static uint64_t joining_seed;
+
+static int64_t choose(uint64_t *state, int64_t count) {
+    *state = *state * 6364136223846793005U + 1442695040888963407U;
+    return (int64_t)(*state >> 33U) % count;
+}
+
+static bx_tensor *random_view(bx_tensor *x, uint64_t *state) {
+    int axis = (int)choose(state, 3);
+    switch (choose(state, 6)) {
+    case 0: return bx_flip(x, BX_AXES(axis));
+    case 1: return bx_slice(x, axis, 1, bx_dim(x, axis), 2);
+    case 2: return bx_slice(bx_reshape(x, BX_SHAPE(-1)), 0, 5, 60, 3);
+    case 3: return bx_transpose(x, axis, 2);
+    default: return x;
+    }
+}
+
+/* Joins values, some twice, and reads them through views before and after. */
+static bx_tensor *joining(bx_tensor *x, bx_tensor *const *c) {
+    (void)c;
+    uint64_t state = joining_seed;
+    int axis = (int)choose(&state, 3);
+    bx_tensor *values[7] = {bx_sin(x), bx_cos(x)}, *total = bx_mean(x, NULL);
+    for (int count = 2; count < 7; count++) {
+        bx_tensor *first = values[choose(&state, count)], *second = values[choose(&state, count)];
+        if (choose(&state, 2)) second = bx_mul(second, total);
+        if (!choose(&state, 4)) first = bx_slice_update(first, total, axis, 0, 1, 1);
+        values[count] = bx_concat(BX_LIST(first, second), axis);
+        bx_tensor *view = random_view(values[choose(&state, count + 1)], &state);
+        total = bx_sin(bx_add(total, bx_mean(bx_square(view), NULL)));
+    }
+    return bx_mul(values[6], total);
+}
+
+DEVICE_TEST(random_concatenations) {
+    static plan_report report;
+    trial self = {joining, sample_tensor(device, BX_SHAPE(2, 3, 16), 1)};
+    for (joining_seed = 0; joining_seed < (device.kind == BX_DEVICE_CPU ? 200 : 4); joining_seed++)
+        compile_with(&self, joining_seed % 2 ? "nest-buffers in-place" : "fuse-loops nest-buffers in-place",
+                     &report);
+}
+
 FUNCTION(chain, bx_sum(bx_sin(bx_cos(bx_exp(bx_neg(bx_abs(x))))), NULL))
 
 DEVICE_TEST(memory_is_reused) {
@@ -198,6 +275,26 @@ static void decay_all(bx_list inputs, bx_tensor **outputs, void *context) {
         bx_assign(parameters[i], bx_add(bx_mul_scalar(parameters[i], 0.5), term));
     }
     outputs[0] = inputs.items[0];
+}
+
+static bx_tensor *with_cast_variables(bx_tensor *x, bx_tensor *const *c) {
+    for (int i = 0; i < 3; i++) {
+        x = bx_matmul(x, bx_cast(c[i], BX_F32));
+        bx_assign(c[i], bx_transpose(c[i], 0, 1));
+        bx_assign(c[i], bx_transpose(c[i], 0, 1));
+    }
+    return x;
+}
+
+GPU_TEST(casts_of_variables_share_a_launch) {
+    trial self = {with_cast_variables, sample_tensor(device, BX_SHAPE(4, 4), 1)};
+    for (int i = 0; i < 3; i++)
+        self.captured[i] =
+            bx_variable(bx_cast(sample_tensor(device, BX_SHAPE(4, 4), (uint64_t)i + 2), BX_F64));
+    static plan_report report;
+    compile_with(&self, "batch-updates", &report);
+    assert_non_null(strstr(report.text, "casts"));
+    for (int i = 0; i < 3; i++) bx_free(self.captured[i]);
 }
 
 GPU_TEST(batch_updates) {
