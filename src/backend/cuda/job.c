@@ -96,6 +96,18 @@ static bx_status note_recipe(bxi_cuda_recipes *recipes, const bxi_cuda_recipe *r
     return BX_OK;
 }
 
+bx_status bxi_cuda_limit_to_resident(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, int threads,
+                                     int64_t *blocks) {
+    if (job->rehearsal) return BX_OK;
+    CUfunction function = NULL;
+    if (!find_function(job->lane, recipe, &function)) BXI_TRY(add_function(job->lane, recipe, &function));
+    int each = 0;
+    BXI_TRY(BXI_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, function, threads,
+                       recipe->shared_bytes));
+    *blocks = bxi_cuda_min(*blocks, (int64_t)each * job->gpu->processors);
+    return BX_OK;
+}
+
 bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cuda_grid grid,
                        void *arguments) {
     if (grid.blocks > INT32_MAX)

@@ -61,6 +61,10 @@ typedef struct bxi_cuda_grid {
 /* Queues a kernel whose one parameter is a copy of `*arguments`. */
 bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cuda_grid grid, void *arguments);
 
+/* Lowers `*blocks` to what the GPU holds at once of that kernel. A rehearsal leaves it. */
+bx_status bxi_cuda_limit_to_resident(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, int threads,
+                                     int64_t *blocks);
+
 /* Compiles a recipe into the kernel cache. With `function`, also loads it on the GPU, which is current. */
 bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_cuda_recipe *recipe, CUfunction *function);
 

@@ -17,7 +17,7 @@
     F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemFreeHost) F(cuMemsetD8Async) \
     F(cuPointerGetAttribute) F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyPeerAsync) \
     F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernel) \
-    F(cuLaunchKernelEx) \
+    F(cuLaunchKernelEx) F(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
     F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) F(cuGraphLaunch) \
     F(cuGraphDestroy) F(cuGraphExecDestroy)
 

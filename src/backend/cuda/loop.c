@@ -2,6 +2,10 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/loop_plan.h"
 
+enum {
+    FEWEST_TRIMMED_SPLITS = 4 /* with fewer, rounding down wastes more than a second wave */
+};
+
 static uint64_t scalar_word(bxi_number number, bx_dtype dtype) {
     uint64_t word = (uint64_t)number.integer;
     if (dtype == BX_F64) memcpy(&word, &number.real, sizeof word);
@@ -82,6 +86,16 @@ static bool replaces_row_input(const bxi_launch *launch, bxi_axis_mask row_outpu
     return false;
 }
 
+/* Blocks left over for a second wave would run on a mostly idle GPU. */
+static bx_status fit_one_wave(bxi_cuda_job *job, bxi_loop_tiling *tiling) {
+    const bxi_loop_recipe *kernel = &tiling->kernel;
+    int64_t rows = tiling->nest.rows / (kernel->columns ? kernel->width : 1);
+    int64_t per_split = bxi_cuda_divide_up(rows, tiling->slots), blocks = per_split * tiling->splits;
+    BXI_TRY(bxi_cuda_limit_to_resident(job, &kernel->recipe, tiling->lanes * tiling->slots, &blocks));
+    if (blocks >= FEWEST_TRIMMED_SPLITS * per_split) tiling->splits = blocks / per_split;
+    return BX_OK;
+}
+
 static bx_status run_split(bxi_cuda_job *job, const bxi_launch *launch, bxi_loop_tiling *tiling) {
     bxi_loop_recipe *kernel = &tiling->kernel;
     size_t totals = 0;
@@ -97,13 +111,16 @@ static bx_status run_split(bxi_cuda_job *job, const bxi_launch *launch, bxi_loop
         .stores_rows = !applies || !replaces_row_input(launch, kernel->program.row_outputs),
     };
     bxi_loop_tiling finish;
-    tile_partials(&finish, tiling);
     kernel->phase = BXI_PHASE_PARTIAL;
-    for (kernel->pass = 1; kernel->pass <= tiling->passes; kernel->pass++) {
-        finish.kernel.pass = kernel->pass;
+    kernel->pass = 0;
+    do {
+        kernel->pass++;
+        BXI_TRY(fit_one_wave(job, tiling));
+        tile_partials(&finish, tiling);
         BXI_TRY(run_tiling(job, launch, tiling, header));
         BXI_TRY(run_tiling(job, launch, &finish, header));
-    }
+    } while (kernel->pass < tiling->passes);
+    kernel->pass++;
     kernel->phase = BXI_PHASE_APPLY;
     if (applies) BXI_TRY(run_tiling(job, launch, tiling, header));
     if (header.stores_rows) return BX_OK;

@@ -19,6 +19,21 @@ int bxi_loop_sweeps(const bxi_program *program, const bxi_loop_stages *stages, i
     return stages->passes;
 }
 
+static uint32_t find_zero_scalars(const bxi_loop *loop) {
+    uint32_t slots = 0;
+    const bxi_instruction *code = loop->program.code;
+    for (int i = 0; i < loop->program.length; i++) {
+        if (code[i].opcode != BXI_MAXIMUM && code[i].opcode != BXI_WHERE) continue;
+        for (int k = 0; k < bxi_opcode_arity(code[i].opcode); k++) {
+            const bxi_instruction *operand = &code[code[i].operands[k]];
+            if (operand->opcode == BXI_SCALAR && bxi_is_float(operand->dtype) &&
+                bxi_is_same_number(loop->scalars[operand->operands[0]], bxi_real_number(0)))
+                slots |= 1U << operand->operands[0];
+        }
+    }
+    return slots;
+}
+
 static int array_count(const bxi_launch *launch) {
     return launch->in_count + launch->out_count;
 }
@@ -51,8 +66,10 @@ static int transposed_axis(const bxi_loop_nest *nest, const bxi_launch *launch) 
 
 /* Whether an input has a value per column, as a bias has, which a thread can keep while it walks down. */
 static bool has_column_input(const bxi_loop_nest *nest, const bxi_launch *launch) {
-    for (int i = 0; i < launch->in_count && nest->rank == 2 && nest->dims[1] >= WARP; i++)
-        if (!nest->strides[i][0] && nest->strides[i][1]) return true;
+    int across = nest->rank - 1, down = across - 1;
+    if (down < 0 || nest->dims[across] < WIDEST_PACK || (down > 0 && nest->dims[down] < WARP)) return false;
+    for (int i = 0; i < launch->in_count; i++)
+        if (!nest->strides[i][down] && nest->strides[i][across]) return true;
     return false;
 }
 
@@ -147,7 +164,8 @@ static void tile_elementwise(bxi_loop_tiling *tiling, const workload *load, bool
     if (transposes)
         tiling->slots = kernel->width > 2 ? 4 : 8;
     else
-        tiling->slots = kernel->columns ? even_slots(load->rows, BLOCK) : 1;
+        tiling->slots =
+            kernel->columns ? even_slots(tiling->nest.dims[tiling->nest.rank - 1] / kernel->width, BLOCK) : 1;
     tiling->lanes = (int)bxi_cuda_min(BLOCK / tiling->slots, load->length);
     while (kernel->steps > 1 && (int64_t)tiling->lanes * kernel->steps > load->length) {
         if (transposes && tiling->lanes > WIDEST_PACK)
@@ -222,6 +240,7 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
     memcpy(&kernel->program, &loop->program, program_size);
     kernel->recipe = (bxi_cuda_recipe){
         bxi_loop_write_source, (uint16_t)(offsetof(bxi_loop_recipe, program) + program_size), true, true};
+    kernel->zero_scalars = find_zero_scalars(loop);
     kernel->in_count = (uint8_t)launch->in_count;
     kernel->out_count = (uint8_t)launch->out_count;
 
@@ -241,8 +260,9 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
     if (transposed >= 0)
         set_reduced(nest, 1U << transposed);
     else if (elementwise)
-        set_reduced(
-            nest, points > 16 * busy_threads && has_column_input(nest, launch) ? 1 : (1U << nest->rank) - 1);
+        set_reduced(nest, points > 16 * busy_threads && has_column_input(nest, launch)
+                              ? 1U << (nest->rank - 2)
+                              : (1U << nest->rank) - 1);
 
     kernel->reduced = (uint8_t)__builtin_popcount(nest->reduced);
     kernel->kept = (uint8_t)(nest->rank - kernel->reduced);

@@ -22,6 +22,7 @@ typedef struct bxi_loop_operand {
 /* Holds no sizes, so that one kernel serves every loop of its class. */
 typedef struct bxi_loop_recipe {
     bxi_cuda_recipe recipe;
+    uint32_t zero_scalars; /* by slot: the floors and fillers known to be zero, as relu's are */
     uint8_t phase, pass;
     uint8_t kept, reduced, columns, width, steps, wide;
     uint8_t resident; /* a row is one batch, which stays in registers from pass to pass */

@@ -19,6 +19,7 @@ typedef struct writer {
     bxi_loop_stages stages;
     bool held[BXI_LOOP_MAX_INSTRUCTIONS]; /* computed by an earlier pass over resident rows */
     bool loaded[BXI_LOOP_MAX_INSTRUCTIONS];
+    unsigned exact_in[BXI_LOOP_MAX_INSTRUCTIONS]; /* a bit for each dtype */
 } writer;
 
 #define PRINT(...) bxi_text_printf(out->text, __VA_ARGS__)
@@ -79,6 +80,35 @@ static void print_table_row(writer *out, int i) {
     PRINT("; %s = %s; }\n", name_of(out, i).text, expression ? expression : "no_such_instruction");
 }
 
+static bool is_zero(const writer *out, int i) {
+    return out->code[i].opcode == BXI_SCALAR && out->kernel->zero_scalars >> out->code[i].operands[0] & 1U;
+}
+
+/* The dtypes known to hold each register exactly. Fusing leaves many roundings that change nothing. */
+static void find_exact_dtypes(writer *out) {
+    for (int i = 0; i < out->length; i++) {
+        const uint8_t *operands = out->code[i].operands;
+        bx_dtype dtype = (bx_dtype)out->code[i].dtype;
+        switch (out->code[i].opcode) {
+        case BXI_LOAD: out->exact_in[i] = 1U << out->kernel->operands[operands[0]].dtype; break;
+        case BXI_SCALAR: out->exact_in[i] = is_zero(out, i) ? ~0U : 0; break;
+        case BXI_CAST:
+            out->exact_in[i] = 1U << dtype;
+            if (dtype == dtype_of(out, operands[0])) out->exact_in[i] |= out->exact_in[operands[0]];
+            break;
+        case BXI_MAXIMUM:
+        case BXI_MINIMUM: out->exact_in[i] = out->exact_in[operands[0]] & out->exact_in[operands[1]]; break;
+        case BXI_WHERE: out->exact_in[i] = out->exact_in[operands[1]] & out->exact_in[operands[2]]; break;
+        default: break;
+        }
+    }
+}
+
+static bool is_idle_cast(const writer *out, int i) {
+    int source = out->code[i].operands[0];
+    return dtype_of(out, i) == dtype_of(out, source) && out->exact_in[source] >> out->code[i].dtype & 1U;
+}
+
 static void print_instruction(writer *out, int i) {
     const bxi_instruction *instruction = &out->code[i];
     const uint8_t *operands = instruction->operands;
@@ -93,10 +123,18 @@ static void print_instruction(writer *out, int i) {
     case BXI_INDEX:
         PRINT(varies ? "worker.index(%d, v, AT(%d))" : "worker.index(%d, v)", operands[0], operands[0]);
         break;
-    case BXI_SCALAR: PRINT("args.scalars[%d].as_%s", ordinal_of(out, i), type_of(out, i)); break;
+    case BXI_SCALAR:
+        if (is_zero(out, i))
+            PRINT("0");
+        else
+            PRINT("args.scalars[%d].as_%s", ordinal_of(out, i), type_of(out, i));
+        break;
     case BXI_CAST:
-        PRINT("widen(narrow<%s>(%s))", bxi_cuda_type_name((bx_dtype)instruction->dtype),
-              name_of(out, operands[0]).text);
+        if (is_idle_cast(out, i))
+            PRINT("%s", name_of(out, operands[0]).text);
+        else
+            PRINT("widen(narrow<%s>(%s))", bxi_cuda_type_name((bx_dtype)instruction->dtype),
+                  name_of(out, operands[0]).text);
         break;
     default:
         PRINT(instruction->opcode == BXI_WHERE ? "%s ? %s : %s" : "philox(%s, %s, %s)",
@@ -248,6 +286,8 @@ void bxi_loop_write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_
     for (int i = 0; i < kernel->in_count; i++) nest.strides[i][0] = kernel->operands[i].varies;
     bxi_loop_stages_build(&out->stages, &kernel->program, &nest);
     out->sweeps = bxi_loop_sweeps(&kernel->program, &out->stages, kernel->out_count);
+
+    find_exact_dtypes(out);
 
     bxi_text_printf(entry, "loop");
     bxi_cuda_write_prelude(source);
