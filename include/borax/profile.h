@@ -17,8 +17,8 @@ typedef struct bx_profile_opts {
 
 /**
  * Starts timing the kernels that this thread launches, backward passes included. A compiled function's are
- * launched one by one meanwhile. Each waits for its device, so on a GPU it seems some microseconds longer
- * than it is. A thread has one profile at a time, which no scope owns. NULL on failure.
+ * launched one by one meanwhile. A GPU times each alone, which adds a few microseconds.
+ * A thread has one profile at a time, which no scope owns. NULL on failure.
  */
 BX_API bx_profile *bx_profile_begin(const bx_profile_opts *opts);
 

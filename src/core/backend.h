@@ -33,6 +33,8 @@ typedef struct bxi_backend {
     /* The rest are NULL in a backend whose launches finish before they return. */
 
     bx_status (*synchronize)(int index);
+    /* Has `run` queue the launch, waits, and gives the time that the device spent on it. */
+    bx_status (*time)(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch), double *seconds);
     bx_status (*get_stream)(int index, void **stream);
     bx_status (*set_stream)(int index, void *stream);
     /* Orders this thread's stream as a launch would that reads, or writes, the storage. */

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/scope.h"
+#include "core/backend.h"
 #include "core/kernel.h"
 
 #include <borax/profile.h>
@@ -66,15 +67,21 @@ static void describe(const bx_profile *self, const bxi_launch *launch, char *tex
                        BXI_SHAPE_TEXT(out->shape), launch->in_count, launch->out_count);
 }
 
+static bx_status time_on_host(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch),
+                              double *seconds) {
+    double start = seconds_now();
+    BXI_TRY(run(launch));
+    *seconds = seconds_now() - start;
+    return BX_OK;
+}
+
 static bx_status time_launch(bxi_launch_watcher *watcher, const bxi_launch *launch,
                              bx_status (*run)(const bxi_launch *launch)) {
     bx_profile *self = (bx_profile *)watcher;
-    BXI_TRY(bx_synchronize(launch->device));
+    const bxi_backend *backend = bxi_backend_of(launch->device);
     uint64_t launches = bx_launch_count() - 1;
-    double start = seconds_now();
-    BXI_TRY(run(launch));
-    BXI_TRY(bx_synchronize(launch->device));
-    double seconds = seconds_now() - start;
+    double seconds = 0;
+    BXI_TRY((backend->time ? backend->time : time_on_host)(launch, run, &seconds));
 
     char name[512];
     describe(self, launch, name, sizeof name);

@@ -103,17 +103,7 @@ static void draw_axis(bxi_window *window, bx_shape *shapes, int axis, window_kin
         (shapes[X].dims[axis] + window->pad_lo[spatial] + window->pad_hi[spatial] - reach) / stride + 1;
 }
 
-static void conv_trial(void) {
-    static const int64_t widths[] = {1, 3, 8, 16, 32, 64}, group_counts[] = {1, 1, 1, 1, 2, 32};
-    bxi_conv_attrs attrs = {.groups = DRAW_FROM(group_counts)};
-    int rank = draw(0, 2) ? 4 : (int)draw(3, 5);
-    int64_t batch = draw(1, 4), channels = attrs.groups > 2 ? 1 : DRAW_FROM(widths);
-    int64_t filters = attrs.groups * (attrs.groups > 2 ? 1 : DRAW_FROM(widths));
-    bx_shape shapes[] = {
-        {rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
-    window_kind kind = draw(0, 2) ? ANY_WINDOW : (window_kind)draw(ONE_TAP, ONE_WINDOW);
-    for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis, kind);
-
+static void check_all_passes(bxi_conv_attrs attrs, const bx_shape *shapes) {
     bx_dtype dtype = draw_float_dtype();
     bx_layout layout = draw(0, 2) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
     bxi_array given[3], out[3];
@@ -135,8 +125,49 @@ static void conv_trial(void) {
     check(forward, rounding);
 }
 
+static void conv_trial(void) {
+    static const int64_t widths[] = {1, 3, 8, 16, 32, 64}, group_counts[] = {1, 1, 1, 1, 2, 32};
+    bxi_conv_attrs attrs = {.groups = DRAW_FROM(group_counts)};
+    int rank = draw(0, 2) ? 4 : (int)draw(3, 5);
+    int64_t batch = draw(1, 4), channels = attrs.groups > 2 ? 1 : DRAW_FROM(widths);
+    int64_t filters = attrs.groups * (attrs.groups > 2 ? 1 : DRAW_FROM(widths));
+    bx_shape shapes[] = {
+        {rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
+    window_kind kind = draw(0, 2) ? ANY_WINDOW : (window_kind)draw(ONE_TAP, ONE_WINDOW);
+    for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis, kind);
+
+    check_all_passes(attrs, shapes);
+}
+
 DEVICE_TEST(convolution_matches_the_cpu) {
     mirror_trials(device, conv_trial, 35);
+}
+
+static void depthwise_trial(void) {
+    static const int64_t channel_counts[] = {3, 22, 36, 96, 520}, tap_counts[] = {1, 2, 3, 3, 3, 5, 5, 7, 9};
+    bxi_conv_attrs attrs = {.groups = DRAW_FROM(channel_counts)};
+    bxi_window *window = &attrs.window;
+    int rank = draw(0, 4) ? 4 : 3;
+    int64_t batch = draw(1, 5), taps = DRAW_FROM(tap_counts), stride = draw(1, 2);
+    int64_t least = (attrs.groups < 90 ? 20 : 1) * (rank == 3 ? 20 : 1);
+    bx_shape shapes[] = {
+        {rank, {batch, attrs.groups}}, {rank, {attrs.groups, 1}}, {rank, {batch, attrs.groups}}};
+    for (int axis = 0; axis < rank - 2; axis++) {
+        shapes[W].dims[axis + 2] = draw(0, 3) ? taps : DRAW_FROM(tap_counts);
+        window->stride[axis] = draw(0, 3) ? stride : draw(1, 2);
+        window->dilation[axis] = window->stride[axis] == 1 && !draw(0, 2) ? draw(2, 3) : 1;
+        int64_t reach = (shapes[W].dims[axis + 2] - 1) * window->dilation[axis] + 1;
+        int64_t padding =
+            (window->pad_lo[axis] = draw(0, reach + 1)) + (window->pad_hi[axis] = draw(0, reach + 1));
+        int64_t size = shapes[X].dims[axis + 2] =
+            (padding < reach ? reach - padding : 0) + least + draw(0, 16);
+        shapes[Y].dims[axis + 2] = (size + padding - reach) / window->stride[axis] + 1;
+    }
+    check_all_passes(attrs, shapes);
+}
+
+DEVICE_TEST(depthwise_convolution_matches_the_cpu) {
+    mirror_trials(device, depthwise_trial, 30);
 }
 
 /* Some of cuDNN's engines accept these problems, and then give wrong results. */

@@ -197,6 +197,7 @@ const bxi_backend bxi_cuda_backend = {
     .launch = launch_kernel,
     .supports = supports,
     .synchronize = synchronize,
+    .time = bxi_cuda_time,
     .get_stream = get_stream,
     .set_stream = set_stream,
     .acquire = acquire,

@@ -287,8 +287,10 @@ bx_status bxi_cuda_conv(bxi_cuda_job *job, const bxi_launch *launch) {
     const bxi_array *w = &given.arrays[BXI_CONV_W];
     double multiplications = (double)bxi_array_numel(&given.arrays[BXI_CONV_Y]) * (double)bxi_array_numel(w) /
                              (double)w->shape.dims[0];
+    if (multiplications <= TINY_CONVOLUTION) return convolve_plainly(job, launch, &given);
+    if (bxi_cuda_conv_is_depthwise(launch)) return bxi_cuda_conv_depthwise(job, launch);
     bxi_conv_problem problem;
-    if (!job->lane || multiplications <= TINY_CONVOLUTION || !describe(&problem, launch, &given) ||
+    if (!job->lane || !describe(&problem, launch, &given) ||
         !bxi_cuda_library_serves(bxi_cudnn_load(), &warned))
         return convolve_plainly(job, launch, &given);
 

@@ -28,6 +28,7 @@ bx_status bxi_conv_unstage(bxi_cuda_job *job, const bxi_conv_operands *operands,
 /* Other forms of a convolution, each for the launches that its test accepts. */
 bool bxi_cuda_conv_folds(const bxi_launch *launch);
 bool bxi_cuda_conv_is_matmul(const bxi_launch *launch);
-bxi_cuda_kernel_function bxi_cuda_conv_folded, bxi_cuda_conv_as_matmul;
+bool bxi_cuda_conv_is_depthwise(const bxi_launch *launch);
+bxi_cuda_kernel_function bxi_cuda_conv_folded, bxi_cuda_conv_as_matmul, bxi_cuda_conv_depthwise;
 
 #endif

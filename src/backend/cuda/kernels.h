@@ -26,7 +26,9 @@ bx_status bxi_cuda_conform(bxi_cuda_job *job, bxi_array *array, bx_layout layout
 /* Applies what a product's kernel left undone to its output. */
 bx_status bxi_cuda_epilogue(bxi_cuda_job *job, const bxi_launch *product, bxi_epilogue_parts parts);
 
-/* The backend's `prepare`. */
+/* The backend's `time` and `prepare`. */
+bx_status bxi_cuda_time(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch),
+                        double *seconds);
 bx_status bxi_cuda_prepare(const bxi_launch *launches, size_t count);
 
 /* Compiles Borax's own kernels for some launches into the cache, as for `gpu`, which need not exist. */

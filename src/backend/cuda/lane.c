@@ -113,6 +113,12 @@ static CUresult mark(bxi_lane *lane) {
                                             : CUDA_SUCCESS;
 }
 
+bx_status bxi_lane_create_timers(bxi_lane *lane) {
+    for (size_t i = 0; i < sizeof lane->timers / sizeof(CUevent); i++)
+        if (!lane->timers[i]) BXI_TRY(BXI_DRIVER(cuEventCreate, &lane->timers[i], CU_EVENT_DEFAULT));
+    return BX_OK;
+}
+
 bx_status bxi_lane_publish(bxi_lane *lane) {
     if (lane->stream == lane->own_stream || lane->graph) return BX_OK;
     return BXI_DRIVER(cuEventRecord, lane->event, lane->stream);

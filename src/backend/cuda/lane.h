@@ -72,6 +72,9 @@ static inline CUstream bxi_lane_stream(const bxi_lane *lane) {
 
 bx_status bxi_lane_set_stream(bxi_lane *lane, CUstream stream);
 
+/* Unless it has them already. */
+bx_status bxi_lane_create_timers(bxi_lane *lane);
+
 /* Call after queuing work, so that other lanes can wait for it. */
 bx_status bxi_lane_publish(bxi_lane *lane);
 

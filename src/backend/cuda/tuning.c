@@ -82,8 +82,7 @@ bx_status bxi_cuda_trial_begin(bxi_cuda_trial *trial, bxi_lane *lane, const bxi_
 }
 
 static bx_status time_replay(bxi_lane *lane, bxi_object *graph, float *milliseconds) {
-    for (size_t i = 0; i < BXI_COUNT(lane->timers); i++)
-        if (!lane->timers[i]) BXI_TRY(BXI_DRIVER(cuEventCreate, &lane->timers[i], CU_EVENT_DEFAULT));
+    BXI_TRY(bxi_lane_create_timers(lane));
     BXI_TRY(BXI_DRIVER(cuEventRecord, lane->timers[0], lane->stream));
     BXI_TRY(bxi_cuda_replay(graph));
     BXI_TRY(BXI_DRIVER(cuEventRecord, lane->timers[1], lane->stream));

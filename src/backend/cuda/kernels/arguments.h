@@ -6,6 +6,8 @@ enum {
     BXI_CUDA_WARP = 32,
     BXI_CUDA_BLOCK = 256,
     BXI_CUDA_LARGEST_BLOCK = 512,
+    BXI_CUDA_DEPTHWISE_BLOCK = 128,
+    BXI_CUDA_DEPTHWISE_BLOCKS = 3, /* per multiprocessor, at least */
     BXI_CUDA_SORT_TILE = 1024,
     BXI_CUDA_RANK = 8,
     BXI_CUDA_IMAGE_RANK = 5, /* batch, channels and three spatial axes, of which unused ones come first */
@@ -75,6 +77,24 @@ typedef struct bxi_cuda_fold_arguments {
     bxi_cuda_axis
         factors[BXI_CUDA_IMAGE_RANK]; /* of a folded channel: the plain channels, and cells per axis */
 } bxi_cuda_fold_arguments;
+
+/* One axis of a depthwise convolution; see kernels/depthwise.cu. */
+typedef struct bxi_cuda_slide {
+    bxi_cuda_axis phases; /* as many as the dilation: cells that far apart share windows */
+    bxi_cuda_axis tiles;  /* per phase */
+    long long steps;      /* per tile */
+    long long source_origin, source_size, source_stride;
+    long long target_origin, target_size, target_stride;
+} bxi_cuda_slide;
+
+typedef struct bxi_cuda_depthwise_arguments {
+    long long threads;
+    bxi_cuda_axis packs, weight_packs; /* of channels, and of all the weights */
+    bxi_cuda_slide down, across;
+    long long images, images_at_once, source_image_stride, target_image_stride, bias_stride;
+    void *source, *target, *weights;
+    const void *bias;
+} bxi_cuda_depthwise_arguments;
 
 typedef struct bxi_cuda_pool_arguments {
     bxi_cuda_cells cells;
