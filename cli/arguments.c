@@ -42,7 +42,7 @@ static _Noreturn void exit_with_help(const parser *self) {
            self->command->description);
     print_options("Options", self->tables[0]);
     print_options("Common options", self->tables[1]);
-    exit(fflush(stdout) == 0 ? STATUS_DONE : STATUS_FAILED);
+    exit(finish_output(STATUS_DONE));
 }
 
 /* No list is longer than argv. Each is allocated once, and stays reachable to the end. */

@@ -84,6 +84,9 @@ void note(const char *format, ...) PRINTF_LIKE(1);
 int fail(const char *format, ...) PRINTF_LIKE(1);
 int fail_with_last_error(void);
 
+/* Flushes stdout. Gives `status`, or a failure if any of the output was lost. */
+int finish_output(int status);
+
 /* In a job of several processes: errors name the rank, and only rank 0 shows notes and bars. */
 void speak_as_rank(int rank);
 

@@ -1,7 +1,7 @@
 /* The borax program: finds the command, and runs it. */
 #include "cli.h"
 
-#include <errno.h>
+#include <signal.h>
 #include <string.h>
 
 static const command *const commands[] = {
@@ -35,6 +35,8 @@ static int run(const char *name, int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    /* A write past `ulimit -f` is then an error, after which a partial file is removed. */
+    (void)signal(SIGXFSZ, SIG_IGN);
     if (argc < 2) {
         print_help(stderr);
         return STATUS_USAGE;
@@ -48,6 +50,5 @@ int main(int argc, char **argv) {
         printf("borax %s\n", bx_version());
     else
         status = run(argv[1], argc - 2, argv + 2);
-    if (fflush(stdout) != 0 || ferror(stdout)) return fail("cannot write the results: %s", strerror(errno));
-    return status;
+    return finish_output(status);
 }

@@ -1,6 +1,7 @@
 /* Messages and progress on stderr, and JSON on stdout. */
 #include "cli.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
@@ -157,4 +158,10 @@ void print_json_shape(bx_shape shape) {
     putchar('[');
     for (int i = 0; i < shape.rank; i++) printf("%s%" PRId64, i ? ", " : "", shape.dims[i]);
     putchar(']');
+}
+
+int finish_output(int status) {
+    if (fflush(stdout) != 0) return fail("cannot write the results: %s", strerror(errno));
+    /* The reason for an earlier write's failure is gone by now. */
+    return ferror(stdout) ? fail("cannot write the results to the standard output") : status;
 }

@@ -15,8 +15,9 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
     list(JOIN CMAKE_CROSSCOMPILING_EMULATOR "\",\"" emulator)
     set_property(SOURCE support/spawn.c PROPERTY COMPILE_DEFINITIONS TEST_EMULATOR="${emulator}")
 endif()
-# faults/ledger.c counts the blocks that the library holds.
-target_link_options(borax-tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=free)
+# faults/ledger.c counts the blocks that the library holds, and faults/file_system.c refuses its calls.
+target_link_options(borax-tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=free
+                                        LINKER:--wrap=fsync,--wrap=flock)
 # Tests wait for the device, not for their own code, so they are compiled quickly.
 target_compile_options(borax-tests PRIVATE -O1)
 set_target_properties(borax-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -9,7 +9,7 @@ struct bxi_cache_entry {
     bxi_cache_entry *next_in_bucket, *newer, *older;
     void *object;
     uint64_t hash;
-    size_t key_size;
+    size_t key_size, bytes;
     unsigned char key[];
 };
 
@@ -34,9 +34,14 @@ static void join_queue(bxi_cache *cache, bxi_cache_entry *entry) {
     cache->newest = entry;
 }
 
-static void destroy_entry(bxi_cache_entry *entry) {
-    if (entry) bxi_release(entry->object);
-    free(entry);
+/* Outside the lock, since an object's destructor may use caches itself. */
+static void destroy_entries(bxi_cache_entry *newest) {
+    while (newest) {
+        bxi_cache_entry *older = newest->older;
+        bxi_release(newest->object);
+        free(newest);
+        newest = older;
+    }
 }
 
 void *bxi_cache_get(bxi_cache *cache, const void *key, size_t key_size) {
@@ -52,26 +57,39 @@ void *bxi_cache_get(bxi_cache *cache, const void *key, size_t key_size) {
     return object;
 }
 
-/* Returns the entry that made way, if any. */
+static void drop(bxi_cache *cache, bxi_cache_entry *entry, bxi_cache_entry **dropped) {
+    *find(cache, entry->key, entry->key_size, entry->hash) = entry->next_in_bucket;
+    leave_queue(cache, entry);
+    cache->count--;
+    cache->bytes -= entry->bytes;
+    entry->older = *dropped;
+    *dropped = entry;
+}
+
+/* Returns the entries that made way. */
 static bxi_cache_entry *insert(bxi_cache *cache, bxi_cache_entry *entry) {
-    bxi_cache_entry *dropped = *find(cache, entry->key, entry->key_size, entry->hash);
-    if (!dropped && cache->count >= cache->limit) dropped = cache->oldest;
-    if (dropped) {
-        *find(cache, dropped->key, dropped->key_size, dropped->hash) = dropped->next_in_bucket;
-        leave_queue(cache, dropped);
-    } else {
-        cache->count++;
-    }
+    bxi_cache_entry *dropped = NULL, *same = *find(cache, entry->key, entry->key_size, entry->hash);
+    if (same) drop(cache, same, &dropped);
+    while (cache->oldest && (cache->count >= cache->limit || cache->bytes + entry->bytes > cache->most_bytes))
+        drop(cache, cache->oldest, &dropped);
     *find(cache, entry->key, entry->key_size, entry->hash) = entry;
     join_queue(cache, entry);
+    cache->count++;
+    cache->bytes += entry->bytes;
     return dropped;
 }
 
 void bxi_cache_put(bxi_cache *cache, const void *key, size_t key_size, void *object) {
+    bxi_cache_put_sized(cache, key, key_size, object, 0);
+}
+
+void bxi_cache_put_sized(bxi_cache *cache, const void *key, size_t key_size, void *object, size_t bytes) {
     bxi_cache_entry *entry = bxi_try_malloc(sizeof *entry + key_size);
     if (!entry) return;
-    *entry = (bxi_cache_entry){
-        .object = bxi_retain(object), .hash = bxi_hash(key, key_size, 0), .key_size = key_size};
+    *entry = (bxi_cache_entry){.object = bxi_retain(object),
+                               .hash = bxi_hash(key, key_size, 0),
+                               .key_size = key_size,
+                               .bytes = bytes};
     memcpy(entry->key, key, key_size);
 
     pthread_mutex_lock(&cache->lock);
@@ -82,8 +100,7 @@ void bxi_cache_put(bxi_cache *cache, const void *key, size_t key_size, void *obj
     }
     bxi_cache_entry *dropped = cache->buckets ? insert(cache, entry) : entry;
     pthread_mutex_unlock(&cache->lock);
-    /* Outside the lock, since an object's destructor may use caches itself. */
-    destroy_entry(dropped);
+    destroy_entries(dropped);
 }
 
 void bxi_cache_clear(bxi_cache *cache) {
@@ -92,11 +109,7 @@ void bxi_cache_clear(bxi_cache *cache) {
     free(cache->buckets);
     cache->buckets = NULL;
     cache->newest = cache->oldest = NULL;
-    cache->count = 0;
+    cache->count = cache->bytes = 0;
     pthread_mutex_unlock(&cache->lock);
-    while (entry) {
-        bxi_cache_entry *older = entry->older;
-        destroy_entry(entry);
-        entry = older;
-    }
+    destroy_entries(entry);
 }

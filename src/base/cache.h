@@ -13,6 +13,7 @@ typedef struct bxi_cache_entry bxi_cache_entry;
 typedef struct bxi_cache {
     pthread_mutex_t lock;
     size_t limit, count, bucket_count;
+    size_t most_bytes, bytes; /* of the objects whose sizes it was told */
     bxi_cache_entry **buckets;
     bxi_cache_entry *newest, *oldest;
 } bxi_cache;
@@ -25,6 +26,9 @@ void *bxi_cache_get(bxi_cache *cache, const void *key, size_t key_size);
 
 /* Takes its own reference, replacing any entry with that key. Short of memory, it caches nothing. */
 void bxi_cache_put(bxi_cache *cache, const void *key, size_t key_size, void *object);
+
+/* Likewise, and drops older entries while the sizes add up to more than `most_bytes`. */
+void bxi_cache_put_sized(bxi_cache *cache, const void *key, size_t key_size, void *object, size_t bytes);
 
 void bxi_cache_clear(bxi_cache *cache);
 

@@ -85,11 +85,14 @@ bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size)
     return BX_OK;
 }
 
+bx_status bxi_output_sync(bxi_output_file *file) {
+    if (fflush(file->stream) == 0 && !ferror(file->stream) && fsync(fileno(file->stream)) == 0) return BX_OK;
+    return fail_with_errno("write", file->path);
+}
+
 bx_status bxi_output_finish(bxi_output_file *file, bx_status status) {
     if (file->stream) {
-        if (status == BX_OK &&
-            (fflush(file->stream) != 0 || ferror(file->stream) || fsync(fileno(file->stream)) != 0))
-            status = fail_with_errno("write", file->path);
+        if (status == BX_OK) status = bxi_output_sync(file);
         if (fclose(file->stream) != 0 && status == BX_OK) status = fail_with_errno("write", file->path);
         if (status == BX_OK && rename(file->temporary_path, file->path) != 0)
             status = fail_with_errno("write", file->path);

@@ -12,6 +12,9 @@ bx_status bxi_file_open(const char *path, FILE **file, size_t *size);
 /* A whole regular file of at most `limit` bytes, with a zero byte after it. The caller frees `*data`. */
 bx_status bxi_file_read(const char *path, size_t limit, char **data, size_t *size);
 
+/* Matches the names of files that are being written, or whose writer was killed. */
+#define BXI_PARTIAL_FILES ".borax-*.partial"
+
 /* A file that appears under its name whole or not at all. */
 typedef struct bxi_output_file {
     FILE *stream;
@@ -21,10 +24,13 @@ typedef struct bxi_output_file {
 bx_status bxi_output_begin(bxi_output_file *file, const char *path);
 bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size);
 
+/* Meets a full disk now, so that several files can be replaced together. */
+bx_status bxi_output_sync(bxi_output_file *file);
+
 /* With BX_OK, syncs the file and renames it into place; otherwise removes it and returns `status`. */
 bx_status bxi_output_finish(bxi_output_file *file, bx_status status);
 
-/* The three above in one call. */
+/* Begin, write and finish in one call. */
 bx_status bxi_file_write(const char *path, const void *data, size_t size);
 
 /* Creates a folder and its parents. */

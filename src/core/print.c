@@ -70,6 +70,7 @@ bx_status bx_print(bx_tensor *x, FILE *stream, const bx_print_opts *opts) {
         (void)fputs("[]", stream);
     else
         print_axis(&self, 0, 0);
-    if (fputc('\n', stream) == EOF) bxi_raise(BX_ERROR_FILE, "cannot write to the stream: %m");
+    if (fputc('\n', stream) == EOF || ferror(stream))
+        bxi_raise(BX_ERROR_FILE, "cannot write to the stream: %m");
     return bxi_scope_finish(scope);
 }

@@ -85,16 +85,22 @@ static char *dump(const json_t *document) {
     return bxi_json_dump(document, JSON_INDENT(2));
 }
 
-bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts) {
-    if (!path || !config) return bxi_fail(BX_ERROR_ARGUMENT, "write_config: an argument is NULL");
-    BXI_TRY(bxi_check_no_options(opts));
+bx_status bxi_config_write(bxi_output_file *file, const bx_config *config) {
     char *text = dump(config->document);
     if (!text) return BX_ERROR_MEMORY;
     size_t length = strlen(text);
     text[length] = '\n';
-    bx_status status = bxi_file_write(path, text, length + 1);
+    bx_status status = bxi_output_write(file, text, length + 1);
     free(text);
     return status;
+}
+
+bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts) {
+    if (!path || !config) return bxi_fail(BX_ERROR_ARGUMENT, "write_config: an argument is NULL");
+    BXI_TRY(bxi_check_no_options(opts));
+    bxi_output_file file;
+    BXI_TRY(bxi_output_begin(&file, path));
+    return bxi_output_finish(&file, bxi_config_write(&file, config));
 }
 
 bool bx_config_has_labels(const bx_config *config) {
@@ -214,6 +220,9 @@ bx_config *bx_config_new(const char *architecture, int64_t class_count) {
     return NULL;
 }
 void bx_config_free(bx_config *config) {
+}
+bx_status bxi_config_write(bxi_output_file *file, const bx_config *config) {
+    return refuse();
 }
 bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts) {
     return refuse();

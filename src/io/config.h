@@ -2,6 +2,8 @@
 #ifndef BORAX_IO_CONFIG_H
 #define BORAX_IO_CONFIG_H
 
+#include "base/file.h"
+
 #include <borax/hub.h>
 
 /* The document is in timm's current form. The other members are parsed from it, and changed with it. */
@@ -21,5 +23,7 @@ const char *bxi_config_argument_text(const bx_config *config, const char *name);
 /* Says that the weights are for the preprocessing's size alone, so that timm builds the model at that size.
  */
 bx_status bxi_config_fix_input_size(bx_config *config);
+
+bx_status bxi_config_write(bxi_output_file *file, const bx_config *config);
 
 #endif

@@ -12,7 +12,8 @@
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_WAIT_SECONDS = 60
+    MAX_BACKOFF_SECONDS = 60,
+    MAX_ASKED_SECONDS = 300, /* the window of the hub's rate limits */
 };
 
 bool bxi_is_hex(const char *text, size_t digits) {
@@ -86,9 +87,15 @@ static const char *explain(long code) {
     case 401:
     case 403: return "the repository does not exist, or needs a token in HF_TOKEN with access to it";
     case 404: return "there is no such repository, revision or file";
-    case 429: return "too many requests";
+    case 429: return "too many requests; a token in HF_TOKEN raises the limit";
     default: return code >= 500 ? "the server has a fault" : "the request was refused";
     }
+}
+
+/* The hub itself says when a limit lifts in another header, such as `RateLimit: "resolvers";r=0;t=55`. */
+static double wait_asked_for(const bxi_http_response *response) {
+    const char *reset = response->code == 429 ? strstr(response->headers[BXI_RATE_LIMIT], ";t=") : NULL;
+    return fmax(response->retry_after, reset ? (double)strtol(reset + strlen(";t="), NULL, 10) : 0);
 }
 
 /* After a failed try: waits and gives BX_OK if another is worth making. */
@@ -100,8 +107,8 @@ static bx_status back_off(const bxi_download *d, bxi_http_response *response, in
         (void)snprintf(response->reason, sizeof response->reason, "%s (HTTP %ld)", explain(code), code);
     if (failures >= d->opts->attempts || (answered && code != 408 && code != 429 && code < 500))
         return give_up(d, response->reason);
-    double asked = (double)strtol(response->headers[BXI_RETRY_AFTER], NULL, 10);
-    double seconds = fmin(fmax(ldexp(d->opts->retry_seconds, failures - 1), asked), MAX_WAIT_SECONDS);
+    double seconds = fmax(fmin(ldexp(d->opts->retry_seconds, failures - 1), MAX_BACKOFF_SECONDS),
+                          fmin(wait_asked_for(response), MAX_ASKED_SECONDS));
     bxi_log(BX_LOG_WARNING, "%s of %s: %s; trying again in %g s", d->file, d->repository, response->reason,
             seconds);
     return bxi_download_wait(d, seconds);
@@ -179,7 +186,7 @@ static bool receive(void *context, const bxi_http_response *response, const char
 }
 
 static bx_status cannot_write(const char *path, int error) {
-    return bxi_fail(BX_ERROR_FILE, "cannot write %s: %s", path, strerror(error));
+    return bxi_fail(BX_ERROR_FILE, "cannot write %s: %s" BXI_CACHE_ELSEWHERE, path, strerror(error));
 }
 
 /* Fetches until the file is full, or the server sends what cannot be part of it. */

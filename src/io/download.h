@@ -6,6 +6,8 @@
 
 #include <borax/hub.h>
 
+#define BXI_CACHE_ELSEWHERE "; HF_HOME or HF_HUB_CACHE can put the cache elsewhere"
+
 enum {
     BXI_SHA1_DIGITS = 40,
     BXI_SHA256_DIGITS = 64

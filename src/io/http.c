@@ -61,7 +61,7 @@ typedef struct transfer {
 /* libcurl's callbacks take non-const pointers, hence void * for the bytes. */
 static size_t on_header(void *bytes, size_t size, size_t count, void *context) {
     static const char *const names[BXI_HEADER_COUNT] = {
-        "etag:",          "content-length:", "content-range:", "retry-after:",
+        "etag:",          "content-length:", "content-range:", "ratelimit:",
         "x-linked-etag:", "x-linked-size:",  "x-repo-commit:"};
     transfer *t = context;
     bxi_http_response *response = t->response;
@@ -152,6 +152,9 @@ void bxi_http_send(bxi_http *client, const bxi_http_request *request, bxi_http_r
     char *location = NULL;
     (void)curl.easy_getinfo(handle, CURLINFO_REQUEST_SIZE, &request_bytes);
     (void)curl.easy_getinfo(handle, CURLINFO_REDIRECT_URL, &location);
+    curl_off_t retry_after = 0;
+    (void)curl.easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
+    response->retry_after = (double)retry_after;
     response->outcome = outcome_of(code, &t, request_bytes > 0);
     response->location = response->outcome == BXI_HTTP_ANSWERED ? location : NULL;
     if (code == CURLE_ABORTED_BY_CALLBACK)

@@ -16,7 +16,7 @@ typedef enum bxi_http_header {
     BXI_ETAG,
     BXI_CONTENT_LENGTH,
     BXI_CONTENT_RANGE,
-    BXI_RETRY_AFTER,
+    BXI_RATE_LIMIT,
     BXI_LINKED_ETAG,
     BXI_LINKED_SIZE,
     BXI_REPO_COMMIT,
@@ -26,6 +26,7 @@ typedef enum bxi_http_header {
 typedef struct bxi_http_response {
     bxi_http_outcome outcome;
     long code;
+    double retry_after;   /* the seconds that a Retry-After header, of either form, asks for; otherwise 0 */
     const char *location; /* a redirect's absolute target, valid until the next request; otherwise NULL */
     char headers[BXI_HEADER_COUNT][128];
     char reason[256]; /* unless answered */

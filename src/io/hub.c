@@ -15,12 +15,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ELSEWHERE "; HF_HOME or HF_HUB_CACHE can put the cache elsewhere"
 #define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
 typedef struct fetch {
@@ -30,6 +30,7 @@ typedef struct fetch {
     bx_strings strings; /* freed together at the end */
     bool out_of_memory;
     int lock;
+    bool has_no_locks; /* as on some clusters' file systems */
 } fetch;
 
 /* After a failure this gives "" and sets `out_of_memory`, to be checked before any path is used. */
@@ -149,6 +150,7 @@ static const char *escape(fetch *f, const char *name, const char *plain) {
 
 static const char *find_token(fetch *f) {
     char saved[1024] = "";
+    if (!f->opts.token && is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return NULL;
     const char *token = f->opts.token ? f->opts.token : variable("HF_TOKEN");
     if (!token) {
         const char *path = folder_variable(f, "HF_TOKEN_PATH");
@@ -184,7 +186,7 @@ static bx_status prepare_download(fetch *f) {
 }
 
 static bx_status cannot(const char *action, const char *path) {
-    return bxi_fail(BX_ERROR_FILE, "cannot %s %s: %s" ELSEWHERE, action, path, strerror(errno));
+    return bxi_fail(BX_ERROR_FILE, "cannot %s %s: %s" BXI_CACHE_ELSEWHERE, action, path, strerror(errno));
 }
 
 static bx_status make_parent(fetch *f, const char *path) {
@@ -195,7 +197,7 @@ static bx_status make_parent(fetch *f, const char *path) {
     bx_scope attempt = bxi_attempt_begin();
     (void)bxi_make_folders(parent);
     bx_status status = bxi_attempt_end(attempt, reason, sizeof reason);
-    return status == BX_OK ? BX_OK : bxi_fail(status, "%s" ELSEWHERE, reason);
+    return status == BX_OK ? BX_OK : bxi_fail(status, "%s" BXI_CACHE_ELSEWHERE, reason);
 }
 
 static bx_status lock_blob(fetch *f) {
@@ -204,6 +206,8 @@ static bx_status lock_blob(fetch *f) {
     f->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (f->lock < 0) return cannot("create", path);
     for (int tries = 0; flock(f->lock, LOCK_EX | LOCK_NB) != 0; tries++) {
+        f->has_no_locks = errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP;
+        if (f->has_no_locks) break;
         if (errno != EWOULDBLOCK) return cannot("lock", path);
         if (!tries)
             bxi_log(BX_LOG_INFO, "waiting for another download of %s of %s", f->download.file,
@@ -213,9 +217,17 @@ static bx_status lock_blob(fetch *f) {
     return BX_OK;
 }
 
+/* Without a lock, each writer needs a name of its own, and so cannot resume. */
+static const char *partial_path(fetch *f, const char *path) {
+    if (!f->has_no_locks) return FORMAT(f, "%s.incomplete", path);
+    char host[HOST_NAME_MAX + 1] = "";
+    (void)gethostname(host, sizeof host - 1);
+    return FORMAT(f, "%s.%s-%d.incomplete", path, host, (int)gettid());
+}
+
 static bx_status ensure_blob(fetch *f) {
     const char *path = FORMAT(f, "%s/blobs/%s", f->folder, f->download.hash);
-    const char *partial = FORMAT(f, "%s.incomplete", path);
+    const char *partial = partial_path(f, path);
     BXI_TRY(make_parent(f, path));
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file >= 0) {
@@ -228,7 +240,10 @@ static bx_status ensure_blob(fetch *f) {
     if (file < 0) return cannot("create", partial);
     bx_status status = bxi_download_into(&f->download, file, partial);
     (void)close(file);
-    return status == BX_OK && rename(partial, path) != 0 ? cannot("create", path) : status;
+    if (status == BX_OK && rename(partial, path) != 0) status = cannot("create", path);
+    /* What has filled the disk is not left there. */
+    if (status == BX_ERROR_FILE || (status != BX_OK && f->has_no_locks)) (void)unlink(partial);
+    return status;
 }
 
 /* By a rename, so that a reader never finds the name missing. */
@@ -236,10 +251,13 @@ static bx_status link_snapshot(fetch *f, const char *path) {
     const char *target = FORMAT(f, "../../blobs/%s", f->download.hash);
     for (const char *c = f->download.file; *c; c++)
         if (*c == '/') target = FORMAT(f, "../%s", target);
-    const char *temporary = FORMAT(f, "%s.incomplete", path);
+    const char *temporary = partial_path(f, path);
     BXI_TRY(make_parent(f, path));
     (void)unlink(temporary);
-    return symlink(target, temporary) == 0 && rename(temporary, path) == 0 ? BX_OK : cannot("link", path);
+    if (symlink(target, temporary) == 0 && rename(temporary, path) == 0) return BX_OK;
+    bx_status status = cannot("link", path);
+    (void)unlink(temporary);
+    return status;
 }
 
 static bx_status download(fetch *f, const char **path) {

@@ -68,10 +68,17 @@ static bx_status find_source(loader *self, const char *source) {
     return bxi_catalogue_find(source, &self->entry);
 }
 
-static bx_status fetch(const loader *self, const char *file, bool offline, char path[BX_MAX_PATH]) {
+typedef enum fetching {
+    FROM_CACHE_ONLY,
+    FROM_CACHE_FIRST,
+    CHECKED_WITH_HUB
+} fetching;
+
+static bx_status fetch(const loader *self, const char *file, fetching how, char path[BX_MAX_PATH]) {
     bx_hub_opts hub;
     BXI_TRY(BXI_READ_OPTIONS(hub, self->opts.hub));
-    hub.offline |= offline;
+    hub.offline |= how == FROM_CACHE_ONLY;
+    hub.refresh |= how == CHECKED_WITH_HUB;
     char *repository = bxi_format("timm/%s.%s", self->entry.variant->name, self->entry.tag);
     bx_status status = repository ? bx_hub_fetch(repository, file, path, BX_MAX_PATH, &hub) : BX_ERROR_MEMORY;
     free(repository);
@@ -90,7 +97,8 @@ static bx_status look_for_config(loader *self) {
         bx_config_free(self->config);
         self->config = NULL;
     }
-    if (!self->config && has_other_tag && (fetch(self, "config.json", true, path) || read_config(self, path)))
+    if (!self->config && has_other_tag &&
+        (fetch(self, "config.json", FROM_CACHE_ONLY, path) || read_config(self, path)))
         bxi_log(BX_LOG_WARNING,
                 "the config.json of %s.%s is not cached, so images are prepared as for plain %s",
                 variant->name, self->entry.tag, variant->name);
@@ -114,6 +122,25 @@ static bx_status translate_keys(loader *self) {
     return bxi_scope_finish(scope);
 }
 
+static bx_status read_weights(loader *self, const char *path) {
+    self->weights = bx_read_weights(path, BX_OPTS(weights, .map = self->opts.map));
+    return self->weights ? BX_OK : bx_last_status();
+}
+
+/* A file that was damaged in the cache is downloaded again. If it cannot be, the error is about the damage.
+ */
+static bx_status read_from_hub(loader *self, const char *file,
+                               bx_status (*read)(loader *self, const char *path)) {
+    char *path = self->weights_path, mended[BX_MAX_PATH];
+    BXI_TRY(fetch(self, file, FROM_CACHE_FIRST, path));
+    bx_scope attempt = bxi_attempt_begin();
+    bx_status status = read(self, path);
+    if (status == BX_ERROR_FORMAT && fetch(self, file, CHECKED_WITH_HUB, mended) == BX_OK)
+        memcpy(path, mended, strlen(mended) + 1);
+    bxi_attempt_end(attempt, NULL, 0);
+    return status == BX_OK ? BX_OK : read(self, path);
+}
+
 static bx_status read_checkpoint(loader *self) {
     char *path = self->weights_path;
     if (self->opts.weights) {
@@ -122,15 +149,13 @@ static bx_status read_checkpoint(loader *self) {
     } else if (self->folder) {
         BXI_TRY(join(path, self->folder, strlen(self->folder), "model.safetensors"));
     } else if (self->entry.tag) {
-        BXI_TRY(fetch(self, "config.json", false, path));
-        BXI_TRY(read_config(self, path));
-        BXI_TRY(fetch(self, "model.safetensors", false, path));
+        BXI_TRY(read_from_hub(self, "config.json", read_config));
+        BXI_TRY(read_from_hub(self, "model.safetensors", read_weights));
     } else {
         return bxi_fail(BX_ERROR_UNSUPPORTED, "%s has no published weights: train it, or give a weights file",
                         self->entry.variant->name);
     }
-    self->weights = bx_read_weights(path, BX_OPTS(weights, .map = self->opts.map));
-    if (!self->weights) return bx_last_status();
+    if (!self->weights) BXI_TRY(read_weights(self, path));
     return self->entry.family->translate ? translate_keys(self) : BX_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "io/config.h"
 #include "nn/containers.h"
 
 #include <inttypes.h>
@@ -155,8 +156,13 @@ bx_status bx_model_save(bx_module *model, const char *folder, const bx_model_sav
     char *weights = bxi_format("%s/model.safetensors", folder),
          *config = bxi_format("%s/config.json", folder);
     bx_status status = weights && config ? bxi_make_folders(folder) : BX_ERROR_MEMORY;
+    /* New weights must not be left beside an old description. */
+    bxi_output_file description = {0};
+    if (status == BX_OK) status = bxi_output_begin(&description, config);
+    if (status == BX_OK) status = bxi_config_write(&description, bx_model_config(model));
+    if (status == BX_OK) status = bxi_output_sync(&description);
     if (status == BX_OK) status = bx_module_save(model, weights, NULL);
-    if (status == BX_OK) status = bx_write_config(config, bx_model_config(model), NULL);
+    status = bxi_output_finish(&description, status);
     free(weights);
     free(config);
     return status;

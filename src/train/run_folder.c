@@ -83,7 +83,7 @@ bx_status bx_train_check(const char *folder, bool *resumes, const bx_train_opts 
 static void remove_partial_files(const char *folder) {
     DIR *entries = opendir(folder);
     for (const struct dirent *entry; entries && (entry = readdir(entries));)
-        if (!fnmatch(".borax-*.partial", entry->d_name, 0)) (void)unlinkat(dirfd(entries), entry->d_name, 0);
+        if (!fnmatch(BXI_PARTIAL_FILES, entry->d_name, 0)) (void)unlinkat(dirfd(entries), entry->d_name, 0);
     if (entries) (void)closedir(entries);
 }
 

@@ -83,6 +83,21 @@ DEVICE_TEST(a_model_folder) {
     sweep(device, &(scenario){test_temporary_path("lenet"), .work = load_folder});
 }
 
+/* Its config.json is looked for beside it, and is all that has the labels. */
+static void load_weights_file(rig *self) {
+    bx_module_free(self->model);
+    self->model = bx_model_load("lenet", BX_OPTS(model, .weights = self->path, .height = 12, .width = 12));
+    if (bx_module_check(self->model) == BX_OK) require(bx_config_has_labels(bx_model_config(self->model)));
+}
+
+TEST(a_weights_file_and_its_description) {
+    bx_module *model = bx_model_new("lenet", BX_OPTS(model, .classes = 2, .height = 12, .width = 12));
+    assert_ok(bx_config_set_labels(bx_model_config(model), (const char *[]){"cat", "dog"}, 2));
+    assert_ok(bx_model_save(model, test_temporary_path("lenet"), NULL));
+    bx_module_free(model);
+    sweep(device, &(scenario){test_temporary_path("lenet/model.safetensors"), .work = load_weights_file});
+}
+
 static void start_run(rig *self) {
     rig_for_training(self);
     self->variable = bx_variable(VECTOR(self->device, 1, 2));
@@ -117,6 +132,15 @@ static void load_checkpoint(rig *self) {
 DEVICE_TEST(a_checkpoint) {
     save_a_later_run(device);
     sweep(device, &(scenario){test_temporary_path("checkpoint"), start_run, load_checkpoint});
+}
+
+static void save_checkpoint(rig *self) {
+    if (bx_training_save(self->path, PARTS_OF(self)) == BX_OK) self->dict = bx_read_weights(self->path, NULL);
+}
+
+DEVICE_TEST(saving_a_checkpoint) {
+    sweep(device, &(scenario){test_temporary_path("checkpoint"), start_run, save_checkpoint});
+    assert_int_equal(count_entries(test_temporary_path(".")), 1);
 }
 
 /* ---- Batches ---- */

@@ -90,3 +90,23 @@ DEVICE_TEST(eager_training) {
 DEVICE_TEST(compiled_training) {
     soak(device, true);
 }
+
+static void convolve_narrowly(int64_t length) {
+    bx_scope scope = bx_scope_begin();
+    bx_tensor *y =
+        bx_conv(bx_ones(BX_SHAPE(1, 16, length), NULL), bx_ones(BX_SHAPE(4, 16, 3), NULL), NULL, NULL);
+    require(bx_item(bx_min(y, NULL)) == 48 && bx_item(bx_max(y, NULL)) == 48);
+    assert_ok(bx_scope_end(scope));
+}
+
+/* oneDNN's plan for each takes over a kilobyte per column, which no allocator of Borax's sees. */
+TEST(convolutions_of_many_lengths) {
+    bx_set_threads(1);
+    convolve_narrowly(2000);
+    size_t before = resident_bytes();
+    int64_t count = is_thorough() ? 2000 : IS_SANITIZED ? 40 : 125;
+    for (int64_t i = 1; i <= count; i++) convolve_narrowly(2000 + i * 2000 / count);
+    convolve_narrowly(200000);
+    check_resident_growth(before, 160 * MIB);
+    print_message("resident memory from %zu to %zu MiB\n", before / MIB, resident_bytes() / MIB);
+}

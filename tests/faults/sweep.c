@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <math.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MOST_TENSORS = 128,
@@ -19,9 +20,8 @@ enum {
 
 #define CPU_SECONDS (IS_SANITIZED ? 0.5 : 2.5)
 #define GPU_SECONDS 5.0
-#define TOLERANCE                                                                                            \
-    1e-4 /* of a tensor's largest element, since the way round a failure may round otherwise                 \
-          */
+/* Of a tensor's largest element, since the way round a failure may round otherwise. */
+#define TOLERANCE 1e-4
 #define FORWARD_STATE (BX_ROLE_BUFFER | BX_ROLE_GENERATOR)
 
 /* ---- A rig's values ---- */
@@ -205,6 +205,7 @@ void sweep(bx_device device, const scenario *plan) {
     learn_right_values(&self);
     double seconds = is_thorough() ? INFINITY : device.kind == BX_DEVICE_CPU ? CPU_SECONDS : GPU_SECONDS;
     double deadline = bxi_seconds() + seconds;
+    if (is_thorough()) alarm(0); /* the runner's time limit */
     bool has_time = true;
     long end = LONG_MAX;
     ledger_open();

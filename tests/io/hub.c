@@ -1,71 +1,19 @@
-#include "io/files.h"
-#include "io/mock_hub.h"
+#include "io/fetching.h"
 
 #include "base/object.h"
 
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
-
-#define FOLDER "home/hub/models--owner--net/"
-#define SNAPSHOT FOLDER "snapshots/" MOCK_COMMIT "/"
-#define BLOB FOLDER "blobs/" MOCK_SHA256
-#define COMMIT_HEADER "X-Repo-Commit: " MOCK_COMMIT "\r\n"
-#define LINKED_HEADERS COMMIT_HEADER "X-Linked-Etag: \"" MOCK_SHA256 "\"\r\nX-Linked-Size: 1000000\r\n"
-#define QUICK(...) BX_OPTS(hub, .retry_seconds = 0.001, __VA_ARGS__)
-
-static char path[BX_MAX_PATH];
-
-/* Nothing of the user's own set-up is seen, and nothing but this hub can be reached. */
-static void point_at(const mock_hub *hub) {
-    static const char *const names[] = {"HF_HUB_CACHE",   "HUGGINGFACE_HUB_CACHE",
-                                        "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
-                                        "HF_TOKEN",       "HF_TOKEN_PATH",
-                                        "http_proxy",     "all_proxy",
-                                        "ALL_PROXY",      "no_proxy",
-                                        "NO_PROXY"};
-    for (size_t i = 0; i < BXI_COUNT(names); i++) test_set_environment(names[i], NULL);
-    test_set_environment("HF_HOME", test_temporary_path("home"));
-    test_set_environment("HF_ENDPOINT", hub->url);
-}
-
-static void start(mock_hub *hub) {
-    mock_hub_start(hub);
-    point_at(hub);
-}
-
-static bx_status fetch(const bx_hub_opts *opts) {
-    return bx_hub_fetch("owner/net", "w.bin", path, sizeof path, opts ? opts : QUICK());
-}
-
-static void assert_fetched(bx_status status) {
-    assert_ok(status);
-    size_t size = 0;
-    assert_int_equal(strspn(file_contents(path, &size), "a"), MOCK_SIZE);
-    assert_int_equal(size, MOCK_SIZE);
-}
-
-static void assert_not_cached(void) {
-    assert_int_not_equal(access(test_temporary_path(BLOB), F_OK), 0);
-    assert_error(fetch(QUICK(.offline = true)), BX_ERROR_NETWORK, "not in the cache");
-    assert_string_equal(path, "");
-}
-
-static bool asked(const mock_hub *hub, int request, const char *text) {
-    require(request < hub->count);
-    return strstr(hub->requests[request], text) != NULL;
-}
 
 TEST(a_download_fills_the_standard_cache_and_is_made_once) {
     mock_hub hub = {0};
-    start(&hub);
+    start_hub(&hub);
     assert_fetched(fetch(NULL));
-    assert_string_equal(path, test_temporary_path(SNAPSHOT "w.bin"));
+    assert_string_equal(fetched_path, test_temporary_path(SNAPSHOT "w.bin"));
     assert_string_equal(file_contents(test_temporary_path(FOLDER "refs/main"), NULL), MOCK_COMMIT);
     char target[200] = "";
-    require(readlink(path, target, sizeof target - 1) > 0);
+    require(readlink(fetched_path, target, sizeof target - 1) > 0);
     assert_string_equal(target, "../../blobs/" MOCK_SHA256);
     assert_int_equal(count_entries(test_temporary_path(FOLDER "blobs")), 1);
     require(asked(&hub, 1, "GET /owner/net/resolve/main/w.bin ") && !asked(&hub, 1, "Authorization"));
@@ -73,24 +21,24 @@ TEST(a_download_fills_the_standard_cache_and_is_made_once) {
     assert_fetched(fetch(NULL));
     assert_fetched(fetch(QUICK(.revision = MOCK_COMMIT)));
     assert_int_equal(hub.count, 2);
-    assert_error(bx_hub_fetch("owner/net", "w.bin", path, 10, NULL), BX_ERROR_ARGUMENT, "not 10");
+    assert_error(bx_hub_fetch("owner/net", "w.bin", fetched_path, 10, NULL), BX_ERROR_ARGUMENT, "not 10");
     mock_hub_stop(&hub);
 }
 
 TEST(small_files_folders_and_other_revisions) {
     mock_hub hub = {{{.headers = COMMIT_HEADER "etag: W/\"" MOCK_GIT_SHA1 "\"\r\n"}}};
-    start(&hub);
-    assert_fetched(
-        bx_hub_fetch("owner/net", "a b/c.json", path, sizeof path, QUICK(.revision = "refs/pr/1")));
+    start_hub(&hub);
+    assert_fetched(bx_hub_fetch("owner/net", "a b/c.json", fetched_path, sizeof fetched_path,
+                                QUICK(.revision = "refs/pr/1")));
     require(asked(&hub, 0, "HEAD /owner/net/resolve/refs%2Fpr%2F1/a%20b/c.json "));
-    assert_string_equal(path, test_temporary_path(SNAPSHOT "a b/c.json"));
+    assert_string_equal(fetched_path, test_temporary_path(SNAPSHOT "a b/c.json"));
     assert_string_equal(file_contents(test_temporary_path(FOLDER "refs/refs/pr/1"), NULL), MOCK_COMMIT);
     mock_hub_stop(&hub);
 }
 
 TEST(the_cache_is_where_the_environment_says) {
     mock_hub hub = {0};
-    start(&hub);
+    start_hub(&hub);
     const char *const settings[][3] = {
         {"HOME", "h", "h/.cache/huggingface/hub/models--"},
         {"XDG_CACHE_HOME", "x", "x/huggingface/hub/models--"},
@@ -102,14 +50,14 @@ TEST(the_cache_is_where_the_environment_says) {
     for (size_t i = 0; i < BXI_COUNT(settings); i++) {
         test_set_environment(settings[i][0], test_temporary_path(settings[i][1]));
         assert_fetched(fetch(NULL));
-        assert_ptr_equal(strstr(path, test_temporary_path(settings[i][2])), path);
+        assert_ptr_equal(strstr(fetched_path, test_temporary_path(settings[i][2])), fetched_path);
     }
     mock_hub_stop(&hub);
 }
 
 TEST(offline_uses_only_the_cache) {
     mock_hub hub = {0};
-    start(&hub);
+    start_hub(&hub);
     test_set_environment("HF_HUB_OFFLINE", "1");
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "w.bin of owner/net", "HF_HUB_OFFLINE");
     assert_int_equal(hub.count, 0);
@@ -132,7 +80,7 @@ TEST(an_unreachable_hub_is_reported_without_retrying) {
 
 TEST(a_proxy_carries_the_requests) {
     mock_hub hub = {0}, proxy = {0};
-    start(&hub);
+    start_hub(&hub);
     mock_hub_start(&proxy);
     test_set_environment("http_proxy", proxy.url);
     assert_fetched(fetch(NULL));
@@ -146,7 +94,7 @@ TEST(a_proxy_carries_the_requests) {
 
 TEST(refusals_are_not_retried) {
     mock_hub hub = {{{404}, {401}, {0}, {403}}};
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "w.bin of owner/net", "no such", "404");
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "HF_TOKEN", "401");
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "403");
@@ -157,7 +105,7 @@ TEST(refusals_are_not_retried) {
 
 TEST(server_faults_are_retried_a_few_times) {
     mock_hub hub = {{{500}, {500}, {500}, {429}, {503}, {0}, {502}, {429}}};
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(QUICK(.attempts = 3)), BX_ERROR_NETWORK, "HTTP 500");
     assert_int_equal(hub.count, 3);
     assert_fetched(fetch(QUICK(.attempts = 3)));
@@ -174,20 +122,33 @@ static bool until_a_note(const char *file, uint64_t done, uint64_t total, void *
     return !*(const char *)context;
 }
 
-TEST(retry_after_is_heeded_and_the_wait_can_be_cancelled) {
-    mock_hub hub = {{{429, "Retry-After: 42\r\n"}}};
+static double wait_after(const char *header) {
+    mock_hub hub = {{{429, header}}};
     char note[200] = "";
-    start(&hub);
+    start_hub(&hub);
     bx_set_log_callback(keep_note, note);
     assert_error(fetch(QUICK(.progress = until_a_note, .context = note)), BX_ERROR_CANCELED, "w.bin");
-    assert_non_null(strstr(note, "again in 42 s"));
+    bx_set_log_callback(NULL, NULL);
     mock_hub_stop(&hub);
+    require(strstr(note, "again in "));
+    return strtod(strstr(note, "again in ") + strlen("again in "), NULL);
+}
+
+TEST(the_wait_that_a_server_asks_for_is_heeded_and_can_be_cancelled) {
+    require(wait_after("Retry-After: 42\r\n") == 42);
+    require(wait_after("RateLimit: \"resolvers\";r=0;t=255\r\n") == 255);
+    require(wait_after("Retry-After: 9999\r\n") == 300);
+    char dated[64];
+    struct tm parts;
+    time_t later = time(NULL) + 100;
+    require(strftime(dated, sizeof dated, "Retry-After: %a, %d %b %Y %T GMT\r\n", gmtime_r(&later, &parts)));
+    assert_in_range(wait_after(dated), 80, 100);
 }
 
 TEST(a_cut_transfer_resumes_as_long_as_it_advances) {
     mock_hub hub = {
         {{0}, {.cut_after = 1000}, {.cut_after = 2000}, {.cut_after = 4000}, {.cut_after = 8000}}};
-    start(&hub);
+    start_hub(&hub);
     assert_fetched(fetch(QUICK(.attempts = 2)));
     require(asked(&hub, 2, "bytes=1000-") && asked(&hub, 5, "bytes=15000-"));
     mock_hub_stop(&hub);
@@ -195,7 +156,7 @@ TEST(a_cut_transfer_resumes_as_long_as_it_advances) {
 
 TEST(a_cut_off_download_is_never_taken_for_the_file_and_resumes_later) {
     mock_hub hub = {{{0}, {.cut_after = 5000}, {500}, {0}, {.ignores_range = true}}};
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(QUICK(.attempts = 1)), BX_ERROR_NETWORK, "cannot download");
     assert_not_cached();
     assert_fetched(fetch(NULL));
@@ -205,7 +166,7 @@ TEST(a_cut_off_download_is_never_taken_for_the_file_and_resumes_later) {
 
 TEST(a_silent_server_is_given_up_on) {
     mock_hub hub = {{{.stalls = true}, {0}, {.stalls = true, .cut_after = 3000}}};
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(QUICK(.attempts = 1, .stall_seconds = 0.05)), BX_ERROR_NETWORK, "nothing arrived");
     test_set_environment("HF_HUB_DOWNLOAD_TIMEOUT", "1");
     assert_fetched(fetch(NULL));
@@ -223,7 +184,7 @@ static bool note_progress(const char *file, uint64_t done, uint64_t total, void 
 TEST(progress_is_reported_and_can_cancel) {
     mock_hub hub = {{{0}, {.stalls = true, .cut_after = 7000}}};
     uint64_t seen[] = {0, 7000};
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(QUICK(.progress = note_progress, .context = seen)), BX_ERROR_CANCELED, "cancelled");
     assert_not_cached();
     seen[1] = UINT64_MAX;
@@ -234,7 +195,7 @@ TEST(progress_is_reported_and_can_cancel) {
 
 TEST(wrong_bytes_fail_the_checksum) {
     mock_hub hub = {{{0}, {.corrupt = true}, {.corrupt = true}}};
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "hash");
     assert_not_cached();
     (void)put_text(BLOB ".incomplete", "left by a damaged try");
@@ -249,13 +210,13 @@ TEST(names_stay_inside_the_cache) {
     mock_hub hub = {{{.headers = "Content-Type: text/html\r\n"},
                      {.headers = COMMIT_HEADER "ETag: \"../../x\"\r\n"},
                      {.headers = "X-Repo-Commit: ../..\r\nETag: \"" MOCK_SHA256 "\"\r\n"}}};
-    start(&hub);
+    start_hub(&hub);
     for (int i = 0; i < 3; i++) assert_error(fetch(NULL), BX_ERROR_NETWORK, "did not come from a hub");
     const char *const names[][2] = {
         {"../net", "w"}, {"a/b/c", "w"}, {"a/b", "../w"}, {"a/b", "/w"}, {"a/b", ""}};
     for (size_t i = 0; i < BXI_COUNT(names); i++)
-        assert_error(bx_hub_fetch(names[i][0], names[i][1], path, sizeof path, NULL), BX_ERROR_ARGUMENT,
-                     "name");
+        assert_error(bx_hub_fetch(names[i][0], names[i][1], fetched_path, sizeof fetched_path, NULL),
+                     BX_ERROR_ARGUMENT, "name");
     assert_error(fetch(QUICK(.revision = "..")), BX_ERROR_ARGUMENT, "revision");
     assert_int_equal(hub.count, 3);
     assert_int_equal(count_entries(test_temporary_path(".")), 0);
@@ -274,7 +235,7 @@ TEST(a_token_follows_redirects_only_within_the_hub) {
     (void)snprintf(disguised, sizeof disguised, "%s@%.30s/w.bin", hub.url, store.url + strlen("http://"));
     hub.script[4] =
         (mock_answer){.location = disguised, .headers = COMMIT_HEADER "X-Linked-Etag: " MOCK_SHA256 "\r\n"};
-    start(&hub);
+    start_hub(&hub);
     (void)put_text("home/token", "secret\n");
     assert_fetched(fetch(NULL));
     test_set_environment("HF_TOKEN", "other");
@@ -286,70 +247,36 @@ TEST(a_token_follows_redirects_only_within_the_hub) {
     mock_hub_stop(&store);
 }
 
+TEST(a_download_that_resumes_at_another_host_takes_no_token_there) {
+    mock_hub store = {{{.cut_after = 1000}, {500}}};
+    mock_hub_start(&store);
+    mock_hub hub = {{{0}, {.location = store.url}, {.location = store.url}, {.location = store.url}}};
+    start_hub(&hub);
+    assert_fetched(fetch(QUICK(.token = "secret")));
+    require(store.count == 3 && asked(&store, 2, "bytes=1000-"));
+    for (int i = 0; i < 3; i++) require(asked(&hub, i + 1, "secret") && !asked(&store, i, "secret"));
+    mock_hub_stop(&hub);
+    mock_hub_stop(&store);
+}
+
+TEST(a_saved_token_can_be_kept_back) {
+    mock_hub hub = {0};
+    start_hub(&hub);
+    (void)put_text("home/token", "secret");
+    test_set_environment("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+    assert_fetched(fetch(NULL));
+    assert_fetched(fetch(QUICK(.refresh = true, .token = "given")));
+    require(!asked(&hub, 0, "Authorization") && asked(&hub, 2, "Bearer given"));
+    mock_hub_stop(&hub);
+}
+
 TEST(redirects_must_end_and_stay_on_the_web) {
     char local[BX_MAX_PATH];
     (void)snprintf(local, sizeof local, "file://%s", put_text("local", "a"));
     mock_hub hub = {{{.location = local}}};
     for (int i = 1; i < MOCK_MOST_REQUESTS; i++) hub.script[i].location = "/again";
-    start(&hub);
+    start_hub(&hub);
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "not https");
     assert_error(fetch(NULL), BX_ERROR_NETWORK, "without end");
-    mock_hub_stop(&hub);
-}
-
-static pid_t in_a_child(bool (*succeeds)(void)) {
-    pid_t child = fork();
-    require(child >= 0);
-    if (child == 0) _exit(succeeds() ? 0 : 1);
-    return child;
-}
-
-static bool succeeded(pid_t child) {
-    int status = 1;
-    return waitpid(child, &status, 0) == child && status == 0;
-}
-
-static bool fetches_whole_file(void) {
-    struct stat about;
-    return fetch(NULL) == BX_OK && stat(path, &about) == 0 && about.st_size == MOCK_SIZE;
-}
-
-TEST(two_processes_share_one_download) {
-    mock_hub hub = {{{.delay_ms = 100}, {.delay_ms = 100}, {.delay_ms = 100}}};
-    mock_hub_bind(&hub);
-    point_at(&hub);
-    /* Forking before the server's thread starts leaves no lock held in a child. */
-    require(listen(hub.socket, 2) == 0);
-    pid_t first = in_a_child(fetches_whole_file), second = in_a_child(fetches_whole_file);
-    mock_hub_start(&hub);
-    require(succeeded(first) && succeeded(second));
-    int downloads = 0;
-    for (int i = 0; i < hub.count; i++) downloads += asked(&hub, i, "GET");
-    assert_int_equal(downloads, 1);
-    assert_fetched(fetch(NULL));
-    mock_hub_stop(&hub);
-}
-
-/* Root may write anywhere, so it plays an ordinary user. */
-static bool reads_but_cannot_add(void) {
-    if (geteuid() == 0 && seteuid(65534) != 0) return false;
-    return fetches_whole_file() &&
-           bx_hub_fetch("owner/new", "w.bin", path, sizeof path, NULL) == BX_ERROR_FILE &&
-           strstr(bx_last_error(), "Permission denied") && strstr(bx_last_error(), "HF_HOME");
-}
-
-TEST(a_read_only_cache_serves_what_it_has) {
-    mock_hub hub = {0};
-    mode_t usual = umask(022);
-    start(&hub);
-    assert_fetched(fetch(NULL));
-    (void)umask(usual);
-    const char *const folders[] = {".", "home/hub", "home/hub/.locks", FOLDER, FOLDER "refs", FOLDER "blobs"};
-    for (size_t i = 0; i < BXI_COUNT(folders); i++)
-        require(chmod(test_temporary_path(folders[i]), 0555) == 0);
-    bool passed = succeeded(in_a_child(reads_but_cannot_add));
-    for (size_t i = 0; i < BXI_COUNT(folders); i++)
-        require(chmod(test_temporary_path(folders[i]), 0755) == 0);
-    require(passed);
     mock_hub_stop(&hub);
 }

@@ -19,6 +19,10 @@ static void wait_for_hangup(int peer) {
 }
 
 static void send_body(int peer, const mock_answer *answer, long size) {
+    if (answer->body) {
+        (void)send(peer, answer->body, answer->body_size, MSG_NOSIGNAL);
+        return;
+    }
     char block[8192];
     memset(block, answer->corrupt ? 'b' : 'a', sizeof block);
     for (long rest = answer->cut_after ? answer->cut_after : size; rest > 0;) {
@@ -33,7 +37,7 @@ static void respond(int peer, const char *request, const mock_answer *answer) {
     const char *range = answer->ignores_range ? NULL : strstr(request, "Range: bytes=");
     long from = range ? strtol(range + strlen("Range: bytes="), NULL, 10) : 0;
     int status = answer->location ? 302 : answer->status ? answer->status : range ? 206 : 200;
-    long size = status / 100 == 2 ? MOCK_SIZE - from : 0;
+    long size = answer->body ? (long)answer->body_size : status / 100 == 2 ? MOCK_SIZE - from : 0;
     char head[1024], extra[256] = "";
     if (answer->location) (void)snprintf(extra, sizeof extra, "Location: %s\r\n", answer->location);
     if (status == 206)

@@ -16,8 +16,10 @@ typedef struct mock_answer {
     int status;           /* by default the file, or the range of it that was asked for */
     const char *headers;  /* whole lines, in place of those that describe the file */
     const char *location; /* makes it a redirect */
-    long cut_after;       /* bytes of the body, if not zero */
-    bool stalls;          /* goes silent at the cut, or before the headers if there is none */
+    const char *body;     /* in place of the usual file; `headers` then describes it */
+    size_t body_size;
+    long cut_after; /* bytes of the body, if not zero */
+    bool stalls;    /* goes silent at the cut, or before the headers if there is none */
     bool ignores_range, corrupt;
     int delay_ms;
 } mock_answer;

@@ -1,9 +1,8 @@
 #include "io/files.h"
 
 #include "core/host.h"
+#include "faults/file_system.h"
 
-#include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 static const char *put_safetensors(const char *header, const void *data, size_t size) {
@@ -117,15 +116,11 @@ TEST(an_interrupted_save_leaves_the_old_file) {
     bx_tensor *large = ramp_of(BX_U8, device, BX_SHAPE(400, 500));
     bx_dict *dict = bx_dict_new();
     assert_ok(bx_dict_set(dict, "w", large));
-    struct rlimit usual;
-    require(getrlimit(RLIMIT_FSIZE, &usual) == 0);
-    void (*handler)(int) = signal(SIGXFSZ, SIG_IGN);
-    require(setrlimit(RLIMIT_FSIZE, &(struct rlimit){500, usual.rlim_max}) == 0);
+    limit_file_size(500);
     bx_status statuses[] = {bx_write_safetensors(path, dict, NULL), bx_write_npy(path, large, NULL),
                             bx_write_csv(path, large, NULL, NULL),
                             bx_write_image(path, large, BX_OPTS(encode_image, .format = BX_IMAGE_JPEG))};
-    require(setrlimit(RLIMIT_FSIZE, &usual) == 0);
-    (void)signal(SIGXFSZ, handler);
+    lift_disk_faults();
     bx_dict_free(dict);
     for (size_t i = 0; i < BXI_COUNT(statuses); i++) assert_int_equal(statuses[i], BX_ERROR_FILE);
     assert_error(bx_last_status(), BX_ERROR_FILE, "w.safetensors", "too large");

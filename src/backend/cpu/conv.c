@@ -18,6 +18,9 @@ enum {
 /* oneDNN spends milliseconds and megabytes on the code for each new shape. */
 #define LEAST_WORK_TO_PLAN 262144.0
 
+/* That cost grows with the length of a row, to a gigabyte for a minute of sound. */
+#define LONGEST_ROW_TO_PLAN 4096
+
 static bx_status convolve_dense(const bxi_launch *launch) {
     bool done = false;
     BXI_TRY(bxi_onednn_run(launch, &done));
@@ -56,7 +59,10 @@ static bx_status convolve_by_small_winograd(const bxi_launch *launch) {
 
 bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     bx_dtype dtype = launch->out->dtype;
-    if (dtype == BX_F64 || (dtype == BX_BF16 && bxi_onednn_convolves_bf16())) return BXI_CONV_LIBRARY;
+    const bx_shape *y = &bxi_conv_arrays_of(launch).y->shape;
+    bool is_long = y->dims[y->rank - 1] > LONGEST_ROW_TO_PLAN;
+    if (dtype == BX_F64 || (dtype == BX_BF16 && !is_long && bxi_onednn_convolves_bf16()))
+        return BXI_CONV_LIBRARY;
     const bx_shape *w = &bxi_conv_arrays_of(launch).w->shape;
     int64_t groups = ((const bxi_conv_attrs *)launch->attrs)->groups;
     if (groups >= LEAST_COLUMNS && bxi_depthwise_applies(launch)) return BXI_CONV_DEPTHWISE;
@@ -67,7 +73,7 @@ bxi_conv_method bxi_conv_method_for(const bxi_launch *launch) {
     if (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD && w->dims[1] < LEAST_COLUMNS)
         least = LEAST_COLUMNS_TO_UNFOLD;
     bool is_small = bxi_conv_multiplications(bxi_conv_arrays_of(launch)) < LEAST_WORK_TO_PLAN;
-    return columns >= least || is_small ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
+    return columns >= least || is_small || is_long ? BXI_CONV_DIRECT : BXI_CONV_LIBRARY;
 }
 
 bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {

@@ -1,18 +1,15 @@
 #include "backend/cuda/compile.h"
 
-#include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
-#include "base/scope.h"
 #include "base/text.h"
 #include "base/threads.h"
 
-#include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 enum {
-    LARGEST_IMAGE = 256 << 20,
     MOST_ARCHITECTURES = 128,
     COMPILER_STACK = 64 << 20,
     MOST_QUOTED_ERRORS = 5
@@ -64,36 +61,6 @@ static uint64_t checksum_of(const bxi_cuda_image *image, size_t size) {
 
 static size_t size_of(const bxi_cuda_image *image) {
     return sizeof *image + image->code_size + strlen(bxi_cuda_image_symbol(image)) + 1;
-}
-
-/* The path for a digest, or NULL. */
-static char *cache_path(const bxi_cuda_digest *digest, bool make_folder) {
-    const char *chosen = secure_getenv("BORAX_KERNEL_CACHE");
-    char *folder = chosen && *chosen ? bxi_strdup(chosen) : bxi_user_cache_path("borax/kernels");
-    char *path = NULL;
-    if (folder && (!make_folder || bxi_make_folders(folder) == BX_OK))
-        path = bxi_format("%s/%016" PRIx64 "%016" PRIx64, folder, digest->words[0], digest->words[1]);
-    free(folder);
-    return path;
-}
-
-void *bxi_cuda_cache_read(const bxi_cuda_digest *digest, size_t *size) {
-    bx_scope attempt = bxi_attempt_begin();
-    char *path = cache_path(digest, false), *data = NULL;
-    bool found = path && bxi_file_read(path, LARGEST_IMAGE, &data, size) == BX_OK;
-    free(path);
-    bxi_attempt_end(attempt, NULL, 0);
-    return found ? data : NULL;
-}
-
-void bxi_cuda_cache_write(const bxi_cuda_digest *digest, const void *data, size_t size) {
-    char message[256];
-    bx_scope attempt = bxi_attempt_begin();
-    char *path = cache_path(digest, true);
-    if (path) bxi_file_write(path, data, size);
-    free(path);
-    if (bxi_attempt_end(attempt, message, sizeof message) != BX_OK)
-        bxi_log(BX_LOG_INFO, "the kernel cache was not updated: %s", message);
 }
 
 static bxi_cuda_image *read_image(const bxi_cuda_digest *digest) {

@@ -11,13 +11,15 @@
         if (tried_ != dnnl_success) return tried_;                                                           \
     } while (0)
 
-/* A plan can hold two megabytes of generated code. */
 enum {
     MOST_PLANS = 256,
-    MOST_SPARE_PRIMITIVES = 64, /* in oneDNN's own cache, which would otherwise keep 1,024 more */
+    MOST_PLAN_BYTES = 64 << 20,
+    MOST_SPARE_PRIMITIVES = 8, /* in oneDNN's own cache, which would otherwise keep 1,024 more */
+    BYTES_PER_COLUMN = 1200,
 };
 
-static bxi_cache plans = BXI_CACHE_INIT(MOST_PLANS);
+static bxi_cache plans = {
+    .lock = PTHREAD_MUTEX_INITIALIZER, .limit = MOST_PLANS, .most_bytes = MOST_PLAN_BYTES};
 
 /* The layouts that a primitive is asked to work in. */
 typedef struct request {
@@ -252,6 +254,17 @@ static void destroy_plan(void *object) {
     free(plan);
 }
 
+/* oneDNN does not tell. Its "brg" convolutions were measured to keep a record for each length up to a row's.
+ */
+static size_t estimate_bytes(const bxi_dnnl_plan *plan, const bxi_dnnl_problem *problem) {
+    if (problem->kernel == BXI_KERNEL_MATMUL || !plan->descriptor ||
+        !strstr(implementation_of(plan->descriptor), "brg"))
+        return 0;
+    const bxi_dnnl_view *rows =
+        &problem->views[plan->written == BXI_DNNL_SOURCE ? BXI_DNNL_SOURCE : BXI_DNNL_RESULT];
+    return (size_t)rows->dims[rows->rank - 1] * BYTES_PER_COLUMN;
+}
+
 bx_status bxi_dnnl_plan_get(const bxi_dnnl_problem *problem, bxi_dnnl_plan **plan) {
     *plan = bxi_cache_get(&plans, problem, sizeof *problem);
     if (*plan) return BX_OK;
@@ -270,7 +283,7 @@ bx_status bxi_dnnl_plan_get(const bxi_dnnl_problem *problem, bxi_dnnl_plan **pla
         bxi_release(created);
         return bxi_dnnl_check(status);
     }
-    bxi_cache_put(&plans, problem, sizeof *problem, created);
+    bxi_cache_put_sized(&plans, problem, sizeof *problem, created, estimate_bytes(created, problem));
     *plan = created;
     return BX_OK;
 }
