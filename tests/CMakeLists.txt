@@ -18,6 +18,9 @@ endif()
 # faults/ledger.c counts the blocks that the library holds, and faults/file_system.c refuses its calls.
 target_link_options(borax-tests PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=free
                                         LINKER:--wrap=fsync,--wrap=flock)
+if(BORAX_SANITIZE OR CMAKE_CROSSCOMPILING_EMULATOR)
+    set_property(SOURCE io/made.c PROPERTY COMPILE_DEFINITIONS TEST_IS_SLOWED)
+endif()
 # Tests wait for the device, not for their own code, so they are compiled quickly.
 target_compile_options(borax-tests PRIVATE -O1)
 set_target_properties(borax-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

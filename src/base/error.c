@@ -128,6 +128,11 @@ void bxi_amend_error(bxi_error *remark) {
     bxi_release(amended);
 }
 
+void bxi_mask_controls(char *text) {
+    for (; *text; text++)
+        if ((unsigned char)*text < ' ' || *text == 0x7f) *text = '?';
+}
+
 void bxi_raise(bx_status status, const char *format, ...) {
     char buffer[PATH_CAPACITY];
     const char *path = format_path(innermost_location, NULL, buffer);
@@ -149,6 +154,7 @@ void bxi_raise(bx_status status, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(message + used, capacity - (size_t)used, format, arguments);
     va_end(arguments);
+    bxi_mask_controls(message);
 
     announce(error);
     bxi_release(error);

@@ -67,4 +67,8 @@ void bxi_location_reset(void);
 /* Writes the dotted path of the variable that an enclosing location knows by this identity or storage. */
 bool bxi_location_name_variable(uint64_t id, const void *storage, char *name, size_t capacity);
 
+/* Replaces control characters. Every error's message gets this, as it may quote a file and must stay one
+ * line. */
+void bxi_mask_controls(char *text);
+
 #endif

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 
 #include <string.h>
+#include <sys/random.h>
 
 static uint64_t mix(uint64_t bits) {
     bits *= 0x9e3779b97f4a7c15U;
@@ -20,6 +21,31 @@ uint64_t bxi_hash(const void *bytes, size_t count, uint64_t seed) {
     word = 0;
     if (count) memcpy(&word, next, count);
     return mix(mix(hash ^ word));
+}
+
+static uint64_t secret[2] = {0xa0761d6478bd642fU, 0xe7037ed1a0b428dbU};
+
+/* If the system has no randomness to give, keys are predictable but still correct. */
+__attribute__((constructor(101))) static void draw_secret(void) {
+    if (getrandom(secret, sizeof secret, GRND_NONBLOCK) > 0) secret[1] |= 1U;
+}
+
+/* In a product that keeps only its low half, a change to the top bit has the same effect whatever the seed.
+ */
+static uint64_t mix_secretly(uint64_t bits) {
+    __uint128_t product = (__uint128_t)(bits ^ secret[0]) * secret[1];
+    return mix((uint64_t)(product >> 64) ^ (uint64_t)product);
+}
+
+uint64_t bxi_name_key(const char *name, uint64_t attempt) {
+    uint64_t key = mix_secretly(attempt);
+    for (size_t rest = strlen(name), count; rest; rest -= count, name += count) {
+        uint64_t word = 0;
+        count = rest < sizeof word ? rest : sizeof word;
+        memcpy(&word, name, count);
+        key = mix_secretly(key ^ word);
+    }
+    return key | 1U;
 }
 
 /* The entry that holds the key, or the free one where it belongs. */

@@ -20,7 +20,13 @@ bool bxi_map_get(const bxi_map *map, uint64_t key, size_t *value);
 bx_status bxi_map_put(bxi_map *map, uint64_t key, size_t value);
 void bxi_map_clear(bxi_map *map);
 
-/* Fast and not cryptographic. */
+/* Fast, the same in every process, and not cryptographic. */
 uint64_t bxi_hash(const void *bytes, size_t count, uint64_t seed);
+
+/*
+ * A map's key for a name that a file may have chosen. It differs from process to process, so that no file can
+ * hold many names that collide. Each `attempt` gives another key.
+ */
+uint64_t bxi_name_key(const char *name, uint64_t attempt);
 
 #endif

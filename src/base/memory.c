@@ -64,6 +64,10 @@ void *bxi_calloc(size_t count, size_t size) {
     return checked(bxi_try_calloc(count, size));
 }
 
+void *bxi_realloc(void *memory, size_t bytes) {
+    return checked(bxi_allocation_must_fail() ? NULL : reallocarray(memory, bytes ? bytes : 1, 1));
+}
+
 void *bxi_memdup(const void *data, size_t bytes) {
     void *copy = bxi_malloc(bytes);
     if (copy && bytes) memcpy(copy, data, bytes);

@@ -9,6 +9,7 @@
 /* Release all of these with free. A size of zero is not a failure. */
 void *bxi_malloc(size_t bytes);
 void *bxi_calloc(size_t count, size_t size);
+void *bxi_realloc(void *memory, size_t bytes); /* a failure leaves `memory` as it was */
 void *bxi_memdup(const void *data, size_t bytes);
 char *bxi_strdup(const char *text);
 

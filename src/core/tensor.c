@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/recycle.h"
+#include "core/backend.h"
 #include "core/variable.h"
 
 #include <stdalign.h>
@@ -186,9 +187,21 @@ static void free_scoped_memory(bxi_owned *owned) {
     free(owned);
 }
 
+#define ALWAYS_SCOPED_BYTES ((size_t)16 << 20)
+
+/* The size may come from a file, and the system grants far more than it can fill. */
+static bx_status check_memory_limit(size_t bytes) {
+    bx_memory_info stats;
+    bxi_cpu_backend.memory_query(0, &stats);
+    if (bytes <= stats.limit_bytes) return BX_OK;
+    return bxi_fail(BX_ERROR_MEMORY, "out of memory on cpu: %zu bytes are needed, with a limit of %zu", bytes,
+                    stats.limit_bytes);
+}
+
 void *bxi_scope_alloc(size_t count, size_t size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2) bytes = SIZE_MAX / 2;
+    if (bytes > ALWAYS_SCOPED_BYTES && check_memory_limit(bytes)) return NULL;
     scoped_memory *memory = bxi_calloc(1, sizeof *memory + bytes);
     if (!memory) return NULL;
     bxi_own(&memory->owned, free_scoped_memory);

@@ -2,6 +2,7 @@
 #ifndef BORAX_DATA_DATASET_H
 #define BORAX_DATA_DATASET_H
 
+#include "base/map.h"
 #include "base/scope.h"
 #include "io/string_list.h"
 
@@ -14,6 +15,13 @@ typedef struct bxi_field {
     bx_shape shape;
 } bxi_field;
 
+/* By bxi_name_key, for the first `count` classes. It is filled when a class is first looked for. */
+typedef struct bxi_class_index {
+    size_t count;
+    bxi_map names, synonyms; /* to labels */
+    bxi_map matches;         /* how many classes have the synonym */
+} bxi_class_index;
+
 /* The first member of each kind of source. Counted. */
 typedef struct bxi_source {
     bxi_object object;
@@ -24,6 +32,7 @@ typedef struct bxi_source {
     size_t field_count;
     bool in_memory; /* reading is too cheap to be worth a thread */
     bx_strings classes;
+    bxi_class_index class_index;
     int64_t *labels; /* NULL unless they are known without reading */
 
     /* Folders only. */
@@ -49,8 +58,7 @@ bx_status bxi_source_number_classes(bxi_source *source, int64_t count);
 bx_status bxi_source_copy_classes(bxi_source *source, const bx_dataset_images_opts *opts);
 
 /* The class that `name`, found in `place`, stands for. */
-bx_status bxi_source_find_class(const bxi_source *source, const char *name, const char *place,
-                                int64_t *label);
+bx_status bxi_source_find_class(bxi_source *source, const char *name, const char *place, int64_t *label);
 
 /* Ends a constructor's scope. Takes `source`, and gives a set of all its samples if the scope saw no error.
  */

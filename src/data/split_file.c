@@ -44,7 +44,8 @@ bx_status bx_dataset_save_split(const bx_dataset *part, const char *path) {
 static uint64_t key_of(bxi_text *scratch, const char *name) {
     scratch->length = 0;
     bxi_append_name(scratch, name, BXI_MARKUP_PLAIN);
-    return scratch->length ? bxi_hash(scratch->data, scratch->length, 0) | 1U : 1;
+    bxi_text_append(scratch, "", 1);
+    return scratch->failed ? 1 : bxi_name_key(scratch->data, 0);
 }
 
 static bx_status keep_listed(bx_strings *files, const json_t *names, bxi_text *scratch) {

@@ -138,7 +138,7 @@ bx_dataset *bx_dataset_from_csv(const char *path, const bx_dataset_csv_opts *opt
 /* ---- IDX ---- */
 
 /* The file's labels, as positions among the source's classes if it was given any. */
-static bx_status read_labels(const bxi_source *source, const char *path, bx_tensor **labels) {
+static bx_status read_labels(bxi_source *source, const char *path, bx_tensor **labels) {
     *labels = bx_read_idx(path, NULL);
     BXI_TRY(bx_status_of(*labels));
     if (bx_rank(*labels) != 1 || bx_dtype_of(*labels) != BX_U8)

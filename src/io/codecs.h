@@ -9,11 +9,12 @@ typedef struct bxi_decoding {
     const bxi_input *input; /* loaded */
     int64_t min_side, max_pixels;
     bxi_pixels image; /* RGB as stored. The caller frees it, after a failure too. */
-    int orientation;  /* EXIF's, from 1 to 8, or 0 if the file does not say */
+    int64_t stated_height, stated_width;
+    int orientation; /* EXIF's, from 1 to 8, or 0 if the file does not say */
 } bxi_decoding;
 
-/* Refuses an empty image, and one over the limit. */
-bx_status bxi_decoding_check_size(const bxi_decoding *job, int64_t height, int64_t width);
+/* Notes the size that the file states. Refuses an empty image, and one over the limit. */
+bx_status bxi_decoding_check_size(bxi_decoding *job, int64_t height, int64_t width);
 
 bx_status bxi_decode_jpeg(bxi_decoding *job);
 bx_status bxi_decode_png(bxi_decoding *job);

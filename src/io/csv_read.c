@@ -13,6 +13,7 @@
 /* The delimiter and the table's start are looked for in this many rows that are not blank. */
 enum {
     SAMPLE_ROWS = 200,
+    MAX_LINE = 16 << 20,
     SHOWN_CHARACTERS = 40
 };
 
@@ -278,6 +279,25 @@ static bx_status read_table(table *t, const char *text, bx_strings *names) {
     return names ? read_names(t, names) : BX_OK;
 }
 
+/* Before the file is loaded. Each step goes to the last line end in reach, so very little of it is read. */
+static bx_status check_line_lengths(const bxi_input *input) {
+    char block[4096];
+    for (size_t start = 0; input->size - start > MAX_LINE;) {
+        size_t end = start + MAX_LINE + 1;
+        for (size_t kept = 0; !kept;) {
+            if (end == start)
+                return bxi_unsupported(input, "the line at byte %zu is longer than the limit of 16 MiB",
+                                       start);
+            size_t count = end - start < sizeof block ? end - start : sizeof block;
+            BXI_TRY(bxi_input_read(input, end - count, block, count));
+            for (kept = count; kept && block[kept - 1] != '\n' && block[kept - 1] != '\r';) kept--;
+            end -= count - kept;
+        }
+        start = end;
+    }
+    return BX_OK;
+}
+
 bx_status bxi_csv_read_options(bx_csv_opts *opts, const bx_csv_opts *given) {
     BXI_TRY(BXI_READ_OPTIONS(*opts, given));
     if (opts->decimal_mark && opts->decimal_mark != '.' && opts->decimal_mark != ',')
@@ -293,6 +313,7 @@ bx_status bxi_parse_csv(bxi_input *input, const bx_csv_opts *opts, bx_strings *n
     table t = {input};
     char *text = NULL;
     BXI_TRY(bxi_csv_read_options(&t.opts, opts));
+    BXI_TRY(check_line_lengths(input));
     BXI_TRY(bxi_input_text(input, &text));
     bx_status status = read_table(&t, text, names);
     free(text);

@@ -20,7 +20,7 @@ struct bx_dict {
 /* Gives the name's position, or the free key for it. Names whose hashes collide take the next seed. */
 static bool locate(const table *entries, const char *name, size_t *position, uint64_t *key) {
     for (uint64_t seed = 0;; seed++) {
-        *key = bxi_hash(name, strlen(name), seed) | 1U;
+        *key = bxi_name_key(name, seed);
         if (!bxi_map_get(&entries->positions, *key, position)) return false;
         if (strcmp(entries->names.items[*position], name) == 0) return true;
     }

@@ -1,5 +1,4 @@
 /* MNIST's IDX: two zeros, a type, a rank, big-endian sizes, then big-endian elements. */
-#include "base/memory.h"
 #include "base/options.h"
 #include "core/shape.h"
 #include "core/tensor.h"
@@ -58,6 +57,9 @@ static bx_status parse_plain(const bxi_input *input, bx_tensor **result) {
 #define MAX_UNZIPPED ((size_t)1 << 32)
 enum {
     BEST_DEFLATE_RATIO = 1032,
+    /* MNIST's ratio is 5. A small file may have any, as labels can be all alike. */
+    MAX_RATIO = 100,
+    ALWAYS_UNZIPPED = 32 << 20,
     GZIP_WINDOW = 16 + MAX_WBITS
 };
 
@@ -67,26 +69,34 @@ static uInt at_most_uint(size_t count) {
 
 /* Unzips the start of the input, until `data` is full or the input's last gzip member ends. */
 static bx_status unzip(const bxi_input *input, uint8_t *data, size_t capacity, size_t *size) {
-    z_stream stream = {.next_in = input->data};
+    bxi_input_buffer buffer = {input};
+    z_stream stream = {0};
     stream.next_out = data;
+    bx_status status = BX_OK;
     int code = inflateInit2(&stream, GZIP_WINDOW);
-    for (*size = 0; code == Z_OK && *size < capacity; *size = (size_t)(stream.next_out - data)) {
-        stream.avail_in = at_most_uint(input->size - (size_t)(stream.next_in - input->data));
+    size_t offset = 0, count = 0;
+    for (*size = 0; (code == Z_OK || code == Z_STREAM_END) && *size < capacity;
+         *size = (size_t)(stream.next_out - data)) {
+        count = 0;
+        if (offset < input->size) status = bxi_input_peek(&buffer, offset, &stream.next_in, &count);
+        if (status != BX_OK || (code == Z_STREAM_END && (!count || *stream.next_in != 0x1f))) break;
+        if (code == Z_STREAM_END) (void)inflateReset(&stream);
+        stream.avail_in = (uInt)count;
         stream.avail_out = at_most_uint(capacity - *size);
         code = inflate(&stream, Z_NO_FLUSH);
-        if (code == Z_STREAM_END && stream.avail_in && *stream.next_in == 0x1f) code = inflateReset(&stream);
+        offset += count - stream.avail_in;
     }
     (void)inflateEnd(&stream);
+    BXI_TRY(status);
     if (code == Z_OK || code == Z_STREAM_END) return BX_OK;
     if (code == Z_MEM_ERROR) return bxi_fail(BX_ERROR_MEMORY, "out of memory unzipping %s", input->name);
     return bxi_damaged(input, "its gzip data is %s", code == Z_BUF_ERROR ? "cut short" : "damaged");
 }
 
-static bx_status parse_gzipped(bxi_input *input, bx_tensor **result) {
+static bx_status parse_gzipped(const bxi_input *input, bx_tensor **result) {
     uint8_t header[MAX_HEADER];
     bxi_input plain = bxi_memory_input(input->name, header, 0);
     description array;
-    BXI_TRY(bxi_input_load(input));
     BXI_TRY(unzip(input, header, sizeof header, &plain.size));
     BXI_TRY(parse_header(&plain, &array));
     if (array.total_bytes / BEST_DEFLATE_RATIO > input->size)
@@ -94,17 +104,23 @@ static bx_status parse_gzipped(bxi_input *input, bx_tensor **result) {
     if (array.total_bytes > MAX_UNZIPPED)
         return bxi_unsupported(input, "it unzips to %zu bytes, over the limit of 4 GiB: unzip it first",
                                array.total_bytes);
-    /* The spare byte makes zlib go on to the checksum, and shows up excess data. */
-    uint8_t *data = bxi_malloc(array.total_bytes + 1);
-    if (!data) return BX_ERROR_MEMORY;
+    if (array.total_bytes > ALWAYS_UNZIPPED && array.total_bytes > MAX_RATIO * input->size)
+        return bxi_unsupported(input,
+                               "it unzips to %zu bytes, over the limit of %d times its size: unzip it first",
+                               array.total_bytes, MAX_RATIO);
+    /* A tensor keeps to the memory limit. Its spare byte makes zlib go on to the checksum, and shows up
+     * excess data. */
+    bx_tensor *unzipped = NULL;
+    void *data = NULL;
+    BXI_TRY(bxi_host_tensor(BX_U8, &BX_SHAPE((int64_t)array.total_bytes + 1), &unzipped, &data));
     plain.data = data;
     bx_status status = unzip(input, data, array.total_bytes + 1, &plain.size);
     if (status == BX_OK) status = parse_plain(&plain, result);
-    free(data);
+    bx_free(unzipped);
     return status;
 }
 #else
-static bx_status parse_gzipped(bxi_input *input, bx_tensor **result) {
+static bx_status parse_gzipped(const bxi_input *input, bx_tensor **result) {
     (void)input, (void)result;
     return bxi_fail_not_built("read gzipped files", "zlib1g-dev");
 }

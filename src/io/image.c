@@ -13,6 +13,7 @@
 enum {
     SIGNATURE_SIZE = 12,
     MAX_FILE_BYTES = 1 << 30,
+    HEADER_BYTES = 16 << 20,
     DEFAULT_QUALITY = 90
 };
 
@@ -55,7 +56,9 @@ bx_status bxi_pixels_of(bx_tensor *tensor, bxi_pixels *image) {
 
 /* ---- Decoding ---- */
 
-bx_status bxi_decoding_check_size(const bxi_decoding *job, int64_t height, int64_t width) {
+bx_status bxi_decoding_check_size(bxi_decoding *job, int64_t height, int64_t width) {
+    job->stated_height = height;
+    job->stated_width = width;
     if (height > 0 && width > 0 && height <= job->max_pixels / width) return BX_OK;
     return bxi_damaged(job->input, "it has %" PRId64 " x %" PRId64 " pixels, and the limit is %" PRId64,
                        width, height, job->max_pixels);
@@ -65,6 +68,22 @@ static bool has_signature(const uint8_t *start, const char *signature) {
     for (size_t i = 0; signature[i]; i++)
         if (signature[i] != '?' && (uint8_t)signature[i] != start[i]) return false;
     return true;
+}
+
+/* Refuses a large file by its start, before it is loaded. A decoder that may give no pixels stops at the
+ * size. */
+static bx_status check_header(bxi_decoding *job, bx_status (*decode)(bxi_decoding *job)) {
+    bxi_input start = *job->input;
+    if (start.data || start.size <= 2 * (size_t)HEADER_BYTES) return BX_OK;
+    start.size = HEADER_BYTES;
+    bxi_decoding trial = {&start, .max_pixels = 0};
+    bx_status status = bxi_input_load(&start);
+    bx_scope attempt = bxi_attempt_begin();
+    if (status == BX_OK) (void)decode(&trial);
+    (void)bxi_attempt_end(attempt, NULL, 0);
+    free((void *)start.data);
+    return trial.stated_height ? bxi_decoding_check_size(job, trial.stated_height, trial.stated_width)
+                               : status;
 }
 
 static bx_status decode_as_stored(bxi_input *input, bxi_decoding *job) {
@@ -77,6 +96,7 @@ static bx_status decode_as_stored(bxi_input *input, bxi_decoding *job) {
                                    formats[i].name);
         if (input->size > MAX_FILE_BYTES)
             return bxi_damaged(input, "it takes %zu bytes, and the limit for an image is 1 GiB", input->size);
+        BXI_TRY(check_header(job, formats[i].decode));
         BXI_TRY(bxi_input_load(input));
         return formats[i].decode(job);
     }

@@ -15,8 +15,6 @@ void bxi_input_raise(const bxi_input *input, bx_status status, const char *forma
     va_start(arguments, format);
     (void)vsnprintf(reason, sizeof reason, format, arguments);
     va_end(arguments);
-    for (char *c = reason; *c; c++)
-        if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
     bxi_raise(status, "%s: %s", input->name, reason);
 }
 
@@ -62,6 +60,30 @@ bx_status bxi_input_read(const bxi_input *input, size_t offset, void *data, size
     if (error == ENODATA && input->size == 0) return bxi_damaged(input, "the file is empty");
     if (error == ENODATA) return bxi_damaged(input, "the file is cut short at %zu bytes", input->size);
     if (error) return bxi_fail(BX_ERROR_FILE, "cannot read %s: %s", input->name, strerror(error));
+    return BX_OK;
+}
+
+bx_status bxi_input_peek(bxi_input_buffer *buffer, size_t offset, const uint8_t **bytes, size_t *count) {
+    if (offset - buffer->offset >= buffer->size) {
+        /* Past the end, asking for one byte raises the error. */
+        size_t size = offset < buffer->input->size ? buffer->input->size - offset : 1;
+        if (size > sizeof buffer->bytes) size = sizeof buffer->bytes;
+        BXI_TRY(bxi_input_read(buffer->input, offset, buffer->bytes, size));
+        buffer->offset = offset;
+        buffer->size = size;
+    }
+    *bytes = buffer->bytes + (offset - buffer->offset);
+    *count = buffer->size - (offset - buffer->offset);
+    return BX_OK;
+}
+
+bx_status bxi_input_take(bxi_input_buffer *buffer, size_t offset, void *data, size_t bytes) {
+    for (size_t done = 0, count = 0; done < bytes; done += count) {
+        const uint8_t *held = NULL;
+        BXI_TRY(bxi_input_peek(buffer, offset + done, &held, &count));
+        if (count > bytes - done) count = bytes - done;
+        memcpy((char *)data + done, held, count);
+    }
     return BX_OK;
 }
 

@@ -18,7 +18,6 @@ typedef struct bxi_input {
 #define bxi_unsupported(input, ...)                                                                          \
     (bxi_input_raise(input, BX_ERROR_UNSUPPORTED, __VA_ARGS__), BX_ERROR_UNSUPPORTED)
 
-/* Control characters, which a file's own text may bring, are masked so that the message stays one line. */
 void bxi_input_raise(const bxi_input *input, bx_status status, const char *format, ...) BXI_PRINTF(3);
 
 static inline bxi_input bxi_memory_input(const char *name, const void *data, size_t size) {
@@ -37,6 +36,19 @@ bx_status bxi_input_read(const bxi_input *input, size_t offset, void *data, size
 
 /* The same for worker threads, raising nothing: gives 0 or an errno value. */
 int bxi_input_try_read(const bxi_input *input, size_t offset, void *data, size_t bytes);
+
+/* For parsers that take a few bytes at a time, without loading the input. Starts zeroed, but for `input`. */
+typedef struct bxi_input_buffer {
+    const bxi_input *input;
+    size_t offset, size; /* of what `bytes` holds */
+    uint8_t bytes[4096];
+} bxi_input_buffer;
+
+/* Points at the input's bytes from `offset` on, until the next call. There are `*count`, and at least one. */
+bx_status bxi_input_peek(bxi_input_buffer *buffer, size_t offset, const uint8_t **bytes, size_t *count);
+
+/* bxi_input_read through the buffer. */
+bx_status bxi_input_take(bxi_input_buffer *buffer, size_t offset, void *data, size_t bytes);
 
 /* The input as terminated text for the caller to free, less any byte-order mark. UTF-16 becomes UTF-8. */
 bx_status bxi_input_text(const bxi_input *input, char **text);

@@ -12,6 +12,7 @@
 /* Real files have about ten scans. Each costs a pass over the image, however few bytes it has. */
 enum {
     MAX_SCANS = 256,
+    START_OF_SCAN = 0xda,
     CHUNK_BYTES = 4096
 };
 
@@ -44,8 +45,24 @@ static void on_message(j_common_ptr codec, int level) {
     if (code == JWRN_MUST_RESYNC || code == JWRN_HUFF_BAD_CODE) give_up(codec, NULL);
 }
 
-static void limit_scans(j_common_ptr codec) {
-    if (((j_decompress_ptr)codec)->input_scan_number > MAX_SCANS) give_up(codec, "it has over 256 scans");
+/* The first EXIF block's orientation, and a check of the number of scans, from one walk over the markers.
+ * libjpeg can keep markers itself, but takes quadratic time to. */
+static bx_status read_markers(bxi_decoding *job, bool has_many_scans) {
+    const uint8_t *at = job->input->data, *end = at + job->input->size;
+    for (int scans = 0; (at = memchr(at, 0xff, (size_t)(end - at))) && end - at >= 4;) {
+        int code = *++at;
+        if (code == JPEG_EOI || (code == START_OF_SCAN && !has_many_scans)) break;
+        bool has_length = code > 1 && code != 0xff && (code < JPEG_RST0 || code > JPEG_EOI);
+        if (!has_length) continue;
+        size_t length = bxi_load_unsigned(++at, 2, true);
+        if (length > (size_t)(end - at)) break;
+        if (code == JPEG_APP0 + 1 && length > 2 && !scans && !job->orientation)
+            job->orientation = bxi_exif_orientation(at + 2, length - 2);
+        if (code == START_OF_SCAN && ++scans > MAX_SCANS)
+            return bxi_damaged(job->input, "it has more than the limit of %d scans", MAX_SCANS);
+        at += length < 2 ? 2 : length;
+    }
+    return BX_OK;
 }
 
 static struct jpeg_error_mgr *guard_init(guard *g) {
@@ -65,11 +82,9 @@ static void inks_to_rgb(const uint8_t *inks, uint8_t *rgb, int64_t width) {
 
 static bx_status decompress(j_decompress_ptr jpeg, guard *g, bxi_decoding *job) {
     jpeg_mem_src(jpeg, job->input->data, job->input->size);
-    jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
     (void)jpeg_read_header(jpeg, TRUE);
     BXI_TRY(bxi_decoding_check_size(job, jpeg->image_height, jpeg->image_width));
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker && !job->orientation; marker = marker->next)
-        job->orientation = bxi_exif_orientation(marker->data, marker->data_length);
+    BXI_TRY(read_markers(job, jpeg_has_multiple_scans(jpeg)));
 
     /* Within a single Huffman scan, missing data draws a warning of its own. */
     g->may_lack_end_marker = !jpeg_has_multiple_scans(jpeg) && !jpeg->arith_code;
@@ -93,23 +108,20 @@ static bx_status decompress(j_decompress_ptr jpeg, guard *g, bxi_decoding *job) 
 }
 
 /* Whatever a jump must find unchanged lives in the caller's frame. */
-static bx_status decompress_guarded(j_decompress_ptr jpeg, guard *g, struct jpeg_progress_mgr *progress,
-                                    bxi_decoding *job) {
+static bx_status decompress_guarded(j_decompress_ptr jpeg, guard *g, bxi_decoding *job) {
     if (setjmp(g->escape)) {
         if (g->errors.msg_code == JERR_OUT_OF_MEMORY)
             return bxi_fail(BX_ERROR_MEMORY, "out of memory decoding %s", job->input->name);
         return bxi_damaged(job->input, "damaged JPEG: %s", g->reason);
     }
     jpeg_create_decompress(jpeg);
-    jpeg->progress = progress;
     return decompress(jpeg, g, job);
 }
 
 bx_status bxi_decode_jpeg(bxi_decoding *job) {
     guard g;
-    struct jpeg_progress_mgr progress = {.progress_monitor = limit_scans};
     struct jpeg_decompress_struct jpeg = {.err = guard_init(&g)};
-    bx_status status = decompress_guarded(&jpeg, &g, &progress, job);
+    bx_status status = decompress_guarded(&jpeg, &g, job);
     jpeg_destroy_decompress(&jpeg);
     return status;
 }

@@ -6,6 +6,54 @@
 
 #include <string.h>
 
+/* jansson takes up to 240 bytes for a value that a file gives in three, and recurses. */
+enum {
+    MAX_BYTES = 100000000,
+    MAX_VALUES = 1 << 22,
+    MAX_DEPTH = 100
+};
+
+typedef struct census {
+    size_t values, depth, deepest;
+    bool in_string, is_escaped;
+} census;
+
+/* A container's first value follows its bracket, and the others a comma each. */
+static void count_values(census *total, const uint8_t *text, size_t length) {
+    census seen = *total;
+    for (const uint8_t *c = text; c < text + length; c++) {
+        if (seen.in_string) {
+            seen.in_string = seen.is_escaped || *c != '"';
+            seen.is_escaped = !seen.is_escaped && *c == '\\';
+        } else if (*c == '[' || *c == '{') {
+            seen.values++;
+            if (++seen.depth > seen.deepest) seen.deepest = seen.depth;
+        } else {
+            seen.values += *c == ',';
+            seen.depth -= seen.depth && (*c == ']' || *c == '}');
+            seen.in_string = *c == '"';
+        }
+    }
+    *total = seen;
+}
+
+bx_status bxi_json_check_limits(const bxi_input *input, size_t offset, size_t length, const char *what) {
+    if (length > MAX_BYTES)
+        return bxi_damaged(input, "%s takes %zu bytes, and the limit is %d", what, length, MAX_BYTES);
+    bxi_input_buffer buffer = {input};
+    census seen = {0};
+    for (size_t done = 0, count = 0; done < length; done += count) {
+        const uint8_t *text = NULL;
+        BXI_TRY(bxi_input_peek(&buffer, offset + done, &text, &count));
+        count_values(&seen, text, count < length - done ? count : length - done);
+        if (seen.deepest > MAX_DEPTH)
+            return bxi_damaged(input, "%s nests deeper than the limit of %d", what, MAX_DEPTH);
+        if (seen.values > MAX_VALUES)
+            return bxi_unsupported(input, "%s has more than the limit of %d values", what, MAX_VALUES);
+    }
+    return BX_OK;
+}
+
 typedef struct range {
     const bxi_input *input;
     size_t offset, length;
@@ -24,6 +72,7 @@ static size_t read_range(void *buffer, size_t capacity, void *context) {
 
 bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, const char *what,
                          json_t **object) {
+    BXI_TRY(bxi_json_check_limits(input, offset, length, what));
     range rest = {input, offset, length, BX_OK};
     json_error_t error;
     *object = json_load_callback(read_range, &rest, 0, &error);

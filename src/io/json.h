@@ -6,7 +6,10 @@
 
 #include <jansson.h>
 
-/* Parses a range of the input, which must hold an object. `what` names the range in messages. */
+/* Refuses a range that is over JSON's limits, without taking any memory. `what` names it in messages. */
+bx_status bxi_json_check_limits(const bxi_input *input, size_t offset, size_t length, const char *what);
+
+/* Checks the limits and parses the range, which must hold an object. */
 bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, const char *what,
                          json_t **object);
 

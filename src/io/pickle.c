@@ -1,15 +1,16 @@
 /* A stack machine for pickle's instructions, which builds values where Python's would build objects. */
 #include "io/pickle.h"
 
-#include "base/map.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "base/object.h"
 
 #include <string.h>
 
 enum {
-    /* A tensor takes about 35, and each makes at most one value. */
+    /* A tensor takes about 35 instructions and 1 KB. */
     MAX_INSTRUCTIONS = 1 << 22,
+    MAX_HEAP_BYTES = 64 << 20,
+    ALLOCATION_OVERHEAD = 32,
     MAX_NAME = 256,
     NEWEST_PROTOCOL = 5
 };
@@ -17,12 +18,10 @@ enum {
 typedef struct machine {
     const bxi_input *input;
     bxi_py_heap *heap;
-    size_t offset;
-    uint8_t window[4096];
-    size_t window_start, window_size;
+    size_t start, offset;
+    bxi_input_buffer buffer;
     bxi_py stack; /* a NULL item is a mark */
-    bxi_py remembered;
-    bxi_map memo; /* from a pickle's index plus one to a place in `remembered` */
+    bxi_py memo;  /* by the pickle's own indices; NULL where there is none */
 } machine;
 
 static bx_status malformed(const machine *m) {
@@ -35,20 +34,14 @@ static bx_status skip(machine *m, uint64_t count) {
     if (count > m->input->size - m->offset)
         return bxi_damaged(m->input, "the file is cut short inside its pickle");
     m->offset += count;
-    return BX_OK;
+    return m->offset - m->start <= BXI_PY_MAX_BYTES
+               ? BX_OK
+               : bxi_unsupported(m->input, "its pickle is over the limit of 512 MiB");
 }
 
 static bx_status take(machine *m, void *data, size_t count) {
-    size_t start = m->offset, rest = m->input->size - start;
     BXI_TRY(skip(m, count));
-    if (count > sizeof m->window) return bxi_input_read(m->input, start, data, count);
-    if (m->offset > m->window_start + m->window_size) {
-        m->window_start = start;
-        m->window_size = rest < sizeof m->window ? rest : sizeof m->window;
-        BXI_TRY(bxi_input_read(m->input, start, m->window, m->window_size));
-    }
-    if (count) memcpy(data, m->window + (start - m->window_start), count);
-    return BX_OK;
+    return bxi_input_take(&m->buffer, m->offset - count, data, count);
 }
 
 static bx_status take_unsigned(machine *m, size_t width, bool big_endian, uint64_t *number) {
@@ -58,8 +51,9 @@ static bx_status take_unsigned(machine *m, size_t width, bool big_endian, uint64
     return BX_OK;
 }
 
+/* Lines are rare, and a character costs as much as an instruction does. */
 static bx_status take_line(machine *m, char line[MAX_NAME]) {
-    for (size_t length = 0; length < MAX_NAME; length++) {
+    for (size_t length = 0; length < MAX_NAME; length++, m->heap->instructions++) {
         BXI_TRY(take(m, &line[length], 1));
         if (line[length] != '\n') continue;
         line[length] = '\0';
@@ -70,25 +64,63 @@ static bx_status take_line(machine *m, char line[MAX_NAME]) {
 
 /* ---- The stack ---- */
 
-static bx_status append(bxi_py *container, bxi_py *item) {
-    BXI_TRY(bxi_reserve(&container->items, &container->capacity, container->count + 1, sizeof(bxi_py *)));
-    container->items[container->count++] = item;
+/* Counts memory that is about to be taken. */
+static bx_status charge(machine *m, size_t bytes) {
+    m->heap->bytes += bytes + ALLOCATION_OVERHEAD;
+    return m->heap->bytes <= MAX_HEAP_BYTES
+               ? BX_OK
+               : bxi_unsupported(m->input, "its pickle holds more than the limit of 64 MiB of objects");
+}
+
+/* Most containers are tuples, which get all their items at once, and so no spare room. */
+static bx_status make_room(machine *m, bxi_py *container, size_t count) {
+    if (count <= container->capacity) return BX_OK;
+    size_t capacity = container->capacity + container->capacity / 2;
+    if (capacity < count) capacity = count;
+    BXI_TRY(charge(m, (capacity - container->capacity) * sizeof(bxi_py *)));
+    bxi_py **items = bxi_realloc(container->items, capacity * sizeof(bxi_py *));
+    if (!items) return BX_ERROR_MEMORY;
+    container->items = items;
+    container->capacity = capacity;
     return BX_OK;
 }
 
-static bool owns_text(const bxi_py *value) {
-    return value->kind == BXI_PY_TEXT || value->kind == BXI_PY_GLOBAL;
+static bx_status append(machine *m, bxi_py *container, bxi_py *const *items, size_t count) {
+    BXI_TRY(make_room(m, container, container->count + count));
+    for (size_t i = 0; i < count; i++) container->items[container->count++] = items[i];
+    return BX_OK;
 }
 
-/* Takes the value's text, even on failure. NULL text stands for an allocation that has just failed. */
+static bx_status push(machine *m, bxi_py *value) {
+    return append(m, &m->stack, &value, 1);
+}
+
+static bx_status create(machine *m, bxi_py value, bxi_py **stored) {
+    bxi_py_block *block = m->heap->newest;
+    if (!block || block->count == BXI_COUNT(block->values)) {
+        BXI_TRY(charge(m, sizeof *block));
+        if (!(block = bxi_malloc(sizeof *block))) return BX_ERROR_MEMORY;
+        block->older = m->heap->newest;
+        block->count = 0;
+        m->heap->newest = block;
+    }
+    *stored = &block->values[block->count++];
+    **stored = value;
+    return BX_OK;
+}
+
 static bx_status push_new(machine *m, bxi_py value) {
-    if (owns_text(&value) && !value.text) return BX_ERROR_MEMORY;
-    value.older = m->heap->newest;
-    bxi_py *stored = bxi_memdup(&value, sizeof value);
-    if (!stored && owns_text(&value)) free(value.text);
-    if (!stored) return BX_ERROR_MEMORY;
-    m->heap->newest = stored;
-    return append(&m->stack, stored);
+    bxi_py *stored = NULL;
+    BXI_TRY(create(m, value, &stored));
+    return push(m, stored);
+}
+
+static bx_status push_text(machine *m, bxi_py_kind kind, const char *text) {
+    bxi_py *stored = NULL;
+    BXI_TRY(charge(m, strlen(text)));
+    BXI_TRY(create(m, (bxi_py){kind}, &stored));
+    stored->text = bxi_strdup(text);
+    return stored->text ? push(m, stored) : BX_ERROR_MEMORY;
 }
 
 static bx_status peek(const machine *m, bxi_py **value) {
@@ -136,7 +168,8 @@ static bx_status push_decimal(machine *m) {
     int64_t value = strtoll(line, &end, 10);
     if (end == line) return malformed(m);
     if (value == INT64_MAX || value == INT64_MIN) return push_new(m, (bxi_py){BXI_PY_UNREAD});
-    return push_new(m, (bxi_py){line[0] == '0' && end == line + 2 ? BXI_PY_BOOL : BXI_PY_INTEGER, {value}});
+    return push_new(
+        m, (bxi_py){line[0] == '0' && end == line + 2 ? BXI_PY_BOOL : BXI_PY_INTEGER, .integer = value});
 }
 
 static bx_status push_real(machine *m) {
@@ -152,17 +185,21 @@ static bx_status push_counted(machine *m, size_t width, bxi_py_kind kind) {
     uint64_t length = 0;
     BXI_TRY(take_unsigned(m, width, false, &length));
     if (kind == BXI_PY_INTEGER && length <= sizeof(int64_t)) return push_integer(m, length, true);
-    if (kind != BXI_PY_TEXT || length > m->input->size - m->offset) {
+    if (kind != BXI_PY_TEXT || length > BXI_PY_MAX_TEXT) {
         BXI_TRY(skip(m, length));
         return push_new(m, (bxi_py){BXI_PY_UNREAD});
     }
-    BXI_TRY(push_new(m, (bxi_py){BXI_PY_TEXT, .text = bxi_calloc(length + 1, 1)}));
-    return take(m, m->heap->newest->text, length);
+    char text[BXI_PY_MAX_TEXT + 1];
+    text[length] = '\0';
+    BXI_TRY(take(m, text, length));
+    return push_text(m, BXI_PY_TEXT, text);
 }
 
 static bx_status push_name(machine *m, const char *module, const char *name) {
     if (!module || !name) return malformed(m);
-    return push_new(m, (bxi_py){BXI_PY_GLOBAL, .text = bxi_format("%.100s.%.100s", module, name)});
+    char text[MAX_NAME];
+    (void)snprintf(text, sizeof text, "%.100s.%.100s", module, name);
+    return push_text(m, BXI_PY_GLOBAL, text);
 }
 
 static bx_status push_global(machine *m) {
@@ -182,20 +219,14 @@ static bx_status push_container(machine *m, bxi_py_kind kind, size_t count) {
     group parts;
     BXI_TRY(pop_group(m, count, &parts));
     if (kind == BXI_PY_DICT && parts.count % 2) return malformed(m);
-    bxi_py **items = parts.count ? bxi_memdup(parts.items, parts.count * sizeof(bxi_py *)) : NULL;
-    if (parts.count && !items) return BX_ERROR_MEMORY;
-    bx_status status = push_new(m, (bxi_py){kind});
-    if (status != BX_OK) {
-        free(items);
-        return status;
-    }
-    bxi_py *container = m->heap->newest;
-    container->items = items;
-    container->count = container->capacity = parts.count;
-    return BX_OK;
+    bxi_py *container = NULL;
+    BXI_TRY(create(m, (bxi_py){kind}, &container));
+    BXI_TRY(append(m, container, parts.items, parts.count));
+    return push(m, container);
 }
 
-/* Appends items, or sets pairs, in the container under them. */
+/* Appends items, or sets pairs, in the container under them. What a call gave is never read, so it keeps
+ * none. */
 static bx_status extend(machine *m, bxi_py_kind kind, size_t count) {
     group parts;
     bxi_py *container = NULL;
@@ -204,20 +235,19 @@ static bx_status extend(machine *m, bxi_py_kind kind, size_t count) {
     if ((container->kind != kind && container->kind != BXI_PY_CALL) ||
         (kind == BXI_PY_DICT && parts.count % 2))
         return malformed(m);
-    for (size_t i = 0; i < parts.count; i++) BXI_TRY(append(container, parts.items[i]));
-    return BX_OK;
+    return container->kind == kind ? append(m, container, parts.items, parts.count) : BX_OK;
 }
 
 /* Python 2 passes an ordered dictionary its pairs; Python 3 sets them afterwards. */
 static bx_status push_dictionary(machine *m, const bxi_py *pairs) {
-    BXI_TRY(push_new(m, (bxi_py){BXI_PY_DICT}));
+    bxi_py *dictionary = NULL;
+    BXI_TRY(create(m, (bxi_py){BXI_PY_DICT}, &dictionary));
     for (size_t i = 0; bxi_py_item(pairs, i); i++) {
         const bxi_py *pair = bxi_py_item(pairs, i);
-        if (!bxi_py_item(pair, 1) || ++m->heap->instructions > MAX_INSTRUCTIONS) return malformed(m);
-        BXI_TRY(append(m->heap->newest, pair->items[0]));
-        BXI_TRY(append(m->heap->newest, pair->items[1]));
+        if (!bxi_py_item(pair, 1)) return malformed(m);
+        BXI_TRY(append(m, dictionary, pair->items, 2));
     }
-    return BX_OK;
+    return push(m, dictionary);
 }
 
 static bx_status push_call(machine *m, size_t operands) {
@@ -227,8 +257,7 @@ static bx_status push_call(machine *m, size_t operands) {
     const char *name = bxi_py_name(target);
     if (!strcmp(name, "collections.OrderedDict") || !strcmp(name, "collections.defaultdict"))
         return push_dictionary(m, bxi_py_item(arguments, 0));
-    if (!strcmp(name, "torch.Size") && bxi_py_item(arguments, 0))
-        return append(&m->stack, arguments->items[0]);
+    if (!strcmp(name, "torch.Size") && bxi_py_item(arguments, 0)) return push(m, arguments->items[0]);
     return push_new(m, (bxi_py){BXI_PY_CALL, .target = target, .arguments = arguments});
 }
 
@@ -252,16 +281,16 @@ static bx_status remember(machine *m, size_t width) {
     bxi_py *value = NULL;
     if (width) BXI_TRY(take_unsigned(m, width, false, &index));
     BXI_TRY(peek(m, &value));
-    BXI_TRY(append(&m->remembered, value));
-    return bxi_map_put(&m->memo, index + 1, m->remembered.count - 1);
+    BXI_TRY(make_room(m, &m->memo, index + 1));
+    while (m->memo.count <= index) m->memo.items[m->memo.count++] = NULL;
+    m->memo.items[index] = value;
+    return BX_OK;
 }
 
 static bx_status recall(machine *m, size_t width) {
     uint64_t index = 0;
-    size_t place = 0;
     BXI_TRY(take_unsigned(m, width, false, &index));
-    if (!bxi_map_get(&m->memo, index + 1, &place) || place >= m->remembered.count) return malformed(m);
-    return append(&m->stack, m->remembered.items[place]);
+    return index < m->memo.count && m->memo.items[index] ? push(m, m->memo.items[index]) : malformed(m);
 }
 
 static bx_status check_protocol(machine *m) {
@@ -278,11 +307,11 @@ static bx_status step(machine *m, uint8_t code) {
     switch (code) {
     case 0x80: return check_protocol(m);                           /* PROTO */
     case 0x95: return skip(m, 8);                                  /* FRAME */
-    case '(': return append(&m->stack, NULL);                      /* MARK */
+    case '(': return push(m, NULL);                                /* MARK */
     case '0': return pop_group(m, 1, &dropped);                    /* POP */
     case '1': return pop_group(m, TO_MARK, &dropped);              /* POP_MARK */
     case 'N': return push_new(m, (bxi_py){BXI_PY_NONE});           /* NONE */
-    case 0x88: return push_new(m, (bxi_py){BXI_PY_BOOL, {1}});     /* NEWTRUE */
+    case 0x88: return push_new(m, (bxi_py){BXI_PY_BOOL, 0, {1}});  /* NEWTRUE */
     case 0x89: return push_new(m, (bxi_py){BXI_PY_BOOL});          /* NEWFALSE */
     case 'K': return push_integer(m, 1, false);                    /* BININT1 */
     case 'M': return push_integer(m, 2, false);                    /* BININT2 */
@@ -344,22 +373,23 @@ static bx_status run(machine *m, bxi_py **root) {
 }
 
 bx_status bxi_unpickle(const bxi_input *input, size_t *offset, bxi_py_heap *heap, bxi_py **root) {
-    machine m = {input, heap, *offset};
+    machine m = {input, heap, *offset, *offset, {input}};
     bx_status status = run(&m, root);
     *offset = m.offset;
     free(m.stack.items);
-    free(m.remembered.items);
-    bxi_map_clear(&m.memo);
+    free(m.memo.items);
     return status;
 }
 
 void bxi_py_heap_clear(bxi_py_heap *heap) {
     while (heap->newest) {
-        bxi_py *value = heap->newest;
-        heap->newest = value->older;
-        if (owns_text(value)) free(value->text);
-        free(value->items);
-        free(value);
+        bxi_py_block *block = heap->newest;
+        heap->newest = block->older;
+        for (const bxi_py *value = block->values; value < block->values + block->count; value++) {
+            if (value->kind == BXI_PY_TEXT || value->kind == BXI_PY_GLOBAL) free(value->text);
+            if (value->kind == BXI_PY_SEQUENCE || value->kind == BXI_PY_DICT) free(value->items);
+        }
+        free(block);
     }
 }
 

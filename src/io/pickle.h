@@ -10,32 +10,45 @@ typedef enum bxi_py_kind {
     BXI_PY_INTEGER,
     BXI_PY_REAL,
     BXI_PY_TEXT,
-    BXI_PY_UNREAD,     /* bytes, or an integer over 64 bits */
+    BXI_PY_UNREAD,     /* bytes, long text, or an integer over 64 bits */
     BXI_PY_SEQUENCE,   /* a tuple, list or set */
     BXI_PY_DICT,       /* its items are keys and values in turn */
     BXI_PY_GLOBAL,     /* its text is "module.name" */
-    BXI_PY_CALL,       /* `target` applied to `arguments`, with any items and `state` given to the result */
+    BXI_PY_CALL,       /* `target` applied to `arguments`, with any `state` given to the result */
     BXI_PY_PERSISTENT, /* `target` identifies something stored outside the pickle */
 } bxi_py_kind;
 
-/* Values may be shared, and may form cycles. */
+#define BXI_PY_MAX_TEXT 1024
+#define BXI_PY_MAX_BYTES ((size_t)512 << 20)
+
+/* Values may be shared, and may form cycles. They are kept small, as one byte of a file can make one. */
 typedef struct bxi_py {
     bxi_py_kind kind;
+    uint32_t count; /* of `items` */
     union {
         int64_t integer;
         double real;
         char *text;
+        struct bxi_py **items;
+        struct bxi_py *target;
     };
-    struct bxi_py **items;
-    size_t count, capacity;
-    struct bxi_py *target, *arguments, *state;
-    struct bxi_py *older; /* all of a heap's values, newest first */
+    union {
+        size_t capacity; /* of `items` */
+        struct bxi_py *arguments;
+    };
+    struct bxi_py *state;
 } bxi_py;
 
-/* Owns the values of one or more pickles. Starts zeroed. */
+typedef struct bxi_py_block {
+    struct bxi_py_block *older;
+    size_t count;
+    bxi_py values[256];
+} bxi_py_block;
+
+/* Owns the values of one or more pickles, which share the limits. Starts zeroed. */
 typedef struct bxi_py_heap {
-    bxi_py *newest;
-    size_t instructions;
+    bxi_py_block *newest;
+    size_t instructions, bytes;
 } bxi_py_heap;
 
 /* Reads the pickle, of protocol 1 to 5, that starts at `*offset`, and moves `*offset` past it. */

@@ -25,6 +25,9 @@ static void read_bytes(png_structp png, png_bytep data, size_t count) {
     memcpy(data, rest->data, count);
     rest->data += count;
     rest->size -= count;
+    /* libpng takes memory for the length that a chunk claims before it reads any of it. */
+    if (png_get_io_state(png) & PNG_IO_CHUNK_HDR && png_get_uint_32(data) > rest->size)
+        png_error(png, "it is cut short");
 }
 
 static bx_status decompress(png_structp png, png_infop info, bxi_decoding *job) {

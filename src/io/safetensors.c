@@ -306,12 +306,14 @@ static bx_status describe(writer *w, const bx_dict *dict) {
     return visit(w, dict, describe_tensor);
 }
 
-static bx_status write_contents(writer *w, const char *header, const bx_dict *dict) {
+static bx_status write_contents(writer *w, const char *path, const char *header, const bx_dict *dict) {
     size_t length = strlen(header);
     uint64_t padded = (length + 7) / 8 * 8;
     if (padded > MAX_HEADER)
         return bxi_fail(BX_ERROR_ARGUMENT, "names and metadata take %zu bytes, and safetensors allows %d",
                         length, MAX_HEADER);
+    bxi_input text = bxi_memory_input(path, header, length);
+    BXI_TRY(bxi_json_check_limits(&text, 0, length, "the safetensors header"));
     BXI_TRY(bxi_output_write(&w->file, &padded, sizeof padded));
     BXI_TRY(bxi_output_write(&w->file, header, length));
     BXI_TRY(bxi_output_write(&w->file, "        ", padded - length));
@@ -325,7 +327,7 @@ static bx_status write_file(const char *path, const bx_dict *dict) {
     json_decref(w.header);
     if (!header) return status == BX_OK ? BX_ERROR_MEMORY : status;
     status = bxi_output_begin(&w.file, path);
-    if (status == BX_OK) status = bxi_output_finish(&w.file, write_contents(&w, header, dict));
+    if (status == BX_OK) status = bxi_output_finish(&w.file, write_contents(&w, path, header, dict));
     free(header);
     return status;
 }

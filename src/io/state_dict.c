@@ -9,9 +9,9 @@
 enum {
     MAX_DEPTH = 32,
     MAX_NAME = 1024,
-    MAX_METADATA = 1024,
-    /* A pickle can share a container, so a few bytes could name billions of values. */
-    MAX_VALUES = 1 << 18
+    /* A pickle can share a container or a string, so a few bytes could name billions of values. */
+    MAX_VALUES = 1 << 18,
+    MAX_TEXT_BYTES = 32 << 20
 };
 
 static bool is_container(const bxi_py *value) {
@@ -30,11 +30,23 @@ static const bxi_py *child(const bxi_py *container, size_t index) {
 static int write_key(const bxi_py *container, size_t index, char *text, size_t capacity) {
     const bxi_py *key = container->kind == BXI_PY_DICT ? container->items[2 * index] : NULL;
     int64_t number = (int64_t)index;
-    if (key && key->kind == BXI_PY_TEXT) return snprintf(text, capacity, "%.*s", MAX_NAME, key->text);
+    if (key && key->kind == BXI_PY_TEXT) return snprintf(text, capacity, "%s", key->text);
     return !key || bxi_py_integer(key, &number) ? snprintf(text, capacity, "%" PRId64, number) : -1;
 }
 
 /* ---- Choosing the part to read ---- */
+
+/* The length of the key that the path starts with, or zero. Only a path that may match has numbers printed.
+ */
+static size_t match_key(const bxi_py *container, size_t index, const char *path) {
+    char number[24] = "";
+    const char *key = container->kind == BXI_PY_DICT ? bxi_py_text(container->items[2 * index]) : NULL;
+    if (!key && strchr("-0123456789", *path)) (void)write_key(container, index, number, sizeof number);
+    if (!key) key = number;
+    size_t length = 0;
+    while (key[length] && key[length] == path[length]) length++;
+    return !key[length] && (!path[length] || path[length] == '.') ? length : 0;
+}
 
 /* Follows dotted keys, which may hold dots themselves. NULL if there is no such entry. */
 static const bxi_py *find_entry(const bxi_py *value, const char *path) {
@@ -42,10 +54,8 @@ static const bxi_py *find_entry(const bxi_py *value, const char *path) {
         const bxi_py *next = NULL;
         size_t longest = 0;
         for (size_t i = 0; i < child_count(value); i++) {
-            char key[MAX_NAME];
-            size_t length = (size_t)write_key(value, i, key, sizeof key);
-            if (length <= longest || length >= sizeof key || strncmp(path, key, length) != 0) continue;
-            if (path[length] && path[length] != '.') continue;
+            size_t length = match_key(value, i, path);
+            if (length <= longest) continue;
             next = child(value, i);
             longest = length;
         }
@@ -111,8 +121,7 @@ static bx_status add_metadata(bx_dict *dict, const char *name, const bxi_py *val
     if (value->kind == BXI_PY_BOOL)
         (void)snprintf(text, sizeof text, "%s", value->integer ? "true" : "false");
     if (value->kind == BXI_PY_REAL) format_real(value->real, text, sizeof text);
-    if (value->kind == BXI_PY_TEXT && strnlen(value->text, MAX_METADATA + 1) <= MAX_METADATA &&
-        bxi_is_utf8(value->text) && bxi_is_utf8(name))
+    if (value->kind == BXI_PY_TEXT && bxi_is_utf8(value->text) && bxi_is_utf8(name))
         return bx_dict_set_metadata(dict, name, value->text);
     return *text && bxi_is_utf8(name) ? bx_dict_set_metadata(dict, name, text) : BX_OK;
 }
@@ -126,8 +135,9 @@ static bx_status refuse_object(const bxi_torch_file *file, const char *name, con
 }
 
 static bx_status add_leaf(bxi_torch_file *file, const char *name, const bxi_py *value, bx_dict *dict) {
-    if (value->kind < BXI_PY_SEQUENCE) return add_metadata(dict, name, value);
+    if (value->kind < BXI_PY_SEQUENCE) return dict ? add_metadata(dict, name, value) : BX_OK;
     if (!bxi_torch_is_tensor(value)) return refuse_object(file, name, value);
+    if (!dict) return bxi_torch_tensor(file, value, name, NULL);
     if (bx_dict_has(dict, name)) return bxi_damaged(file->input, "two tensors are named \"%s\"", name);
     bx_tensor *tensor = NULL;
     BXI_TRY(bxi_torch_tensor(file, value, name, &tensor));
@@ -141,11 +151,26 @@ typedef struct level {
     size_t next, name_length;
 } level;
 
-static bx_status flatten(bxi_torch_file *file, const bxi_py *top, bx_dict *dict) {
+/* What the result would hold. */
+typedef struct tally {
+    size_t values, text_bytes;
+} tally;
+
+static bx_status count_value(const bxi_torch_file *file, tally *total, size_t name_length,
+                             const bxi_py *value) {
+    total->text_bytes += name_length + (bxi_py_text(value) ? strlen(value->text) : 0);
+    if (++total->values > MAX_VALUES)
+        return bxi_unsupported(file->input, "it holds more than the limit of %d values", MAX_VALUES);
+    if (total->text_bytes > MAX_TEXT_BYTES)
+        return bxi_unsupported(file->input, "its names and strings take more than the limit of 32 MiB");
+    return BX_OK;
+}
+
+static bx_status flatten(bxi_torch_file *file, const bxi_py *top, tally *total, bx_dict *dict) {
     if (!is_container(top)) return add_leaf(file, "tensor", top, dict);
     level levels[MAX_DEPTH] = {{top}};
     char name[MAX_NAME + 1];
-    for (size_t depth = 1, visited = 0; depth;) {
+    for (size_t depth = 1; depth;) {
         level *at = &levels[depth - 1];
         if (at->next == child_count(at->container)) {
             depth--;
@@ -157,8 +182,7 @@ static bx_status flatten(bxi_torch_file *file, const bxi_py *top, bx_dict *dict)
         if (length >= room)
             return bxi_unsupported(
                 file->input, "a key is not text or an integer, or makes a name over %d bytes", MAX_NAME - 1);
-        if (++visited > MAX_VALUES)
-            return bxi_unsupported(file->input, "it holds more than the limit of %d values", MAX_VALUES);
+        BXI_TRY(count_value(file, total, at->name_length + length, value));
         if (!is_container(value)) {
             BXI_TRY(add_leaf(file, name, value, dict));
         } else if (depth < MAX_DEPTH) {
@@ -171,6 +195,21 @@ static bx_status flatten(bxi_torch_file *file, const bxi_py *top, bx_dict *dict)
     return BX_OK;
 }
 
+/* The chosen part, and the metadata above it. Without a `dict`, this only checks them, and reads no storage.
+ */
+static bx_status collect(bxi_torch_file *file, const bxi_py *chosen, bx_dict *dict) {
+    const bxi_py *root = file->root;
+    tally total = {0};
+    for (size_t i = 0; chosen != root && root->kind == BXI_PY_DICT && i < child_count(root); i++) {
+        char key[MAX_NAME];
+        size_t length = (size_t)write_key(root, i, key, sizeof key);
+        if (length >= sizeof key) continue;
+        BXI_TRY(count_value(file, &total, length, child(root, i)));
+        if (dict) BXI_TRY(add_metadata(dict, key, child(root, i)));
+    }
+    return flatten(file, chosen, &total, dict);
+}
+
 static bx_status read_entry(bxi_torch_file *file, const char *entry, bx_dict *dict) {
     BXI_TRY(bxi_torch_open(file));
     const bxi_py *root = file->root, *chosen = root;
@@ -178,12 +217,8 @@ static bx_status read_entry(bxi_torch_file *file, const char *entry, bx_dict *di
         chosen = find_state_dict(root);
     else if (*entry && !(chosen = find_entry(root, entry)))
         return no_such_entry(file, entry);
-    for (size_t i = 0; chosen != root && root->kind == BXI_PY_DICT && i < child_count(root); i++) {
-        char key[MAX_NAME];
-        if (i < MAX_VALUES && (size_t)write_key(root, i, key, sizeof key) < sizeof key)
-            BXI_TRY(add_metadata(dict, key, child(root, i)));
-    }
-    BXI_TRY(flatten(file, chosen, dict));
+    BXI_TRY(collect(file, chosen, NULL));
+    BXI_TRY(collect(file, chosen, dict));
     return bx_dict_count(dict) || !bx_dict_metadata_count(dict)
                ? BX_OK
                : bxi_damaged(file->input, "it holds no tensors");

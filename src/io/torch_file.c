@@ -16,6 +16,7 @@
 enum {
     OLDER_FORM_VERSION = 1001,
     MAX_KEY = 64,
+    MAX_TENSORS = 50000,
     MAX_WRAPPERS = 4,
     MAX_EXPANDED = 1 << 28
 };
@@ -80,13 +81,19 @@ static int compare_keys(const void *a, const void *b) {
     return strcmp(((const storage *)a)->key, ((const storage *)b)->key);
 }
 
+static bx_status add_storage(bxi_torch_file *file, const bxi_py *value) {
+    storage found;
+    if (!describe_storage(value, &found)) return BX_OK;
+    if (file->storage_count == MAX_TENSORS)
+        return bxi_unsupported(file->input, "it holds more than the limit of %d tensors", MAX_TENSORS);
+    BXI_TRY(bxi_reserve(&file->storages, &file->storage_capacity, file->storage_count + 1, sizeof found));
+    file->storages[file->storage_count++] = found;
+    return BX_OK;
+}
+
 static bx_status list_storages(bxi_torch_file *file) {
-    for (const bxi_py *value = file->heap.newest; value; value = value->older) {
-        storage found;
-        if (!describe_storage(value, &found)) continue;
-        BXI_TRY(bxi_reserve(&file->storages, &file->storage_capacity, file->storage_count + 1, sizeof found));
-        file->storages[file->storage_count++] = found;
-    }
+    for (const bxi_py_block *block = file->heap.newest; block; block = block->older)
+        for (size_t i = block->count; i-- > 0;) BXI_TRY(add_storage(file, &block->values[i]));
     size_t listed = file->storage_count;
     if (listed) qsort(file->storages, listed, sizeof(storage), compare_keys);
     file->storage_count = 0;
@@ -115,6 +122,7 @@ static bx_status read_byte_order(bxi_torch_file *file) {
     size_t offset = 0;
     char first = 0;
     if (!order) return BX_OK;
+    if (order->size > strlen("little")) return bxi_damaged(file->input, "its byte order is damaged");
     BXI_TRY(bxi_zip_locate(&file->zip, order, &offset));
     BXI_TRY(bxi_input_read(file->input, offset, &first, 1));
     file->big_endian = first == 'b';
@@ -136,6 +144,9 @@ static bx_status open_zip_form(bxi_torch_file *file) {
     if (find_record(file, "/constants.pkl", ""))
         return bxi_unsupported(file->input,
                                "it is a TorchScript program: save the model's state_dict() instead");
+    if (pickle->size > BXI_PY_MAX_BYTES)
+        return bxi_unsupported(file->input, "its pickle takes %zu bytes, and the limit is 512 MiB",
+                               pickle->size);
     size_t offset = 0;
     BXI_TRY(read_byte_order(file));
     BXI_TRY(bxi_zip_locate(&file->zip, pickle, &offset));
@@ -271,11 +282,7 @@ static bool take_view(const bxi_py *arguments, bxi_array *view) {
     }
     size_t bytes = 0;
     if (!bxi_encoded_bytes(bxi_encoding_of(view->dtype), &view->shape, &bytes)) return false;
-    if (!bytes) {
-        bxi_storage *memory = view->storage;
-        *view = bxi_array_dense(view->dtype, BX_CPU, &view->shape, BX_LAYOUT_ROW_MAJOR);
-        view->storage = memory;
-    }
+    if (!bytes) *view = bxi_array_dense(view->dtype, BX_CPU, &view->shape, BX_LAYOUT_ROW_MAJOR);
     return !bytes || last < length - view->offset;
 }
 
@@ -291,18 +298,22 @@ bx_status bxi_torch_tensor(bxi_torch_file *file, const bxi_py *value, const char
         return bxi_unsupported(file->input, "tensor \"%s\" has dtype %s, which Borax lacks", name,
                                type ? type->dtype : bxi_py_name(parts.dtype));
     if (sizes && sizes->count > BX_MAX_RANK)
-        return bxi_unsupported(file->input, "tensor \"%s\" has rank %zu, and the limit is %d", name,
+        return bxi_unsupported(file->input, "tensor \"%s\" has rank %u, and the limit is %d", name,
                                sizes->count, BX_MAX_RANK);
     if (parts.lazy_flags && parts.lazy_flags->count)
         return bxi_unsupported(file->input, "tensor \"%s\" is a negated view: save its resolve_neg()", name);
-    BXI_TRY(load_storage(file, stored, type));
-    bxi_array view = *stored->elements->array;
+    int64_t length = (int64_t)(stored->bytes / type->encoding.size);
+    bxi_array view =
+        bxi_array_dense(bxi_encoding_dtype(type->encoding), BX_CPU, &BX_SHAPE(length), BX_LAYOUT_ROW_MAJOR);
     if (!take_view(parts.view, &view))
         return bxi_damaged(file->input, "tensor \"%s\" does not lie inside its storage", name);
-    if (bxi_array_numel(&view) > MAX_EXPANDED && bxi_array_numel(&view) > bx_numel(stored->elements))
+    if (bxi_array_numel(&view) > MAX_EXPANDED && bxi_array_numel(&view) > length)
         return bxi_unsupported(file->input,
                                "tensor \"%s\" is expanded to %s, over the limit of 2^28 elements", name,
                                BXI_SHAPE_TEXT(view.shape));
+    if (!tensor) return BX_OK;
+    BXI_TRY(load_storage(file, stored, type));
+    view.storage = stored->elements->array->storage;
     *tensor = bxi_tensor_stored(&view);
     return bx_status_of(*tensor);
 }

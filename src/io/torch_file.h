@@ -27,7 +27,8 @@ void bxi_torch_close(bxi_torch_file *file);
 /* Whether the value is one of the calls by which a pickle rebuilds a dense tensor. */
 bool bxi_torch_is_tensor(const bxi_py *value);
 
-/* Such a tensor, which the innermost scope owns. Tensors that shared memory still do. */
+/* Such a tensor, which the innermost scope owns. Tensors that shared memory still do. With NULL for `tensor`,
+ * this only checks its description. */
 bx_status bxi_torch_tensor(bxi_torch_file *file, const bxi_py *value, const char *name, bx_tensor **tensor);
 
 #endif

@@ -27,6 +27,10 @@ static bx_status decode_frame(bxi_decoding *job, const WebPDemuxer *file, const 
 }
 
 bx_status bxi_decode_webp(bxi_decoding *job) {
+    /* Unlike the demuxer, this needs only the start of the file. */
+    int width = 0, height = 0;
+    if (WebPGetInfo(job->input->data, job->input->size, &width, &height))
+        BXI_TRY(bxi_decoding_check_size(job, height, width));
     WebPDemuxer *file = WebPDemux(&(WebPData){job->input->data, job->input->size});
     WebPIterator frame;
     bx_status status =

@@ -17,7 +17,7 @@ enum {
     ENTRY_SIZE = 46,
     LOCAL_SIZE = 30,
     MAX_COMMENT = 65535,
-    MAX_DIRECTORY = 100000000,
+    MAX_DIRECTORY = 16 << 20,
     ZIP64_EXTRA = 1,
     ENCRYPTED = 1
 };
@@ -50,7 +50,10 @@ static bx_status read_end(const bxi_zip *zip, const uint8_t *tail, size_t size, 
 
 /* The caller frees `*data`, after a failure too. */
 static bx_status load(const bxi_zip *zip, extent range, uint8_t **data) {
-    if (range.size > MAX_DIRECTORY || range.size > zip->input->size) return damaged_directory(zip);
+    if (range.size > zip->input->size) return damaged_directory(zip);
+    if (range.size > MAX_DIRECTORY)
+        return bxi_unsupported(zip->input, "its zip directory takes %zu bytes, and the limit is 16 MiB",
+                               range.size);
     *data = bxi_malloc(range.size);
     return *data ? bxi_input_read(zip->input, range.offset, *data, range.size) : BX_ERROR_MEMORY;
 }

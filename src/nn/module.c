@@ -29,6 +29,7 @@ static void destroy_module(void *object) {
     bxi_release(module->edits);
     bxi_release(module->error);
     free(module->slots);
+    bxi_map_clear(&module->slots_by_name);
     free(module->children);
     free(module->config);
     free(module->kind);
@@ -145,9 +146,17 @@ bx_module *bx_named(const char *name, bx_module *module) {
     return module->next_name ? module : bxi_module_poison(module);
 }
 
-static bx_status check_name_is_free(const bx_module *self, const char *name) {
-    bool is_taken = false;
-    for (size_t i = 0; i < self->slot_count; i++) is_taken |= strcmp(self->slots[i].name, name) == 0;
+/* Also gives the map's key for the name. Names whose keys collide take the next attempt's. */
+static bxi_slot *own_slot(const bx_module *module, const char *name, uint64_t *key) {
+    size_t index = 0;
+    for (uint64_t attempt = 0;
+         bxi_map_get(&module->slots_by_name, *key = bxi_name_key(name, attempt), &index); attempt++)
+        if (strcmp(module->slots[index].name, name) == 0) return &module->slots[index];
+    return NULL;
+}
+
+static bx_status check_name_is_free(const bx_module *self, const char *name, uint64_t *key) {
+    bool is_taken = own_slot(self, name, key) != NULL;
     for (size_t i = 0; i < self->child_count; i++) is_taken |= strcmp(self->children[i].name, name) == 0;
     if (*name && is_taken)
         return bxi_fail(BX_ERROR_ARGUMENT, "%s: two members are named '%s'", self->kind, name);
@@ -180,7 +189,8 @@ static bx_status add_child(bx_module *self, const char *name, bx_module *child) 
     char position[24];
     (void)snprintf(position, sizeof position, "%zu", self->child_count);
     if (!name) name = child->next_name ? child->next_name : position;
-    BXI_TRY(check_name_is_free(self, name));
+    uint64_t key;
+    BXI_TRY(check_name_is_free(self, name, &key));
     BXI_TRY(bxi_reserve(&self->children, &self->child_capacity, self->child_count + 1, sizeof(bxi_child)));
     char *copy = bxi_strdup(name);
     bx_status status = copy ? receive(self, copy, child) : BX_ERROR_MEMORY;
@@ -201,6 +211,17 @@ bx_module *bx_module_add(bx_module *self, const char *name, bx_module *child) {
     return self ? bxi_module_poison(self) : bxi_module_error();
 }
 
+/* The old name's key stays in the map, where it acts as a collision. */
+bx_status bxi_module_rename_slot(bx_module *module, bxi_slot *slot, const char *name) {
+    uint64_t key;
+    BXI_TRY(check_name_is_free(module, name, &key));
+    char *copy = bxi_strdup(name);
+    bool is_listed = copy && !bxi_map_put(&module->slots_by_name, key, (size_t)(slot - module->slots));
+    free(is_listed ? slot->name : copy);
+    if (is_listed) slot->name = copy;
+    return is_listed ? BX_OK : BX_ERROR_MEMORY;
+}
+
 static bx_status append_slot(bx_module *self, const char *name, bxi_slot *slot) {
     BXI_TRY(bxi_module_check(self));
     BXI_TRY(bxi_check_input(slot->variable));
@@ -211,9 +232,14 @@ static bx_status append_slot(bx_module *self, const char *name, bxi_slot *slot) 
         return bxi_fail(BX_ERROR_DTYPE,
                         "%s: the parameter '%s' is %s, but only floats are learnt: make it a buffer",
                         self->kind, name, bx_dtype_name(bx_dtype_of(slot->variable)));
-    BXI_TRY(check_name_is_free(self, name));
+    uint64_t key;
+    BXI_TRY(check_name_is_free(self, name, &key));
     BXI_TRY(bxi_reserve(&self->slots, &self->slot_capacity, self->slot_count + 1, sizeof *slot));
     if (!(slot->name = bxi_strdup(name))) return BX_ERROR_MEMORY;
+    if (bxi_map_put(&self->slots_by_name, key, self->slot_count)) {
+        free(slot->name);
+        return BX_ERROR_MEMORY;
+    }
     self->slots[self->slot_count++] = *slot;
     note_edit(self);
     return BX_OK;
@@ -295,11 +321,10 @@ static bxi_child *find_child(const bx_module *module, const char *path, bx_modul
 bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module **owner) {
     if (!module || !path) return NULL;
     bxi_module_note_use(module);
-    for (size_t i = 0; i < module->slot_count; i++) {
-        if (strcmp(module->slots[i].name, path) != 0) continue;
-        if (owner) *owner = (bx_module *)module;
-        return &module->slots[i];
-    }
+    uint64_t key;
+    bxi_slot *own = own_slot(module, path, &key);
+    if (own && owner) *owner = (bx_module *)module;
+    if (own) return own;
     for (size_t i = 0; i < module->child_count; i++) {
         const bxi_child *child = &module->children[i];
         bxi_slot *found = bxi_module_slot(child->module, path_below(path, child->name), owner);

@@ -42,6 +42,7 @@ struct bx_module {
     bxi_flag *mode;
     bxi_slot *slots;
     size_t slot_count, slot_capacity;
+    bxi_map slots_by_name; /* an imported model has all its variables in one module */
     bxi_child *children;
     size_t child_count, child_capacity;
     /* Optional: computes a parameter that has been replaced by others, or gives NULL. */
@@ -72,6 +73,9 @@ bx_module *bxi_module_reject(const char *kind, const char *format, ...) BXI_PRIN
 
 /* The slot of the variable at a path, or NULL. `owner` may be NULL. */
 bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module **owner);
+
+/* For one of the module's own slots. */
+bx_status bxi_module_rename_slot(bx_module *module, bxi_slot *slot, const char *name);
 
 /* Has a plan that is being traced depend on which members the module has. */
 void bxi_module_note_use(const bx_module *module);

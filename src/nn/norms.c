@@ -216,10 +216,7 @@ static void split_weight(bx_module *layer, const char *name, int axis) {
         if (i != axis) shape.dims[i] = 1;
 
     char *direction_name = bxi_format("%s_v", name), *length_name = bxi_format("%s_g", name);
-    if (direction_name && length_name) {
-        char *old_name = slot->name;
-        slot->name = direction_name;
-        direction_name = old_name;
+    if (direction_name && length_name && !bxi_module_rename_slot(layer, slot, direction_name)) {
         layer->derive = derive_weight;
         add_lengths(layer, length_name, shape, direction);
     }

@@ -32,7 +32,7 @@ bx_status bxi_module_walk(bx_module *root, bxi_visitor visit, void *context) {
 static size_t locate(const bxi_members *members, const char *path, uint64_t *key) {
     for (uint64_t seed = 0;; seed++) {
         size_t index = 0;
-        *key = bxi_hash(path, strlen(path), seed) | 1U;
+        *key = bxi_name_key(path, seed);
         if (!bxi_map_get(&members->by_path, *key, &index)) return members->count;
         if (strcmp(members->items[index].path, path) == 0) return index;
     }

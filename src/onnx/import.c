@@ -7,6 +7,11 @@
 #include <stdarg.h>
 #include <string.h>
 
+enum {
+    /* Operators search them by name, some once per input. */
+    MOST_ATTRIBUTES = 64
+};
+
 typedef struct importer {
     bxi_onnx_model *model;
     const bxi_input *input;
@@ -40,7 +45,7 @@ void bxi_onnx_clear(bxi_onnx_model *model) {
 }
 
 static uint64_t key_of(const char *text) {
-    return bxi_hash(text, strlen(text), 0) | 1U;
+    return bxi_name_key(text, 0);
 }
 
 /* ---- What Borax lacks ---- */
@@ -168,6 +173,9 @@ static bx_status check_counts(const importer *self, const bxi_onnx_node *node) {
         node->output_count < 1 || node->output_count > most_outputs)
         return bxi_damaged(self->input, "the %s '%s' cannot have %zu inputs and %zu outputs", row->name,
                            node->name, node->input_count, node->output_count);
+    if (node->proto->n_attribute > MOST_ATTRIBUTES)
+        return bxi_damaged(self->input, "the %s '%s' has %zu attributes, and the limit is %d", row->name,
+                           node->name, node->proto->n_attribute, MOST_ATTRIBUTES);
     for (size_t i = 0; i < node->input_count; i++) {
         bool is_needed =
             i < (size_t)row->least_inputs || (row->most_inputs == BXI_VARIADIC && !row->is_control_flow);

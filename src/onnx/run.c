@@ -58,15 +58,20 @@ static void report_to_observer(const bxi_onnx_run *run, const bxi_onnx_node *nod
     bxi_observe_step(node->name, node->row->name, parameters, output);
 }
 
+static size_t room_for_node(const bxi_onnx_node *node) {
+    size_t most = node->input_count > node->output_count ? node->input_count : node->output_count;
+    return most > BXI_ONNX_LEAST_ROOM ? most : BXI_ONNX_LEAST_ROOM;
+}
+
 /* `op` brings arrays that have room for any node of the graph. */
-static bx_status run_node(bxi_onnx_call op, const bxi_onnx_node *node, size_t room) {
+static bx_status run_node(bxi_onnx_call op, const bxi_onnx_node *node) {
     const bxi_onnx_run *run = op.run;
     op.node = node;
     op.in_count = node->input_count;
     op.out_count = node->output_count;
     op.is_folding = can_fold(run, node);
     op.device = op.is_folding ? BX_CPU : run->device;
-    for (size_t i = 0; i < room; i++) {
+    for (size_t i = 0; i < room_for_node(node); i++) {
         op.in[i] = op.out[i] = NULL;
         op.out_known[i] = op.is_folding;
     }
@@ -91,10 +96,8 @@ static bx_status run_node(bxi_onnx_call op, const bxi_onnx_node *node, size_t ro
 
 static size_t room_for(const bxi_onnx_graph *graph) {
     size_t room = BXI_ONNX_LEAST_ROOM;
-    for (const bxi_onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
-        if (node->input_count > room) room = node->input_count;
-        if (node->output_count > room) room = node->output_count;
-    }
+    for (const bxi_onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++)
+        if (room_for_node(node) > room) room = room_for_node(node);
     return room;
 }
 
@@ -106,7 +109,7 @@ static bx_status run_nodes(const bxi_onnx_run *run, const bxi_onnx_graph *graph)
                         .out = bxi_scope_tensors(room),
                         .out_known = bxi_scope_alloc(room, sizeof(bool))};
     if (!op.in || !op.out || !op.out_known) return BX_ERROR_MEMORY;
-    for (size_t i = 0; i < graph->node_count; i++) BXI_TRY(run_node(op, &graph->nodes[i], room));
+    for (size_t i = 0; i < graph->node_count; i++) BXI_TRY(run_node(op, &graph->nodes[i]));
     return BX_OK;
 }
 

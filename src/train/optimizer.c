@@ -97,7 +97,7 @@ static bx_status read_options(bx_optimizer *self, bx_rule rule, const bx_optimiz
 /* ---- Parameters and groups ---- */
 
 static bx_status check_name(bxi_map *names, const char *name) {
-    uint64_t key = bxi_hash(name, strlen(name), 0) | 1U;
+    uint64_t key = bxi_name_key(name, 0);
     if (bxi_map_get(names, key, NULL))
         return bxi_fail(BX_ERROR_ARGUMENT, "two parameters are named '%s'", name);
     return bxi_map_put(names, key, 0);

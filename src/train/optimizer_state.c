@@ -234,10 +234,6 @@ typedef struct loading {
     double *vectors; /* the steps, then the carries */
 } loading;
 
-static uint64_t hash_key(const char *key) {
-    return bxi_hash(key, strlen(key), 0) | 1U;
-}
-
 /* A run may go on in another precision, so these may be missing, or spare. */
 static bool is_about_loss_scaling(const char *key) {
     return !strcmp(key, KEY_PREFIX "loss_scale") || !strcmp(key, KEY_PREFIX "clean_updates");
@@ -259,7 +255,7 @@ static bx_status load_entry(const entry *saved, void *context) {
         return bxi_fail(BX_ERROR_FORMAT, "\"%s\" was saved as %s %s, but must be floats %s", saved->key,
                         bx_dtype_name(value->array->dtype), BXI_SHAPE_TEXT(value->array->shape),
                         BXI_SHAPE_TEXT(shape));
-    BXI_TRY(bxi_map_put(&job->keys, hash_key(saved->key), 0));
+    BXI_TRY(bxi_map_put(&job->keys, bxi_name_key(saved->key, 0), 0));
     bool is_carry = saved->variable == job->self->tallies[BXI_TALLY_CARRY];
     if (saved->position < 0)
         stage(job, saved->variable, value);
@@ -279,7 +275,8 @@ static bx_status load_state(loading *job) {
     for (size_t i = 0; i < bx_dict_count(job->dict); i++) {
         const char *key = bx_dict_name(job->dict, i);
         if (is_about_loss_scaling(key)) continue;
-        if (!strncmp(key, KEY_PREFIX, strlen(KEY_PREFIX)) && !bxi_map_get(&job->keys, hash_key(key), NULL))
+        if (!strncmp(key, KEY_PREFIX, strlen(KEY_PREFIX)) &&
+            !bxi_map_get(&job->keys, bxi_name_key(key, 0), NULL))
             return bxi_fail(BX_ERROR_FORMAT, "the saved state has \"%s\", which this optimiser does not keep",
                             key);
     }

@@ -103,3 +103,10 @@ TEST(imagenet_labels) {
     assert_null(bx_imagenet_label(1000));
     assert_null(bx_imagenet_label(-1));
 }
+
+TEST(what_an_error_quotes_from_a_config_stays_on_one_line) {
+    (void)put_text("model/config.json", "{\"architecture\": \"a\\nb\\u001b\"}");
+    bx_module *model = bx_model_new(test_temporary_path("model"), NULL);
+    assert_error(bx_module_check(model), BX_ERROR_ARGUMENT, "'a?b?'");
+    bx_module_free(model);
+}

@@ -164,7 +164,7 @@ TEST(bad_headers_are_named) {
                     "made.safetensors", cases[i].message);
     char nested[5000] = "{\"w\":";
     memset(nested + 5, '[', sizeof nested - 6);
-    assert_none(bx_read_weights(put_safetensors(nested, BYTES("")), NULL), BX_ERROR_FORMAT, "depth");
+    assert_none(bx_read_weights(put_safetensors(nested, BYTES("")), NULL), BX_ERROR_FORMAT, "nests deeper");
 }
 
 TEST(files_of_other_kinds_are_named) {

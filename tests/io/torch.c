@@ -1,6 +1,4 @@
-#include "io/files.h"
-
-#include "base/text.h"
+#include "io/made.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -113,7 +111,7 @@ TEST(other_archives_are_named) {
 /* The older form around a pickle, with one storage of two floats, whose key is "0". */
 static const char *put_pickle(const char *pickle, size_t size) {
     bxi_text file = {0};
-    bxi_text_append(&file, BYTES("\x80\2\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.M\xe9\3.}."));
+    ADD(&file, OLDER_FORM);
     bxi_text_append(&file, pickle, size);
     if (memmem(pickle, size, BYTES("storage")))
         bxi_text_append(&file, BYTES("(U\1"
