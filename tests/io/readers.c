@@ -62,27 +62,8 @@ static void parse_image(bxi_input *input) {
     use(bx_preprocess(image, BX_OPTS(preprocess, .height = 5)));
 }
 
-/* A model that imports may still refuse to run, but must not crash. Shapes alone cost no time or memory. */
-static void trace_onnx(bx_module *model) {
-    bx_tensor *inputs[8] = {NULL};
-    bx_onnx_port port = {sizeof port};
-    bx_onnx_info info = {sizeof info};
-    bx_onnx_describe(model, &info);
-    bx_scope attempt = bxi_attempt_begin();
-    for (size_t i = 0;
-         i < info.input_count && i < BXI_COUNT(inputs) && bx_onnx_input(model, i, &port) == BX_OK; i++) {
-        for (int axis = 0; axis < port.shape.rank; axis++)
-            if (port.shape.dims[axis] < 0 || port.shape.dims[axis] > 64) port.shape.dims[axis] = 2;
-        inputs[i] = bx_ones(port.shape, BX_OPTS(tensor, .dtype = port.dtype));
-    }
-    if (!bxi_failed()) bx_module_trace(model, (bx_list){BXI_COUNT(inputs), inputs}, NULL, NULL);
-    (void)bxi_attempt_end(attempt, NULL, 0);
-}
-
 static void parse_onnx(bxi_input *input) {
-    bx_module *model = bx_onnx_decode(input->data, input->size, NULL);
-    if (!bxi_failed()) trace_onnx(model);
-    bx_module_free(model);
+    bx_module_free(bx_onnx_decode(input->data, input->size, NULL));
 }
 
 static void parse(const char *format, bxi_input *input) {

@@ -1,0 +1,200 @@
+"""usage: seeds.py BUILD. Writes BUILD/corpus/FORMAT/ and BUILD/dict/FORMAT.dict for BUILD/borax-fuzz."""
+
+import gzip
+import io
+import json
+import os
+import pickle
+import re
+import struct
+import subprocess
+import sys
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+ONNX_CASES = Path(os.environ.get("BORAX_ONNX_TESTS", "/usr/share/libonnx-testdata/data"))
+LARGEST_SEED = 6000
+
+
+def fixtures(*patterns: str) -> Iterator[bytes]:
+    for pattern in patterns:
+        yield from (path.read_bytes() for path in sorted((ROOT / "tests/data").glob(pattern)))
+
+
+def safetensors() -> Iterator[bytes]:
+    yield from fixtures("weights/*.safetensors")
+    for dtype, size in ("F32", 4), ("U64", 8), ("U32", 4), ("BOOL", 1):
+        tensors = {
+            "a": {"dtype": dtype, "shape": [2, 1], "data_offsets": [0, 2 * size]},
+            "b": [dtype, [0, 3], [0, 0]],
+        }
+        header = json.dumps(tensors).encode()
+        yield struct.pack("<Q", len(header)) + header + bytes(range(2 * size))
+
+
+class Anything(dict[Any, Any]):
+    """Stands for every class and function that a checkpoint names."""
+
+    def __init__(self, *_: Any) -> None:
+        super().__init__()
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+class StorageLister(pickle.Unpickler):
+    def __init__(self, data: bytes) -> None:
+        super().__init__(io.BytesIO(data))
+        self.lengths: dict[str, int] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        return Anything
+
+    def persistent_load(self, identity: Any) -> None:
+        self.lengths[identity[2]] = identity[4]
+
+
+def older_form(archive: bytes) -> bytes:
+    """The same pickle with no offsets around it, so that a mutation may change its length."""
+    files = zipfile.ZipFile(io.BytesIO(archive))
+    records = {name.split("/", 1)[1]: files.read(name) for name in files.namelist()}
+    lister = StorageLister(records["data.pkl"])
+    lister.load()
+    start = b"".join(pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, {}))
+    storages = (struct.pack("<q", length) + records[f"data/{key}"] for key, length in lister.lengths.items())
+    return start + records["data.pkl"] + pickle.dumps(list(lister.lengths), 2) + b"".join(storages)
+
+
+def torch() -> Iterator[bytes]:
+    for data in fixtures("weights/*.pt", "weights/*.pth"):
+        yield data
+        if data.startswith(b"PK"):
+            yield older_form(data)
+            # A checksum of zero is not verified.
+            yield re.sub(rb"(?s)(PK\x01\x02.{12}).{4}", lambda match: match[1] + bytes(4), data)
+
+
+def npy() -> Iterator[bytes]:
+    yield from fixtures("tables/*.npy")
+    for index, descr in enumerate(["<f4", ">f8", "<f2", "<f16", ">u8", "<u4", "|b1", "<c8"]):
+        header = repr({"descr": descr, "fortran_order": index % 2 == 0, "shape": (2, 1, 2)}).encode()
+        length = struct.pack("<H" if index % 3 == 0 else "<I", len(header))
+        yield b"\x93NUMPY" + bytes([1 + index % 3, 0]) + length + header + bytes(64)
+
+
+def idx() -> Iterator[bytes]:
+    for code, size in (8, 1), (9, 1), (11, 2), (12, 4), (13, 4), (14, 8):
+        plain = struct.pack(">4B2I", 0, 0, code, 2, 2, 3) + bytes(6 * size)
+        yield plain
+        # Stored blocks leave the header open to mutation, and it is parsed before the checksum is reached.
+        yield gzip.compress(plain, 0, mtime=0)
+        yield gzip.compress(plain[:7], mtime=0) + gzip.compress(plain[7:], mtime=0)
+
+
+def csv() -> Iterator[bytes]:
+    yield from fixtures("tables/*.csv")
+    yield "x\ty\n1\t\u22122\n".encode("utf-16")
+    yield b"sep=|\r\n|a|'=b|\r\n|1'234.5|NA|\r\n"
+    yield b"# x y\n1e3  -inf\n0.5 nan\n"
+    yield b'title\n\n"a\nb",c\n"1,234.5",$5\n'
+    yield b"x\n1,5\n2,25\n"
+
+
+def exif() -> Iterator[bytes]:
+    yield from fixtures("images/*.exif")
+    yield b"II*\0" + struct.pack("<IH", 8, 2) + struct.pack("<HHII", 0x100, 3, 1, 9) + struct.pack("<HHII", 0x112, 4, 1, 8)
+
+
+def image() -> Iterator[bytes]:
+    return fixtures("images/*.jpg", "images/*.png", "images/*.webp")
+
+
+def read_varint(stream: io.BytesIO) -> int:
+    byte = stream.read(1)[0]
+    return byte if byte < 0x80 else byte - 0x80 + (read_varint(stream) << 7)
+
+
+def varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+def with_initialisers(model: bytes, tensors: list[bytes]) -> bytes:
+    """Appends to the graph, which is field 7, in which initialisers are field 5."""
+    stream = io.BytesIO(model)
+    while True:
+        key = read_varint(stream)
+        start, value = stream.tell(), read_varint(stream)
+        field = stream.read(value if key & 7 == 2 else 0)
+        if key >> 3 == 7:
+            graph = field + b"".join(b"\x2a" + varint(len(tensor)) + tensor for tensor in tensors)
+            return model[:start] + varint(len(graph)) + graph + stream.read()
+
+
+def onnx() -> Iterator[bytes]:
+    """ONNX's own cases give shapes and settings as inputs, which become constants here."""
+    yield from fixtures("onnx/*.onnx")
+    for case in sorted(ONNX_CASES.glob("node/*")):
+        inputs = [path.read_bytes() for path in sorted(case.glob("test_data_set_0/input_*.pb"))]
+        yield with_initialisers((case / "model.onnx").read_bytes(), inputs[1:] or inputs)
+    yield from (path.read_bytes() for path in sorted(ONNX_CASES.glob("pytorch-*/*/model.onnx")))
+
+
+def config() -> Iterator[bytes]:
+    yield from fixtures("tables/*.json")
+    settings = {"input_size": [3, 32, 32], "crop_mode": "border", "crop_pct": 0.9, "mean": [0.5], "std": [1, 2, 3]}
+    labels = {"num_classes": 2, "label_names": {"0": "a", "1": "b"}, "label_descriptions": {"a": "c"}}
+    arguments = {"img_size": [32, 32], "in_chans": 1, "drop_rate": 0.1, "drop_path_rate": 0.1}
+    for name in "lenet", "vgg11", "resnet18", "convnext_tiny", "vit_tiny_patch16_224", "mixer_s32_224":
+        fixed = {**settings, "fixed_input_size": True}
+        yield json.dumps({"architecture": name, "model_args": arguments, "pretrained_cfg": fixed}).encode()
+    older = {"architecture": "lenet", "interpolation": "lanczos", **labels, **settings}
+    yield json.dumps(older).encode()
+    yield json.dumps(older).encode("utf-16")
+
+
+# Each format's seeds, the sources whose strings make its dictionary, and any other words.
+FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]] = {
+    "safetensors": (safetensors, "io/safetensors.c io/weights.c", []),
+    "torch": (torch, "io/pickle.c io/torch_file.c io/state_dict.c io/zip.c", [b"\xff" * 4, b"\1\0\x18\0"]),
+    "npy": (npy, "io/npy.c", [b"9223372036854775807", b"1,1,1,1,"]),
+    "idx": (idx, "io/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
+    "csv": (csv, "io/csv_cells.c io/csv_read.c io/input.c", [b"0" * 100, b'""']),
+    "exif": (exif, "io/orientation.c", [b"\1\x12", b"\x12\1"]),
+    "image": (image, "io/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
+    "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
+    "config": (config, "io/config_parse.c models/load.c models/*net.c models/vit.c", []),
+    "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
+    "checkpoint": (None, "train/checkpoint.c train/optimizer_state.c train/recipe.c", []),
+}
+
+
+def words(patterns: str) -> Iterator[bytes]:
+    """Short strings, and the words of longer ones that are only lists of names."""
+    for path in (path for pattern in patterns.split() for path in (ROOT / "src").glob(pattern)):
+        source = re.sub(r"(?s)#include.*?\n|/\*.*?\*/|'\"'", "", path.read_text())
+        for literal in re.findall(r'"((?:[^"\\\n]|\\.)+)"', source):
+            text = literal.encode().decode("unicode_escape").encode("latin-1")
+            if b"%" not in text and (b" " not in text or "onnx" in patterns):
+                yield from text.split(b" ")
+
+
+def write(build: Path) -> None:
+    (build / "dict").mkdir(exist_ok=True)
+    for name, (seeds, sources, others) in FORMATS.items():
+        folder = build / "corpus" / name
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, seed in enumerate(seeds() if seeds else []):
+            if len(seed) <= LARGEST_SEED:
+                (folder / str(index)).write_bytes(seed)
+        if not seeds:
+            subprocess.run([build / "borax-fuzz", f"--format={name}", f"--write-seed={folder}/0"], check=True)
+        entries = sorted(word for word in {*words(sources), *others} if 0 < len(word) <= 64)
+        lines = ('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in entries)
+        (build / "dict" / f"{name}.dict").write_text("".join(lines))
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]).resolve())
