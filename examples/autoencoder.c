@@ -20,22 +20,17 @@ static bx_tensor *blobs(bx_tensor *generator, int64_t count) {
     return bx_scope_return(scope, bx_exp(bx_mul_scalar(bx_add(bx_square(dx), bx_square(dy)), -0.1)));
 }
 
-static bx_tensor *unflatten(bx_tensor *x, void *context) {
-    (void)context;
-    return bx_reshape(x, BX_SHAPE(-1, 16, SIDE / 4, SIDE / 4));
-}
-
 static bx_module *autoencoder(void) {
     const bx_conv_opts *halve = BX_OPTS(conv, .stride = {2, 2}, .pad = {1, 1});
     const bx_nn_layer_opts *relu = BX_OPTS(nn_layer, .activation = bx_relu);
-    int64_t features = 16 * (SIDE / 4) * (SIDE / 4);
+    int64_t features = (int64_t)16 * (SIDE / 4) * (SIDE / 4);
     bx_module *encoder = bx_nn_chain(BX_MODULES(bx_nn_conv(1, 8, BX_SHAPE(4, 4), halve, relu),
                                                 bx_nn_conv(8, 16, BX_SHAPE(4, 4), halve, relu),
                                                 bx_nn_flatten(), bx_nn_dense(features, CODE, NULL)));
-    bx_module *decoder =
-        bx_nn_chain(BX_MODULES(bx_nn_dense(CODE, features, relu), bx_nn_function(unflatten, NULL),
-                               bx_nn_conv_transpose(16, 8, BX_SHAPE(4, 4), halve, relu),
-                               bx_nn_conv_transpose(8, 1, BX_SHAPE(4, 4), halve, NULL)));
+    bx_module *decoder = bx_nn_chain(BX_MODULES(bx_nn_dense(CODE, features, relu),
+                                                bx_nn_reshape(BX_SHAPE(16, SIDE / 4, SIDE / 4)),
+                                                bx_nn_conv_transpose(16, 8, BX_SHAPE(4, 4), halve, relu),
+                                                bx_nn_conv_transpose(8, 1, BX_SHAPE(4, 4), halve, NULL)));
     return bx_nn_chain(BX_MODULES(bx_named("encoder", encoder), bx_named("decoder", decoder)));
 }
 

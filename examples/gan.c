@@ -62,14 +62,13 @@ static void forger_step(bx_list inputs, bx_tensor **outputs, void *context) {
     bx_optimizer_step(self->forger.optimizer, bx_backward(tape, bx_neg(score)));
 }
 
-static player player_new(int64_t in, int64_t out, uint64_t seed, bx_device device) {
+static player player_new(int64_t in, int64_t out, int64_t steps, uint64_t seed, bx_device device) {
     const bx_nn_layer_opts *relu = BX_OPTS(nn_layer, .activation = bx_relu);
     bx_module *model = bx_nn_chain(BX_MODULES(
         bx_nn_dense(in, HIDDEN, relu), bx_nn_dense(HIDDEN, HIDDEN, relu), bx_nn_dense(HIDDEN, out, NULL)));
     bx_module_to_device(model, device);
     bx_module_init(model, seed);
-    const bx_schedule_opts *fade =
-        BX_OPTS(schedule, .kind = BX_SCHEDULE_LINEAR, .steps = out == 1 ? ROUNDS * CRITIC_STEPS : ROUNDS);
+    const bx_schedule_opts *fade = BX_OPTS(schedule, .kind = BX_SCHEDULE_LINEAR, .steps = steps);
     return (player){model, bx_optimizer_new(BX_RULE_ADAM, bx_module_parameters(model),
                                             BX_OPTS(optimizer, .lr = 3e-3, .beta1 = BX_SOME(0),
                                                     .beta2 = BX_SOME(0.9), .schedule = fade))};
@@ -110,7 +109,8 @@ static void report(bx_tensor *points) {
 int main(void) {
     bx_device device = bx_device_best();
     bx_scope scope = bx_scope_begin();
-    game self = {player_new(NOISE, 2, 1, device), player_new(2, 1, 2, device), bx_generator(3, device)};
+    game self = {player_new(NOISE, 2, ROUNDS, 1, device),
+                 player_new(2, 1, (int64_t)ROUNDS * CRITIC_STEPS, 2, device), bx_generator(3, device)};
     bx_status status = play(&self);
     if (status == BX_OK) report(forged_points(&self, 4096));
 

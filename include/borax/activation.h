@@ -1,4 +1,6 @@
-/* Activations. Each runs as one kernel, as does its gradient. Integers are taken as f32, except by bx_relu.
+/*
+ * Activations. All but bx_glu keep the shape of `x`. Each runs as one kernel, as does its gradient. Integers
+ * are taken as f32, except by bx_relu.
  */
 #ifndef BORAX_ACTIVATION_H
 #define BORAX_ACTIVATION_H
@@ -9,6 +11,8 @@ BX_BEGIN_DECLS
 
 /** Passes NaN on. The gradient at zero is zero. */
 BX_API bx_tensor *bx_relu(bx_tensor *x);
+
+/** clamp(x, 0, 6). */
 BX_API bx_tensor *bx_relu6(bx_tensor *x);
 
 /** x where it is positive, else slope * x. The usual slope is 0.01. */
@@ -31,6 +35,8 @@ BX_API bx_tensor *bx_elu(bx_tensor *x, double alpha);
 
 /** x where it is positive, else alpha * (exp(x / alpha) - 1), for a positive alpha. */
 BX_API bx_tensor *bx_celu(bx_tensor *x, double alpha);
+
+/** An elu with the scale and alpha that keep a zero mean and a unit variance. */
 BX_API bx_tensor *bx_selu(bx_tensor *x);
 
 /** The exact form, by erf, and the tanh approximation that Flux calls gelu. */
@@ -39,21 +45,27 @@ BX_API bx_tensor *bx_gelu_tanh(bx_tensor *x);
 
 /** x * sigmoid(x), also called swish. */
 BX_API bx_tensor *bx_silu(bx_tensor *x);
+
+/** x * hardsigmoid(x), and x * tanh(softplus(x)). */
 BX_API bx_tensor *bx_hardswish(bx_tensor *x);
 BX_API bx_tensor *bx_mish(bx_tensor *x);
 
 /** x * tanh(x). */
 BX_API bx_tensor *bx_lisht(bx_tensor *x);
 
+/** 1 / (1 + exp(-x)). */
 BX_API bx_tensor *bx_sigmoid(bx_tensor *x);
 
 /** clamp((x + 3) / 6, 0, 1). */
 BX_API bx_tensor *bx_hardsigmoid(bx_tensor *x);
+
+/** log(sigmoid(x)), without overflow. */
 BX_API bx_tensor *bx_logsigmoid(bx_tensor *x);
 
 /** clamp(x, low, high), usually -1 and 1, with no gradient at the bounds. */
 BX_API bx_tensor *bx_hardtanh(bx_tensor *x, double low, double high);
 
+/** log(1 + exp(x)), x / (1 + |x|), log(cosh(x)) and x - tanh(x), without overflow. */
 BX_API bx_tensor *bx_softplus(bx_tensor *x);
 BX_API bx_tensor *bx_softsign(bx_tensor *x);
 BX_API bx_tensor *bx_logcosh(bx_tensor *x);

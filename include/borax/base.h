@@ -1,4 +1,17 @@
-/* Errors, scopes and options: the conventions that every other header relies on. */
+/*
+ * Errors, scopes and options: the conventions that every other header relies on.
+ *
+ * Unless a function says otherwise:
+ * - It borrows its arguments for the call, and copies any strings and options that it keeps.
+ * - It fails with BX_ERROR_ARGUMENT for a NULL or an option out of range, and BX_ERROR_SHAPE, BX_ERROR_DTYPE
+ *   or BX_ERROR_DEVICE for tensors that do not fit. Any call may fail with BX_ERROR_MEMORY.
+ * - A failure marks the innermost scope and sets bx_last_error.
+ * - It is safe on many threads at once, while none of them changes its arguments.
+ * - A `release` callback among its options is called exactly once, at once if the call fails.
+ *
+ * Later versions add functions, enumerators and members at the end of structs that start with `size`. Other
+ * structs, and every enumerator's value, never change.
+ */
 #ifndef BORAX_BASE_H
 #define BORAX_BASE_H
 
@@ -88,11 +101,12 @@ BX_API void bx_set_debug(bool enabled);
  */
 typedef uint64_t bx_scope;
 
+/** Opens a scope on this thread, which must also end it. */
 BX_API bx_scope bx_scope_begin(void);
 
 /**
  * Frees what the scope owns, after ending any scope left open inside it. Returns its first error, which
- * bx_last_error then describes. It does not wait for a GPU.
+ * bx_last_error then describes; the scope around it is not marked. It does not wait for a GPU.
  */
 BX_API bx_status bx_scope_end(bx_scope scope);
 
@@ -103,7 +117,8 @@ BX_API bx_status bx_scope_status(void);
 
 /**
  * Options are structs whose first member is their own size. A zero member, or NULL for the whole struct,
- * means the default. From C++ or another language, zero the struct and set `size` yourself.
+ * means the default. BX_OPTS lives to the end of its block. From C++ or another language, zero the struct and
+ * set `size` yourself.
  *
  *     bx_conv(x, w, NULL, BX_OPTS(conv, .stride = {2, 2}))
  */

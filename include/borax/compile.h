@@ -25,7 +25,8 @@ typedef struct bx_compile_opts {
  * `f` runs once per plan. A plan is made for each combination of input shapes, layouts, dtypes and devices,
  * precision, and the module modes and frozen flags that `f` read. C values and captured tensors are
  * constants; whatever changes between calls must be an input or a variable. `f` cannot read its values on the
- * host. A variable or a bx_scalar among the inputs reaches `f` as it is, and so is part of that combination.
+ * host, or initialise, load or move a module. A variable or a bx_scalar among the inputs reaches `f` as it
+ * is, and so is part of that combination.
  */
 BX_API bx_compiled *bx_compile(bx_function f, void *context, size_t output_count,
                                const bx_compile_opts *opts);
@@ -36,8 +37,18 @@ BX_API bx_compiled *bx_compile(bx_function f, void *context, size_t output_count
  */
 BX_API bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs);
 
-/** Writes the most recently used plan: its ops, then its launches with their loop programs, and its memory.
- */
+/** Set `size` before asking for it. */
+typedef struct bx_compiled_info {
+    size_t size;
+    uint64_t calls;
+    uint64_t traces; /**< plans made; if it grows with `calls`, a shape or a bx_scalar changes at each */
+    size_t plans;    /**< those still kept. The log is warned when the first is dropped */
+} bx_compiled_info;
+
+/** BX_ERROR_ARGUMENT for NULL, here and in bx_compiled_print. */
+BX_API bx_status bx_compiled_describe(bx_compiled *compiled, bx_compiled_info *info);
+
+/** Writes the plan last used: its ops, its launches with their loop programs, and its memory. */
 BX_API bx_status bx_compiled_print(bx_compiled *compiled, FILE *stream);
 
 /** NULL is ignored. */

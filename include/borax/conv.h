@@ -19,7 +19,10 @@ typedef enum bx_same {
     BX_SAME_FLUX = 3,  /**< (window - 1) * dilation in all, whatever the stride, with the odd cell low */
 } bx_same;
 
-/** Arrays have an entry per spatial axis: `.stride = {2, 2}` for an image. */
+/**
+ * Arrays have an entry per spatial axis: `.stride = {2, 2}` for an image. One entry never stands for all, so
+ * `.pad = {1}` pads the height alone, and a stride or dilation that is set for only some axes is refused.
+ */
 typedef struct bx_conv_opts {
     size_t size;
     int64_t stride[BX_MAX_SPATIAL_RANK];   /**< 1 by default */

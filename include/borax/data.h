@@ -55,6 +55,7 @@ typedef struct bx_dataset_callback_opts {
     void (*release)(void *context); /**< called when the last user of the set goes, or at once on failure */
 } bx_dataset_callback_opts;
 
+/** `count` samples, each of `field_count` tensors that `function` makes when they are read. */
 BX_API bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, bx_sample_function function,
                                             const bx_dataset_callback_opts *opts);
 
@@ -135,6 +136,7 @@ BX_API bx_status bx_dataset_save_split(const bx_dataset *part, const char *path)
 
 /* ---- Queries. They treat NULL as empty, and strings are valid while the set lives. ---- */
 
+/** The number of samples, and of fields in each. */
 BX_API int64_t bx_dataset_count(const bx_dataset *dataset);
 BX_API size_t bx_dataset_field_count(const bx_dataset *dataset);
 

@@ -36,6 +36,7 @@ BX_API bx_status bx_device_parse(const char *text, bx_device *device);
 /** "cpu" or "cuda:N", in static memory. */
 BX_API const char *bx_device_name(bx_device device);
 
+/** Whether they name the same device. It checks neither. */
 BX_API bool bx_device_equal(bx_device a, bx_device b);
 
 /** Set `size` before asking for it. */
@@ -48,6 +49,7 @@ typedef struct bx_device_info {
     bool fast_bf16; /**< whether it multiplies bf16 in hardware */
 } bx_device_info;
 
+/** BX_ERROR_DEVICE for a device that cannot be used. */
 BX_API bx_status bx_device_describe(bx_device device, bx_device_info *info);
 
 /* ---- Memory ---- */
@@ -61,6 +63,7 @@ typedef struct bx_memory_info {
     size_t limit_bytes;
 } bx_memory_info;
 
+/** The device's counters, for the whole process. Resetting makes the peak what is live now. */
 BX_API bx_status bx_memory_describe(bx_device device, bx_memory_info *stats);
 BX_API bx_status bx_memory_reset_peak(bx_device device);
 

@@ -9,6 +9,7 @@
 
 BX_BEGIN_DECLS
 
+/** The result has the shape that the two broadcast to. Integers wrap. */
 BX_API bx_tensor *bx_add(bx_tensor *a, bx_tensor *b);
 BX_API bx_tensor *bx_sub(bx_tensor *a, bx_tensor *b);
 BX_API bx_tensor *bx_mul(bx_tensor *a, bx_tensor *b);
@@ -25,6 +26,7 @@ BX_API bx_tensor *bx_mod(bx_tensor *a, bx_tensor *b);
 /** The remainder with the sign of `a`, as in C. */
 BX_API bx_tensor *bx_fmod(bx_tensor *a, bx_tensor *b);
 
+/** A power, and the angle of the point (x, y) from -pi to pi. */
 BX_API bx_tensor *bx_pow(bx_tensor *base, bx_tensor *exponent);
 BX_API bx_tensor *bx_atan2(bx_tensor *y, bx_tensor *x);
 
@@ -42,6 +44,7 @@ BX_API bx_tensor *bx_where(bx_tensor *condition, bx_tensor *a, bx_tensor *b);
 BX_API bx_tensor *bx_add_scalar(bx_tensor *x, double value);
 BX_API bx_tensor *bx_mul_scalar(bx_tensor *x, double value);
 
+/** From here on, the result has the shape of `x`. The sign is -1, 0 or 1. */
 BX_API bx_tensor *bx_neg(bx_tensor *x);
 BX_API bx_tensor *bx_abs(bx_tensor *x);
 BX_API bx_tensor *bx_sign(bx_tensor *x);
@@ -54,6 +57,7 @@ BX_API bx_tensor *bx_ceil(bx_tensor *x);
 BX_API bx_tensor *bx_round(bx_tensor *x);
 BX_API bx_tensor *bx_trunc(bx_tensor *x);
 
+/** Outside its domain a function gives NaN or an infinity, as in C, and no error. */
 BX_API bx_tensor *bx_sqrt(bx_tensor *x);
 BX_API bx_tensor *bx_rsqrt(bx_tensor *x);
 BX_API bx_tensor *bx_exp(bx_tensor *x);
@@ -62,6 +66,7 @@ BX_API bx_tensor *bx_log(bx_tensor *x);
 BX_API bx_tensor *bx_log1p(bx_tensor *x);
 BX_API bx_tensor *bx_erf(bx_tensor *x);
 
+/** Angles are in radians. */
 BX_API bx_tensor *bx_sin(bx_tensor *x);
 BX_API bx_tensor *bx_cos(bx_tensor *x);
 BX_API bx_tensor *bx_tan(bx_tensor *x);

@@ -19,8 +19,8 @@ BX_API bx_tape *bx_record(bx_list inputs);
 
 /**
  * The gradient of a one-element `loss` for each input, with that input's shape, dtype and device; zeros for
- * one that it does not depend on. Closes the tape, freeing activations as it goes. Other results computed
- * while recording stay usable.
+ * one that it does not depend on. Only ops that ran after bx_record count. Closes the tape, freeing
+ * activations as it goes. Other results computed while recording stay usable.
  */
 BX_API bx_grads *bx_backward(bx_tape *tape, bx_tensor *loss);
 

@@ -59,7 +59,10 @@ typedef struct bx_config_opts {
     size_t size;
 } bx_config_opts;
 
-/** Takes the current form and the older flat one. A value of the wrong type or range is BX_ERROR_FORMAT. */
+/**
+ * Takes the current form and the older flat one. A value of the wrong type or range is BX_ERROR_FORMAT, and a
+ * later "borax_format" BX_ERROR_UNSUPPORTED.
+ */
 BX_API bx_config *bx_read_config(const char *path, const bx_config_opts *opts);
 
 /** Writes the form that timm loads, keeping the fields of a file that Borax does not use. */
@@ -71,6 +74,7 @@ BX_API void bx_config_free(bx_config *config);
 /** timm's name for the model, such as "resnet18". */
 BX_API const char *bx_config_architecture(const bx_config *config);
 
+/** 0 for NULL. */
 BX_API int64_t bx_config_class_count(const bx_config *config);
 
 /** Whether the description names its own classes. */

@@ -31,7 +31,7 @@ typedef enum bx_init_rule {
 typedef struct bx_init_opts {
     size_t size;
     bx_init_rule rule;
-    double gain; /**< 1 by default */
+    double gain; /**< 1 by default; for zeros, use BX_INIT_CONSTANT */
     double value;
     double mean;
     double deviation; /**< 1 by default */

@@ -35,6 +35,7 @@ BX_API void bx_strings_free(bx_strings *strings);
  */
 typedef struct bx_dict bx_dict;
 
+/** An empty dictionary. */
 BX_API bx_dict *bx_dict_new(void);
 
 /** NULL is ignored. Tensors taken from the dictionary stay valid. */
@@ -49,6 +50,7 @@ BX_API bx_status bx_dict_set(bx_dict *dict, const char *name, bx_tensor *value);
 /** A fresh handle, owned like any op's result. A missing name gives an error tensor, BX_ERROR_INDEX. */
 BX_API bx_tensor *bx_dict_get(const bx_dict *dict, const char *name);
 
+/** Whether it has a tensor of that name, and how many it has. */
 BX_API bool bx_dict_has(const bx_dict *dict, const char *name);
 BX_API size_t bx_dict_count(const bx_dict *dict);
 
@@ -61,6 +63,7 @@ BX_API bx_status bx_dict_set_metadata(bx_dict *dict, const char *key, const char
 /** Valid until that key is set again or the dictionary is freed. NULL if the key is absent. */
 BX_API const char *bx_dict_metadata(const bx_dict *dict, const char *key);
 
+/** The number of metadata keys. */
 BX_API size_t bx_dict_metadata_count(const bx_dict *dict);
 
 /** Valid while the dictionary lives. NULL if `index` is out of range. */

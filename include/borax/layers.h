@@ -49,6 +49,12 @@ BX_API bx_module *bx_nn_pairwise_fusion(bx_modules layers, const bx_nn_join_opts
 /** "Maxout": the elementwise maximum of the branches' results. */
 BX_API bx_module *bx_nn_maxout(bx_modules branches);
 
+/**
+ * "Checkpoint": runs `layer` through bx_checkpoint, with all its inputs and outputs. Unless it is named, its
+ * members lie directly under this, so saved keys do not change.
+ */
+BX_API bx_module *bx_nn_checkpoint(bx_module *layer, const bx_checkpoint_opts *opts);
+
 /* ---- Functions as layers ---- */
 
 typedef bx_tensor *(*bx_activation)(bx_tensor *x);
@@ -64,6 +70,9 @@ BX_API bx_module *bx_nn_identity(void);
 
 /** "Flatten": [N, ...] to [N, the rest]. */
 BX_API bx_module *bx_nn_flatten(void);
+
+/** "Reshape": [N, ...] to [N, shape...]. One size may be -1, to be inferred. */
+BX_API bx_module *bx_nn_reshape(bx_shape shape);
 
 /* ---- Layers with a "weight" and a "bias" ---- */
 

@@ -47,6 +47,7 @@ typedef struct bx_loss_opts {
 
 /* ---- Regression ---- */
 
+/** The absolute and the squared difference. */
 BX_API bx_tensor *bx_mae_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
 BX_API bx_tensor *bx_mse_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
 

@@ -14,7 +14,8 @@
  * it is added to or used by, so one check serves a whole model. No scope owns a module, but a parent owns its
  * children. A path joins names with dots: "layer1.0.conv1.weight".
  *
- * Many threads may run and query one module while none changes it.
+ * Many threads may run and query one module while none changes it. Initialising, loading or moving one is
+ * BX_ERROR_TRANSFORM inside the callback of bx_compile or bx_checkpoint, where it would act only once.
  */
 #ifndef BORAX_MODULE_H
 #define BORAX_MODULE_H
@@ -76,6 +77,7 @@ typedef enum bx_mode {
     BX_MODE_TRAIN = 1, /**< dropout is on, and batch norm learns its statistics */
 } bx_mode;
 
+/** Sets the mode of every module in the tree. */
 BX_API bx_status bx_module_set_mode(bx_module *module, bx_mode mode);
 
 /** The module's own mode. A compiled function that reads it is traced again when it changes. */
@@ -189,7 +191,7 @@ BX_API size_t bx_module_output_count(const bx_module *module);
 typedef struct bx_module_opts {
     size_t size;
     bx_tensor *(*forward)(bx_module *self, bx_tensor *x);
-    /** Sets `count` outputs. `inputs` is as the caller gave it, but for trailing NULLs. */
+    /** Sets `count` outputs. `inputs.count` omits trailing NULLs, but all `input_count` items may be read. */
     void (*forward_many)(bx_module *self, bx_list inputs, bx_tensor **outputs, size_t count);
     size_t input_count, output_count; /**< the most of each; 1 by default */
     const char *const *input_names;   /**< borrowed for the module's life; by default the first is "input" */
@@ -204,6 +206,7 @@ typedef struct bx_module_opts {
 /** In bx_module_opts: `BX_CONFIG(settings)` for a struct. */
 #define BX_CONFIG(value) .config = &(value), .config_size = sizeof(value)
 
+/** A module with no members yet, which the caller or a parent frees. `kind` names it in summaries. */
 BX_API bx_module *bx_module_new(const char *kind, const bx_module_opts *opts);
 
 /** The module's copy of its `config`. */

@@ -50,6 +50,7 @@ typedef struct bx_onnx_port {
     const char *size_names[BX_MAX_RANK]; /**< such as "batch"; NULL for a size that has no name */
 } bx_onnx_port;
 
+/** An index past the count in bx_onnx_info is an error. */
 BX_API bx_status bx_onnx_input(const bx_module *model, size_t index, bx_onnx_port *port);
 BX_API bx_status bx_onnx_output(const bx_module *model, size_t index, bx_onnx_port *port);
 

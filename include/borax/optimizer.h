@@ -131,6 +131,7 @@ typedef struct bx_optimizer_group_opts {
 BX_API bx_status bx_optimizer_add_group(bx_optimizer *optimizer, bx_list parameters,
                                         const bx_optimizer_group_opts *opts);
 
+/** At least 1; 0 for NULL. */
 BX_API size_t bx_optimizer_group_count(const bx_optimizer *optimizer);
 
 /** A group's rate before the schedule, read on the host. NaN on error. */
@@ -152,7 +153,8 @@ BX_API bx_status bx_optimizer_store(bx_optimizer *optimizer, bx_dict *dict,
 
 /**
  * Restores that state, from any device, into an optimiser made with the same rule, groups and names. A
- * missing, unused or misshapen entry is BX_ERROR_FORMAT, and nothing has changed.
+ * missing, unused or misshapen entry is BX_ERROR_FORMAT, and state in a later format BX_ERROR_UNSUPPORTED.
+ * Then nothing has changed.
  */
 BX_API bx_status bx_optimizer_restore(bx_optimizer *optimizer, const bx_dict *dict,
                                       const bx_optimizer_state_opts *opts);

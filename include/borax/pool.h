@@ -31,6 +31,7 @@ BX_API bx_tensor *bx_max_pool_indices(bx_tensor *x, bx_shape window, const bx_po
 /** Puts each element of `x` at its position from bx_max_pool_indices, in zeros [N, C, size...]. */
 BX_API bx_tensor *bx_max_unpool(bx_tensor *x, bx_tensor *indices, bx_shape size);
 
+/** The mean of each window, [N, C, out...]. Padding counts as zeros, unless it is excluded. */
 BX_API bx_tensor *bx_mean_pool(bx_tensor *x, bx_shape window, const bx_pool_opts *opts);
 
 /** (sum of x^p)^(1/p) over each window, for a positive, finite p. */

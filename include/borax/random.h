@@ -20,6 +20,7 @@ BX_API bx_tensor *bx_generator(uint64_t seed, bx_device device);
 BX_API bx_tensor *bx_uniform(bx_tensor *generator, bx_shape shape, double low, double high,
                              const bx_tensor_opts *opts);
 
+/** Normally distributed floats. */
 BX_API bx_tensor *bx_normal(bx_tensor *generator, bx_shape shape, double mean, double deviation,
                             const bx_tensor_opts *opts);
 

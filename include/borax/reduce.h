@@ -1,4 +1,7 @@
-/* Reductions over axes. NULL options reduce every axis. Half types accumulate in f32. */
+/*
+ * Reductions. The result lacks the reduced axes, unless they are kept; NULL options reduce every axis, to
+ * rank 0. Half types accumulate in f32.
+ */
 #ifndef BORAX_REDUCE_H
 #define BORAX_REDUCE_H
 
@@ -36,6 +39,7 @@ BX_API bx_tensor *bx_all(bx_tensor *x, const bx_reduce_opts *opts);
 
 /* The rest take integers as f32. */
 
+/** NaN over no elements. */
 BX_API bx_tensor *bx_mean(bx_tensor *x, const bx_reduce_opts *opts);
 BX_API bx_tensor *bx_var(bx_tensor *x, const bx_reduce_opts *opts);
 

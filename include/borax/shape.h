@@ -27,6 +27,7 @@ BX_API bx_tensor *bx_transpose(bx_tensor *x, int axis_a, int axis_b);
 /** Moves one axis, keeping the order of the rest. */
 BX_API bx_tensor *bx_move_axis(bx_tensor *x, int from, int to);
 
+/** Repeats axes of size 1, and adds leading ones, to reach `shape`, by NumPy's rule. */
 BX_API bx_tensor *bx_broadcast(bx_tensor *x, bx_shape shape);
 
 /** For `start` or `stop`: all the way to whichever end that means, like an omitted bound in Python. */
@@ -45,6 +46,7 @@ BX_API bx_tensor *bx_slice_update(bx_tensor *x, bx_tensor *update, int axis, int
 /** One position along an axis, without that axis. A negative index counts from the end. */
 BX_API bx_tensor *bx_select(bx_tensor *x, int axis, int64_t index);
 
+/** Reverses the order along each of the axes. */
 BX_API bx_tensor *bx_flip(bx_tensor *x, bx_axes axes);
 
 /** Moves elements `shift` places towards the end of an axis, wrapping around. */

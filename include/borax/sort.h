@@ -15,6 +15,7 @@ typedef struct bx_sort_opts {
     bool descending;
 } bx_sort_opts;
 
+/** The elements of `x`, in its shape, in ascending order along an axis. */
 BX_API bx_tensor *bx_sort(bx_tensor *x, int axis, const bx_sort_opts *opts);
 
 /** The i64 positions from which bx_gather would give bx_sort's result. */

@@ -36,6 +36,7 @@ BX_API size_t bx_dtype_size(bx_dtype dtype);
 /** "f32", "bf16", "bool" and so on, in static memory. */
 BX_API const char *bx_dtype_name(bx_dtype dtype);
 
+/** True for f64, f32, f16 and bf16. */
 BX_API bool bx_dtype_is_float(bx_dtype dtype);
 
 #define BX_MAX_RANK 8
@@ -90,6 +91,7 @@ BX_API bx_status bx_status_of(const bx_tensor *x);
 /** An error tensor's message, valid while the tensor lives; otherwise "". */
 BX_API const char *bx_error_of(const bx_tensor *x);
 
+/** These never wait, and work under every transform. bx_numel is the product of the sizes. */
 BX_API bx_dtype bx_dtype_of(const bx_tensor *x);
 BX_API bx_device bx_device_of(const bx_tensor *x);
 BX_API bx_shape bx_shape_of(const bx_tensor *x);
@@ -160,6 +162,7 @@ BX_API bx_tensor *bx_eye(int64_t rows, int64_t columns, const bx_tensor_opts *op
 /** Floats become integers by truncation, saturating at the dtype's range; NaN becomes 0. */
 BX_API bx_tensor *bx_cast(bx_tensor *x, bx_dtype dtype);
 
+/** The same values on a device; no copy if they are there. BX_ERROR_DEVICE says why one cannot be used. */
 BX_API bx_tensor *bx_to_device(bx_tensor *x, bx_device device);
 
 typedef enum bx_layout {
@@ -217,6 +220,7 @@ BX_API bx_status bx_export(bx_tensor *x, bx_buffer *buffer);
  */
 BX_API bx_tensor *bx_variable(bx_tensor *initial);
 
+/** False for a plain tensor, an error tensor or NULL. */
 BX_API bool bx_is_variable(const bx_tensor *x);
 
 /**

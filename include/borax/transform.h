@@ -8,7 +8,7 @@
 #ifndef BORAX_TRANSFORM_H
 #define BORAX_TRANSFORM_H
 
-#include <borax/tensor.h>
+#include <borax/gradient.h>
 
 BX_BEGIN_DECLS
 
@@ -93,6 +93,19 @@ typedef struct bx_vmap_opts {
  */
 BX_API bx_status bx_vmap(bx_function f, void *context, bx_list inputs, bx_tensor **outputs,
                          size_t output_count, const bx_vmap_opts *opts);
+
+/** No options yet. */
+typedef struct bx_per_sample_grads_opts {
+    size_t size;
+} bx_per_sample_grads_opts;
+
+/**
+ * Each sample's own gradients, through bx_vmap. The tensors of `batch` are [N, ...]; `f` gets them as a batch
+ * of one, [1, ...], and gives a one-element loss. The set is as bx_backward's for `parameters`, but each
+ * value is [N, its parameter's shape...], so reduce them, and use bx_grads_new, before an optimiser's step.
+ */
+BX_API bx_grads *bx_per_sample_grads(bx_function f, void *context, bx_list batch, bx_list parameters,
+                                     const bx_per_sample_grads_opts *opts);
 
 typedef struct bx_mapslices_opts {
     size_t size;

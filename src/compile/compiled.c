@@ -28,9 +28,11 @@ struct bx_compiled {
     size_t output_count, most_plans;
     bxi_pass_set skipped;
     pthread_mutex_t building; /* so that threads that arrive together trace and compile once */
-    pthread_mutex_t lock;     /* guards the two lists */
+    pthread_mutex_t lock;     /* guards the lists and the flag */
     plan *plans;
     bxi_workspace *idle;
+    bool has_dropped_a_plan;
+    atomic_uint_fast64_t calls, traces;
 };
 
 /* ---- Plans ---- */
@@ -77,7 +79,15 @@ static void remember_plan(bx_compiled *self, plan *fresh) {
     for (size_t kept = 0; *link && kept < self->most_plans; kept++) link = &(*link)->older;
     plan *dropped = *link;
     *link = NULL;
+    bool is_first_drop = dropped && !self->has_dropped_a_plan;
+    self->has_dropped_a_plan |= is_first_drop;
     pthread_mutex_unlock(&self->lock);
+    if (is_first_drop)
+        bxi_log(
+            BX_LOG_WARNING,
+            "a compiled function has outgrown its %zu plans, and will compile again and again: pad inputs to "
+            "a few shapes, pass a changing number as a tensor rather than a bx_scalar, or raise max_plans",
+            self->most_plans);
     release_plans(dropped);
 }
 
@@ -102,6 +112,7 @@ static plan *create_plan(bx_compiled *self, const bxi_signature *signature, bx_l
         bxi_release(fresh);
         return NULL;
     }
+    self->traces++;
     if (!captures_a_symbol(fresh->trace)) remember_plan(self, fresh);
     return fresh;
 }
@@ -170,6 +181,7 @@ bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs) {
     if (!bxi_failed() && !is_transformed) inputs = with_memory(inputs);
     plan *chosen = !compiled || bxi_failed() ? NULL : plan_for(compiled, inputs);
     if (chosen && !bxi_failed()) {
+        atomic_fetch_add_explicit(&compiled->calls, 1, memory_order_relaxed);
         bxi_repeat_flag_changes(chosen->trace);
         if (is_transformed || (!chosen->executable && captures_a_symbol(chosen->trace)))
             bxi_graph_replay(&(bxi_replay){chosen->trace}, inputs, outputs);
@@ -200,6 +212,15 @@ bx_compiled *bx_compile(bx_function f, void *context, size_t output_count, const
                               PTHREAD_MUTEX_INITIALIZER};
     bxi_scope_finish(scope);
     return self;
+}
+
+bx_status bx_compiled_describe(bx_compiled *compiled, bx_compiled_info *info) {
+    if (!compiled) return bxi_fail(BX_ERROR_ARGUMENT, "compiled_describe: the compiled function is NULL");
+    bx_compiled_info now = {sizeof now, compiled->calls, compiled->traces};
+    pthread_mutex_lock(&compiled->lock);
+    for (const plan *kept = compiled->plans; kept; kept = kept->older) now.plans++;
+    pthread_mutex_unlock(&compiled->lock);
+    return bxi_write_result(info, &now, sizeof now);
 }
 
 bx_status bx_compiled_print(bx_compiled *compiled, FILE *stream) {

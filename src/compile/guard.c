@@ -67,12 +67,25 @@ static bool is_same_value(const bxi_graph *earlier, const bxi_graph *now, size_t
            holds_the_same(earlier->values[a].captured, now->values[b].captured);
 }
 
+/* Each trace has local variables of its own, which match if they start alike. */
+static bool is_same_variable(const bxi_graph *earlier, const bxi_graph *now, size_t a, size_t b) {
+    const bxi_graph_variable *first = &earlier->variables[a], *second = &now->variables[b];
+    if (first->variable == second->variable) return true;
+    if (a != b || !first->is_local || !second->is_local || !is_alike(&first->array, &second->array))
+        return false;
+    bxi_value *start = bxi_variable_current(first->variable), *again = bxi_variable_current(second->variable);
+    bool same = holds_the_same(start, again);
+    bxi_release(start);
+    bxi_release(again);
+    return same;
+}
+
 static bool is_same_node(const bxi_graph *earlier, const bxi_graph *now, size_t index) {
     const bxi_node *a = earlier->nodes[index], *b = now->nodes[index];
     if (a->op != b->op || a->in_count != b->in_count || a->out_count != b->out_count || a->tf32 != b->tf32)
         return false;
     if (a->op ? memcmp(a->attrs, b->attrs, a->op->attrs_size) != 0
-              : earlier->variables[a->variable].variable != now->variables[b->variable].variable)
+              : !is_same_variable(earlier, now, a->variable, b->variable))
         return false;
     for (int i = 0; i < a->in_count; i++)
         if (!is_same_value(earlier, now, a->in[i], b->in[i])) return false;

@@ -188,3 +188,13 @@ bx_tensor *bxi_apply(const bxi_op *op, const void *attrs, bx_list inputs) {
     bxi_dispatch(op, attrs, NULL, inputs, &result, 1);
     return result;
 }
+
+/* Only a recorder listens to flags. */
+bx_status bxi_check_not_recording(const char *call) {
+    for (const bxi_level *level = bxi_context.top; level; level = level->below)
+        if (level->kind->observe)
+            return bxi_fail(BX_ERROR_TRANSFORM,
+                            "%s would act only once in a callback that is %s: call it beforehand", call,
+                            level->kind->state);
+    return BX_OK;
+}

@@ -55,6 +55,9 @@ void bxi_compose_at(bxi_level *level, const bxi_call *call);
  */
 void bxi_compose_for_rule(bxi_level *level, const bxi_call *call, const char *rule);
 
+/* Refuses a change that a recording would not repeat. `call` names the public function. */
+bx_status bxi_check_not_recording(const char *call);
+
 /* Raises "a value that is <state> cannot <action>: <way out>" for a symbolic value. `way_out` may be NULL. */
 bx_status bxi_check_concrete(const bxi_value *value, const char *action, const char *way_out);
 

@@ -17,7 +17,7 @@ static bx_status save_split(const bx_dataset *part, const char *path) {
     BXI_TRY(bxi_dataset_check(part));
     if (!part->source->root) return bxi_fail(BX_ERROR_ARGUMENT, "the data set did not come from a folder");
     bxi_text json = {0};
-    bxi_text_printf(&json, "{\n  \"folder\": \"");
+    bxi_text_printf(&json, "{\n  \"borax_format\": 1,\n  \"folder\": \"");
     bxi_append_name(&json, part->source->root, BXI_MARKUP_JSON);
     bxi_text_printf(&json, "\",\n  \"fingerprint\": \"%016" PRIx64 "\",\n  \"held_out\": [",
                     part->source->fingerprint);
@@ -69,6 +69,7 @@ static bx_status keep_listed(bx_strings *files, const json_t *names, bxi_text *s
 
 static bx_status apply_document(bxi_source *source, const bxi_input *input, const json_t *split,
                                 bxi_text *scratch) {
+    BXI_TRY(bxi_json_check_format(input, split));
     const char *folder = json_string_value(json_object_get(split, "folder"));
     const char *fingerprint = json_string_value(json_object_get(split, "fingerprint"));
     const json_t *names = json_object_get(split, "held_out");

@@ -85,8 +85,19 @@ static char *dump(const json_t *document) {
     return bxi_json_dump(document, JSON_INDENT(2));
 }
 
+static char *dump_with_version(json_t *document) {
+    json_t *copy = json_pack("{si}", BXI_JSON_FORMAT_KEY, BXI_JSON_FORMAT);
+    char *text = NULL;
+    if (json_object_update(copy, document) == 0)
+        text = dump(copy);
+    else
+        bxi_raise_out_of_memory();
+    json_decref(copy);
+    return text;
+}
+
 bx_status bxi_config_write(bxi_output_file *file, const bx_config *config) {
-    char *text = dump(config->document);
+    char *text = dump_with_version(config->document);
     if (!text) return BX_ERROR_MEMORY;
     size_t length = strlen(text);
     text[length] = '\n';
@@ -201,7 +212,8 @@ const char *bx_config_text(const bx_config *config, const char *key) {
 
 bx_status bx_config_set_text(bx_config *config, const char *key, const char *value) {
     static const char *const reserved[] = {"architecture",       "num_classes", "label_names",
-                                           "label_descriptions", "model_args",  "pretrained_cfg"};
+                                           "label_descriptions", "model_args",  "pretrained_cfg",
+                                           BXI_JSON_FORMAT_KEY};
     for (size_t i = 0; key && i < BXI_COUNT(reserved); i++)
         if (strcmp(key, reserved[i]) == 0)
             return bxi_fail(BX_ERROR_ARGUMENT, "config_set_text: \"%s\" is reserved", key);

@@ -176,6 +176,7 @@ static bx_status parse(const bxi_input *input, bx_config *config) {
     bx_status status = bxi_json_parse(&decoded, 0, decoded.size, "it", &config->document);
     free(text);
     BXI_TRY(status);
+    BXI_TRY(bxi_json_check_format(input, config->document));
     BXI_TRY(modernise(input, config));
     if (!json_string_length(field(config->document, "architecture")))
         return bxi_damaged(input, "it is not timm's config.json: it names no \"architecture\"");

@@ -87,6 +87,15 @@ bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, c
                        error.column, error.text);
 }
 
+bx_status bxi_json_check_format(const bxi_input *input, const json_t *document) {
+    const json_t *key = json_object_get(document, BXI_JSON_FORMAT_KEY);
+    long long version = key ? json_integer_value(key) : 1;
+    if (version < 1) return bxi_damaged(input, "\"" BXI_JSON_FORMAT_KEY "\" must be a positive whole number");
+    if (version <= BXI_JSON_FORMAT) return BX_OK;
+    return bxi_unsupported(input, "it has format version %lld, and Borax %s reads version %d: upgrade Borax",
+                           version, bx_version(), BXI_JSON_FORMAT);
+}
+
 bx_status bxi_json_set(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) == 0) return BX_OK;
     return bxi_fail(BX_ERROR_ARGUMENT, "cannot store \"%s\": its text is not UTF-8, or memory ran out", key);

@@ -113,6 +113,47 @@ bx_module *bx_nn_pairwise_fusion(bx_modules layers, const bx_nn_join_opts *opts)
     return add_all(self, layers);
 }
 
+/* ---- Checkpointing ---- */
+
+typedef struct wrapped_call {
+    bx_module *layer;
+    bx_list inputs;
+    size_t output_count;
+} wrapped_call;
+
+/* A transform takes no NULL input, so the absent ones are put back here. */
+static void run_wrapped(bx_list present, bx_tensor **outputs, void *context) {
+    const wrapped_call *call = context;
+    bx_tensor **inputs = bxi_scope_tensors(call->inputs.count);
+    if (!inputs) return;
+    for (size_t i = 0, next = 0; i < call->inputs.count; i++)
+        if (call->inputs.items[i]) inputs[i] = present.items[next++];
+    bx_forward_many(call->layer, (bx_list){call->inputs.count, inputs}, outputs, call->output_count);
+}
+
+static void checkpoint_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, size_t count) {
+    bx_tensor **present = bxi_scope_tensors(inputs.count);
+    size_t present_count = 0;
+    for (size_t i = 0; present && i < inputs.count; i++)
+        if (inputs.items[i]) present[present_count++] = inputs.items[i];
+    wrapped_call call = {bx_module_child_at(self, 0), inputs, count};
+    if (present)
+        bx_checkpoint(run_wrapped, &call, (bx_list){present_count, present}, outputs, count, self->config);
+}
+
+bx_module *bx_nn_checkpoint(bx_module *layer, const bx_checkpoint_opts *opts) {
+    if (!layer) return bxi_module_reject("Checkpoint", "the layer is NULL");
+    bx_checkpoint_opts options;
+    bx_module *self =
+        BXI_READ_OPTIONS(options, opts)
+            ? bxi_module_error()
+            : bx_module_new("Checkpoint",
+                            BX_OPTS(module, .forward_many = checkpoint_forward, BX_CONFIG(options),
+                                    .input_count = bx_module_input_count(layer),
+                                    .output_count = bx_module_output_count(layer)));
+    return bx_module_add(self, layer->next_name ? NULL : "", layer);
+}
+
 /* ---- Functions ---- */
 
 static bx_tensor *activation_forward(bx_module *self, bx_tensor *x) {
@@ -158,4 +199,22 @@ static bx_tensor *flatten_samples(bx_tensor *x) {
 
 bx_module *bx_nn_flatten(void) {
     return bxi_function_layer("Flatten", flatten_samples);
+}
+
+/* One sample settles a size of -1, which an empty batch could not. */
+static bx_tensor *reshape_forward(bx_module *self, bx_tensor *x) {
+    bx_shape sample = bx_shape_of(x);
+    int64_t samples = bx_dim(x, 0);
+    if (bxi_failed()) return NULL;
+    bxi_shape_remove(&sample, 0);
+    bx_shape shape =
+        bx_shape_of(bx_unsqueeze(bx_reshape(bx_zeros(sample, NULL), *(const bx_shape *)self->config), 0));
+    shape.dims[0] = samples;
+    return bxi_failed() ? NULL : bx_reshape(x, shape);
+}
+
+bx_module *bx_nn_reshape(bx_shape shape) {
+    if (shape.rank < 0 || shape.rank >= BX_MAX_RANK)
+        return bxi_module_reject("Reshape", "a sample cannot have %d axes", shape.rank);
+    return BXI_LAYER("Reshape", reshape_forward, shape);
 }

@@ -74,8 +74,18 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
     return current_observer ? BX_OK : check_values(module);
 }
 
+/* So that a forward function may look at every input that it takes, whatever the caller left off. */
+static bx_list padded_with_nulls(bx_list inputs, size_t count) {
+    if (inputs.count == count) return inputs;
+    bx_tensor **items = bxi_scope_tensors(count);
+    for (size_t i = 0; items && i < inputs.count; i++) items[i] = inputs.items[i];
+    return (bx_list){inputs.count, items};
+}
+
 static void run(bx_module *module, bx_list inputs, bx_tensor **outputs, size_t count) {
     if (check_call(module, inputs, count)) return;
+    if (module->opts.forward_many) inputs = padded_with_nulls(inputs, module->opts.input_count);
+    if (!inputs.items) return;
     bxi_module_note_use(module);
     bxi_observer *observer = current_observer;
     if (observer) observer->enter(observer, module);

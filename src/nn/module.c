@@ -69,7 +69,9 @@ void bx_module_free(bx_module *module) {
 /* ---- Errors ---- */
 
 bx_status bxi_module_check(const bx_module *module) {
-    if (!module) return bxi_fail(BX_ERROR_ARGUMENT, "a required module is NULL");
+    if (!module)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "a required module is NULL, as bx_module_child gives for an unknown name");
     return module->error ? bxi_reraise(module->error) : BX_OK;
 }
 

@@ -122,9 +122,12 @@ static bx_status read_state(const bx_module *self, bx_list inputs, bx_shape shap
     for (size_t i = 0; i < config->kind->states; i++) {
         bx_tensor *given = i + 1 < inputs.count ? inputs.items[i + 1] : NULL;
         if (given && !bxi_shape_equal(&given->array->shape, &shape))
-            return bxi_fail(BX_ERROR_SHAPE, "%s: the state '%s' is %s instead of %s", self->kind,
+            return bxi_fail(BX_ERROR_SHAPE, "%s: the state '%s' is %s instead of %s%s", self->kind,
                             config->input_names[i + 1], BXI_SHAPE_TEXT(given->array->shape),
-                            BXI_SHAPE_TEXT(shape));
+                            BXI_SHAPE_TEXT(shape),
+                            shape.rank == 3 && bxi_is_integer(given->array->dtype)
+                                ? ": lengths come after the state, which may be NULL"
+                                : "");
         state[i] = given ? given : bx_zeros(shape, BX_LIKE(inputs.items[0]));
     }
     return BX_OK;

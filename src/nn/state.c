@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "core/level.h"
 
 #include <string.h>
 
@@ -215,7 +216,8 @@ bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_mo
     bx_scope scope = bx_scope_begin();
     if (!dict)
         bxi_raise(BX_ERROR_ARGUMENT, "module_restore: the dictionary is NULL");
-    else if (!read_options(&self.opts, opts) && !bxi_members_collect(&self.members, module, BXI_ALL_ROLES))
+    else if (!bxi_check_not_recording("loading a module") && !read_options(&self.opts, opts) &&
+             !bxi_members_collect(&self.members, module, BXI_ALL_ROLES))
         load(&self, source);
     bxi_members_clear(&self.members);
     return bxi_scope_finish(scope);

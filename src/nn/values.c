@@ -85,12 +85,14 @@ static bx_status move(bx_module *module, destination to) {
 
 bx_status bx_module_to_device(bx_module *module, bx_device device) {
     BXI_TRY(bx_module_check(module));
+    BXI_TRY(bxi_check_not_recording("bx_module_to_device"));
     BXI_TRY(bx_device_check(device));
     return move(module, (destination){.device = &device});
 }
 
 bx_status bx_module_to_dtype(bx_module *module, bx_dtype dtype) {
     BXI_TRY(bx_module_check(module));
+    BXI_TRY(bxi_check_not_recording("bx_module_to_dtype"));
     if (!bxi_is_float(dtype))
         return bxi_fail(BX_ERROR_DTYPE, "module_to_dtype: %s is not a float dtype", bx_dtype_name(dtype));
     return move(module, (destination){.dtype = dtype});
@@ -119,6 +121,7 @@ static bxi_value *prepare_initial(const bxi_member *member, void *seed) {
 }
 
 bx_status bx_module_init(bx_module *module, uint64_t seed) {
+    BXI_TRY(bxi_check_not_recording("bx_module_init"));
     bxi_members members;
     bx_status status = bxi_members_collect(&members, module, BXI_ALL_ROLES);
     /* One at a time, since a rule may read a variable that came before it. */

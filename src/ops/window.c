@@ -25,6 +25,16 @@ bx_status bxi_check_per_axis(const char *name, const int64_t *values, int rank) 
     return BX_OK;
 }
 
+/* `.stride = {2}` on an image is more likely PyTorch's shorthand than a wish for {2, 1}. */
+static bx_status check_steps(const char *name, const int64_t *values, int rank) {
+    BXI_TRY(bxi_check_per_axis(name, values, rank));
+    int given = 0;
+    for (int axis = 0; axis < rank; axis++) given += values[axis] != 0;
+    if (given == 0 || given == rank) return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT, "the %s is set for %d of the %d spatial axes: set it for each", name,
+                    given, rank);
+}
+
 void bxi_window_share_padding(bxi_window *window, int axis, int64_t total, bx_same rule) {
     window->pad_lo[axis] = rule == BX_SAME_UPPER ? total / 2 : total - total / 2;
     window->pad_hi[axis] = total - window->pad_lo[axis];
@@ -41,8 +51,8 @@ static bx_status pad_to_same(bxi_window *window, int axis, int64_t in, int64_t s
 
 bx_status bxi_window_resolve(bxi_window *window, const bxi_window_options *options, int rank,
                              const int64_t *in, const int64_t *size) {
-    BXI_TRY(bxi_check_per_axis("stride", options->stride, rank));
-    BXI_TRY(bxi_check_per_axis("dilation", options->dilation, rank));
+    BXI_TRY(check_steps("stride", options->stride, rank));
+    BXI_TRY(check_steps("dilation", options->dilation, rank));
     BXI_TRY(bxi_check_per_axis("pad", options->pad, rank));
     BXI_TRY(bxi_check_per_axis("pad_lo", options->pad_lo, rank));
     BXI_TRY(bxi_check_per_axis("pad_hi", options->pad_hi, rank));

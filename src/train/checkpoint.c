@@ -69,8 +69,9 @@ bx_dict *bxi_checkpoint_read(const char *path) {
     if (!saved || (version && !strcmp(version, VERSION))) return saved;
     if (version)
         bxi_raise(BX_ERROR_UNSUPPORTED,
-                  "%s is a checkpoint of version %.16s, and Borax %s reads version " VERSION, path, version,
-                  bx_version());
+                  "%s is a checkpoint of version %.16s, and Borax %s reads version " VERSION
+                  ": upgrade Borax",
+                  path, version, bx_version());
     else
         bxi_raise(BX_ERROR_FORMAT, "%s holds tensors, but is not a training checkpoint", path);
     bx_dict_free(saved);

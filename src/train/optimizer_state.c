@@ -9,6 +9,8 @@
 
 #define KEY_PREFIX "optimizer."
 #define RULE_KEY KEY_PREFIX "rule"
+#define VERSION_KEY KEY_PREFIX "format"
+#define VERSION "1"
 
 /* ---- Changes ---- */
 
@@ -220,7 +222,7 @@ static bx_status save_entry(const entry *saved, void *dict) {
 
 bx_status bx_optimizer_store(bx_optimizer *optimizer, bx_dict *dict, const bx_optimizer_state_opts *opts) {
     bx_scope scope = bxi_optimizer_enter("optimizer_store", optimizer);
-    if (!bxi_failed() && !bxi_check_no_options(opts) &&
+    if (!bxi_failed() && !bxi_check_no_options(opts) && !bx_dict_set_metadata(dict, VERSION_KEY, VERSION) &&
         !bx_dict_set_metadata(dict, RULE_KEY, optimizer->rule->name))
         for_each_entry(optimizer, save_entry, dict);
     return bxi_scope_finish(scope);
@@ -266,6 +268,12 @@ static bx_status load_entry(const entry *saved, void *context) {
 
 static bx_status load_state(loading *job) {
     const bx_optimizer *self = job->self;
+    const char *version = bx_dict_metadata(job->dict, VERSION_KEY);
+    if (version && strcmp(version, VERSION) != 0)
+        return bxi_fail(BX_ERROR_UNSUPPORTED,
+                        "the state has format version %.16s, and Borax %s reads version " VERSION
+                        ": upgrade Borax",
+                        version, bx_version());
     const char *rule = bx_dict_metadata(job->dict, RULE_KEY);
     if (rule && strcmp(rule, self->rule->name) != 0)
         return bxi_fail(BX_ERROR_FORMAT, "the state was saved by %s, but this is %s", rule, self->rule->name);

@@ -299,6 +299,10 @@ static bx_status match_gradients(step *job, const bx_grads *grads) {
                             self->parameters[at].name, bx_dtype_name(parameter->dtype),
                             bx_device_name(parameter->device), bx_dtype_name(gradient->dtype),
                             bx_device_name(gradient->device));
+        if (!bxi_shape_equal(&gradient->shape, &parameter->shape))
+            return bxi_fail(
+                BX_ERROR_SHAPE, "parameter '%s' is %s, but its gradient is %s: reduce per-sample ones first",
+                self->parameters[at].name, BXI_SHAPE_TEXT(parameter->shape), BXI_SHAPE_TEXT(gradient->shape));
         job->gradients[at] = values.items[i];
         job->active++;
     }

@@ -31,6 +31,7 @@ typedef struct bxi_graph_variable {
     bxi_variable *variable;
     bxi_array array; /* as it was while recording */
     bool is_written;
+    bool is_local; /* the callback made and freed it */
 } bxi_graph_variable;
 
 typedef struct bxi_flag_reading {

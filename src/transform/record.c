@@ -146,7 +146,8 @@ static void observe_flag(bxi_level *level, bxi_flag *flag, int value) {
 static bx_status restore_local_variables(recorder *self) {
     for (size_t i = 0; i < self->graph->variable_count; i++) {
         bxi_variable *variable = self->graph->variables[i].variable;
-        if (!self->graph->variables[i].is_written || bxi_is_shared(variable)) continue;
+        self->graph->variables[i].is_local = !bxi_is_shared(variable);
+        if (!self->graph->variables[i].is_written || !self->graph->variables[i].is_local) continue;
         bxi_value *first = bxi_variable_current(variable), *copy = bxi_value_clone(first);
         bx_status status = copy ? write_variable(&self->level, variable, copy) : BX_ERROR_MEMORY;
         bxi_release(copy);

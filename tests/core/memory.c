@@ -84,7 +84,16 @@ DEVICE_TEST(printing_elides_long_axes) {
                  "not 4");
 }
 
-/* Large enough to use the thread pool, which a child does not inherit. */
+TEST(printing_takes_options) {
+    char text[16384] = "";
+    FILE *stream = fmemopen(text, sizeof text, "w");
+    assert_ok(bx_print(VECTOR(BX_CPU, 3.14159), stream, BX_OPTS(print, .digits = 3)));
+    assert_ok(bx_print(bx_arange(0, 2000, 1, NULL), stream, BX_OPTS(print, .whole = true)));
+    assert_error(bx_print(bx_scalar(1), stream, BX_OPTS(print, .digits = 18)), BX_ERROR_ARGUMENT,
+                 "18 digits");
+    require(fclose(stream) == 0 && strstr(text, "[3.14]") && strstr(text, " 1000, "));
+}
+
 TEST(an_assignment_copies_borrowed_memory) {
     float memory[1] = {2};
     bx_tensor *variable = bx_variable(VECTOR(BX_CPU, 1)), *held = bx_snapshot(variable);

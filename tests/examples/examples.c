@@ -32,6 +32,38 @@ DEVICE_TEST(custom_kernel) {
                   bx_device_name(device), "[6, 6]", "'my_upsample' has no jvp rule");
 }
 
+/* The number that follows a text in the output. */
+static void assert_number(outcome result, const char *text, double low, double high) {
+    assert_prints(result, text);
+    const char *found = strstr(result.out, text);
+    require(found);
+    double number = strtod(found + strlen(text), NULL);
+    if (!(number >= low && number <= high))
+        test_fail("%s should be from %g to %g in:\n%s", text, low, high, result.out);
+}
+
+DEVICE_TEST(autoencoder) {
+    outcome result = run_example("example-autoencoder", device, NULL);
+    assert_prints(result, "[1, 4]", bx_device_name(device));
+    assert_number(result, "variance explained:", 95, 100);
+}
+
+/* The forger starts near a point at the origin. */
+DEVICE_TEST(gan) {
+    outcome result = run_example("example-gan", device, NULL);
+    assert_prints(result, bx_device_name(device));
+    assert_number(result, "x mean:", 2.7, 3.3);
+    assert_number(result, "y mean:", -1.3, -0.7);
+    assert_number(result, "x deviation:", 0.75, 1.25);
+    assert_number(result, "y deviation:", 0.3, 0.75);
+}
+
+DEVICE_TEST(sequence_classifier) {
+    outcome result = run_example("example-sequence_classifier", device, NULL);
+    assert_prints(result, "the loaded model agrees", bx_device_name(device));
+    assert_number(result, "accuracy:", 92, 100);
+}
+
 static void assert_losses(outcome result, const double *expected) {
     assert_prints(result, "step 20");
     const char *next = result.out;
