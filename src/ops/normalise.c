@@ -68,7 +68,7 @@ static void compose_normalise(const bxi_call *call) {
     if (!attrs->centre) {
         variance = bxi_mean_over(bx_square(x), attrs->axes);
         mean = bxi_zeros_like(variance->array);
-    } else if (bxi_is_half(call->in[X]->array->dtype) && bx_numel(x) > 0) {
+    } else if (bxi_is_half(call->in[X]->array->dtype)) {
         bx_tensor *origin = bxi_widen(first_of_each_row(call->in[X], attrs->axes));
         bx_tensor *offsets = bx_sub(x, origin), *shift = bxi_mean_over(offsets, attrs->axes);
         mean = bx_add(origin, shift);
@@ -174,6 +174,11 @@ static bx_tensor *or_placeholder(bx_tensor *parameter, const bx_tensor *x) {
 
 bxi_normalised bxi_normalise(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bxi_axis_mask axes,
                              double epsilon, bool centre) {
+    if (bx_numel(x) == 0) {
+        /* The statistics of nothing are NaN, which would reach the parameters' gradients. */
+        bx_tensor *zero = or_placeholder(NULL, x), *one = bx_add_scalar(zero, 1);
+        return (bxi_normalised){bxi_normalise_with(x, weight, bias, zero, one, epsilon), zero, one};
+    }
     norm_attrs attrs = {axes, centre, {true, weight != NULL, bias != NULL}, epsilon};
     bx_tensor *out[3];
     bxi_dispatch(&op_normalise, &attrs, NULL, BX_LIST(x, or_placeholder(weight, x), or_placeholder(bias, x)),

@@ -70,6 +70,23 @@ DEVICE_TEST(f32_is_never_silently_tf32) {
 
 /* ---- Norms ---- */
 
+DEVICE_TEST(an_empty_batch_gives_norms_zero_gradients_and_no_statistics) {
+    bx_tensor *x = sample_tensor(device, BX_SHAPE(0, 2, 2), 1), *w = VECTOR(device, 2, 3),
+              *b = VECTOR(device, 4, 5);
+    bx_tensor *mean = bx_variable(b), *variance = bx_variable(w);
+    bx_norm_opts training = {sizeof training, .training = true};
+    bx_tape *tape = bx_record(BX_LIST(x, w, b));
+    bx_tensor *y = bx_batch_norm(x, w, b, mean, variance, &training);
+    y = bx_instance_norm(y, w, b, mean, variance, &training);
+    y = bx_rms_norm(bx_layer_norm(bx_group_norm(y, w, b, 1, NULL), w, b, NULL), w, NULL);
+    assert_kind(y, BX_F32, device, BX_SHAPE(0, 2, 2));
+    bx_grads *grads = bx_backward(tape, bx_sum(y, NULL));
+    assert_elements(bx_concat(BX_LIST(bx_grad(grads, w), bx_grad(grads, b), mean, variance), 0), 0, 0, 0, 0,
+                    4, 5, 2, 3);
+    bx_free(mean);
+    bx_free(variance);
+}
+
 DEVICE_TEST(batch_statistics) {
     bx_tensor *mean = bx_variable(VECTOR(device, 0)), *variance = bx_variable(VECTOR(device, 1));
     bx_norm_opts training = {sizeof training, .training = true};
