@@ -152,6 +152,9 @@ bx_tensor *bxi_onnx_positions(const bxi_onnx_call *op, int64_t count);
 /* Host memory as a tensor on the node's device, which no transform sees being made. */
 bx_tensor *bxi_onnx_upload(const bxi_onnx_call *op, const void *data, bx_shape shape, bx_dtype dtype);
 
+/* As bx_log_softmax, but a probability within rounding of 1 keeps its logarithm, as ONNX requires. */
+bx_tensor *bxi_onnx_log_softmax(bx_tensor *x, int axis);
+
 /* The node's Conv attributes applied to these tensors. `bias` may be NULL. */
 bx_tensor *bxi_onnx_convolve(const bxi_onnx_call *op, bx_tensor *x, bx_tensor *weight, bx_tensor *bias);
 

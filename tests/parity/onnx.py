@@ -22,9 +22,6 @@ from parity.runner import Outcome, judge, matching
 # The largest difference, as a share of the largest value.
 TOLERANCE = 1e-4
 
-# These expect the logarithm of 1 plus less than half an epsilon not to be zero.
-BEYOND_THEIR_PRECISION = ("test_logsoftmax_small_log_probability_float16", "test_sce_small_loss_float32")
-
 REFUSALS = ("does not support", "is not supported", "disagree")
 
 
@@ -108,15 +105,17 @@ def as_array(value: Any) -> Any:
 
 def judge_case(case: Any, folder: Path, device: str, options: Namespace) -> str:
     given, expected = ([as_array(value) for value in values] for values in case.data_sets[0])
-    if any(array is None for array in given + expected) or case.name.startswith(BEYOND_THEIR_PRECISION):
+    if any(array is None for array in given + expected):
         return "left out"
     onnx.save(case.model, folder / "case.onnx")
     inputs = {port.name: array for port, array in zip(case.model.graph.input, given, strict=False)}
+    # Sums in another order differ by a few roundings of their terms. Some cases allow no absolute error, which
+    # cannot hold where their own graph rounds a sum to 1 and then takes its Log.
+    may_round = case.atol > 0 or any(each.op_type == "Log" for each in case.model.graph.node)
     try:
         found = run(folder / "case.onnx", inputs, folder, device, options)
         for actual, wanted in zip(found, expected, strict=True):
-            # Sums in another order differ by a few roundings of their terms.
-            rounding = 4 * float(np.finfo(wanted.dtype).eps) if wanted.dtype.kind == "f" else 0
+            rounding = 4 * float(np.finfo(wanted.dtype).eps) if wanted.dtype.kind == "f" and may_round else 0
             np.testing.assert_allclose(actual, wanted, case.rtol, max(case.atol, rounding), strict=True)
     except (CommandError, AssertionError) as error:
         is_refusal = str(error).startswith("status 1") and any(words in str(error) for words in REFUSALS)

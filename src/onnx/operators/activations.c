@@ -1,6 +1,8 @@
 /* Activations, the softmax family and dropout. */
 #include "onnx/operator.h"
 
+#include <math.h>
+
 static bx_tensor *celu(const bxi_onnx_call *op) {
     return bx_celu(op->in[0], bxi_attribute_real(op, "alpha", 1));
 }
@@ -67,8 +69,21 @@ static bx_tensor *softmax(const bxi_onnx_call *op) {
     return along_axis(op, bx_softmax);
 }
 
+/* The maxima's terms are summed less one, so that the others are not rounded away beside them. */
+bx_tensor *bxi_onnx_log_softmax(bx_tensor *x, int axis) {
+    if (bx_numel(x) == 0) return x;
+    const bx_reduce_opts *along = BX_OVER_KEEP(axis);
+    bx_tensor *wide = bx_dtype_of(x) == BX_F64 ? x : bx_cast(x, BX_F32), *zero = bx_scalar(0);
+    bx_tensor *highest = bx_max(bx_stop_gradient(wide), along);
+    bx_tensor *shifted = bx_sub(wide, bx_where(bx_equal(highest, bx_scalar(-INFINITY)), zero, highest));
+    bx_tensor *is_highest = bx_equal(shifted, zero);
+    bx_tensor *ties = bx_relu(bx_add_scalar(bx_sum(bx_cast(is_highest, bx_dtype_of(wide)), along), -1));
+    bx_tensor *rest = bx_sum(bx_where(is_highest, bx_expm1(shifted), bx_exp(shifted)), along);
+    return bx_cast(bx_sub(shifted, bx_log1p(bx_add(rest, ties))), bx_dtype_of(x));
+}
+
 static bx_tensor *log_softmax(const bxi_onnx_call *op) {
-    return along_axis(op, bx_log_softmax);
+    return along_axis(op, bxi_onnx_log_softmax);
 }
 
 static bx_tensor *hardmax(const bxi_onnx_call *op) {

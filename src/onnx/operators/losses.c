@@ -16,7 +16,7 @@ static bx_tensor *negative_log_likelihood(const bxi_onnx_call *op) {
 }
 
 static bx_tensor *softmax_cross_entropy(const bxi_onnx_call *op) {
-    op->out[1] = bx_log_softmax(op->in[0], 1);
+    op->out[1] = bxi_onnx_log_softmax(op->in[0], 1);
     return loss_of(op, op->out[1]);
 }
 
