@@ -1,10 +1,13 @@
-# `cpack` in the build folder makes a .deb. It needs dpkg-dev and file.
+# `cpack` in the build folder makes borax_*.deb and, if MPI was found, borax-mpi_*.deb. It needs dpkg-dev and file.
 set(CPACK_GENERATOR DEB)
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PACKAGE_CONTACT "The Borax authors" CACHE STRING "The package's maintainer")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
-set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_COMPONENTS_ALL main)
+set(CPACK_DEBIAN_MAIN_PACKAGE_NAME borax)
+set(CPACK_DEBIAN_MAIN_DESCRIPTION
     "Arrays, gradients, layers and pretrained vision models: the library, its
 headers and the borax command. NVIDIA's libraries are used where installed.")
 
@@ -16,12 +19,23 @@ if(BORAX_HAVE_CURL)
 endif()
 if(BORAX_HAVE_HEIF)
     list(APPEND needs libheif1)
-    set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libheif-plugin-libde265 | libheif1 (<< 1.16)")
+    set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS "libheif-plugin-libde265 | libheif1 (<< 1.16)")
 endif()
 if(BORAX_HAVE_OPENBLAS AND BORAX_OPENBLAS_LIBRARY MATCHES "openblas-openmp")
     list(APPEND needs libopenblas0-openmp)
 endif()
-list(JOIN needs ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+list(JOIN needs ", " CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS)
+
+# MPI brings dozens of packages with it, which a single machine does not need.
+if(BORAX_HAVE_MPI)
+    list(APPEND CPACK_COMPONENTS_ALL mpi)
+    set(CPACK_DEBIAN_MAIN_PACKAGE_SUGGESTS borax-mpi)
+    set(CPACK_DEBIAN_MPI_DESCRIPTION "The library through which Borax trains on several processes and machines.")
+    set(CPACK_DEBIAN_MPI_PACKAGE_DEPENDS "borax (= ${PROJECT_VERSION})")
+    if(MPI_C_LIBRARIES MATCHES "openmpi")
+        set(CPACK_DEBIAN_MPI_PACKAGE_RECOMMENDS openmpi-bin)
+    endif()
+endif()
 
 file(WRITE ${PROJECT_BINARY_DIR}/debian/triggers "activate-noawait ldconfig\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/triggers)

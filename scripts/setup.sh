@@ -17,6 +17,9 @@ declare -A packages=(
              libjpeg-dev libpng-dev libwebp-dev libheif-dev libopenmpi-dev openmpi-bin
              libonnx-dev libprotobuf-c-dev protobuf-c-compiler"
     [test]="libcmocka-dev dataset-fashion-mnist libonnx-testdata"
+    [clang]="clang libomp-dev libclang-rt-dev llvm"
+    [cross]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
+    [variants]="ccache"
     [python]="python3 python3-venv"
     [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db"
 )
@@ -174,6 +177,9 @@ set_up() {
     find_cuda_wheels
     [[ -z $missing_parts ]] || note "$missing_parts"
 }
+
+# Ninja's line for every file would bury the diagnostics.
+quietly() { "$@" 2>&1 | { grep -vE '^\[[0-9]+/[0-9]+\] ' || true; }; }
 
 build_targets() {
     cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@" >&2

@@ -17,6 +17,7 @@
 #define MOST_CACHE_BYTES (1.5 * (1 << 30))
 
 enum {
+    LONGEST_FAULT = 1024,
     CHECK_SIDE = 32 /* an image that will not be cached is checked at the cheapest scale */
 };
 
@@ -149,7 +150,7 @@ static bx_status label_files(bxi_source *source, const char *path) {
 
 /* Sets `*fault` to why the image is unusable. Only a lack of memory is a failure. */
 static bool check_image(folder *self, int64_t index, char **fault) {
-    char message[1024];
+    char message[LONGEST_FAULT];
     bx_scope attempt = bxi_attempt_begin();
     bxi_pixels image;
     bool keep = self->room > 0;
@@ -187,9 +188,11 @@ static bx_status drop_damaged(folder *self, const bx_dataset_images_opts *opts) 
     if (!faults) return BX_ERROR_MEMORY;
     bx_status status = check_all(self, opts, faults);
     size_t listed = files->count;
+    char first_fault[LONGEST_FAULT] = "";
     files->count = 0;
     for (size_t i = 0; i < listed; i++) {
         if (faults[i]) {
+            if (!*first_fault) (void)snprintf(first_fault, sizeof first_fault, "%s", faults[i]);
             bxi_log(BX_LOG_WARNING, "leaving out an image: %s", faults[i]);
             free(faults[i]);
             free(files->items[i]);
@@ -199,8 +202,8 @@ static bx_status drop_damaged(folder *self, const bx_dataset_images_opts *opts) 
         }
     }
     if (status == BX_OK && !files->count)
-        return bxi_fail(BX_ERROR_FORMAT, "none of the %zu images of %s can be read", listed,
-                        self->source.root);
+        return bxi_fail(BX_ERROR_FORMAT, "none of the %zu images of %s can be read: %s", listed,
+                        self->source.root, first_fault);
     return status;
 }
 

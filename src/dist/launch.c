@@ -1,6 +1,7 @@
 #include "dist/launch.h"
 
 #include "base/error.h"
+#include "parts.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -41,11 +42,10 @@ const bxi_transport *bxi_transport_load(void) {
     /* Some MPIs have plug-ins that expect to find their symbols globally. */
     void *library = dlopen(find_library(path), RTLD_NOW | RTLD_GLOBAL);
     const bxi_transport *transport = library ? dlsym(library, BXI_TRANSPORT_NAME) : NULL;
+    const char *remedy = BORAX_HAVE_MPI ? "the borax-mpi package, or the MPI that Borax was built with"
+                                        : "openmpi-bin and libopenmpi-dev, and build Borax again";
     if (!transport)
-        bxi_raise(
-            BX_ERROR_UNSUPPORTED,
-            "several processes need MPI: install openmpi-bin and libopenmpi-dev, and build Borax again (%s)",
-            dlerror());
+        bxi_raise(BX_ERROR_UNSUPPORTED, "several processes need MPI: install %s (%s)", remedy, dlerror());
     return transport;
 }
 

@@ -2,7 +2,7 @@
 option(BORAX_WITH_ONNX "Import ONNX models, if protobuf-c and ONNX's schema are installed" ON)
 set(BORAX_HAVE_ONNX 0)
 if(BORAX_WITH_ONNX)
-    find_file(BORAX_ONNX_SCHEMA onnx/onnx.proto)
+    find_file(BORAX_ONNX_SCHEMA onnx/onnx.proto CMAKE_FIND_ROOT_PATH_BOTH)
     find_program(BORAX_PROTOC protoc-c)
     if(BORAX_ONNX_SCHEMA AND BORAX_PROTOC)
         borax_optional_library(PROTOBUF_C PACKAGE libprotobuf-c-dev HEADER protobuf-c/protobuf-c.h

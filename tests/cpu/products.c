@@ -1,6 +1,7 @@
 #include "backend/cpu/conv.h"
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/packed/convolutions.h"
+#include "backend/cpu/primitives.h"
 #include "cpu/arrays.h"
 
 #include <math.h>
@@ -324,7 +325,8 @@ TEST(small_narrow_convolutions_generate_no_code) {
 TEST(winograd_is_chosen_where_it_pays_unless_switched_off) {
     require(method_for(1, 64, 56) == BXI_CONV_WINOGRAD);
     require(method_for(64, 512, 7) == BXI_CONV_WINOGRAD);
-    require(method_for(1, 512, 10) == BXI_CONV_SMALL_WINOGRAD);
+    /* Where the small tile takes over depends on the width of the vectors. */
+    require(method_for(1, 512, bxi_cpu_isa() == BXI_ISA_PORTABLE ? 6 : 10) == BXI_CONV_SMALL_WINOGRAD);
     require(method_for(1, 512, 3) == BXI_CONV_DIRECT);
     bx_set_winograd(false);
     bxi_conv_method without = method_for(1, 64, 56);

@@ -18,6 +18,7 @@ void require_nvrtc(void) {
 #if BORAX_HAVE_CUDA
     if (!bxi_nvrtc_load()) return;
 #endif
+    test_needs("CUDA");
     test_skip("no NVRTC");
 }
 

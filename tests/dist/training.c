@@ -51,7 +51,7 @@ DEVICE_TEST(the_command_trains_as_one_process_would) {
 TEST(a_launch_without_mpi_says_what_to_install) {
     test_set_environment("SLURM_STEP_NUM_TASKS", "2");
     test_set_environment("BORAX_DIST_LIBRARY", test_temporary_path("absent.so"));
-    assert_fails(BORAX(TRAIN("run")), 1, "libopenmpi-dev", "absent.so");
+    assert_fails(BORAX(TRAIN("run")), 1, "need MPI", "install", "absent.so");
 }
 
 TEST(the_data_parallel_example_ends_alike_on_any_number_of_ranks) {

@@ -15,6 +15,8 @@ static bool fetches_whole_file(void) {
 }
 
 TEST(two_processes_share_one_download) {
+    test_needs("CURL");
+    test_needs("NETTLE");
     mock_hub hub = {{{.delay_ms = 100}, {.delay_ms = 100}, {.delay_ms = 100}}};
     mock_hub_bind(&hub);
     point_at(&hub);

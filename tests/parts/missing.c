@@ -1,0 +1,105 @@
+/* Each call that needs an optional part works with it, and without it names the package to install. */
+#include "io/files.h"
+#include "io/mock_hub.h"
+#include "nn/modules.h"
+#include "parts.h"
+
+#include <borax/cuda.h>
+
+/* Judges the calls made since the last check. These messages leave out ": install", which would skip the
+ * test. */
+static void check_at(int line, bool is_built, bx_status refusal, const char *package) {
+    bx_status status = bx_scope_status();
+    char message[512];
+    (void)snprintf(message, sizeof message, "%s", status ? bx_last_error() : "no error");
+    bx_clear_error();
+    char *advice = strstr(message, ": install ");
+    if (advice) *advice = ';';
+    if (is_built ? status != BX_OK : status != refusal || !advice || !strstr(advice, package))
+        test_fail_at(__FILE__, line, "%s %s: status %d, %s", is_built ? "with" : "without", package, status,
+                     message);
+}
+#define CHECK(call, is_built, package)                                                                       \
+    ((void)(call), check_at(__LINE__, is_built, BX_ERROR_UNSUPPORTED, package))
+
+TEST(reading_images) {
+    CHECK(bx_read_image(FIXTURE("images/baseline.jpg"), NULL), BORAX_HAVE_JPEG, "libjpeg-dev");
+    CHECK(bx_read_image(FIXTURE("images/alpha.png"), NULL), BORAX_HAVE_PNG, "libpng-dev");
+    CHECK(bx_read_image(FIXTURE("images/lossy.webp"), NULL), BORAX_HAVE_WEBP & BORAX_HAVE_WEBPDEMUX,
+          "libwebp-dev");
+    CHECK(bx_read_image(FIXTURE("images/turned.heic"), NULL), BORAX_HAVE_HEIF, "libheif-dev");
+}
+
+TEST(writing_images) {
+    bx_tensor *image = ramp_of(BX_U8, BX_CPU, BX_SHAPE(4, 4, 3));
+    CHECK(bx_write_image(test_temporary_path("a.jpg"), image, NULL), BORAX_HAVE_JPEG, "libjpeg-dev");
+    CHECK(bx_write_image(test_temporary_path("a.png"), image, NULL), BORAX_HAVE_PNG, "libpng-dev");
+    assert_int_equal(count_entries(test_temporary_path("")), BORAX_HAVE_JPEG + BORAX_HAVE_PNG);
+}
+
+TEST(a_folder_of_images) {
+    size_t size = 0;
+    const char *png = file_contents(FIXTURE("images/alpha.png"), &size);
+    put_file("set/a/0.png", png, size);
+    put_file("set/b/0.png", png, size);
+    bx_dataset_free(bx_dataset_from_folder(test_temporary_path("set"), NULL));
+    check_at(__LINE__, BORAX_HAVE_PNG, BX_ERROR_FORMAT, "libpng-dev");
+}
+
+TEST(gzipped_files) {
+    assert_ok(bx_status_of(bx_read_idx(FIXTURE("tables/bytes.idx"), NULL)));
+    CHECK(bx_read_idx(FIXTURE("tables/bytes.idx.gz"), NULL), BORAX_HAVE_ZLIB, "zlib1g-dev");
+}
+
+#define CHECK_JSON(call) CHECK(call, BORAX_HAVE_JANSSON, "libjansson-dev")
+
+TEST(safetensors_and_configs) {
+    CHECK_JSON(bx_dict_free(bx_read_safetensors(FIXTURE("weights/dtypes.safetensors"), NULL)));
+    CHECK_JSON(bx_dict_free(bx_read_weights(FIXTURE("weights/dtypes.safetensors"), NULL)));
+    bx_dict *weights = bx_read_weights(FIXTURE("weights/views.pt"), NULL);
+    assert_ok(bx_scope_status());
+    CHECK_JSON(bx_write_safetensors(test_temporary_path("w.safetensors"), weights, NULL));
+    bx_dict_free(weights);
+    CHECK_JSON(bx_config_free(bx_read_config(FIXTURE("tables/config.json"), NULL)));
+    CHECK_JSON(bx_config_free(bx_config_new("lenet", 10)));
+}
+
+TEST(saving_models) {
+    bx_module *model = scoped(bx_model_new("lenet", NULL));
+    assert_ok(bx_module_check(model));
+    CHECK_JSON(bx_module_save(model, test_temporary_path("w.safetensors"), NULL));
+    CHECK_JSON(bx_model_save(model, test_temporary_path("model"), NULL));
+}
+
+TEST(onnx_models) {
+    CHECK(scoped(bx_onnx_load(FIXTURE("onnx/classifier.onnx"), NULL)), BORAX_HAVE_ONNX, "libonnx-dev");
+}
+
+TEST(downloads) {
+    static mock_hub hub;
+    char path[BX_MAX_PATH];
+    mock_hub_start(&hub);
+    test_set_environment("HF_HUB_OFFLINE", NULL);
+    test_set_environment("no_proxy", "*");
+    bx_hub_fetch("owner/net", "w.bin", path, sizeof path,
+                 BX_OPTS(hub, .cache = test_temporary_path("cache"), .endpoint = hub.url, .token = "test"));
+    CHECK(mock_hub_stop(&hub), BORAX_HAVE_CURL & BORAX_HAVE_NETTLE,
+          BORAX_HAVE_CURL ? "nettle-dev" : "libcurl4-openssl-dev");
+}
+
+/* What these do when they are built depends on the machine, and is tested in cuda/ and dist/. */
+
+#if !BORAX_HAVE_CUDA
+TEST(a_gpu) {
+    CHECK(bx_cuda_compile("", "k", NULL), false, "CUDA 12 or 13");
+    assert_int_equal(bx_device_count(BX_DEVICE_CUDA), 0);
+    bx_to_device(bx_zeros(BX_SHAPE(1), NULL), BX_CUDA(0));
+    check_at(__LINE__, false, BX_ERROR_DEVICE, "CUDA 12 or 13");
+}
+#endif
+
+TEST(several_processes) {
+    test_set_environment("SLURM_STEP_NUM_TASKS", "2");
+    test_set_environment("BORAX_DIST_LIBRARY", test_temporary_path("absent.so"));
+    CHECK(bx_dist_join(NULL), false, BORAX_HAVE_MPI ? "borax-mpi" : "libopenmpi-dev");
+}
