@@ -106,7 +106,8 @@ static void prune(const char *path, uint64_t most_bytes) {
 static void keep_within_bound(const char *folder, size_t written) {
     static atomic_uint_fast64_t unlisted_bytes = UINT64_MAX / 2;
     uint64_t bound = size_bound(), slack = bound / SLACK_PARTS;
-    if ((unlisted_bytes += bytes_on_disk(written)) <= slack) return;
+    unlisted_bytes += bytes_on_disk(written);
+    if (unlisted_bytes <= slack) return;
     unlisted_bytes = 0;
     prune(folder, bound - slack);
 }
