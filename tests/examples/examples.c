@@ -9,6 +9,7 @@
 
 static outcome run_example(const char *name, bx_device device, const char *argument) {
     if (device.kind == BX_DEVICE_CPU) test_set_environment("CUDA_VISIBLE_DEVICES", "");
+    test_set_environment("OMP_NUM_THREADS", "1"); /* other tests have the other cores */
     return run_program(name, (const char *const[]){argument, NULL});
 }
 

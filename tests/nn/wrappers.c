@@ -106,3 +106,17 @@ DEVICE_TEST(per_sample_gradients_match_a_loop) {
     assert_error(bx_grads_check(bx_per_sample_grads(NULL, NULL, BX_LIST(x), parameters, NULL)),
                  BX_ERROR_ARGUMENT, "per_sample_grads");
 }
+
+static void count_release(void *count) {
+    ++*(int *)count;
+}
+
+TEST(a_failed_constructor_releases_its_context_once) {
+    int releases = 0;
+    assert_null(bx_op_new("empty", BX_OPTS(op, .context = &releases, .release = count_release)));
+    assert_error(bx_last_status(), BX_ERROR_ARGUMENT, "empty");
+    assert_null(bx_dataset_from_callback(
+        1, 1, NULL, BX_OPTS(dataset_callback, .context = &releases, .release = count_release)));
+    assert_error(bx_last_status(), BX_ERROR_ARGUMENT, "NULL");
+    assert_int_equal(releases, 2);
+}

@@ -258,7 +258,9 @@ def check_opencv(borax: Borax) -> Cases:
     image = torch.rand(1, 3, 23, 17)
     pixels = image[0].permute(1, 2, 0).contiguous().numpy()
     for device, size in itertools.product(borax.devices, [(46, 51), (23, 40), (9, 5), (30, 11), (1, 1)]):
-        ours = borax.call("resize", borax.share(image.to(device), stream=1), to=size, mode="BX_INTERPOLATION_LINEAR")
+        ours = borax.call(
+            "resize", borax.share(image.to(device), stream=1), to=size, mode="BX_INTERPOLATION_LINEAR"
+        )
         theirs = cv2.resize(pixels, size[::-1], interpolation=cv2.INTER_LINEAR)
         difference = np.abs(borax.to_torch(ours)[0].permute(1, 2, 0).numpy() - theirs).max()
         yield f"{size}@{device}", bool(difference < 1e-5)

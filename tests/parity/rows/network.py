@@ -33,7 +33,15 @@ def pad(x: torch.Tensor, low: list[int], high: list[int], mode: str, value: floa
 
 
 def resized(draw: Draw) -> Call:
-    mode = draw.choice(("BX_INTERPOLATION_NEAREST", "BX_INTERPOLATION_NEAREST_CENTER", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_CUBIC"))
+    mode = draw.choice(
+        (
+            "BX_INTERPOLATION_NEAREST",
+            "BX_INTERPOLATION_NEAREST_CENTER",
+            "BX_INTERPOLATION_LINEAR",
+            "BX_INTERPOLATION_LINEAR",
+            "BX_INTERPOLATION_CUBIC",
+        )
+    )
     x = image(draw, 2 if mode == "BX_INTERPOLATION_CUBIC" else None)
     rank, filters = x.dim() - 2, mode in ("BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_CUBIC")
     scale = [
@@ -48,7 +56,9 @@ def resize(
     x: torch.Tensor, mode: str, align_corners: bool, antialias: bool, to: Any = None, scale: Any = None
 ) -> torch.Tensor:
     if mode.startswith("BX_INTERPOLATION_NEAREST"):
-        return F.interpolate(x, to, scale, "nearest" if mode == "BX_INTERPOLATION_NEAREST" else "nearest-exact")
+        return F.interpolate(
+            x, to, scale, "nearest" if mode == "BX_INTERPOLATION_NEAREST" else "nearest-exact"
+        )
     name = "bicubic" if mode == "BX_INTERPOLATION_CUBIC" else ("linear", "bilinear", "trilinear")[x.dim() - 3]
     return F.interpolate(x, to, scale, name, align_corners, antialias=antialias)
 
@@ -64,7 +74,14 @@ def unshuffled(draw: Draw) -> Call:
 
 
 def sampled(draw: Draw) -> Call:
-    mode = draw.choice(("BX_INTERPOLATION_NEAREST", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_LINEAR", "BX_INTERPOLATION_CUBIC"))
+    mode = draw.choice(
+        (
+            "BX_INTERPOLATION_NEAREST",
+            "BX_INTERPOLATION_LINEAR",
+            "BX_INTERPOLATION_LINEAR",
+            "BX_INTERPOLATION_CUBIC",
+        )
+    )
     rank = 2 if mode == "BX_INTERPOLATION_CUBIC" else draw.randint(2, 3)
     x = image(draw, rank)
     grid = draw.between([x.shape[0], *draw.several(rank, 1, 4), rank], -1.6, 1.6)
@@ -72,7 +89,11 @@ def sampled(draw: Draw) -> Call:
 
 
 def grid_sample(x: torch.Tensor, grid: torch.Tensor, mode: str, outside: str, align_corners: bool) -> Any:
-    name = {"BX_INTERPOLATION_NEAREST": "nearest", "BX_INTERPOLATION_LINEAR": "bilinear", "BX_INTERPOLATION_CUBIC": "bicubic"}[mode]
+    name = {
+        "BX_INTERPOLATION_NEAREST": "nearest",
+        "BX_INTERPOLATION_LINEAR": "bilinear",
+        "BX_INTERPOLATION_CUBIC": "bicubic",
+    }[mode]
     return F.grid_sample(x, grid, name, OUTSIDE[outside], align_corners)
 
 
