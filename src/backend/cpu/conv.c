@@ -101,32 +101,47 @@ bx_status bxi_convolve_by(const bxi_launch *launch, bxi_conv_method method) {
     return bxi_cpu_loop(&rest.launch);
 }
 
-static bool is_one_pixel(const bxi_launch *launch) {
+/* Whether one window covers one image, as in squeeze-and-excitation or a dense layer written as a
+ * convolution. */
+static bool is_one_window(const bxi_launch *launch) {
     const bxi_conv_attrs *attrs = launch->attrs;
     const bxi_array *x = &launch->in[0], *w = &launch->in[1];
-    int64_t filters = w->shape.dims[0], channels = x->shape.dims[1];
-    for (int axis = 0; axis < BXI_MAX_SPATIAL; axis++)
-        if (attrs->window.pad_lo[axis]) return false;
-    return launch->kernel == BXI_KERNEL_CONV && attrs->groups == 1 && bxi_array_numel(x) == channels &&
-           bxi_array_numel(w) == filters * channels && bxi_array_numel(launch->out) == filters;
+    if (launch->kernel != BXI_KERNEL_CONV || attrs->groups > 1 ||
+        bxi_array_numel(launch->out) != w->shape.dims[0])
+        return false;
+    bool has_one_tap = true;
+    for (int axis = 2; axis < x->shape.rank; axis++) {
+        int64_t taps = w->shape.dims[axis];
+        if (attrs->window.pad_lo[axis - 2] || x->shape.dims[axis] != taps ||
+            (taps > 1 && attrs->window.dilation[axis - 2] > 1))
+            return false;
+        has_one_tap &= taps == 1;
+    }
+    return has_one_tap || (w->dtype == BX_F32 && bxi_array_has_layout(w, bxi_array_nearest_layout(w)));
 }
 
-/* As in squeeze-and-excitation. A matrix times a vector only has to read the weights, and is fastest
- * unpacked. */
-static bx_status multiply_one_pixel(const bxi_launch *launch) {
+/* A matrix times a vector only has to read the weights, and is fastest unpacked. */
+static bx_status multiply_one_window(const bxi_launch *launch) {
     bxi_array in[4], out = *launch->out;
-    for (int i = 0; i < launch->in_count; i++) {
-        in[i] = launch->in[i];
-        if (in[i].shape.rank > 2) in[i].shape.rank = 2;
+    memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
+    int64_t terms = bxi_array_numel(launch->in);
+    BXI_TRY(bxi_array_conform(&in[0], launch->in, out.dtype, bxi_array_nearest_layout(&in[1])));
+    for (int i = 0; i < 2 && terms > in[i].shape.dims[1]; i++) {
+        in[i].shape.dims[1] = terms;
+        in[i].strides[1] = 1;
     }
+    for (int i = 0; i < launch->in_count; i++)
+        if (in[i].shape.rank > 2) in[i].shape.rank = 2;
     out.shape.rank = 2;
     bxi_array_permute(&in[1], (const int[]){1, 0});
     const bxi_epilogue *epilogue = &((const bxi_conv_attrs *)launch->attrs)->epilogue;
-    return bxi_cpu_matmul(&(bxi_launch){BXI_KERNEL_MATMUL, launch->device, epilogue, sizeof *epilogue, NULL,
-                                        in, &out, launch->in_count, 1});
+    bx_status status = bxi_cpu_matmul(&(bxi_launch){BXI_KERNEL_MATMUL, launch->device, epilogue,
+                                                    sizeof *epilogue, NULL, in, &out, launch->in_count, 1});
+    bxi_array_release(&in[0]);
+    return status;
 }
 
 bx_status bxi_cpu_conv(const bxi_launch *launch) {
-    if (is_one_pixel(launch)) return multiply_one_pixel(launch);
+    if (is_one_window(launch)) return multiply_one_window(launch);
     return bxi_convolve_by(launch, bxi_conv_method_for(launch));
 }

@@ -39,9 +39,16 @@ bxi_derived *bxi_derived_find(const bxi_array *array, const bxi_derived_key *key
     return NULL;
 }
 
-void bxi_derived_offer(const bxi_array *array, const bxi_derived_key *key, bxi_derived *derived) {
-    if (!array->storage->long_lived) return;
+bool bxi_derived_note_use(const bxi_array *array, const bxi_derived_key *key) {
+    if (!array->storage->long_lived) return false;
     void *found = bxi_storage_get_derived(array->storage, key, sizeof *key);
-    bxi_storage_put_derived(array->storage, key, sizeof *key, found ? &derived->object : &offered_once);
+    if (!found) bxi_storage_put_derived(array->storage, key, sizeof *key, &offered_once);
+    bool was_wanted = found != NULL;
     bxi_release(found);
+    return was_wanted;
+}
+
+void bxi_derived_offer(const bxi_array *array, const bxi_derived_key *key, bxi_derived *derived) {
+    if (bxi_derived_note_use(array, key))
+        bxi_storage_put_derived(array->storage, key, sizeof *key, &derived->object);
 }

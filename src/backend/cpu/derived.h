@@ -18,6 +18,7 @@ typedef enum bxi_weight_form {
     BXI_WEIGHTS_BY_TAP,     /* [panel, tap, depth, width] */
     BXI_WEIGHTS_BY_POINT,   /* Winograd's [point, panel, depth, width]; flipped if transposed */
     BXI_WEIGHTS_BY_CHANNEL, /* depthwise: [tap, channel] */
+    BXI_WEIGHTS_BY_ROW,     /* for sparse vectors: [depth, columns] */
 } bxi_weight_form;
 
 typedef struct bxi_derived_key {
@@ -31,6 +32,9 @@ bxi_derived_key bxi_derived_key_of(const bxi_array *array, bxi_weight_form form,
 
 /* A new reference, or NULL. */
 bxi_derived *bxi_derived_find(const bxi_array *array, const bxi_derived_key *key);
+
+/* Notes that long-lived weights were wanted in this form, and gives whether they had been before. */
+bool bxi_derived_note_use(const bxi_array *array, const bxi_derived_key *key);
 
 /*
  * Keeps what was made from long-lived storage, from the second offer on. So neither training, where weights

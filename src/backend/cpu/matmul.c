@@ -2,6 +2,7 @@
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/onednn.h"
 #include "backend/cpu/parallel.h"
+#include "backend/cpu/sparse.h"
 #include "backend/cpu/staging.h"
 #include "base/error.h"
 #include "core/epilogue.h"
@@ -93,8 +94,12 @@ static bx_status multiply_on_libraries(const bxi_launch *launch) {
 static bx_status multiply_unfused(const bxi_launch *launch) {
     bxi_product first = {from_end(launch->out, 2), from_end(launch->out, 1),
                          .a = matrix_of(&launch->in[0], 0, 0, 0), .b = matrix_of(&launch->in[1], 0, 0, 0)};
-    if (bxi_matmul_multiplications(launch) <= BXI_TINY_PRODUCT || bxi_is_dot_products(&first))
-        return bxi_matmul_by_gemm(launch);
+    if (bxi_matmul_multiplications(launch) <= BXI_TINY_PRODUCT) return bxi_matmul_by_gemm(launch);
+    if (bxi_is_dot_products(&first)) {
+        bool done = false;
+        BXI_TRY(bxi_multiply_sparse_vector(launch, &done));
+        return done ? BX_OK : bxi_matmul_by_gemm(launch);
+    }
     return bxi_run_staged(launch, (bxi_staging){.takes = suits_libraries}, multiply_on_libraries);
 }
 

@@ -48,6 +48,15 @@ typedef struct bxi_panel_product {
     bxi_finish finish;
 } bxi_panel_product;
 
+/* sums [columns] = vector times matrix, over the listed rows only. Rows and sums are whole, aligned vectors.
+ */
+typedef struct bxi_sparse_product {
+    const float *vector, *matrix;
+    const int64_t *rows;
+    int64_t count, columns, pitch;
+    float *sums;
+} bxi_sparse_product;
+
 /* Element x of point p of item i is at data[p * point_stride + i * item_stride + x], padded to whole vectors.
  */
 typedef struct bxi_points {
@@ -88,6 +97,7 @@ typedef struct bxi_winograd_transforms {
 typedef struct bxi_packed_primitives {
     int64_t lanes, panel_vectors;
     void (*multiply)(const bxi_panel_product *product);
+    void (*multiply_sparse)(const bxi_sparse_product *product);
     bxi_winograd_transforms by_tile[BXI_LARGE_TILE + 1];
     /* Two transposes of the large tile's transforms, for the weight gradient. The second adds to the taps. */
     void (*outputs_to_points)(const bxi_tile_transform *transform);

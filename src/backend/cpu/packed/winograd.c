@@ -243,7 +243,7 @@ bx_status bxi_winograd_convolve(const bxi_launch *launch, int tile) {
     bx_status status = bxi_workspace_allocate(&job.workspace, job.panels.depth + job.panels.columns, threads);
     job.tiling.inputs.outside = job.tiling.outputs.outside = job.workspace.zeros;
     if (status == BX_OK && shared) status = run_shared_blocks(&job, threads);
-    if (status == BX_OK && !shared) bxi_parallel(threads, job.blocks, run_own_blocks, &job);
+    if (status == BX_OK && !shared) bxi_parallel_evenly(threads, job.blocks, run_own_blocks, &job);
     bxi_cpu_free(job.workspace.zeros);
     bxi_release(weights);
     return status;

@@ -1,12 +1,14 @@
 /* Defines the table of convolutions' loops named PRIMITIVES, for vectors of VECTOR_BYTES. */
 #include "backend/cpu/vector/depthwise.h"
 #include "backend/cpu/vector/panels.h"
+#include "backend/cpu/vector/sparse.h"
 #include "backend/cpu/vector/winograd.h"
 
 const bxi_packed_primitives PRIMITIVES = {
     .lanes = LANES,
     .panel_vectors = PANEL_VECTORS,
     .multiply = multiply_panel,
+    .multiply_sparse = multiply_sparse,
     .by_tile = {[BXI_SMALL_TILE] = {small_inputs_to_points, small_points_to_outputs, small_filters_to_points},
                 [BXI_LARGE_TILE] = {large_inputs_to_points, large_points_to_outputs,
                                     large_filters_to_points}},
