@@ -1,6 +1,7 @@
 /* Lets results overwrite what they replace: a variable's old value, or a temporary that is read for the last
  * time. */
 #include "compile/loop_edit.h"
+#include "core/epilogue.h"
 
 /* Whether a step's output may share memory with a slot that the step itself may be reading. */
 static bool may_overwrite(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
@@ -9,6 +10,17 @@ static bool may_overwrite(const bxi_step *step, const bxi_array *output, const b
         if (!input->storage || bxi_home_of(bxi_slot_of(input)) != old) continue;
         if (!bxi_loop_of(step) || !bxi_is_same_view(input, output) || bxi_loop_rereads(step)) return false;
     }
+    return true;
+}
+
+/* A processor must fetch a fresh output's cache lines before it writes them; a residual's are there already.
+ */
+static bool may_overwrite_residual(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
+    const bxi_array *residual = bxi_epilogue_of(&step->launch).residual;
+    if (!residual || step->launch.device.kind != BX_DEVICE_CPU || !bxi_is_same_view(residual, output))
+        return false;
+    for (const bxi_array *input = step->launch.in; input < residual; input++)
+        if (input->storage && bxi_home_of(bxi_slot_of(input)) == old) return false;
     return true;
 }
 
@@ -41,7 +53,8 @@ static void reuse_dying_inputs(const bxi_step *step, size_t position, bxi_lifeti
                 break;
             bxi_slot *old = step->launch.in[k].storage ? bxi_home_of(bxi_slot_of(&step->launch.in[k])) : NULL;
             if (!old || old->kind != BXI_SLOT_TEMPORARY || lifetimes[old->index].last_read != position ||
-                old->storage.bytes != fresh->storage.bytes || !may_overwrite(step, output, old))
+                old->storage.bytes != fresh->storage.bytes ||
+                !(bxi_loop_of(step) ? may_overwrite : may_overwrite_residual)(step, output, old))
                 continue;
             fresh->home = old;
             lifetimes[old->index].last_read = lifetimes[fresh->index].last_read;
@@ -59,7 +72,7 @@ bx_status bxi_pass_in_place(bxi_schedule *schedule) {
     }
     for (size_t i = 0; i < schedule->step_count; i++) {
         const bxi_step *step = schedule->steps[i];
-        if (bxi_loop_of(step) && !step->is_folded) reuse_dying_inputs(step, i, lifetimes);
+        if (step && !step->is_folded) reuse_dying_inputs(step, i, lifetimes);
     }
     return BX_OK;
 }

@@ -87,7 +87,7 @@ bool bxi_epilogue_loop_init(bxi_epilogue_loop *epilogue, const bxi_launch *produ
     return true;
 }
 
-bx_status bxi_run_then_epilogue(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch)) {
+static bx_status run_in_turn(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch)) {
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
     parts.bias = NULL;
     bxi_epilogue_loop epilogue;
@@ -106,4 +106,19 @@ bx_status bxi_run_then_epilogue(const bxi_launch *launch, bx_status (*run)(const
     }
     BXI_TRY(run(&bare));
     return bxi_backend_of(launch->device)->launch(&epilogue.launch);
+}
+
+bx_status bxi_run_then_epilogue(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch)) {
+    const bxi_array *residual = bxi_epilogue_of(launch).residual;
+    if (!residual || bxi_array_data(residual) != bxi_array_data(launch->out)) return run_in_turn(launch, run);
+    bxi_array in[4], *saved = &in[launch->in_count - 1];
+    memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
+    *saved = bxi_array_dense_like(residual->dtype, &residual->shape, residual);
+    BXI_TRY(bxi_array_allocate(saved));
+    bxi_launch apart = *launch;
+    apart.in = in;
+    bx_status status = bxi_array_copy(saved, residual);
+    if (status == BX_OK) status = run_in_turn(&apart, run);
+    bxi_array_release(saved);
+    return status;
 }

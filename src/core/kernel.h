@@ -121,8 +121,10 @@ typedef enum bxi_activation {
 
 /* A product's output is activation(product + bias + residual). Zeroed, it adds only the bias. */
 typedef struct bxi_epilogue {
-    int32_t activation;   /* bxi_activation */
-    int32_t has_residual; /* the last input, after any bias, has the output's shape and is added */
+    int32_t activation; /* bxi_activation */
+    /* The last input, after any bias, has the output's shape and is added. On the CPU it may be the output.
+     */
+    int32_t has_residual;
 } bxi_epilogue;
 
 typedef struct bxi_conv_attrs {

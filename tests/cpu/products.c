@@ -5,6 +5,7 @@
 #include "cpu/arrays.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Whole numbers keep every sum exact, so each path must give the same, correctly rounded result. */
 static void check_both_paths(bxi_launch launch, bx_status (*by_gemm)(const bxi_launch *),
@@ -68,6 +69,11 @@ static void matmul_trial(void) {
     in[in_count] = random_array(dtype, &shape, -3, 3);
     for (int64_t i = 0; i < bxi_array_numel(&out); i++)
         c[i] = activated(c[i] + element_at(&in[in_count], i), epilogue);
+    assert_ok(bxi_launch_kernel(&(bxi_launch){BXI_KERNEL_MATMUL, BX_CPU, &epilogue, sizeof epilogue, NULL, in,
+                                              &out, in_count + 1, 1}));
+    expect_elements(&out, c, rounding_of(dtype));
+    assert_ok(bxi_array_copy(&out, &in[in_count]));
+    in[in_count] = out;
     assert_ok(bxi_launch_kernel(&(bxi_launch){BXI_KERNEL_MATMUL, BX_CPU, &epilogue, sizeof epilogue, NULL, in,
                                               &out, in_count + 1, 1}));
     expect_elements(&out, c, rounding_of(dtype));
@@ -168,6 +174,19 @@ static bx_status convolve_by_tried_method(const bxi_launch *launch) {
     return bxi_convolve_by(launch, tried_method);
 }
 
+/* False if there is no residual. */
+static bool convolve_over_residual(const bxi_launch *launch, bxi_conv_method method) {
+    if (!((const bxi_conv_attrs *)launch->attrs)->epilogue.has_residual) return false;
+    bxi_array in[4];
+    memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
+    assert_ok(bxi_array_copy(launch->out, &in[launch->in_count - 1]));
+    in[launch->in_count - 1] = *launch->out;
+    bxi_launch in_place = *launch;
+    in_place.in = in;
+    assert_ok(bxi_convolve_by(&in_place, method));
+    return true;
+}
+
 /* The large tile's transforms round, in proportion to the largest result. Every other method gives exact sums
  * here.
  */
@@ -190,7 +209,9 @@ static void check_every_method(const bxi_launch *launch, const double *expected,
         assert_ok(bxi_array_fill(launch->out, bxi_real_number(NAN)));
         tried_method = method;
         run_despite_failures(convolve_by_tried_method, launch);
-        expect_elements(launch->out, expected, method == BXI_CONV_WINOGRAD ? 1e-5 * largest : least);
+        double tolerance = method == BXI_CONV_WINOGRAD ? 1e-5 * largest : least;
+        expect_elements(launch->out, expected, tolerance);
+        if (convolve_over_residual(launch, method)) expect_elements(launch->out, expected, tolerance);
     }
 }
 
@@ -266,17 +287,17 @@ TEST(deep_convolutions_add_up_their_slices) {
     run_trials(deep_trial, 4);
 }
 
-static void one_pixel_trial(void) {
-    int64_t channels = draw(1, 300), filters = draw(1, 300);
+static void one_window_trial(void) {
+    int64_t channels = draw(1, 300), filters = draw(1, 300), height = draw(1, 2), width = draw(1, 2);
     check_conv((conv_case){{{{1, 1}, {1, 1}}, 1},
-                           {4, {1, channels, 1, 1}},
-                           {4, {filters, channels, 1, 1}},
+                           {4, {1, channels, height, width}},
+                           {4, {filters, channels, height, width}},
                            {4, {1, filters, 1, 1}}},
                draw_float_dtype());
 }
 
-TEST(a_convolution_of_one_pixel_matches_plain_loops) {
-    run_trials(one_pixel_trial, 6);
+TEST(a_convolution_of_one_window_matches_plain_loops) {
+    run_trials(one_window_trial, 10);
 }
 
 static void depthwise_trial(void) {
@@ -308,6 +329,41 @@ static void packed_weights_trial(void) {
 
 TEST(packed_weights_are_kept_from_their_second_use_until_they_change) {
     run_trials(packed_weights_trial, 2);
+}
+
+static void sparse_vector_trial(void) {
+    int64_t columns = draw(0, 1) ? draw(512, 700) : draw(4097, 4200),
+            depth = (1 << 21) / columns + draw(1, 40);
+    bxi_array in[] = {dense_array(BX_F32, &(bx_shape){2, {1, depth}}),
+                      bxi_array_dense(BX_F32, BX_CPU, &(bx_shape){2, {columns, depth}}, BX_LAYOUT_ROW_MAJOR),
+                      random_array(BX_F32, &(bx_shape){1, {columns}}, -3, 3)};
+    in[1].storage = dense_array(BX_F32, &in[1].shape).storage;
+    bxi_array_permute(&in[1], (const int[]){1, 0});
+    float *weights = bxi_array_data(&in[1]);
+    for (int64_t i = 0; i < columns * depth; i++) weights[i] = (float)(i * 7919 % 1009 - 504) / 77;
+    for (int64_t i = 0; i < depth; i++) set_element(&in[0], i, fmax(sin((double)(i * i)), 0));
+    in[1].storage->long_lived = true;
+    bxi_array y = dense_array(BX_F32, &(bx_shape){2, {1, columns}});
+    int in_count = (int)draw(2, 3);
+    assert_ok(launch_on_cpu(BXI_KERNEL_MATMUL, NULL, in, in_count, &y, 1));
+    double *first = elements_of(&y);
+    size_t before = cpu_bytes_in_use();
+    for (int use = 0; use < 2; use++) {
+        assert_ok(launch_on_cpu(BXI_KERNEL_MATMUL, NULL, in, in_count, &y, 1));
+        expect_elements(&y, first, 0);
+        require(cpu_bytes_in_use() >= before + in[1].storage->bytes);
+    }
+    require(element_at(&in[0], 0) == 0);
+    weights[depth] = INFINITY;
+    bxi_storage_touch(in[1].storage);
+    for (int use = 0; use < 3; use++) {
+        assert_ok(launch_on_cpu(BXI_KERNEL_MATMUL, NULL, in, in_count, &y, 1));
+        require(isnan(element_at(&y, 1)) && element_at(&y, 2) == first[2]);
+    }
+}
+
+TEST(skipping_the_zeros_of_a_vector_changes_no_bit) {
+    run_trials(sparse_vector_trial, 2);
 }
 
 static bxi_conv_method method_for(int64_t images, int64_t channels, int64_t side) {

@@ -14,6 +14,7 @@ enum {
     CHUNK_INPUTS = 131072,    /* likewise */
     SHORT_CHUNK_ROWS = 66,
     LONG_CHUNK_ROWS = 240,
+    LEAST_CHUNKS_TO_SHARE = 4,
 };
 
 typedef struct direct_job {
@@ -59,6 +60,9 @@ static void multiply_in_slices(const bxi_panel_product *whole) {
             }
             bool last = tap + taps >= whole->taps && k + depth >= whole->depth;
             slice.finish = last ? whole->finish : (bxi_finish){0};
+            /* The first slice adds the residual, since it may store over it. */
+            slice.finish.residual = tap || k ? NULL : whole->finish.residual;
+            slice.finish.origin = whole->finish.origin;
             multiply(&slice);
             slice.b += size;
             slice.accumulate = true;
@@ -90,8 +94,9 @@ static bxi_range next_chunk(const direct_job *job, int64_t begin, int64_t end) {
 static void forward(const void *context, int thread, int64_t begin, int64_t end) {
     const direct_job *job = context;
     const bxi_panels *panels = &job->panels;
+    int64_t count = bxi_window_count(&job->windows);
     for (int64_t task = begin; task < end; task++) {
-        bxi_range rows = bxi_share(bxi_window_count(&job->windows), job->grid.down, task / job->grid.across);
+        bxi_range rows = bxi_share(count, job->grid.down, task / job->grid.across);
         bxi_range strip = bxi_share(panels->count, job->grid.across, task % job->grid.across);
         for (bxi_range chunk = {0, rows.begin}; chunk.end < rows.end;) {
             chunk = next_chunk(job, chunk.end, rows.end);
@@ -100,7 +105,7 @@ static void forward(const void *context, int thread, int64_t begin, int64_t end)
             product.depth = job->depth;
             bxi_range inputs = {
                 bxi_windows_reach(&job->windows, chunk.end - 1),
-                bxi_windows_reach(&job->windows, bxi_smaller(chunk.end + product.rows, rows.end) - 1)};
+                bxi_windows_reach(&job->windows, bxi_smaller(chunk.end + product.rows, count) - 1)};
             for (int64_t panel = strip.begin; panel < strip.end; panel++) {
                 product.columns = bxi_panel_columns(panels, panel);
                 product.a.offset = panel / panels->per_group * panels->depth;
@@ -194,6 +199,10 @@ static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
     int64_t rows = spreads ? windows.images : bxi_window_count(&windows);
     int threads = bxi_threads_for(rows * job.panels.count, bxi_conv_multiplications(arrays) / 4);
     job.grid = bxi_grid_for(threads, rows, job.panels.count, job.panels.width);
+    /* Rows enough for several chunks a thread make a task of each chunk, which an idle thread can take. */
+    int64_t chunks = bxi_divide_up(rows, job.chunk_rows);
+    if (!spreads && chunks >= LEAST_CHUNKS_TO_SHARE * threads)
+        job.grid = (bxi_grid){bxi_divide_up(chunks, threads) * threads, 1};
     job.window_table = bxi_workspace_add(&job.workspace, job.taps * job.chunk_rows, sizeof(float *));
     job.row_table = bxi_workspace_add(&job.workspace, job.chunk_rows, sizeof(float *));
     job.discarded = bxi_workspace_add(&job.workspace, windows.pixel_stride, sizeof(float));
@@ -204,7 +213,8 @@ static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
     bx_status status = bxi_workspace_allocate(&job.workspace, windows.pixel_stride + job.depth, threads);
     job.windows.outside = job.workspace.zeros;
     if (status == BX_OK)
-        bxi_parallel(threads, job.grid.down * job.grid.across, spreads ? data_gradient : forward, &job);
+        bxi_parallel_evenly(threads, job.grid.down * job.grid.across, spreads ? data_gradient : forward,
+                            &job);
     bxi_cpu_free(job.workspace.zeros);
     bxi_release(weights);
     return status;
