@@ -7,6 +7,7 @@
 char fetched_path[BX_MAX_PATH];
 
 void point_at(const mock_hub *hub) {
+    test_needs("CURL");
     static const char *const names[] = {"HF_HUB_CACHE",   "HUGGINGFACE_HUB_CACHE",
                                         "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
                                         "HF_TOKEN",       "HF_HUB_DISABLE_IMPLICIT_TOKEN",
@@ -19,6 +20,7 @@ void point_at(const mock_hub *hub) {
 }
 
 void start_hub(mock_hub *hub) {
+    test_needs("CURL");
     mock_hub_start(hub);
     point_at(hub);
 }
