@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 static bx_status fail_with_errno(const char *action, const char *path) {
-    return bxi_fail(BX_ERROR_FILE, "cannot %s %s: %m", action, path);
+    return bxi_file_fail(action, path, errno);
 }
 
 bx_status bxi_file_open(const char *path, FILE **file, size_t *size) {

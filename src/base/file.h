@@ -2,9 +2,17 @@
 #ifndef BORAX_BASE_FILE_H
 #define BORAX_BASE_FILE_H
 
-#include <borax/base.h>
+#include "base/error.h"
 
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
+
+/* "cannot ACTION PATH: REASON" for an errno value. ENOMEM is BX_ERROR_MEMORY, and no fault of the file. */
+static inline bx_status bxi_file_fail(const char *action, const char *path, int error) {
+    bx_status status = error == ENOMEM ? BX_ERROR_MEMORY : BX_ERROR_FILE;
+    return bxi_fail(status, "cannot %s %s: %s", action, path, strerror(error));
+}
 
 /* Opens a regular file for reading and gives its size. */
 bx_status bxi_file_open(const char *path, FILE **file, size_t *size);

@@ -1,4 +1,5 @@
 /* A folder of images per class, with a bounded cache of decoded ones. */
+#include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/options.h"
@@ -95,7 +96,7 @@ static bx_status note_file(bxi_source *source, const char *path) {
 static bx_status list_files(bxi_source *source, const char *path) {
     if (!path) return bxi_fail(BX_ERROR_ARGUMENT, "the folder is NULL");
     source->root = realpath(path, NULL);
-    if (!source->root) return bxi_fail(BX_ERROR_FILE, "cannot list %s: %s", path, strerror(errno));
+    if (!source->root) return bxi_file_fail("list", path, errno);
     bx_strings *paths = bx_list_images(source->root, NULL);
     if (!paths) return bx_last_status();
     bx_status status = BX_OK;

@@ -1,4 +1,5 @@
 /* Recognising how a folder of labelled images is arranged, and opening its parts. */
+#include "base/file.h"
 #include "base/options.h"
 #include "data/dataset.h"
 
@@ -88,7 +89,7 @@ static bx_status take_survey(const char *folder, survey *found, bx_data_layout *
     if (!folder) return bxi_fail(BX_ERROR_ARGUMENT, "the folder is NULL");
     *found = (survey){folder};
     int error = scan(folder, note_entry, found);
-    if (error) return bxi_fail(BX_ERROR_FILE, "cannot list %s: %s", folder, strerror(error));
+    if (error) return bxi_file_fail("list", folder, error);
     bool has_train = found->paths[TRAIN_FOLDER][0], has_val = found->paths[VAL_FOLDER][0];
     *layout = (has_train && has_val) || (has_val && found->subfolders == 1) ? BX_DATA_SPLIT : BX_DATA_CLASSES;
     if (has_train && found->subfolders == 1) found->folder = found->paths[TRAIN_FOLDER];

@@ -41,6 +41,10 @@ static bx_status check(const bxi_decoding *job, struct heif_error error) {
     if (error.code == heif_error_Ok) return BX_OK;
     if (error.subcode == heif_suberror_Unsupported_codec || error.code == heif_error_Plugin_loading_error)
         return bxi_unsupported(job->input, "libheif has no decoder for it: install libheif-plugin-libde265");
+    /* Its other kind of memory error is a file that passes its limits. */
+    if (error.code == heif_error_Memory_allocation_error &&
+        error.subcode != heif_suberror_Security_limit_exceeded)
+        return bxi_fail(BX_ERROR_MEMORY, "out of memory decoding %s", job->input->name);
     return bxi_damaged(job->input, "damaged HEIC: %s", error.message);
 }
 

@@ -59,7 +59,7 @@ bx_status bxi_input_read(const bxi_input *input, size_t offset, void *data, size
     int error = bxi_input_try_read(input, offset, data, bytes);
     if (error == ENODATA && input->size == 0) return bxi_damaged(input, "the file is empty");
     if (error == ENODATA) return bxi_damaged(input, "the file is cut short at %zu bytes", input->size);
-    if (error) return bxi_fail(BX_ERROR_FILE, "cannot read %s: %s", input->name, strerror(error));
+    if (error) return bxi_file_fail("read", input->name, error);
     return BX_OK;
 }
 
@@ -143,4 +143,8 @@ bx_tensor *bxi_parse_file(const char *path, bxi_tensor_parser parse) {
     if (bxi_input_open(&input, path) == BX_OK) (void)parse(&input, &result);
     bxi_input_close(&input);
     return bx_scope_return(scope, result);
+}
+
+bx_status bxi_check_library_memory(const bxi_input *input) {
+    return errno == ENOMEM ? bxi_fail(BX_ERROR_MEMORY, "out of memory reading %s", input->name) : BX_OK;
 }

@@ -13,6 +13,12 @@ typedef struct bxi_input {
     const uint8_t *data; /* NULL for a file, until bxi_input_load */
 } bxi_input;
 
+/*
+ * Some libraries blame their input when malloc fails them. Clear errno before calling one, and if it fails,
+ * ask this first, or a good file may be left out of a data set as damaged.
+ */
+bx_status bxi_check_library_memory(const bxi_input *input);
+
 /* Each raises an error about the input, and has its status as value. */
 #define bxi_damaged(input, ...) (bxi_input_raise(input, BX_ERROR_FORMAT, __VA_ARGS__), BX_ERROR_FORMAT)
 #define bxi_unsupported(input, ...)                                                                          \

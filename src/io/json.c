@@ -4,6 +4,7 @@
 #if BORAX_HAVE_JANSSON
 #include "io/json.h"
 
+#include <errno.h>
 #include <string.h>
 
 /* jansson takes up to 240 bytes for a value that a file gives in three, and recurses. */
@@ -75,6 +76,7 @@ bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, c
     BXI_TRY(bxi_json_check_limits(input, offset, length, what));
     range rest = {input, offset, length, BX_OK};
     json_error_t error;
+    errno = 0;
     *object = json_load_callback(read_range, &rest, 0, &error);
     if (json_is_object(*object) && rest.status == BX_OK) return BX_OK;
     bool parsed = *object != NULL;
@@ -82,7 +84,8 @@ bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, c
     *object = NULL;
     if (rest.status != BX_OK) return rest.status;
     if (parsed) return bxi_damaged(input, "%s is not a JSON object", what);
-    if (!error.text[0]) return bxi_fail(BX_ERROR_MEMORY, "out of memory reading %s", input->name);
+    if (!error.text[0]) errno = ENOMEM;
+    BXI_TRY(bxi_check_library_memory(input));
     return bxi_damaged(input, "%s is not valid JSON at line %d, column %d: %s", what, error.line,
                        error.column, error.text);
 }

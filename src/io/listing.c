@@ -1,4 +1,5 @@
 /* Finding the image files under a folder. */
+#include "base/file.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
@@ -30,7 +31,7 @@ static bool is_hidden(const char *name) {
 }
 
 static bx_status cannot_list(const char *folder, int error) {
-    return bxi_fail(BX_ERROR_FILE, "cannot list %s: %s", folder, strerror(error));
+    return bxi_file_fail("list", folder, error);
 }
 
 static bx_status visit(FTS *walk, FTSENT *entry, bx_strings *paths) {

@@ -1,3 +1,4 @@
+#include "base/memory.h"
 #include "io/codecs.h"
 #include "io/optional.h"
 #include "parts.h"
@@ -17,6 +18,23 @@ static void on_error(png_structp png, const char *reason) {
 
 static void on_warning(png_structp png, const char *reason) {
     (void)png, (void)reason;
+}
+
+/* libpng would blame the file for a lack of memory, or drop a chunk such as the orientation's. */
+static png_voidp allocate(png_structp png, png_alloc_size_t bytes) {
+    void *memory = bxi_try_malloc(bytes);
+    if (!memory) *(bool *)png_get_mem_ptr(png) = true;
+    return memory;
+}
+
+static void release(png_structp png, png_voidp memory) {
+    (void)png;
+    free(memory);
+}
+
+static bx_status check_memory(png_structp png) {
+    if (png && !*(bool *)png_get_mem_ptr(png)) return BX_OK;
+    return bxi_fail(BX_ERROR_MEMORY, "out of memory for a PNG");
 }
 
 static void read_bytes(png_structp png, png_bytep data, size_t count) {
@@ -50,23 +68,26 @@ static bx_status decompress(png_structp png, png_infop info, bxi_decoding *job) 
     png_uint_32 size = 0;
     png_bytep exif = NULL;
     if (png_get_eXIf_1(png, info, &size, &exif)) job->orientation = bxi_exif_orientation(exif, size);
-    return BX_OK;
+    return check_memory(png);
 }
 
 static bx_status decompress_guarded(png_structp png, png_infop info, bxi_decoding *job) {
-    if (setjmp(png_jmpbuf(png)))
+    if (setjmp(png_jmpbuf(png))) {
+        BXI_TRY(check_memory(png));
         return bxi_damaged(job->input, "damaged PNG: %s", (char *)png_get_error_ptr(png));
+    }
     return decompress(png, info, job);
 }
 
 bx_status bxi_decode_png(bxi_decoding *job) {
     char reason[REASON_SIZE];
     bxi_input rest = *job->input;
-    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, reason, on_error, on_warning);
+    bool lacked_memory = false;
+    png_structp png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, reason, on_error, on_warning,
+                                               &lacked_memory, allocate, release);
     png_infop info = png_create_info_struct(png);
     png_set_read_fn(png, &rest, read_bytes);
-    bx_status status = info ? decompress_guarded(png, info, job)
-                            : bxi_fail(BX_ERROR_MEMORY, "out of memory decoding %s", rest.name);
+    bx_status status = info ? decompress_guarded(png, info, job) : check_memory(png);
     png_destroy_read_struct(&png, &info, NULL);
     return status;
 }
@@ -80,8 +101,10 @@ static void flush_nothing(png_structp png) {
 }
 
 static bx_status compress_guarded(png_structp png, png_infop info, const bxi_pixels *image) {
-    if (setjmp(png_jmpbuf(png)))
+    if (setjmp(png_jmpbuf(png))) {
+        BXI_TRY(check_memory(png));
         return bxi_fail(BX_ERROR_SHAPE, "cannot encode a PNG: %s", (char *)png_get_error_ptr(png));
+    }
     png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, 8,
                  image->channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
@@ -93,11 +116,12 @@ static bx_status compress_guarded(png_structp png, png_infop info, const bxi_pix
 
 bx_status bxi_encode_png(const bxi_pixels *image, bxi_text *file) {
     char reason[REASON_SIZE];
-    png_structp png = png_create_write_struct(PNG_LIBPNG_VER_STRING, reason, on_error, on_warning);
+    bool lacked_memory = false;
+    png_structp png = png_create_write_struct_2(PNG_LIBPNG_VER_STRING, reason, on_error, on_warning,
+                                                &lacked_memory, allocate, release);
     png_infop info = png_create_info_struct(png);
     png_set_write_fn(png, file, write_bytes, flush_nothing);
-    bx_status status =
-        info ? compress_guarded(png, info, image) : bxi_fail(BX_ERROR_MEMORY, "out of memory encoding a PNG");
+    bx_status status = info ? compress_guarded(png, info, image) : check_memory(png);
     png_destroy_write_struct(&png, &info);
     return status;
 }

@@ -162,8 +162,7 @@ static void unmap(void *object) {
 static bx_status map_file(reader *r) {
     size_t size = r->input->size;
     void *address = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fileno(r->input->file), 0);
-    if (address == MAP_FAILED)
-        return bxi_fail(BX_ERROR_FILE, "cannot map %s: %s", r->input->name, strerror(errno));
+    if (address == MAP_FAILED) return bxi_file_fail("map", r->input->name, errno);
     r->mapped = bxi_malloc(sizeof(mapping));
     if (!r->mapped) {
         (void)munmap(address, size);
@@ -205,7 +204,7 @@ static bx_status copy_pieces(const reader *r) {
         int code = bxi_input_try_read(r->input, r->pieces[i].offset, r->pieces[i].target, r->pieces[i].bytes);
         if (code > error) error = code;
     }
-    return error ? bxi_fail(BX_ERROR_FILE, "cannot read %s: %s", r->input->name, strerror(error)) : BX_OK;
+    return error ? bxi_file_fail("read", r->input->name, error) : BX_OK;
 }
 
 static bx_status read_tensors(reader *r, json_t *header, bool map, bx_dict *dict) {

@@ -3,9 +3,15 @@
 #include "parts.h"
 
 #if BORAX_HAVE_WEBP && BORAX_HAVE_WEBPDEMUX
+#include <errno.h>
 #include <string.h>
 #include <webp/decode.h>
 #include <webp/demux.h>
+
+static bx_status refuse(const bxi_decoding *job, const char *fault) {
+    BXI_TRY(bxi_check_library_memory(job->input));
+    return bxi_damaged(job->input, "damaged WebP: %s", fault);
+}
 
 static bx_status decode_frame(bxi_decoding *job, const WebPDemuxer *file, const WebPIterator *frame) {
     int64_t height = WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT),
@@ -18,7 +24,7 @@ static bx_status decode_frame(bxi_decoding *job, const WebPDemuxer *file, const 
     size_t offset = (size_t)(frame->y_offset * job->image.stride + 3 * (int64_t)frame->x_offset);
     if (!WebPDecodeRGBInto(frame->fragment.bytes, frame->fragment.size, job->image.data + offset,
                            bytes - offset, (int)job->image.stride))
-        return bxi_damaged(job->input, "damaged WebP: its pixels do not decode");
+        return refuse(job, "its pixels do not decode");
     WebPChunkIterator exif;
     if (WebPDemuxGetChunk(file, "EXIF", 1, &exif))
         job->orientation = bxi_exif_orientation(exif.chunk.bytes, exif.chunk.size);
@@ -31,12 +37,12 @@ bx_status bxi_decode_webp(bxi_decoding *job) {
     int width = 0, height = 0;
     if (WebPGetInfo(job->input->data, job->input->size, &width, &height))
         BXI_TRY(bxi_decoding_check_size(job, height, width));
+    errno = 0;
     WebPDemuxer *file = WebPDemux(&(WebPData){job->input->data, job->input->size});
     WebPIterator frame;
-    bx_status status =
-        WebPDemuxGetFrame(file, 1, &frame)
-            ? decode_frame(job, file, &frame)
-            : bxi_damaged(job->input, "damaged WebP: it is cut short, or its chunks are invalid");
+    bx_status status = WebPDemuxGetFrame(file, 1, &frame)
+                           ? decode_frame(job, file, &frame)
+                           : refuse(job, "it is cut short, or its chunks are invalid");
     WebPDemuxReleaseIterator(&frame);
     WebPDemuxDelete(file);
     return status;

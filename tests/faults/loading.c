@@ -3,6 +3,13 @@
 #include "faults/sweep.h"
 #include "parts.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
+#if BORAX_HAVE_JANSSON
+#include <jansson.h>
+#endif
+
 static void read_weights(rig *self) {
     self->dict = bx_read_weights(self->path, NULL);
 }
@@ -46,10 +53,42 @@ static void read_image(rig *self) {
 
 TEST(images) {
     sweep(device, &(scenario){put_image("noise.png", 9, 12, 128, 1), .work = read_image});
+    sweep(device, &(scenario){FIXTURE("images/turned.png"), .work = read_image});
     sweep(device, &(scenario){FIXTURE("images/turned.jpg"), .work = read_image});
     if (BORAX_HAVE_WEBP) sweep(device, &(scenario){FIXTURE("images/turned.webp"), .work = read_image});
     if (BORAX_HAVE_HEIF) sweep(device, &(scenario){FIXTURE("images/turned.heic"), .work = read_image});
 }
+
+static void encode_png(rig *self) {
+    bx_tensor *image = bx_ones(BX_SHAPE(5, 7, 3), BX_OPTS(tensor, BX_U8));
+    self->results[0] = bx_encode_image(image, BX_OPTS(encode_image, .format = BX_IMAGE_PNG));
+}
+
+TEST(encoding_an_image) {
+    sweep(device, &(scenario){.work = encode_png});
+}
+
+#if BORAX_HAVE_JANSSON
+static long json_allocations_left;
+
+static void *allocate_for_json(size_t bytes) {
+    if (json_allocations_left-- > 0) return malloc(bytes);
+    errno = ENOMEM;
+    return NULL;
+}
+
+TEST(a_json_parser_without_memory_does_not_blame_the_file) {
+    bx_dict *dict = NULL;
+    for (long allowed = 0; !dict; allowed++) {
+        json_allocations_left = allowed;
+        json_set_alloc_funcs(allocate_for_json, free);
+        dict = bx_read_weights(FIXTURE("weights/dtypes.safetensors"), NULL);
+        json_set_alloc_funcs(malloc, free);
+        if (!dict) assert_error(bx_last_status(), BX_ERROR_MEMORY, "dtypes.safetensors");
+    }
+    bx_dict_free(dict);
+}
+#endif
 
 /* ---- Models ---- */
 
