@@ -163,10 +163,17 @@ bool bxi_cell_is_missing(const bxi_cell *cell) {
            is_word(cell, "null") || is_word(cell, "?");
 }
 
+size_t bxi_failed_formula_length(const char *text) {
+    if (*text != '#') return 0;
+    size_t length = 1 + strspn(text + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ/0");
+    return length > 3 && (text[length] == '!' || text[length] == '?') ? length + 1 : 0;
+}
+
 bool bxi_cell_looks_numeric(const bxi_cell *cell) {
     static const char *const marks[] = {
         ".", ",", "%", "$", "(", ")", "'", " ", NO_BREAK_SPACE, "\xe2\x82\xac", "\xc2\xa3"};
     double value = 0;
+    if (cell->length && bxi_failed_formula_length(cell->text) == cell->length) return true;
     if (bxi_cell_number(cell, '.', &value) || bxi_cell_number(cell, ',', &value)) return true;
     bxi_cell rest = *cell;
     bool has_digit = false;

@@ -27,7 +27,10 @@ bool bxi_cell_number(const bxi_cell *cell, char decimal_mark, double *value);
 /* Empty, or a word for no value such as NA. */
 bool bxi_cell_is_missing(const bxi_cell *cell);
 
-/* Whether it was meant as a number, even if it is not a valid one: 1.2.3, 45% or $5. */
+/* The length of a spreadsheet's error such as #DIV/0! or #NAME?, if the text starts with one, or zero. */
+size_t bxi_failed_formula_length(const char *text);
+
+/* Whether it was meant as a number, even if it is not a valid one: 1.2.3, 45%, $5 or #DIV/0!. */
 bool bxi_cell_looks_numeric(const bxi_cell *cell);
 
 /* Copies and checks the options of a reader or writer. */

@@ -42,7 +42,8 @@ typedef struct table {
 /* Counts only the kinds of cell that are cheap to tell, unless asked to classify. */
 static row scan_row(bxi_csv_cursor *cursor, bool classify) {
     row r = {*cursor};
-    bool is_comment = *cursor->at == '#' && strncmp(cursor->at, "#N/A", 4) != 0;
+    bool is_comment =
+        *cursor->at == '#' && strncmp(cursor->at, "#N/A", 4) != 0 && !bxi_failed_formula_length(cursor->at);
     for (bool more = true; more; r.cells++) {
         bxi_cell cell;
         double value = 0;

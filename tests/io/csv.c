@@ -134,3 +134,10 @@ TEST(a_decimal_comma_locale_changes_nothing) {
     bx_dict_free(checkpoint);
     (void)setlocale(LC_NUMERIC, "C");
 }
+
+TEST(a_failed_formula_in_the_first_row_is_neither_a_comment_nor_a_header) {
+    assert_refused(read_csv("a,b\n#DIV/0!,2\n3,4\n", NULL), BX_ERROR_FORMAT, "line 2, column 1", "#DIV/0!");
+    assert_refused(read_csv("a\n#NAME?\n3\n", NULL), BX_ERROR_FORMAT, "line 2, column 1", "#NAME?");
+    assert_refused(read_csv("#REF!,#VALUE!\n3,4\n", NULL), BX_ERROR_FORMAT, "line 1, column 1", "#REF!");
+    assert_holds(read_csv("#NOTE: 1,2\n3,4\n", NULL), BX_F64, BX_SHAPE(1, 2), 3, 4);
+}
