@@ -105,7 +105,12 @@ def csv() -> Iterator[bytes]:
 
 def exif() -> Iterator[bytes]:
     yield from fixtures("images/*.exif")
-    yield b"II*\0" + struct.pack("<IH", 8, 2) + struct.pack("<HHII", 0x100, 3, 1, 9) + struct.pack("<HHII", 0x112, 4, 1, 8)
+    yield (
+        b"II*\0"
+        + struct.pack("<IH", 8, 2)
+        + struct.pack("<HHII", 0x100, 3, 1, 9)
+        + struct.pack("<HHII", 0x112, 4, 1, 8)
+    )
 
 
 def image() -> Iterator[bytes]:
@@ -144,13 +149,19 @@ def onnx() -> Iterator[bytes]:
 
 def config() -> Iterator[bytes]:
     yield from fixtures("tables/*.json")
-    settings = {"input_size": [3, 32, 32], "crop_mode": "border", "crop_pct": 0.9, "mean": [0.5], "std": [1, 2, 3]}
+    settings = {
+        "input_size": [3, 32, 32],
+        "crop_mode": "border",
+        "crop_pct": 0.9,
+        "mean": [0.5],
+        "std": [1, 2, 3],
+    }
     labels = {"num_classes": 2, "label_names": {"0": "a", "1": "b"}, "label_descriptions": {"a": "c"}}
     arguments = {"img_size": [32, 32], "in_chans": 1, "drop_rate": 0.1, "drop_path_rate": 0.1}
     for name in "lenet", "vgg11", "resnet18", "convnext_tiny", "vit_tiny_patch16_224", "mixer_s32_224":
         fixed = {**settings, "fixed_input_size": True}
         yield json.dumps({"architecture": name, "model_args": arguments, "pretrained_cfg": fixed}).encode()
-    older = {"architecture": "lenet", "interpolation": "lanczos", **labels, **settings}
+    older = {"borax_format": 1, "architecture": "lenet", "interpolation": "lanczos", **labels, **settings}
     yield json.dumps(older).encode()
     yield json.dumps(older).encode("utf-16")
 
@@ -161,7 +172,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "torch": (torch, "io/pickle.c io/torch_file.c io/state_dict.c io/zip.c", [b"\xff" * 4, b"\1\0\x18\0"]),
     "npy": (npy, "io/npy.c", [b"9223372036854775807", b"1,1,1,1,"]),
     "idx": (idx, "io/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
-    "csv": (csv, "io/csv_cells.c io/csv_read.c io/input.c", [b"0" * 100, b'""']),
+    "csv": (csv, "io/csv_cells.c io/csv_read.c io/input.c", [b"0" * 100, b'""', b"#REF!"]),
     "exif": (exif, "io/orientation.c", [b"\1\x12", b"\x12\1"]),
     "image": (image, "io/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),

@@ -322,6 +322,21 @@ TEST(onnx_size_fields_and_nesting) {
     assert_cheaply_refused(read_onnx, save(&file, 500 * MIB), "deeper than the limit of 100");
 }
 
+static void run_onnx_within_64_mib(const char *path) {
+    bx_memory_set_limit(BX_CPU, 64 * MIB);
+    read_onnx(path);
+}
+
+/* Resize to 2^30 cells, which needs tables of 17 GB before any tensor is made. */
+TEST(what_an_onnx_operator_works_out_on_the_host_keeps_to_the_memory_limit) {
+    test_needs("ONNX");
+    ADD(&part, "\x08\1\x10\1\x42\1s\x4a\4\0\0\x80\x4e");
+    add_field(&file, 5, &part);
+    ADD(&part, "\x0a\2v0\x0a\0\x0a\1s\x12\2v1\x22\6Resize");
+    add_field(&file, 1, &part);
+    assert_cheaply_refused(run_onnx_within_64_mib, save_onnx(&file, 1), "limit of 67108864");
+}
+
 TEST(onnx_rank_size_and_attributes) {
     test_needs("ONNX");
     REPEAT(&part, "\x08\1", 9);
