@@ -75,11 +75,12 @@ static bool meet_fate(const bx_progress *progress, void *group) {
     return strcmp(fate, "stop") != 0;
 }
 
-static bx_status train_small_model(bx_dist *group, const char *folder) {
+static bx_status train_small_model(bx_dist *group, bx_device device, const char *folder) {
     bx_module *model = scoped(bx_nn_chain(BX_MODULES(bx_nn_dense(3, 4, BX_OPTS(nn_layer, .no_bias = true)),
                                                      bx_nn_batch_norm(4, NULL), bx_nn_activation(bx_tanh),
                                                      bx_nn_dense(4, 2, NULL))));
     bx_module_to_dtype(model, BX_F64);
+    bx_module_to_device(model, device);
     bx_module_init(model, (uint64_t)bx_dist_rank(group));
     bx_tensor *x = sample_tensor(BX_CPU, BX_SHAPE(20, 3), 1);
     bx_dataset *set = bx_dataset_from_tensors(
@@ -92,12 +93,12 @@ static bx_status train_small_model(bx_dist *group, const char *folder) {
     return status;
 }
 
-static void train_as_a_rank(void) {
+static void train_as_a_rank(bx_device device) {
     const char *fate = getenv(FATE);
     bx_dist *group = bx_dist_join(BX_OPTS(dist, .timeout_seconds = fate && !strcmp(fate, "stall") ? 2 : 60));
     printf("process %d\n", getpid());
     (void)fflush(stdout);
-    bx_status status = train_small_model(group, "run");
+    bx_status status = train_small_model(group, device, "run");
     if (status == BX_OK) {
         assert_ok(bx_dist_leave(group));
         return;
@@ -126,9 +127,9 @@ static void assert_all_gone(outcome result) {
     }
 }
 
-TEST(a_job_that_loses_a_rank_ends_and_resumes_on_any_number) {
+DEVICE_TEST(a_job_that_loses_a_rank_ends_and_resumes_on_any_number) {
     if (is_a_rank()) {
-        train_as_a_rank();
+        train_as_a_rank(device);
         return;
     }
     static const struct {
@@ -146,7 +147,7 @@ TEST(a_job_that_loses_a_rank_ends_and_resumes_on_any_number) {
     }
     test_set_environment(FATE, NULL);
     assert_prints(rerun_on_ranks(3, __func__, device), "1 passed");
-    assert_ok(train_small_model(NULL, test_temporary_path("alone")));
+    assert_ok(train_small_model(NULL, device, test_temporary_path("alone")));
     assert_same_weights("run/model.safetensors", "alone/model.safetensors");
     assert_int_equal(count_lines(file_contents(test_temporary_path("run/metrics.jsonl"), NULL)), 2);
 }
