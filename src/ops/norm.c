@@ -118,12 +118,14 @@ static bx_tensor *normalise_among_peers(const request *self, bx_tensor *weight, 
                                         bxi_axis_mask axes) {
     bx_tensor *x = bxi_widen(self->x), *one = bx_scalar(1);
     double count = (double)bxi_count_over(&self->x->array->shape, axes);
-    bx_tensor *own_mean = bx_div(bxi_sum_over(x, axes), bx_scalar(count ? count : 1));
-    bx_tensor *spread = bx_cast(bxi_sum_over(bx_square(bx_sub(x, own_mean)), axes), BX_F64);
-    own_mean = bx_cast(own_mean, BX_F64);
-    bx_tensor *sum = bx_mul_scalar(own_mean, count), *totals[3];
-    bx_list parts =
-        BX_LIST(bx_full(bx_shape_of(sum), count, BX_LIKE(sum)), sum, bx_add(spread, bx_mul(sum, own_mean)));
+    bx_tensor *origin = bx_div(bxi_sum_over(x, axes), bx_scalar(count ? count : 1)),
+              *offsets = bx_sub(x, origin);
+    bx_tensor *spread = bx_cast(bxi_sum_over(bx_square(offsets), axes), BX_F64);
+    bx_tensor *excess = bx_cast(bxi_sum_over(offsets, axes), BX_F64);
+    origin = bx_cast(origin, BX_F64);
+    bx_tensor *sum = bx_add(bx_mul_scalar(origin, count), excess), *totals[3];
+    bx_list parts = BX_LIST(bx_full(bx_shape_of(sum), count, BX_LIKE(sum)), sum,
+                            bx_add(spread, bx_mul(bx_add(sum, excess), origin)));
     if (bx_split(self->peers.sum(self->peers.group, bx_concat(parts, 0)), 0, NULL, totals, 3)) return NULL;
 
     bx_tensor *all = bx_maximum(bx_stop_gradient(totals[0]), one), *mean = bx_div(totals[1], all);

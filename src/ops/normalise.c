@@ -59,8 +59,8 @@ static bx_tensor *first_of_each_row(bx_tensor *x, bxi_axis_mask axes) {
 }
 
 /*
- * Half-precision data takes one pass: measured from a member of the row, f32 sums have digits to spare. Wider
- * data takes two.
+ * Sums are measured from an origin near the mean, so that they do not cancel. For half-precision data a
+ * member of the row is near enough, which leaves one pass. Wider data takes a first pass for a rough mean.
  */
 static void compose_normalise(const bxi_call *call) {
     const norm_attrs *attrs = call->attrs;
@@ -68,15 +68,14 @@ static void compose_normalise(const bxi_call *call) {
     if (!attrs->centre) {
         variance = bxi_mean_over(bx_square(x), attrs->axes);
         mean = bxi_zeros_like(variance->array);
-    } else if (bxi_is_half(call->in[X]->array->dtype)) {
-        bx_tensor *origin = bxi_widen(first_of_each_row(call->in[X], attrs->axes));
+    } else {
+        bx_tensor *origin = bxi_is_half(call->in[X]->array->dtype)
+                                ? bxi_widen(first_of_each_row(call->in[X], attrs->axes))
+                                : bxi_mean_over(x, attrs->axes);
         bx_tensor *offsets = bx_sub(x, origin), *shift = bxi_mean_over(offsets, attrs->axes);
         mean = bx_add(origin, shift);
         variance = bx_sub(bxi_mean_over(bx_square(offsets), attrs->axes), bx_square(shift));
         variance = bx_maximum(variance, bx_scalar(0));
-    } else {
-        mean = bxi_mean_over(x, attrs->axes);
-        variance = bxi_mean_over(bx_square(bx_sub(x, mean)), attrs->axes);
     }
     call->out[0] = normalised(call, mean, variance);
     call->out[1] = mean;

@@ -115,8 +115,13 @@ static bx_tensor *all(bx_tensor *x, const request *what) {
 }
 
 static bx_tensor *variance(bx_tensor *x, const request *what) {
-    double divisor = fmax(0, (double)bxi_count_over(&x->array->shape, what->axes) - what->correction);
-    return bx_div(sum(bx_square(bx_sub(x, mean(x, what))), what), bx_scalar(divisor));
+    double count = (double)bxi_count_over(&x->array->shape, what->axes);
+    /* The offsets' own sum takes out the mean's rounding, which can rival the spread of data far from zero.
+     */
+    bx_tensor *offsets = bx_sub(x, mean(x, what)), *excess = sum(offsets, what);
+    bx_tensor *spread =
+        bx_sub(sum(bx_square(offsets), what), bx_mul(excess, bx_div(excess, bx_scalar(count))));
+    return bx_div(bx_clamp(spread, bx_scalar(0), NULL), bx_scalar(fmax(0, count - what->correction)));
 }
 
 static bx_tensor *deviation(bx_tensor *x, const request *what) {

@@ -121,6 +121,17 @@ DEVICE_TEST(norms_survive_overflow_and_cancellation) {
     }
 }
 
+DEVICE_TEST(long_rows_survive_cancellation) {
+    bx_tensor *bits = bx_mod(counting(device, BX_SHAPE(2, 1, 1000)), bx_scalar(2));
+    bx_tensor *x = bx_add_scalar(bits, 1e6);
+    host_array signs = host_read(bx_add_scalar(bx_mul_scalar(bits, 2), -1));
+    bx_tensor *results[] = {bx_batch_norm(x, NULL, NULL, NULL, NULL, NULL),
+                            bx_layer_norm(x, NULL, NULL, NULL), bx_group_norm(x, NULL, NULL, 1, NULL)};
+    for (int i = 0; i < 3; i++) check_matches(__FILE__, __LINE__, "a norm", results[i], signs, 5e-4);
+    assert_elements(bx_std(x, BX_OPTS(reduce, .correction = BX_SOME(0))), 0.5);
+    assert_elements(bx_var(VECTOR(device, 1e7, 1e7 + 1), NULL), 0.5);
+}
+
 /* ---- Numbers ---- */
 
 DEVICE_TEST(nan_and_infinity) {

@@ -109,8 +109,8 @@ def judge_case(case: Any, folder: Path, device: str, options: Namespace) -> str:
         return "left out"
     onnx.save(case.model, folder / "case.onnx")
     inputs = {port.name: array for port, array in zip(case.model.graph.input, given, strict=False)}
-    # Sums in another order differ by a few roundings of their terms. Some cases allow no absolute error, which
-    # cannot hold where their own graph rounds a sum to 1 and then takes its Log.
+    # Sums in another order differ by a few roundings of their terms. Some cases allow no absolute error,
+    # which cannot hold where their own graph rounds a sum to 1 and then takes its Log.
     may_round = case.atol > 0 or any(each.op_type == "Log" for each in case.model.graph.node)
     try:
         found = run(folder / "case.onnx", inputs, folder, device, options)
