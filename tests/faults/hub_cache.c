@@ -110,6 +110,8 @@ TEST(damaged_references_and_links_are_replaced) {
 
 TEST(a_model_file_that_was_damaged_in_the_cache_is_downloaded_again) {
     test_needs("JANSSON");
+    test_needs("CURL");
+    test_needs("NETTLE");
     const mock_answer config = {
         .headers = CONFIG_HEADERS, .body = CONFIG_TEXT, .body_size = strlen(CONFIG_TEXT)};
     mock_hub hub = {{config, config}};

@@ -116,14 +116,17 @@ void add_png_chunk(bxi_text *file, const char *type, bxi_text *part) {
     add_big(file, crc32_z(0, (Bytef *)file->data + start, file->length - start), 4);
 }
 #else
+/* The file is emptied, or the next test would find its start there. */
 void add_gzipped(bxi_text *file, bxi_text *part, size_t times) {
-    (void)file, (void)part, (void)times;
+    (void)times;
+    discard(file);
+    discard(part);
     test_needs("ZLIB");
 }
 
 void add_png_chunk(bxi_text *file, const char *type, bxi_text *part) {
-    (void)file, (void)type, (void)part;
-    test_needs("ZLIB");
+    (void)type;
+    add_gzipped(file, part, 1);
 }
 #endif
 
