@@ -6,7 +6,6 @@
 
 #define VERSION_KEY "borax_checkpoint"
 #define VERSION "1"
-#define POSITION_KEY "loader.position"
 #define MODEL_STATE BX_OPTS(module_state, .prefix = "model.", .generators = true)
 
 typedef struct variable_key {
@@ -15,7 +14,7 @@ typedef struct variable_key {
 
 static variable_key key_of(size_t index) {
     variable_key key;
-    (void)snprintf(key.text, sizeof key.text, "variable.%zu", index);
+    (void)snprintf(key.text, sizeof key.text, BXI_VARIABLE_PREFIX "%zu", index);
     return key;
 }
 
@@ -39,7 +38,8 @@ static bx_status store(bx_dict *dict, const bx_training_opts *parts) {
     if (parts->optimizer) BXI_TRY(bx_optimizer_store(parts->optimizer, dict, NULL));
     int64_t position = bx_loader_position(parts->loader);
     if (parts->loader)
-        BXI_TRY(bx_dict_set(dict, POSITION_KEY, bx_from_host(&position, BX_RANK0, BX_OPTS(tensor, BX_I64))));
+        BXI_TRY(
+            bx_dict_set(dict, BXI_POSITION_KEY, bx_from_host(&position, BX_RANK0, BX_OPTS(tensor, BX_I64))));
     for (size_t i = 0; i < parts->variables.count; i++)
         BXI_TRY(bx_dict_set(dict, key_of(i).text, parts->variables.items[i]));
     return BX_OK;
@@ -95,7 +95,7 @@ bx_tensor *bxi_checkpoint_entry(const bx_dict *saved, const char *name, bx_dtype
 }
 
 static bx_status read_position(const bx_dict *saved, int64_t *position) {
-    bx_tensor *value = bxi_checkpoint_entry(saved, POSITION_KEY, BX_I64, BX_RANK0);
+    bx_tensor *value = bxi_checkpoint_entry(saved, BXI_POSITION_KEY, BX_I64, BX_RANK0);
     if (!value || bx_to_host(value, position, sizeof *position)) return bx_last_status();
     if (*position >= 0 && *position <= INT64_MAX / 2) return BX_OK;
     return bxi_fail(BX_ERROR_FORMAT, "the checkpoint's loader is at batch %lld", (long long)*position);

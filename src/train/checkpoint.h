@@ -11,6 +11,9 @@ bx_dict *bxi_checkpoint_read(const char *path);
 /* On failure nothing has changed. */
 bx_status bxi_checkpoint_restore(const bx_dict *saved, const bx_training_opts *parts);
 
+#define BXI_POSITION_KEY "loader.position"
+#define BXI_VARIABLE_PREFIX "variable."
+
 /* An entry that must have this dtype and shape, in which -1 is any size. NULL on failure. */
 bx_tensor *bxi_checkpoint_entry(const bx_dict *saved, const char *name, bx_dtype dtype, bx_shape shape);
 

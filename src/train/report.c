@@ -16,6 +16,7 @@ enum {
     PLOT_RIGHT = CHART_WIDTH - 14,
     PLOT_TOP = 14,
     PLOT_BOTTOM = CHART_HEIGHT - 40,
+    MOST_TICKS = 10,
     MOST_DOTS = 60,
     MOST_CLASSES = 30,
     LONGEST_LEVEL_HEADING = 4,
@@ -102,7 +103,8 @@ static void put_axes(chart *self, bxi_text *html) {
     double step = tick_step(high - low);
     self->low = floor(low / step) * step;
     self->high = ceil(high / step) * step;
-    for (int i = 0; i <= (int)round((self->high - self->low) / step); i++) {
+    /* A history from a damaged checkpoint can make the range infinite. */
+    for (int i = 0; i < MOST_TICKS && i <= round((self->high - self->low) / step); i++) {
         double value = self->low + i * step, y = y_of(self, value);
         PUT("<line x1=\"%d\" x2=\"%d\" y1=\"%.1f\" y2=\"%.1f\"/><text x=\"%d\" y=\"%.1f\" "
             "text-anchor=\"end\">%g%s</text>",

@@ -20,6 +20,11 @@ typedef struct bxi_epoch {
     double loss, top1, validation_loss, validation_top1, lr, seconds, samples_per_second;
 } bxi_epoch;
 
+/* The elements of a run's `totals`. */
+typedef struct bxi_totals {
+    double samples, loss, right;
+} bxi_totals;
+
 typedef struct bxi_run {
     bx_module *model;
     bx_dataset *training, *validation; /* the latter is NULL rather than empty */

@@ -138,6 +138,22 @@ bx_dict *bxi_run_snapshot(const bxi_run *run) {
     return NULL;
 }
 
+/* The run must stand within its current epoch, with totals that it could have counted. */
+static bx_status check_progress(const bxi_run *run, const bx_dict *saved, size_t epochs) {
+    bx_tensor *sums = bxi_checkpoint_entry(saved, BXI_VARIABLE_PREFIX "0", BX_F64, bx_shape_of(run->totals));
+    bx_tensor *place = sums ? bxi_checkpoint_entry(saved, BXI_POSITION_KEY, BX_I64, BX_RANK0) : NULL;
+    bxi_totals totals;
+    if (!place || bx_to_host(sums, &totals, sizeof totals)) return bx_last_status();
+    double batches = (double)bx_loader_batch_count(run->loader), position = bx_item(place);
+    if (position < (double)epochs * batches || position > ((double)epochs + 1) * batches)
+        return bxi_fail(BX_ERROR_FORMAT, "the checkpoint is at step %.0f after %zu epochs of %.0f steps",
+                        position, epochs, batches);
+    if (!(totals.right >= 0 && totals.right <= totals.samples && totals.samples <= 0x1p53))
+        return bxi_fail(BX_ERROR_FORMAT, "the checkpoint counts %g right answers in %g samples", totals.right,
+                        totals.samples);
+    return BX_OK;
+}
+
 bx_status bxi_run_restore(bxi_run *run, const bx_dict *saved) {
     bx_tensor *history = bxi_checkpoint_entry(saved, HISTORY_KEY, BX_F64, BX_SHAPE(-1, HISTORY_COLUMNS));
     bx_tensor *seconds = history ? bxi_checkpoint_entry(saved, SECONDS_KEY, BX_F64, BX_RANK0) : NULL;
@@ -146,6 +162,7 @@ bx_status bxi_run_restore(bxi_run *run, const bx_dict *saved) {
     if ((double)epochs > run->recipe.epochs)
         return bxi_fail(BX_ERROR_ARGUMENT, "the run in %s has done %zu epochs, so it cannot resume with %g",
                         run->folder, epochs, run->recipe.epochs);
+    BXI_TRY(check_progress(run, saved, epochs));
     BXI_TRY(bxi_reserve(&run->history, &run->history_capacity, epochs, sizeof *run->history));
     BXI_TRY(bx_to_host(history, run->history, epochs * sizeof *run->history));
     run->epochs_done = epochs;

@@ -21,11 +21,6 @@
 /* An epoch's end is saved unless that would take more than this share of the time. */
 #define MOST_SAVING_SHARE 0.2
 
-/* The elements of the run's `totals`. */
-typedef struct totals {
-    double samples, loss, right;
-} totals;
-
 /* Clocks and estimates, which decide when things are reported and saved but never what is computed. */
 typedef struct pace {
     double read_at, saved_at, saving_seconds, scoring_seconds;
@@ -109,7 +104,7 @@ static bx_status check_weights(const bxi_run *run) {
 }
 
 static bx_status read_totals(bxi_run *run, pace *clock) {
-    totals sums;
+    bxi_totals sums;
     BXI_TRY(bx_to_host(run->totals, &sums, sizeof sums));
     if (!isfinite(sums.loss)) return diverged(run, "the loss");
     clock->training = (bx_score){sizeof(bx_score), (int64_t)sums.samples, sums.right / sums.samples,
@@ -345,7 +340,7 @@ static bx_status start(bxi_run *run, bx_dict **saved) {
     BXI_TRY(bxi_recipe_prepare(run));
     bx_device device = bxi_model_placement(run->model).device;
     run->totals =
-        bx_variable(bx_zeros(BX_SHAPE(sizeof(totals) / sizeof(double)), BX_OPTS(tensor, BX_F64, device)));
+        bx_variable(bx_zeros(BX_SHAPE(sizeof(bxi_totals) / sizeof(double)), BX_OPTS(tensor, BX_F64, device)));
     BXI_TRY(bx_status_of(run->totals));
     if (*saved) BXI_TRY(bxi_run_restore(run, *saved));
     BXI_TRY(bxi_ranks_start(run));

@@ -164,6 +164,29 @@ TEST(an_earlier_run_is_neither_overwritten_nor_changed_midway) {
     assert_int_equal(count_entries(test_temporary_path("narrow")), 0);
 }
 
+static bx_status resume_with(const char *key, bx_tensor *value) {
+    const char *path = test_temporary_path("run/checkpoint.safetensors");
+    assert_ok(train_on_points(network(BX_CPU), 48, RUN,
+                              BX_OPTS(train, .epochs = 1, .eager = true, .overwrite = true)));
+    bx_dict *saved = bx_read_safetensors(path, NULL);
+    assert_ok(bx_dict_set(saved, key, value));
+    assert_ok(bx_write_safetensors(path, saved, NULL));
+    bx_dict_free(saved);
+    return train_on_points(network(BX_CPU), 48, RUN,
+                           BX_OPTS(train, .epochs = 2, .eager = true, .resume = true));
+}
+
+TEST(a_checkpoint_with_impossible_progress_is_refused) {
+    const bx_tensor_opts *f64 = BX_OPTS(tensor, BX_F64), *i64 = BX_OPTS(tensor, BX_I64);
+    assert_error(resume_with("variable.0", bx_full(BX_SHAPE(3), NAN, f64)), BX_ERROR_FORMAT, "nan samples");
+    assert_error(resume_with("variable.0", bx_full(BX_SHAPE(3), 1e19, f64)), BX_ERROR_FORMAT,
+                 "1e+19 samples");
+    assert_error(resume_with("loader.position", bx_full(BX_RANK0, 1e9, i64)), BX_ERROR_FORMAT,
+                 "step 1000000000");
+    assert_error(resume_with("loader.position", bx_zeros(BX_RANK0, i64)), BX_ERROR_FORMAT, "step 0 after 1");
+    assert_ok(resume_with("history", bx_full(BX_SHAPE(1, 7), 1.7e308, f64)));
+}
+
 TEST(a_checkpoint_that_does_not_fit_changes_nothing) {
     const char *path = test_temporary_path("checkpoint");
     bx_module *model = network(device), *other = ready(bx_nn_dense(2, 2, NULL), device);
