@@ -63,7 +63,7 @@ def older_form(archive: bytes) -> bytes:
     records = {name.split("/", 1)[1]: files.read(name) for name in files.namelist()}
     lister = StorageLister(records["data.pkl"])
     lister.load()
-    start = b"".join(pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, {}))
+    start = b"".join(pickle.dumps(value, 2) for value in (0x1950A86A20F9469CFC6C, 1001, None))
     storages = (struct.pack("<q", length) + records[f"data/{key}"] for key, length in lister.lengths.items())
     return start + records["data.pkl"] + pickle.dumps(list(lister.lengths), 2) + b"".join(storages)
 
