@@ -190,10 +190,12 @@ GPU_TEST(weight_gradients_avoid_unsound_engines) {
 static void check_stem(int rank, int64_t side) {
     static const int64_t windows[][2] = {{7, 2}, {3, 1}, {3, 2}, {4, 4}, {5, 1}, {2, 3}, {1, 1}};
     bxi_conv_attrs attrs = {.groups = 1};
-    bx_shape shapes[] = {{rank, {3, draw(1, 4)}}, {rank, {16}}, {rank, {3, 16}}};
+    int64_t filters = side < 100 ? 8 * draw(1, 9) : 16;
+    bx_shape shapes[] = {{rank, {3, draw(1, 4)}}, {rank, {filters}}, {rank, {3, filters}}};
+    const int64_t *window = DRAW_FROM(windows);
     shapes[W].dims[1] = shapes[X].dims[1];
     for (int axis = 0; axis < rank - 2; axis++) {
-        const int64_t *window = DRAW_FROM(windows);
+        if (!draw(0, 3)) window = DRAW_FROM(windows);
         int64_t taps = shapes[W].dims[axis + 2] = window[0], stride = attrs.window.stride[axis] = window[1];
         int64_t outputs = shapes[Y].dims[axis + 2] = side + draw(0, 3);
         int64_t padding =
@@ -223,11 +225,11 @@ static void large_stem_trial(void) {
 }
 
 DEVICE_TEST(first_layers_match_the_cpu) {
-    mirror_trials(device, stem_trial, 8);
+    mirror_trials(device, stem_trial, 30);
 }
 
 GPU_TEST(large_first_layers_match_the_cpu) {
-    mirror_trials(device, large_stem_trial, 1);
+    mirror_trials(device, large_stem_trial, 3);
 }
 
 /* 1 + 2^-12 needs more digits than TF32 has. */

@@ -3,7 +3,7 @@
 
 #include "backend/cuda/kernels/attention_arguments.h"
 
-extern const char bxi_cuda_attention_arguments_text[], bxi_cuda_attention_ptx_text[],
+extern const char bxi_cuda_attention_arguments_text[], bxi_cuda_tensor_cores_text[],
     bxi_cuda_attention_tiles_text[], bxi_cuda_attention_text[];
 
 enum {
@@ -62,7 +62,7 @@ static void write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_te
     bxi_text_printf(
         source, "constexpr bool ALIGNED = %d, HAS_BIAS = %d, HAS_MASK = %d, HAS_SEEDS = %d, CAUSAL = %d;\n",
         self->aligned, self->has_bias, self->has_mask, self->has_seeds, self->causal);
-    bxi_text_printf(source, "%s%s%s%s", bxi_cuda_attention_arguments_text, bxi_cuda_attention_ptx_text,
+    bxi_text_printf(source, "%s%s%s%s", bxi_cuda_attention_arguments_text, bxi_cuda_tensor_cores_text,
                     bxi_cuda_attention_tiles_text, bxi_cuda_attention_text);
     bxi_text_printf(entry, "%s<>", entries[self->pass]);
 }

@@ -31,6 +31,12 @@ bxi_conv_operands bxi_conv_operands_of(const bxi_launch *launch) {
     return given;
 }
 
+bxi_epilogue_parts bxi_conv_after_bias_and_relu(const bxi_launch *launch, bool *rectifies) {
+    bxi_epilogue_parts rest = bxi_epilogue_of(launch);
+    *rectifies = rest.activation == BXI_ACTIVATION_RELU && !rest.residual;
+    return (bxi_epilogue_parts){NULL, rest.residual, *rectifies ? BXI_ACTIVATION_NONE : rest.activation};
+}
+
 /* ---- Borax's own kernel ---- */
 
 static bx_status convolve_plainly(bxi_cuda_job *job, const bxi_launch *launch,
@@ -281,7 +287,9 @@ static bx_status find_decision(decision **found, bxi_cuda_job *job, const bxi_la
 
 bx_status bxi_cuda_conv(bxi_cuda_job *job, const bxi_launch *launch) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (bxi_cuda_conv_folds(launch)) return bxi_cuda_conv_folded(job, launch);
+    if (bxi_cuda_conv_folds(launch))
+        return (bxi_cuda_conv_is_stem(job->gpu, launch) ? bxi_cuda_conv_stem : bxi_cuda_conv_folded)(job,
+                                                                                                     launch);
     if (bxi_cuda_conv_is_matmul(launch)) return bxi_cuda_conv_as_matmul(job, launch);
     bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *w = &given.arrays[BXI_CONV_W];

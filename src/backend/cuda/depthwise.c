@@ -213,10 +213,8 @@ bx_status bxi_cuda_conv_depthwise(bxi_cuda_job *job, const bxi_launch *launch) {
         .options = {g.taps[DOWN], g.taps[ACROSS], g.stride[DOWN], g.stride[ACROSS], g.width, g.tile}};
     if (staged.result == BXI_CONV_W) return run_weight_gradient(job, launch->out, &kernel, &arguments);
 
-    bxi_epilogue_parts rest = bxi_epilogue_of(launch);
-    bool rectifies = rest.activation == BXI_ACTIVATION_RELU && !rest.residual;
-    rest.bias = NULL;
-    if (rectifies) rest.activation = BXI_ACTIVATION_NONE;
+    bool rectifies = false;
+    bxi_epilogue_parts rest = bxi_conv_after_bias_and_relu(launch, &rectifies);
     bxi_cuda_add_option(&kernel, g.spreads);
     bxi_cuda_add_option(&kernel, rectifies);
     BXI_TRY(run(job, &kernel, &arguments));

@@ -51,7 +51,7 @@ else()
 
     borax_embed_text(borax_objects bxi_cuda_arguments_text src/backend/cuda/kernels/arguments.h)
     borax_embed_text(borax_objects bxi_cuda_attention_arguments_text src/backend/cuda/kernels/attention_arguments.h)
-    foreach(name common loop images pool resize conv depthwise axis pause attention attention_ptx attention_tiles)
+    foreach(name common loop images pool resize conv depthwise stem axis pause attention tensor_cores attention_tiles)
         borax_embed_text(borax_objects bxi_cuda_${name}_text src/backend/cuda/kernels/${name}.cu)
     endforeach()
 endif()

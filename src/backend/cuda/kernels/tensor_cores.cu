@@ -1,4 +1,4 @@
-// The instructions that attention needs beyond CUDA C++. They need compute capability 8.0.
+// The instructions that kernels for tensor cores need beyond CUDA C++. They need compute capability 8.0.
 
 extern __shared__ __align__(16) unsigned char shared_memory[];
 
