@@ -62,12 +62,15 @@ size_t bxi_cudnn_version(void) {
     return cudnn.cudnnGetVersion();
 }
 
+static bool is_lack_of_memory(cudnnStatus_t status) {
+    return status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+           status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+}
+
 static bx_status check(cudnnStatus_t status, const char *what) {
     if (status == CUDNN_STATUS_SUCCESS) return BX_OK;
-    bool is_memory = status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
-                     status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
-    return bxi_fail(is_memory ? BX_ERROR_MEMORY : BX_ERROR_BACKEND, "cuDNN could not %s: %s", what,
-                    cudnn.cudnnGetErrorString(status));
+    return bxi_fail(is_lack_of_memory(status) ? BX_ERROR_MEMORY : BX_ERROR_BACKEND, "cuDNN could not %s: %s",
+                    what, cudnn.cudnnGetErrorString(status));
 }
 
 /* ---- Descriptors. After a failure these do nothing, so that a builder is checked once, at the end ---- */
@@ -105,6 +108,12 @@ static descriptor finish(builder *b) {
 
 static void clear(builder *b) {
     while (b->count) cudnn.cudnnBackendDestroyDescriptor(b->made[--b->count]);
+}
+
+/* Any other failure means that cuDNN declines, which is remembered, as a passing lack of memory must not be.
+ */
+static bx_status check_memory(const builder *b) {
+    return is_lack_of_memory(b->status) ? check(b->status, "plan a convolution") : BX_OK;
 }
 
 /* ---- The graph of operations ---- */
@@ -340,7 +349,7 @@ static bx_status make_plan(bxi_lane *lane, const bxi_conv_problem *problem, desc
     *plan = fits ? bxi_malloc(sizeof **plan) : NULL;
     if (!*plan) {
         clear(&b);
-        return fits ? BX_ERROR_MEMORY : BX_OK;
+        return fits ? BX_ERROR_MEMORY : check_memory(&b);
     }
     **plan = (bxi_cudnn_plan){.descriptor = made, .workspace_bytes = (size_t)workspace};
     bxi_object_init(&(*plan)->object, destroy_plan);
@@ -403,7 +412,7 @@ bx_status bxi_cudnn_suggest(bxi_lane *lane, const bxi_conv_problem *problem, boo
     if (!lane->cudnn || is_beyond_release(problem)) return BX_OK;
     builder b = {0};
     descriptor graph = operation_graph(&b, lane, problem, fused);
-    bx_status status = BX_OK;
+    bx_status status = check_memory(&b);
     /* The fallback's engines are slow: a last resort, and worse than a fast one with a loop after it. */
     int mode_count = fused ? 1 : (int)BXI_COUNT(modes), before = *count;
     for (int m = first / MOST_SUGGESTIONS; graph && m < mode_count && *count == before && status == BX_OK;
@@ -411,6 +420,7 @@ bx_status bxi_cudnn_suggest(bxi_lane *lane, const bxi_conv_problem *problem, boo
         descriptor configurations[MOST_SUGGESTIONS] = {0};
         builder asker = {0};
         int64_t offered = ask_heuristic(&asker, graph, modes[m], configurations);
+        status = check_memory(&asker);
         for (int i = 0; i < MOST_SUGGESTIONS && configurations[i]; i++) {
             int number = m * MOST_SUGGESTIONS + i;
             bxi_cudnn_plan *plan = NULL;
