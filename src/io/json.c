@@ -9,7 +9,7 @@
 
 /* jansson takes up to 240 bytes for a value that a file gives in three, and recurses. */
 enum {
-    MAX_BYTES = 100000000,
+    MAX_BYTES = 200000000,
     MAX_VALUES = 1 << 22,
     MAX_DEPTH = 100
 };

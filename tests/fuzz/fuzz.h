@@ -11,8 +11,8 @@ void use_split(const uint8_t *data, size_t size);
 void use_checkpoint(const uint8_t *data, size_t size);
 
 /* Adds a real split or checkpoint to a corpus. They must match the data that their targets make. */
-void seed_split(const char *path);
-void seed_checkpoint(const char *path);
+void seed_split(const char *file);
+void seed_checkpoint(const char *file);
 
 /* An input being mutated in place, and the state of the choices made for it. */
 typedef struct mutation {

@@ -58,7 +58,7 @@ TEST(json_sizes) {
     test_needs("JANSSON");
     add_little(&file, 100000001, 8);
     assert_cheaply_refused(read_weights, save(&file, 200 * MIB), "limit is 100000000");
-    assert_cheaply_refused(read_folder, save_split(&file, 100000001), "limit is 100000000");
+    assert_cheaply_refused(read_folder, save_split(&file, 200000001), "limit is 200000000");
     assert_cheaply_refused(read_config, save(&file, 16 * MIB + 1), "16 MiB");
     /* The whole of the longest header is scanned before its nesting shows. */
     add_little(&file, 100000000, 8);
@@ -293,6 +293,20 @@ TEST(webp_pixels) {
     test_needs("WEBP");
     ADD(&file, "RIFF\x16\0\0\x20WEBPVP8X\x0a\0\0\0\2\0\0\0\xff\x7f\0\xff\x7f\0");
     assert_cheaply_refused(read_image, save(&file, 512 * MIB), "32768 x 32768 pixels");
+}
+
+TEST(heic_pixels) {
+    test_needs("HEIF");
+    size_t size = 0;
+    char *heic = file_contents(FIXTURE("images/turned.heic"), &size), *extent = memmem(heic, size, "ispe", 4);
+    require(extent);
+    extent[10] = extent[14] = 0x50;
+    extent[11] = extent[15] = 0;
+    /* Without its crop, the image has that size. */
+    char *crop = memmem(heic, size, "clap", 4);
+    if (crop) crop[0] = 'x';
+    bxi_text_append(&file, heic, size);
+    assert_cheaply_refused(read_image, save(&file, 0), "20480 x 20480 pixels");
 }
 
 TEST(a_large_image_within_the_limits_is_read) {
