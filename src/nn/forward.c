@@ -71,7 +71,9 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
     if (module->opts.forward) BXI_TRY(bxi_check_input(inputs.count ? inputs.items[0] : NULL));
     for (size_t i = 0; i < module->slot_count && !module->opts.copies_inputs; i++)
         if (module->slots[i].role == BX_ROLE_PARAMETER) BXI_TRY(check_device(&module->slots[i], inputs));
-    return current_observer ? BX_OK : check_values(module);
+    if (!current_observer) return check_values(module);
+    bxi_flag_read(current_observer->is_watching);
+    return BX_OK;
 }
 
 /* So that a forward function may look at every input that it takes, whatever the caller left off. */

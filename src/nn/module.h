@@ -142,6 +142,7 @@ typedef struct bxi_observer {
     void (*enter)(struct bxi_observer *observer, bx_module *module);
     void (*leave)(struct bxi_observer *observer, const bx_tensor *output);
     void (*step)(struct bxi_observer *observer, const bx_layer_info *step);
+    bxi_flag *is_watching; /* cleared afterwards, so that no plan traced without values is used again */
 } bxi_observer;
 
 /* Returns the previous one. */

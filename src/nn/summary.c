@@ -88,7 +88,8 @@ static void note_step(bxi_observer *observer, const bx_layer_info *step) {
 }
 
 static bx_status record(recorder *self, bx_module *module, bx_list inputs) {
-    *self = (recorder){.observer = {enter_layer, leave_layer, note_step}};
+    *self = (recorder){.observer = {enter_layer, leave_layer, note_step, bxi_flag_create(true)}};
+    if (!self->observer.is_watching) return BX_ERROR_MEMORY;
     bxi_dispatch_context saved = bxi_suspend_transforms();
     bxi_observer *previous = bxi_set_observer(&self->observer);
     bxi_level level;
@@ -98,6 +99,8 @@ static bx_status record(recorder *self, bx_module *module, bx_list inputs) {
     bx_forward_many(module, inputs, &output, 1);
     bx_status status = bxi_scope_finish(scope);
     bxi_set_observer(previous);
+    self->observer.is_watching->value = false;
+    bxi_release(self->observer.is_watching);
     bxi_context = saved;
     return status;
 }

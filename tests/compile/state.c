@@ -170,3 +170,15 @@ TEST(tracing_again_is_counted_and_logged) {
     assert_error(bx_compiled_describe(NULL, &info), BX_ERROR_ARGUMENT, "NULL");
     bx_compiled_free(compiled);
 }
+
+static bx_tensor *call_compiled(bx_tensor *x, void *compiled) {
+    return call(compiled, x);
+}
+
+TEST(a_plan_from_a_summary_does_not_hide_missing_values) {
+    bx_compiled *compiled = bx_compile(bx_module_function, scoped(bx_nn_dense(1, 1, NULL)), 1, NULL);
+    bx_tensor *x = VECTOR(BX_CPU, 1);
+    assert_ok(bx_module_trace(scoped(bx_nn_function(call_compiled, compiled)), BX_LIST(x), NULL, NULL));
+    assert_refused(call(compiled, x), BX_ERROR_ARGUMENT, "no value yet");
+    bx_compiled_free(compiled);
+}
