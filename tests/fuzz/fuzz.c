@@ -3,6 +3,7 @@
 #include "io/readers.h"
 
 #include "base/scope.h"
+#include "io/parsers.h"
 
 #include <borax/device.h>
 
@@ -24,9 +25,16 @@ typedef struct target {
     void (*seed)(const char *path);
 } target;
 
+static void use_entry(const uint8_t *data, size_t size) {
+    bxi_input input = bxi_memory_input("input", data, size);
+    bx_dict *dict = bx_dict_new();
+    if (dict) (void)bxi_parse_torch(&input, "optimizer.state.0", dict);
+    bx_dict_free(dict);
+}
+
 static const target targets[] = {
     {"safetensors", mutate_safetensors},
-    {"torch"},
+    {"torch", NULL, use_entry},
     {"npy", mutate_text},
     {"idx"},
     {"csv", mutate_text},

@@ -13,6 +13,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 ROOT = Path(__file__).parents[2]
 ONNX_CASES = Path(os.environ.get("BORAX_ONNX_TESTS", "/usr/share/libonnx-testdata/data"))
@@ -68,8 +69,25 @@ def older_form(archive: bytes) -> bytes:
     return start + records["data.pkl"] + pickle.dumps(list(lister.lengths), 2) + b"".join(storages)
 
 
+def zip64_form(pickled: bytes) -> bytes:
+    output = io.BytesIO()
+    with mock.patch("zipfile.ZIP64_LIMIT", 0), zipfile.ZipFile(output, "w") as archive:
+        for name, data in ("m/data.pkl", pickled), ("m/data/0", bytes(8)):
+            archive.writestr(zipfile.ZipInfo(name), data)
+    return output.getvalue()
+
+
+def checkpoints() -> Iterator[bytes]:
+    """The fixtures, a subclass of Tensor, and a tensor as PyTorch 0.1 saved it."""
+    yield from fixtures("weights/*.pt", "weights/*.pth")
+    view = b"((U\7storagectorch\nFloatStorage\nU\x010NK\2tQK\0(K\2K\1K\1K\1K\1t(K\1K\1K\1K\1K\1tt"
+    rebuild = b"ctorch._tensor\n_rebuild_from_type_v2\n(ctorch._utils\n_rebuild_tensor_v2\nN"
+    yield zip64_form(rebuild + view + b"NtR.")
+    yield zip64_form(b"ctorch\nFloatTensor\n)R" + view + b"b.")
+
+
 def torch() -> Iterator[bytes]:
-    for data in fixtures("weights/*.pt", "weights/*.pth"):
+    for data in checkpoints():
         yield data
         if data.startswith(b"PK"):
             yield older_form(data)
@@ -201,7 +219,10 @@ def write(build: Path) -> None:
             if len(seed) <= LARGEST_SEED:
                 (folder / str(index)).write_bytes(seed)
         if not seeds:
-            subprocess.run([build / "borax-fuzz", f"--format={name}", f"--write-seed={folder}/0"], check=True)
+            made = folder / "0"
+            subprocess.run([build / "borax-fuzz", f"--format={name}", f"--write-seed={made}"], check=True)
+            # A split names its temporary folder, which would make each run differ.
+            made.write_bytes(re.sub(rb'"folder": "[^"]*"', b'"folder": "images"', made.read_bytes()))
         entries = sorted(word for word in {*words(sources), *others} if 0 < len(word) <= 64)
         lines = ('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in entries)
         (build / "dict" / f"{name}.dict").write_text("".join(lines))
