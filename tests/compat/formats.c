@@ -80,6 +80,7 @@ DEVICE_TEST(a_loop_of_ones_own_resumes) {
 
 /* Each file has "w" and the rule's state after six steps. The value is w after two more. */
 DEVICE_TEST(every_rule_resumes_from_its_state) {
+    test_needs("JANSSON");
     static const struct {
         const char *name;
         bx_rule rule;
