@@ -184,7 +184,8 @@ TEST(the_program_reports_a_full_standard_output) {
 TEST(the_program_survives_a_limit_on_file_size) {
     assert_ok(bx_module_save(small_lenet(), test_temporary_path("in.safetensors"), NULL));
     if (access(test_build_path("borax"), X_OK) != 0) test_skip("the programs are not built");
-    limit_file_size(1000);
+    /* Clang's OpenMP library writes a file of 1 KiB before main. */
+    limit_file_size(2000);
     (void)signal(SIGXFSZ, SIG_DFL);
     outcome result = BORAX("convert", "in.safetensors", "out.safetensors");
     lift_disk_faults();
