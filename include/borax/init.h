@@ -14,18 +14,16 @@ typedef enum bx_init_rule {
     BX_INIT_CONSTANT = 1, /**< `value` everywhere */
     BX_INIT_UNIFORM = 2,  /**< in [low, high); by default [0, 1) */
     BX_INIT_NORMAL = 3,   /**< with `mean` and `deviation` */
-    BX_INIT_TRUNCATED_NORMAL =
-        4, /**< likewise, within [low, high]: by default -2 to 2, whatever the deviation */
-    BX_INIT_GLOROT_UNIFORM = 5, /**< deviation gain * sqrt(2 / (fan_in + fan_out)) */
+    BX_INIT_TRUNCATED_NORMAL = 4, /**< likewise, in [low, high]: by default -2 to 2, at any deviation */
+    BX_INIT_GLOROT_UNIFORM = 5,   /**< deviation gain * sqrt(2 / (fan_in + fan_out)) */
     BX_INIT_GLOROT_NORMAL = 6,
     BX_INIT_KAIMING_UNIFORM = 7, /**< deviation gain / sqrt(fan), where the gain is sqrt(2) by default */
     BX_INIT_KAIMING_NORMAL = 8,
     BX_INIT_LECUN_NORMAL = 9, /**< cut at two deviations, and scaled to deviation gain / sqrt(fan) */
     BX_INIT_ORTHOGONAL = 10,  /**< gain times orthonormal rows or columns, taking it as [out, the rest] */
-    BX_INIT_SPARSE =
-        11, /**< a normal matrix, deviation 0.01 by default, with `sparsity` of each column zero */
-    BX_INIT_IDENTITY = 12, /**< gain on the diagonal, at the window's centre; zeros for a vector */
-    BX_INIT_FUNCTION = 13, /**< whatever `function` returns */
+    BX_INIT_SPARSE = 11,      /**< normal, deviation 0.01 by default, with `sparsity` of each column zero */
+    BX_INIT_IDENTITY = 12,    /**< gain on the diagonal, at the window's centre; zeros for a vector */
+    BX_INIT_FUNCTION = 13,    /**< whatever `function` returns */
 } bx_init_rule;
 
 typedef struct bx_init_opts {

@@ -19,8 +19,7 @@ typedef enum bx_loss_reduction {
 /** What a classifier's prediction holds. */
 typedef enum bx_scores {
     BX_SCORES_LOGITS = 0,
-    BX_SCORES_LOG_PROBABILITIES =
-        1, /**< used as they are, as by PyTorch's nll_loss; not for the binary losses */
+    BX_SCORES_LOG_PROBABILITIES = 1, /**< as for PyTorch's nll_loss; not for the binary losses */
     BX_SCORES_PROBABILITIES = 2,
 } bx_scores;
 

@@ -16,9 +16,8 @@ BX_BEGIN_DECLS
 typedef enum bx_model_output {
     BX_MODEL_LOGITS = 0,
     BX_MODEL_EMBEDDING = 1, /**< [N, features]: the model without its classifier */
-    BX_MODEL_FEATURES =
-        2,               /**< the last feature map or tokens: the model without its pooling and classifier */
-    BX_MODEL_STAGES = 3, /**< an output per resolution, finest first, for bx_forward_many */
+    BX_MODEL_FEATURES = 2,  /**< the last feature map or tokens, before the pooling and classifier */
+    BX_MODEL_STAGES = 3,    /**< an output per resolution, finest first, for bx_forward_many */
 } bx_model_output;
 
 typedef struct bx_model_opts {

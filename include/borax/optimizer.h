@@ -22,21 +22,18 @@ typedef struct bx_optimizer bx_optimizer;
 
 /** PyTorch's formulas and defaults, or the paper's for OAdam, AdaBelief and Lion. */
 typedef enum bx_rule {
-    BX_RULE_SGD = 0, /**< lr 1e-3; takes `momentum` and `nesterov` */
-    BX_RULE_RMSPROP =
-        1, /**< lr 1e-2, beta2 0.99 (PyTorch's alpha), epsilon 1e-8; takes `momentum` and `centered`
-            */
-    BX_RULE_RPROP =
-        2,            /**< lr 1e-2 is the first step size, which shrinks by beta1 0.5 or grows by beta2 1.2 */
-    BX_RULE_ADAM = 3, /**< lr 1e-3, betas 0.9 and 0.999, epsilon 1e-8 */
-    BX_RULE_ADAMW = 4,      /**< as Adam, with a decoupled weight decay of 0.01 */
-    BX_RULE_AMSGRAD = 5,    /**< as Adam */
-    BX_RULE_ADAMAX = 6,     /**< as Adam, with lr 2e-3 */
-    BX_RULE_NADAM = 7,      /**< as Adam, with lr 2e-3 */
-    BX_RULE_RADAM = 8,      /**< as Adam */
-    BX_RULE_OADAM = 9,      /**< as Adam, with betas 0.5 and 0.9 */
-    BX_RULE_ADAGRAD = 10,   /**< lr 1e-2, epsilon 1e-10 */
-    BX_RULE_ADADELTA = 11,  /**< lr 1, beta2 0.9 (PyTorch's rho), epsilon 1e-6 */
+    BX_RULE_SGD = 0,       /**< lr 1e-3; takes `momentum` and `nesterov` */
+    BX_RULE_RMSPROP = 1,   /**< lr 1e-2, beta2 (alpha) 0.99, epsilon 1e-8; takes `momentum`, `centered` */
+    BX_RULE_RPROP = 2,     /**< lr 1e-2 is the first step, which shrinks by beta1 0.5 or grows by beta2 1.2 */
+    BX_RULE_ADAM = 3,      /**< lr 1e-3, betas 0.9 and 0.999, epsilon 1e-8 */
+    BX_RULE_ADAMW = 4,     /**< as Adam, with a decoupled weight decay of 0.01 */
+    BX_RULE_AMSGRAD = 5,   /**< as Adam */
+    BX_RULE_ADAMAX = 6,    /**< as Adam, with lr 2e-3 */
+    BX_RULE_NADAM = 7,     /**< as Adam, with lr 2e-3 */
+    BX_RULE_RADAM = 8,     /**< as Adam */
+    BX_RULE_OADAM = 9,     /**< as Adam, with betas 0.5 and 0.9 */
+    BX_RULE_ADAGRAD = 10,  /**< lr 1e-2, epsilon 1e-10 */
+    BX_RULE_ADADELTA = 11, /**< lr 1, beta2 0.9 (PyTorch's rho), epsilon 1e-6 */
     BX_RULE_ADABELIEF = 12, /**< as Adam, with epsilon 1e-16 */
     BX_RULE_LION = 13,      /**< lr 1e-4, betas 0.9 and 0.99; weight decay is decoupled */
     BX_RULE_CUSTOM = 14,    /**< the options' `rule`; lr 1e-3 */

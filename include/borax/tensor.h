@@ -167,8 +167,7 @@ BX_API bx_tensor *bx_to_device(bx_tensor *x, bx_device device);
 
 typedef enum bx_layout {
     BX_LAYOUT_ROW_MAJOR = 0,
-    BX_LAYOUT_CHANNELS_LAST =
-        1, /**< axis 1 varies fastest, which convolutions prefer; below rank 3, row-major */
+    BX_LAYOUT_CHANNELS_LAST = 1, /**< axis 1 varies fastest, as convolutions like; row-major below rank 3 */
 } bx_layout;
 
 /** The same values and shape, densely stored in the given order. Copies only if it must. */

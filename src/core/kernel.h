@@ -134,10 +134,9 @@ typedef struct bxi_conv_attrs {
 } bxi_conv_attrs;
 
 typedef enum bxi_pool_divisor {
-    BXI_COUNT_PADDING =
-        0,             /* cells of the input and its padding, but none that ceil mode adds beyond pad_hi */
-    BXI_COUNT_INPUT,   /* cells of the input only */
-    BXI_COUNT_NOTHING, /* a plain sum */
+    BXI_COUNT_PADDING = 0, /* cells of the input and its padding, but none that ceil mode adds */
+    BXI_COUNT_INPUT,       /* cells of the input only */
+    BXI_COUNT_NOTHING,     /* a plain sum */
 } bxi_pool_divisor;
 
 /* The output's size may be one more than fits, as in ceil mode. */

@@ -40,8 +40,7 @@ typedef enum op_trait {
     OP_INTEGERS = 1 << 0,       /* it is checked on the integer dtypes too, where the reference wraps */
     OP_BOOLS = 1 << 1,          /* and on bools, where a bool result is the reference's truth */
     OP_DATA_DEPENDENT = 1 << 2, /* its shape depends on values, so vmap and compile must refuse it */
-    OP_RANDOM =
-        1 << 3, /* draws differ between slices and between calls of a plan, so those are not compared */
+    OP_RANDOM = 1 << 3, /* draws differ between slices and a plan's calls, so those are not compared */
 } op_trait;
 
 typedef struct op_row {
