@@ -99,6 +99,7 @@ static size_t find_groups(const bxi_schedule *schedule, size_t hoisted, next_use
     for (size_t i = schedule->step_count; i-- > 0;) {
         const bxi_step *step = schedule->steps[i];
         positions[i] = i;
+        if (!step) continue;
         if (i < hoisted || is_update(step)) {
             size_t g = 0;
             while (g < group_count && !(is_same_work(step, schedule->steps[groups[g].position]) &&
@@ -107,7 +108,7 @@ static size_t find_groups(const bxi_schedule *schedule, size_t hoisted, next_use
             if (g == group_count && g < MOST_GROUPS) groups[group_count++] = (group){i};
             if (g < group_count) positions[i] = groups[g].position, groups[g].count++;
         }
-        if (step) note_uses(step, uses, positions[i]);
+        note_uses(step, uses, positions[i]);
     }
     return group_count;
 }

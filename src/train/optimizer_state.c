@@ -307,8 +307,8 @@ bx_status bx_optimizer_restore(bx_optimizer *optimizer, const bx_dict *dict,
                                const bx_optimizer_state_opts *opts) {
     bx_scope scope = bxi_optimizer_enter("optimizer_restore", optimizer);
     bxi_changes changes;
-    if (!bxi_failed() && !bxi_check_no_options(opts) && !bxi_changes_begin(&changes, optimizer, 0) &&
-        !bxi_optimizer_stage_load(optimizer, dict, &changes))
+    if (optimizer && !bxi_failed() && !bxi_check_no_options(opts) &&
+        !bxi_changes_begin(&changes, optimizer, 0) && !bxi_optimizer_stage_load(optimizer, dict, &changes))
         bxi_changes_commit(&changes);
     return bxi_scope_finish(scope);
 }

@@ -17,7 +17,7 @@ if(NOT BORAX_SANITIZE)
     message(FATAL_ERROR "BORAX_FUZZ needs a sanitizer: add -DBORAX_SANITIZE=address,undefined")
 endif()
 
-add_executable(borax-fuzz fuzz.c folders.c mutate.c onnx.c ../io/readers.c)
+add_executable(borax-fuzz fuzz.c folders.c mutate.c onnx_model.c ../io/readers.c)
 target_include_directories(borax-fuzz PRIVATE ..)
 target_link_libraries(borax-fuzz PRIVATE borax_objects)
 target_link_options(borax-fuzz PRIVATE -fsanitize=fuzzer)

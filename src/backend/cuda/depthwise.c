@@ -98,14 +98,15 @@ static void choose_strip(geometry *g, bx_dtype dtype, int64_t channels, int64_t 
     g->width = WIDEST_PACK;
     while (g->width > 1 && (channels % g->width || taps * g->width > MOST_WEIGHTS)) g->width /= 2;
     geometry candidate = *g;
-    int64_t least = INT64_MAX;
+    int64_t least = 0;
     for (size_t i = 0; i < BXI_COUNT(tiles); i++) {
         candidate.tile = tiles[i];
         if (i && registers_of(&candidate, dtype) > MOST_REGISTERS) break;
         int64_t cost = bxi_cuda_divide_up(steps_across, tiles[i]) *
                        (taps * g->width * tiles[i] + per_load * (sources_of(&candidate) + tiles[i]));
-        if (cost < least) *g = candidate;
-        least = bxi_cuda_min(least, cost);
+        if (i && cost >= least) continue;
+        *g = candidate;
+        least = cost;
     }
 }
 
