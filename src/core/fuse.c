@@ -2,6 +2,7 @@
 
 #include "core/builder.h"
 #include "core/execute.h"
+#include "core/fuse_memo.h"
 #include "core/level.h"
 
 /* A level whose symbolic values are the registers of a program. */
@@ -74,6 +75,9 @@ static const bxi_level_kind fuser_kind = {
 
 bool bxi_run_fused(const bxi_call *call) {
     if (call->out_count > BXI_LOOP_MAX_OUTPUTS || call->in_count == 0) return false;
+    bxi_memo_key key;
+    bxi_memo_key_init(&key, call);
+    if (bxi_memo_run(&key, call)) return true;
     fuser self;
     bxi_builder_init(&self.builder, call->in[0]->array->device);
     bxi_level_push(&self.level, &fuser_kind);
@@ -85,6 +89,7 @@ bool bxi_run_fused(const bxi_call *call) {
         const bxi_value *value = call->out[i]->value;
         results[i] = (bxi_builder_result){register_of(&self, value), value->array.dtype, &value->array.shape};
     }
+    if (!bxi_failed()) bxi_memo_keep(&key, call, &self.builder, results);
     bool ran = !bxi_failed() && bxi_builder_run(&self.builder, results, call);
     bxi_builder_clear(&self.builder);
     return ran;

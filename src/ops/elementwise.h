@@ -53,8 +53,8 @@ void bxi_elementwise_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_
     { .name = (op_name), .opcode = (code), BXI_ELEMENTWISE_RULES, __VA_ARGS__ }
 #define BXI_FORMULA(op_name, ...)                                                                            \
     {                                                                                                        \
-        .name = (op_name), .flags = BXI_OP_FUSED, .compose = bxi_elementwise_compose, BXI_ELEMENTWISE_RULES, \
-        __VA_ARGS__                                                                                          \
+        .name = (op_name), .flags = BXI_OP_FUSED | BXI_OP_MEMOISED, .compose = bxi_elementwise_compose,      \
+        BXI_ELEMENTWISE_RULES, __VA_ARGS__                                                                   \
     }
 
 /* For `reads`. */

@@ -159,7 +159,7 @@ static void normalise_vjp(const bxi_call *call, bx_tensor *const *grad_out, cons
 static const bxi_op op_normalise = {
     .name = "normalise",
     .attrs_size = sizeof(norm_attrs),
-    .flags = BXI_OP_FUSED,
+    .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
     .compose = compose_normalise,
     .vjp = normalise_vjp,
     .reads = {READS_STATISTICS, READS_STATISTICS, READS_STATISTICS},
@@ -224,7 +224,7 @@ static void normalise_with_vjp(const bxi_call *call, bx_tensor *const *grad_out,
 static const bxi_op op_normalise_with = {
     .name = "normalise_with",
     .attrs_size = sizeof(norm_attrs),
-    .flags = BXI_OP_FUSED,
+    .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
     .compose = compose_normalise_with,
     .vjp = normalise_with_vjp,
     .reads = {READS_GIVEN & ~BXI_IN(X), READS_GIVEN, READS_GIVEN, READS_GIVEN, READS_GIVEN},

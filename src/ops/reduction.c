@@ -61,7 +61,7 @@ static void mean_vjp(const bxi_call *call, bx_tensor *const *grad_out, const boo
 
 static const bxi_op op_mean = {.name = "mean",
                                REDUCTION,
-                               .flags = BXI_OP_FUSED,
+                               .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
                                .compose = compose_mean,
                                .vjp = mean_vjp,
                                .jvp = bxi_jvp_linear};

@@ -71,8 +71,8 @@ static void log_softmax_jvp(const bxi_call *call, bx_tensor *const *tangent_in, 
 }
 
 #define ALONG_ROWS                                                                                           \
-    .attrs_size = sizeof(bxi_axis_mask), .precision = BXI_PRECISION_F32, .flags = BXI_OP_FUSED,              \
-    .reads = {BXI_OUT(0)}, .vmap = bxi_vmap_over_axes
+    .attrs_size = sizeof(bxi_axis_mask), .precision = BXI_PRECISION_F32,                                     \
+    .flags = BXI_OP_FUSED | BXI_OP_MEMOISED, .reads = {BXI_OUT(0)}, .vmap = bxi_vmap_over_axes
 
 static const bxi_op op_softmax = {
     .name = "softmax", ALONG_ROWS, .compose = compose_softmax, .vjp = softmax_vjp, .jvp = softmax_jvp};

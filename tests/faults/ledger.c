@@ -1,6 +1,7 @@
 #include "faults/ledger.h"
 
 #include "base/recycle.h"
+#include "core/fuse_memo.h"
 
 #include <pthread.h>
 #include <search.h>
@@ -62,8 +63,13 @@ void counted_free(void *block) {
     real_free(block);
 }
 
-void ledger_open(void) {
+static void empty_thread_caches(void) {
+    bxi_memo_clear();
     bxi_free_spare_blocks();
+}
+
+void ledger_open(void) {
+    empty_thread_caches();
     is_open = true;
 }
 
@@ -82,6 +88,6 @@ void ledger_close(void) {
 }
 
 size_t ledger_live_blocks(void) {
-    bxi_free_spare_blocks();
+    empty_thread_caches();
     return live;
 }
