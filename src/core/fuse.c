@@ -107,7 +107,7 @@ static void compose_fused(const bxi_call *call) {
     attrs->body(&inner);
 }
 
-const bxi_op bxi_op_fused = {
+static const bxi_op op_fused = {
     .name = "fused",
     .attrs_size = sizeof(fused_attrs),
     .flags = BXI_OP_FUSED,
@@ -119,7 +119,7 @@ bx_status bxi_fuse(bxi_body body, const void *attrs, size_t attrs_size, bx_list 
     fused_attrs fused = {body, {0}};
     if (attrs_size)
         memcpy(fused.attrs, attrs, attrs_size < sizeof fused.attrs ? attrs_size : sizeof fused.attrs);
-    return bxi_dispatch(&bxi_op_fused, &fused, NULL, inputs, out, out_count);
+    return bxi_dispatch(&op_fused, &fused, NULL, inputs, out, out_count);
 }
 
 bx_tensor *bxi_fuse_one(bxi_body body, const void *attrs, size_t attrs_size, bx_list inputs) {

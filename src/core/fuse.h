@@ -32,6 +32,4 @@ bx_status bxi_fuse(bxi_body body, const void *attrs, size_t attrs_size, bx_list 
 /* bxi_fuse for a body with one output. */
 bx_tensor *bxi_fuse_one(bxi_body body, const void *attrs, size_t attrs_size, bx_list inputs);
 
-extern const bxi_op bxi_op_fused;
-
 #endif

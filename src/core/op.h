@@ -33,7 +33,7 @@ typedef enum bxi_op_flag {
     BXI_OP_EFFECT = 1 << 4,      /* no compiler pass may drop, merge or reorder it */
     BXI_OP_ON_HOST = 1 << 5,     /* it cannot be part of a CUDA graph */
     BXI_OP_ANY_DEVICES = 1 << 6, /* its inputs need not share a device */
-    BXI_OP_MEMOISED = 1 << 7,    /* a fused op whose attributes point to nothing, so its loop can be reused */
+    BXI_OP_MEMOISED = 1 << 7,    /* a fused op whose attributes point to no data, so its loop can be reused */
 } bxi_op_flag;
 
 /* For `reads`: the first 16 inputs and outputs. */

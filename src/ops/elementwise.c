@@ -47,6 +47,11 @@ static void partial_body(const bxi_call *call) {
     call->out[0] = attrs->formula(&(bxi_operands){in[0], in[1], in[2], in[3], in[4], attrs->p, attrs->q});
 }
 
+static const bxi_op op_partial = {.name = "derivative",
+                                  .attrs_size = sizeof(partial_attrs),
+                                  .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
+                                  .compose = partial_body};
+
 static bx_tensor *apply_partial(const bxi_call *call, int input, bx_tensor *g) {
     const bxi_elementwise *row = row_of(call);
     bxi_operands v = operands_of(call);
@@ -56,9 +61,9 @@ static bx_tensor *apply_partial(const bxi_call *call, int input, bx_tensor *g) {
 
     /* The tape has kept only the shapes of what is not read, so `g` stands in for it. */
     uint32_t reads = row->op.reads[input];
-    return bxi_fuse_one(partial_body, &(partial_attrs){row->partials[input], v.p, v.q}, sizeof(partial_attrs),
-                        BX_LIST(reads & BXI_READS_A ? v.a : g, reads & BXI_READS_B ? v.b : g,
-                                reads & BXI_READS_C ? v.c : g, reads & BXI_READS_Y ? v.y : g, g));
+    return bxi_apply(&op_partial, &(partial_attrs){row->partials[input], v.p, v.q},
+                     BX_LIST(reads & BXI_READS_A ? v.a : g, reads & BXI_READS_B ? v.b : g,
+                             reads & BXI_READS_C ? v.c : g, reads & BXI_READS_Y ? v.y : g, g));
 }
 
 void bxi_elementwise_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
