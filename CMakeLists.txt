@@ -43,6 +43,13 @@ target_include_directories(borax_objects PUBLIC include src)
 target_include_directories(borax_objects SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
 target_link_libraries(borax_objects PUBLIC Threads::Threads OpenMP::OpenMP_C m ${CMAKE_DL_LIBS})
 
+# GCC copies and clears an array's descriptor with `rep movs` and `rep stos`, which are slow to start: about a
+# twentieth of a small op. Calls to libc are quicker.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(borax_objects PRIVATE -mstringop-strategy=libcall)
+endif()
+target_compile_options(borax_objects PRIVATE -fno-plt -fno-semantic-interposition)
+
 # A folder with dependencies of its own has a sources.cmake; any other is compiled whole.
 foreach(folder base core backend/cpu backend/cuda ops transform compile io nn dist data train models onnx)
     if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/sources.cmake)

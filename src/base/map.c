@@ -23,6 +23,17 @@ uint64_t bxi_hash(const void *bytes, size_t count, uint64_t seed) {
     return mix(mix(hash ^ word));
 }
 
+uint64_t bxi_quick_hash(const void *bytes, size_t count) {
+    const unsigned char *next = bytes;
+    uint64_t sum = 0, word;
+    for (uint64_t place = 0; count >= sizeof word; count -= sizeof word, next += sizeof word) {
+        memcpy(&word, next, sizeof word);
+        place += 0xd6e8feb86659fd93U;
+        sum += mix(word ^ place);
+    }
+    return bxi_hash(next, count, sum);
+}
+
 static uint64_t secret[2] = {0xa0761d6478bd642fU, 0xe7037ed1a0b428dbU};
 
 /* If the system has no randomness to give, keys are predictable but still correct. */

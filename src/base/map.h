@@ -23,6 +23,9 @@ void bxi_map_clear(bxi_map *map);
 /* Fast, the same in every process, and not cryptographic. */
 uint64_t bxi_hash(const void *bytes, size_t count, uint64_t seed);
 
+/* For tables in memory that compare their keys. It is weaker, but no word waits for the one before. */
+uint64_t bxi_quick_hash(const void *bytes, size_t count);
+
 /*
  * A map's key for a name that a file may have chosen. It differs from process to process, so that no file can
  * hold many names that collide. Each `attempt` gives another key.

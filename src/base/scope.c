@@ -5,65 +5,22 @@
 
 #include <stdio.h>
 
-typedef struct frame {
-    bxi_owned owned; /* the head of a circular list, oldest first */
-    struct frame *parent;
-    bx_scope token;
-    int depth;
-    bxi_error *error;
-    const char *op;
-    bool is_attempt;
-    bxi_error *error_before_attempt;
-} frame;
-
 /* Scopes this shallow need no allocation, so opening one cannot fail. */
 enum {
     RESERVED_FRAMES = 48
 };
 
+_Thread_local bxi_frame *bxi_innermost;
+
 static _Thread_local struct {
-    frame *innermost;
     bx_scope last_token;
     bxi_thread_exit exit;
-    frame reserved[RESERVED_FRAMES];
+    bxi_frame reserved[RESERVED_FRAMES];
 } scopes;
-
-static void link_owned(bxi_owned *owned, frame *owner) {
-    owned->owner = owner;
-    owned->previous = owned->next = NULL;
-    if (!owner) return;
-    owned->next = &owner->owned;
-    owned->previous = owner->owned.previous;
-    owned->previous->next = owned;
-    owner->owned.previous = owned;
-}
-
-void bxi_own(bxi_owned *owned, void (*destroy)(bxi_owned *owned)) {
-    owned->destroy = destroy;
-    link_owned(owned, scopes.innermost);
-}
-
-void bxi_disown(bxi_owned *owned) {
-    if (!owned->owner) return;
-    owned->previous->next = owned->next;
-    owned->next->previous = owned->previous;
-    link_owned(owned, NULL);
-}
-
-bool bxi_is_local(const bxi_owned *owned) {
-    return scopes.innermost && owned->owner == scopes.innermost;
-}
-
-bool bxi_hoist(bxi_owned *owned) {
-    if (!bxi_is_local(owned)) return false;
-    bxi_disown(owned);
-    link_owned(owned, scopes.innermost->parent);
-    return true;
-}
 
 /* Returns the scope's error, with its reference. */
 static bxi_error *close_innermost(void) {
-    frame *closing = scopes.innermost;
+    bxi_frame *closing = bxi_innermost;
     while (closing->owned.previous != &closing->owned) {
         bxi_owned *newest = closing->owned.previous;
         bxi_disown(newest);
@@ -71,19 +28,19 @@ static bxi_error *close_innermost(void) {
     }
     bxi_error *error = closing->error;
     if (closing->is_attempt) bxi_release(closing->error_before_attempt);
-    scopes.innermost = closing->parent;
+    bxi_innermost = closing->parent;
     if (closing->depth >= RESERVED_FRAMES) free(closing);
     return error;
 }
 
 static void close_all(void) {
-    while (scopes.innermost) bxi_release(close_innermost());
+    while (bxi_innermost) bxi_release(close_innermost());
 }
 
 bx_scope bx_scope_begin(void) {
-    frame *parent = scopes.innermost;
+    bxi_frame *parent = bxi_innermost;
     int depth = parent ? parent->depth + 1 : 0;
-    frame *opened = depth < RESERVED_FRAMES ? &scopes.reserved[depth] : bxi_malloc(sizeof *opened);
+    bxi_frame *opened = depth < RESERVED_FRAMES ? &scopes.reserved[depth] : bxi_malloc(sizeof *opened);
     if (!opened) return 0;
     /* Member by member: zeroing the whole frame first is a measurable part of a small op. */
     opened->owned.previous = opened->owned.next = &opened->owned;
@@ -94,19 +51,19 @@ bx_scope bx_scope_begin(void) {
     opened->op = parent ? parent->op : NULL;
     opened->is_attempt = parent && parent->is_attempt;
     if (!scopes.exit.registered) bxi_at_thread_exit(&scopes.exit, close_all);
-    scopes.innermost = opened;
+    bxi_innermost = opened;
     return opened->token;
 }
 
 bx_scope bxi_scope_begin_op(const char *op) {
     bx_scope scope = bx_scope_begin();
-    if (scope && !scopes.innermost->op) scopes.innermost->op = op;
+    if (scope && !bxi_innermost->op) bxi_innermost->op = op;
     return scope;
 }
 
 bx_scope bxi_scope_begin_callback(void) {
     bx_scope scope = bx_scope_begin();
-    if (scope) scopes.innermost->op = NULL;
+    if (scope) bxi_innermost->op = NULL;
     return scope;
 }
 
@@ -115,13 +72,13 @@ bool bxi_scope_unwind_to(bx_scope scope) {
         bxi_reraise(bxi_out_of_memory_error());
         return false;
     }
-    const frame *target = scopes.innermost;
+    const bxi_frame *target = bxi_innermost;
     while (target && target->token != scope) target = target->parent;
     if (!target) {
         bxi_raise(BX_ERROR_ARGUMENT, "the scope has already ended, or belongs to another thread");
         return false;
     }
-    while (scopes.innermost != target) {
+    while (bxi_innermost != target) {
         bxi_error *error = close_innermost();
         if (error) bxi_scope_note_error(error);
         bxi_release(error);
@@ -148,14 +105,14 @@ bx_status bxi_scope_finish(bx_scope scope) {
 bx_scope bxi_attempt_begin(void) {
     bx_scope scope = bxi_scope_begin_callback();
     if (!scope) return 0;
-    scopes.innermost->is_attempt = true;
-    scopes.innermost->error_before_attempt = bxi_retain(bxi_latest_error());
+    bxi_innermost->is_attempt = true;
+    bxi_innermost->error_before_attempt = bxi_retain(bxi_latest_error());
     return scope;
 }
 
 bx_status bxi_attempt_end(bx_scope scope, char *message, size_t capacity) {
     bool is_open = bxi_scope_unwind_to(scope);
-    bxi_error *before = is_open ? bxi_retain(scopes.innermost->error_before_attempt) : NULL;
+    bxi_error *before = is_open ? bxi_retain(bxi_innermost->error_before_attempt) : NULL;
     bx_status status = is_open ? bx_scope_end(scope) : bx_last_status();
     if (message) (void)snprintf(message, capacity, "%s", status == BX_OK ? "" : bx_last_error());
     if (is_open) bxi_set_latest_error(before);
@@ -164,11 +121,7 @@ bx_status bxi_attempt_end(bx_scope scope, char *message, size_t capacity) {
 }
 
 bxi_error *bxi_scope_error(void) {
-    return scopes.innermost ? scopes.innermost->error : NULL;
-}
-
-bool bxi_failed(void) {
-    return bxi_scope_error() != NULL;
+    return bxi_innermost ? bxi_innermost->error : NULL;
 }
 
 bx_status bx_scope_status(void) {
@@ -177,15 +130,15 @@ bx_status bx_scope_status(void) {
 }
 
 const char *bxi_scope_op(void) {
-    return scopes.innermost ? scopes.innermost->op : NULL;
+    return bxi_innermost ? bxi_innermost->op : NULL;
 }
 
 bool bxi_scope_is_attempt(void) {
-    return scopes.innermost && scopes.innermost->is_attempt;
+    return bxi_innermost && bxi_innermost->is_attempt;
 }
 
 void bxi_scope_note_error(bxi_error *error) {
-    frame *innermost = scopes.innermost;
+    bxi_frame *innermost = bxi_innermost;
     if (!innermost || (error && innermost->error)) return;
     bxi_release(innermost->error);
     innermost->error = bxi_retain(error);

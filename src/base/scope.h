@@ -11,16 +11,56 @@ typedef struct bxi_owned {
     void (*destroy)(struct bxi_owned *owned);
 } bxi_owned;
 
+/* An open scope. It is in this header because every op asks about it many times, too often for calls. */
+typedef struct bxi_frame {
+    bxi_owned owned; /* the head of a circular list, oldest first */
+    struct bxi_frame *parent;
+    bx_scope token;
+    int depth;
+    bxi_error *error;
+    const char *op;
+    bool is_attempt;
+    bxi_error *error_before_attempt;
+} bxi_frame;
+
+extern _Thread_local bxi_frame *bxi_innermost;
+
+static inline void bxi_link_owned(bxi_owned *owned, bxi_frame *owner) {
+    owned->owner = owner;
+    owned->previous = owned->next = NULL;
+    if (!owner) return;
+    owned->next = &owner->owned;
+    owned->previous = owner->owned.previous;
+    owned->previous->next = owned;
+    owner->owned.previous = owned;
+}
+
 /* Gives a new thing to the innermost scope, if there is one. */
-void bxi_own(bxi_owned *owned, void (*destroy)(bxi_owned *owned));
-void bxi_disown(bxi_owned *owned);
+static inline void bxi_own(bxi_owned *owned, void (*destroy)(bxi_owned *owned)) {
+    owned->destroy = destroy;
+    bxi_link_owned(owned, bxi_innermost);
+}
+
+static inline void bxi_disown(bxi_owned *owned) {
+    if (!owned->owner) return;
+    owned->previous->next = owned->next;
+    owned->next->previous = owned->previous;
+    bxi_link_owned(owned, NULL);
+}
+
+/* Whether the innermost scope is its owner. */
+static inline bool bxi_is_local(const bxi_owned *owned) {
+    return bxi_innermost && owned->owner == bxi_innermost;
+}
 
 /* Moves a thing from the innermost scope to its parent. False, with no change, if that scope is not its
  * owner. */
-bool bxi_hoist(bxi_owned *owned);
-
-/* Whether the innermost scope is its owner. */
-bool bxi_is_local(const bxi_owned *owned);
+static inline bool bxi_hoist(bxi_owned *owned) {
+    if (!bxi_is_local(owned)) return false;
+    bxi_disown(owned);
+    bxi_link_owned(owned, bxi_innermost->parent);
+    return true;
+}
 
 /* Opens a scope whose errors are tagged `op`, unless an enclosing op has tagged them already. */
 bx_scope bxi_scope_begin_op(const char *op);
@@ -36,7 +76,9 @@ bx_status bxi_scope_finish(bx_scope scope);
 bool bxi_scope_unwind_to(bx_scope scope);
 
 /* Whether the innermost scope has seen an error. */
-bool bxi_failed(void);
+static inline bool bxi_failed(void) {
+    return bxi_innermost && bxi_innermost->error;
+}
 
 /* A scope for something that may fail without consequence: its errors reach neither hook nor caller. */
 bx_scope bxi_attempt_begin(void);

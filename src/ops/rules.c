@@ -82,10 +82,6 @@ bx_tensor *bxi_as_dtype(bx_tensor *x, bx_dtype dtype) {
     return x->array->dtype == dtype ? x : bx_cast(x, dtype);
 }
 
-bx_tensor *bxi_as_shape(bx_tensor *x, const bx_shape *shape) {
-    return bxi_shape_equal(&x->array->shape, shape) ? x : bx_reshape(x, *shape);
-}
-
 bx_tensor *bxi_broadcast_to(bx_tensor *x, const bx_shape *shape) {
     return bxi_shape_equal(&x->array->shape, shape) ? x : bx_broadcast(x, *shape);
 }

@@ -50,6 +50,12 @@ bx_tensor *bx_reshape(bx_tensor *x, bx_shape shape) {
     return bx_scope_return(scope, apply_with_shape(&op_reshape, x, &known));
 }
 
+bx_tensor *bxi_as_shape(bx_tensor *x, const bx_shape *shape) {
+    if (bxi_shape_equal(&x->array->shape, shape)) return x;
+    return bxi_shape_numel(shape) == bxi_array_numel(x->array) ? apply_with_shape(&op_reshape, x, shape)
+                                                               : bx_reshape(x, *shape);
+}
+
 bx_tensor *bx_flatten(bx_tensor *x, int first, int last) {
     bx_scope scope = bxi_enter("flatten", BX_LIST(x));
     if (bxi_failed()) return bx_scope_return(scope, NULL);

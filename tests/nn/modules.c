@@ -14,6 +14,7 @@ static void release(bxi_owned *owned) {
 }
 
 bx_module *scoped(bx_module *module) {
+    require(bxi_innermost);
     holder *held = malloc(sizeof *held);
     require(held);
     held->module = module;

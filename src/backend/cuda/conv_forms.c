@@ -34,9 +34,10 @@ static int64_t choose_factors(int64_t *factors, const bxi_array *w, const bxi_wi
 bool bxi_cuda_conv_folds(const bxi_launch *launch) {
     if (launch->kernel == BXI_KERNEL_CONV_DATA_GRAD) return false;
     const bxi_conv_attrs *attrs = launch->attrs;
+    if (launch->in->shape.dims[1] > FEW_CHANNELS || attrs->groups > 1) return false;
     bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *w = &given.arrays[BXI_CONV_W], *y = &given.arrays[BXI_CONV_Y];
-    if (w->shape.dims[1] > FEW_CHANNELS || attrs->groups > 1 || w->shape.dims[0] % CHANNEL_UNIT) return false;
+    if (w->shape.dims[0] % CHANNEL_UNIT) return false;
     for (int axis = 0; axis < w->shape.rank - 2; axis++)
         if (attrs->window.dilation[axis] > 1) return false;
     int64_t factors[BXI_MAX_SPATIAL];
