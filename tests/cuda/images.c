@@ -95,6 +95,21 @@ DEVICE_TEST(mean_pooling_matches_the_cpu) {
     mirror_trials(device, mean_pool_trial, 15);
 }
 
+/* These gradients have a kernel of their own, which few random windows reach. */
+static void halving_trial(void) {
+    image_case test;
+    bxi_pool_attrs attrs;
+    do {
+        test = draw_case();
+        attrs = draw_windows(&test);
+    } while (test.x.rank != 4 || attrs.window.stride[0] != 2 || attrs.window.stride[1] != 2);
+    check_both_ways(&test, BXI_KERNEL_MEAN_POOL, &attrs, draw_float_dtype());
+}
+
+DEVICE_TEST(mean_pooling_with_stride_two_matches_the_cpu) {
+    mirror_trials(device, halving_trial, 10);
+}
+
 static void check_resize(bxi_resize_filter filter) {
     image_case test = draw_case();
     bool is_nearest = filter < BXI_FILTER_LINEAR;

@@ -53,12 +53,12 @@ static bx_status pool_by_loop(bxi_cuda_job *job, const bxi_launch *launch, bxi_a
         job, &(bxi_launch){.attrs = &loop, .in = launch->in, .in_count = 1, .out = &out, .out_count = 1});
 }
 
-static void use_tiles_if_halving(bxi_cuda_template *kernel, bxi_cuda_cells *cells,
+static void use_tiles_if_halving(bxi_cuda_template *kernel, const char *name, bxi_cuda_cells *cells,
                                  const bxi_pool_attrs *attrs, const bxi_array *x) {
     const bxi_window *window = &attrs->window;
     if (x->shape.rank != 4 || size_class(attrs, 2) < 2 || window->stride[0] != 2 || window->stride[1] != 2)
         return;
-    kernel->name = "max_pool_grad_tiled";
+    kernel->name = name;
     for (int axis = 0; axis < 2; axis++)
         bxi_cuda_cells_set(cells, bxi_cuda_image_axis(x, axis),
                            bxi_cuda_divide_up(x->shape.dims[axis + 2] + window->pad_lo[axis], 2));
@@ -93,7 +93,9 @@ bx_status bxi_cuda_pool(bxi_cuda_job *job, const bxi_launch *launch) {
     if (which == BXI_KERNEL_MAX_POOL_GRAD) {
         kernel.index_dtype = launch->in[1].dtype;
         arguments.positions = bxi_cuda_images_of(&launch->in[1]);
-        use_tiles_if_halving(&kernel, &arguments.cells, attrs, x);
+        use_tiles_if_halving(&kernel, "max_pool_grad_tiled", &arguments.cells, attrs, x);
     }
+    if (which == BXI_KERNEL_MEAN_POOL_GRAD)
+        use_tiles_if_halving(&kernel, "mean_pool_grad_tiled", &arguments.cells, attrs, x);
     return bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
 }

@@ -137,13 +137,24 @@ __global__ void max_pool_grad(const Arguments args) {
     cell.template write<ACCESS>(args.x, pack<T>(sums));
 }
 
-// For images pooled with stride two. A thread makes the 2x2 cells that a window starts with. The same windows
-// hold all four, so it reads each once.
+// The tiled kernels are for images pooled with stride two. A thread makes the 2x2 cells that a window starts
+// with. The same windows hold all four, so it reads each once.
+template <class Offset> Offset tile_start(const Arguments &args, const Cell<Offset, 2> &cell, int axis) {
+    return 2 * cell.at[axis] - (Offset)args.windows[axis].pad_lo;
+}
+
+template <class T, int ACCESS, class Offset, int WIDTH>
+void write_tile(const Arguments &args, const Cell<Offset, 2> &cell, const Wide<T> (&sums)[2][2][WIDTH]) {
+    EACH(j, 2) EACH(k, 2) {
+        auto input = cell.moved_to(0, tile_start(args, cell, HEIGHT) + j, tile_start(args, cell, ACROSS) + k);
+        if (input.is_within(args.x)) input.template write<ACCESS>(args.x, pack<T>(sums[j][k]));
+    }
+}
+
 template <class T, class Index, LAYOUT_PARAMETERS, int SIZE>
 __global__ void max_pool_grad_tiled(const Arguments args) {
     FIND_CELL(cell);
-    Offset top = 2 * cell.at[HEIGHT] - (Offset)args.windows[HEIGHT].pad_lo;
-    Offset left = 2 * cell.at[ACROSS] - (Offset)args.windows[ACROSS].pad_lo;
+    Offset top = tile_start(args, cell, HEIGHT), left = tile_start(args, cell, ACROSS);
     Wide<T> sums[2][2][WIDTH] = {};
     EACH(up, SIZE - 1) EACH(back, SIZE - 1) {
         auto output = cell.moved_to(0, cell.at[HEIGHT] - up, cell.at[ACROSS] - back);
@@ -158,10 +169,7 @@ __global__ void max_pool_grad_tiled(const Arguments args) {
                 sums[j][k][v] += values[v];
         }
     }
-    EACH(j, 2) EACH(k, 2) {
-        auto input = cell.moved_to(0, top + j, left + k);
-        if (input.is_within(args.x)) input.template write<ACCESS>(args.x, pack<T>(sums[j][k]));
-    }
+    write_tile<T, ACCESS>(args, cell, sums);
 }
 
 template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool(const Arguments args) {
@@ -195,4 +203,18 @@ template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool_grad(c
         EACH(v, WIDTH) sums[v] += values[v] * share;
     });
     cell.template write<ACCESS>(args.x, pack<T>(sums));
+}
+
+template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool_grad_tiled(const Arguments args) {
+    FIND_CELL(cell);
+    Wide<T> sums[2][2][WIDTH] = {};
+    EACH(up, SIZE - 1) EACH(back, SIZE - 1) {
+        auto output = cell.moved_to(0, cell.at[HEIGHT] - up, cell.at[ACROSS] - back);
+        if (!output.is_within(args.y)) continue;
+        auto values = output.template read<T, WIDTH, ACCESS>(args.y);
+        Wide<T> share = 1 / ((Wide<T>)window_of<Offset, SIZE>(args, HEIGHT, output.at[HEIGHT]).divisor *
+                             window_of<Offset, SIZE>(args, ACROSS, output.at[ACROSS]).divisor);
+        EACH(j, 2 - up) EACH(k, 2 - back) EACH(v, WIDTH) sums[j][k][v] += values[v] * share;
+    }
+    write_tile<T, ACCESS>(args, cell, sums);
 }
