@@ -48,7 +48,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--mode", action="append", choices=MODES, help="by default, all of them")
     parser.add_argument("--batch", type=int, default=2, help="(default: 2)")
     parser.add_argument("--size", type=int, default=224, help="largest side of an input (default: 224)")
-    parser.add_argument("--reference-device", default="cpu", help="where PyTorch runs (default: cpu)")
+    parser.add_argument(
+        "--reference-device",
+        default="cpu",
+        help="where PyTorch runs (default: cpu). On a GPU its hardswish and hardsigmoid hold 1/6 as an f32, "
+        "so models that use them fail in f64",
+    )
 
 
 def names(options: Namespace) -> list[str]:
