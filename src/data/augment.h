@@ -2,7 +2,7 @@
 #ifndef BORAX_DATA_AUGMENT_H
 #define BORAX_DATA_AUGMENT_H
 
-#include "io/pixels.h"
+#include "image/pixels.h"
 
 #include <borax/data.h>
 

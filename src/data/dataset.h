@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "base/scope.h"
-#include "io/string_list.h"
+#include "base/string_list.h"
 
 #include <borax/data.h>
 

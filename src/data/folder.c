@@ -7,7 +7,7 @@
 #include "base/threads.h"
 #include "core/tensor.h"
 #include "data/dataset.h"
-#include "io/pixels.h"
+#include "image/pixels.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -10,7 +10,7 @@
 
 #if BORAX_HAVE_JANSSON
 #include "base/map.h"
-#include "io/json.h"
+#include "formats/json.h"
 #endif
 
 static bx_status save_split(const bx_dataset *part, const char *path) {

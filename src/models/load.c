@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "io/config.h"
+#include "hub/config.h"
 #include "models/tokens.h"
 #include "nn/module.h"
 #include "parts.h"

@@ -2,7 +2,7 @@
 #ifndef BORAX_ONNX_PROTO_H
 #define BORAX_ONNX_PROTO_H
 
-#include "io/input.h"
+#include "formats/input.h"
 
 #include <onnx.pb-c.h>
 

@@ -1,7 +1,7 @@
 /* ONNX's element types, and its three ways of storing a tensor: typed lists, raw bytes and external files. */
 #include "base/object.h"
 #include "core/shape.h"
-#include "io/elements.h"
+#include "formats/elements.h"
 #include "onnx/proto.h"
 
 #include <errno.h>

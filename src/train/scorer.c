@@ -6,7 +6,7 @@
 #include "core/host.h"
 #include "data/dataset.h"
 #include "dist/group.h"
-#include "io/pixels.h"
+#include "image/pixels.h"
 
 #include <borax/activation.h>
 #include <borax/loss.h>

@@ -3,7 +3,7 @@
 #include "io/readers.h"
 
 #include "base/scope.h"
-#include "io/parsers.h"
+#include "formats/parsers.h"
 
 #include <borax/device.h>
 

@@ -186,15 +186,15 @@ def config() -> Iterator[bytes]:
 
 # Each format's seeds, the sources whose strings make its dictionary, and any other words.
 FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]] = {
-    "safetensors": (safetensors, "io/safetensors.c io/weights.c", []),
-    "torch": (torch, "io/pickle.c io/torch_file.c io/state_dict.c io/zip.c", [b"\xff" * 4, b"\1\0\x18\0"]),
-    "npy": (npy, "io/npy.c", [b"9223372036854775807", b"1,1,1,1,"]),
-    "idx": (idx, "io/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
-    "csv": (csv, "io/csv_cells.c io/csv_read.c io/input.c", [b"0" * 100, b'""', b"#REF!"]),
-    "exif": (exif, "io/orientation.c", [b"\1\x12", b"\x12\1"]),
-    "image": (image, "io/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
+    "safetensors": (safetensors, "formats/safetensors.c formats/weights.c", []),
+    "torch": (torch, "formats/pickle.c formats/torch_file.c formats/state_dict.c formats/zip.c", [b"\xff" * 4, b"\1\0\x18\0"]),
+    "npy": (npy, "formats/npy.c", [b"9223372036854775807", b"1,1,1,1,"]),
+    "idx": (idx, "formats/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
+    "csv": (csv, "formats/csv_cells.c formats/csv_read.c formats/input.c", [b"0" * 100, b'""', b"#REF!"]),
+    "exif": (exif, "image/orientation.c", [b"\1\x12", b"\x12\1"]),
+    "image": (image, "image/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
-    "config": (config, "io/config_parse.c models/load.c models/*net.c models/vit.c", []),
+    "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
     "checkpoint": (None, "train/checkpoint.c train/optimizer_state.c train/recipe.c", []),
 }

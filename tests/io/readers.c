@@ -1,9 +1,9 @@
 #include "io/readers.h"
 
+#include "base/string_list.h"
 #include "core/host.h"
-#include "io/codecs.h"
-#include "io/parsers.h"
-#include "io/string_list.h"
+#include "formats/parsers.h"
+#include "image/codecs.h"
 
 #include <borax/onnx.h>
 

@@ -1,5 +1,5 @@
 /* The importer's functions in a build without protobuf-c or ONNX's schema. */
-#include "io/optional.h"
+#include "base/optional.h"
 #include "nn/module.h"
 
 #include <borax/onnx.h>

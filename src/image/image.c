@@ -1,0 +1,199 @@
+/* Reading and writing images: choosing the codec, and passing pixels to and from tensors. */
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/options.h"
+#include "base/scope.h"
+#include "core/shape.h"
+#include "formats/elements.h"
+#include "image/codecs.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+    SIGNATURE_SIZE = 12,
+    MAX_FILE_BYTES = 1 << 30,
+    HEADER_BYTES = 16 << 20,
+    DEFAULT_QUALITY = 90
+};
+
+/* In a signature, ? stands for any byte. */
+static const struct {
+    const char *name, *signature;
+    bx_status (*decode)(bxi_decoding *job);
+} formats[] = {
+    {"JPEG", "\xff\xd8\xff", bxi_decode_jpeg},
+    {"PNG", "\x89PNG", bxi_decode_png},
+    {"WebP", "RIFF????WEBP", bxi_decode_webp},
+    {"HEIC", "????ftyp", bxi_decode_heif},
+    {"GIF", "GIF8"},
+    {"BMP", "BM"},
+    {"TIFF", "II*"},
+    {"TIFF", "MM?*"},
+};
+
+bx_status bxi_pixels_allocate(bxi_pixels *image, int64_t height, int64_t width, int64_t channels) {
+    *image = (bxi_pixels){bxi_malloc((size_t)(height * width * channels)), height, width, channels,
+                          width * channels};
+    return image->data ? BX_OK : BX_ERROR_MEMORY;
+}
+
+bx_status bxi_pixels_of(bx_tensor *tensor, bxi_pixels *image) {
+    const void *data = NULL;
+    size_t bytes = 0;
+    BXI_TRY(bxi_host_elements(tensor, &data, &bytes));
+    bx_shape shape = bx_shape_of(tensor);
+    int64_t channels = shape.rank == 3 ? shape.dims[2] : shape.rank == 2;
+    if (bx_dtype_of(tensor) != BX_U8)
+        return bxi_fail(BX_ERROR_DTYPE, "an image is u8, not %s", bx_dtype_name(bx_dtype_of(tensor)));
+    if ((channels != 1 && channels != 3) || !bytes || shape.dims[0] > INT32_MAX || shape.dims[1] > INT32_MAX)
+        return bxi_fail(BX_ERROR_SHAPE,
+                        "an image is [height, width] with 1 or 3 channels last and not empty, not %s",
+                        BXI_SHAPE_TEXT(shape));
+    *image = (bxi_pixels){(uint8_t *)data, shape.dims[0], shape.dims[1], channels, shape.dims[1] * channels};
+    return BX_OK;
+}
+
+/* ---- Decoding ---- */
+
+bx_status bxi_decoding_check_size(bxi_decoding *job, int64_t height, int64_t width) {
+    job->stated_height = height;
+    job->stated_width = width;
+    if (height > 0 && width > 0 && height <= job->max_pixels / width) return BX_OK;
+    return bxi_damaged(job->input, "it has %" PRId64 " x %" PRId64 " pixels, and the limit is %" PRId64,
+                       width, height, job->max_pixels);
+}
+
+static bool has_signature(const uint8_t *start, const char *signature) {
+    for (size_t i = 0; signature[i]; i++)
+        if (signature[i] != '?' && (uint8_t)signature[i] != start[i]) return false;
+    return true;
+}
+
+/* Refuses a large file by its start, before it is loaded. A decoder that may give no pixels stops at the
+ * size. */
+static bx_status check_header(bxi_decoding *job, bx_status (*decode)(bxi_decoding *job)) {
+    bxi_input start = *job->input;
+    if (start.data || start.size <= 2 * (size_t)HEADER_BYTES) return BX_OK;
+    start.size = HEADER_BYTES;
+    bxi_decoding trial = {&start, .max_pixels = 0};
+    bx_status status = bxi_input_load(&start);
+    bx_scope attempt = bxi_attempt_begin();
+    if (status == BX_OK) (void)decode(&trial);
+    (void)bxi_attempt_end(attempt, NULL, 0);
+    free((void *)start.data);
+    return trial.stated_height ? bxi_decoding_check_size(job, trial.stated_height, trial.stated_width)
+                               : status;
+}
+
+static bx_status decode_as_stored(bxi_input *input, bxi_decoding *job) {
+    uint8_t start[SIGNATURE_SIZE];
+    BXI_TRY(bxi_input_read(input, 0, start, sizeof start));
+    for (size_t i = 0; i < BXI_COUNT(formats); i++) {
+        if (!has_signature(start, formats[i].signature)) continue;
+        if (!formats[i].decode)
+            return bxi_unsupported(input, "it is a %s image, and Borax reads JPEG, PNG, WebP and HEIC",
+                                   formats[i].name);
+        if (input->size > MAX_FILE_BYTES)
+            return bxi_damaged(input, "it takes %zu bytes, and the limit for an image is 1 GiB", input->size);
+        BXI_TRY(check_header(job, formats[i].decode));
+        BXI_TRY(bxi_input_load(input));
+        return formats[i].decode(job);
+    }
+    return bxi_damaged(input, "it is not a JPEG, PNG, WebP or HEIC image");
+}
+
+static bx_status reduce(bxi_pixels *image, int64_t min_side) {
+    int64_t factor = min_side ? (image->height < image->width ? image->height : image->width) / min_side : 1;
+    if (factor < 2) return BX_OK;
+    bxi_resampling how = {.height = (image->height + factor / 2) / factor,
+                          .width = (image->width + factor / 2) / factor,
+                          .filter = BX_FILTER_BILINEAR};
+    bxi_pixels small;
+    BXI_TRY(bxi_pixels_allocate(&small, how.height, how.width, image->channels));
+    bx_status status = bxi_resample(image, &how, &small);
+    free(image->data);
+    *image = small;
+    return status;
+}
+
+bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image) {
+    if (opts->min_side < 0 || opts->max_pixels < 0)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "min_side (%" PRId64 ") and max_pixels (%" PRId64 ") cannot be negative",
+                        opts->min_side, opts->max_pixels);
+    bxi_decoding job = {input, opts->min_side, opts->max_pixels ? opts->max_pixels : BXI_MAX_PIXELS};
+    bx_status status = decode_as_stored(input, &job);
+    if (status == BX_OK) status = reduce(&job.image, job.min_side);
+    if (status == BX_OK) status = bxi_turn_upright(&job.image, job.orientation);
+    if (status == BX_OK)
+        *image = job.image;
+    else
+        free(job.image.data);
+    return status;
+}
+
+static bx_tensor *decode_tensor(bxi_input *input, const bx_decode_image_opts *opts) {
+    bx_decode_image_opts options;
+    bxi_pixels image;
+    bx_tensor *result = NULL;
+    if (BXI_READ_OPTIONS(options, opts) == BX_OK && bxi_decode_pixels(input, &options, &image) == BX_OK)
+        (void)bxi_adopt_elements(image.data, BX_U8, &BX_SHAPE(image.height, image.width, 3), &result);
+    return result;
+}
+
+bx_tensor *bx_read_image(const char *path, const bx_decode_image_opts *opts) {
+    bx_scope scope = bx_scope_begin();
+    bxi_input input;
+    bx_tensor *result = bxi_input_open(&input, path) == BX_OK ? decode_tensor(&input, opts) : NULL;
+    bxi_input_close(&input);
+    return bx_scope_return(scope, result);
+}
+
+bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_image_opts *opts) {
+    bx_scope scope = bx_scope_begin();
+    bxi_input input = bxi_memory_input("image in memory", data, data ? bytes : 0);
+    return bx_scope_return(scope, decode_tensor(&input, opts));
+}
+
+/* ---- Encoding ---- */
+
+/* The caller frees the file's bytes, after a failure too. */
+static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encode_image_opts *opts,
+                        bxi_text *file) {
+    bx_encode_image_opts options;
+    BXI_TRY(BXI_READ_OPTIONS(options, opts));
+    if (options.quality < 0 || options.quality > 100)
+        return bxi_fail(BX_ERROR_ARGUMENT, "quality is from 1 to 100, not %d", options.quality);
+    if ((unsigned)options.format > BX_IMAGE_JPEG)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an image format", (int)options.format);
+    if (!options.format && extension && (!strcasecmp(extension, ".jpg") || !strcasecmp(extension, ".jpeg")))
+        options.format = BX_IMAGE_JPEG;
+    bxi_pixels image;
+    BXI_TRY(bxi_pixels_of(tensor, &image));
+    int quality = options.quality ? options.quality : DEFAULT_QUALITY;
+    BXI_TRY(options.format == BX_IMAGE_JPEG ? bxi_encode_jpeg(&image, quality, file)
+                                            : bxi_encode_png(&image, file));
+    return file->failed ? BX_ERROR_MEMORY : BX_OK;
+}
+
+bx_status bx_write_image(const char *path, bx_tensor *image, const bx_encode_image_opts *opts) {
+    bx_scope scope = bxi_scope_begin_op("write_image");
+    bxi_text file = {0};
+    if (!path)
+        bxi_raise(BX_ERROR_ARGUMENT, "the path is NULL");
+    else if (encode(image, strrchr(path, '.'), opts, &file) == BX_OK)
+        (void)bxi_file_write(path, file.data, file.length);
+    free(file.data);
+    return bxi_scope_finish(scope);
+}
+
+bx_tensor *bx_encode_image(bx_tensor *image, const bx_encode_image_opts *opts) {
+    bx_scope scope = bxi_scope_begin_op("encode_image");
+    bxi_text file = {0};
+    bx_tensor *result = NULL;
+    if (encode(image, NULL, opts, &file) == BX_OK)
+        result = bx_from_host(file.data, BX_SHAPE((int64_t)file.length), BX_OPTS(tensor, .dtype = BX_U8));
+    free(file.data);
+    return bx_scope_return(scope, result);
+}

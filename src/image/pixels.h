@@ -1,0 +1,60 @@
+/* Images in host memory: decoding and resizing without tensors. All of it may run on many threads. */
+#ifndef BORAX_IMAGE_PIXELS_H
+#define BORAX_IMAGE_PIXELS_H
+
+#include "formats/input.h"
+
+#include <borax/image.h>
+
+#define BXI_MAX_PIXELS ((int64_t)1 << 28)
+
+/* A view of interleaved pixels with 1 or 3 channels. */
+typedef struct bxi_pixels {
+    uint8_t *data;
+    int64_t height, width, channels;
+    int64_t stride; /* bytes from one row to the next */
+} bxi_pixels;
+
+static inline uint8_t *bxi_pixel_row(const bxi_pixels *image, int64_t y) {
+    return image->data + y * image->stride;
+}
+
+/* Dense and uninitialised. The caller frees `data`. */
+bx_status bxi_pixels_allocate(bxi_pixels *image, int64_t height, int64_t width, int64_t channels);
+
+/* A view, for reading, of u8 [h, w], [h, w, 1] or [h, w, 3]. Valid until the innermost scope ends. */
+bx_status bxi_pixels_of(bx_tensor *tensor, bxi_pixels *image);
+
+/* Decodes to dense, upright RGB, whose `data` the caller frees. `opts` is this version's, and not NULL. */
+bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image);
+
+/* Scaling a box of an image to height x width, of which a target receives the part from (top, left) on. */
+typedef struct bxi_resampling {
+    double box[4]; /* left, top, right, bottom: inside the source and not empty, or all zero for all of it */
+    int64_t height, width;
+    int64_t top, left;
+    bx_image_filter filter;
+} bxi_resampling;
+
+/* Gives Pillow's bytes. Both images have the same channels. It fails only for want of memory. */
+bx_status bxi_resample(const bxi_pixels *source, const bxi_resampling *how, const bxi_pixels *target);
+
+/* Fills in the defaults, and refuses values out of range. */
+bx_status bxi_preprocess_resolve(const bx_preprocess_opts *given, bx_preprocess_opts *resolved);
+
+/* Where preprocessing puts an image: it is scaled, and `height` x `width` of that lands at (top, left). */
+typedef struct bxi_placement {
+    bxi_resampling scaled;
+    int64_t height, width, top, left;
+    uint8_t padding[3]; /* the colour of the rest */
+} bxi_placement;
+
+bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved);
+
+/* The two halves of bx_preprocess, with resolved options. The caller frees the crop's `data`. */
+bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop);
+
+/* Writes [opts->channels, image->height, image->width]. */
+void bxi_preprocess_normalize(const bxi_pixels *image, const bx_preprocess_opts *opts, float *planes);
+
+#endif
