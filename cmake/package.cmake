@@ -13,7 +13,7 @@ headers and the borax command. NVIDIA's libraries are used where installed.")
 
 # dpkg-shlibdeps finds what is linked. It cannot see what is opened at run time, nor which OpenBLAS is meant.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(needs "")
+string(REPLACE ".so." "" needs ${BORAX_ZIP_SONAME})
 if(BORAX_HAVE_CURL)
     list(APPEND needs libcurl4 ca-certificates)
 endif()

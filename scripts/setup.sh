@@ -12,8 +12,8 @@ wheels=${XDG_DATA_HOME:-$HOME/.local/share}/borax/cuda
 # Debian's and Ubuntu's packages, by purpose. Of a|b, either will do.
 declare -A packages=(
     [build]="gcc libc6-dev cmake ninja-build pkgconf|pkg-config ca-certificates
-             libdnnl-dev libopenblas-openmp-dev
-             libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev libjansson-dev zlib1g-dev
+             libjansson-dev zlib1g-dev libzip-dev libcsv-dev libxxhash-dev libutf8proc-dev
+             libdnnl-dev libopenblas-openmp-dev libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev
              libjpeg-dev libpng-dev libwebp-dev libheif-dev libopenmpi-dev openmpi-bin
              libonnx-dev libprotobuf-c-dev protobuf-c-compiler"
     [test]="libcmocka-dev dataset-fashion-mnist libonnx-testdata"

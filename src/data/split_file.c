@@ -1,17 +1,13 @@
 /* Recording which of a folder's images were held out, so that they can be scored again later. */
 #include "base/file.h"
+#include "base/map.h"
 #include "base/memory.h"
 #include "data/dataset.h"
 #include "data/markup.h"
-#include "parts.h"
+#include "formats/json.h"
 
 #include <inttypes.h>
 #include <string.h>
-
-#if BORAX_HAVE_JANSSON
-#include "base/map.h"
-#include "formats/json.h"
-#endif
 
 static bx_status save_split(const bx_dataset *part, const char *path) {
     BXI_TRY(bxi_dataset_check(part));
@@ -37,8 +33,6 @@ bx_status bx_dataset_save_split(const bx_dataset *part, const char *path) {
     save_split(part, path);
     return bxi_scope_finish(scope);
 }
-
-#if BORAX_HAVE_JANSSON
 
 /* A map's key for a name as it is, or would be, read from the file. */
 static uint64_t key_of(bxi_text *scratch, const char *name) {
@@ -103,13 +97,3 @@ bx_status bxi_apply_split_file(bxi_source *source, const char *path) {
     bxi_input_close(&input);
     return status;
 }
-
-#else
-
-bx_status bxi_apply_split_file(bxi_source *source, const char *path) {
-    (void)source;
-    return bxi_fail(BX_ERROR_UNSUPPORTED, "reading %s needs jansson: install libjansson-dev and build again",
-                    path);
-}
-
-#endif

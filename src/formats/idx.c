@@ -1,13 +1,14 @@
 /* MNIST's IDX: two zeros, a type, a rank, big-endian sizes, then big-endian elements. */
-#include "base/optional.h"
 #include "base/options.h"
 #include "core/shape.h"
 #include "core/tensor.h"
 #include "formats/elements.h"
 #include "formats/parsers.h"
-#include "parts.h"
 
+#define ZLIB_CONST
+#include <limits.h>
 #include <string.h>
+#include <zlib.h>
 
 enum {
     MAX_HEADER = 4 + 4 * BX_MAX_RANK
@@ -48,11 +49,6 @@ static bx_status parse_plain(const bxi_input *input, bx_tensor **result) {
         return bxi_damaged(input, "it holds more than its shape %s says", BXI_SHAPE_TEXT(array.shape));
     return bxi_decode_elements(input, array.header_bytes, array.encoding, &array.shape, result);
 }
-
-#if BORAX_HAVE_ZLIB
-#define ZLIB_CONST
-#include <limits.h>
-#include <zlib.h>
 
 #define MAX_UNZIPPED ((size_t)1 << 32)
 enum {
@@ -119,12 +115,6 @@ static bx_status parse_gzipped(const bxi_input *input, bx_tensor **result) {
     bx_free(unzipped);
     return status;
 }
-#else
-static bx_status parse_gzipped(const bxi_input *input, bx_tensor **result) {
-    (void)input, (void)result;
-    return bxi_fail_not_built("read gzipped files", "zlib1g-dev");
-}
-#endif
 
 bx_status bxi_parse_idx(bxi_input *input, bx_tensor **result) {
     uint8_t magic[2];

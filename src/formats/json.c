@@ -1,8 +1,6 @@
-#include "base/memory.h"
-#include "parts.h"
-
-#if BORAX_HAVE_JANSSON
 #include "formats/json.h"
+
+#include "base/memory.h"
 
 #include <errno.h>
 #include <string.h>
@@ -113,4 +111,3 @@ char *bxi_json_dump(const json_t *value, size_t flags) {
     bxi_raise_out_of_memory();
     return NULL;
 }
-#endif

@@ -1,4 +1,4 @@
-/* jansson with Borax's errors. For builds that have it. */
+/* jansson with Borax's errors. */
 #ifndef BORAX_FORMATS_JSON_H
 #define BORAX_FORMATS_JSON_H
 

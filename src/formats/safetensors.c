@@ -1,17 +1,13 @@
 /* safetensors: the length of a JSON header, the header, then every tensor's bytes with no gaps. */
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/optional.h"
 #include "base/options.h"
 #include "base/scope.h"
 #include "base/threads.h"
 #include "core/shape.h"
 #include "formats/elements.h"
-#include "formats/parsers.h"
-#include "parts.h"
-
-#if BORAX_HAVE_JANSSON
 #include "formats/json.h"
+#include "formats/parsers.h"
 
 #include <errno.h>
 #include <string.h>
@@ -330,17 +326,6 @@ static bx_status write_file(const char *path, const bx_dict *dict) {
     free(header);
     return status;
 }
-#else
-bx_status bxi_parse_safetensors(bxi_input *input, bool map, bx_dict *dict) {
-    (void)input, (void)map, (void)dict;
-    return bxi_fail_not_built("read safetensors", "libjansson-dev");
-}
-
-static bx_status write_file(const char *path, const bx_dict *dict) {
-    (void)path, (void)dict;
-    return bxi_fail_not_built("write safetensors", "libjansson-dev");
-}
-#endif
 
 bx_status bx_write_safetensors(const char *path, const bx_dict *dict, const bx_safetensors_opts *opts) {
     bx_safetensors_opts options;

@@ -2,13 +2,9 @@
 #include "formats/zip.h"
 
 #include "base/memory.h"
-#include "parts.h"
 
 #include <string.h>
-
-#if BORAX_HAVE_ZLIB
 #include <zlib.h>
-#endif
 
 enum {
     END_SIZE = 22,
@@ -135,7 +131,6 @@ bx_status bxi_zip_locate(const bxi_zip *zip, const bxi_zip_entry *entry, size_t 
     return fits && memcmp(header, "PK\3\4", 4) == 0 ? BX_OK : damaged_directory(zip);
 }
 
-#if BORAX_HAVE_ZLIB
 static bx_status checksum_in_input(const bxi_zip *zip, const bxi_zip_entry *entry, uLong *checksum) {
     uint8_t block[1 << 14];
     size_t offset = 0;
@@ -157,10 +152,3 @@ bx_status bxi_zip_verify(const bxi_zip *zip, const bxi_zip_entry *entry, const v
                ? BX_OK
                : bxi_damaged(zip->input, "it is damaged: \"%s\" does not match its checksum", entry->name);
 }
-#else
-bx_status bxi_zip_verify(const bxi_zip *zip, const bxi_zip_entry *entry, const void *data) {
-    (void)data;
-    bxi_log(BX_LOG_DEBUG, "%s: \"%s\" is not verified without zlib", zip->input->name, entry->name);
-    return BX_OK;
-}
-#endif

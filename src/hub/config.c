@@ -3,11 +3,14 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/optional.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "formats/json.h"
 #include "image/pixels.h"
-#include "parts.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
 
 int64_t bx_config_class_count(const bx_config *config) {
     return config ? config->class_count : 0;
@@ -21,13 +24,6 @@ bx_status bx_config_preprocess(const bx_config *config, bx_preprocess_opts *prep
     if (!config) return bxi_fail(BX_ERROR_ARGUMENT, "config_preprocess: the config is NULL");
     return bxi_write_result(preprocess, &config->preprocess, sizeof config->preprocess);
 }
-
-#if BORAX_HAVE_JANSSON
-#include "formats/json.h"
-
-#include <inttypes.h>
-#include <math.h>
-#include <string.h>
 
 static json_t *get(const bx_config *config, const char *key) {
     return config ? json_object_get(config->document, key) : NULL;
@@ -219,60 +215,3 @@ bx_status bx_config_set_text(bx_config *config, const char *key, const char *val
             return bxi_fail(BX_ERROR_ARGUMENT, "config_set_text: \"%s\" is reserved", key);
     return apply(config, json_pack("{ss}", key, value));
 }
-#else
-/* No config can exist in this build, so these only ever see NULL. */
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-static bx_status refuse(void) {
-    return bxi_fail_not_built("use config.json", "libjansson-dev");
-}
-
-bx_config *bx_config_new(const char *architecture, int64_t class_count) {
-    (void)refuse();
-    return NULL;
-}
-void bx_config_free(bx_config *config) {
-}
-bx_status bxi_config_write(bxi_output_file *file, const bx_config *config) {
-    return refuse();
-}
-bx_status bx_write_config(const char *path, const bx_config *config, const bx_config_opts *opts) {
-    return refuse();
-}
-bool bx_config_has_labels(const bx_config *config) {
-    return false;
-}
-const char *bx_config_label(const bx_config *config, int64_t index) {
-    return NULL;
-}
-bx_status bx_config_set_labels(bx_config *config, const char *const *labels, size_t count) {
-    return refuse();
-}
-bx_status bx_config_set_preprocess(bx_config *config, const bx_preprocess_opts *preprocess) {
-    return refuse();
-}
-bx_status bxi_config_fix_input_size(bx_config *config) {
-    return refuse();
-}
-size_t bx_config_argument_count(const bx_config *config) {
-    return 0;
-}
-const char *bx_config_argument_name(const bx_config *config, size_t index) {
-    return NULL;
-}
-bx_optional bx_config_argument(const bx_config *config, const char *name) {
-    return (bx_optional){0};
-}
-const char *bxi_config_argument_text(const bx_config *config, const char *name) {
-    return NULL;
-}
-bx_status bx_config_set_argument(bx_config *config, const char *name, double value) {
-    return refuse();
-}
-const char *bx_config_text(const bx_config *config, const char *key) {
-    return NULL;
-}
-bx_status bx_config_set_text(bx_config *config, const char *key, const char *value) {
-    return refuse();
-}
-#endif

@@ -1,22 +1,18 @@
 /* Reading timm's config.json. */
 #include "base/memory.h"
-#include "base/optional.h"
 #include "base/options.h"
 #include "base/scope.h"
+#include "formats/json.h"
 #include "formats/parsers.h"
 #include "hub/config.h"
 #include "image/pixels.h"
-#include "parts.h"
-
-const char *const bxi_filter_names[] = {"bicubic", "bilinear", "nearest", "lanczos", NULL};
-const char *const bxi_crop_mode_names[] = {"center", "squash", "border", NULL};
-
-#if BORAX_HAVE_JANSSON
-#include "formats/json.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+
+const char *const bxi_filter_names[] = {"bicubic", "bilinear", "nearest", "lanczos", NULL};
+const char *const bxi_crop_mode_names[] = {"center", "squash", "border", NULL};
 
 enum {
     MAX_FILE_BYTES = 16 << 20,
@@ -190,13 +186,6 @@ bx_config *bxi_parse_config(bxi_input *input) {
     bx_config_free(config);
     return NULL;
 }
-#else
-bx_config *bxi_parse_config(bxi_input *input) {
-    (void)input;
-    (void)bxi_fail_not_built("read config.json", "libjansson-dev");
-    return NULL;
-}
-#endif
 
 bx_config *bx_read_config(const char *path, const bx_config_opts *opts) {
     if (bxi_check_no_options(opts)) return NULL;

@@ -8,7 +8,6 @@
 #include "hub/config.h"
 #include "models/tokens.h"
 #include "nn/module.h"
-#include "parts.h"
 
 #include <borax/elementwise.h>
 #include <borax/reduce.h>
@@ -309,8 +308,6 @@ static bx_status describe_model(loader *self, bxi_model *model) {
         model->config = self->config;
         self->config = NULL;
         if (has_same_input) return BX_OK;
-    } else if (!BORAX_HAVE_JANSSON) {
-        return BX_OK;
     } else if (!(model->config = bx_config_new(self->entry.variant->name, classes))) {
         return bx_last_status();
     }

@@ -143,9 +143,6 @@ bx_status bx_model_save(bx_module *model, const char *folder, const bx_model_sav
     if (!bxi_model_of(model))
         return bxi_fail(BX_ERROR_ARGUMENT, "model_save: %s is not from the zoo: use bx_module_save",
                         model->kind);
-    if (!bx_model_config(model))
-        return bxi_fail(BX_ERROR_UNSUPPORTED,
-                        "model_save: this build cannot write config.json: install libjansson-dev");
     int64_t rows = bx_shape_of(bx_module_variable(bx_model_classifier(model), "weight")).dims[0];
     int64_t classes = bx_config_class_count(bx_model_config(model));
     if (rows && rows != classes)

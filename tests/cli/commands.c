@@ -23,7 +23,6 @@ static bx_tensor *read_array(const char *name) {
 
 /* A resnet18 for small images, in the folder "model". */
 static bx_module *save_model(void) {
-    test_needs("JANSSON");
     bx_module *model =
         scoped(bx_model_new("resnet18", BX_OPTS(model, .classes = 3, .height = 32, .width = 32)));
     assert_ok(bx_config_set_labels(bx_model_config(model), (const char *[]){"cat", "\"dog\"\n", "émeu"}, 3));

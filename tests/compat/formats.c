@@ -80,7 +80,6 @@ DEVICE_TEST(a_loop_of_ones_own_resumes) {
 
 /* Each file has "w" and the rule's state after six steps. The value is w after two more. */
 DEVICE_TEST(every_rule_resumes_from_its_state) {
-    test_needs("JANSSON");
     static const struct {
         const char *name;
         bx_rule rule;
@@ -134,7 +133,6 @@ TEST(later_checkpoints_are_refused) {
 }
 
 TEST(later_model_folders_are_refused) {
-    test_needs("JANSSON");
     test_needs("PNG");
     const char *version = "\"borax_format\": 1";
     copy_file(KEPT("model/model.safetensors"), "later/model.safetensors");

@@ -3,7 +3,6 @@
 const char *put_image(const char *name, int64_t height, int64_t width, int level, uint64_t seed) {
     test_needs("PNG");
     test_needs("JPEG");
-    test_needs("JANSSON");
     const char *path = put_text(name, "");
     bx_scope scope = bx_scope_begin();
     host_array pixels = host_random(BX_SHAPE(height, width, 3), level - 32, level + 32, seed);

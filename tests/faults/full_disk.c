@@ -80,7 +80,6 @@ static bx_status write_config(const char *path, rig *self) {
 }
 
 static bx_module *small_lenet(void) {
-    test_needs("JANSSON");
     return scoped(bx_model_new("lenet", BX_OPTS(model, .classes = 2, .height = 12, .width = 12)));
 }
 

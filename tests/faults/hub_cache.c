@@ -109,7 +109,6 @@ TEST(damaged_references_and_links_are_replaced) {
     COMMIT_HEADER "ETag: \"86992c2bae466ef517094a9d86326f5c145dc388f970f8a14cdd961519abd493\"\r\n"
 
 TEST(a_model_file_that_was_damaged_in_the_cache_is_downloaded_again) {
-    test_needs("JANSSON");
     test_needs("CURL");
     test_needs("NETTLE");
     const mock_answer config = {

@@ -4,11 +4,8 @@
 #include "parts.h"
 
 #include <errno.h>
-#include <stdlib.h>
-
-#if BORAX_HAVE_JANSSON
 #include <jansson.h>
-#endif
+#include <stdlib.h>
 
 static void read_weights(rig *self) {
     self->dict = bx_read_weights(self->path, NULL);
@@ -68,7 +65,6 @@ TEST(encoding_an_image) {
     sweep(device, &(scenario){.work = encode_png});
 }
 
-#if BORAX_HAVE_JANSSON
 static long json_allocations_left;
 
 static void *allocate_for_json(size_t bytes) {
@@ -88,7 +84,6 @@ TEST(a_json_parser_without_memory_does_not_blame_the_file) {
     }
     bx_dict_free(dict);
 }
-#endif
 
 /* ---- Models ---- */
 

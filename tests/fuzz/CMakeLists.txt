@@ -2,8 +2,8 @@ if(NOT CMAKE_C_COMPILER_ID STREQUAL "Clang")
     message(FATAL_ERROR "BORAX_FUZZ needs Clang: configure a new build folder with CC=clang")
 endif()
 
-if(NOT BORAX_HAVE_ONNX OR NOT BORAX_HAVE_JANSSON)
-    message(FATAL_ERROR "BORAX_FUZZ needs the ONNX importer and jansson")
+if(NOT BORAX_HAVE_ONNX)
+    message(FATAL_ERROR "BORAX_FUZZ needs the ONNX importer")
 endif()
 
 # Coverage of the kernels would only distract the fuzzer.

@@ -19,7 +19,6 @@ static bx_preprocess_opts preprocess_of(const bx_config *config) {
     "\"crop_mode\": \"squash\", \"mean\": [0.5, 0.25, 0], \"std\": [1, 2, 3], \"test_crop_pct\": null"
 
 TEST(reads_the_current_form_and_the_flat_one) {
-    test_needs("JANSSON");
     const char *const forms[] = {
         "{\"architecture\": \"resnet18\", \"num_classes\": 1000, \"pretrained_cfg\": {" SETTINGS "}}",
         "\xef\xbb\xbf{\"architecture\": \"resnet18\",\r\n" SETTINGS "}\r\n"};

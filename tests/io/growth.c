@@ -197,21 +197,14 @@ typedef struct growth {
     { #make, make, __VA_ARGS__ }
 
 static const growth cases[] = {
-    GROWTH(safetensors_tensors, read_weights, 2000, "JANSSON"),
-    GROWTH(safetensors_keys, read_weights, 5000, "JANSSON"),
-    GROWTH(checkpoint_tensors, read_weights, 2000),
-    GROWTH(checkpoint_colliding_names, read_weights, 1000),
-    GROWTH(pickled_numbers, read_weights, 100000),
-    GROWTH(npy_bytes, read_npy, 10000000),
-    GROWTH(gzipped_idx_images, read_idx, 6000, "ZLIB"),
-    GROWTH(csv_rows, read_csv_table, 10000),
-    GROWTH(csv_columns, read_csv_table, 1000),
-    GROWTH(config_labels, read_config, 20000, "JANSSON"),
-    GROWTH(jpeg_pixels, read_image, 1000000, "JPEG"),
-    GROWTH(jpeg_markers, read_image, 5000, "JPEG"),
-    GROWTH(onnx_nodes, read_onnx, 5000, "ONNX"),
-    GROWTH(onnx_initialisers, read_onnx, 2000, "ONNX"),
-    GROWTH(folder_files, read_folder, 1000, "JANSSON"),
+    GROWTH(safetensors_tensors, read_weights, 2000),  GROWTH(safetensors_keys, read_weights, 5000),
+    GROWTH(checkpoint_tensors, read_weights, 2000),   GROWTH(checkpoint_colliding_names, read_weights, 1000),
+    GROWTH(pickled_numbers, read_weights, 100000),    GROWTH(npy_bytes, read_npy, 10000000),
+    GROWTH(gzipped_idx_images, read_idx, 6000),       GROWTH(csv_rows, read_csv_table, 10000),
+    GROWTH(csv_columns, read_csv_table, 1000),        GROWTH(config_labels, read_config, 20000),
+    GROWTH(jpeg_pixels, read_image, 1000000, "JPEG"), GROWTH(jpeg_markers, read_image, 5000, "JPEG"),
+    GROWTH(onnx_nodes, read_onnx, 5000, "ONNX"),      GROWTH(onnx_initialisers, read_onnx, 2000, "ONNX"),
+    GROWTH(folder_files, read_folder, 1000),
 };
 
 static cost least_cost(const growth *test, size_t count, int tries) {

@@ -31,7 +31,6 @@ TEST(json_nesting_and_values) {
         file_reader reader;
         const char *(*save)(bxi_text *text, size_t zeros);
     } kinds[] = {{read_weights, save_safetensors}, {read_config, save}, {read_folder, save_split}};
-    test_needs("JANSSON");
     for (size_t i = 0; i < BXI_COUNT(kinds); i++) {
         ADD(&file, "{\"\\\"\\\\\":[");
         REPEAT(&file, "{},", MIB);
@@ -55,7 +54,6 @@ TEST(json_at_its_deepest_is_read_and_strings_do_not_count) {
 }
 
 TEST(json_sizes) {
-    test_needs("JANSSON");
     add_little(&file, 100000001, 8);
     assert_cheaply_refused(read_weights, save(&file, 200 * MIB), "limit is 100000000");
     assert_cheaply_refused(read_folder, save_split(&file, 200000001), "limit is 200000000");
@@ -71,7 +69,6 @@ TEST(json_sizes) {
 }
 
 TEST(config_classes_and_sides) {
-    test_needs("JANSSON");
     ADD(&file, "{\"architecture\":\"a\",\"num_classes\":16777217}");
     assert_cheaply_refused(read_config, save(&file, 0), "16777216");
     ADD(&file, "{\"architecture\":\"a\",\"input_size\":[3,16385,1]}");
@@ -81,7 +78,6 @@ TEST(config_classes_and_sides) {
 /* ---- Arrays ---- */
 
 TEST(safetensors_rank_and_size) {
-    test_needs("JANSSON");
     ADD(&file, "{\"a\":[\"U8\",[1,1,1,1,1,1,1,1,500000000],[0,500000000]]}");
     assert_cheaply_refused(read_weights, save_safetensors(&file, 500000000), "rank 9");
     ADD(&file, "{\"a\":[\"U8\",[4000000000],[0,4000000000]]}");
@@ -123,7 +119,6 @@ static const char *save_gzip_bomb(size_t stated_rows, size_t rows, size_t zeros)
 }
 
 TEST(gzip_bombs) {
-    test_needs("ZLIB");
     assert_cheaply_refused(read_idx, save_gzip_bomb(4000, 4000, 0), "100 times its size");
     assert_cheaply_refused(read_idx, save_gzip_bomb(1, 4000, 0), "more than its shape");
     assert_cheaply_refused(read_idx, save_gzip_bomb(4000, 1, 0), "cut short");

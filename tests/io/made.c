@@ -1,7 +1,6 @@
 #include "io/made.h"
 
 #include "base/scope.h"
-#include "parts.h"
 
 #include <malloc.h>
 #include <stdlib.h>
@@ -10,10 +9,7 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
-
-#if BORAX_HAVE_ZLIB
 #include <zlib.h>
-#endif
 
 static void discard(bxi_text *part) {
     free(bxi_text_finish(part));
@@ -95,7 +91,6 @@ void end_archive(archive *zip) {
     add_little(&zip->file, offset, 6);
 }
 
-#if BORAX_HAVE_ZLIB
 void add_gzipped(bxi_text *file, bxi_text *part, size_t times) {
     size_t room = 2 * part->length + 100;
     Bytef *packed = malloc(room);
@@ -115,20 +110,6 @@ void add_png_chunk(bxi_text *file, const char *type, bxi_text *part) {
     add_part(file, part);
     add_big(file, crc32_z(0, (Bytef *)file->data + start, file->length - start), 4);
 }
-#else
-/* The file is emptied, or the next test would find its start there. */
-void add_gzipped(bxi_text *file, bxi_text *part, size_t times) {
-    (void)times;
-    discard(file);
-    discard(part);
-    test_needs("ZLIB");
-}
-
-void add_png_chunk(bxi_text *file, const char *type, bxi_text *part) {
-    (void)type;
-    add_gzipped(file, part, 1);
-}
-#endif
 
 void add_varint(bxi_text *message, uint64_t number) {
     for (; number >= 0x80; number >>= 7) add_little(message, number | 0x80, 1);

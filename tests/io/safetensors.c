@@ -67,7 +67,6 @@ TEST(reads_bf16_and_rank_zero_from_unaligned_data) {
 }
 
 TEST(a_header_length_that_starts_like_a_pickle_is_still_safetensors) {
-    test_needs("JANSSON");
     char header[0x281];
     (void)snprintf(header, sizeof header, "%-640s", "{" ENTRY("w", "U8", "1", "0,1") "}");
     bx_dict *dict = bx_read_weights(put_safetensors(header, BYTES("\5")), NULL);

@@ -84,7 +84,6 @@ TEST(objects_are_named_and_never_run) {
 }
 
 TEST(a_changed_byte_fails_the_checksum) {
-    test_needs("ZLIB");
     size_t size = 0;
     char *bytes = file_contents(FIXTURE("weights/views.pt"), &size);
     char *value = memmem(bytes, size, (const float[]){4, 5}, 2 * sizeof(float));

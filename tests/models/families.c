@@ -217,7 +217,6 @@ DEVICE_TEST(a_transformers_positions_follow_the_images_size) {
 }
 
 TEST(a_transformers_new_size_replaces_its_configs) {
-    test_needs("JANSSON");
     const char *folder = test_temporary_path("");
     const char *config = "{\"architecture\": \"vit_tiny_patch16_224\", \"num_classes\": 2, \"model_args\": "
                          "{\"img_size\": 32}, "
@@ -238,7 +237,6 @@ static bx_module *with_pooling(const char *name, const char *pooling) {
 }
 
 TEST(a_config_may_name_the_familys_own_pooling) {
-    test_needs("JANSSON");
     assert_ok(bx_module_check(scoped(with_pooling("resnet18", "avg"))));
     assert_ok(bx_module_check(scoped(with_pooling("vit_tiny_patch16_224", "token"))));
     assert_unbuilt(with_pooling("resnet18", "max"), BX_ERROR_UNSUPPORTED, "'max'", "'avg'");

@@ -111,7 +111,6 @@ DEVICE_TEST(a_unet_joins_its_encoder_and_learns) {
 }
 
 TEST(the_video_example_runs_what_the_unet_example_saved) {
-    test_needs("JANSSON");
     test_needs("PNG");
     assert_prints(run_program("example-unet", (const char *[]){"discs", "1", NULL}), "Dice score",
                   "discs/mask.png");

@@ -23,7 +23,6 @@ static void write_text(const char *path, const char *text) {
 
 /* A resnet18 with five classes and noise for batch norm's scales, which would otherwise switch blocks off. */
 static bx_module *saved_model(const char *folder) {
-    test_needs("JANSSON");
     bx_module *model =
         scoped(bx_model_new("resnet18", BX_OPTS(model, .classes = 5, SMALL, .uninitialized = true)));
     bx_module_set_init(model, "BatchNorm", "weight", BX_INIT(UNIFORM, .low = 0.5, .high = 1));
@@ -100,7 +99,6 @@ TEST(a_wrong_source_is_explained) {
 }
 
 TEST(a_config_for_another_architecture_is_refused) {
-    test_needs("JANSSON");
     write_text(test_temporary_path("config.json"),
                "{\"architecture\": \"resnet18\", \"model_args\": {\"output_stride\": 8}}");
     assert_unbuilt(bx_model_new(test_temporary_path(""), NULL), BX_ERROR_UNSUPPORTED, "'output_stride'");

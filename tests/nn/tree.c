@@ -246,7 +246,6 @@ DEVICE_TEST(freezing_and_a_new_head) {
 }
 
 DEVICE_TEST(a_compiled_module_follows_its_mode_and_weights) {
-    test_needs("JANSSON");
     bx_module *net = ready(small_net(), device), *twin = ready(small_net(), device);
     bx_compiled *compiled = bx_compile(bx_module_function, net, 1, NULL);
     const bx_mode modes[] = {BX_MODE_EVAL, BX_MODE_TRAIN, BX_MODE_TRAIN, BX_MODE_EVAL};

@@ -24,7 +24,6 @@ static bx_module *load(const char *name, bx_device device) {
 }
 
 static bx_tensor *stored(const char *key, bx_device device) {
-    test_needs("JANSSON");
     bx_dict *results = bx_read_weights(fixture("results.safetensors"), NULL);
     bx_tensor *x = bx_to_device(bx_dict_get(results, key), device);
     bx_dict_free(results);

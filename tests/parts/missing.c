@@ -46,31 +46,6 @@ TEST(a_folder_of_images) {
     check_at(__LINE__, BORAX_HAVE_PNG, BX_ERROR_FORMAT, "libpng-dev");
 }
 
-TEST(gzipped_files) {
-    assert_ok(bx_status_of(bx_read_idx(FIXTURE("tables/bytes.idx"), NULL)));
-    CHECK(bx_read_idx(FIXTURE("tables/bytes.idx.gz"), NULL), BORAX_HAVE_ZLIB, "zlib1g-dev");
-}
-
-#define CHECK_JSON(call) CHECK(call, BORAX_HAVE_JANSSON, "libjansson-dev")
-
-TEST(safetensors_and_configs) {
-    CHECK_JSON(bx_dict_free(bx_read_safetensors(FIXTURE("weights/dtypes.safetensors"), NULL)));
-    CHECK_JSON(bx_dict_free(bx_read_weights(FIXTURE("weights/dtypes.safetensors"), NULL)));
-    bx_dict *weights = bx_read_weights(FIXTURE("weights/views.pt"), NULL);
-    assert_ok(bx_scope_status());
-    CHECK_JSON(bx_write_safetensors(test_temporary_path("w.safetensors"), weights, NULL));
-    bx_dict_free(weights);
-    CHECK_JSON(bx_config_free(bx_read_config(FIXTURE("tables/config.json"), NULL)));
-    CHECK_JSON(bx_config_free(bx_config_new("lenet", 10)));
-}
-
-TEST(saving_models) {
-    bx_module *model = scoped(bx_model_new("lenet", NULL));
-    assert_ok(bx_module_check(model));
-    CHECK_JSON(bx_module_save(model, test_temporary_path("w.safetensors"), NULL));
-    CHECK_JSON(bx_model_save(model, test_temporary_path("model"), NULL));
-}
-
 TEST(onnx_models) {
     CHECK(scoped(bx_onnx_load(FIXTURE("onnx/classifier.onnx"), NULL)), BORAX_HAVE_ONNX, "libonnx-dev");
 }

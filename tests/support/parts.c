@@ -21,8 +21,6 @@ static const struct {
     PART(NCCL, "libnccl-dev"),
     PART(CURL, "libcurl4-openssl-dev"),
     PART(NETTLE, "nettle-dev"),
-    PART(JANSSON, "libjansson-dev"),
-    PART(ZLIB, "zlib1g-dev"),
     PART(JPEG, "libjpeg-dev"),
     PART(PNG, "libpng-dev"),
     PART(WEBP, "libwebp-dev"),

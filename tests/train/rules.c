@@ -97,7 +97,6 @@ static void check_rule(bx_device device, const void *data) {
     descend(&self, 0, STEPS, true);
     finish(&self, data, "compiled");
 
-    test_needs("JANSSON");
     descent first = start_descent(data, BX_F64, BX_CPU);
     self = start_descent(data, BX_F64, device);
     descend(&first, 0, STEPS / 2, false);

@@ -17,7 +17,6 @@ static bx_dataset *points(int64_t count, uint64_t seed) {
 
 /* It has statistics and a generator, as well as weights. */
 static bx_module *network(bx_device device) {
-    test_needs("JANSSON");
     return ready(bx_nn_chain(BX_MODULES(bx_nn_dense(2, 16, NULL), bx_nn_batch_norm(16, NULL),
                                         bx_nn_activation(bx_relu), bx_nn_dropout(0.1, NULL),
                                         bx_nn_dense(16, 2, NULL))),
