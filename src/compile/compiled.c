@@ -1,10 +1,10 @@
 /* Compiled functions: a bounded cache of plans, and the workspaces of the calls in flight. */
 #include "base/memory.h"
 #include "base/options.h"
-#include "compile/executable.h"
-#include "compile/guard.h"
 #include "compile/passes.h"
 #include "compile/print.h"
+#include "compile/runtime/executable.h"
+#include "compile/runtime/guard.h"
 #include "core/execute.h"
 #include "transform/callback.h"
 

@@ -1,6 +1,6 @@
 #include "compile/passes.h"
 
-#include "compile/rewrite.h"
+#include "compile/graph/rewrite.h"
 
 /* A pass works on ops or on launches. One without a name always runs. */
 typedef struct pass {

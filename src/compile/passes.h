@@ -2,7 +2,7 @@
 #ifndef BORAX_COMPILE_PASSES_H
 #define BORAX_COMPILE_PASSES_H
 
-#include "compile/schedule.h"
+#include "compile/schedule/schedule.h"
 
 /* A bit for each pass that is left out. */
 typedef uint32_t bxi_pass_set;

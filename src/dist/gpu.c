@@ -4,7 +4,7 @@
  */
 #include "dist/gpu.h"
 
-#include "backend/cuda/graph.h"
+#include "backend/cuda/runtime/graph.h"
 #include "base/memory.h"
 #include "base/threads.h"
 #include "core/backend.h"

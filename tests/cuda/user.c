@@ -46,7 +46,7 @@ TEST(compiler_errors_quote_their_lines) {
 }
 
 #if BORAX_HAVE_CUDA
-#include "backend/cuda/compile.h"
+#include "backend/cuda/jit/compile.h"
 
 static bool needs_compiler(const char *flag) {
     uint64_t before = bxi_cuda_compilation_count();

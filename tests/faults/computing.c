@@ -3,7 +3,7 @@
 #include "parts.h"
 
 #if BORAX_HAVE_CUDA
-#include "backend/cuda/lane.h"
+#include "backend/cuda/runtime/stream.h"
 #endif
 
 #define HALF_WAY "may have changed"

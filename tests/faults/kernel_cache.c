@@ -3,8 +3,8 @@
 #include "parts.h"
 
 #if BORAX_HAVE_CUDA
-#include "backend/cuda/compile.h"
-#include "backend/cuda/tuning.h"
+#include "backend/cuda/jit/compile.h"
+#include "backend/cuda/product/tuning.h"
 #include "faults/file_system.h"
 #include "io/files.h"
 

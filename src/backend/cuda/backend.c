@@ -1,10 +1,10 @@
 #include "core/backend.h"
 
-#include "backend/cuda/cublas.h"
-#include "backend/cuda/cudnn.h"
-#include "backend/cuda/graph.h"
-#include "backend/cuda/inspect.h"
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/runtime/graph.h"
+#include "backend/cuda/runtime/inspect.h"
+#include "backend/cuda/vendor/cublas.h"
+#include "backend/cuda/vendor/cudnn.h"
 #include "base/memory.h"
 #include "base/scope.h"
 

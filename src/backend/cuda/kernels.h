@@ -2,7 +2,7 @@
 #ifndef BORAX_CUDA_KERNELS_H
 #define BORAX_CUDA_KERNELS_H
 
-#include "backend/cuda/job.h"
+#include "backend/cuda/jit/launcher.h"
 #include "core/epilogue.h"
 
 bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_loop_batch, bxi_cuda_matmul, bxi_cuda_conv, bxi_cuda_pool,

@@ -42,17 +42,17 @@ else()
     list(TRANSFORM cuda_includes REPLACE "/include/?$" "" OUTPUT_VARIABLE cuda_roots)
     list(PREPEND cuda_roots ${BORAX_CUDA_ROOTS})
     list(JOIN cuda_roots ":" cuda_roots)
-    set_source_files_properties(src/backend/cuda/libraries.c PROPERTIES
+    set_source_files_properties(src/backend/cuda/runtime/libraries.c PROPERTIES
                                 COMPILE_DEFINITIONS BXI_CUDA_ROOTS="${cuda_roots}")
 
-    file(GLOB cuda_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
-    list(FILTER cuda_sources EXCLUDE REGEX "/absent\\.c$")
-    target_sources(borax_objects PRIVATE ${cuda_sources})
+    borax_add_sources(src/backend/cuda/backend.c src/backend/cuda/*/*.c)
 
-    borax_embed_text(borax_objects bxi_cuda_arguments_text src/backend/cuda/kernels/arguments.h)
-    borax_embed_text(borax_objects bxi_cuda_attention_arguments_text src/backend/cuda/kernels/attention_arguments.h)
-    foreach(name common loop images pool resize conv depthwise stem axis pause attention tensor_cores attention_tiles)
-        borax_embed_text(borax_objects bxi_cuda_${name}_text src/backend/cuda/kernels/${name}.cu)
+    # NVRTC compiles these at run time. NAME.cu or NAME.h becomes the string bxi_cuda_NAME_text.
+    file(GLOB kernel_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_LIST_DIR}/*/*.cu
+         ${CMAKE_CURRENT_LIST_DIR}/*/*_shared.h)
+    foreach(source ${kernel_sources})
+        cmake_path(GET source STEM name)
+        borax_embed_text(borax_objects bxi_cuda_${name}_text ${source})
     endforeach()
 endif()
 borax_record_part(CUDA ${BORAX_HAVE_CUDA})

@@ -1,0 +1,128 @@
+/*
+ * A job serves one launch of the backend: it runs Borax's own kernels, and owns their scratch memory.
+ *
+ * A rehearsal takes the same path, but only notes the kernels that it would run. Its arrays need no memory,
+ * and without a lane it needs no GPU either.
+ */
+#ifndef BORAX_CUDA_JIT_LAUNCHER_H
+#define BORAX_CUDA_JIT_LAUNCHER_H
+
+#include "backend/cuda/jit/common_shared.h"
+#include "backend/cuda/jit/compile.h"
+#include "backend/cuda/runtime/stream.h"
+#include "base/text.h"
+#include "core/kernel.h"
+
+enum {
+    BXI_CUDA_MOST_SCRATCH = 16,
+    BXI_CUDA_PACK_BYTES = 16,
+    BXI_CUDA_BUSY_THREADS = 1024, /* per multiprocessor, to keep the memory busy */
+};
+
+/* The start of a struct whose `size` bytes, padding included, say which kernel is meant. */
+typedef struct bxi_cuda_recipe {
+    void (*write)(const struct bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry);
+    uint16_t size;
+    bool rounds_products;  /* forbids fused multiply-adds */
+    bool starts_early;     /* it calls await_predecessor before it touches memory */
+    uint32_t shared_bytes; /* dynamic shared memory per block */
+} bxi_cuda_recipe;
+
+typedef struct bxi_cuda_recipes {
+    bxi_cuda_recipe **items;
+    size_t count, capacity;
+} bxi_cuda_recipes;
+
+typedef struct bxi_cuda_job {
+    const bxi_gpu *gpu;
+    bxi_lane *lane;
+    bxi_cuda_recipes *rehearsal; /* where a rehearsal notes its kernels; NULL for real work */
+    bxi_storage *scratch[BXI_CUDA_MOST_SCRATCH];
+    int scratch_count;
+} bxi_cuda_job;
+
+typedef bx_status bxi_cuda_kernel_function(bxi_cuda_job *job, const bxi_launch *launch);
+
+/* Releases the scratch memory, and passes the status on. */
+bx_status bxi_cuda_job_finish(bxi_cuda_job *job, bx_status status);
+
+/* Takes over a reference until the job ends, even on failure. NULL stands for a failed allocation. */
+bx_status bxi_cuda_job_hold(bxi_cuda_job *job, bxi_storage *storage);
+
+/* These give memory that lasts as long as the job: to a dense array, or plain. Zero bytes give NULL. */
+bx_status bxi_cuda_scratch_array(bxi_cuda_job *job, bxi_array *array);
+bx_status bxi_cuda_scratch(bxi_cuda_job *job, size_t bytes, void **data);
+
+typedef struct bxi_cuda_grid {
+    int64_t blocks;
+    int x, y; /* threads per block */
+} bxi_cuda_grid;
+
+/* Queues a kernel whose one parameter is a copy of `*arguments`. */
+bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cuda_grid grid, void *arguments);
+
+/* Lowers `*blocks` to what the GPU holds at once of that kernel. A rehearsal leaves it. */
+bx_status bxi_cuda_limit_to_resident(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, int threads,
+                                     int64_t *blocks);
+
+/* Compiles a recipe into the kernel cache. With `function`, also loads it on the GPU, which is current. */
+bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_cuda_recipe *recipe, CUfunction *function);
+
+/* ---- Kernels that are templates in the .cu files ---- */
+
+/* Stands for name<dtype, index dtype, Offset, options...>, which starts by calling await_predecessor. */
+typedef struct bxi_cuda_template {
+    const char *library; /* source that `text` builds on; may be NULL */
+    const char *text, *name;
+    bx_dtype dtype, index_dtype;
+    int32_t wide; /* whether Offset is i64 */
+    int32_t option_count, options[8];
+} bxi_cuda_template;
+
+bx_status bxi_cuda_run_template(bxi_cuda_job *job, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
+                                void *arguments);
+
+/* Appends common_shared.h and common.cu. */
+void bxi_cuda_write_prelude(bxi_text *source);
+
+/* What the kernels call a dtype. */
+const char *bxi_cuda_type_name(bx_dtype dtype);
+
+/* ---- Sizes and addresses ---- */
+
+static inline int64_t bxi_cuda_divide_up(int64_t count, int64_t unit) {
+    return (count + unit - 1) / unit;
+}
+
+static inline int64_t bxi_cuda_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t bxi_cuda_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+/* The least power of two that is at least `count`. */
+static inline int64_t bxi_cuda_power_above(int64_t count) {
+    return count <= 1 ? 1 : INT64_C(1) << (64 - __builtin_clzll((uint64_t)count - 1));
+}
+
+static inline bxi_cuda_grid bxi_cuda_grid_of(int64_t threads) {
+    return (bxi_cuda_grid){bxi_cuda_divide_up(threads, BXI_CUDA_BLOCK), BXI_CUDA_BLOCK, 1};
+}
+
+bxi_cuda_axis bxi_cuda_axis_of(int64_t size);
+
+/* Whether the array's count or offsets need more than 32 bits. */
+bool bxi_cuda_is_wide(const bxi_array *array);
+
+/* The first element's address. A storage that has no memory yet counts as aligned. */
+static inline uintptr_t bxi_cuda_address(const bxi_array *array) {
+    uintptr_t base = array->storage ? (uintptr_t)array->storage->data : 0;
+    return base + (uintptr_t)array->offset * bx_dtype_size(array->dtype);
+}
+
+/* Whether packs of `width` elements along an axis are contiguous and aligned, given those strides. */
+bool bxi_cuda_packs(const bxi_array *array, const int64_t *strides, int rank, int axis, int width);
+
+#endif

@@ -1,0 +1,83 @@
+/* The forward pass of a first layer in one kernel, where folding its channels would take three. */
+#include "backend/cuda/image/images.h"
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/product/conv.h"
+
+extern const char bxi_cuda_stem_text[], bxi_cuda_tensor_cores_text[];
+
+enum {
+    OLDEST_ARCHITECTURE = 80,
+    MOST_CHANNELS = 4,
+    FILTER_UNIT = 8,
+    CELLS_PER_PRODUCT = 4,
+    MOST_PRODUCTS = 14, /* for one cell of y; each takes eight registers of weights */
+    FEW_PRODUCTS = 4,
+    MOST_PATCH_CELLS = 1024,
+    WARPS = BXI_CUDA_STEM_BLOCK / BXI_CUDA_WARP,
+};
+
+static int64_t products_of(const bx_shape *w) {
+    return w->dims[2] * bxi_cuda_divide_up(w->dims[3], CELLS_PER_PRODUCT);
+}
+
+static int64_t tiles_along(const bx_shape *y, int axis) {
+    return bxi_cuda_divide_up(y->dims[axis], axis == 2 ? BXI_CUDA_STEM_ROWS : BXI_CUDA_STEM_COLUMNS);
+}
+
+bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_launch *launch) {
+    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
+    const bx_shape *x = &launch->in[0].shape, *w = &launch->in[1].shape, *y = &launch->out->shape;
+    int64_t stride = window->stride[0];
+    if (launch->kernel != BXI_KERNEL_CONV || !bxi_is_half(launch->out->dtype) || x->rank != 4 ||
+        gpu->architecture < OLDEST_ARCHITECTURE || x->dims[1] > MOST_CHANNELS || w->dims[1] != x->dims[1] ||
+        w->dims[0] % FILTER_UNIT || stride != window->stride[1] || stride > MOST_PATCH_CELLS ||
+        window->dilation[0] > 1 || window->dilation[1] > 1 || products_of(w) > MOST_PRODUCTS)
+        return false;
+    int64_t patch = ((BXI_CUDA_STEM_ROWS - 1) * stride + w->dims[2]) *
+                    ((BXI_CUDA_STEM_COLUMNS - 1) * stride + w->dims[3]);
+    return patch <= MOST_PATCH_CELLS && y->dims[3] >= BXI_CUDA_STEM_COLUMNS / 2 &&
+           y->dims[0] * tiles_along(y, 2) * tiles_along(y, 3) <= INT32_MAX &&
+           bxi_cuda_conforms(launch->out, BX_LAYOUT_CHANNELS_LAST);
+}
+
+bx_status bxi_cuda_conv_stem(bxi_cuda_job *job, const bxi_launch *launch) {
+    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
+    const bxi_array *x = &launch->in[0], *w = &launch->in[1], *y = launch->out;
+    bool rectifies = false;
+    const bxi_array *bias = bxi_epilogue_of(launch).bias;
+    bxi_epilogue_parts rest = bxi_conv_after_bias_and_relu(launch, &rectifies);
+    bxi_cuda_stem_arguments arguments = {
+        .x = bxi_cuda_images_of(x),
+        .w = bxi_cuda_images_of(w),
+        .y = bxi_cuda_images_of(y),
+        .filter_groups = bxi_cuda_axis_of(bxi_cuda_divide_up(w->shape.dims[0], BXI_CUDA_STEM_FILTERS)),
+        .tiles_down = bxi_cuda_axis_of(tiles_along(&y->shape, 2)),
+        .tiles_across = bxi_cuda_axis_of(tiles_along(&y->shape, 3)),
+        .pad_top = window->pad_lo[0],
+        .pad_left = window->pad_lo[1],
+        .bias = bias ? bxi_array_data(bias) : NULL,
+        .bias_stride = bias ? bias->strides[0] : 0};
+    arguments.tiles = y->shape.dims[0] * arguments.tiles_down.size * arguments.tiles_across.size;
+
+    /* Each block reads the weights, so there are only as many as the GPU holds at once. */
+    int per_processor = products_of(&w->shape) <= FEW_PRODUCTS ? 5 : 3;
+    int64_t per_group =
+        bxi_cuda_max((int64_t)job->gpu->processors * per_processor / arguments.filter_groups.size, 1);
+    per_group = bxi_cuda_min(per_group, bxi_cuda_divide_up(arguments.tiles, WARPS));
+    arguments.tiles_at_once = per_group * WARPS;
+
+    bxi_cuda_window windows[BXI_CUDA_IMAGE_RANK];
+    bxi_cuda_template kernel = {.library = bxi_cuda_tensor_cores_text,
+                                .text = bxi_cuda_stem_text,
+                                .name = "stem",
+                                .dtype = y->dtype,
+                                .wide = bxi_cuda_windows_of(windows, x, window, &w->shape.dims[2]) ||
+                                        bxi_cuda_is_wide(x) || bxi_cuda_is_wide(w) || bxi_cuda_is_wide(y),
+                                .option_count = 6,
+                                .options = {(int)x->shape.dims[1], (int)w->shape.dims[2],
+                                            (int)w->shape.dims[3], (int)window->stride[0], per_processor,
+                                            rectifies}};
+    bxi_cuda_grid grid = {per_group * arguments.filter_groups.size, BXI_CUDA_STEM_BLOCK, 1};
+    BXI_TRY(bxi_cuda_run_template(job, &kernel, grid, &arguments));
+    return bxi_cuda_epilogue(job, launch, rest);
+}

@@ -1,0 +1,97 @@
+#include "backend/cuda/runtime/fault.h"
+
+#include "backend/cuda/runtime/graph.h"
+#include "base/memory.h"
+#include "base/scope.h"
+
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    SIZE_BITS = 48,
+    MOST_OPS = 255,
+    OP_NAME_CAPACITY = 48
+};
+
+/* Lives in pinned memory. Freeing that would wait for the whole GPU, so records are reused instead. */
+struct bxi_cuda_fault {
+    bxi_object object;
+    bxi_cuda_fault *next_unused;
+    _Alignas(16) volatile long long note[2]; /* the index, then the site, which is never zero */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static bxi_cuda_fault *unused;
+static char op_names[MOST_OPS + 1][OP_NAME_CAPACITY] = {[MOST_OPS] = "indexing"};
+
+static void recycle(void *object) {
+    bxi_cuda_fault *fault = object;
+    pthread_mutex_lock(&lock);
+    fault->next_unused = unused;
+    unused = fault;
+    pthread_mutex_unlock(&lock);
+}
+
+static bx_status create(bxi_cuda_fault **result) {
+    pthread_mutex_lock(&lock);
+    bxi_cuda_fault *fault = unused;
+    if (fault) unused = fault->next_unused;
+    pthread_mutex_unlock(&lock);
+    if (!fault) {
+        void *memory = NULL;
+        BXI_TRY(BXI_DRIVER(cuMemHostAlloc, &memory, sizeof *fault,
+                           CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+        fault = memory;
+    }
+    bxi_object_init(&fault->object, recycle);
+    fault->note[1] = 0;
+    *result = fault;
+    return BX_OK;
+}
+
+static int number_of_op(const char *name) {
+    if (!name || !*name) return MOST_OPS;
+    int i = 0;
+    pthread_mutex_lock(&lock);
+    while (i < MOST_OPS && op_names[i][0] && strncmp(op_names[i], name, OP_NAME_CAPACITY - 1) != 0) i++;
+    if (!op_names[i][0]) (void)snprintf(op_names[i], OP_NAME_CAPACITY, "%s", name);
+    pthread_mutex_unlock(&lock);
+    return i;
+}
+
+bx_status bxi_cuda_fault_bounds(bxi_lane *lane, int64_t size, bxi_cuda_bounds *bounds) {
+    /* A graph has its own record, since any thread may replay it. */
+    bxi_cuda_fault **fault = lane->graph ? &lane->graph->fault : &lane->fault;
+    if (!*fault) BXI_TRY(create(fault));
+    if (!lane->graph) BXI_TRY(bxi_cuda_fault_watch(lane, *fault));
+    long long op = number_of_op(bxi_scope_op()) + 1;
+    *bounds = (bxi_cuda_bounds){
+        .note = (*fault)->note, .size = size, .site = op << SIZE_BITS | (size & ((1LL << SIZE_BITS) - 1))};
+    return BX_OK;
+}
+
+bx_status bxi_cuda_fault_watch(bxi_lane *lane, bxi_cuda_fault *fault) {
+    for (size_t i = 0; i < lane->watched_count; i++)
+        if (lane->watched[i] == fault) return BX_OK;
+    BXI_TRY(bxi_reserve(&lane->watched, &lane->watched_capacity, lane->watched_count + 1, sizeof(void *)));
+    lane->watched[lane->watched_count++] = bxi_retain(fault);
+    return BX_OK;
+}
+
+bx_status bxi_cuda_fault_report(bxi_lane *lane) {
+    long long index = 0, site = 0;
+    for (size_t i = 0; i < lane->watched_count; i++) {
+        bxi_cuda_fault *fault = lane->watched[i];
+        if (!site) {
+            site = fault->note[1];
+            index = fault->note[0];
+        }
+        fault->note[1] = 0;
+        bxi_release(fault);
+    }
+    lane->watched_count = 0;
+    if (!site) return BX_OK;
+    return bxi_fail(BX_ERROR_INDEX,
+                    "index %lld is out of range for an axis of size %lld, in an earlier %s on cuda:%d", index,
+                    site & ((1LL << SIZE_BITS) - 1), op_names[(site >> SIZE_BITS) - 1], lane->gpu->index);
+}

@@ -1,0 +1,17 @@
+/* Indices out of range. A kernel notes one in pinned host memory and carries on; the next wait reports it. */
+#ifndef BORAX_CUDA_RUNTIME_FAULT_H
+#define BORAX_CUDA_RUNTIME_FAULT_H
+
+#include "backend/cuda/jit/common_shared.h"
+#include "backend/cuda/runtime/stream.h"
+
+/* What the current op's kernel needs to check indices into an axis of `size`. */
+bx_status bxi_cuda_fault_bounds(bxi_lane *lane, int64_t size, bxi_cuda_bounds *bounds);
+
+/* Has the lane's next wait look at a record. */
+bx_status bxi_cuda_fault_watch(bxi_lane *lane, bxi_cuda_fault *fault);
+
+/* Raises, and forgets, what was noted. The lane's work is done. */
+bx_status bxi_cuda_fault_report(bxi_lane *lane);
+
+#endif

@@ -1,0 +1,183 @@
+#include "backend/cuda/runtime/libraries.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bxi_driver_functions bxi_driver;
+bxi_nvrtc_functions bxi_nvrtc;
+
+static const char *const driver_names[] = {BXI_DRIVER_FUNCTIONS(BXI_FUNCTION_NAME) NULL};
+static const char *const nvrtc_names[] = {BXI_NVRTC_FUNCTIONS(BXI_FUNCTION_NAME) NULL};
+
+static bxi_cuda_library driver = {
+    .title = "the NVIDIA driver", .names = driver_names, .functions = &bxi_driver};
+static bxi_cuda_library nvrtc = {.title = "NVRTC",
+                                 .stem = "libnvrtc",
+                                 .companion = "libnvrtc-builtins.so.*",
+                                 .names = nvrtc_names,
+                                 .functions = &bxi_nvrtc};
+
+static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+static int driver_version;
+static bool forked;
+
+static void *open_match(const char *pattern, char found[PATH_MAX]) {
+    glob_t matches;
+    void *handle = NULL;
+    if (glob(pattern, 0, NULL, &matches) != 0) return NULL;
+    for (size_t i = 0; i < matches.gl_pathc && !handle; i++) {
+        handle = dlopen(matches.gl_pathv[i], RTLD_LAZY);
+        if (handle) (void)snprintf(found, PATH_MAX, "%s", matches.gl_pathv[i]);
+    }
+    globfree(&matches);
+    return handle;
+}
+
+/* `roots` is a list with colons. A root is a toolkit, a folder of wheels, or a Python environment. */
+static void *open_under(const char *roots, const char *file, const char *companion) {
+    static const char *const folders[] = {"lib64", "lib", "*/lib", "nvidia/*/lib",
+                                          "lib/python3*/site-packages/nvidia/*/lib"};
+    char pattern[PATH_MAX], found[PATH_MAX];
+    while (roots && *roots) {
+        int length = (int)strcspn(roots, ":");
+        for (size_t i = 0; length && i < BXI_COUNT(folders); i++) {
+            (void)snprintf(pattern, sizeof pattern, "%.*s/%s/%s", length, roots, folders[i], file);
+            void *handle = open_match(pattern, found);
+            if (!handle) continue;
+            if (companion) {
+                int folder = (int)(strlen(found) - strlen(file));
+                (void)snprintf(pattern, sizeof pattern, "%.*s%s", folder, found, companion);
+                open_match(pattern, found);
+            }
+            return handle;
+        }
+        roots += length + (roots[length] == ':');
+    }
+    return NULL;
+}
+
+static void *open_version(const bxi_cuda_library *library, int major) {
+    char file[64];
+    (void)snprintf(file, sizeof file, "%s.so.%d", library->stem, major);
+    /* A copy that the host program has loaded comes first: two of one library would clash. */
+    void *handle = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    if (!handle) handle = open_under(secure_getenv("BORAX_CUDA_ROOTS"), file, library->companion);
+    if (!handle) handle = dlopen(file, RTLD_LAZY);
+    if (!handle) handle = open_under(BXI_CUDA_ROOTS ":/usr/local/cuda", file, library->companion);
+    if (!handle) handle = open_under(secure_getenv("VIRTUAL_ENV"), file, library->companion);
+    return handle;
+}
+
+static bool find_functions(bxi_cuda_library *library, void *handle) {
+    for (size_t i = 0; library->names[i]; i++) {
+        void *function = dlsym(handle, library->names[i]);
+        if (!function) {
+            (void)snprintf(library->problem, sizeof library->problem, "%s is too old: it lacks %s",
+                           library->title, library->names[i]);
+            return false;
+        }
+        memcpy((char *)library->functions + i * sizeof function, &function, sizeof function);
+    }
+    return true;
+}
+
+static void open_library(bxi_cuda_library *library) {
+    bool only_12 = driver_version && driver_version < 13000;
+    int newest = only_12 ? 12 : 13;
+    void *handle = open_version(library, library->major ? library->major : newest);
+    if (!handle && !library->major && !only_12) handle = open_version(library, 12);
+    const char *versions = only_12 || library->major == 12 ? "12" : library->major == 13 ? "13" : "12 or 13";
+    if (handle)
+        find_functions(library, handle);
+    else
+        (void)snprintf(library->problem, sizeof library->problem,
+                       "%s (%s.so.%d) was not found: install it for CUDA %s, or name its prefix in "
+                       "BORAX_CUDA_ROOTS",
+                       library->title, library->stem, library->major ? library->major : newest, versions);
+}
+
+static void note_fork(void) {
+    forked = true;
+}
+
+static const char *start_advice(CUresult result) {
+    switch (result) {
+    case CUDA_ERROR_STUB_LIBRARY: return "libcuda.so.1 is the toolkit's stub, not an NVIDIA driver";
+    case CUDA_ERROR_NO_DEVICE: return "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES";
+    case CUDA_ERROR_NOT_INITIALIZED: return "the NVIDIA driver does not start, as happens after a fork";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH: return "libcuda.so.1 does not match the kernel's NVIDIA module";
+    default: return "the NVIDIA driver does not start";
+    }
+}
+
+static void open_driver(bxi_cuda_library *library) {
+    void *handle = dlopen("libcuda.so.1", RTLD_LAZY);
+    if (!handle) {
+        (void)snprintf(library->problem, sizeof library->problem, "no NVIDIA driver is installed (%s)",
+                       dlerror());
+        return;
+    }
+    if (!find_functions(library, handle)) return;
+    CUresult result = bxi_driver.cuInit(0);
+    if (result == CUDA_SUCCESS) result = bxi_driver.cuDriverGetVersion(&driver_version);
+    if (result != CUDA_SUCCESS)
+        (void)snprintf(library->problem, sizeof library->problem, "%s (CUDA error %d)", start_advice(result),
+                       (int)result);
+    else if (driver_version < 12000)
+        (void)snprintf(library->problem, sizeof library->problem,
+                       "the NVIDIA driver serves CUDA %d.%d: update it to one for CUDA 12 or 13",
+                       driver_version / 1000, driver_version % 1000 / 10);
+    else
+        pthread_atfork(NULL, NULL, note_fork);
+}
+
+static const char *load_once(bxi_cuda_library *library, void (*open)(bxi_cuda_library *library)) {
+    if (!atomic_load_explicit(&library->tried, memory_order_acquire)) {
+        pthread_mutex_lock(&loading);
+        if (!library->tried) open(library);
+        library->tried = true;
+        pthread_mutex_unlock(&loading);
+    }
+    return library->problem[0] ? library->problem : NULL;
+}
+
+const char *bxi_driver_load(void) {
+    if (forked) return "CUDA was started before this process was forked; start workers with exec instead";
+    return load_once(&driver, open_driver);
+}
+
+const char *bxi_cuda_library_load(bxi_cuda_library *library) {
+    bxi_driver_load(); /* its version decides which libraries fit */
+    return load_once(library, open_library);
+}
+
+const char *bxi_nvrtc_load(void) {
+    return bxi_cuda_library_load(&nvrtc);
+}
+
+bool bxi_cuda_library_serves(const char *problem, atomic_flag *warned) {
+    if (problem && !atomic_flag_test_and_set(warned))
+        bxi_log(BX_LOG_WARNING, "%s. Much slower kernels run instead", problem);
+    return !problem;
+}
+
+int bxi_driver_version(void) {
+    return bxi_driver_load() ? 0 : driver_version;
+}
+
+bool bxi_cuda_is_forked(void) {
+    return forked;
+}
+
+bx_status bxi_driver_fail(CUresult result, const char *call) {
+    const char *name = "an unknown error", *text = "no details";
+    bxi_driver.cuGetErrorName(result, &name);
+    bxi_driver.cuGetErrorString(result, &text);
+    bx_status status = result == CUDA_ERROR_OUT_OF_MEMORY ? BX_ERROR_MEMORY : BX_ERROR_BACKEND;
+    return bxi_fail(status, "%s failed with %s: %s", call, name ? name : "?", text ? text : "?");
+}

@@ -1,0 +1,32 @@
+/*
+ * Makes convolutions channels-last, which both backends run fastest. Other ops keep the layout that they are
+ * given, so a network is converted once, at its entrance, and the conversions fuse with any casts there.
+ */
+#include "compile/graph/rewrite.h"
+#include "ops/conv.h"
+#include "ops/rules.h"
+
+static bx_tensor *channels_last(bx_tensor *x) {
+    return bxi_array_has_layout(x->array, BX_LAYOUT_CHANNELS_LAST) ? x
+                                                                   : bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST);
+}
+
+static bool convert(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call *call) {
+    (void)rewrite, (void)node;
+    const bxi_op *op = call->op;
+    if (op != &bxi_op_conv && op != &bxi_op_conv_data_grad && op != &bxi_op_conv_weight_grad) return false;
+    bxi_conv_geometry geometry = *(const bxi_conv_geometry *)call->attrs;
+    geometry.layouts[BXI_CONV_INPUT] = geometry.layouts[BXI_CONV_OUTPUT] = BX_LAYOUT_CHANNELS_LAST;
+    bx_tensor *in[3] = {channels_last(call->in[0]), call->in[1], call->in_count > 2 ? call->in[2] : NULL};
+
+    /* The CPU packs weights in an order of its own, from any. */
+    bool on_gpu = call->in[0]->array->device.kind != BX_DEVICE_CPU;
+    if (on_gpu) geometry.layouts[BXI_CONV_WEIGHT] = BX_LAYOUT_CHANNELS_LAST;
+    if (on_gpu || op == &bxi_op_conv_weight_grad) in[1] = channels_last(in[1]);
+    bxi_reapply(call, &geometry, in, call->out);
+    return true;
+}
+
+bxi_graph *bxi_pass_layout(const bxi_graph *graph) {
+    return bxi_rewrite_graph(graph, convert, NULL);
+}

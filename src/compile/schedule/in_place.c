@@ -1,0 +1,78 @@
+/* Lets results overwrite what they replace: a variable's old value, or a temporary that is read for the last
+ * time. */
+#include "compile/schedule/loop_edit.h"
+#include "core/epilogue.h"
+
+/* Whether a step's output may share memory with a slot that the step itself may be reading. */
+static bool may_overwrite(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
+    for (int i = 0; i < step->launch.in_count; i++) {
+        const bxi_array *input = &step->launch.in[i];
+        if (!input->storage || bxi_home_of(bxi_slot_of(input)) != old) continue;
+        if (!bxi_loop_of(step) || !bxi_is_same_view(input, output) || bxi_loop_rereads(step)) return false;
+    }
+    return true;
+}
+
+/* A processor must fetch a fresh output's cache lines before it writes them; a residual's are there already.
+ */
+static bool may_overwrite_residual(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
+    const bxi_array *residual = bxi_epilogue_of(&step->launch).residual;
+    if (!residual || step->launch.device.kind != BX_DEVICE_CPU || !bxi_is_same_view(residual, output))
+        return false;
+    for (const bxi_array *input = step->launch.in; input < residual; input++)
+        if (input->storage && bxi_home_of(bxi_slot_of(input)) == old) return false;
+    return true;
+}
+
+static const bxi_array *output_for(const bxi_step *step, const bxi_slot *slot) {
+    for (int i = 0; i < step->launch.out_count; i++)
+        if (bxi_slot_of(&step->launch.out[i]) == slot) return &step->launch.out[i];
+    return NULL;
+}
+
+/* An assignment's copy is not needed if the next value can be computed where the variable is. */
+static void assign_in_place(bxi_schedule *schedule, const bxi_lifetime *lifetimes, size_t position) {
+    bxi_step *copy = schedule->steps[position];
+    bxi_slot *next = bxi_slot_of(copy->launch.in), *variable = bxi_slot_of(copy->launch.out);
+    const bxi_lifetime *of_next = &lifetimes[next->index], *of_old = &lifetimes[variable->index];
+    if (next->kind != BXI_SLOT_TEMPORARY || next->home || of_next->writers == 0) return;
+    const bxi_step *writer = schedule->steps[of_next->first_write];
+    if (of_old->is_read && of_old->last_read > of_next->first_write) return;
+    if (!may_overwrite(writer, output_for(writer, next), variable)) return;
+    next->home = variable;
+    bxi_step_free(copy);
+    schedule->steps[position] = NULL;
+}
+
+static void reuse_dying_inputs(const bxi_step *step, size_t position, bxi_lifetime *lifetimes) {
+    for (int i = 0; i < step->launch.out_count; i++) {
+        const bxi_array *output = &step->launch.out[i];
+        bxi_slot *fresh = bxi_slot_of(output);
+        for (int k = 0; k < step->launch.in_count; k++) {
+            if (fresh->kind != BXI_SLOT_TEMPORARY || fresh->home || lifetimes[fresh->index].writers != 1)
+                break;
+            bxi_slot *old = step->launch.in[k].storage ? bxi_home_of(bxi_slot_of(&step->launch.in[k])) : NULL;
+            if (!old || old->kind != BXI_SLOT_TEMPORARY || lifetimes[old->index].last_read != position ||
+                old->storage.bytes != fresh->storage.bytes ||
+                !(bxi_loop_of(step) ? may_overwrite : may_overwrite_residual)(step, output, old))
+                continue;
+            fresh->home = old;
+            lifetimes[old->index].last_read = lifetimes[fresh->index].last_read;
+        }
+    }
+}
+
+bx_status bxi_pass_in_place(bxi_schedule *schedule) {
+    bxi_lifetime *lifetimes = bxi_find_lifetimes(schedule);
+    if (!lifetimes) return BX_ERROR_MEMORY;
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        const bxi_step *step = schedule->steps[i];
+        if (step && bxi_slot_of(step->launch.out)->kind == BXI_SLOT_VARIABLE)
+            assign_in_place(schedule, lifetimes, i);
+    }
+    for (size_t i = 0; i < schedule->step_count; i++) {
+        const bxi_step *step = schedule->steps[i];
+        if (step && !step->is_folded) reuse_dying_inputs(step, i, lifetimes);
+    }
+    return BX_OK;
+}

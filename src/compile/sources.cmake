@@ -1,0 +1,1 @@
+borax_add_sources(src/compile/*.c src/compile/*/*.c)
