@@ -58,7 +58,7 @@ static void *watch(void *link) {
     if (!problem) return NULL;
     /* The kernels that this ends leave rubbish, which nobody must read. */
     (void)snprintf(reason, sizeof reason, "NCCL: %s", problem);
-    bxi_lanes_cut_off(gpu, reason);
+    bxi_streams_cut_off(gpu, reason);
     self->is_aborted = true;
     self->group->transport->gpu.close(self->communicator);
     return NULL;
@@ -120,8 +120,8 @@ static const char *find_obstacle(const bx_dist *group, const candidate *all) {
 static bx_status open_nccl(bxi_gpu_link *self) {
     bx_dist *group = self->group;
     unsigned char id[BXI_GPU_ID_BYTES] = {0};
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(self->device.index, &lane));
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(self->device.index, &stream));
     if (group->rank == 0) BXI_TRY(bxi_dist_break(group, "NCCL", group->transport->gpu.make_id(id)));
     BXI_TRY(bxi_dist_exchange(group, (bxi_collective){BXI_BROADCAST}, BX_U8, id, sizeof id, id));
     BXI_TRY(bxi_dist_break(group, "NCCL",
@@ -168,21 +168,21 @@ bx_status bxi_gpu_link_choose(bx_dist *group, bx_device device, bool *is_direct)
 /* ---- Messages ---- */
 
 bx_status bxi_gpu_link_post(bxi_gpu_link *self, const bxi_message *message) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(self->device.index, &lane));
-    BXI_TRY(bxi_lane_check_connected(lane));
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(self->device.index, &stream));
+    BXI_TRY(bxi_stream_check_connected(stream));
     /* NCCL cannot be closed while a graph holds one of its calls. */
-    BXI_TRY(bxi_cuda_graph_keep(lane, self->group));
+    BXI_TRY(bxi_cuda_graph_keep(stream, self->group));
     BXI_TRY(set_marks(self, true));
-    BXI_TRY(bxi_lane_fork(lane));
+    BXI_TRY(bxi_stream_fork(stream));
     return bxi_dist_break(self->group, "NCCL",
-                          self->group->transport->gpu.post(self->communicator, message, lane->side_stream));
+                          self->group->transport->gpu.post(self->communicator, message, stream->side_handle));
 }
 
 bx_status bxi_gpu_link_wait(bxi_gpu_link *self) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(self->device.index, &lane));
-    BXI_TRY(bxi_lane_join(lane));
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(self->device.index, &stream));
+    BXI_TRY(bxi_stream_join(stream));
     return set_marks(self, false);
 }
 
@@ -198,7 +198,7 @@ void bxi_gpu_link_free(bxi_gpu_link *self) {
     if (self->communicator && !self->is_aborted && bxi_gpu_bind(gpu) == CUDA_SUCCESS)
         self->group->transport->gpu.close(self->communicator);
     if (self->marks) {
-        bxi_lanes_drain(gpu, UINT64_MAX);
+        bxi_streams_drain(gpu, UINT64_MAX);
         bxi_release(self->marks_on_gpu);
         bxi_cuda_backend.free_pinned(self->device.index, (void *)self->marks);
     }

@@ -157,11 +157,11 @@ GPU_TEST(replaying_a_training_step_through_copies) {
 
 static void forget_plans(bx_device device) {
 #if BORAX_HAVE_CUDA
-    bxi_lane *lane = device.kind == BX_DEVICE_CUDA ? bxi_lane_peek(device.index) : NULL;
-    if (!lane) return;
-    bxi_cache_clear(&lane->functions);
-    bxi_cache_clear(&lane->convolutions);
-    bxi_cache_clear(&lane->products);
+    bxi_stream *stream = device.kind == BX_DEVICE_CUDA ? bxi_stream_peek(device.index) : NULL;
+    if (!stream) return;
+    bxi_cache_clear(&stream->functions);
+    bxi_cache_clear(&stream->convolutions);
+    bxi_cache_clear(&stream->products);
 #else
     (void)device;
 #endif

@@ -42,109 +42,109 @@ static bx_status describe(int index, bx_device_info *info) {
 
 static void *allocate_pinned(int index, size_t bytes) {
     bx_scope attempt = bxi_attempt_begin();
-    bxi_lane *lane = NULL;
+    bxi_stream *stream = NULL;
     void *data = NULL;
-    if (bxi_lane_enter(index, &lane) == BX_OK && !bxi_allocation_must_fail())
+    if (bxi_stream_enter(index, &stream) == BX_OK && !bxi_allocation_must_fail())
         (void)BXI_DRIVER(cuMemHostAlloc, &data, bytes, CU_MEMHOSTALLOC_PORTABLE);
     return bxi_attempt_end(attempt, NULL, 0) == BX_OK ? data : NULL;
 }
 
 static void free_pinned(int index, void *data) {
     bx_scope attempt = bxi_attempt_begin();
-    bxi_lane *lane = NULL;
-    if (bxi_lane_enter(index, &lane) == BX_OK) (void)BXI_DRIVER(cuMemFreeHost, data);
+    bxi_stream *stream = NULL;
+    if (bxi_stream_enter(index, &stream) == BX_OK) (void)BXI_DRIVER(cuMemFreeHost, data);
     bxi_attempt_end(attempt, NULL, 0);
 }
 
-static bx_status upload(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
-    BXI_TRY(bxi_cuda_order(lane, target->storage, true));
+static bx_status upload(bxi_stream *stream, const bxi_array *target, const bxi_array *source) {
+    BXI_TRY(bxi_cuda_order(stream, target->storage, true));
     BXI_TRY(BXI_DRIVER(cuMemcpyHtoDAsync, bxi_cuda_address(target), bxi_array_data(source),
-                       bxi_array_bytes(target), lane->stream));
+                       bxi_array_bytes(target), stream->handle));
     /* The driver has staged pageable memory by now, but reads pinned memory when the copy's turn comes. */
     CUmemorytype type = 0;
     bool is_pinned = bxi_driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
                                                       bxi_cuda_address(source)) == CUDA_SUCCESS;
-    return is_pinned ? BXI_DRIVER(cuStreamSynchronize, lane->stream) : BX_OK;
+    return is_pinned ? BXI_DRIVER(cuStreamSynchronize, stream->handle) : BX_OK;
 }
 
-static bx_status download(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
-    BXI_TRY(bxi_cuda_order(lane, source->storage, false));
+static bx_status download(bxi_stream *stream, const bxi_array *target, const bxi_array *source) {
+    BXI_TRY(bxi_cuda_order(stream, source->storage, false));
     BXI_TRY(BXI_DRIVER(cuMemcpyDtoHAsync, bxi_array_data(target), bxi_cuda_address(source),
-                       bxi_array_bytes(target), lane->stream));
-    return bxi_lane_wait(lane);
+                       bxi_array_bytes(target), stream->handle));
+    return bxi_stream_wait(stream);
 }
 
-/* The copy runs on the target's GPU, while this thread's lane on the source's stands in as its reader. */
+/* The copy runs on the target's GPU, while this thread's stream on the source's stands in as its reader. */
 static bx_status copy_between_gpus(const bxi_array *target, const bxi_array *source) {
-    bxi_lane *from = NULL, *to = NULL;
-    BXI_TRY(bxi_lane_enter(source->device.index, &from));
+    bxi_stream *from = NULL, *to = NULL;
+    BXI_TRY(bxi_stream_enter(source->device.index, &from));
     BXI_TRY(bxi_cuda_order(from, source->storage, false));
-    BXI_TRY(bxi_lane_publish(from));
-    BXI_TRY(bxi_lane_enter(target->device.index, &to));
+    BXI_TRY(bxi_stream_publish(from));
+    BXI_TRY(bxi_stream_enter(target->device.index, &to));
     BXI_TRY(bxi_cuda_order(to, target->storage, true));
-    BXI_TRY(bxi_lane_follow(to, from, NULL));
+    BXI_TRY(bxi_stream_follow(to, from, NULL));
     BXI_TRY(BXI_DRIVER(cuMemcpyPeerAsync, bxi_cuda_address(target), to->gpu->context,
-                       bxi_cuda_address(source), from->gpu->context, bxi_array_bytes(target), to->stream));
-    BXI_TRY(bxi_lane_publish(to));
-    BXI_TRY(bxi_lane_enter(source->device.index, &from));
-    BXI_TRY(bxi_lane_follow(from, to, NULL));
-    return bxi_lane_publish(from);
+                       bxi_cuda_address(source), from->gpu->context, bxi_array_bytes(target), to->handle));
+    BXI_TRY(bxi_stream_publish(to));
+    BXI_TRY(bxi_stream_enter(source->device.index, &from));
+    BXI_TRY(bxi_stream_follow(from, to, NULL));
+    return bxi_stream_publish(from);
 }
 
-static bx_status transfer(bxi_lane *lane, const bxi_array *target, const bxi_array *source) {
-    if (lane->graph)
+static bx_status transfer(bxi_stream *stream, const bxi_array *target, const bxi_array *source) {
+    if (stream->graph)
         return bxi_fail(BX_ERROR_TRANSFORM, "cannot copy between devices while capturing a CUDA graph");
-    if (target->device.kind == BX_DEVICE_CPU) return download(lane, target, source);
+    if (target->device.kind == BX_DEVICE_CPU) return download(stream, target, source);
     if (source->device.kind != BX_DEVICE_CPU) return copy_between_gpus(target, source);
-    BXI_TRY(upload(lane, target, source));
-    return bxi_lane_publish(lane);
+    BXI_TRY(upload(stream, target, source));
+    return bxi_stream_publish(stream);
 }
 
 /* ---- Launches ---- */
 
-bx_status bxi_cuda_dispatch(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_dispatch(bxi_launcher *launcher, const bxi_launch *launch) {
     switch (launch->kernel) {
-    case BXI_KERNEL_LOOP: return bxi_cuda_loop(job, launch);
-    case BXI_KERNEL_LOOP_BATCH: return bxi_cuda_loop_batch(job, launch);
-    case BXI_KERNEL_MATMUL: return bxi_cuda_matmul(job, launch);
+    case BXI_KERNEL_LOOP: return bxi_cuda_loop(launcher, launch);
+    case BXI_KERNEL_LOOP_BATCH: return bxi_cuda_loop_batch(launcher, launch);
+    case BXI_KERNEL_MATMUL: return bxi_cuda_matmul(launcher, launch);
     case BXI_KERNEL_CONV:
     case BXI_KERNEL_CONV_DATA_GRAD:
-    case BXI_KERNEL_CONV_WEIGHT_GRAD: return bxi_cuda_conv(job, launch);
+    case BXI_KERNEL_CONV_WEIGHT_GRAD: return bxi_cuda_conv(launcher, launch);
     case BXI_KERNEL_MAX_POOL:
     case BXI_KERNEL_MAX_POOL_INDEX:
     case BXI_KERNEL_MAX_POOL_GRAD:
     case BXI_KERNEL_MEAN_POOL:
-    case BXI_KERNEL_MEAN_POOL_GRAD: return bxi_cuda_pool(job, launch);
+    case BXI_KERNEL_MEAN_POOL_GRAD: return bxi_cuda_pool(launcher, launch);
     case BXI_KERNEL_RESIZE:
-    case BXI_KERNEL_RESIZE_GRAD: return bxi_cuda_resize(job, launch);
-    case BXI_KERNEL_GATHER: return bxi_cuda_gather(job, launch);
-    case BXI_KERNEL_SCATTER: return bxi_cuda_scatter(job, launch);
-    case BXI_KERNEL_CUMSUM: return bxi_cuda_cumsum(job, launch);
-    case BXI_KERNEL_ARGSORT: return bxi_cuda_argsort(job, launch);
+    case BXI_KERNEL_RESIZE_GRAD: return bxi_cuda_resize(launcher, launch);
+    case BXI_KERNEL_GATHER: return bxi_cuda_gather(launcher, launch);
+    case BXI_KERNEL_SCATTER: return bxi_cuda_scatter(launcher, launch);
+    case BXI_KERNEL_CUMSUM: return bxi_cuda_cumsum(launcher, launch);
+    case BXI_KERNEL_ARGSORT: return bxi_cuda_argsort(launcher, launch);
     case BXI_KERNEL_ATTENTION:
-    case BXI_KERNEL_ATTENTION_GRAD: return bxi_cuda_attention(job, launch);
+    case BXI_KERNEL_ATTENTION_GRAD: return bxi_cuda_attention(launcher, launch);
     default: return bxi_fail(BX_ERROR_UNSUPPORTED, "the GPU has no kernel number %d", (int)launch->kernel);
     }
 }
 
 static bx_status launch_kernel(const bxi_launch *launch) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(launch->device.index, &lane));
-    if (launch->kernel == BXI_KERNEL_TRANSFER) return transfer(lane, launch->out, launch->in);
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(launch->device.index, &stream));
+    if (launch->kernel == BXI_KERNEL_TRANSFER) return transfer(stream, launch->out, launch->in);
     /* A graph's arrays are ordered before each replay instead. */
-    for (int i = 0; i < launch->in_count && !lane->graph; i++)
-        BXI_TRY(bxi_cuda_order(lane, launch->in[i].storage, false));
-    for (int i = 0; i < launch->out_count && !lane->graph; i++)
-        BXI_TRY(bxi_cuda_order(lane, launch->out[i].storage, true));
+    for (int i = 0; i < launch->in_count && !stream->graph; i++)
+        BXI_TRY(bxi_cuda_order(stream, launch->in[i].storage, false));
+    for (int i = 0; i < launch->out_count && !stream->graph; i++)
+        BXI_TRY(bxi_cuda_order(stream, launch->out[i].storage, true));
 
-    bxi_cuda_job job = {.gpu = lane->gpu, .lane = lane};
+    bxi_launcher launcher = {.gpu = stream->gpu, .stream = stream};
     bxi_cuda_range_begin(launch->name);
     bx_status status = launch->kernel == BXI_KERNEL_CALLBACK
                            ? ((const bxi_callback_attrs *)launch->attrs)->run(launch)
-                           : bxi_cuda_dispatch(&job, launch);
+                           : bxi_cuda_dispatch(&launcher, launch);
     bxi_cuda_range_end();
-    bx_status published = bxi_lane_publish(lane);
-    return bxi_cuda_job_finish(&job, status == BX_OK ? published : status);
+    bx_status published = bxi_stream_publish(stream);
+    return bxi_launcher_finish(&launcher, status == BX_OK ? published : status);
 }
 
 static bool supports(const bxi_launch *launch) {
@@ -156,31 +156,31 @@ static bool supports(const bxi_launch *launch) {
 /* ---- Streams ---- */
 
 static bx_status synchronize(int index) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(index, &lane));
-    return bxi_lane_wait(lane);
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(index, &stream));
+    return bxi_stream_wait(stream);
 }
 
-static bx_status get_stream(int index, void **stream) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(index, &lane));
-    *stream = bxi_lane_stream(lane);
+static bx_status get_stream(int index, void **handle) {
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(index, &stream));
+    *handle = bxi_stream_target(stream);
     return BX_OK;
 }
 
-static bx_status set_stream(int index, void *stream) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(index, &lane));
-    if (lane->graph)
+static bx_status set_stream(int index, void *handle) {
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(index, &stream));
+    if (stream->graph)
         return bxi_fail(BX_ERROR_TRANSFORM, "cannot change streams while capturing a CUDA graph");
-    return bxi_lane_set_stream(lane, stream);
+    return bxi_stream_set_handle(stream, handle);
 }
 
 static bx_status acquire(bxi_storage *storage, bool writing) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(storage->device.index, &lane));
-    BXI_TRY(bxi_cuda_order(lane, storage, writing));
-    return bxi_lane_publish(lane);
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(storage->device.index, &stream));
+    BXI_TRY(bxi_cuda_order(stream, storage, writing));
+    return bxi_stream_publish(stream);
 }
 
 const bxi_backend bxi_cuda_backend = {

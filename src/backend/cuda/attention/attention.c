@@ -25,13 +25,13 @@ typedef enum attention_pass {
     KEY_GRAD
 } attention_pass;
 
-typedef struct attention_recipe {
-    bxi_cuda_recipe recipe;
+typedef struct attention_spec {
+    bxi_kernel_spec spec;
     attention_pass pass;
     bx_dtype dtype, bias_dtype;
     int32_t features, values, batch_rank, aligned;
     int32_t has_bias, has_mask, has_seeds, causal;
-} attention_recipe;
+} attention_spec;
 
 static int64_t rows_of(const bxi_array *array) {
     return array->shape.dims[array->shape.rank - 2];
@@ -51,9 +51,9 @@ bool bxi_cuda_attention_fits(const bxi_gpu *gpu, const bxi_launch *launch) {
     return fits;
 }
 
-static void write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry) {
+static void write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
     static const char *const entries[] = {"attention", "attention_query_grad", "attention_key_grad"};
-    const attention_recipe *self = (const attention_recipe *)recipe;
+    const attention_spec *self = (const attention_spec *)spec;
     bxi_cuda_write_prelude(source);
     bxi_text_printf(source, "using T = %s;\nusing Bias = %s;\n", bxi_cuda_type_name(self->dtype),
                     bxi_cuda_type_name(self->bias_dtype));
@@ -80,33 +80,33 @@ static bxi_cuda_matrices matrices_of(const bxi_array *array) {
 }
 
 /* matrices_of for an array that moves through shared memory, which is quick only if it has whole packs. */
-static bxi_cuda_matrices tiles_of(const bxi_array *array, attention_recipe *recipe) {
+static bxi_cuda_matrices tiles_of(const bxi_array *array, attention_spec *spec) {
     int rank = array->shape.rank;
     int64_t strides[BX_MAX_RANK] = {0};
     for (int axis = 0; axis < rank; axis++)
         strides[axis] = array->shape.dims[axis] == 1 ? 0 : array->strides[axis];
-    recipe->aligned &= columns_of(array) % PACK == 0 && bxi_cuda_packs(array, strides, rank, rank - 1, PACK);
+    spec->aligned &= columns_of(array) % PACK == 0 && bxi_cuda_packs(array, strides, rank, rank - 1, PACK);
     return matrices_of(array);
 }
 
 /* Describes what both directions read. Gives the next input. */
-static const bxi_array *describe(const bxi_launch *launch, attention_recipe *recipe,
+static const bxi_array *describe(const bxi_launch *launch, attention_spec *spec,
                                  bxi_cuda_attention_arguments *arguments) {
     const bxi_attention_attrs *attrs = launch->attrs;
     const bxi_array *in = launch->in, *next = &in[VALUE + 1];
-    memset(recipe, 0, sizeof *recipe);
-    recipe->recipe.write = write_source;
-    recipe->recipe.size = sizeof *recipe;
-    recipe->dtype = in[QUERY].dtype;
-    recipe->bias_dtype = attrs->has_bias ? next->dtype : recipe->dtype;
-    recipe->features = (int32_t)columns_of(&in[QUERY]);
-    recipe->values = (int32_t)columns_of(&in[VALUE]);
-    recipe->batch_rank = in[QUERY].shape.rank - 2;
-    recipe->aligned = true;
-    recipe->has_bias = attrs->has_bias;
-    recipe->has_mask = attrs->has_mask;
-    recipe->has_seeds = attrs->has_seeds;
-    recipe->causal = attrs->causal;
+    memset(spec, 0, sizeof *spec);
+    spec->spec.write = write_source;
+    spec->spec.size = sizeof *spec;
+    spec->dtype = in[QUERY].dtype;
+    spec->bias_dtype = attrs->has_bias ? next->dtype : spec->dtype;
+    spec->features = (int32_t)columns_of(&in[QUERY]);
+    spec->values = (int32_t)columns_of(&in[VALUE]);
+    spec->batch_rank = in[QUERY].shape.rank - 2;
+    spec->aligned = true;
+    spec->has_bias = attrs->has_bias;
+    spec->has_mask = attrs->has_mask;
+    spec->has_seeds = attrs->has_seeds;
+    spec->causal = attrs->causal;
 
     *arguments = (bxi_cuda_attention_arguments){
         .drop_below = attrs->drop_below,
@@ -115,45 +115,45 @@ static const bxi_array *describe(const bxi_launch *launch, attention_recipe *rec
         .scale = (float)attrs->scale,
         .keep_scale = (float)attrs->keep_scale,
     };
-    arguments->query = tiles_of(&in[QUERY], recipe);
-    arguments->key = tiles_of(&in[KEY], recipe);
-    arguments->value = tiles_of(&in[VALUE], recipe);
+    arguments->query = tiles_of(&in[QUERY], spec);
+    arguments->key = tiles_of(&in[KEY], spec);
+    arguments->value = tiles_of(&in[VALUE], spec);
     if (attrs->has_bias) arguments->bias = matrices_of(next++);
     if (attrs->has_mask) arguments->mask = matrices_of(next++);
     if (attrs->has_seeds) arguments->seeds = matrices_of(next++);
-    for (int axis = 0; axis < recipe->batch_rank; axis++)
+    for (int axis = 0; axis < spec->batch_rank; axis++)
         arguments->batch[axis] = bxi_cuda_axis_of(in[QUERY].shape.dims[axis]);
     return next;
 }
 
-static bx_status run_pass(bxi_cuda_job *job, attention_pass pass, attention_recipe *recipe,
+static bx_status run_pass(bxi_launcher *launcher, attention_pass pass, attention_spec *spec,
                           bxi_cuda_attention_arguments *arguments) {
     int64_t blocks =
         bxi_cuda_divide_up(pass == KEY_GRAD ? arguments->keys : arguments->queries, BXI_ATTENTION_TILE);
     arguments->tiles = bxi_cuda_axis_of(blocks);
-    for (int axis = 0; axis < recipe->batch_rank; axis++) blocks *= arguments->batch[axis].size;
-    recipe->pass = pass;
-    recipe->recipe.shared_bytes = 2 * BXI_ATTENTION_STAGE_BYTES(recipe->features, recipe->values) +
-                                  (pass == QUERY_GRAD ? BXI_ATTENTION_TILE_BYTES(recipe->values) : 0);
-    return bxi_cuda_run(job, &recipe->recipe, (bxi_cuda_grid){blocks, BXI_ATTENTION_THREADS, 1}, arguments);
+    for (int axis = 0; axis < spec->batch_rank; axis++) blocks *= arguments->batch[axis].size;
+    spec->pass = pass;
+    spec->spec.shared_bytes = 2 * BXI_ATTENTION_STAGE_BYTES(spec->features, spec->values) +
+                              (pass == QUERY_GRAD ? BXI_ATTENTION_TILE_BYTES(spec->values) : 0);
+    return bxi_cuda_run(launcher, &spec->spec, (bxi_cuda_grid){blocks, BXI_ATTENTION_THREADS, 1}, arguments);
 }
 
-bx_status bxi_cuda_attention(bxi_cuda_job *job, const bxi_launch *launch) {
-    attention_recipe recipe;
+bx_status bxi_cuda_attention(bxi_launcher *launcher, const bxi_launch *launch) {
+    attention_spec spec;
     bxi_cuda_attention_arguments arguments;
-    const bxi_array *rest = describe(launch, &recipe, &arguments);
+    const bxi_array *rest = describe(launch, &spec, &arguments);
     const bxi_array *saved = launch->kernel == BXI_KERNEL_ATTENTION ? launch->out : rest + 1;
-    arguments.y = tiles_of(&saved[0], &recipe);
+    arguments.y = tiles_of(&saved[0], &spec);
     arguments.peak = matrices_of(&saved[1]);
     arguments.log_sum = matrices_of(&saved[2]);
-    if (launch->kernel == BXI_KERNEL_ATTENTION) return run_pass(job, FORWARD, &recipe, &arguments);
+    if (launch->kernel == BXI_KERNEL_ATTENTION) return run_pass(launcher, FORWARD, &spec, &arguments);
 
-    arguments.dy = tiles_of(rest, &recipe);
-    arguments.dquery = tiles_of(&launch->out[QUERY], &recipe);
-    arguments.dkey = tiles_of(&launch->out[KEY], &recipe);
-    arguments.dvalue = tiles_of(&launch->out[VALUE], &recipe);
-    BXI_TRY(bxi_cuda_scratch(job, (size_t)bxi_array_numel(&saved[1]) * BXI_ATTENTION_ROW_STATE_BYTES,
+    arguments.dy = tiles_of(rest, &spec);
+    arguments.dquery = tiles_of(&launch->out[QUERY], &spec);
+    arguments.dkey = tiles_of(&launch->out[KEY], &spec);
+    arguments.dvalue = tiles_of(&launch->out[VALUE], &spec);
+    BXI_TRY(bxi_cuda_scratch(launcher, (size_t)bxi_array_numel(&saved[1]) * BXI_ATTENTION_ROW_STATE_BYTES,
                              &arguments.row_states));
-    BXI_TRY(run_pass(job, QUERY_GRAD, &recipe, &arguments));
-    return run_pass(job, KEY_GRAD, &recipe, &arguments);
+    BXI_TRY(run_pass(launcher, QUERY_GRAD, &spec, &arguments));
+    return run_pass(launcher, KEY_GRAD, &spec, &arguments);
 }

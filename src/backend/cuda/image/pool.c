@@ -30,7 +30,7 @@ static bxi_axis_mask whole_axes(const bxi_launch *launch) {
 }
 
 /* A reduction shares a large window among threads. */
-static bx_status pool_by_loop(bxi_cuda_job *job, const bxi_launch *launch, bxi_axis_mask axes) {
+static bx_status pool_by_loop(bxi_launcher *launcher, const bxi_launch *launch, bxi_axis_mask axes) {
     const bxi_pool_attrs *attrs = launch->attrs;
     bool is_mean = launch->kernel == BXI_KERNEL_MEAN_POOL;
     bool divides = is_mean && (attrs->adaptive || attrs->divisor != BXI_COUNT_NOTHING);
@@ -50,7 +50,8 @@ static bx_status pool_by_loop(bxi_cuda_job *job, const bxi_launch *launch, bxi_a
     bxi_array out = *launch->out;
     bxi_array_broadcast(&out, &loop.shape);
     return bxi_cuda_loop(
-        job, &(bxi_launch){.attrs = &loop, .in = launch->in, .in_count = 1, .out = &out, .out_count = 1});
+        launcher,
+        &(bxi_launch){.attrs = &loop, .in = launch->in, .in_count = 1, .out = &out, .out_count = 1});
 }
 
 static void use_tiles_if_halving(bxi_cuda_template *kernel, const char *name, bxi_cuda_cells *cells,
@@ -64,7 +65,7 @@ static void use_tiles_if_halving(bxi_cuda_template *kernel, const char *name, bx
                            bxi_cuda_divide_up(x->shape.dims[axis + 2] + window->pad_lo[axis], 2));
 }
 
-bx_status bxi_cuda_pool(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_pool(bxi_launcher *launcher, const bxi_launch *launch) {
     static const char *const names[BXI_KERNEL_COUNT] = {[BXI_KERNEL_MAX_POOL] = "max_pool",
                                                         [BXI_KERNEL_MAX_POOL_INDEX] = "max_pool",
                                                         [BXI_KERNEL_MAX_POOL_GRAD] = "max_pool_grad",
@@ -73,7 +74,7 @@ bx_status bxi_cuda_pool(bxi_cuda_job *job, const bxi_launch *launch) {
     const bxi_pool_attrs *attrs = launch->attrs;
     bxi_kernel which = launch->kernel;
     if ((which == BXI_KERNEL_MAX_POOL || which == BXI_KERNEL_MEAN_POOL) && whole_axes(launch))
-        return pool_by_loop(job, launch, whole_axes(launch));
+        return pool_by_loop(launcher, launch, whole_axes(launch));
 
     bool is_gradient = which == BXI_KERNEL_MAX_POOL_GRAD || which == BXI_KERNEL_MEAN_POOL_GRAD;
     const bxi_array *x = is_gradient ? launch->out : launch->in, *y = is_gradient ? launch->in : launch->out;
@@ -97,5 +98,5 @@ bx_status bxi_cuda_pool(bxi_cuda_job *job, const bxi_launch *launch) {
     }
     if (which == BXI_KERNEL_MEAN_POOL_GRAD)
         use_tiles_if_halving(&kernel, "mean_pool_grad_tiled", &arguments.cells, attrs, x);
-    return bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
+    return bxi_cuda_run_template(launcher, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
 }

@@ -34,7 +34,7 @@ static int chunk_of(const bxi_resize_attrs *attrs, const bxi_cuda_sampling *samp
     return (int)fmin(fmax(ceil(taps), 2), LONGEST_CHUNK);
 }
 
-bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_resize(bxi_launcher *launcher, const bxi_launch *launch) {
     bxi_resize_attrs attrs = *(const bxi_resize_attrs *)launch->attrs;
     bool transposed = launch->kernel == BXI_KERNEL_RESIZE_GRAD, is_nearest = attrs.filter < BXI_FILTER_LINEAR;
     if (is_nearest) attrs.antialias = false;
@@ -55,12 +55,12 @@ bx_status bxi_cuda_resize(bxi_cuda_job *job, const bxi_launch *launch) {
         bxi_cuda_add_option(&kernel, transposed);
         bxi_cuda_add_option(&kernel, chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
     } else if (!is_nearest) {
-        arguments.rows = bxi_cuda_cells_take_rows(&arguments.cells, job->gpu, tile.rows);
+        arguments.rows = bxi_cuda_cells_take_rows(&arguments.cells, launcher->gpu, tile.rows);
         bool is_adjacent =
             attrs.filter == BXI_FILTER_LINEAR && arguments.x.strides[BXI_CUDA_IMAGE_RANK - 1] == 1;
         bxi_cuda_add_option(&kernel, is_adjacent);
     }
 
     bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, tile.threads), tile.threads, 1};
-    return bxi_cuda_run_template(job, &kernel, grid, &arguments);
+    return bxi_cuda_run_template(launcher, &kernel, grid, &arguments);
 }

@@ -89,7 +89,7 @@ static bool moves_packs(const walk *arrays, const bxi_loop_nest *nest, int width
 }
 
 /* Sets the kernel's first option, its WIDTH. `size` is that of the indexed axis. */
-static bx_status run_indexed(bxi_cuda_job *job, bxi_cuda_template *kernel, const walk *arrays,
+static bx_status run_indexed(bxi_launcher *launcher, bxi_cuda_template *kernel, const walk *arrays,
                              const bxi_array *leader, int64_t size) {
     bxi_loop_nest nest;
     order_points(&nest, arrays, leader);
@@ -98,11 +98,11 @@ static bx_status run_indexed(bxi_cuda_job *job, bxi_cuda_template *kernel, const
     kernel->index_dtype = arrays->arrays[1].dtype;
     bxi_cuda_index_arguments arguments = {.points = describe_points(arrays, &nest, kernel->options[0]),
                                           .length = arrays->shape.dims[arrays->axis]};
-    if (!job->rehearsal) BXI_TRY(bxi_cuda_fault_bounds(job->lane, size, &arguments.bounds));
-    return bxi_cuda_run_template(job, kernel, bxi_cuda_grid_of(arguments.points.count), &arguments);
+    if (!launcher->dry_run) BXI_TRY(bxi_cuda_fault_bounds(launcher->stream, size, &arguments.bounds));
+    return bxi_cuda_run_template(launcher, kernel, bxi_cuda_grid_of(arguments.points.count), &arguments);
 }
 
-bx_status bxi_cuda_gather(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_gather(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     walk arrays = {.shape = launch->out->shape, .axis = attrs->axis};
     add_array(&arrays, &launch->in[0], true);
@@ -110,12 +110,12 @@ bx_status bxi_cuda_gather(bxi_cuda_job *job, const bxi_launch *launch) {
     add_array(&arrays, launch->out, false);
     bxi_cuda_template kernel = kernel_for(&arrays, "gather");
     kernel.option_count = 1;
-    return run_indexed(job, &kernel, &arrays, launch->out, launch->in[0].shape.dims[attrs->axis]);
+    return run_indexed(launcher, &kernel, &arrays, launch->out, launch->in[0].shape.dims[attrs->axis]);
 }
 
 /* ---- Sorting ---- */
 
-static bx_status sort(bxi_cuda_job *job, const bxi_array *positions, const bxi_array *keys, int axis,
+static bx_status sort(bxi_launcher *launcher, const bxi_array *positions, const bxi_array *keys, int axis,
                       bxi_cuda_sort_arguments arguments) {
     walk lines = lines_of(keys, positions, axis);
     arguments.lines = points_of(&lines, &lines.arrays[0]);
@@ -123,13 +123,14 @@ static bx_status sort(bxi_cuda_job *job, const bxi_array *positions, const bxi_a
     arguments.run = bxi_cuda_min(bxi_cuda_power_above(length), BXI_CUDA_SORT_TILE);
     void *spare = NULL;
     if (length > arguments.run)
-        BXI_TRY(bxi_cuda_scratch(job, (size_t)count * SORT_ENTRY_BYTES, &arguments.to));
-    if (length > 2 * arguments.run) BXI_TRY(bxi_cuda_scratch(job, (size_t)count * SORT_ENTRY_BYTES, &spare));
+        BXI_TRY(bxi_cuda_scratch(launcher, (size_t)count * SORT_ENTRY_BYTES, &arguments.to));
+    if (length > 2 * arguments.run)
+        BXI_TRY(bxi_cuda_scratch(launcher, (size_t)count * SORT_ENTRY_BYTES, &spare));
 
     bxi_cuda_template kernel = kernel_for(&lines, "sort_tiles");
     int64_t runs = arguments.lines.count * bxi_cuda_divide_up(length, arguments.run);
     bxi_cuda_grid tiles = {bxi_cuda_divide_up(runs * arguments.run, BXI_CUDA_SORT_TILE), BXI_CUDA_BLOCK, 1};
-    BXI_TRY(bxi_cuda_run_template(job, &kernel, tiles, &arguments));
+    BXI_TRY(bxi_cuda_run_template(launcher, &kernel, tiles, &arguments));
 
     kernel.name = "merge_runs";
     kernel.dtype = BX_I64; /* keys are alike by now */
@@ -138,40 +139,40 @@ static bx_status sort(bxi_cuda_job *job, const bxi_array *positions, const bxi_a
         arguments.from = arguments.to;
         arguments.to = arguments.run < length ? spare : NULL;
         spare = arguments.from;
-        BXI_TRY(bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(count), &arguments));
+        BXI_TRY(bxi_cuda_run_template(launcher, &kernel, bxi_cuda_grid_of(count), &arguments));
     }
     return BX_OK;
 }
 
-bx_status bxi_cuda_argsort(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_argsort(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
-    return sort(job, launch->out, launch->in, attrs->axis,
+    return sort(launcher, launch->out, launch->in, attrs->axis,
                 (bxi_cuda_sort_arguments){.descending = attrs->descending});
 }
 
 /* ---- Scatter ---- */
 
 /* Lines that share their indices, as an embedding's columns do, share one sort. */
-static bx_status order_by_target(bxi_cuda_job *job, bxi_array *order, const bxi_array *indices, int axis,
+static bx_status order_by_target(bxi_launcher *launcher, bxi_array *order, const bxi_array *indices, int axis,
                                  int64_t size) {
     bxi_array distinct = *indices;
     for (int other = 0; other < distinct.shape.rank; other++)
         if (other != axis && !distinct.strides[other]) distinct.shape.dims[other] = 1;
     *order = bxi_array_dense_like(BX_I64, &distinct.shape, &distinct);
-    BXI_TRY(bxi_cuda_scratch_array(job, order));
-    BXI_TRY(sort(job, order, &distinct, axis, (bxi_cuda_sort_arguments){.wrap = size}));
+    BXI_TRY(bxi_cuda_scratch_array(launcher, order));
+    BXI_TRY(sort(launcher, order, &distinct, axis, (bxi_cuda_sort_arguments){.wrap = size}));
     bxi_array_broadcast(order, &indices->shape);
     return BX_OK;
 }
 
-bx_status bxi_cuda_scatter(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_scatter(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     const bxi_array *indices = &launch->in[1], *updates = &launch->in[2];
     int64_t length = updates->shape.dims[attrs->axis], size = launch->out->shape.dims[attrs->axis];
-    BXI_TRY(bxi_cuda_copy(job, launch->out, &launch->in[0]));
+    BXI_TRY(bxi_cuda_copy(launcher, launch->out, &launch->in[0]));
     bool sorted = length > LONGEST_SEARCHED_LINE;
     bxi_array order = *indices, ranks = {.dtype = BX_I64, .shape = updates->shape};
-    if (sorted) BXI_TRY(order_by_target(job, &order, indices, attrs->axis, size));
+    if (sorted) BXI_TRY(order_by_target(launcher, &order, indices, attrs->axis, size));
     ranks.strides[attrs->axis] = 1;
 
     walk arrays = {.shape = updates->shape, .axis = attrs->axis};
@@ -185,12 +186,12 @@ bx_status bxi_cuda_scatter(bxi_cuda_job *job, const bxi_launch *launch) {
     kernel.option_count = 3;
     kernel.options[1] = attrs->combine;
     kernel.options[2] = sorted;
-    return run_indexed(job, &kernel, &arrays, updates, size);
+    return run_indexed(launcher, &kernel, &arrays, updates, size);
 }
 
 /* ---- Cumulative sums ---- */
 
-static bx_status scan(bxi_cuda_job *job, const bxi_array *target, const bxi_array *source, int axis) {
+static bx_status scan(bxi_launcher *launcher, const bxi_array *target, const bxi_array *source, int axis) {
     walk lines = lines_of(source, target, axis);
     bxi_cuda_scan_arguments arguments = {.lines = points_of(&lines, &lines.arrays[1]),
                                          .length = source->shape.dims[axis]};
@@ -198,7 +199,8 @@ static bx_status scan(bxi_cuda_job *job, const bxi_array *target, const bxi_arra
     bool by_warps =
         arguments.length >= BXI_CUDA_WARP / 2 && (target->strides[axis] == 1 || count < BXI_CUDA_WARP / 2);
     int lanes = by_warps ? BXI_CUDA_WARP : 1;
-    int64_t wanted = bxi_cuda_divide_up((int64_t)job->gpu->processors * BXI_CUDA_BUSY_THREADS, count * lanes);
+    int64_t wanted =
+        bxi_cuda_divide_up((int64_t)launcher->gpu->processors * BXI_CUDA_BUSY_THREADS, count * lanes);
     arguments.segment_length =
         lanes * bxi_cuda_max(SCAN_STEPS, bxi_cuda_divide_up(arguments.length, wanted * lanes));
     arguments.segments = bxi_cuda_divide_up(arguments.length, arguments.segment_length);
@@ -210,15 +212,15 @@ static bx_status scan(bxi_cuda_job *job, const bxi_array *target, const bxi_arra
     if (arguments.segments > 1) {
         bxi_array totals = bxi_array_dense(bxi_compute_dtype(source->dtype), source->device,
                                            &(bx_shape){2, {count, arguments.segments}}, BX_LAYOUT_ROW_MAJOR);
-        BXI_TRY(bxi_cuda_scratch_array(job, &totals));
+        BXI_TRY(bxi_cuda_scratch_array(launcher, &totals));
         arguments.totals = bxi_array_data(&totals);
-        BXI_TRY(bxi_cuda_run_template(job, &kernel, grid, &arguments));
-        BXI_TRY(scan(job, &totals, &totals, 1));
+        BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));
+        BXI_TRY(scan(launcher, &totals, &totals, 1));
     }
     kernel.options[1] = true;
-    return bxi_cuda_run_template(job, &kernel, grid, &arguments);
+    return bxi_cuda_run_template(launcher, &kernel, grid, &arguments);
 }
 
-bx_status bxi_cuda_cumsum(bxi_cuda_job *job, const bxi_launch *launch) {
-    return scan(job, launch->out, launch->in, ((const bxi_axis_attrs *)launch->attrs)->axis);
+bx_status bxi_cuda_cumsum(bxi_launcher *launcher, const bxi_launch *launch) {
+    return scan(launcher, launch->out, launch->in, ((const bxi_axis_attrs *)launch->attrs)->axis);
 }

@@ -188,7 +188,7 @@ template <class T> T clamp(T value, T low, T high) {
     return smaller(larger(value, low), high);
 }
 
-// Lets the next kernel get ready, then waits until the one before has finished. See bxi_cuda_recipe.
+// Lets the next kernel get ready, then waits until the one before has finished. See bxi_kernel_spec.
 inline void await_predecessor() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");

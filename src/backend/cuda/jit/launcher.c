@@ -5,44 +5,44 @@
 
 extern const char bxi_cuda_common_shared_text[], bxi_cuda_common_text[];
 
-bx_status bxi_cuda_job_finish(bxi_cuda_job *job, bx_status status) {
-    while (job->scratch_count) bxi_release(job->scratch[--job->scratch_count]);
+bx_status bxi_launcher_finish(bxi_launcher *launcher, bx_status status) {
+    while (launcher->scratch_count) bxi_release(launcher->scratch[--launcher->scratch_count]);
     return status;
 }
 
-bx_status bxi_cuda_job_hold(bxi_cuda_job *job, bxi_storage *storage) {
+bx_status bxi_launcher_hold(bxi_launcher *launcher, bxi_storage *storage) {
     if (!storage) return bxi_latest_error() ? bxi_latest_error()->status : BX_ERROR_MEMORY;
-    if (job->scratch_count == BXI_CUDA_MOST_SCRATCH) {
+    if (launcher->scratch_count == BXI_CUDA_MOST_SCRATCH) {
         bxi_release(storage);
         return bxi_fail(BX_ERROR_BACKEND, "a kernel needs over %d scratch arrays", BXI_CUDA_MOST_SCRATCH);
     }
-    job->scratch[job->scratch_count++] = storage;
+    launcher->scratch[launcher->scratch_count++] = storage;
     return BX_OK;
 }
 
-bx_status bxi_cuda_scratch_array(bxi_cuda_job *job, bxi_array *array) {
-    array->device = BX_CUDA(job->gpu->index);
+bx_status bxi_cuda_scratch_array(bxi_launcher *launcher, bxi_array *array) {
+    array->device = BX_CUDA(launcher->gpu->index);
     array->offset = 0;
     array->storage =
-        (job->rehearsal ? bxi_storage_unbound : bxi_storage_create)(array->device, bxi_array_bytes(array));
-    return bxi_cuda_job_hold(job, array->storage);
+        (launcher->dry_run ? bxi_storage_unbound : bxi_storage_create)(array->device, bxi_array_bytes(array));
+    return bxi_launcher_hold(launcher, array->storage);
 }
 
-bx_status bxi_cuda_scratch(bxi_cuda_job *job, size_t bytes, void **data) {
+bx_status bxi_cuda_scratch(bxi_launcher *launcher, size_t bytes, void **data) {
     bxi_array array = {.dtype = BX_U8, .shape = {1, {(int64_t)bytes}}};
-    if (bytes) BXI_TRY(bxi_cuda_scratch_array(job, &array));
+    if (bytes) BXI_TRY(bxi_cuda_scratch_array(launcher, &array));
     *data = bxi_array_data(&array);
     return BX_OK;
 }
 
 /* ---- Running ---- */
 
-bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_cuda_recipe *recipe, CUfunction *function) {
+bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_kernel_spec *spec, CUfunction *function) {
     bxi_text text = {0}, entry = {0};
-    recipe->write(recipe, &text, &entry);
+    spec->write(spec, &text, &entry);
     char *strings[] = {bxi_text_finish(&text), bxi_text_finish(&entry)};
     const char *flags[] = {"-std=c++17", "-default-device",
-                           recipe->rounds_products ? "-fmad=false" : "-fmad=true", "-minimal"};
+                           spec->rounds_products ? "-fmad=false" : "-fmad=true", "-minimal"};
     bool knows_minimal = bxi_nvrtc_version() >= 12040;
     bxi_cuda_source source = {strings[0], "borax.cu", strings[1], flags, BXI_COUNT(flags) - !knows_minimal};
 
@@ -63,62 +63,64 @@ typedef struct cached_function {
     CUfunction function;
 } cached_function;
 
-static bool find_function(bxi_lane *lane, const bxi_cuda_recipe *recipe, CUfunction *function) {
-    cached_function *cached = bxi_cache_get(&lane->functions, recipe, recipe->size);
+static bool find_function(bxi_stream *stream, const bxi_kernel_spec *spec, CUfunction *function) {
+    cached_function *cached = bxi_cache_get(&stream->functions, spec, spec->size);
     if (!cached) return false;
     *function = cached->function;
     bxi_release(cached);
     return true;
 }
 
-static bx_status add_function(bxi_lane *lane, const bxi_cuda_recipe *recipe, CUfunction *function) {
-    BXI_TRY(bxi_cuda_build(lane->gpu, recipe, function));
-    if (recipe->shared_bytes)
+static bx_status add_function(bxi_stream *stream, const bxi_kernel_spec *spec, CUfunction *function) {
+    BXI_TRY(bxi_cuda_build(stream->gpu, spec, function));
+    if (spec->shared_bytes)
         BXI_TRY(BXI_DRIVER(cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                           (int)recipe->shared_bytes));
+                           (int)spec->shared_bytes));
     cached_function *cached = bxi_malloc(sizeof *cached);
     if (!cached) return BX_ERROR_MEMORY;
     bxi_object_init(&cached->object, free);
     cached->function = *function;
-    bxi_cache_put(&lane->functions, recipe, recipe->size, cached);
+    bxi_cache_put(&stream->functions, spec, spec->size, cached);
     bxi_release(cached);
     return BX_OK;
 }
 
-static bx_status note_recipe(bxi_cuda_recipes *recipes, const bxi_cuda_recipe *recipe) {
-    for (size_t i = 0; i < recipes->count; i++)
-        if (recipes->items[i]->size == recipe->size && !memcmp(recipes->items[i], recipe, recipe->size))
-            return BX_OK;
-    BXI_TRY(bxi_reserve(&recipes->items, &recipes->capacity, recipes->count + 1, sizeof(void *)));
-    recipes->items[recipes->count] = bxi_memdup(recipe, recipe->size);
-    if (!recipes->items[recipes->count]) return BX_ERROR_MEMORY;
-    recipes->count++;
+static bx_status note_spec(bxi_kernel_specs *specs, const bxi_kernel_spec *spec) {
+    for (size_t i = 0; i < specs->count; i++)
+        if (specs->items[i]->size == spec->size && !memcmp(specs->items[i], spec, spec->size)) return BX_OK;
+    BXI_TRY(bxi_reserve(&specs->items, &specs->capacity, specs->count + 1, sizeof(void *)));
+    specs->items[specs->count] = bxi_memdup(spec, spec->size);
+    if (!specs->items[specs->count]) return BX_ERROR_MEMORY;
+    specs->count++;
     return BX_OK;
 }
 
-bx_status bxi_cuda_limit_to_resident(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, int threads,
+bx_status bxi_cuda_limit_to_resident(bxi_launcher *launcher, const bxi_kernel_spec *spec, int threads,
                                      int64_t *blocks) {
-    if (job->rehearsal) return BX_OK;
+    if (launcher->dry_run) return BX_OK;
     CUfunction function = NULL;
-    if (!find_function(job->lane, recipe, &function)) BXI_TRY(add_function(job->lane, recipe, &function));
+    if (!find_function(launcher->stream, spec, &function))
+        BXI_TRY(add_function(launcher->stream, spec, &function));
     int each = 0;
     BXI_TRY(BXI_DRIVER(cuOccupancyMaxActiveBlocksPerMultiprocessor, &each, function, threads,
-                       recipe->shared_bytes));
-    *blocks = bxi_cuda_min(*blocks, (int64_t)each * job->gpu->processors);
+                       spec->shared_bytes));
+    *blocks = bxi_cuda_min(*blocks, (int64_t)each * launcher->gpu->processors);
     return BX_OK;
 }
 
-bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cuda_grid grid,
+bx_status bxi_cuda_run(bxi_launcher *launcher, const bxi_kernel_spec *spec, bxi_cuda_grid grid,
                        void *arguments) {
     if (grid.blocks > INT32_MAX)
         return bxi_fail(BX_ERROR_UNSUPPORTED,
                         "the work needs %lld thread blocks, which is too many for a GPU",
                         (long long)grid.blocks);
     CUfunction function = NULL;
-    if (job->rehearsal)
-        return job->lane && find_function(job->lane, recipe, &function) ? BX_OK
-                                                                        : note_recipe(job->rehearsal, recipe);
-    if (!find_function(job->lane, recipe, &function)) BXI_TRY(add_function(job->lane, recipe, &function));
+    if (launcher->dry_run)
+        return launcher->stream && find_function(launcher->stream, spec, &function)
+                   ? BX_OK
+                   : note_spec(launcher->dry_run, spec);
+    if (!find_function(launcher->stream, spec, &function))
+        BXI_TRY(add_function(launcher->stream, spec, &function));
     CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
     CUlaunchConfig shape = {(unsigned)grid.blocks,
@@ -127,19 +129,19 @@ bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cud
                             (unsigned)grid.x,
                             (unsigned)grid.y,
                             1,
-                            recipe->shared_bytes,
-                            bxi_lane_stream(job->lane),
+                            spec->shared_bytes,
+                            bxi_stream_target(launcher->stream),
                             &overlap,
-                            recipe->starts_early && job->gpu->overlaps_kernels};
+                            spec->starts_early && launcher->gpu->overlaps_kernels};
     return BXI_DRIVER(cuLaunchKernelEx, &shape, function, &arguments, NULL);
 }
 
 /* ---- Templates ---- */
 
-typedef struct template_recipe {
-    bxi_cuda_recipe recipe;
+typedef struct template_spec {
+    bxi_kernel_spec spec;
     bxi_cuda_template kernel;
-} template_recipe;
+} template_spec;
 
 const char *bxi_cuda_type_name(bx_dtype dtype) {
     return dtype == BX_BOOL ? "boolean" : bx_dtype_name(dtype);
@@ -149,8 +151,8 @@ void bxi_cuda_write_prelude(bxi_text *source) {
     bxi_text_printf(source, "%s%s", bxi_cuda_common_shared_text, bxi_cuda_common_text);
 }
 
-static void write_template(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry) {
-    const bxi_cuda_template *kernel = &((const template_recipe *)recipe)->kernel;
+static void write_template(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
+    const bxi_cuda_template *kernel = &((const template_spec *)spec)->kernel;
     bxi_cuda_write_prelude(source);
     bxi_text_printf(source, "%s%s", kernel->library ? kernel->library : "", kernel->text);
     bxi_text_printf(entry, "%s<%s", kernel->name, bxi_cuda_type_name(kernel->dtype));
@@ -160,10 +162,10 @@ static void write_template(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_
     bxi_text_printf(entry, ">");
 }
 
-bx_status bxi_cuda_run_template(bxi_cuda_job *job, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
+bx_status bxi_cuda_run_template(bxi_launcher *launcher, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
                                 void *arguments) {
-    template_recipe key = {{write_template, sizeof key, .starts_early = true}, *kernel};
-    return bxi_cuda_run(job, &key.recipe, grid, arguments);
+    template_spec key = {{write_template, sizeof key, .starts_early = true}, *kernel};
+    return bxi_cuda_run(launcher, &key.spec, grid, arguments);
 }
 
 /* ---- Sizes and addresses ---- */

@@ -1,8 +1,8 @@
 /*
- * A job serves one launch of the backend: it runs Borax's own kernels, and owns their scratch memory.
+ * A launcher serves one launch of the backend: it runs Borax's own kernels, and owns their scratch memory.
  *
- * A rehearsal takes the same path, but only notes the kernels that it would run. Its arrays need no memory,
- * and without a lane it needs no GPU either.
+ * A dry run takes the same path, but only notes the kernels that it would run. Its arrays need no memory,
+ * and without a stream it needs no GPU either.
  */
 #ifndef BORAX_CUDA_JIT_LAUNCHER_H
 #define BORAX_CUDA_JIT_LAUNCHER_H
@@ -20,38 +20,38 @@ enum {
 };
 
 /* The start of a struct whose `size` bytes, padding included, say which kernel is meant. */
-typedef struct bxi_cuda_recipe {
-    void (*write)(const struct bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry);
+typedef struct bxi_kernel_spec {
+    void (*write)(const struct bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry);
     uint16_t size;
     bool rounds_products;  /* forbids fused multiply-adds */
     bool starts_early;     /* it calls await_predecessor before it touches memory */
     uint32_t shared_bytes; /* dynamic shared memory per block */
-} bxi_cuda_recipe;
+} bxi_kernel_spec;
 
-typedef struct bxi_cuda_recipes {
-    bxi_cuda_recipe **items;
+typedef struct bxi_kernel_specs {
+    bxi_kernel_spec **items;
     size_t count, capacity;
-} bxi_cuda_recipes;
+} bxi_kernel_specs;
 
-typedef struct bxi_cuda_job {
+typedef struct bxi_launcher {
     const bxi_gpu *gpu;
-    bxi_lane *lane;
-    bxi_cuda_recipes *rehearsal; /* where a rehearsal notes its kernels; NULL for real work */
+    bxi_stream *stream;
+    bxi_kernel_specs *dry_run; /* where a dry run notes its kernels; NULL for real work */
     bxi_storage *scratch[BXI_CUDA_MOST_SCRATCH];
     int scratch_count;
-} bxi_cuda_job;
+} bxi_launcher;
 
-typedef bx_status bxi_cuda_kernel_function(bxi_cuda_job *job, const bxi_launch *launch);
+typedef bx_status bxi_cuda_kernel_function(bxi_launcher *launcher, const bxi_launch *launch);
 
 /* Releases the scratch memory, and passes the status on. */
-bx_status bxi_cuda_job_finish(bxi_cuda_job *job, bx_status status);
+bx_status bxi_launcher_finish(bxi_launcher *launcher, bx_status status);
 
-/* Takes over a reference until the job ends, even on failure. NULL stands for a failed allocation. */
-bx_status bxi_cuda_job_hold(bxi_cuda_job *job, bxi_storage *storage);
+/* Takes over a reference until the launcher ends, even on failure. NULL stands for a failed allocation. */
+bx_status bxi_launcher_hold(bxi_launcher *launcher, bxi_storage *storage);
 
-/* These give memory that lasts as long as the job: to a dense array, or plain. Zero bytes give NULL. */
-bx_status bxi_cuda_scratch_array(bxi_cuda_job *job, bxi_array *array);
-bx_status bxi_cuda_scratch(bxi_cuda_job *job, size_t bytes, void **data);
+/* These give memory that lasts as long as the launcher: to a dense array, or plain. Zero bytes give NULL. */
+bx_status bxi_cuda_scratch_array(bxi_launcher *launcher, bxi_array *array);
+bx_status bxi_cuda_scratch(bxi_launcher *launcher, size_t bytes, void **data);
 
 typedef struct bxi_cuda_grid {
     int64_t blocks;
@@ -59,14 +59,15 @@ typedef struct bxi_cuda_grid {
 } bxi_cuda_grid;
 
 /* Queues a kernel whose one parameter is a copy of `*arguments`. */
-bx_status bxi_cuda_run(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, bxi_cuda_grid grid, void *arguments);
+bx_status bxi_cuda_run(bxi_launcher *launcher, const bxi_kernel_spec *spec, bxi_cuda_grid grid,
+                       void *arguments);
 
-/* Lowers `*blocks` to what the GPU holds at once of that kernel. A rehearsal leaves it. */
-bx_status bxi_cuda_limit_to_resident(bxi_cuda_job *job, const bxi_cuda_recipe *recipe, int threads,
+/* Lowers `*blocks` to what the GPU holds at once of that kernel. A dry run leaves it. */
+bx_status bxi_cuda_limit_to_resident(bxi_launcher *launcher, const bxi_kernel_spec *spec, int threads,
                                      int64_t *blocks);
 
-/* Compiles a recipe into the kernel cache. With `function`, also loads it on the GPU, which is current. */
-bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_cuda_recipe *recipe, CUfunction *function);
+/* Compiles a spec into the kernel cache. With `function`, also loads it on the GPU, which is current. */
+bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_kernel_spec *spec, CUfunction *function);
 
 /* ---- Kernels that are templates in the .cu files ---- */
 
@@ -79,7 +80,7 @@ typedef struct bxi_cuda_template {
     int32_t option_count, options[8];
 } bxi_cuda_template;
 
-bx_status bxi_cuda_run_template(bxi_cuda_job *job, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
+bx_status bxi_cuda_run_template(bxi_launcher *launcher, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
                                 void *arguments);
 
 /* Appends common_shared.h and common.cu. */

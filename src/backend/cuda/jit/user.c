@@ -100,15 +100,15 @@ bx_status bx_cuda_launch(bx_cuda_kernel *kernel, bx_device device, void *const *
         if (!sizes.grid[i]) sizes.grid[i] = 1;
         if (!sizes.block[i]) sizes.block[i] = 1;
     }
-    bxi_lane *lane = NULL;
+    bxi_stream *stream = NULL;
     BXI_TRY(bxi_gpu_open(device.index));
-    BXI_TRY(bxi_lane_enter(device.index, &lane));
+    BXI_TRY(bxi_stream_enter(device.index, &stream));
     CUfunction function = kernel->functions[device.index];
     if (!function) {
-        BXI_TRY(bxi_cuda_load(lane->gpu, &kernel->source, &function));
+        BXI_TRY(bxi_cuda_load(stream->gpu, &kernel->source, &function));
         kernel->functions[device.index] = function;
     }
-    CUresult result = launch(function, &sizes, bxi_lane_stream(lane), arguments);
+    CUresult result = launch(function, &sizes, bxi_stream_target(stream), arguments);
     if (result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
         return bxi_fail(
             BX_ERROR_ARGUMENT,
@@ -117,5 +117,5 @@ bx_status bx_cuda_launch(bx_cuda_kernel *kernel, bx_device device, void *const *
             bx_device_name(device), kernel->source.entry, sizes.grid[0], sizes.grid[1], sizes.grid[2],
             sizes.block[0], sizes.block[1], sizes.block[2], sizes.shared_bytes);
     BXI_TRY(bxi_driver_check(result, "cuLaunchKernel"));
-    return bxi_lane_publish(lane);
+    return bxi_stream_publish(stream);
 }

@@ -14,7 +14,7 @@ static uint64_t scalar_word(bxi_number number, bx_dtype dtype) {
 
 /* Gives the end of the words. */
 static uint64_t *pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const bxi_launch *launch) {
-    const bxi_loop_recipe *kernel = &tiling->kernel;
+    const bxi_loop_spec *kernel = &tiling->kernel;
     const bxi_loop_nest *nest = &tiling->nest;
     int order[BX_MAX_RANK] = {0}, rank = kernel->kept + kernel->reduced;
     for (int axis = 0, kept = 0, reduced = kernel->kept; axis < nest->rank; axis++)
@@ -43,7 +43,7 @@ static uint64_t *pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const
 
 bxi_cuda_grid bxi_loop_pack(bxi_loop_arguments *arguments, const bxi_launch *launch,
                             const bxi_loop_tiling *tiling) {
-    const bxi_loop_recipe *kernel = &tiling->kernel;
+    const bxi_loop_spec *kernel = &tiling->kernel;
     bxi_cuda_loop_header *header = &arguments->header;
     header->rows = tiling->nest.rows / (kernel->columns ? kernel->width : 1);
     header->row_length = tiling->nest.row_length / (kernel->columns ? 1 : kernel->width);
@@ -56,18 +56,18 @@ bxi_cuda_grid bxi_loop_pack(bxi_loop_arguments *arguments, const bxi_launch *lau
 }
 
 /* `header` holds the scratch memory and `stores_rows`. */
-static bx_status run_tiling(bxi_cuda_job *job, const bxi_launch *launch, const bxi_loop_tiling *tiling,
+static bx_status run_tiling(bxi_launcher *launcher, const bxi_launch *launch, const bxi_loop_tiling *tiling,
                             bxi_cuda_loop_header header) {
     bxi_loop_arguments arguments;
     arguments.header = header;
     bxi_cuda_grid grid = bxi_loop_pack(&arguments, launch, tiling);
-    return bxi_cuda_run(job, &tiling->kernel.recipe, grid, &arguments);
+    return bxi_cuda_run(launcher, &tiling->kernel.spec, grid, &arguments);
 }
 
 /* The tiling whose rows are the partial results of a split one. */
 static void tile_partials(bxi_loop_tiling *finish, const bxi_loop_tiling *split) {
     *finish = *split;
-    bxi_loop_recipe *kernel = &finish->kernel;
+    bxi_loop_spec *kernel = &finish->kernel;
     kernel->phase = BXI_PHASE_FINISH;
     kernel->columns = false;
     kernel->width = kernel->steps = 1;
@@ -87,22 +87,22 @@ static bool replaces_row_input(const bxi_launch *launch, bxi_axis_mask row_outpu
 }
 
 /* Blocks left over for a second wave would run on a mostly idle GPU. */
-static bx_status fit_one_wave(bxi_cuda_job *job, bxi_loop_tiling *tiling) {
-    const bxi_loop_recipe *kernel = &tiling->kernel;
+static bx_status fit_one_wave(bxi_launcher *launcher, bxi_loop_tiling *tiling) {
+    const bxi_loop_spec *kernel = &tiling->kernel;
     int64_t rows = tiling->nest.rows / (kernel->columns ? kernel->width : 1);
     int64_t per_split = bxi_cuda_divide_up(rows, tiling->slots), blocks = per_split * tiling->splits;
-    BXI_TRY(bxi_cuda_limit_to_resident(job, &kernel->recipe, tiling->lanes * tiling->slots, &blocks));
+    BXI_TRY(bxi_cuda_limit_to_resident(launcher, &kernel->spec, tiling->lanes * tiling->slots, &blocks));
     if (blocks >= FEWEST_TRIMMED_SPLITS * per_split) tiling->splits = blocks / per_split;
     return BX_OK;
 }
 
-static bx_status run_split(bxi_cuda_job *job, const bxi_launch *launch, bxi_loop_tiling *tiling) {
-    bxi_loop_recipe *kernel = &tiling->kernel;
+static bx_status run_split(bxi_launcher *launcher, const bxi_launch *launch, bxi_loop_tiling *tiling) {
+    bxi_loop_spec *kernel = &tiling->kernel;
     size_t totals = 0;
     for (int i = 0; i < kernel->program.length; i++)
         if (bxi_opcode_is_reduction(kernel->program.code[i].opcode)) totals += (size_t)tiling->nest.rows;
     void *scratch = NULL;
-    BXI_TRY(bxi_cuda_scratch(job, totals * (size_t)(1 + tiling->splits) * sizeof(long long), &scratch));
+    BXI_TRY(bxi_cuda_scratch(launcher, totals * (size_t)(1 + tiling->splits) * sizeof(long long), &scratch));
 
     bool applies = tiling->sweeps > tiling->passes;
     bxi_cuda_loop_header header = {
@@ -115,48 +115,49 @@ static bx_status run_split(bxi_cuda_job *job, const bxi_launch *launch, bxi_loop
     kernel->pass = 0;
     do {
         kernel->pass++;
-        BXI_TRY(fit_one_wave(job, tiling));
+        BXI_TRY(fit_one_wave(launcher, tiling));
         tile_partials(&finish, tiling);
-        BXI_TRY(run_tiling(job, launch, tiling, header));
-        BXI_TRY(run_tiling(job, launch, &finish, header));
+        BXI_TRY(run_tiling(launcher, launch, tiling, header));
+        BXI_TRY(run_tiling(launcher, launch, &finish, header));
     } while (kernel->pass < tiling->passes);
     kernel->pass++;
     kernel->phase = BXI_PHASE_APPLY;
-    if (applies) BXI_TRY(run_tiling(job, launch, tiling, header));
+    if (applies) BXI_TRY(run_tiling(launcher, launch, tiling, header));
     if (header.stores_rows) return BX_OK;
     header.stores_rows = true;
-    return run_tiling(job, launch, &finish, header);
+    return run_tiling(launcher, launch, &finish, header);
 }
 
-bx_status bxi_cuda_loop(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_loop(bxi_launcher *launcher, const bxi_launch *launch) {
     bxi_loop_tiling tiling;
-    bxi_loop_tiling_build(&tiling, launch, job->gpu->processors);
+    bxi_loop_tiling_build(&tiling, launch, launcher->gpu->processors);
     if (!tiling.splits) return BX_OK;
-    if (tiling.passes && tiling.splits > 1) return run_split(job, launch, &tiling);
-    return run_tiling(job, launch, &tiling, (bxi_cuda_loop_header){.stores_rows = true});
+    if (tiling.passes && tiling.splits > 1) return run_split(launcher, launch, &tiling);
+    return run_tiling(launcher, launch, &tiling, (bxi_cuda_loop_header){.stores_rows = true});
 }
 
 /* ---- Loops that serve other kernels ---- */
 
-bx_status bxi_cuda_copy(bxi_cuda_job *job, const bxi_array *target, const bxi_array *source) {
+bx_status bxi_cuda_copy(bxi_launcher *launcher, const bxi_array *target, const bxi_array *source) {
     bxi_assignment assignment;
     bxi_assignment_init(&assignment, target, source, (bxi_number){0});
-    return bxi_cuda_loop(job, &assignment.launch);
+    return bxi_cuda_loop(launcher, &assignment.launch);
 }
 
 bool bxi_cuda_conforms(const bxi_array *array, bx_layout layout) {
     return bxi_array_has_layout(array, layout) && bxi_cuda_address(array) % BXI_CUDA_PACK_BYTES == 0;
 }
 
-bx_status bxi_cuda_conform(bxi_cuda_job *job, bxi_array *array, bx_layout layout) {
+bx_status bxi_cuda_conform(bxi_launcher *launcher, bxi_array *array, bx_layout layout) {
     if (bxi_cuda_conforms(array, layout)) return BX_OK;
     bxi_array source = *array;
     *array = bxi_array_dense(source.dtype, source.device, &source.shape, layout);
-    BXI_TRY(bxi_cuda_scratch_array(job, array));
-    return bxi_cuda_copy(job, array, &source);
+    BXI_TRY(bxi_cuda_scratch_array(launcher, array));
+    return bxi_cuda_copy(launcher, array, &source);
 }
 
-bx_status bxi_cuda_epilogue(bxi_cuda_job *job, const bxi_launch *product, bxi_epilogue_parts parts) {
+bx_status bxi_cuda_epilogue(bxi_launcher *launcher, const bxi_launch *product, bxi_epilogue_parts parts) {
     bxi_epilogue_loop epilogue;
-    return bxi_epilogue_loop_init(&epilogue, product, parts) ? bxi_cuda_loop(job, &epilogue.launch) : BX_OK;
+    return bxi_epilogue_loop_init(&epilogue, product, parts) ? bxi_cuda_loop(launcher, &epilogue.launch)
+                                                             : BX_OK;
 }

@@ -13,7 +13,7 @@ static const char *const integer_expressions[BXI_OPCODE_COUNT] = {BXI_INTEGER_RO
 
 typedef struct writer {
     bxi_text *text;
-    const bxi_loop_recipe *kernel;
+    const bxi_loop_spec *kernel;
     const bxi_instruction *code;
     int length, sweeps;
     bxi_loop_stages stages;
@@ -184,7 +184,7 @@ static void find_needed(const writer *out, int pass, bool *needed) {
 }
 
 static void print_point(writer *out, int pass, const bool *needed) {
-    const bxi_loop_recipe *kernel = out->kernel;
+    const bxi_loop_spec *kernel = out->kernel;
     for (int i = 0; i < out->length; i++) {
         if (needed[i]) {
             if (!kernel->resident) PRINT("%s r%d; ", type_of(out, i), i);
@@ -201,7 +201,7 @@ static void print_point(writer *out, int pass, const bool *needed) {
 }
 
 static void print_sweep(writer *out, int pass) {
-    const bxi_loop_recipe *kernel = out->kernel;
+    const bxi_loop_spec *kernel = out->kernel;
     bool needed[BXI_LOOP_MAX_INSTRUCTIONS] = {0};
     find_needed(out, pass, needed);
     if (!kernel->resident) PRINT("SWEEP(first) {\nconst Batch batch(worker, first);\n");
@@ -256,7 +256,7 @@ static void print_resident_rows(writer *out) {
 }
 
 static void print_row_outputs(writer *out) {
-    const bxi_loop_recipe *kernel = out->kernel;
+    const bxi_loop_spec *kernel = out->kernel;
     /* An output may replace an input that the row's other threads have yet to read. */
     PRINT("__syncthreads();\n");
     for (int j = 0; j < kernel->out_count; j++) {
@@ -267,7 +267,7 @@ static void print_row_outputs(writer *out) {
 }
 
 static void print_settings(writer *out) {
-    const bxi_loop_recipe *kernel = out->kernel;
+    const bxi_loop_spec *kernel = out->kernel;
     int scalars = 0;
     for (int i = 0; i < out->length; i++) scalars += out->code[i].opcode == BXI_SCALAR;
     /* A pass starts where the one before ended, which is still in the cache. */
@@ -279,8 +279,8 @@ static void print_settings(writer *out) {
           scalars);
 }
 
-void bxi_loop_write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry) {
-    const bxi_loop_recipe *kernel = (const bxi_loop_recipe *)recipe;
+void bxi_loop_write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
+    const bxi_loop_spec *kernel = (const bxi_loop_spec *)spec;
     writer state = {source, kernel, kernel->program.code, kernel->program.length}, *out = &state;
     bxi_loop_nest nest = {.rank = 1, .reduced = 1};
     for (int i = 0; i < kernel->in_count; i++) nest.strides[i][0] = kernel->operands[i].varies;

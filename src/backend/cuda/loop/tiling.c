@@ -106,7 +106,7 @@ static bool suits_width(const bxi_loop_nest *nest, const bxi_launch *launch, int
 
 static void describe_operands(bxi_loop_tiling *tiling, const bxi_launch *launch) {
     const bxi_loop_nest *nest = &tiling->nest;
-    bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_loop_spec *kernel = &tiling->kernel;
     for (int i = 0; i < array_count(launch); i++) {
         const bxi_array *array = bxi_loop_array(launch, i);
         bxi_loop_operand *operand = &kernel->operands[i];
@@ -158,7 +158,7 @@ static int lanes_beside(int slots) {
 }
 
 static void tile_elementwise(bxi_loop_tiling *tiling, const workload *load, bool transposes) {
-    bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_loop_spec *kernel = &tiling->kernel;
     int64_t packs_per_thread = load->rows * load->length / load->busy_threads;
     kernel->steps = (uint8_t)(packs_per_thread >= 4 || transposes ? load->steps : 1);
     if (transposes)
@@ -182,13 +182,13 @@ static int64_t whole_lanes(int64_t count) {
 }
 
 /* Enough lanes to read whole cache lines, and more if the rows are too few to fill the GPU. */
-static int64_t least_lanes(const bxi_loop_recipe *kernel, const workload *load) {
+static int64_t least_lanes(const bxi_loop_spec *kernel, const workload *load) {
     int64_t wanted = bxi_cuda_max(kernel->width > 2 ? 8 : WARP, load->busy_threads / 4 / load->rows);
     return bxi_cuda_min(bxi_cuda_min(wanted, BLOCK), load->length);
 }
 
 static bool tile_resident_rows(bxi_loop_tiling *tiling, const workload *load) {
-    bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_loop_spec *kernel = &tiling->kernel;
     int64_t most = bxi_cuda_min(RESIDENT_ELEMENTS / kernel->width, MOST_STEPS);
     if (load->length > most * BXI_CUDA_LARGEST_BLOCK) return false;
     /* One warp folds a row without barriers, which is worth twice the registers. */
@@ -202,7 +202,7 @@ static bool tile_resident_rows(bxi_loop_tiling *tiling, const workload *load) {
 }
 
 static void tile_rows(bxi_loop_tiling *tiling, const workload *load, bool small) {
-    bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_loop_spec *kernel = &tiling->kernel;
     kernel->resident = !small && tiling->sweeps > 1 && tile_resident_rows(tiling, load);
     if (!kernel->resident) {
         int64_t lanes = bxi_cuda_max(load->length / (INT64_C(2) * load->steps), least_lanes(kernel, load));
@@ -215,7 +215,7 @@ static void tile_rows(bxi_loop_tiling *tiling, const workload *load, bool small)
 }
 
 static void tile_columns(bxi_loop_tiling *tiling, const workload *load, bool small) {
-    bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_loop_spec *kernel = &tiling->kernel;
     bool is_short = load->length <= (int64_t)WARP * load->steps * LEAST_BATCHES_TO_SPLIT;
     int narrowest = even_slots(load->rows, is_short && kernel->width > 2 ? 8 : WARP);
     int64_t wanted = bxi_cuda_min(load->busy_threads / load->rows, load->length / load->steps);
@@ -233,13 +233,13 @@ static int64_t splits_for(const bxi_loop_tiling *tiling, const workload *load) {
 
 void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, int processors) {
     const bxi_loop *loop = launch->attrs;
-    bxi_loop_recipe *kernel = &tiling->kernel;
+    bxi_loop_spec *kernel = &tiling->kernel;
     bxi_loop_nest *nest = &tiling->nest;
     size_t program_size = bxi_program_size(&loop->program);
-    memset(kernel, 0, offsetof(bxi_loop_recipe, program));
+    memset(kernel, 0, offsetof(bxi_loop_spec, program));
     memcpy(&kernel->program, &loop->program, program_size);
-    kernel->recipe = (bxi_cuda_recipe){
-        bxi_loop_write_source, (uint16_t)(offsetof(bxi_loop_recipe, program) + program_size), true, true};
+    kernel->spec = (bxi_kernel_spec){bxi_loop_write_source,
+                                     (uint16_t)(offsetof(bxi_loop_spec, program) + program_size), true, true};
     kernel->zero_scalars = find_zero_scalars(loop);
     kernel->in_count = (uint8_t)launch->in_count;
     kernel->out_count = (uint8_t)launch->out_count;

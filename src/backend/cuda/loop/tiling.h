@@ -20,8 +20,8 @@ typedef struct bxi_loop_operand {
 } bxi_loop_operand;
 
 /* Holds no sizes, so that one kernel serves every loop of its class. */
-typedef struct bxi_loop_recipe {
-    bxi_cuda_recipe recipe;
+typedef struct bxi_loop_spec {
+    bxi_kernel_spec spec;
     uint32_t zero_scalars; /* by slot: the floors and fillers known to be zero, as relu's are */
     uint8_t phase, pass;
     uint8_t kept, reduced, columns, width, steps, wide;
@@ -30,10 +30,10 @@ typedef struct bxi_loop_recipe {
     uint8_t in_count, out_count;
     bxi_loop_operand operands[BXI_LOOP_MAX_ARRAYS];
     bxi_program program;
-} bxi_loop_recipe;
+} bxi_loop_spec;
 
 typedef struct bxi_loop_tiling {
-    bxi_loop_recipe kernel;
+    bxi_loop_spec kernel;
     bxi_loop_nest nest; /* with the axes that the kernel treats as reduced */
     int passes, sweeps; /* over a row: to finish the reductions, and to store the outputs as well */
     int lanes;          /* the threads of a block that share a row */
@@ -58,7 +58,7 @@ typedef struct bxi_loop_arguments {
 bxi_cuda_grid bxi_loop_pack(bxi_loop_arguments *arguments, const bxi_launch *launch,
                             const bxi_loop_tiling *tiling);
 
-void bxi_loop_write_source(const bxi_cuda_recipe *recipe, bxi_text *source, bxi_text *entry);
+void bxi_loop_write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry);
 
 static inline const bxi_array *bxi_loop_array(const bxi_launch *launch, int slot) {
     return slot < launch->in_count ? &launch->in[slot] : &launch->out[slot - launch->in_count];

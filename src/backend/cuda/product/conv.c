@@ -39,7 +39,7 @@ bxi_epilogue_parts bxi_conv_after_bias_and_relu(const bxi_launch *launch, bool *
 
 /* ---- Borax's own kernel ---- */
 
-static bx_status convolve_plainly(bxi_cuda_job *job, const bxi_launch *launch,
+static bx_status convolve_plainly(bxi_launcher *launcher, const bxi_launch *launch,
                                   const bxi_conv_operands *given) {
     const bxi_conv_attrs *attrs = launch->attrs;
     const bxi_array *arrays = given->arrays, *w = &arrays[BXI_CONV_W];
@@ -67,14 +67,14 @@ static bx_status convolve_plainly(bxi_cuda_job *job, const bxi_launch *launch,
         .options = {w->shape.rank - 2, (int)launch->kernel - BXI_KERNEL_CONV},
     };
     for (int i = 0; i < BXI_CONV_BIAS; i++) kernel.wide |= bxi_cuda_is_wide(&arrays[i]);
-    int lanes =
+    int streams =
         (int)bxi_cuda_min(bxi_cuda_power_above(arguments.terms.count / TERMS_PER_THREAD), BXI_CUDA_BLOCK);
-    bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, BXI_CUDA_BLOCK / lanes), lanes,
-                          BXI_CUDA_BLOCK / lanes};
-    BXI_TRY(bxi_cuda_run_template(job, &kernel, grid, &arguments));
+    bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, BXI_CUDA_BLOCK / streams), streams,
+                          BXI_CUDA_BLOCK / streams};
+    BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));
     bxi_epilogue_parts rest = bxi_epilogue_of(launch);
     rest.bias = NULL;
-    return bxi_cuda_epilogue(job, launch, rest);
+    return bxi_cuda_epilogue(launcher, launch, rest);
 }
 
 /* ---- Problems for cuDNN ---- */
@@ -144,9 +144,10 @@ typedef struct arranged_key {
 } arranged_key;
 
 /* A variable's weights are rearranged once per version. A graph must do so on every replay. */
-static bx_status conform_weights(bxi_cuda_job *job, bxi_array *w, bx_layout layout) {
+static bx_status conform_weights(bxi_launcher *launcher, bxi_array *w, bx_layout layout) {
     bxi_storage *original = w->storage;
-    if (job->rehearsal || job->lane->graph || !original->long_lived) return bxi_cuda_conform(job, w, layout);
+    if (launcher->dry_run || launcher->stream->graph || !original->long_lived)
+        return bxi_cuda_conform(launcher, w, layout);
     arranged_key key;
     memset(&key, 0, sizeof key);
     for (int axis = 0; axis < w->shape.rank; axis++) {
@@ -160,46 +161,47 @@ static bx_status conform_weights(bxi_cuda_job *job, bxi_array *w, bx_layout layo
 
     bxi_storage *arranged = bxi_storage_get_derived(original, &key, sizeof key);
     if (!arranged) {
-        BXI_TRY(bxi_cuda_conform(job, w, layout));
-        BXI_TRY(bxi_lane_publish(job->lane));
+        BXI_TRY(bxi_cuda_conform(launcher, w, layout));
+        BXI_TRY(bxi_stream_publish(launcher->stream));
         bxi_storage_put_derived(original, &key, sizeof key, w->storage);
         return BX_OK;
     }
-    BXI_TRY(bxi_cuda_job_hold(job, arranged));
+    BXI_TRY(bxi_launcher_hold(launcher, arranged));
     *w = bxi_array_dense(w->dtype, w->device, &w->shape, layout);
     w->storage = arranged;
-    return bxi_cuda_order(job->lane, arranged, false);
+    return bxi_cuda_order(launcher->stream, arranged, false);
 }
 
-bx_status bxi_conv_stage(bxi_cuda_job *job, bxi_conv_operands *operands, int count, bx_layout layout) {
+bx_status bxi_conv_stage(bxi_launcher *launcher, bxi_conv_operands *operands, int count, bx_layout layout) {
     for (int i = 0; i < count; i++) {
         bxi_array *array = &operands->arrays[i];
         if (!array->storage || bxi_cuda_conforms(array, layout)) continue;
         if (i == (int)operands->result) {
             *array = bxi_array_dense(array->dtype, array->device, &array->shape, layout);
-            BXI_TRY(bxi_cuda_scratch_array(job, array));
+            BXI_TRY(bxi_cuda_scratch_array(launcher, array));
         } else {
-            BXI_TRY((i == BXI_CONV_W ? conform_weights : bxi_cuda_conform)(job, array, layout));
+            BXI_TRY((i == BXI_CONV_W ? conform_weights : bxi_cuda_conform)(launcher, array, layout));
         }
     }
     return BX_OK;
 }
 
-bx_status bxi_conv_unstage(bxi_cuda_job *job, const bxi_conv_operands *operands, const bxi_launch *launch) {
+bx_status bxi_conv_unstage(bxi_launcher *launcher, const bxi_conv_operands *operands,
+                           const bxi_launch *launch) {
     const bxi_array *result = &operands->arrays[operands->result];
-    return result->storage == launch->out->storage ? BX_OK : bxi_cuda_copy(job, launch->out, result);
+    return result->storage == launch->out->storage ? BX_OK : bxi_cuda_copy(launcher, launch->out, result);
 }
 
-static bx_status run_plan(bxi_cuda_job *job, const bxi_launch *launch, void *chosen) {
+static bx_status run_plan(bxi_launcher *launcher, const bxi_launch *launch, void *chosen) {
     bxi_cudnn_plan *plan = chosen;
     bxi_conv_operands staged = bxi_conv_operands_of(launch);
     int count = plan->fused ? BXI_CONV_OPERANDS : BXI_CONV_BIAS;
-    BXI_TRY(bxi_conv_stage(job, &staged, count, choose_layout(&staged)));
+    BXI_TRY(bxi_conv_stage(launcher, &staged, count, choose_layout(&staged)));
     void *data[BXI_CONV_OPERANDS] = {0};
     for (int i = 0; i < count; i++) data[i] = bxi_array_data(&staged.arrays[i]);
-    if (!job->rehearsal) BXI_TRY(bxi_cudnn_execute(job, plan, data));
-    BXI_TRY(bxi_conv_unstage(job, &staged, launch));
-    return plan->fused ? BX_OK : bxi_cuda_epilogue(job, launch, bxi_epilogue_of(launch));
+    if (!launcher->dry_run) BXI_TRY(bxi_cudnn_execute(launcher, plan, data));
+    BXI_TRY(bxi_conv_unstage(launcher, &staged, launch));
+    return plan->fused ? BX_OK : bxi_cuda_epilogue(launcher, launch, bxi_epilogue_of(launch));
 }
 
 /* ---- Choosing a plan ---- */
@@ -220,19 +222,20 @@ static bool has_epilogue(const bxi_conv_problem *problem) {
 }
 
 /* Leaves the decision as it is if there is no memory to time anything in. */
-static bx_status decide_by_timing(decision *made, bxi_lane *lane, const bxi_launch *launch,
+static bx_status decide_by_timing(decision *made, bxi_stream *stream, const bxi_launch *launch,
                                   const bxi_cuda_question *question) {
     const bxi_conv_problem *problem = question->problem;
     bxi_cudnn_plan *plans[TIMED_PLANS + TIMED_UNFUSED_PLANS];
     int count = 0;
     bx_status status = BX_OK;
-    if (has_epilogue(problem)) status = bxi_cudnn_suggest(lane, problem, true, 0, plans, &count, TIMED_PLANS);
+    if (has_epilogue(problem))
+        status = bxi_cudnn_suggest(stream, problem, true, 0, plans, &count, TIMED_PLANS);
     int most = (int)bxi_cuda_max(TIMED_PLANS, count + TIMED_UNFUSED_PLANS);
-    if (status == BX_OK) status = bxi_cudnn_suggest(lane, problem, false, 0, plans, &count, most);
+    if (status == BX_OK) status = bxi_cudnn_suggest(stream, problem, false, 0, plans, &count, most);
 
     bx_scope attempt = bxi_attempt_begin();
     bxi_cuda_trial trial;
-    bool is_ready = bxi_cuda_trial_begin(&trial, lane, launch) == BX_OK && status == BX_OK;
+    bool is_ready = bxi_cuda_trial_begin(&trial, stream, launch) == BX_OK && status == BX_OK;
     bxi_attempt_end(attempt, NULL, 0);
     float best = INFINITY;
     for (int i = 0; i < count; i++) {
@@ -247,24 +250,24 @@ static bx_status decide_by_timing(decision *made, bxi_lane *lane, const bxi_laun
         bxi_release(plans[i]);
     }
     if (made->plan && !trial.lacked_memory)
-        bxi_cuda_remember_choice(lane->gpu, question, made->plan->number * 2 + made->plan->fused);
-    return bxi_cuda_job_finish(&trial.job, status);
+        bxi_cuda_remember_choice(stream->gpu, question, made->plan->number * 2 + made->plan->fused);
+    return bxi_launcher_finish(&trial.launcher, status);
 }
 
-static bx_status decide(decision *made, bxi_cuda_job *job, const bxi_launch *launch,
+static bx_status decide(decision *made, bxi_launcher *launcher, const bxi_launch *launch,
                         const bxi_conv_problem *problem) {
-    bxi_lane *lane = job->lane;
+    bxi_stream *stream = launcher->stream;
     bxi_cuda_question question = {problem, sizeof *problem, bxi_cudnn_version()};
-    int choice = bxi_cuda_recall_choice(job->gpu, &question), count = 0;
+    int choice = bxi_cuda_recall_choice(launcher->gpu, &question), count = 0;
     if (choice >= 0)
-        BXI_TRY(bxi_cudnn_suggest(lane, problem, choice % 2, choice / 2, &made->plan, &count, 1));
-    made->is_timed = made->plan || bxi_cuda_may_tune(job);
-    if (!made->plan && made->is_timed) BXI_TRY(decide_by_timing(made, lane, launch, &question));
+        BXI_TRY(bxi_cudnn_suggest(stream, problem, choice % 2, choice / 2, &made->plan, &count, 1));
+    made->is_timed = made->plan || bxi_cuda_may_tune(launcher);
+    if (!made->plan && made->is_timed) BXI_TRY(decide_by_timing(made, stream, launch, &question));
     /* The fastest kernels for groups and for row-major images fuse nothing. */
     if (!made->plan && has_epilogue(problem) && problem->groups == 1 &&
         problem->layout == BX_LAYOUT_CHANNELS_LAST)
-        BXI_TRY(bxi_cudnn_suggest(lane, problem, true, 0, &made->plan, &count, 1));
-    if (!made->plan) BXI_TRY(bxi_cudnn_suggest(lane, problem, false, 0, &made->plan, &count, 1));
+        BXI_TRY(bxi_cudnn_suggest(stream, problem, true, 0, &made->plan, &count, 1));
+    if (!made->plan) BXI_TRY(bxi_cudnn_suggest(stream, problem, false, 0, &made->plan, &count, 1));
     if (!made->plan)
         bxi_log(BX_LOG_INFO, "cuDNN has no plan for a convolution that gives %s, so a slower kernel runs it",
                 BXI_SHAPE_TEXT(launch->out->shape));
@@ -272,40 +275,41 @@ static bx_status decide(decision *made, bxi_cuda_job *job, const bxi_launch *lau
 }
 
 /* Gives a reference, even on failure. */
-static bx_status find_decision(decision **found, bxi_cuda_job *job, const bxi_launch *launch,
+static bx_status find_decision(decision **found, bxi_launcher *launcher, const bxi_launch *launch,
                                const bxi_conv_problem *problem) {
-    *found = bxi_cache_get(&job->lane->convolutions, problem, sizeof *problem);
-    if (*found && ((*found)->is_timed || !bxi_cuda_may_tune(job))) return BX_OK;
+    *found = bxi_cache_get(&launcher->stream->convolutions, problem, sizeof *problem);
+    if (*found && ((*found)->is_timed || !bxi_cuda_may_tune(launcher))) return BX_OK;
     bxi_release(*found);
     *found = bxi_calloc(1, sizeof **found);
     if (!*found) return BX_ERROR_MEMORY;
     bxi_object_init(&(*found)->object, destroy_decision);
-    BXI_TRY(decide(*found, job, launch, problem));
-    bxi_cache_put(&job->lane->convolutions, problem, sizeof *problem, *found);
+    BXI_TRY(decide(*found, launcher, launch, problem));
+    bxi_cache_put(&launcher->stream->convolutions, problem, sizeof *problem, *found);
     return BX_OK;
 }
 
-bx_status bxi_cuda_conv(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_conv(bxi_launcher *launcher, const bxi_launch *launch) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     if (bxi_cuda_conv_folds(launch))
-        return (bxi_cuda_conv_is_stem(job->gpu, launch) ? bxi_cuda_conv_stem : bxi_cuda_conv_folded)(job,
-                                                                                                     launch);
-    if (bxi_cuda_conv_is_matmul(launch)) return bxi_cuda_conv_as_matmul(job, launch);
+        return (bxi_cuda_conv_is_stem(launcher->gpu, launch) ? bxi_cuda_conv_stem
+                                                             : bxi_cuda_conv_folded)(launcher, launch);
+    if (bxi_cuda_conv_is_matmul(launch)) return bxi_cuda_conv_as_matmul(launcher, launch);
     bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *w = &given.arrays[BXI_CONV_W];
     double multiplications = (double)bxi_array_numel(&given.arrays[BXI_CONV_Y]) * (double)bxi_array_numel(w) /
                              (double)w->shape.dims[0];
-    if (multiplications <= TINY_CONVOLUTION) return convolve_plainly(job, launch, &given);
-    if (bxi_cuda_conv_is_depthwise(launch)) return bxi_cuda_conv_depthwise(job, launch);
+    if (multiplications <= TINY_CONVOLUTION) return convolve_plainly(launcher, launch, &given);
+    if (bxi_cuda_conv_is_depthwise(launch)) return bxi_cuda_conv_depthwise(launcher, launch);
     bxi_conv_problem problem;
-    if (!job->lane || !describe(&problem, launch, &given) ||
+    if (!launcher->stream || !describe(&problem, launch, &given) ||
         !bxi_cuda_library_serves(bxi_cudnn_load(), &warned))
-        return convolve_plainly(job, launch, &given);
+        return convolve_plainly(launcher, launch, &given);
 
     decision *found = NULL;
-    bx_status status = find_decision(&found, job, launch, &problem);
+    bx_status status = find_decision(&found, launcher, launch, &problem);
     if (status == BX_OK)
-        status = found->plan ? run_plan(job, launch, found->plan) : convolve_plainly(job, launch, &given);
+        status = found->plan ? run_plan(launcher, launch, found->plan)
+                             : convolve_plainly(launcher, launch, &given);
     bxi_release(found);
     return status;
 }

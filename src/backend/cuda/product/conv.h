@@ -23,8 +23,9 @@ typedef struct bxi_conv_operands {
 bxi_conv_operands bxi_conv_operands_of(const bxi_launch *launch);
 
 /* Makes the first `count` operands dense in one layout, and aligned. Unstaging delivers the result. */
-bx_status bxi_conv_stage(bxi_cuda_job *job, bxi_conv_operands *operands, int count, bx_layout layout);
-bx_status bxi_conv_unstage(bxi_cuda_job *job, const bxi_conv_operands *operands, const bxi_launch *launch);
+bx_status bxi_conv_stage(bxi_launcher *launcher, bxi_conv_operands *operands, int count, bx_layout layout);
+bx_status bxi_conv_unstage(bxi_launcher *launcher, const bxi_conv_operands *operands,
+                           const bxi_launch *launch);
 
 /* What is left of the epilogue for a kernel that adds the bias and, if it `rectifies`, applies relu. */
 bxi_epilogue_parts bxi_conv_after_bias_and_relu(const bxi_launch *launch, bool *rectifies);

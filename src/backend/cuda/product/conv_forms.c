@@ -47,13 +47,13 @@ bool bxi_cuda_conv_folds(const bxi_launch *launch) {
            choose_factors(factors, w, &attrs->window) > FEW_CHANNELS;
 }
 
-static bx_status move(bxi_cuda_job *job, const bxi_array *plain, const bxi_array *folded,
+static bx_status move(bxi_launcher *launcher, const bxi_array *plain, const bxi_array *folded,
                       const bxi_window *window, const int64_t *factors, bool unfolds) {
     int width = unfolds ? 1 : BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(plain->dtype);
     bxi_cuda_fold_arguments arguments = {.plain = bxi_cuda_images_of(plain),
                                          .folded = bxi_cuda_images_of(folded)};
     arguments.cells = bxi_cuda_cells_of(unfolds ? arguments.plain.sizes : arguments.folded.sizes, width);
-    int rows = bxi_cuda_cells_take_rows(&arguments.cells, job->gpu, unfolds ? 1 : MOST_ROWS);
+    int rows = bxi_cuda_cells_take_rows(&arguments.cells, launcher->gpu, unfolds ? 1 : MOST_ROWS);
     arguments.factors[1] = bxi_cuda_axis_of(plain->shape.dims[1]);
     for (int axis = 0; axis < plain->shape.rank - 2 && axis < BXI_MAX_SPATIAL; axis++)
         arguments.factors[bxi_cuda_image_axis(plain, axis)] = bxi_cuda_axis_of(factors[axis]);
@@ -65,10 +65,10 @@ static bx_status move(bxi_cuda_job *job, const bxi_array *plain, const bxi_array
                                 .wide = reaches_far || bxi_cuda_is_wide(plain) || bxi_cuda_is_wide(folded),
                                 .option_count = 3,
                                 .options = {plain->shape.rank - 2, width, rows}};
-    return bxi_cuda_run_template(job, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
+    return bxi_cuda_run_template(launcher, &kernel, bxi_cuda_grid_of(arguments.cells.count), &arguments);
 }
 
-bx_status bxi_cuda_conv_folded(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_conv_folded(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_conv_attrs *attrs = launch->attrs;
     bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *x = launch->in, *w = &given.arrays[BXI_CONV_W], *y = &given.arrays[BXI_CONV_Y];
@@ -86,21 +86,21 @@ bx_status bxi_cuda_conv_folded(bxi_cuda_job *job, const bxi_launch *launch) {
     bxi_array in[4], folded_w = bxi_array_dense(w->dtype, w->device, &w_shape, BX_LAYOUT_CHANNELS_LAST);
     memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
     in[0] = bxi_array_dense(x->dtype, x->device, &x_shape, BX_LAYOUT_CHANNELS_LAST);
-    BXI_TRY(bxi_cuda_scratch_array(job, &in[0]));
-    BXI_TRY(bxi_cuda_scratch_array(job, &folded_w));
-    BXI_TRY(move(job, x, &in[0], &attrs->window, factors, false));
+    BXI_TRY(bxi_cuda_scratch_array(launcher, &in[0]));
+    BXI_TRY(bxi_cuda_scratch_array(launcher, &folded_w));
+    BXI_TRY(move(launcher, x, &in[0], &attrs->window, factors, false));
 
     bxi_launch folded = *launch;
     folded.attrs = &folded_attrs;
     folded.in = in;
     if (launch->kernel == BXI_KERNEL_CONV) {
         in[1] = folded_w;
-        BXI_TRY(move(job, w, &folded_w, &over_taps, factors, false));
-        return bxi_cuda_conv(job, &folded);
+        BXI_TRY(move(launcher, w, &folded_w, &over_taps, factors, false));
+        return bxi_cuda_conv(launcher, &folded);
     }
     folded.out = &folded_w;
-    BXI_TRY(bxi_cuda_conv(job, &folded));
-    return move(job, w, &folded_w, &over_taps, factors, true);
+    BXI_TRY(bxi_cuda_conv(launcher, &folded));
+    return move(launcher, w, &folded_w, &over_taps, factors, true);
 }
 
 /* ---- Matmuls ---- */
@@ -135,7 +135,7 @@ static bxi_array as_matrix(const bxi_array *images, int64_t columns, bool transp
     return matrix;
 }
 
-bx_status bxi_cuda_conv_as_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_conv_as_matmul(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_conv_attrs *attrs = launch->attrs;
     bxi_conv_operands given = bxi_conv_operands_of(launch);
     const bxi_array *x = &given.arrays[BXI_CONV_X], *w = &given.arrays[BXI_CONV_W],
@@ -143,7 +143,7 @@ bx_status bxi_cuda_conv_as_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
     int64_t filters = w->shape.dims[0], terms = bxi_array_numel(w) / filters;
     /* With whole windows the weights are the largest operand, so they keep their layout. */
     bx_layout layout = covers_input(&given) ? bxi_array_nearest_layout(w) : BX_LAYOUT_CHANNELS_LAST;
-    BXI_TRY(bxi_conv_stage(job, &given, BXI_CONV_OPERANDS, layout));
+    BXI_TRY(bxi_conv_stage(launcher, &given, BXI_CONV_OPERANDS, layout));
 
     bxi_array in[4],
         out = as_matrix(&given.arrays[given.result], given.result == BXI_CONV_Y ? filters : terms, false);
@@ -164,6 +164,6 @@ bx_status bxi_cuda_conv_as_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
     product.attrs_size = sizeof attrs->epilogue;
     product.in = in;
     product.out = &out;
-    BXI_TRY(bxi_cuda_matmul(job, &product));
-    return bxi_conv_unstage(job, &given, launch);
+    BXI_TRY(bxi_cuda_matmul(launcher, &product));
+    return bxi_conv_unstage(launcher, &given, launch);
 }

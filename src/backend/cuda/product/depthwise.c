@@ -150,7 +150,7 @@ static void share_out(bxi_cuda_depthwise_arguments *arguments, geometry *g, cons
 }
 
 /* Adds up f32 [slot][tap][channel]. */
-static bx_status sum_slots(bxi_cuda_job *job, const bxi_array *dw, const bxi_array *sums) {
+static bx_status sum_slots(bxi_launcher *launcher, const bxi_array *dw, const bxi_array *sums) {
     bxi_array in = *sums, out = *dw;
     out.shape = in.shape;
     out.strides[0] = 0;
@@ -162,34 +162,34 @@ static bx_status sum_slots(bxi_cuda_job *job, const bxi_array *dw, const bxi_arr
                                  .results = {1},
                                  .code = {{BXI_LOAD, BX_F32, {0}}, {BXI_REDUCE_SUM, BX_F32, {0}}}}};
     return bxi_cuda_loop(
-        job, &(bxi_launch){.attrs = &loop, .in = &in, .in_count = 1, .out = &out, .out_count = 1});
+        launcher, &(bxi_launch){.attrs = &loop, .in = &in, .in_count = 1, .out = &out, .out_count = 1});
 }
 
-static bx_status run(bxi_cuda_job *job, const bxi_cuda_template *kernel,
+static bx_status run(bxi_launcher *launcher, const bxi_cuda_template *kernel,
                      bxi_cuda_depthwise_arguments *arguments) {
     bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments->threads, BXI_CUDA_DEPTHWISE_BLOCK),
                           BXI_CUDA_DEPTHWISE_BLOCK, 1};
-    return bxi_cuda_run_template(job, kernel, grid, arguments);
+    return bxi_cuda_run_template(launcher, kernel, grid, arguments);
 }
 
-static bx_status run_weight_gradient(bxi_cuda_job *job, const bxi_array *dw, bxi_cuda_template *kernel,
+static bx_status run_weight_gradient(bxi_launcher *launcher, const bxi_array *dw, bxi_cuda_template *kernel,
                                      bxi_cuda_depthwise_arguments *arguments) {
     bx_shape shape = dw->shape;
     shape.dims[0] = arguments->threads / arguments->packs.size;
     shape.dims[1] = dw->shape.dims[0];
     bxi_array sums = bxi_array_dense(BX_F32, dw->device, &shape, BX_LAYOUT_CHANNELS_LAST);
-    BXI_TRY(bxi_cuda_scratch_array(job, &sums));
+    BXI_TRY(bxi_cuda_scratch_array(launcher, &sums));
     arguments->weights = bxi_array_data(&sums);
     kernel->name = "depthwise_weight_gradient";
-    BXI_TRY(run(job, kernel, arguments));
-    return sum_slots(job, dw, &sums);
+    BXI_TRY(run(launcher, kernel, arguments));
+    return sum_slots(launcher, dw, &sums);
 }
 
-bx_status bxi_cuda_conv_depthwise(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_conv_depthwise(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_conv_attrs *attrs = launch->attrs;
     bxi_conv_operands staged = bxi_conv_operands_of(launch);
     if (staged.result == BXI_CONV_W) staged.arrays[BXI_CONV_W].storage = NULL; /* any strides will do */
-    BXI_TRY(bxi_conv_stage(job, &staged, BXI_CONV_BIAS, BX_LAYOUT_CHANNELS_LAST));
+    BXI_TRY(bxi_conv_stage(launcher, &staged, BXI_CONV_BIAS, BX_LAYOUT_CHANNELS_LAST));
     const bxi_array *x = &staged.arrays[BXI_CONV_X], *w = &staged.arrays[BXI_CONV_W],
                     *y = &staged.arrays[BXI_CONV_Y], *bias = &staged.arrays[BXI_CONV_BIAS];
     geometry g = {.spreads = staged.result == BXI_CONV_X, .reads_target = staged.result == BXI_CONV_W};
@@ -201,7 +201,7 @@ bx_status bxi_cuda_conv_depthwise(bxi_cuda_job *job, const bxi_launch *launch) {
                                               .source_image_stride = source->strides[0],
                                               .target_image_stride = target->strides[0],
                                               .bias_stride = bias->strides[0]};
-    share_out(&arguments, &g, job->gpu, &attrs->window, &staged);
+    share_out(&arguments, &g, launcher->gpu, &attrs->window, &staged);
 
     bxi_cuda_window windows[BXI_CUDA_IMAGE_RANK];
     bxi_cuda_template kernel = {
@@ -212,13 +212,13 @@ bx_status bxi_cuda_conv_depthwise(bxi_cuda_job *job, const bxi_launch *launch) {
                 bxi_cuda_is_wide(y) || bxi_cuda_is_wide(w) || arguments.threads > INT32_MAX,
         .option_count = 6,
         .options = {g.taps[DOWN], g.taps[ACROSS], g.stride[DOWN], g.stride[ACROSS], g.width, g.tile}};
-    if (staged.result == BXI_CONV_W) return run_weight_gradient(job, launch->out, &kernel, &arguments);
+    if (staged.result == BXI_CONV_W) return run_weight_gradient(launcher, launch->out, &kernel, &arguments);
 
     bool rectifies = false;
     bxi_epilogue_parts rest = bxi_conv_after_bias_and_relu(launch, &rectifies);
     bxi_cuda_add_option(&kernel, g.spreads);
     bxi_cuda_add_option(&kernel, rectifies);
-    BXI_TRY(run(job, &kernel, &arguments));
-    BXI_TRY(bxi_conv_unstage(job, &staged, launch));
-    return bxi_cuda_epilogue(job, launch, rest);
+    BXI_TRY(run(launcher, &kernel, &arguments));
+    BXI_TRY(bxi_conv_unstage(launcher, &staged, launch));
+    return bxi_cuda_epilogue(launcher, launch, rest);
 }

@@ -14,7 +14,7 @@ enum {
 
 /* From here to the last function, launches have arrays of rank three, but for the bias. */
 
-static bx_status multiply_by_loop(bxi_cuda_job *job, const bxi_launch *launch) {
+static bx_status multiply_by_loop(bxi_launcher *launcher, const bxi_launch *launch) {
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
     const int64_t *sizes = launch->out->shape.dims, *a = launch->in[0].strides, *b = launch->in[1].strides;
     uint8_t dtype = (uint8_t)launch->out->dtype;
@@ -41,13 +41,13 @@ static bx_status multiply_by_loop(bxi_cuda_job *job, const bxi_launch *launch) {
         arrays[i].shape = loop.shape;
         memcpy(arrays[i].strides, strides[i], sizeof strides[i]);
     }
-    BXI_TRY(bxi_cuda_loop(job, &(bxi_launch){.attrs = &loop,
-                                             .in = arrays,
-                                             .in_count = parts.bias ? 3 : 2,
-                                             .out = &arrays[3],
-                                             .out_count = 1}));
+    BXI_TRY(bxi_cuda_loop(launcher, &(bxi_launch){.attrs = &loop,
+                                                  .in = arrays,
+                                                  .in_count = parts.bias ? 3 : 2,
+                                                  .out = &arrays[3],
+                                                  .out_count = 1}));
     parts.bias = NULL;
-    return bxi_cuda_epilogue(job, launch, parts);
+    return bxi_cuda_epilogue(launcher, launch, parts);
 }
 
 /* ---- Problems for cuBLAS ---- */
@@ -71,7 +71,7 @@ static bool describe_matrices(bxi_matrix_layout *layout, const bxi_array *array)
 }
 
 /* Replaces the inputs that cuBLAS cannot read. */
-static bx_status describe(bxi_matmul_problem *problem, bxi_cuda_job *job, const bxi_launch *launch,
+static bx_status describe(bxi_matmul_problem *problem, bxi_launcher *launcher, const bxi_launch *launch,
                           bxi_array *in) {
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
     const int64_t *sizes = launch->out->shape.dims;
@@ -90,7 +90,7 @@ static bx_status describe(bxi_matmul_problem *problem, bxi_cuda_job *job, const 
     for (int i = 0; i < launch->in_count; i++) {
         bxi_matrix_layout *layout = i == 0 ? &problem->a : i == 1 ? &problem->b : NULL;
         if (layout && describe_matrices(layout, &in[i])) continue;
-        BXI_TRY(bxi_cuda_conform(job, &in[i], BX_LAYOUT_ROW_MAJOR));
+        BXI_TRY(bxi_cuda_conform(launcher, &in[i], BX_LAYOUT_ROW_MAJOR));
         if (layout) describe_matrices(layout, &in[i]);
     }
     return BX_OK;
@@ -110,24 +110,24 @@ static void destroy_decision(void *object) {
     free(object);
 }
 
-static bx_status run_decision(bxi_cuda_job *job, const bxi_launch *launch, void *chosen) {
+static bx_status run_decision(bxi_launcher *launcher, const bxi_launch *launch, void *chosen) {
     const decision *made = chosen;
-    if (!made->plan) return multiply_by_loop(job, launch);
+    if (!made->plan) return multiply_by_loop(launcher, launch);
     bxi_epilogue_parts parts = bxi_epilogue_of(launch);
     bxi_matmul_data data = {.a = bxi_array_data(&launch->in[0]),
                             .b = bxi_array_data(&launch->in[1]),
                             .bias = made->fused && parts.bias ? bxi_array_data(parts.bias) : NULL,
                             .residual = made->fused && parts.residual ? bxi_array_data(parts.residual) : NULL,
                             .out = bxi_array_data(launch->out)};
-    if (!job->rehearsal) BXI_TRY(bxi_cublas_execute(job, made->plan, made->algorithm, &data));
-    return made->fused ? BX_OK : bxi_cuda_epilogue(job, launch, parts);
+    if (!launcher->dry_run) BXI_TRY(bxi_cublas_execute(launcher, made->plan, made->algorithm, &data));
+    return made->fused ? BX_OK : bxi_cuda_epilogue(launcher, launch, parts);
 }
 
-static void time_algorithms(decision *made, bxi_lane *lane, const bxi_launch *launch,
+static void time_algorithms(decision *made, bxi_stream *stream, const bxi_launch *launch,
                             const bxi_cuda_question *question) {
     bx_scope attempt = bxi_attempt_begin();
     bxi_cuda_trial trial;
-    bool is_ready = bxi_cuda_trial_begin(&trial, lane, launch) == BX_OK;
+    bool is_ready = bxi_cuda_trial_begin(&trial, stream, launch) == BX_OK;
     bxi_attempt_end(attempt, NULL, 0);
     decision candidate = {.plan = made->plan, .fused = made->fused};
     float best = INFINITY;
@@ -137,48 +137,48 @@ static void time_algorithms(decision *made, bxi_lane *lane, const bxi_launch *la
         if (time < best) made->algorithm = candidate.algorithm;
         best = fminf(best, time);
     }
-    bxi_cuda_job_finish(&trial.job, BX_OK);
+    bxi_launcher_finish(&trial.launcher, BX_OK);
     if (best < INFINITY && !trial.lacked_memory)
-        bxi_cuda_remember_choice(lane->gpu, question, made->algorithm);
+        bxi_cuda_remember_choice(stream->gpu, question, made->algorithm);
     made->is_timed = true;
 }
 
-static bx_status decide(decision *made, bxi_lane *lane, const bxi_matmul_problem *problem,
+static bx_status decide(decision *made, bxi_stream *stream, const bxi_matmul_problem *problem,
                         const bxi_cuda_question *question) {
     /* Its GELU is computed in f32, with a tanh good to three digits. */
     made->fused = problem->activation != BXI_ACTIVATION_GELU_TANH || bxi_is_half(problem->dtype);
-    if (made->fused) BXI_TRY(bxi_cublas_suggest(lane, problem, &made->plan, &made->count));
+    if (made->fused) BXI_TRY(bxi_cublas_suggest(stream, problem, &made->plan, &made->count));
     if (!made->plan) {
         bxi_matmul_problem bare = *problem;
         bare.has_bias = bare.has_residual = bare.activation = 0;
         made->fused = false;
-        BXI_TRY(bxi_cublas_suggest(lane, &bare, &made->plan, &made->count));
+        BXI_TRY(bxi_cublas_suggest(stream, &bare, &made->plan, &made->count));
     }
     if (!made->plan)
         bxi_log(BX_LOG_INFO,
                 "cuBLAS has no algorithm for a product of %lld by %lld, so a slower kernel runs it",
                 (long long)problem->m, (long long)problem->n);
-    int choice = bxi_cuda_recall_choice(lane->gpu, question);
+    int choice = bxi_cuda_recall_choice(stream->gpu, question);
     made->is_timed = choice >= 0 && choice < made->count;
     if (made->is_timed) made->algorithm = choice;
     return BX_OK;
 }
 
-static bx_status multiply_on_cublas(bxi_cuda_job *job, const bxi_launch *launch,
+static bx_status multiply_on_cublas(bxi_launcher *launcher, const bxi_launch *launch,
                                     const bxi_matmul_problem *problem) {
     bxi_cuda_question question = {problem, sizeof *problem, bxi_cublas_version()};
-    decision *made = bxi_cache_get(&job->lane->products, problem, sizeof *problem);
+    decision *made = bxi_cache_get(&launcher->stream->products, problem, sizeof *problem);
     bx_status status = BX_OK;
     if (!made) {
         made = bxi_calloc(1, sizeof *made);
         if (!made) return BX_ERROR_MEMORY;
         bxi_object_init(&made->object, destroy_decision);
-        status = decide(made, job->lane, problem, &question);
-        if (status == BX_OK) bxi_cache_put(&job->lane->products, problem, sizeof *problem, made);
+        status = decide(made, launcher->stream, problem, &question);
+        if (status == BX_OK) bxi_cache_put(&launcher->stream->products, problem, sizeof *problem, made);
     }
-    if (status == BX_OK && !made->is_timed && made->count > 1 && bxi_cuda_may_tune(job))
-        time_algorithms(made, job->lane, launch, &question);
-    if (status == BX_OK) status = run_decision(job, launch, made);
+    if (status == BX_OK && !made->is_timed && made->count > 1 && bxi_cuda_may_tune(launcher))
+        time_algorithms(made, launcher->stream, launch, &question);
+    if (status == BX_OK) status = run_decision(launcher, launch, made);
     bxi_release(made);
     return status;
 }
@@ -186,7 +186,7 @@ static bx_status multiply_on_cublas(bxi_cuda_job *job, const bxi_launch *launch,
 /* ---- Batches ---- */
 
 /* The arrays, but for the bias, have the batch as their first axis. */
-static bx_status multiply_in_parts(const bxi_cuda_job *whole, const bxi_launch *launch) {
+static bx_status multiply_in_parts(const bxi_launcher *whole, const bxi_launch *launch) {
     bx_status status = BX_OK;
     int64_t batch = launch->out->shape.dims[0];
     for (int64_t first = 0; first < batch && status == BX_OK; first += LARGEST_BATCH) {
@@ -200,19 +200,20 @@ static bx_status multiply_in_parts(const bxi_cuda_job *whole, const bxi_launch *
         bxi_launch part = *launch;
         part.in = in;
         part.out = &out;
-        bxi_cuda_job job = {.gpu = whole->gpu, .lane = whole->lane, .rehearsal = whole->rehearsal};
+        bxi_launcher launcher = {.gpu = whole->gpu, .stream = whole->stream, .dry_run = whole->dry_run};
         bxi_matmul_problem problem;
-        status = describe(&problem, &job, &part, in);
-        if (status == BX_OK) status = multiply_on_cublas(&job, &part, &problem);
-        bxi_cuda_job_finish(&job, status);
+        status = describe(&problem, &launcher, &part, in);
+        if (status == BX_OK) status = multiply_on_cublas(&launcher, &part, &problem);
+        bxi_launcher_finish(&launcher, status);
     }
     return status;
 }
 
-static bx_status reshape(bxi_cuda_job *job, bxi_array *array, int64_t batch, int64_t rows, int64_t columns) {
+static bx_status reshape(bxi_launcher *launcher, bxi_array *array, int64_t batch, int64_t rows,
+                         int64_t columns) {
     bx_shape shape = {3, {batch, rows, columns}};
     if (bxi_array_reshape(array, &shape)) return BX_OK;
-    BXI_TRY(bxi_cuda_conform(job, array, BX_LAYOUT_ROW_MAJOR));
+    BXI_TRY(bxi_cuda_conform(launcher, array, BX_LAYOUT_ROW_MAJOR));
     bxi_array_reshape(array, &shape);
     return BX_OK;
 }
@@ -226,7 +227,7 @@ static bool take_shared_matrix(bxi_array *array) {
     return true;
 }
 
-bx_status bxi_cuda_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_matmul(bxi_launcher *launcher, const bxi_launch *launch) {
     static atomic_flag warned = ATOMIC_FLAG_INIT;
     bxi_array in[4], out = *launch->out;
     memcpy(in, launch->in, (size_t)launch->in_count * sizeof *in);
@@ -235,10 +236,10 @@ bx_status bxi_cuda_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
             rows = bxi_array_numel(&out) / n;
     /* With one b for the whole batch, the batch is just more rows. */
     int64_t m = take_shared_matrix(&in[1]) ? rows : out.shape.dims[rank - 2], batch = rows / m;
-    BXI_TRY(reshape(job, &in[0], batch, m, k));
-    BXI_TRY(reshape(job, &in[1], batch, k, n));
-    BXI_TRY(reshape(job, &out, batch, m, n));
-    if (bxi_epilogue_of(launch).residual) BXI_TRY(reshape(job, &in[launch->in_count - 1], batch, m, n));
+    BXI_TRY(reshape(launcher, &in[0], batch, m, k));
+    BXI_TRY(reshape(launcher, &in[1], batch, k, n));
+    BXI_TRY(reshape(launcher, &out, batch, m, n));
+    if (bxi_epilogue_of(launch).residual) BXI_TRY(reshape(launcher, &in[launch->in_count - 1], batch, m, n));
     bxi_launch stacked = *launch;
     stacked.in = in;
     stacked.out = &out;
@@ -246,8 +247,8 @@ bx_status bxi_cuda_matmul(bxi_cuda_job *job, const bxi_launch *launch) {
     bool fits = bxi_cuda_max(m, bxi_cuda_max(n, k)) <= INT32_MAX;
     /* A vector's dot products with contiguous rows only stream them, which a loop does faster than cuBLAS. */
     bool streams = (m == 1 && in[1].strides[1] == 1) || (n == 1 && in[0].strides[2] == 1);
-    if (!job->lane || !fits || streams || (double)rows * (double)n * (double)k <= TINY_PRODUCT ||
+    if (!launcher->stream || !fits || streams || (double)rows * (double)n * (double)k <= TINY_PRODUCT ||
         !bxi_cuda_library_serves(bxi_cublas_load(), &warned))
-        return multiply_by_loop(job, &stacked);
-    return multiply_in_parts(job, &stacked);
+        return multiply_by_loop(launcher, &stacked);
+    return multiply_in_parts(launcher, &stacked);
 }

@@ -40,7 +40,7 @@ bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_launch *launch) {
            bxi_cuda_conforms(launch->out, BX_LAYOUT_CHANNELS_LAST);
 }
 
-bx_status bxi_cuda_conv_stem(bxi_cuda_job *job, const bxi_launch *launch) {
+bx_status bxi_cuda_conv_stem(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
     const bxi_array *x = &launch->in[0], *w = &launch->in[1], *y = launch->out;
     bool rectifies = false;
@@ -62,7 +62,7 @@ bx_status bxi_cuda_conv_stem(bxi_cuda_job *job, const bxi_launch *launch) {
     /* Each block reads the weights, so there are only as many as the GPU holds at once. */
     int per_processor = products_of(&w->shape) <= FEW_PRODUCTS ? 5 : 3;
     int64_t per_group =
-        bxi_cuda_max((int64_t)job->gpu->processors * per_processor / arguments.filter_groups.size, 1);
+        bxi_cuda_max((int64_t)launcher->gpu->processors * per_processor / arguments.filter_groups.size, 1);
     per_group = bxi_cuda_min(per_group, bxi_cuda_divide_up(arguments.tiles, WARPS));
     arguments.tiles_at_once = per_group * WARPS;
 
@@ -78,6 +78,6 @@ bx_status bxi_cuda_conv_stem(bxi_cuda_job *job, const bxi_launch *launch) {
                                             (int)w->shape.dims[3], (int)window->stride[0], per_processor,
                                             rectifies}};
     bxi_cuda_grid grid = {per_group * arguments.filter_groups.size, BXI_CUDA_STEM_BLOCK, 1};
-    BXI_TRY(bxi_cuda_run_template(job, &kernel, grid, &arguments));
-    return bxi_cuda_epilogue(job, launch, rest);
+    BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));
+    return bxi_cuda_epilogue(launcher, launch, rest);
 }

@@ -48,12 +48,12 @@ void bxi_cuda_remember_choice(const bxi_gpu *gpu, const bxi_cuda_question *quest
     bxi_cuda_cache_write(&stored.digest, &stored, sizeof stored);
 }
 
-bool bxi_cuda_may_tune(const bxi_cuda_job *job) {
-    return job->rehearsal && job->lane && !job->lane->graph && !bx_get_deterministic();
+bool bxi_cuda_may_tune(const bxi_launcher *launcher) {
+    return launcher->dry_run && launcher->stream && !launcher->stream->graph && !bx_get_deterministic();
 }
 
 /* Keeps the array's strides, and its place within an aligned block. */
-static bx_status give_memory(bxi_cuda_job *job, bxi_array *array) {
+static bx_status give_memory(bxi_launcher *launcher, bxi_array *array) {
     size_t size = bx_dtype_size(array->dtype);
     int64_t offset = (int64_t)(bxi_cuda_address(array) % BXI_CUDA_PACK_BYTES / size), span = 1;
     for (int axis = 0; axis < array->shape.rank; axis++) {
@@ -61,53 +61,53 @@ static bx_status give_memory(bxi_cuda_job *job, bxi_array *array) {
         *(reach < 0 ? &offset : &span) += llabs(reach);
     }
     bxi_array block = {.dtype = array->dtype, .shape = {1, {offset + span}}};
-    BXI_TRY(bxi_cuda_scratch_array(job, &block));
+    BXI_TRY(bxi_cuda_scratch_array(launcher, &block));
     array->storage = block.storage;
     array->offset = offset;
     return BXI_DRIVER(cuMemsetD8Async, bxi_cuda_address(&block), FILLER, block.storage->bytes,
-                      job->lane->stream);
+                      launcher->stream->handle);
 }
 
-bx_status bxi_cuda_trial_begin(bxi_cuda_trial *trial, bxi_lane *lane, const bxi_launch *launch) {
-    trial->job = (bxi_cuda_job){.gpu = lane->gpu, .lane = lane};
+bx_status bxi_cuda_trial_begin(bxi_cuda_trial *trial, bxi_stream *stream, const bxi_launch *launch) {
+    trial->launcher = (bxi_launcher){.gpu = stream->gpu, .stream = stream};
     trial->lacked_memory = false;
     trial->launch = *launch;
     trial->launch.in = trial->arrays;
     trial->launch.out = &trial->arrays[launch->in_count];
     for (int i = 0; i <= launch->in_count; i++) {
         trial->arrays[i] = i < launch->in_count ? launch->in[i] : *launch->out;
-        BXI_TRY(give_memory(&trial->job, &trial->arrays[i]));
+        BXI_TRY(give_memory(&trial->launcher, &trial->arrays[i]));
     }
     return BX_OK;
 }
 
-static bx_status time_replay(bxi_lane *lane, bxi_object *graph, float *milliseconds) {
-    BXI_TRY(bxi_lane_create_timers(lane));
-    BXI_TRY(BXI_DRIVER(cuEventRecord, lane->timers[0], lane->stream));
+static bx_status time_replay(bxi_stream *stream, bxi_object *graph, float *milliseconds) {
+    BXI_TRY(bxi_stream_create_timers(stream));
+    BXI_TRY(BXI_DRIVER(cuEventRecord, stream->timers[0], stream->handle));
     BXI_TRY(bxi_cuda_replay(graph));
-    BXI_TRY(BXI_DRIVER(cuEventRecord, lane->timers[1], lane->stream));
-    BXI_TRY(BXI_DRIVER(cuEventSynchronize, lane->timers[1]));
-    return BXI_DRIVER(cuEventElapsedTime, milliseconds, lane->timers[0], lane->timers[1]);
+    BXI_TRY(BXI_DRIVER(cuEventRecord, stream->timers[1], stream->handle));
+    BXI_TRY(BXI_DRIVER(cuEventSynchronize, stream->timers[1]));
+    return BXI_DRIVER(cuEventElapsedTime, milliseconds, stream->timers[0], stream->timers[1]);
 }
 
 float bxi_cuda_trial_time(bxi_cuda_trial *trial,
-                          bx_status (*run)(bxi_cuda_job *job, const bxi_launch *launch, void *plan),
+                          bx_status (*run)(bxi_launcher *launcher, const bxi_launch *launch, void *plan),
                           void *plan) {
-    bxi_lane *lane = trial->job.lane;
+    bxi_stream *stream = trial->launcher.stream;
     bx_scope attempt = bxi_attempt_begin();
     /* A small kernel runs faster than the host can launch it, so only a graph shows its time. */
     bxi_object *graph = NULL;
-    bx_status status = bxi_cuda_capture_begin(lane->gpu->index);
+    bx_status status = bxi_cuda_capture_begin(stream->gpu->index);
     if (status == BX_OK) {
         for (int i = 0; i < RUNS_PER_GRAPH && status == BX_OK; i++) {
-            bxi_cuda_job job = {.gpu = lane->gpu, .lane = lane};
-            status = bxi_cuda_job_finish(&job, run(&job, &trial->launch, plan));
+            bxi_launcher launcher = {.gpu = stream->gpu, .stream = stream};
+            status = bxi_launcher_finish(&launcher, run(&launcher, &trial->launch, plan));
         }
-        status = bxi_cuda_capture_end(lane->gpu->index, status, &graph);
+        status = bxi_cuda_capture_end(stream->gpu->index, status, &graph);
     }
     float least = INFINITY, milliseconds = 0;
     for (int i = 0; i < (least < BRIEF_MS ? BRIEF_TIMINGS : TIMINGS) && status == BX_OK; i++) {
-        status = time_replay(lane, graph, &milliseconds);
+        status = time_replay(stream, graph, &milliseconds);
         least = fminf(least, milliseconds / RUNS_PER_GRAPH);
     }
     bxi_release(graph);

@@ -13,7 +13,7 @@ enum {
     BIN_COUNT = 64
 };
 
-/* Free blocks by the logarithm of their size. A lane has two pools, so that small blocks pin no large
+/* Free blocks by the logarithm of their size. A stream has two pools, so that small blocks pin no large
  * segment. */
 typedef struct bxi_cuda_pool {
     struct bxi_cuda_pool *next;
@@ -91,7 +91,7 @@ static bxi_cuda_block *take_cached(const block_pool *pool, size_t size) {
 }
 
 static void free_segment(device_heap *heap, const bxi_gpu *gpu, bxi_cuda_block *block) {
-    bxi_lanes_drain(gpu, block->usage.lanes);
+    bxi_streams_drain(gpu, block->usage.streams);
     bxi_driver.cuMemFree(block->address);
     heap->reserved -= block->size;
     free(block);
@@ -136,7 +136,7 @@ static size_t segment_size(size_t size) {
 static void split(bxi_cuda_block *block, size_t size) {
     bxi_cuda_block *rest = block->size > size ? bxi_try_malloc(sizeof *rest) : NULL;
     if (!rest) return;
-    *rest = (bxi_cuda_block){.usage.lanes = block->usage.lanes,
+    *rest = (bxi_cuda_block){.usage.streams = block->usage.streams,
                              .address = block->address + size,
                              .size = block->size - size,
                              .pool = block->pool,
@@ -148,33 +148,33 @@ static void split(bxi_cuda_block *block, size_t size) {
     list_free(rest);
 }
 
-static CUresult find_block(device_heap *heap, bxi_lane *lane, size_t size, bxi_cuda_block **block) {
-    block_pool *pool = &lane->pools[size > MIB];
+static CUresult find_block(device_heap *heap, bxi_stream *stream, size_t size, bxi_cuda_block **block) {
+    block_pool *pool = &stream->pools[size > MIB];
     *block = take_cached(pool, size);
     if (*block) return CUDA_SUCCESS;
-    CUresult result = add_segment(heap, lane->gpu, pool, segment_size(size), block);
+    CUresult result = add_segment(heap, stream->gpu, pool, segment_size(size), block);
     if (*block || result != CUDA_SUCCESS) return result;
     for (const block_pool *other = heap->pools; other && !*block; other = other->next)
         *block = take_cached(other, size);
     if (*block) return CUDA_SUCCESS;
-    free_unused_segments(heap, lane->gpu);
-    return add_segment(heap, lane->gpu, pool, size, block);
+    free_unused_segments(heap, stream->gpu);
+    return add_segment(heap, stream->gpu, pool, size, block);
 }
 
-static bx_status take_block(bxi_lane *lane, size_t bytes, bxi_cuda_block **block) {
-    block_pool *pools = lane->pools ? NULL : bxi_calloc(2, sizeof *pools);
-    if (!lane->pools && !pools) return BX_ERROR_MEMORY;
-    device_heap *heap = lock_heap(lane->gpu->index);
+static bx_status take_block(bxi_stream *stream, size_t bytes, bxi_cuda_block **block) {
+    block_pool *pools = stream->pools ? NULL : bxi_calloc(2, sizeof *pools);
+    if (!stream->pools && !pools) return BX_ERROR_MEMORY;
+    device_heap *heap = lock_heap(stream->gpu->index);
     if (pools) {
         pools[0].next = &pools[1];
         pools[1].next = heap->pools;
-        heap->pools = lane->pools = pools;
+        heap->pools = stream->pools = pools;
     }
-    size_t limit = limit_of(heap, lane->gpu), live = heap->live;
+    size_t limit = limit_of(heap, stream->gpu), live = heap->live;
     CUresult result = CUDA_SUCCESS;
     if (bytes <= limit && live <= limit - bytes && !bxi_allocation_must_fail()) {
         size_t size = uncached ? bytes : round_up(bytes, GRAIN);
-        result = find_block(heap, lane, size, block);
+        result = find_block(heap, stream, size, block);
         if (*block) {
             split(*block, size);
             heap->live += (*block)->size;
@@ -186,13 +186,13 @@ static bx_status take_block(bxi_lane *lane, size_t bytes, bxi_cuda_block **block
     BXI_TRY(bxi_driver_check(result, "cuMemAlloc"));
     return bxi_fail(BX_ERROR_MEMORY,
                     "out of memory on cuda:%d: %zu bytes are needed, with %zu in use and a limit of %zu",
-                    lane->gpu->index, bytes, live, limit);
+                    stream->gpu->index, bytes, live, limit);
 }
 
 /* `upper` vanishes into the block below it. Neither is listed. */
 static void merge(bxi_cuda_block *lower, bxi_cuda_block *upper) {
     lower->size += upper->size;
-    lower->usage.lanes |= upper->usage.lanes;
+    lower->usage.streams |= upper->usage.streams;
     lower->above = upper->above;
     if (lower->above) lower->above->below = lower;
     free(upper);
@@ -228,28 +228,28 @@ static bxi_cuda_block *take_from_graph(bxi_cuda_graph *graph, size_t bytes) {
 }
 
 static void give_back(const bxi_gpu *gpu, bxi_cuda_block *block) {
-    const bxi_lane *lane = bxi_lane_peek(gpu->index);
-    if (lane && lane->graph && lane->graph->number == block->capture) {
-        block->next = lane->graph->blocks;
-        lane->graph->blocks = block;
+    const bxi_stream *stream = bxi_stream_peek(gpu->index);
+    if (stream && stream->graph && stream->graph->number == block->capture) {
+        block->next = stream->graph->blocks;
+        stream->graph->blocks = block;
     } else {
         bxi_cuda_block_free(gpu, block);
     }
 }
 
 bx_status bxi_cuda_allocate(bxi_storage *storage) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(storage->device.index, &lane));
-    bxi_cuda_block *block = lane->graph ? take_from_graph(lane->graph, storage->bytes) : NULL;
-    if (!block) BXI_TRY(take_block(lane, storage->bytes, &block));
-    block->capture = lane->graph ? lane->graph->number : 0;
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(storage->device.index, &stream));
+    bxi_cuda_block *block = stream->graph ? take_from_graph(stream->graph, storage->bytes) : NULL;
+    if (!block) BXI_TRY(take_block(stream, storage->bytes, &block));
+    block->capture = stream->graph ? stream->graph->number : 0;
 
-    bx_status status = bxi_lane_write(lane, &block->usage);
+    bx_status status = bxi_stream_write(stream, &block->usage);
     if (status == BX_OK && bxi_poisoning_allocations())
-        status = BXI_DRIVER(cuMemsetD8Async, block->address, 0xff, storage->bytes, bxi_lane_stream(lane));
-    if (status == BX_OK) status = bxi_lane_publish(lane);
+        status = BXI_DRIVER(cuMemsetD8Async, block->address, 0xff, storage->bytes, bxi_stream_target(stream));
+    if (status == BX_OK) status = bxi_stream_publish(stream);
     if (status != BX_OK) {
-        give_back(lane->gpu, block);
+        give_back(stream->gpu, block);
         return status;
     }
     memcpy(&storage->data, &block->address, sizeof storage->data);
@@ -258,13 +258,13 @@ bx_status bxi_cuda_allocate(bxi_storage *storage) {
 }
 
 bx_status bxi_cuda_adopt(bxi_storage *storage) {
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(storage->device.index, &lane));
-    BXI_TRY(bxi_lane_publish(lane));
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(storage->device.index, &stream));
+    BXI_TRY(bxi_stream_publish(stream));
     bxi_cuda_block *block = bxi_calloc(1, sizeof *block);
     if (!block) return BX_ERROR_MEMORY;
     storage->block = block;
-    return bxi_lane_write(lane, &block->usage);
+    return bxi_stream_write(stream, &block->usage);
 }
 
 void bxi_cuda_release(bxi_storage *storage) {
@@ -274,7 +274,7 @@ void bxi_cuda_release(bxi_storage *storage) {
     if (block->pool) {
         give_back(gpu, block);
     } else {
-        bxi_lanes_drain(gpu, block->usage.lanes);
+        bxi_streams_drain(gpu, block->usage.streams);
         free(block);
     }
 }

@@ -1,6 +1,6 @@
 /*
- * The caching allocator. Each lane carves blocks from segments of its own, so a freed block can be reused at
- * once, in stream order. A free block remembers the lanes that used it, and its next owner follows them.
+ * The caching allocator. Each stream carves blocks from segments of its own, so a freed block can be reused
+ * at once, in stream order. A free block remembers the streams that used it, and its next owner follows them.
  */
 #ifndef BORAX_CUDA_RUNTIME_ALLOCATOR_H
 #define BORAX_CUDA_RUNTIME_ALLOCATOR_H
@@ -24,11 +24,11 @@ bx_status bxi_cuda_adopt(bxi_storage *storage);
 void bxi_cuda_release(bxi_storage *storage);
 void bxi_cuda_block_free(const bxi_gpu *gpu, bxi_cuda_block *block);
 
-/* Orders the lane's next work, which reads or writes a storage, after the work that it conflicts with. */
-static inline bx_status bxi_cuda_order(bxi_lane *lane, const bxi_storage *storage, bool writing) {
+/* Orders the stream's next work, which reads or writes a storage, after the work that it conflicts with. */
+static inline bx_status bxi_cuda_order(bxi_stream *stream, const bxi_storage *storage, bool writing) {
     bxi_cuda_block *block = storage ? storage->block : NULL;
     if (!block) return BX_OK;
-    return writing ? bxi_lane_write(lane, &block->usage) : bxi_lane_read(lane, &block->usage);
+    return writing ? bxi_stream_write(stream, &block->usage) : bxi_stream_read(stream, &block->usage);
 }
 
 void bxi_cuda_memory_query(int index, bx_memory_info *stats);

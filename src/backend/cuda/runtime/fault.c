@@ -59,29 +59,30 @@ static int number_of_op(const char *name) {
     return i;
 }
 
-bx_status bxi_cuda_fault_bounds(bxi_lane *lane, int64_t size, bxi_cuda_bounds *bounds) {
+bx_status bxi_cuda_fault_bounds(bxi_stream *stream, int64_t size, bxi_cuda_bounds *bounds) {
     /* A graph has its own record, since any thread may replay it. */
-    bxi_cuda_fault **fault = lane->graph ? &lane->graph->fault : &lane->fault;
+    bxi_cuda_fault **fault = stream->graph ? &stream->graph->fault : &stream->fault;
     if (!*fault) BXI_TRY(create(fault));
-    if (!lane->graph) BXI_TRY(bxi_cuda_fault_watch(lane, *fault));
+    if (!stream->graph) BXI_TRY(bxi_cuda_fault_watch(stream, *fault));
     long long op = number_of_op(bxi_scope_op()) + 1;
     *bounds = (bxi_cuda_bounds){
         .note = (*fault)->note, .size = size, .site = op << SIZE_BITS | (size & ((1LL << SIZE_BITS) - 1))};
     return BX_OK;
 }
 
-bx_status bxi_cuda_fault_watch(bxi_lane *lane, bxi_cuda_fault *fault) {
-    for (size_t i = 0; i < lane->watched_count; i++)
-        if (lane->watched[i] == fault) return BX_OK;
-    BXI_TRY(bxi_reserve(&lane->watched, &lane->watched_capacity, lane->watched_count + 1, sizeof(void *)));
-    lane->watched[lane->watched_count++] = bxi_retain(fault);
+bx_status bxi_cuda_fault_watch(bxi_stream *stream, bxi_cuda_fault *fault) {
+    for (size_t i = 0; i < stream->watched_count; i++)
+        if (stream->watched[i] == fault) return BX_OK;
+    BXI_TRY(
+        bxi_reserve(&stream->watched, &stream->watched_capacity, stream->watched_count + 1, sizeof(void *)));
+    stream->watched[stream->watched_count++] = bxi_retain(fault);
     return BX_OK;
 }
 
-bx_status bxi_cuda_fault_report(bxi_lane *lane) {
+bx_status bxi_cuda_fault_report(bxi_stream *stream) {
     long long index = 0, site = 0;
-    for (size_t i = 0; i < lane->watched_count; i++) {
-        bxi_cuda_fault *fault = lane->watched[i];
+    for (size_t i = 0; i < stream->watched_count; i++) {
+        bxi_cuda_fault *fault = stream->watched[i];
         if (!site) {
             site = fault->note[1];
             index = fault->note[0];
@@ -89,9 +90,9 @@ bx_status bxi_cuda_fault_report(bxi_lane *lane) {
         fault->note[1] = 0;
         bxi_release(fault);
     }
-    lane->watched_count = 0;
+    stream->watched_count = 0;
     if (!site) return BX_OK;
     return bxi_fail(BX_ERROR_INDEX,
                     "index %lld is out of range for an axis of size %lld, in an earlier %s on cuda:%d", index,
-                    site & ((1LL << SIZE_BITS) - 1), op_names[(site >> SIZE_BITS) - 1], lane->gpu->index);
+                    site & ((1LL << SIZE_BITS) - 1), op_names[(site >> SIZE_BITS) - 1], stream->gpu->index);
 }

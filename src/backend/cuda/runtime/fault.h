@@ -6,12 +6,12 @@
 #include "backend/cuda/runtime/stream.h"
 
 /* What the current op's kernel needs to check indices into an axis of `size`. */
-bx_status bxi_cuda_fault_bounds(bxi_lane *lane, int64_t size, bxi_cuda_bounds *bounds);
+bx_status bxi_cuda_fault_bounds(bxi_stream *stream, int64_t size, bxi_cuda_bounds *bounds);
 
-/* Has the lane's next wait look at a record. */
-bx_status bxi_cuda_fault_watch(bxi_lane *lane, bxi_cuda_fault *fault);
+/* Has the stream's next wait look at a record. */
+bx_status bxi_cuda_fault_watch(bxi_stream *stream, bxi_cuda_fault *fault);
 
-/* Raises, and forgets, what was noted. The lane's work is done. */
-bx_status bxi_cuda_fault_report(bxi_lane *lane);
+/* Raises, and forgets, what was noted. The stream's work is done. */
+bx_status bxi_cuda_fault_report(bxi_stream *stream);
 
 #endif

@@ -6,7 +6,7 @@
 static void destroy(void *object) {
     bxi_cuda_graph *graph = object;
     if (bxi_cuda_is_forked()) return;
-    /* The driver lets a replay in flight finish, and the blocks remember the lane that runs it. */
+    /* The driver lets a replay in flight finish, and the blocks remember the stream that runs it. */
     if (graph->executable && bxi_gpu_bind(graph->gpu) == CUDA_SUCCESS)
         bxi_driver.cuGraphExecDestroy(graph->executable);
     for (bxi_cuda_block *block = graph->blocks, *next = NULL; block; block = next) {
@@ -21,41 +21,42 @@ static void destroy(void *object) {
 
 bx_status bxi_cuda_capture_begin(int index) {
     static atomic_uint_fast64_t captures;
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(index, &lane));
-    if (lane->graph)
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(index, &stream));
+    if (stream->graph)
         return bxi_fail(BX_ERROR_TRANSFORM, "this thread is already capturing on cuda:%d", index);
-    BXI_TRY(bxi_lane_join(lane));
-    /* A stream of its own, since other threads record events on the lane's at any time. */
-    if (!lane->capture_stream)
-        BXI_TRY(BXI_DRIVER(cuStreamCreate, &lane->capture_stream, CU_STREAM_NON_BLOCKING));
+    BXI_TRY(bxi_stream_join(stream));
+    /* Capturing needs a handle of its own, since other threads record events on the usual one at any time. */
+    if (!stream->capture_handle)
+        BXI_TRY(BXI_DRIVER(cuStreamCreate, &stream->capture_handle, CU_STREAM_NON_BLOCKING));
     bxi_cuda_graph *graph = bxi_calloc(1, sizeof *graph);
     if (!graph) return BX_ERROR_MEMORY;
     bxi_object_init(&graph->object, destroy);
-    graph->gpu = lane->gpu;
+    graph->gpu = stream->gpu;
     graph->number = ++captures;
     /* The relaxed mode allows allocating and loading kernels meanwhile, on every thread. */
-    bx_status status = BXI_DRIVER(cuStreamBeginCapture, lane->capture_stream, CU_STREAM_CAPTURE_MODE_RELAXED);
+    bx_status status =
+        BXI_DRIVER(cuStreamBeginCapture, stream->capture_handle, CU_STREAM_CAPTURE_MODE_RELAXED);
     if (status == BX_OK)
-        lane->graph = graph;
+        stream->graph = graph;
     else
         bxi_release(graph);
     return status;
 }
 
 bx_status bxi_cuda_capture_end(int index, bx_status status, bxi_object **result) {
-    bxi_lane *lane = bxi_lane_peek(index);
+    bxi_stream *stream = bxi_stream_peek(index);
     if (result) *result = NULL;
-    if (!lane || !lane->graph)
+    if (!stream || !stream->graph)
         return bxi_fail(BX_ERROR_ARGUMENT, "this thread is not capturing on cuda:%d", index);
-    bxi_cuda_graph *graph = lane->graph;
-    bxi_gpu_bind(lane->gpu);
-    bx_status joined = bxi_lane_join(lane);
+    bxi_cuda_graph *graph = stream->graph;
+    bxi_gpu_bind(stream->gpu);
+    bx_status joined = bxi_stream_join(stream);
     if (status == BX_OK) status = joined;
-    lane->graph = NULL;
+    stream->graph = NULL;
 
     CUgraph recording = NULL;
-    CUresult ended = bxi_driver.cuStreamEndCapture(lane->capture_stream, &recording);
+    CUresult ended = bxi_driver.cuStreamEndCapture(stream->capture_handle, &recording);
     if (status == BX_OK) status = bxi_driver_check(ended, "cuStreamEndCapture");
     if (status == BX_OK) status = BXI_DRIVER(cuGraphInstantiateWithFlags, &graph->executable, recording, 0);
     if (recording) bxi_driver.cuGraphDestroy(recording);
@@ -68,20 +69,20 @@ bx_status bxi_cuda_capture_end(int index, bx_status status, bxi_object **result)
 
 bx_status bxi_cuda_replay(bxi_object *object) {
     bxi_cuda_graph *graph = (bxi_cuda_graph *)object;
-    bxi_lane *lane = NULL;
-    BXI_TRY(bxi_lane_enter(graph->gpu->index, &lane));
-    if (lane->graph)
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(graph->gpu->index, &stream));
+    if (stream->graph)
         return bxi_fail(BX_ERROR_TRANSFORM, "cannot replay a CUDA graph while capturing another");
-    BXI_TRY(bxi_lane_check_connected(lane));
+    BXI_TRY(bxi_stream_check_connected(stream));
     for (bxi_cuda_block *block = graph->blocks; block; block = block->next)
-        BXI_TRY(bxi_lane_write(lane, &block->usage));
-    if (graph->fault) BXI_TRY(bxi_cuda_fault_watch(lane, graph->fault));
-    BXI_TRY(BXI_DRIVER(cuGraphLaunch, graph->executable, lane->stream));
-    return bxi_lane_publish(lane);
+        BXI_TRY(bxi_stream_write(stream, &block->usage));
+    if (graph->fault) BXI_TRY(bxi_cuda_fault_watch(stream, graph->fault));
+    BXI_TRY(BXI_DRIVER(cuGraphLaunch, graph->executable, stream->handle));
+    return bxi_stream_publish(stream);
 }
 
-bx_status bxi_cuda_graph_keep(bxi_lane *lane, void *object) {
-    bxi_cuda_graph *graph = lane->graph;
+bx_status bxi_cuda_graph_keep(bxi_stream *stream, void *object) {
+    bxi_cuda_graph *graph = stream->graph;
     if (!graph) return BX_OK;
     BXI_TRY(bxi_reserve(&graph->kept, &graph->kept_capacity, graph->kept_count + 1, sizeof(void *)));
     graph->kept[graph->kept_count++] = bxi_retain(object);

@@ -19,7 +19,7 @@ bx_status bxi_cuda_capture_begin(int index);
 bx_status bxi_cuda_capture_end(int index, bx_status status, bxi_object **result);
 bx_status bxi_cuda_replay(bxi_object *object);
 
-/* If the lane is capturing, has its graph retain a counted object, such as a plan. */
-bx_status bxi_cuda_graph_keep(bxi_lane *lane, void *object);
+/* If the stream is capturing, has its graph retain a counted object, such as a plan. */
+bx_status bxi_cuda_graph_keep(bxi_stream *stream, void *object);
 
 #endif

@@ -9,81 +9,81 @@
 #include <stdio.h>
 
 enum {
-    KERNELS_PER_LANE = 4096,
-    PLANS_PER_LANE = 1024
+    KERNELS_PER_STREAM = 4096,
+    PLANS_PER_STREAM = 1024
 };
 
-typedef struct lane_list {
-    _Atomic(bxi_lane *) all;
+typedef struct stream_list {
+    _Atomic(bxi_stream *) all;
     atomic_int count;
-    bxi_lane *idle;
+    bxi_stream *idle;
     atomic_bool is_cut_off;
     char reason[256];
-} lane_list;
+} stream_list;
 
-static lane_list lists[BXI_MAX_GPUS];
+static stream_list lists[BXI_MAX_GPUS];
 static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local bxi_lane *held[BXI_MAX_GPUS];
+static _Thread_local bxi_stream *held[BXI_MAX_GPUS];
 static _Thread_local bxi_thread_exit at_exit;
 
-static uint64_t bit_of(const bxi_lane *lane) {
-    return UINT64_C(1) << lane->slot;
+static uint64_t bit_of(const bxi_stream *stream) {
+    return UINT64_C(1) << stream->slot;
 }
 
 /* The next thread must inherit neither the caller's stream, nor a capture, nor errors. */
-static void reset(bxi_lane *lane) {
-    if (!lane->graph && lane->stream == lane->own_stream && !lane->watched_count) return;
+static void reset(bxi_stream *stream) {
+    if (!stream->graph && stream->handle == stream->own_handle && !stream->watched_count) return;
     char message[256];
     bx_scope attempt = bxi_attempt_begin();
-    bxi_gpu_bind(lane->gpu);
-    if (lane->graph) bxi_cuda_capture_end(lane->gpu->index, BX_ERROR_CANCELED, NULL);
-    bxi_lane_set_stream(lane, NULL);
-    if (lane->watched_count) bxi_lane_wait(lane);
+    bxi_gpu_bind(stream->gpu);
+    if (stream->graph) bxi_cuda_capture_end(stream->gpu->index, BX_ERROR_CANCELED, NULL);
+    bxi_stream_set_handle(stream, NULL);
+    if (stream->watched_count) bxi_stream_wait(stream);
     if (bxi_attempt_end(attempt, message, sizeof message) != BX_OK)
         bxi_log(BX_LOG_WARNING, "a thread ended without seeing this error: %s", message);
 }
 
-static void give_back_lanes(void) {
+static void give_back_streams(void) {
     for (int i = 0; i < BXI_MAX_GPUS && !bxi_cuda_is_forked(); i++) {
-        bxi_lane *lane = held[i];
-        if (!lane) continue;
-        reset(lane);
+        bxi_stream *stream = held[i];
+        if (!stream) continue;
+        reset(stream);
         held[i] = NULL;
         pthread_mutex_lock(&lists_lock);
-        lane->next_idle = lists[i].idle;
-        lists[i].idle = lane;
+        stream->next_idle = lists[i].idle;
+        lists[i].idle = stream;
         pthread_mutex_unlock(&lists_lock);
     }
 }
 
-static bx_status create(const bxi_gpu *gpu, bxi_lane **result) {
-    bxi_lane *lane = bxi_malloc(sizeof *lane);
-    if (!lane) return BX_ERROR_MEMORY;
-    *lane = (bxi_lane){.gpu = gpu,
-                       .lock = PTHREAD_MUTEX_INITIALIZER,
-                       .functions = BXI_CACHE_INIT(KERNELS_PER_LANE),
-                       .convolutions = BXI_CACHE_INIT(PLANS_PER_LANE),
-                       .products = BXI_CACHE_INIT(PLANS_PER_LANE)};
-    bx_status status = BXI_DRIVER(cuStreamCreate, &lane->own_stream, CU_STREAM_NON_BLOCKING);
-    if (status == BX_OK) status = BXI_DRIVER(cuEventCreate, &lane->event, CU_EVENT_DISABLE_TIMING);
+static bx_status create(const bxi_gpu *gpu, bxi_stream **result) {
+    bxi_stream *stream = bxi_malloc(sizeof *stream);
+    if (!stream) return BX_ERROR_MEMORY;
+    *stream = (bxi_stream){.gpu = gpu,
+                           .lock = PTHREAD_MUTEX_INITIALIZER,
+                           .functions = BXI_CACHE_INIT(KERNELS_PER_STREAM),
+                           .convolutions = BXI_CACHE_INIT(PLANS_PER_STREAM),
+                           .products = BXI_CACHE_INIT(PLANS_PER_STREAM)};
+    bx_status status = BXI_DRIVER(cuStreamCreate, &stream->own_handle, CU_STREAM_NON_BLOCKING);
+    if (status == BX_OK) status = BXI_DRIVER(cuEventCreate, &stream->event, CU_EVENT_DISABLE_TIMING);
     if (status != BX_OK) {
-        if (lane->own_stream) bxi_driver.cuStreamDestroy(lane->own_stream);
-        free(lane);
+        if (stream->own_handle) bxi_driver.cuStreamDestroy(stream->own_handle);
+        free(stream);
         return status;
     }
-    lane->stream = lane->own_stream;
+    stream->handle = stream->own_handle;
 
-    lane_list *list = &lists[gpu->index];
+    stream_list *list = &lists[gpu->index];
     pthread_mutex_lock(&lists_lock);
-    lane->slot = list->count++ % BXI_LANE_BITS;
-    lane->next = list->all;
-    list->all = lane;
+    stream->slot = list->count++ % BXI_STREAM_BITS;
+    stream->next = list->all;
+    list->all = stream;
     pthread_mutex_unlock(&lists_lock);
-    *result = lane;
+    *result = stream;
     return BX_OK;
 }
 
-bx_status bxi_lane_enter(int index, bxi_lane **lane) {
+bx_status bxi_stream_enter(int index, bxi_stream **stream) {
     if (bxi_cuda_is_forked())
         return bxi_fail(BX_ERROR_DEVICE, "cuda:%d cannot be used: %s", index, bxi_driver_load());
     const bxi_gpu *gpu = bxi_gpu_at(index);
@@ -94,128 +94,129 @@ bx_status bxi_lane_enter(int index, bxi_lane **lane) {
         if (held[index]) lists[index].idle = held[index]->next_idle;
         pthread_mutex_unlock(&lists_lock);
         if (!held[index]) BXI_TRY(create(gpu, &held[index]));
-        bxi_at_thread_exit(&at_exit, give_back_lanes);
+        bxi_at_thread_exit(&at_exit, give_back_streams);
     }
-    *lane = held[index];
+    *stream = held[index];
     return BX_OK;
 }
 
-bxi_lane *bxi_lane_peek(int index) {
+bxi_stream *bxi_stream_peek(int index) {
     return held[index];
 }
 
 /*
- * Makes the lane's event cover its work so far; the lock is held. A caller's stream may be gone by now, so
+ * Makes the stream's event cover its work so far; the lock is held. A caller's handle may be gone by now, so
  * its event was recorded after each launch instead.
  */
-static CUresult mark(bxi_lane *lane) {
-    return lane->stream == lane->own_stream ? bxi_driver.cuEventRecord(lane->event, lane->stream)
-                                            : CUDA_SUCCESS;
+static CUresult mark(bxi_stream *stream) {
+    return stream->handle == stream->own_handle ? bxi_driver.cuEventRecord(stream->event, stream->handle)
+                                                : CUDA_SUCCESS;
 }
 
-bx_status bxi_lane_create_timers(bxi_lane *lane) {
-    for (size_t i = 0; i < sizeof lane->timers / sizeof(CUevent); i++)
-        if (!lane->timers[i]) BXI_TRY(BXI_DRIVER(cuEventCreate, &lane->timers[i], CU_EVENT_DEFAULT));
+bx_status bxi_stream_create_timers(bxi_stream *stream) {
+    for (size_t i = 0; i < sizeof stream->timers / sizeof(CUevent); i++)
+        if (!stream->timers[i]) BXI_TRY(BXI_DRIVER(cuEventCreate, &stream->timers[i], CU_EVENT_DEFAULT));
     return BX_OK;
 }
 
-bx_status bxi_lane_publish(bxi_lane *lane) {
-    if (lane->stream == lane->own_stream || lane->graph) return BX_OK;
-    return BXI_DRIVER(cuEventRecord, lane->event, lane->stream);
+bx_status bxi_stream_publish(bxi_stream *stream) {
+    if (stream->handle == stream->own_handle || stream->graph) return BX_OK;
+    return BXI_DRIVER(cuEventRecord, stream->event, stream->handle);
 }
 
-bx_status bxi_lane_set_stream(bxi_lane *lane, CUstream stream) {
-    if (!stream) stream = lane->own_stream;
-    if (stream == lane->stream) return BX_OK;
-    pthread_mutex_lock(&lane->lock);
-    CUresult result = mark(lane);
-    if (result == CUDA_SUCCESS) result = bxi_driver.cuStreamWaitEvent(stream, lane->event, 0);
-    if (result == CUDA_SUCCESS) lane->stream = stream;
-    pthread_mutex_unlock(&lane->lock);
+bx_status bxi_stream_set_handle(bxi_stream *stream, CUstream handle) {
+    if (!handle) handle = stream->own_handle;
+    if (handle == stream->handle) return BX_OK;
+    pthread_mutex_lock(&stream->lock);
+    CUresult result = mark(stream);
+    if (result == CUDA_SUCCESS) result = bxi_driver.cuStreamWaitEvent(handle, stream->event, 0);
+    if (result == CUDA_SUCCESS) stream->handle = handle;
+    pthread_mutex_unlock(&stream->lock);
     BXI_TRY(bxi_driver_check(result, "switching streams"));
-    return bxi_lane_publish(lane);
+    return bxi_stream_publish(stream);
 }
 
-bx_status bxi_lane_follow(bxi_lane *lane, bxi_lane *other, uint64_t *time) {
+bx_status bxi_stream_follow(bxi_stream *stream, bxi_stream *other, uint64_t *time) {
     pthread_mutex_lock(&other->lock);
     uint64_t now = ++other->time;
     CUresult result = mark(other);
-    if (result == CUDA_SUCCESS) result = bxi_driver.cuStreamWaitEvent(lane->stream, other->event, 0);
+    if (result == CUDA_SUCCESS) result = bxi_driver.cuStreamWaitEvent(stream->handle, other->event, 0);
     pthread_mutex_unlock(&other->lock);
-    if (result == CUDA_SUCCESS) lane->seen[other->slot] = (bxi_lane_moment){other, now};
+    if (result == CUDA_SUCCESS) stream->seen[other->slot] = (bxi_stream_moment){other, now};
     if (time) *time = now;
     return bxi_driver_check(result, "ordering two streams");
 }
 
-bx_status bxi_lane_read(bxi_lane *lane, bxi_cuda_usage *usage) {
-    bxi_lane *writer = atomic_load_explicit(&usage->writer, memory_order_acquire);
-    if (writer == lane) return BX_OK;
+bx_status bxi_stream_read(bxi_stream *stream, bxi_cuda_usage *usage) {
+    bxi_stream *writer = atomic_load_explicit(&usage->writer, memory_order_acquire);
+    if (writer == stream) return BX_OK;
     /* Shared weights take only these loads, so that their readers never contend for a cache line. */
-    if (!(usage->lanes & bit_of(lane))) usage->lanes |= bit_of(lane);
+    if (!(usage->streams & bit_of(stream))) usage->streams |= bit_of(stream);
     if (!writer) return BX_OK;
     uint64_t written_by = usage->written_by, now = 0;
-    const bxi_lane_moment *seen = &lane->seen[writer->slot];
-    if (written_by && seen->lane == writer && seen->time >= written_by) return BX_OK;
-    BXI_TRY(bxi_lane_follow(lane, writer, &now));
+    const bxi_stream_moment *seen = &stream->seen[writer->slot];
+    if (written_by && seen->stream == writer && seen->time >= written_by) return BX_OK;
+    BXI_TRY(bxi_stream_follow(stream, writer, &now));
     if (!written_by) usage->written_by = now;
     return BX_OK;
 }
 
-bx_status bxi_lane_write(bxi_lane *lane, bxi_cuda_usage *usage) {
-    const lane_list *list = &lists[lane->gpu->index];
-    uint64_t others = usage->lanes;
-    if (list->count <= BXI_LANE_BITS) others &= ~bit_of(lane);
-    for (bxi_lane *other = others ? list->all : NULL; other; other = other->next)
-        if (other != lane && (others & bit_of(other))) BXI_TRY(bxi_lane_follow(lane, other, NULL));
-    atomic_store_explicit(&usage->lanes, bit_of(lane), memory_order_relaxed);
+bx_status bxi_stream_write(bxi_stream *stream, bxi_cuda_usage *usage) {
+    const stream_list *list = &lists[stream->gpu->index];
+    uint64_t others = usage->streams;
+    if (list->count <= BXI_STREAM_BITS) others &= ~bit_of(stream);
+    for (bxi_stream *other = others ? list->all : NULL; other; other = other->next)
+        if (other != stream && (others & bit_of(other))) BXI_TRY(bxi_stream_follow(stream, other, NULL));
+    atomic_store_explicit(&usage->streams, bit_of(stream), memory_order_relaxed);
     atomic_store_explicit(&usage->written_by, 0, memory_order_relaxed);
-    atomic_store_explicit(&usage->writer, lane, memory_order_release);
+    atomic_store_explicit(&usage->writer, stream, memory_order_release);
     return BX_OK;
 }
 
-bx_status bxi_lane_fork(bxi_lane *lane) {
-    if (!lane->side_stream) BXI_TRY(BXI_DRIVER(cuStreamCreate, &lane->side_stream, CU_STREAM_NON_BLOCKING));
-    if (!lane->side_event) BXI_TRY(BXI_DRIVER(cuEventCreate, &lane->side_event, CU_EVENT_DISABLE_TIMING));
-    BXI_TRY(BXI_DRIVER(cuEventRecord, lane->side_event, bxi_lane_stream(lane)));
-    BXI_TRY(BXI_DRIVER(cuStreamWaitEvent, lane->side_stream, lane->side_event, 0));
-    lane->is_forked = true;
+bx_status bxi_stream_fork(bxi_stream *stream) {
+    if (!stream->side_handle)
+        BXI_TRY(BXI_DRIVER(cuStreamCreate, &stream->side_handle, CU_STREAM_NON_BLOCKING));
+    if (!stream->side_event) BXI_TRY(BXI_DRIVER(cuEventCreate, &stream->side_event, CU_EVENT_DISABLE_TIMING));
+    BXI_TRY(BXI_DRIVER(cuEventRecord, stream->side_event, bxi_stream_target(stream)));
+    BXI_TRY(BXI_DRIVER(cuStreamWaitEvent, stream->side_handle, stream->side_event, 0));
+    stream->is_forked = true;
     return BX_OK;
 }
 
-bx_status bxi_lane_join(bxi_lane *lane) {
-    if (!lane->is_forked) return BX_OK;
-    lane->is_forked = false;
-    BXI_TRY(BXI_DRIVER(cuEventRecord, lane->side_event, lane->side_stream));
-    return BXI_DRIVER(cuStreamWaitEvent, bxi_lane_stream(lane), lane->side_event, 0);
+bx_status bxi_stream_join(bxi_stream *stream) {
+    if (!stream->is_forked) return BX_OK;
+    stream->is_forked = false;
+    BXI_TRY(BXI_DRIVER(cuEventRecord, stream->side_event, stream->side_handle));
+    return BXI_DRIVER(cuStreamWaitEvent, bxi_stream_target(stream), stream->side_event, 0);
 }
 
-void bxi_lanes_cut_off(const bxi_gpu *gpu, const char *reason) {
-    lane_list *list = &lists[gpu->index];
+void bxi_streams_cut_off(const bxi_gpu *gpu, const char *reason) {
+    stream_list *list = &lists[gpu->index];
     pthread_mutex_lock(&lists_lock);
     if (!list->is_cut_off) (void)snprintf(list->reason, sizeof list->reason, "%s", reason);
     list->is_cut_off = true;
     pthread_mutex_unlock(&lists_lock);
 }
 
-bx_status bxi_lane_check_connected(const bxi_lane *lane) {
-    const lane_list *list = &lists[lane->gpu->index];
+bx_status bxi_stream_check_connected(const bxi_stream *stream) {
+    const stream_list *list = &lists[stream->gpu->index];
     return list->is_cut_off ? bxi_fail(BX_ERROR_NETWORK, "%s", list->reason) : BX_OK;
 }
 
-bx_status bxi_lane_wait(bxi_lane *lane) {
-    if (lane->graph) return bxi_fail(BX_ERROR_TRANSFORM, "cannot wait for a GPU while capturing its work");
-    BXI_TRY(BXI_DRIVER(cuStreamSynchronize, lane->stream));
-    BXI_TRY(bxi_lane_check_connected(lane));
-    return bxi_cuda_fault_report(lane);
+bx_status bxi_stream_wait(bxi_stream *stream) {
+    if (stream->graph) return bxi_fail(BX_ERROR_TRANSFORM, "cannot wait for a GPU while capturing its work");
+    BXI_TRY(BXI_DRIVER(cuStreamSynchronize, stream->handle));
+    BXI_TRY(bxi_stream_check_connected(stream));
+    return bxi_cuda_fault_report(stream);
 }
 
-void bxi_lanes_drain(const bxi_gpu *gpu, uint64_t lanes) {
+void bxi_streams_drain(const bxi_gpu *gpu, uint64_t streams) {
     if (bxi_gpu_bind(gpu) != CUDA_SUCCESS) return;
-    for (bxi_lane *lane = lists[gpu->index].all; lane; lane = lane->next) {
-        if (!(lanes & bit_of(lane))) continue;
-        pthread_mutex_lock(&lane->lock);
-        mark(lane);
-        pthread_mutex_unlock(&lane->lock);
-        bxi_driver.cuEventSynchronize(lane->event);
+    for (bxi_stream *stream = lists[gpu->index].all; stream; stream = stream->next) {
+        if (!(streams & bit_of(stream))) continue;
+        pthread_mutex_lock(&stream->lock);
+        mark(stream);
+        pthread_mutex_unlock(&stream->lock);
+        bxi_driver.cuEventSynchronize(stream->event);
     }
 }
