@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "dist/group.h"
 #include "nn/module.h"
-#include "ops/normalise.h"
+#include "ops/norm_primitives.h"
 
 #include <borax/elementwise.h>
 

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "ops/normalise.h"
+#include "ops/norm_primitives.h"
 
 #include <borax/elementwise.h>
 #include <borax/layers.h>

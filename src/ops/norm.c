@@ -1,5 +1,5 @@
-/* The public norms: each checks its arguments, and chooses axes for the ops of normalise.h. */
-#include "ops/normalise.h"
+/* The public norms: each checks its arguments, and chooses axes for the ops of norm_primitives.h. */
+#include "ops/norm_primitives.h"
 #include "ops/rules.h"
 
 #include <borax/norm.h>

@@ -1,7 +1,7 @@
 /* Folds a norm with fixed statistics into the weights and bias of the convolution before it. */
 #include "compile/graph/rewrite.h"
 #include "ops/conv.h"
-#include "ops/normalise.h"
+#include "ops/norm_primitives.h"
 #include "ops/rules.h"
 
 static bool has_fixed_parameters(const bxi_node *node, const bool *invariant) {

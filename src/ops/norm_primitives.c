@@ -1,4 +1,4 @@
-#include "ops/normalise.h"
+#include "ops/norm_primitives.h"
 
 #include "ops/rules.h"
 
