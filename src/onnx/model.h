@@ -38,6 +38,7 @@ typedef struct bxi_onnx_definition {
     bx_tensor *variable; /* the module's */
     bx_dtype dtype;      /* that it has in the file */
     bool is_initialiser, is_parameter;
+    bool is_huge;               /* a small variable, all finite, that f16 cannot hold */
     bool varies;                /* it depends on the elements of a graph's input */
     int depth;                  /* of the graph that defines it */
     bxi_onnx_node *last_reader; /* in that graph; NULL if it is not a node's to free */

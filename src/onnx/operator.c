@@ -4,6 +4,8 @@
 #include "core/host.h"
 #include "core/level.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 static const bxi_onnx_operator *const families[] = {
@@ -186,6 +188,16 @@ bx_shape bxi_onnx_shape(bxi_ints sizes) {
 
 bx_tensor *bxi_onnx_unary(const bxi_onnx_call *op) {
     return op->node->row->unary(op->in[0]);
+}
+
+bx_tensor *bxi_onnx_operand(const bx_tensor *x, double number) {
+    if (bx_dtype_is_float(bx_dtype_of(x))) return bx_scalar(number);
+    if (number == trunc(number)) return bx_integer(bxi_real_number(number).integer);
+    return bx_full(BX_RANK0, number, BX_OPTS(tensor, BX_F64, bx_device_of(x)));
+}
+
+double bxi_onnx_largest(bx_dtype dtype) {
+    return dtype == BX_F64 ? DBL_MAX : dtype == BX_F32 ? FLT_MAX : dtype == BX_BF16 ? 0x1.fep127 : 0x1.ffcp15;
 }
 
 int64_t bxi_onnx_span(const bx_tensor *x, int first, int stop) {

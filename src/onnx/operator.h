@@ -58,6 +58,7 @@ typedef struct bxi_onnx_operator {
     uint32_t shape_inputs;  /* those of which it reads only the shape and the dtype */
     uint32_t fixed_inputs;  /* those that training must leave alone */
     uint32_t filter_inputs; /* convolutions' weights, which are stored channels-last */
+    bool widens;            /* its steps could overflow a half type, so it takes f32 and rounds once */
     bool is_control_flow;   /* it never folds, and its inputs stay where they are */
     /* For a function that serves several rows. */
     bx_tensor *(*unary)(bx_tensor *x);
@@ -137,6 +138,12 @@ bx_shape bxi_onnx_shape(bxi_ints sizes);
 /* The function of a row that has only a `unary`. */
 bx_tensor *bxi_onnx_unary(const bxi_onnx_call *op);
 
+/* An attribute's number as an operand beside `x`. Beside integers it is exact, where bx_scalar gives f32. */
+bx_tensor *bxi_onnx_operand(const bx_tensor *x, double number);
+
+/* The dtype's largest finite value, for floats. */
+double bxi_onnx_largest(bx_dtype dtype);
+
 /* The product of the sizes of the axes from `first` up to but not including `stop`. */
 int64_t bxi_onnx_span(const bx_tensor *x, int first, int stop);
 
@@ -152,7 +159,7 @@ bx_tensor *bxi_onnx_positions(const bxi_onnx_call *op, int64_t count);
 /* Host memory as a tensor on the node's device, which no transform sees being made. */
 bx_tensor *bxi_onnx_upload(const bxi_onnx_call *op, const void *data, bx_shape shape, bx_dtype dtype);
 
-/* As bx_log_softmax, but a probability within rounding of 1 keeps its logarithm, as ONNX requires. */
+/* As bx_log_softmax, but a probability within rounding of 1 keeps its logarithm, and a masked row is NaN. */
 bx_tensor *bxi_onnx_log_softmax(bx_tensor *x, int axis);
 
 /* The node's Conv attributes applied to these tensors. `bias` may be NULL. */

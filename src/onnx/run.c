@@ -15,11 +15,19 @@ static bx_tensor *as_constant(bx_tensor *x, bx_dtype dtype, bx_device device) {
     return bxi_constant(bxi_round_number(number, dtype), dtype, device, &x->array->shape);
 }
 
+/* Masks are often written with the file's largest float. As an infinity, it would turn a zero into NaN. */
+static bx_tensor *within_range(bx_tensor *x, bx_dtype dtype) {
+    double most = bxi_onnx_largest(dtype);
+    return bx_clamp(x, bx_scalar(-most), bx_scalar(most));
+}
+
 bx_tensor *bxi_onnx_place(const bxi_onnx_run *run, bxi_onnx_value value) {
     if (!value.is_known || !value.tensor) return value.tensor;
     bx_tensor *x = value.tensor;
     bx_dtype dtype = bx_dtype_of(x) == run->file_float ? run->own_float : bx_dtype_of(x);
     bxi_dispatch_context saved = bxi_suspend_transforms();
+    if (bx_dtype_size(dtype) < bx_dtype_size(bx_dtype_of(x)))
+        x = bx_where(bx_isinf(x), x, within_range(x, dtype));
     x = bx_numel(x) == 1 ? as_constant(x, dtype, run->device) : bx_to_device(bx_cast(x, dtype), run->device);
     bxi_context = saved;
     return x;
@@ -33,6 +41,15 @@ static bool can_fold(const bxi_onnx_run *run, const bxi_onnx_node *node) {
     return !node->row->is_control_flow;
 }
 
+static void run_widened(bxi_onnx_call *op) {
+    bx_dtype dtype = bx_dtype_of(op->in[0]);
+    for (size_t i = 0; i < op->in_count; i++)
+        if (op->in[i] && bx_dtype_of(op->in[i]) == dtype) op->in[i] = bx_cast(op->in[i], BX_F32);
+    op->out[0] = op->node->row->run(op);
+    for (size_t i = 0; i < op->out_count; i++)
+        if (op->out[i]) op->out[i] = bx_cast(op->out[i], dtype);
+}
+
 static void call_operator(bxi_onnx_call *op) {
     const bxi_onnx_node *node = op->node;
     const bxi_onnx_operator *row = node->row;
@@ -43,7 +60,10 @@ static void call_operator(bxi_onnx_call *op) {
     }
     if (bxi_failed()) return;
     bxi_dispatch_context saved = op->is_folding ? bxi_suspend_transforms() : bxi_context;
-    op->out[0] = row->run(op);
+    if (row->widens && bxi_is_half(bx_dtype_of(op->in[0])))
+        run_widened(op);
+    else
+        op->out[0] = row->run(op);
     bxi_context = saved;
     for (size_t i = 0; i < op->out_count && !bxi_failed(); i++)
         if (!op->out[i]) bxi_raise(BX_ERROR_UNSUPPORTED, "its output %zu is not supported here", i);
@@ -209,6 +229,8 @@ void bxi_onnx_forward(bx_module *module, bx_list inputs, bx_tensor **outputs, si
         const bxi_onnx_definition *value = &model->values[i];
         run.values[i] =
             (bxi_onnx_value){value->constant ? value->constant : value->variable, value->constant != NULL};
+        if (value->variable && value->is_huge && bx_dtype_of(value->variable) != value->dtype)
+            run.values[i].tensor = within_range(value->variable, bx_dtype_of(value->variable));
     }
     choose_device_and_dtype(&run, inputs);
 

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "onnx/operator.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -40,6 +41,14 @@ static bx_role role_of(const bxi_onnx_definition *value, usage used) {
     return used.is_filter || bx_numel(value->constant) > MOST_KNOWN_ELEMENTS ? BX_ROLE_BUFFER : 0;
 }
 
+static bool is_huge(bx_tensor *x) {
+    if (!bx_dtype_is_float(bx_dtype_of(x)) || bx_numel(x) > MOST_KNOWN_ELEMENTS) return false;
+    bxi_reals elements = bxi_host_reals(x);
+    double most = 0;
+    for (size_t i = 0; i < elements.count; i++) most = fmax(most, fabs(elements.at[i]));
+    return isfinite(most) && most > bxi_onnx_largest(BX_F16);
+}
+
 static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi_onnx_id id, usage used) {
     bx_role role = role_of(value, used);
     if (!role) return BX_OK;
@@ -52,6 +61,7 @@ static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi
         used.is_filter ? bx_to_layout(value->constant, BX_LAYOUT_CHANNELS_LAST) : value->constant;
     value->variable = bx_module_register(module, name, initial, role);
     value->is_parameter = role == BX_ROLE_PARAMETER;
+    value->is_huge = is_huge(value->constant);
     bx_free(value->constant);
     value->constant = NULL;
     free(name);

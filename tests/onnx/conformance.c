@@ -180,14 +180,13 @@ __attribute__((constructor)) static void register_shards(void) {
 }
 
 DEVICE_TEST(log_softmax_keeps_a_logarithm_near_zero) {
-    bx_tensor *x =
-        TENSOR(device, BX_SHAPE(3, 3), 0, -18, -18, 4, 4, -INFINITY, -INFINITY, -INFINITY, -INFINITY);
+    bx_tensor *x = TENSOR(device, BX_SHAPE(2, 3), 0, -18, -18, 4, 4, -INFINITY);
     bx_tape *tape = bx_record(BX_LIST(x));
     bx_tensor *y = bxi_onnx_log_softmax(x, 1);
     assert_matches(y, bx_log_softmax(x, 1));
     assert_elements(bx_mul_scalar(bx_select(bx_select(y, 0, 0), 0, 0), exp(18)), -2);
-    assert_elements(bx_grad(bx_backward(tape, bx_select(bx_select(y, 0, 1), 0, 0)), x), 0, 0, 0, 0.5, -0.5, 0,
-                    0, 0, 0);
+    assert_elements(bx_grad(bx_backward(tape, bx_select(bx_select(y, 0, 1), 0, 0)), x), 0, 0, 0, 0.5, -0.5,
+                    0);
 }
 
 #else

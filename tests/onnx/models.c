@@ -79,6 +79,15 @@ DEVICE_TEST(a_model_moves_and_changes_dtype) {
     assert_matches(bx_cast(logits, BX_F32), stored("classifier.0", device));
 }
 
+DEVICE_TEST(a_mask_of_the_lowest_float_stays_finite_in_half_precision) {
+    bx_module *model = load("masks.onnx", device);
+    bx_tensor *outputs[2];
+    assert_ok(bx_module_to_dtype(model, BX_F16));
+    assert_ok(bx_forward_many(model, BX_LIST(VECTOR(device, 0, 1)), outputs, 2));
+    assert_identical(outputs[0], VECTOR(device, 1, -65504));
+    assert_identical(outputs[1], VECTOR(device, 0, -65504));
+}
+
 DEVICE_TEST(a_shape_from_an_input_runs_eagerly_only) {
     bx_module *model = load("reshape.onnx", device);
     bx_list inputs =

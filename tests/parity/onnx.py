@@ -15,7 +15,7 @@ import onnxruntime
 import torch
 from onnx.backend.test.case import node
 
-from parity import exported
+from parity import exported, onnx_edges
 from parity.models import CommandError, borax
 from parity.runner import Outcome, judge, matching
 
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="MODEL.EXPORTER or 'cases', or a pattern such as 'bert.*'; by default, all",
+        help="MODEL.EXPORTER, 'cases', 'edges', or a pattern such as 'bert.*'; by default, all",
     )
     parser.add_argument(
         "--keep", type=Path, help="a folder to keep the exported models in, and reuse them from"
@@ -38,9 +38,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def names(options: Namespace) -> list[str]:
-    known = [f"{model}.{exporter}" for model in exported.MODELS for exporter in exported.EXPORTERS] + [
-        "cases"
-    ]
+    known = [f"{model}.{exporter}" for model in exported.MODELS for exporter in exported.EXPORTERS]
+    known += ["cases", "edges"]
     return [name for pattern in options.names or ["*"] for name in matching(pattern, known)]
 
 
@@ -139,8 +138,9 @@ def check_cases(folder: Path, options: Namespace) -> Iterator[Outcome]:
 def check(name: str, options: Namespace) -> Iterator[Outcome]:
     torch.manual_seed(options.seed)
     with tempfile.TemporaryDirectory(prefix="borax-parity-") as folder:
-        yield from (
-            check_cases(Path(folder), options)
-            if name == "cases"
-            else check_export(name, Path(folder), options)
-        )
+        if name == "cases":
+            yield from check_cases(Path(folder), options)
+        elif name == "edges":
+            yield from onnx_edges.check(options)
+        else:
+            yield from check_export(name, Path(folder), options)

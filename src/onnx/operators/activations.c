@@ -1,10 +1,17 @@
 /* Activations, the softmax family and dropout. */
 #include "onnx/operator.h"
 
+#include "ops/rules.h"
+
 #include <math.h>
 
+/* bx_celu takes only a positive alpha. The clamp keeps the branch that is not taken finite. */
 static bx_tensor *celu(const bxi_onnx_call *op) {
-    return bx_celu(op->in[0], bxi_attribute_real(op, "alpha", 1));
+    bx_tensor *x = op->in[0], *zero = bx_scalar(0);
+    double alpha = bxi_attribute_real(op, "alpha", 1);
+    if (!(alpha < 0)) return bx_celu(x, alpha);
+    bx_tensor *below = bx_expm1(bx_div(bx_clamp(x, NULL, zero), bx_scalar(alpha)));
+    return bx_where(bx_greater(x, zero), x, bx_mul_scalar(below, alpha));
 }
 
 static bx_tensor *elu(const bxi_onnx_call *op) {
@@ -38,9 +45,10 @@ static bx_tensor *selu(const bxi_onnx_call *op) {
 
 static bx_tensor *shrink(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
-    double limit = bxi_attribute_real(op, "lambd", 0.5), bias = bxi_attribute_real(op, "bias", 0);
-    bx_tensor *above = bx_where(bx_greater(x, bx_scalar(limit)), bx_add_scalar(x, -bias), bx_scalar(0));
-    return bx_cast(bx_where(bx_less(x, bx_scalar(-limit)), bx_add_scalar(x, bias), above), bx_dtype_of(x));
+    double limit = bxi_attribute_real(op, "lambd", 0.5);
+    bx_tensor *bias = bxi_onnx_operand(x, bxi_attribute_real(op, "bias", 0));
+    bx_tensor *above = bx_where(bx_greater(x, bx_scalar(limit)), bx_sub(x, bias), bx_integer(0));
+    return bx_cast(bx_where(bx_less(x, bx_scalar(-limit)), bx_add(x, bias), above), bx_dtype_of(x));
 }
 
 static bx_tensor *swish(const bxi_onnx_call *op) {
@@ -48,8 +56,10 @@ static bx_tensor *swish(const bxi_onnx_call *op) {
     return alpha == 1 ? bx_silu(op->in[0]) : bx_mul(op->in[0], bx_sigmoid(bx_mul_scalar(op->in[0], alpha)));
 }
 
+/* Unlike bx_trelu, it gives zero for NaN. */
 static bx_tensor *thresholded_relu(const bxi_onnx_call *op) {
-    return bx_trelu(op->in[0], bxi_attribute_real(op, "alpha", 1));
+    bx_tensor *x = op->in[0];
+    return bx_where(bx_greater(x, bx_scalar(bxi_attribute_real(op, "alpha", 1))), x, bx_scalar(0));
 }
 
 /* Before opset 13, these took all the axes from `axis` on as one. */
@@ -65,8 +75,20 @@ static bx_tensor *first_maximum(bx_tensor *x, int axis) {
     return bx_move_axis(marks, -1, axis);
 }
 
+/* A row that is wholly -infinity gives NaN, where bx_softmax gives zeros. */
+static void softmax_body(const bxi_call *call) {
+    int axis = *(const int *)call->attrs;
+    bx_tensor *is_masked = bx_equal(bxi_max_over(call->in[0], 1U << axis), bx_scalar(-INFINITY));
+    call->out[0] = bx_where(is_masked, bx_scalar(NAN), bx_softmax(call->in[0], axis));
+}
+
+static bx_tensor *softmax_along(bx_tensor *x, int axis) {
+    if (bx_numel(x) == 0 || !bx_dtype_is_float(bx_dtype_of(x))) return bx_softmax(x, axis);
+    return bxi_fuse_one(softmax_body, &axis, sizeof axis, BX_LIST(x));
+}
+
 static bx_tensor *softmax(const bxi_onnx_call *op) {
-    return along_axis(op, bx_softmax);
+    return along_axis(op, softmax_along);
 }
 
 /* The maxima's terms are summed less one, so that the others are not rounded away beside them. */
@@ -74,8 +96,7 @@ bx_tensor *bxi_onnx_log_softmax(bx_tensor *x, int axis) {
     if (bx_numel(x) == 0) return x;
     const bx_reduce_opts *along = BX_OVER_KEEP(axis);
     bx_tensor *wide = bx_dtype_of(x) == BX_F64 ? x : bx_cast(x, BX_F32), *zero = bx_scalar(0);
-    bx_tensor *highest = bx_max(bx_stop_gradient(wide), along);
-    bx_tensor *shifted = bx_sub(wide, bx_where(bx_equal(highest, bx_scalar(-INFINITY)), zero, highest));
+    bx_tensor *shifted = bx_sub(wide, bx_max(bx_stop_gradient(wide), along));
     bx_tensor *is_highest = bx_equal(shifted, zero);
     bx_tensor *ties = bx_relu(bx_add_scalar(bx_sum(bx_cast(is_highest, bx_dtype_of(wide)), along), -1));
     bx_tensor *rest = bx_sum(bx_where(is_highest, bx_expm1(shifted), bx_exp(shifted)), along);
@@ -103,7 +124,7 @@ static bx_tensor *dropout(const bxi_onnx_call *op) {
 }
 
 const bxi_onnx_operator bxi_onnx_activations[] = {
-    {"Celu", celu, 1, .attributes = "alpha"},
+    {"Celu", celu, 1, .attributes = "alpha", .widens = true},
     {"Dropout", dropout, 1, 3, "is_test ratio seed", 2, .host_inputs = BXI_INPUTS_FROM(1)},
     {"Elu", elu, 1, .attributes = "alpha"},
     {"Gelu", gelu, 1, .attributes = "approximate"},

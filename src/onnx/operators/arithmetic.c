@@ -1,6 +1,8 @@
 /* Elementwise arithmetic, comparisons and casts. */
 #include "onnx/operator.h"
 
+#include <math.h>
+
 /* Before opset 7, the second operand could line up with an inner axis of the first. */
 static bx_tensor *second_operand(const bxi_onnx_call *op) {
     bx_tensor *b = op->in[1];
@@ -20,6 +22,14 @@ static bx_tensor *variadic(const bxi_onnx_call *op) {
     return result;
 }
 
+/* A running total could overflow a half type where the sum does not. */
+static bx_tensor *sum(const bxi_onnx_call *op) {
+    bx_dtype dtype = bx_dtype_of(op->in[0]);
+    if (op->in_count < 3 || !bxi_is_half(dtype)) return variadic(op);
+    for (size_t i = 0; i < op->in_count; i++) op->in[i] = bx_cast(op->in[i], BX_F32);
+    return bx_cast(variadic(op), dtype);
+}
+
 static bx_tensor *mean(const bxi_onnx_call *op) {
     return bx_div(variadic(op), bx_scalar((double)op->in_count));
 }
@@ -33,25 +43,72 @@ static bx_tensor *modulo(const bxi_onnx_call *op) {
     return (bxi_attribute_int(op, "fmod", 0) ? bx_fmod : bx_mod)(op->in[0], op->in[1]);
 }
 
-/* The result has the base's dtype. */
+/* bx_sign gives zero for NaN. */
+static bx_tensor *sign(bx_tensor *x) {
+    if (!bx_dtype_is_float(bx_dtype_of(x))) return bx_sign(x);
+    return bx_where(bx_isnan(x), bx_scalar(NAN), bx_sign(x));
+}
+
+/* A double loses the last bits of a large integer, and with them the sign of an odd power. */
+static bx_tensor *power_in_f64(bx_tensor *base, bx_tensor *exponent) {
+    base = bx_cast(base, BX_F64);
+    bx_tensor *y = bx_pow(base, bx_cast(exponent, BX_F64));
+    if (bx_dtype_of(exponent) != BX_I64) return y;
+    bx_tensor *is_odd = bx_equal(bx_mod(exponent, bx_integer(2)), bx_integer(1));
+    bx_tensor *lost_sign = bx_logical_and(bx_less(base, bx_scalar(0)), bx_greater(y, bx_scalar(0)));
+    return bx_where(bx_logical_and(is_odd, lost_sign), bx_neg(y), y);
+}
+
+/* By squaring, which is exact. From the 64th power on, only those of -1, 0 and 1 fit an integer. */
+static bx_tensor *integer_power(bx_tensor *base, bx_tensor *exponent) {
+    enum {
+        FIRST_TOO_LARGE = 64
+    };
+    bx_tensor *whole = bx_clamp(bx_cast(exponent, BX_I64), bx_integer(0), bx_integer(FIRST_TOO_LARGE - 1));
+    bx_tensor *exact = bx_ones(BX_RANK0, BX_LIKE(base)), *square = base;
+    for (int64_t bit = 1; bit < FIRST_TOO_LARGE; bit *= 2) {
+        bx_tensor *has_bit = bx_greater_equal(bx_mod(whole, bx_integer(2 * bit)), bx_integer(bit));
+        exact = bx_where(has_bit, bx_mul(exact, square), exact);
+        square = bx_mul(square, square);
+    }
+    return bx_where(bx_equal(whole, exponent), exact,
+                    bx_cast(power_in_f64(base, exponent), bx_dtype_of(base)));
+}
+
+/* Whether the exponent has the same values in that dtype. */
+static bool exponent_fits(const bxi_onnx_call *op, bx_dtype dtype) {
+    bx_dtype own = bx_dtype_of(op->in[1]);
+    if (own == dtype || bx_dtype_size(own) == 1) return true;
+    if (bx_dtype_is_float(own) && bxi_promote_dtypes(own, dtype) == dtype) return true;
+    bxi_onnx_value given = op->run->values[op->node->inputs[1]];
+    if (!given.is_known || bx_numel(given.tensor) != 1) return false;
+    double number = bxi_host_real(given.tensor, 0);
+    return fabs(number) < 0x1p53 && bxi_round_number(bxi_real_number(number), dtype).real == number;
+}
+
+/* The result has the base's dtype, but the exponent keeps its own precision. */
 static bx_tensor *power(const bxi_onnx_call *op) {
     bx_tensor *base = op->in[0], *exponent = second_operand(op);
     bx_dtype dtype = bx_dtype_of(base);
-    if (bx_dtype_is_float(dtype)) return bx_pow(base, bx_cast(exponent, dtype));
-    /* A whole power that comes out a little low must not be truncated. */
-    exponent = bx_cast(exponent, BX_F64);
-    bx_tensor *real = bx_pow(bx_cast(base, BX_F64), exponent);
-    bx_tensor *is_whole = bx_equal(exponent, bx_abs(bx_floor(exponent)));
-    return bx_cast(bx_where(is_whole, bx_round(real), real), dtype);
+    if (!bx_dtype_is_float(dtype)) return integer_power(base, exponent);
+    if (exponent_fits(op, dtype)) return bx_pow(base, bx_cast(exponent, dtype));
+    if (exponent_fits(op, BX_F32))
+        return bx_cast(bx_pow(bx_cast(base, BX_F32), bx_cast(exponent, BX_F32)), dtype);
+    return bx_cast(power_in_f64(base, exponent), dtype);
 }
 
-static bx_tensor *bound(const bxi_onnx_call *op, const char *name, size_t input) {
-    return bxi_attribute(op, name) ? bx_scalar(bxi_attribute_real(op, name, 0)) : op->in[input];
+/* One that is left out is the end of the finite range: of f32's before opset 11, whatever the type. */
+static bx_tensor *bound(const bxi_onnx_call *op, const char *name, size_t input, double side) {
+    bx_dtype dtype = bx_dtype_of(op->in[0]);
+    if (op->in[input]) return op->in[input];
+    if (bxi_attribute(op, name)) return bxi_onnx_operand(op->in[0], bxi_attribute_real(op, name, 0));
+    if (!bx_dtype_is_float(dtype)) return NULL;
+    return bx_scalar(side * bxi_onnx_largest(op->opset < 11 ? BX_F32 : dtype));
 }
 
 static bx_tensor *clip(const bxi_onnx_call *op) {
-    bx_tensor *low = bound(op, "min", 1), *high = bound(op, "max", 2);
-    return low || high ? bx_clamp(op->in[0], low, high) : op->in[0];
+    bx_tensor *x = op->in[0], *low = bound(op, "min", 1, -1), *high = bound(op, "max", 2, 1);
+    return low || high ? bx_cast(bx_clamp(x, low, high), bx_dtype_of(x)) : x;
 }
 
 static bx_tensor *where(const bxi_onnx_call *op) {
@@ -114,7 +171,7 @@ const bxi_onnx_operator bxi_onnx_arithmetic[] = {
     UNARY("Log", bx_log),
     UNARY("Log1p", bx_log1p),
     VARIADIC("Max", bx_maximum),
-    {"Mean", mean, 1, BXI_VARIADIC, .binary = bx_add},
+    {"Mean", mean, 1, BXI_VARIADIC, .widens = true, .binary = bx_add},
     VARIADIC("Min", bx_minimum),
     {"Mod", modulo, 2, .attributes = "fmod"},
     BINARY("Mul", bx_mul),
@@ -124,12 +181,12 @@ const bxi_onnx_operator bxi_onnx_arithmetic[] = {
     {"Pow", power, 2, .attributes = "axis broadcast", .fixed_inputs = BXI_INPUT(1)},
     UNARY("Reciprocal", bx_reciprocal),
     UNARY("Round", bx_round),
-    UNARY("Sign", bx_sign),
+    UNARY("Sign", sign),
     UNARY("Sin", bx_sin),
     UNARY("Sinh", bx_sinh),
     UNARY("Sqrt", bx_sqrt),
     BINARY("Sub", bx_sub),
-    VARIADIC("Sum", bx_add),
+    {"Sum", sum, 1, BXI_VARIADIC, .binary = bx_add},
     UNARY("Tan", bx_tan),
     {"Where", where, 3},
     BINARY("Xor", bx_logical_xor),

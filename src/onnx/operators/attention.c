@@ -78,7 +78,8 @@ static bx_tensor *staged_weights(const bxi_onnx_call *op, bx_tensor *query, bx_t
                                  bx_attention_opts options) {
     double cap = bxi_attribute_real(op, "softcap", 0);
     bx_tensor *stages[4];
-    stages[0] = bx_mul_scalar(bx_matmul(query, bx_transpose(key, -1, -2)), options.scale.value);
+    /* Scaled first, since the bare product could overflow a half type. */
+    stages[0] = bx_matmul(bx_mul_scalar(query, options.scale.value), bx_transpose(key, -1, -2));
     stages[1] = cap > 0 ? bx_mul_scalar(bx_tanh(bx_mul_scalar(stages[0], 1 / cap)), cap) : stages[0];
     stages[2] = options.bias ? bx_add(stages[1], options.bias) : stages[1];
     if (options.causal) {

@@ -11,7 +11,20 @@ static bx_tensor *constant_of_shape(const bxi_onnx_call *op) {
                         shape);
 }
 
+/* Doubles cannot hold every i64. The distance may not fit an i64 itself, and the products wrap back. */
+static bx_tensor *integer_range(const bxi_onnx_call *op) {
+    int64_t start = bxi_host_int(op->in[0], 0), stop = bxi_host_int(op->in[1], 0);
+    int64_t step = bxi_host_int(op->in[2], 1);
+    if (step == 0) return bxi_onnx_refuse(BX_ERROR_ARGUMENT, "its step is zero");
+    uint64_t distance = step > 0 ? (uint64_t)stop - (uint64_t)start : (uint64_t)start - (uint64_t)stop;
+    uint64_t stride = step > 0 ? (uint64_t)step : -(uint64_t)step;
+    uint64_t count = (step > 0 ? start < stop : start > stop) ? (distance - 1) / stride + 1 : 0;
+    bx_tensor *positions = bxi_onnx_positions(op, count < INT64_MAX ? (int64_t)count : INT64_MAX);
+    return bx_add(bx_mul(positions, bx_integer(step)), bx_integer(start));
+}
+
 static bx_tensor *range(const bxi_onnx_call *op) {
+    if (bx_dtype_of(op->in[0]) == BX_I64) return integer_range(op);
     return bx_arange(bxi_host_real(op->in[0], 0), bxi_host_real(op->in[1], 0), bxi_host_real(op->in[2], 1),
                      BX_OPTS(tensor, bx_dtype_of(op->in[0]), op->device));
 }

@@ -94,7 +94,7 @@ static bx_tensor *rms_norm(const bxi_onnx_call *op) {
 }
 
 static bx_tensor *local_response_norm(const bxi_onnx_call *op) {
-    bx_tensor *x = bx_cast(op->in[0], bxi_compute_dtype(bx_dtype_of(op->in[0])));
+    bx_tensor *x = op->in[0];
     int64_t size = bxi_attribute_size(op, "size");
     bx_shape as_images = BX_SHAPE(bx_dim(x, 0), 1, bx_dim(x, 1), bxi_onnx_span(x, 2, bx_rank(x)));
     bx_tensor *means =
@@ -103,8 +103,7 @@ static bx_tensor *local_response_norm(const bxi_onnx_call *op) {
     bx_tensor *scaled =
         bx_mul_scalar(bx_reshape(means, bx_shape_of(x)), bxi_attribute_real(op, "alpha", 1e-4F));
     bx_tensor *base = bx_add_scalar(scaled, bxi_attribute_real(op, "bias", 1));
-    return bx_cast(bx_div(x, bx_pow(base, bx_scalar(bxi_attribute_real(op, "beta", 0.75)))),
-                   bx_dtype_of(op->in[0]));
+    return bx_div(x, bx_pow(base, bx_scalar(bxi_attribute_real(op, "beta", 0.75))));
 }
 
 static bx_tensor *lp_norm(const bxi_onnx_call *op) {
@@ -130,9 +129,10 @@ const bxi_onnx_operator bxi_onnx_norms[] = {
     {"GroupNormalization", group_norm, 3, .attributes = "epsilon num_groups stash_type"},
     {"InstanceNormalization", instance_norm, 3, .attributes = "epsilon"},
     {"LayerNormalization", layer_norm, 2, 3, "axis epsilon stash_type", 3},
-    {"LpNormalization", lp_norm, 1, .attributes = "axis p"},
-    {"LRN", local_response_norm, 1, .attributes = "alpha beta bias size"},
-    {"MeanVarianceNormalization", mean_variance_norm, 1, .attributes = "axes epsilon", .since = 9},
+    {"LpNormalization", lp_norm, 1, .attributes = "axis p", .widens = true},
+    {"LRN", local_response_norm, 1, .attributes = "alpha beta bias size", .widens = true},
+    {"MeanVarianceNormalization", mean_variance_norm, 1, .attributes = "axes epsilon", .since = 9,
+     .widens = true},
     {"RMSNormalization", rms_norm, 2, .attributes = "axis epsilon stash_type"},
     {0},
 };

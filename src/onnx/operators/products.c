@@ -1,12 +1,15 @@
 /* Matrix products. */
 #include "onnx/operator.h"
 
+#include "ops/rules.h"
+
 static bx_tensor *matmul(const bxi_onnx_call *op) {
     return bx_matmul(op->in[0], op->in[1]);
 }
 
 static bx_tensor *scaled(bx_tensor *x, double factor) {
-    return factor == 1 ? x : bx_cast(bx_mul_scalar(x, factor), bx_dtype_of(x));
+    if (factor == 1) return x;
+    return bx_cast(bx_mul(x, bxi_onnx_operand(x, factor)), bx_dtype_of(x));
 }
 
 static bx_tensor *gemm(const bxi_onnx_call *op) {
@@ -20,8 +23,11 @@ static bx_tensor *gemm(const bxi_onnx_call *op) {
     bx_tensor *bias = op->in[2] && beta != 0 ? scaled(op->in[2], beta) : NULL;
     if (alpha == 1 && bx_rank(bias) == 1 && bx_numel(bias) == bx_dim(weight, 0))
         return bx_linear(a, weight, bias);
+    /* In a half type, the product could overflow before alpha has shrunk it. */
+    if (alpha != 1) a = bxi_widen(a), weight = bxi_widen(weight);
     bx_tensor *product = scaled(bx_linear(a, weight, NULL), alpha);
-    return bias ? bx_add(product, bias) : product;
+    bx_tensor *y = bias ? bx_add(product, bias) : product;
+    return alpha == 1 ? y : bx_cast(y, bx_dtype_of(b));
 }
 
 static bx_tensor *einsum(const bxi_onnx_call *op) {

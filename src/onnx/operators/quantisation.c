@@ -1,6 +1,8 @@
 /* Linear quantisation to 8 bits. Integer products are made in f64, which holds them exactly. */
 #include "onnx/operator.h"
 
+#include "ops/rules.h"
+
 /* A scale or a zero point, which may be NULL: one in all, one per position along an axis, or one per block.
  */
 static bx_tensor *spread(const bxi_onnx_call *op, bx_tensor *parameter) {
@@ -35,8 +37,11 @@ static bx_tensor *dequantise(const bxi_onnx_call *op) {
 }
 
 static bx_tensor *quantise_dynamically(const bxi_onnx_call *op) {
-    bx_tensor *x = op->in[0], *low = bx_minimum(bx_min(x, NULL), bx_scalar(0));
-    bx_tensor *range = bx_sub(bx_maximum(bx_max(x, NULL), bx_scalar(0)), low);
+    bx_tensor *x = op->in[0];
+    /* The range always holds zero, which is all that it holds for an empty input. */
+    bx_tensor *seen = bx_numel(x) ? x : bx_zeros(BX_RANK0, BX_LIKE(x)),
+              *low = bx_minimum(bx_min(seen, NULL), bx_scalar(0));
+    bx_tensor *range = bx_sub(bx_maximum(bx_max(seen, NULL), bx_scalar(0)), low);
     bx_tensor *scale =
         bx_where(bx_equal(range, bx_scalar(0)), bx_scalar(1), bx_div(range, bx_scalar(UINT8_MAX)));
     op->out[1] = scale;
@@ -82,7 +87,7 @@ enum {
 
 static bx_tensor *requantise(const bxi_onnx_call *op, bx_tensor *sums, bx_tensor *a_scale,
                              bx_tensor *b_scale) {
-    bx_tensor *factor = bx_div(bx_mul(a_scale, b_scale), op->in[Y_SCALE]);
+    bx_tensor *factor = bx_div(bx_mul(bxi_widen(a_scale), bxi_widen(b_scale)), bxi_widen(op->in[Y_SCALE]));
     return to_levels(bx_mul(sums, factor), op->in[Y_ZERO], bx_dtype_of(op->in[Y_ZERO]));
 }
 

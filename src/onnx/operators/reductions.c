@@ -1,6 +1,8 @@
 /* Reductions, running sums and ordering. */
 #include "onnx/operator.h"
 
+#include "ops/rules.h"
+
 #include <math.h>
 
 static bx_tensor *reduce(const bxi_onnx_call *op) {
@@ -29,19 +31,31 @@ static bx_tensor *l2(bx_tensor *x, const bx_reduce_opts *over) {
 }
 
 static bx_tensor *log_sum(bx_tensor *x, const bx_reduce_opts *over) {
-    return bx_log(bx_sum(as_real(x), over));
+    return bx_log(bx_sum(bxi_widen(as_real(x)), over));
 }
 
 static bx_tensor *log_sum_exp(bx_tensor *x, const bx_reduce_opts *over) {
     return bx_numel(x) ? bx_logsumexp(as_real(x), over) : log_sum(x, over);
 }
 
+/* Rounded towards zero. Quotients and remainders are summed apart, so that nothing overflows. */
+static bx_tensor *integer_mean(bx_tensor *x, const bx_reduce_opts *over) {
+    int64_t count = over->axes.count ? 1 : bx_numel(x);
+    for (int i = 0; i < over->axes.count; i++) count *= bx_dim(x, over->axes.at[i]);
+    bx_tensor *wide = bx_cast(x, BX_I64), *divisor = bx_integer(count), *zero = bx_integer(0);
+    bx_tensor *rest = bx_sum(bx_mod(wide, divisor), over);
+    bx_tensor *below = bx_add(bx_sum(bx_floor_div(wide, divisor), over), bx_floor_div(rest, divisor));
+    return bx_add(below, bx_logical_and(bx_less(below, zero), bx_not_equal(bx_mod(rest, divisor), zero)));
+}
+
+/* The mean of nothing is zero, as in ONNX Runtime. */
 static bx_tensor *mean(bx_tensor *x, const bx_reduce_opts *over) {
-    return bx_mean(as_real(x), over);
+    if (bx_numel(x) == 0) return bx_sum(x, over);
+    return bx_dtype_is_float(bx_dtype_of(x)) ? bx_mean(x, over) : integer_mean(x, over);
 }
 
 static bx_tensor *sum_square(bx_tensor *x, const bx_reduce_opts *over) {
-    return bx_sum(bx_square(x), over);
+    return bx_sum(bx_square(bxi_widen(x)), over);
 }
 
 /* The extremes of nothing are the ends of the dtype's range, where the cast back saturates. */

@@ -189,8 +189,8 @@ static bx_tensor *resize_axis(const bxi_onnx_call *op, const resizing *self, bx_
         *outside = *outside ? bx_logical_or(*outside, here) : here;
     }
     if (taps == 1) return bx_take(x, bxi_onnx_upload(op, cells, BX_SHAPE(axis->out), BX_I64), index);
-    bx_tensor *factors =
-        bx_cast(bxi_onnx_upload(op, weights, table, BX_F64), bx_dtype_of(x) == BX_F64 ? BX_F64 : BX_F32);
+    bool fits_f32 = bx_dtype_of(x) == BX_F32 || bx_dtype_size(bx_dtype_of(x)) < sizeof(float);
+    bx_tensor *factors = bx_cast(bxi_onnx_upload(op, weights, table, BX_F64), fits_f32 ? BX_F32 : BX_F64);
     for (int i = index + 1; i < self->rank; i++) factors = bx_unsqueeze(factors, -1);
     return bx_sum(bx_mul(bx_take(x, bxi_onnx_upload(op, cells, table, BX_I64), index), factors),
                   BX_OVER(index + 1));
@@ -205,7 +205,8 @@ static bx_tensor *resize_by_tables(const bxi_onnx_call *op, const resizing *self
     bx_tensor *y = op->in[0], *outside = NULL;
     for (int i = 0; i < self->rank && !bxi_failed(); i++)
         if (!is_unchanged(self, &self->axes[i])) y = resize_axis(op, self, y, i, &outside);
-    return outside ? bx_where(outside, bx_scalar(bxi_attribute_real(op, "extrapolation_value", 0)), y) : y;
+    if (!outside) return y;
+    return bx_where(outside, bxi_onnx_operand(y, bxi_attribute_real(op, "extrapolation_value", 0)), y);
 }
 
 /* ---- The resizes that have a kernel of their own ---- */
@@ -233,9 +234,10 @@ static bx_tensor *resize(const bxi_onnx_call *op) {
     read_axes(op, &self);
     if (bxi_failed()) return NULL;
     bx_resize_opts options = {sizeof options};
-    bx_tensor *y =
-        match_kernel(&self, &options) ? bx_resize(op->in[0], &options) : resize_by_tables(op, &self);
     bx_dtype dtype = bx_dtype_of(op->in[0]);
+    /* The kernel takes integers as f32. */
+    bool has_kernel = dtype != BX_I64 && dtype != BX_I32 && match_kernel(&self, &options);
+    bx_tensor *y = has_kernel ? bx_resize(op->in[0], &options) : resize_by_tables(op, &self);
     return bx_dtype_of(y) == dtype ? y : bx_cast(bx_dtype_is_float(dtype) ? y : bx_round(y), dtype);
 }
 
@@ -275,7 +277,8 @@ static bx_tensor *affine_grid(const bxi_onnx_call *op) {
 }
 
 const bxi_onnx_operator bxi_onnx_resampling[] = {
-    {"AffineGrid", affine_grid, 2, .attributes = "align_corners", .host_inputs = BXI_INPUT(1)},
+    {"AffineGrid", affine_grid, 2, .attributes = "align_corners", .host_inputs = BXI_INPUT(1),
+     .widens = true},
     {"GridSample", grid_sample, 2, .attributes = "align_corners mode padding_mode"},
     {"Resize", resize, 1, 4,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "

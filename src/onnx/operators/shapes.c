@@ -1,6 +1,8 @@
 /* Operators that describe a tensor's shape, or rearrange its elements. */
 #include "onnx/operator.h"
 
+#include <math.h>
+
 /* Python's rule for a bound of a slice. */
 static int64_t clamp_bound(int64_t bound, int64_t size, int64_t least, int64_t most) {
     if (bound < 0) bound += size;
@@ -131,6 +133,11 @@ static bx_tensor *tile(const bxi_onnx_call *op) {
     return bx_tile(op->in[0], bxi_onnx_shape(bxi_host_ints(op->in[1])));
 }
 
+/* bx_pad takes a double, which cannot hold every i64. Adding wraps, so it undoes the subtraction exactly. */
+static bx_tensor *pad_with_integer(bx_tensor *x, bx_shape low, bx_shape high, int64_t value) {
+    return bx_add(bx_pad(bx_sub(x, bx_integer(value)), low, high, NULL), bx_integer(value));
+}
+
 static bx_tensor *pad(const bxi_onnx_call *op) {
     static const bx_pad_mode modes[] = {BX_PAD_CONSTANT, BX_PAD_REFLECT, BX_PAD_EDGE, BX_PAD_CIRCULAR};
     int rank = bx_rank(op->in[0]);
@@ -153,6 +160,8 @@ static bx_tensor *pad(const bxi_onnx_call *op) {
         *added += *cut + size;
         *cut = -size;
     }
+    if (bx_dtype_of(op->in[0]) == BX_I64 && op->in[2] && fabs(value) >= 0x1p53)
+        return pad_with_integer(op->in[0], low, high, bxi_host_int(op->in[2], 0));
     return bx_pad(op->in[0], low, high, BX_OPTS(pad, .mode = mode, .value = value));
 }
 

@@ -82,6 +82,15 @@ OTHERS = {
     "reshape": """
         <ir_version: 8, opset_import: ["": 17]>
         reshape (float[6] x, int64[2] shape) => (float[a, b] y) { [view] y = Reshape (x, shape) }""",
+    "masks": """
+        <ir_version: 8, opset_import: ["": 17]>
+        masks (float[2] hidden) => (float[2] stored, float[2] written)
+        <float lowest = {-3.4028234e38}, float[2] scores = {1, 2}> {
+            a = Mul (hidden, lowest)
+            stored = Add (a, scores)
+            literal = Constant <value_float = -3.4028234e38> ()
+            written = Mul (hidden, literal)
+        }""",
     "means": """
         <ir_version: 8, opset_import: ["": 13]>
         means (float[2, 8, 8, 3] images) => (float[2, 3] probabilities) {
