@@ -89,7 +89,7 @@ int bxi_builder_apply(bxi_builder *builder, const bxi_call *call, const int *ope
     int slot = emit(builder, opcode, dtype, operands, call->in_count);
     /* Narrow integers are computed as i32, and must wrap at each step as they would in memory. */
     bool may_overflow = opcode != BXI_CAST && opcode != BXI_WHERE && !bxi_opcode_is_comparison(opcode);
-    return may_overflow && dtype > BX_I32 ? emit(builder, BXI_CAST, dtype, &slot, 1) : slot;
+    return may_overflow && bxi_is_narrow_integer(dtype) ? emit(builder, BXI_CAST, dtype, &slot, 1) : slot;
 }
 
 /* The input whose order in memory the outputs follow: one that fills the loop, and channels-last if any is.

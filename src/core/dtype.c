@@ -1,41 +1,50 @@
 #include "core/dtype.h"
 
+#include <float.h>
 #include <math.h>
 
-static const struct {
-    const char *name;
-    size_t size;
-} dtypes[BXI_DTYPE_COUNT] = {
-    [BX_DTYPE_DEFAULT] = {"no dtype", 0},
-    [BX_F64] = {"f64", 8},
-    [BX_F32] = {"f32", 4},
-    [BX_F16] = {"f16", 2},
-    [BX_BF16] = {"bf16", 2},
-    [BX_I64] = {"i64", 8},
-    [BX_I32] = {"i32", 4},
-    [BX_I8] = {"i8", 1},
-    [BX_U8] = {"u8", 1},
-    [BX_BOOL] = {"bool", 1},
+const bxi_dtype_row bxi_dtypes[BXI_DTYPE_COUNT] = {
+    /* name, size, class, compute, digits, lowest, highest */
+    [BX_DTYPE_DEFAULT] = {"no dtype"},
+    [BX_F64] = {"f64", 8, BXI_CLASS_FLOAT, BX_F64, 53, -DBL_MAX, DBL_MAX},
+    [BX_F32] = {"f32", 4, BXI_CLASS_FLOAT, BX_F32, 24, -FLT_MAX, FLT_MAX},
+    [BX_F16] = {"f16", 2, BXI_CLASS_FLOAT, BX_F32, 11, -65504, 65504},
+    [BX_BF16] = {"bf16", 2, BXI_CLASS_FLOAT, BX_F32, 8, -0x1.fep127, 0x1.fep127},
+    [BX_I64] = {"i64", 8, BXI_CLASS_INTEGER, BX_I64, 63, -0x1p63, 0x1p63},
+    [BX_I32] = {"i32", 4, BXI_CLASS_INTEGER, BX_I32, 31, INT32_MIN, INT32_MAX},
+    [BX_I8] = {"i8", 1, BXI_CLASS_INTEGER, BX_I32, 7, INT8_MIN, INT8_MAX},
+    [BX_U8] = {"u8", 1, BXI_CLASS_INTEGER, BX_I32, 8, 0, UINT8_MAX},
+    [BX_BOOL] = {"bool", 1, BXI_CLASS_BOOL, BX_I32, 1, 0, 1},
 };
 
 size_t bx_dtype_size(bx_dtype dtype) {
-    return (unsigned)dtype < BXI_DTYPE_COUNT ? dtypes[dtype].size : 0;
+    return bxi_dtype_row_of(dtype)->size;
 }
 
 const char *bx_dtype_name(bx_dtype dtype) {
-    return dtypes[(unsigned)dtype < BXI_DTYPE_COUNT ? dtype : BX_DTYPE_DEFAULT].name;
+    return bxi_dtype_row_of(dtype)->name;
 }
 
 bool bx_dtype_is_float(bx_dtype dtype) {
     return bxi_is_float(dtype);
 }
 
+static bool holds(const bxi_dtype_row *wide, const bxi_dtype_row *narrow) {
+    return wide->class == narrow->class && wide->digits >= narrow->digits && wide->lowest <= narrow->lowest &&
+           wide->highest >= narrow->highest;
+}
+
 bx_dtype bxi_promote_dtypes(bx_dtype a, bx_dtype b) {
-    /* The enum runs from widest to narrowest; two pairs of equal width need the next width up. */
-    bx_dtype wider = a < b ? a : b, narrower = a < b ? b : a;
-    if (wider == BX_F16 && narrower == BX_BF16) return BX_F32;
-    if (wider == BX_I8 && narrower == BX_U8) return BX_I32;
-    return wider;
+    if (a == b) return a;
+    const bxi_dtype_row *first = bxi_dtype_row_of(a), *second = bxi_dtype_row_of(b);
+    if (first->class != second->class) return first->class > second->class ? a : b;
+    bx_dtype smallest = BX_DTYPE_DEFAULT;
+    for (bx_dtype dtype = 0; dtype < BXI_DTYPE_COUNT; dtype++) {
+        const bxi_dtype_row *row = &bxi_dtypes[dtype];
+        if (holds(row, first) && holds(row, second) && (!smallest || row->size < bxi_dtypes[smallest].size))
+            smallest = dtype;
+    }
+    return smallest;
 }
 
 bxi_number bxi_real_number(double value) {

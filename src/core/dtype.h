@@ -8,22 +8,51 @@
 
 #define BXI_DTYPE_COUNT (BX_BOOL + 1)
 
-static inline bool bxi_is_float(bx_dtype dtype) {
-    return dtype >= BX_F64 && dtype <= BX_BF16;
+/* In the order of promotion: a dtype of a later class wins over any of an earlier one. */
+typedef enum bxi_dtype_class {
+    BXI_CLASS_NONE = 0,
+    BXI_CLASS_BOOL,
+    BXI_CLASS_INTEGER,
+    BXI_CLASS_FLOAT,
+} bxi_dtype_class;
+
+typedef struct bxi_dtype_row {
+    const char *name;
+    size_t size;
+    bxi_dtype_class class;
+    bx_dtype compute;       /* that arithmetic happens in */
+    int digits;             /* the bits of a number that it keeps */
+    double lowest, highest; /* finite */
+} bxi_dtype_row;
+
+/* By bx_dtype. */
+extern const bxi_dtype_row bxi_dtypes[BXI_DTYPE_COUNT];
+
+/* That of BX_DTYPE_DEFAULT for a number that is no dtype. */
+static inline const bxi_dtype_row *bxi_dtype_row_of(bx_dtype dtype) {
+    return &bxi_dtypes[(unsigned)dtype < BXI_DTYPE_COUNT ? dtype : BX_DTYPE_DEFAULT];
 }
 
-static inline bool bxi_is_half(bx_dtype dtype) {
-    return dtype == BX_F16 || dtype == BX_BF16;
+static inline bool bxi_is_float(bx_dtype dtype) {
+    return bxi_dtype_row_of(dtype)->class == BXI_CLASS_FLOAT;
 }
 
 static inline bool bxi_is_integer(bx_dtype dtype) {
-    return dtype >= BX_I64 && dtype <= BX_U8;
+    return bxi_dtype_row_of(dtype)->class == BXI_CLASS_INTEGER;
 }
 
-/* The dtype that arithmetic happens in: f64, f32, i64 or i32. */
+/* f64, f32, i64 or i32. */
 static inline bx_dtype bxi_compute_dtype(bx_dtype dtype) {
-    if (bxi_is_half(dtype)) return BX_F32;
-    return dtype > BX_I32 ? BX_I32 : dtype;
+    return bxi_dtype_row_of(dtype)->compute;
+}
+
+static inline bool bxi_is_half(bx_dtype dtype) {
+    return bxi_is_float(dtype) && bxi_compute_dtype(dtype) != dtype;
+}
+
+/* Bools too. */
+static inline bool bxi_is_narrow_integer(bx_dtype dtype) {
+    return !bxi_is_float(dtype) && bxi_compute_dtype(dtype) != dtype;
 }
 
 /* The smallest dtype that holds both, as in PyTorch. */
