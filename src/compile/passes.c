@@ -24,9 +24,11 @@ static const pass passes[] = {
     {"fuse-loops", .on_schedule = bxi_pass_fuse_loops},
     {NULL, .on_schedule = bxi_keep_folded_values},
     {"nest-buffers", .on_schedule = bxi_pass_nest_buffers},
+    {"epilogues", .on_schedule = bxi_pass_fuse_products},
     {NULL, .on_schedule = bxi_add_assignments},
     {"in-place", .on_schedule = bxi_pass_in_place},
     {"batch-updates", .on_schedule = bxi_pass_batch_updates},
+    {NULL, .on_schedule = bxi_tune_products},
     {NULL, .on_schedule = bxi_plan_memory},
 };
 

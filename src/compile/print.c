@@ -1,5 +1,7 @@
 #include "compile/print.h"
 
+#include "core/fusion.h"
+
 #include <ctype.h>
 #include <inttypes.h>
 
@@ -56,8 +58,9 @@ static void print_opcode(bxi_text *text, bxi_opcode opcode) {
     for (const char *letter = names[opcode]; *letter; letter++) bxi_text_printf(text, "%c", tolower(*letter));
 }
 
-static void print_program(bxi_text *text, const bxi_loop *loop, int out_count) {
-    bxi_text_printf(text, "     ");
+static void print_program(bxi_text *text, const char *title, const bxi_loop *loop, int out_count) {
+    if (loop->program.length == 0) return;
+    bxi_text_printf(text, "     %s", title);
     for (int i = 0; i < loop->program.length; i++) {
         const bxi_instruction *instruction = &loop->program.code[i];
         bxi_text_printf(text, " r%d=", i);
@@ -84,7 +87,8 @@ static void print_array(bxi_text *text, const bxi_array *array, bool with_shape)
         bxi_text_printf(text, " %s%zu:%s", kinds[slot->kind], has_source ? slot->source : slot->index,
                         bx_dtype_name(array->dtype));
     } else {
-        bxi_text_printf(text, " index");
+        /* A product's arrays without storage are the links of its fusion. */
+        bxi_text_printf(text, with_shape ? " fused" : " index");
     }
     if (with_shape) bxi_text_printf(text, "%s", BXI_SHAPE_TEXT(array->shape));
     for (int axis = 0; axis < array->shape.rank; axis++)
@@ -104,7 +108,12 @@ static void print_step(bxi_text *text, const bxi_step *step) {
         print_array(text, &step->arrays[i], !loop);
     }
     bxi_text_printf(text, "\n");
-    if (loop) print_program(text, loop, step->launch.out_count);
+    if (loop) print_program(text, "", loop, step->launch.out_count);
+    const bxi_fusion *fusion = step->launch.fusion;
+    if (!fusion) return;
+    print_program(text, " first factor:", &fusion->prologues[0].loop, 1);
+    print_program(text, " second factor:", &fusion->prologues[1].loop, 1);
+    print_program(text, " epilogue:", &fusion->epilogue.loop, step->launch.out_count);
 }
 
 void bxi_print_schedule(bxi_text *text, const bxi_schedule *schedule) {

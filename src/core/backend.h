@@ -4,9 +4,29 @@
 
 #include "core/kernel.h"
 
+enum {
+    BXI_MOST_DEVICES = 64 /* of any one backend */
+};
+
+/* What the compiler and the ops weigh when they choose between two ways of doing the same work. */
+typedef struct bxi_backend_traits {
+    /* Of a launch, and of a loop's instruction on one element, as the bytes that memory moves meanwhile. */
+    double launch_cost, instruction_cost;
+    bool has_costly_launches; /* a small product with a vector is better off as part of a loop */
+    bool repacks_weights;     /* so their layout does not matter */
+    bool fuses_in_place;      /* an epilogue's output may be the very same view as one of its inputs */
+    int64_t attention_scores; /* how many to hold at once, where attention is made of other ops */
+} bxi_backend_traits;
+
 /* Every entry may be called from any thread. Those that take an index are called only after `open` succeeded.
  */
 typedef struct bxi_backend {
+    const char *name;
+    int most_devices;    /* with more than one, a device's name has its index */
+    bool is_host;        /* its memory is the program's own */
+    int32_t dlpack_type; /* such as BX_DLPACK_CPU */
+    bxi_backend_traits traits;
+
     int (*count)(void);           /* usable devices; raises nothing */
     bx_status (*open)(int index); /* cheap after the first call; its error says why the device is unusable */
     bx_status (*describe)(int index, bx_device_info *info);
@@ -29,6 +49,11 @@ typedef struct bxi_backend {
     bx_status (*launch)(const bxi_launch *launch);
     /* Optional: see bxi_launch_is_supported. */
     bool (*supports)(const bxi_launch *launch);
+    /*
+     * Whether some method would run all of the launch's fusion inside its product. It reads no storage. Any
+     * fusion can be launched all the same: what the chosen method leaves runs as loops.
+     */
+    bool (*fuses)(const bxi_launch *launch);
 
     /* The rest are NULL in a backend whose launches finish before they return. */
 
@@ -44,6 +69,8 @@ typedef struct bxi_backend {
     void *(*allocate_pinned)(int index, size_t bytes);
     void (*free_pinned)(int index, void *data);
 
+    /* Optional: chooses how to run these launches by timing them, on memory of its own. */
+    bx_status (*tune)(const bxi_launch *launches, size_t count);
     /* Optional: builds, in parallel and without running them, the kernels that these launches will need. */
     bx_status (*prepare)(const bxi_launch *launches, size_t count);
 
@@ -62,9 +89,12 @@ typedef struct bxi_backend {
 extern const bxi_backend bxi_cpu_backend;
 extern const bxi_backend bxi_cuda_backend;
 
+/* By bx_device_kind. */
+extern const bxi_backend *const bxi_backends[];
+
 /* The backend of a device that has passed bx_device_check. */
 static inline const bxi_backend *bxi_backend_of(bx_device device) {
-    return device.kind == BX_DEVICE_CUDA ? &bxi_cuda_backend : &bxi_cpu_backend;
+    return bxi_backends[device.kind];
 }
 
 /* Adds one to this thread's bx_launch_count. */

@@ -7,20 +7,22 @@
 #include <stdlib.h>
 
 enum {
-    MOST_GPUS = 64,
     MOST_THREADS = 4096
 };
 
 static atomic_bool deterministic, winograd = true;
 
-int bx_device_count(bx_device_kind kind) {
-    if (kind != BX_DEVICE_CPU && kind != BX_DEVICE_CUDA) return 0;
-    return bxi_backend_of((bx_device){kind, 0})->count();
-}
+const bxi_backend *const bxi_backends[] = {
+    [BX_DEVICE_CPU] = &bxi_cpu_backend, [BX_DEVICE_CUDA] = &bxi_cuda_backend};
 
 static bool is_valid(bx_device device) {
-    if (device.kind == BX_DEVICE_CPU) return device.index == 0;
-    return device.kind == BX_DEVICE_CUDA && device.index >= 0 && device.index < MOST_GPUS;
+    return (unsigned)device.kind < BXI_COUNT(bxi_backends) && device.index >= 0 &&
+           device.index < bxi_backend_of(device)->most_devices;
+}
+
+int bx_device_count(bx_device_kind kind) {
+    bx_device first = {kind, 0};
+    return is_valid(first) ? bxi_backend_of(first)->count() : 0;
 }
 
 bx_status bx_device_check(bx_device device) {
@@ -30,41 +32,61 @@ bx_status bx_device_check(bx_device device) {
     return bxi_backend_of(device)->open(device.index);
 }
 
-bx_device bx_device_best(void) {
-    char reason[512];
+/* `reason` gets why the device cannot be used. */
+static bool is_usable(bx_device device, char *reason, size_t capacity) {
     bx_scope attempt = bxi_attempt_begin();
-    bx_device_check(BX_CUDA(0));
-    if (bxi_attempt_end(attempt, reason, sizeof reason) == BX_OK) return BX_CUDA(0);
+    bx_device_check(device);
+    return bxi_attempt_end(attempt, reason, capacity) == BX_OK;
+}
+
+bx_device bx_device_best(void) {
+    char reason[512] = "";
+    for (size_t kind = 0; kind < BXI_COUNT(bxi_backends); kind++) {
+        if (bxi_backends[kind]->is_host) continue;
+        bx_device device = {(bx_device_kind)kind, 0};
+        if (is_usable(device, reason, sizeof reason)) return device;
+        for (int count = bxi_backends[kind]->count(); ++device.index < count;) {
+            if (!is_usable(device, NULL, 0)) continue;
+            bxi_log(BX_LOG_INFO, "using %s: %s", bx_device_name(device), reason);
+            return device;
+        }
+    }
     bxi_log(BX_LOG_INFO, "using the CPU: %s", reason);
     return BX_CPU;
 }
 
 bx_status bx_device_parse(const char *text, bx_device *device) {
     if (!text || !device) return bxi_fail(BX_ERROR_ARGUMENT, "device_parse: an argument is NULL");
-    if (!strcmp(text, "auto") || !strcmp(text, "cpu") || !strcmp(text, "cuda")) {
-        *device = text[0] == 'a' ? bx_device_best() : text[1] == 'p' ? BX_CPU : BX_CUDA(0);
+    if (!strcmp(text, "auto")) {
+        *device = bx_device_best();
         return BX_OK;
     }
-    for (int index = 0; index < MOST_GPUS; index++) {
-        if (strcmp(text, bx_device_name(BX_CUDA(index))) != 0) continue;
-        *device = BX_CUDA(index);
-        return BX_OK;
+    for (size_t kind = 0; kind < BXI_COUNT(bxi_backends); kind++) {
+        for (bx_device named = {(bx_device_kind)kind, 0}; is_valid(named); named.index++) {
+            if (strcmp(text, bxi_backends[kind]->name) != 0 && strcmp(text, bx_device_name(named)) != 0)
+                continue;
+            *device = named;
+            return BX_OK;
+        }
     }
     return bxi_fail(BX_ERROR_ARGUMENT, "'%s' is not a device: use auto, cpu, cuda or cuda:N", text);
 }
 
-static char gpu_names[MOST_GPUS][sizeof "cuda:63"];
+static char numbered_names[BXI_COUNT(bxi_backends)][BXI_MOST_DEVICES][16];
 
-static void write_gpu_names(void) {
-    for (unsigned i = 0; i < MOST_GPUS; i++) (void)snprintf(gpu_names[i], sizeof gpu_names[i], "cuda:%u", i);
+static void write_numbered_names(void) {
+    for (size_t kind = 0; kind < BXI_COUNT(bxi_backends); kind++)
+        for (unsigned i = 0; i < BXI_MOST_DEVICES; i++)
+            (void)snprintf(numbered_names[kind][i], sizeof numbered_names[kind][i], "%s:%u",
+                           bxi_backends[kind]->name, i);
 }
 
 const char *bx_device_name(bx_device device) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!is_valid(device)) return "an invalid device";
-    if (device.kind == BX_DEVICE_CPU) return "cpu";
-    pthread_once(&once, write_gpu_names);
-    return gpu_names[device.index];
+    if (bxi_backend_of(device)->most_devices == 1) return bxi_backend_of(device)->name;
+    pthread_once(&once, write_numbered_names);
+    return numbered_names[device.kind][device.index];
 }
 
 bool bx_device_equal(bx_device a, bx_device b) {

@@ -75,6 +75,8 @@ typedef enum bxi_kernel {
     BXI_KERNEL_COUNT
 } bxi_kernel;
 
+typedef struct bxi_fusion bxi_fusion;
+
 typedef struct bxi_launch {
     bxi_kernel kernel;
     bx_device device;
@@ -83,8 +85,9 @@ typedef struct bxi_launch {
     bxi_object *payload; /* keeps alive what the attributes point to; usually NULL */
     const bxi_array *in, *out;
     int in_count, out_count;
-    bool tf32;        /* whether f32 products may round their operands to TF32 */
-    const char *name; /* for profiles: the op that it serves, or NULL */
+    bool tf32;                /* whether f32 products may round their operands to TF32 */
+    const char *name;         /* for profiles: the op that it serves, or NULL */
+    const bxi_fusion *fusion; /* loops that a matmul or a convolution runs too, or NULL; see core/fusion.h */
 } bxi_launch;
 
 typedef struct bxi_loop_batch {

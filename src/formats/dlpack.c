@@ -126,7 +126,7 @@ static void delete_export(bx_dlpack *managed) {
 static bx_dlpack_view view_of(bx_buffer *buffer) {
     return (bx_dlpack_view){
         .data = bxi_shape_numel(&buffer->shape) ? buffer->data : NULL,
-        .device_type = buffer->device.kind == BX_DEVICE_CPU ? BX_DLPACK_CPU : BX_DLPACK_CUDA,
+        .device_type = bxi_backend_of(buffer->device)->dlpack_type,
         .device_id = buffer->device.index,
         .rank = buffer->shape.rank,
         .type_code = type_codes[buffer->dtype],

@@ -1,5 +1,6 @@
 /* Attention from matrix products, a block of queries at a time. The gradient recomputes each block's scores.
  */
+#include "core/backend.h"
 #include "ops/attention.h"
 #include "ops/axis.h"
 #include "ops/elementwise.h"
@@ -11,8 +12,6 @@
 #include <math.h>
 
 enum {
-    CPU_BLOCK_SCORES = 1 << 24,
-    GPU_BLOCK_SCORES = 1 << 26,
     FEWEST_BLOCK_ROWS = 32, /* thinner products are slow */
     MAX_OUTPUTS = 4
 };
@@ -133,7 +132,7 @@ static void backward_block(const query_block *block, bx_tensor **out) {
 
 static int64_t rows_per_block(const bxi_call *call) {
     const bxi_array *key = call->in[BXI_KEY]->array;
-    int64_t rows = key->device.kind == BX_DEVICE_CPU ? CPU_BLOCK_SCORES : GPU_BLOCK_SCORES;
+    int64_t rows = bxi_backend_of(key->device)->traits.attention_scores;
     for (int axis = 0; axis < key->shape.rank - 1; axis++)
         rows /= key->shape.dims[axis] ? key->shape.dims[axis] : 1;
     return rows > FEWEST_BLOCK_ROWS ? rows : FEWEST_BLOCK_ROWS;

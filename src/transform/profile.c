@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "core/backend.h"
 #include "core/kernel.h"
+#include "core/product.h"
 
 #include <borax/profile.h>
 
@@ -35,31 +36,18 @@ static bx_profile_entry *entry_for(bx_profile *self, const char *op) {
 }
 
 static double flops_of(const bxi_launch *launch) {
-    const bxi_array *in = launch->in, *out = launch->out, *weight = &in[1], *result = out;
-    switch (launch->kernel) {
-    case BXI_KERNEL_MATMUL:
-        return 2.0 * (double)bxi_array_numel(out) * (double)in->shape.dims[in->shape.rank - 1];
-    case BXI_KERNEL_ATTENTION:
-    case BXI_KERNEL_ATTENTION_GRAD:
-        /* Two products with the keys' count forward, and five backward. */
-        return (launch->kernel == BXI_KERNEL_ATTENTION ? 4.0 : 10.0) * (double)bxi_array_numel(in) *
-               (double)in[1].shape.dims[in[1].shape.rank - 2];
-    case BXI_KERNEL_CONV: break;
-    case BXI_KERNEL_CONV_DATA_GRAD: result = in; break;
-    case BXI_KERNEL_CONV_WEIGHT_GRAD: weight = out, result = &in[1]; break;
-    default: return 0;
-    }
-    return 2.0 * (double)bxi_array_numel(result) * (double)bxi_array_numel(weight) /
-           (double)weight->shape.dims[0];
+    if (!bxi_kernel_is_product(launch->kernel)) return 0;
+    bxi_product product;
+    bxi_product_init(&product, launch);
+    return 2 * bxi_product_multiplications(&product);
 }
 
 static void describe(const bx_profile *self, const bxi_launch *launch, char *text, size_t capacity) {
     const char *name = launch->name ? launch->name : "transfer";
     const bxi_array *out = launch->out;
-    bool is_product = launch->kernel >= BXI_KERNEL_MATMUL && launch->kernel <= BXI_KERNEL_CONV_WEIGHT_GRAD;
     if (!self->by_shape)
         (void)snprintf(text, capacity, "%s", name);
-    else if (is_product)
+    else if (bxi_kernel_is_product(launch->kernel))
         (void)snprintf(text, capacity, "%s %s %s %s", name, bx_dtype_name(out->dtype),
                        BXI_SHAPE_TEXT(launch->in[0].shape), BXI_SHAPE_TEXT(launch->in[1].shape));
     else

@@ -8,6 +8,8 @@
 #include "base/threads.h"
 #include "parts.h"
 
+#include <borax/dlpack.h>
+
 #include <stdio.h>
 
 #if BORAX_HAVE_OPENBLAS
@@ -95,6 +97,17 @@ static bx_status launch_kernel(const bxi_launch *launch) {
 }
 
 const bxi_backend bxi_cpu_backend = {
+    .name = "cpu",
+    .most_devices = 1,
+    .is_host = true,
+    .dlpack_type = BX_DLPACK_CPU,
+    .traits =
+        {.launch_cost = 4e3,
+         .instruction_cost = 0.6,
+         .repacks_weights = true,
+         /* A fresh output's cache lines must be fetched before they are written; an input's are there. */
+         .fuses_in_place = true,
+         .attention_scores = 1 << 24},
     .count = count_devices,
     .open = open_device,
     .describe = describe,

@@ -120,9 +120,10 @@ static void forward(const void *context, int thread, int64_t begin, int64_t end)
             block part = block_at(conv, thread, task % conv->groups, task / conv->groups * BLOCK_PIXELS,
                                   conv->images * conv->out_pixels, tap);
             exchange(conv, &part, false);
-            bxi_gemm(conv->dtype, &(bxi_product){part.pixels, conv->filters, part.unfolded.row, part.unfolded,
-                                                 bxi_tile_transposed(weights_of(conv, &part, 0)),
-                                                 outputs_of(conv, &part, 0), conv->has_bias || tap > 0});
+            bxi_gemm(conv->dtype,
+                     &(bxi_gemm_problem){part.pixels, conv->filters, part.unfolded.row, part.unfolded,
+                                         bxi_tile_transposed(weights_of(conv, &part, 0)),
+                                         outputs_of(conv, &part, 0), conv->has_bias || tap > 0});
         }
 }
 
@@ -134,9 +135,9 @@ static void data_gradient(const void *context, int thread, int64_t begin, int64_
         for (int64_t pixel = first; pixel < last; pixel += BLOCK_PIXELS)
             for (int64_t tap = 0; tap < conv->taps; tap += conv->block_taps) {
                 block part = block_at(conv, thread, task % conv->groups, pixel, last, tap);
-                bxi_gemm(conv->dtype, &(bxi_product){part.pixels, part.unfolded.row, conv->filters,
-                                                     outputs_of(conv, &part, 0), weights_of(conv, &part, 0),
-                                                     part.unfolded, false});
+                bxi_gemm(conv->dtype, &(bxi_gemm_problem){part.pixels, part.unfolded.row, conv->filters,
+                                                          outputs_of(conv, &part, 0),
+                                                          weights_of(conv, &part, 0), part.unfolded, false});
                 exchange(conv, &part, true);
             }
     }
@@ -152,10 +153,10 @@ static void weight_gradient(const void *context, int thread, int64_t begin, int6
         for (int64_t pixel = 0; pixel < last; pixel += BLOCK_PIXELS) {
             block part = block_at(conv, thread, group, pixel, last, tap);
             exchange(conv, &part, false);
-            bxi_gemm(conv->dtype,
-                     &(bxi_product){bxi_smaller(BLOCK_FILTERS, conv->filters - filter), part.unfolded.row,
-                                    part.pixels, bxi_tile_transposed(outputs_of(conv, &part, filter)),
-                                    part.unfolded, weights_of(conv, &part, filter), pixel > 0});
+            bxi_gemm(conv->dtype, &(bxi_gemm_problem){
+                                      bxi_smaller(BLOCK_FILTERS, conv->filters - filter), part.unfolded.row,
+                                      part.pixels, bxi_tile_transposed(outputs_of(conv, &part, filter)),
+                                      part.unfolded, weights_of(conv, &part, filter), pixel > 0});
         }
     }
 }

@@ -25,7 +25,7 @@ static bool describe(bxi_tile tile, int64_t rows, int64_t columns, blas_matrix *
     return has_blas_rows(bxi_tile_transposed(tile), columns, rows, &matrix->leading);
 }
 
-static bool multiply_on_blas(bx_dtype dtype, const bxi_product *product) {
+static bool multiply_on_blas(bx_dtype dtype, const bxi_gemm_problem *product) {
     blas_matrix a, b;
     int c_leading;
     if ((double)product->m * (double)product->n * (double)product->k <= BXI_TINY_PRODUCT ||
@@ -48,7 +48,7 @@ static bool multiply_on_blas(bx_dtype dtype, const bxi_product *product) {
 
 #endif
 
-void bxi_gemm(bx_dtype dtype, const bxi_product *product) {
+void bxi_gemm(bx_dtype dtype, const bxi_gemm_problem *product) {
 #if BORAX_HAVE_OPENBLAS
     if (product->k <= INT_MAX && !bxi_is_dot_products(product) && multiply_on_blas(dtype, product)) return;
 #endif

@@ -10,11 +10,11 @@
 
 /* For f32 and f64: on OpenBLAS where that is built in and suits the strides, else on Borax's own primitive.
  */
-void bxi_gemm(bx_dtype dtype, const bxi_product *product);
+void bxi_gemm(bx_dtype dtype, const bxi_gemm_problem *product);
 
 /* Whether one side is a vector, and both are contiguous along k. That only has to read memory, and needs no
  * library. */
-static inline bool bxi_is_dot_products(const bxi_product *product) {
+static inline bool bxi_is_dot_products(const bxi_gemm_problem *product) {
     return (product->m == 1 || product->n == 1) && product->a.column == 1 && product->b.row == 1;
 }
 

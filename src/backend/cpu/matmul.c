@@ -47,13 +47,13 @@ static void multiply_blocks(const void *context, int thread, int64_t begin, int6
     for (int64_t task = begin; task < end; task++) {
         int64_t left = task % across * size, top = task / across % down * size;
         int64_t number = task / across / down;
-        bxi_gemm(launch->out->dtype, &(bxi_product){.m = bxi_smaller(size, m - top),
-                                                    .n = bxi_smaller(size, n - left),
-                                                    .k = from_end(&launch->in[0], 1),
-                                                    .a = matrix_of(&launch->in[0], number, top, 0),
-                                                    .b = matrix_of(&launch->in[1], number, 0, left),
-                                                    .c = matrix_of(launch->out, number, top, left),
-                                                    .accumulate = launch->in_count > 2});
+        bxi_gemm(launch->out->dtype, &(bxi_gemm_problem){.m = bxi_smaller(size, m - top),
+                                                         .n = bxi_smaller(size, n - left),
+                                                         .k = from_end(&launch->in[0], 1),
+                                                         .a = matrix_of(&launch->in[0], number, top, 0),
+                                                         .b = matrix_of(&launch->in[1], number, 0, left),
+                                                         .c = matrix_of(launch->out, number, top, left),
+                                                         .accumulate = launch->in_count > 2});
     }
 }
 
@@ -92,8 +92,9 @@ static bx_status multiply_on_libraries(const bxi_launch *launch) {
 }
 
 static bx_status multiply_unfused(const bxi_launch *launch) {
-    bxi_product first = {from_end(launch->out, 2), from_end(launch->out, 1),
-                         .a = matrix_of(&launch->in[0], 0, 0, 0), .b = matrix_of(&launch->in[1], 0, 0, 0)};
+    bxi_gemm_problem first = {from_end(launch->out, 2), from_end(launch->out, 1),
+                              .a = matrix_of(&launch->in[0], 0, 0, 0),
+                              .b = matrix_of(&launch->in[1], 0, 0, 0)};
     if (bxi_matmul_multiplications(launch) <= BXI_TINY_PRODUCT) return bxi_matmul_by_gemm(launch);
     if (bxi_is_dot_products(&first)) {
         bool done = false;

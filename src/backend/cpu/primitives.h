@@ -43,11 +43,11 @@ typedef struct bxi_tile_folds {
 
 /* c [m, n] = a [m, k] b [k, n], or with `accumulate` c plus that. c's column stride is 1, and k is not zero.
  */
-typedef struct bxi_product {
+typedef struct bxi_gemm_problem {
     int64_t m, n, k;
     bxi_tile a, b, c;
     bool accumulate;
-} bxi_product;
+} bxi_gemm_problem;
 
 #define BXI_REDUCTION_COUNT (BXI_REDUCE_MIN - BXI_REDUCE_SUM + 1)
 
@@ -63,7 +63,7 @@ typedef struct bxi_primitives {
     /* memcpy past the caches. Only for use within bxi_parallel, which makes the stores visible. */
     void (*stream)(void *target, const void *source, size_t bytes);
     bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
-    void (*multiply[BXI_DTYPE_COUNT])(const bxi_product *product);
+    void (*multiply[BXI_DTYPE_COUNT])(const bxi_gemm_problem *product);
     void (*span_sums[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
     void (*span_maxima[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
     void (*contests[BXI_DTYPE_COUNT])(const bxi_contest *contest);

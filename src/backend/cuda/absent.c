@@ -16,7 +16,8 @@ static bx_status open_device(int index) {
     return bxi_fail(BX_ERROR_DEVICE, "cuda:%d cannot be used: %s", index, reason);
 }
 
-const bxi_backend bxi_cuda_backend = {.count = count_devices, .open = open_device};
+const bxi_backend bxi_cuda_backend = {
+    .name = "cuda", .most_devices = BXI_MOST_DEVICES, .count = count_devices, .open = open_device};
 
 bx_cuda_kernel *bx_cuda_compile(const char *source, const char *name, const bx_cuda_compile_opts *opts) {
     (void)source, (void)name, (void)opts;

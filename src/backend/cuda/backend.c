@@ -8,6 +8,8 @@
 #include "base/memory.h"
 #include "base/scope.h"
 
+#include <borax/dlpack.h>
+
 #include <stdio.h>
 
 enum {
@@ -184,6 +186,14 @@ static bx_status acquire(bxi_storage *storage, bool writing) {
 }
 
 const bxi_backend bxi_cuda_backend = {
+    .name = "cuda",
+    .most_devices = BXI_MOST_DEVICES,
+    .dlpack_type = BX_DLPACK_CUDA,
+    /* A GPU moves megabytes in the time of a launch, and computes almost for free. */
+    .traits = {.launch_cost = 4e6,
+               .instruction_cost = 0.05,
+               .has_costly_launches = true,
+               .attention_scores = 1 << 26},
     .count = bxi_gpu_count,
     .open = bxi_gpu_open,
     .describe = describe,

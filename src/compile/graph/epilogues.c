@@ -1,5 +1,6 @@
 /* Has a convolution or a matmul add the residual and apply the activation that follow it. */
 #include "compile/graph/rewrite.h"
+#include "core/backend.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
 #include "ops/rules.h"
@@ -62,6 +63,7 @@ static bxi_activation activation_of(const bxi_graph *graph, const bxi_node *node
 
 static bool fuse(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call *call) {
     const bxi_graph *graph = rewrite->replay.graph;
+    if (node->in_count == 0 || bxi_backend_of(graph->values[node->in[0]].array.device)->fuses) return false;
     bxi_activation activation = activation_of(graph, node);
     const bxi_node *sum = activation ? bxi_sole_producer(graph, node->in[0]) : node;
     match found = {activation ? product_behind(graph, node->in[0]) : NULL};

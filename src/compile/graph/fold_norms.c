@@ -13,7 +13,8 @@ static bool has_fixed_parameters(const bxi_node *node, const bool *invariant) {
 /* A parameter as it was before mixed precision lowered it, so that folding does not round it twice. */
 static bx_tensor *unlowered(const bxi_rewrite *rewrite, size_t value, bx_dtype dtype) {
     const bxi_node *producer = bxi_producer_of(rewrite->replay.graph, value);
-    if (bxi_node_is(producer, "cast") && bx_dtype_of(bxi_rewritten(rewrite, producer->in[0])) == dtype)
+    if (producer && producer->op && producer->op->opcode == BXI_CAST &&
+        bx_dtype_of(bxi_rewritten(rewrite, producer->in[0])) == dtype)
         value = producer->in[0];
     return bxi_as_dtype(bxi_rewritten(rewrite, value), dtype);
 }

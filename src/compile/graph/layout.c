@@ -3,6 +3,7 @@
  * given, so a network is converted once, at its entrance, and the conversions fuse with any casts there.
  */
 #include "compile/graph/rewrite.h"
+#include "core/backend.h"
 #include "ops/conv.h"
 #include "ops/rules.h"
 
@@ -19,10 +20,9 @@ static bool convert(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call *
     geometry.layouts[BXI_CONV_INPUT] = geometry.layouts[BXI_CONV_OUTPUT] = BX_LAYOUT_CHANNELS_LAST;
     bx_tensor *in[3] = {channels_last(call->in[0]), call->in[1], call->in_count > 2 ? call->in[2] : NULL};
 
-    /* The CPU packs weights in an order of its own, from any. */
-    bool on_gpu = call->in[0]->array->device.kind != BX_DEVICE_CPU;
-    if (on_gpu) geometry.layouts[BXI_CONV_WEIGHT] = BX_LAYOUT_CHANNELS_LAST;
-    if (on_gpu || op == &bxi_op_conv_weight_grad) in[1] = channels_last(in[1]);
+    bool converts_weights = !bxi_backend_of(call->in[0]->array->device)->traits.repacks_weights;
+    if (converts_weights) geometry.layouts[BXI_CONV_WEIGHT] = BX_LAYOUT_CHANNELS_LAST;
+    if (converts_weights || op == &bxi_op_conv_weight_grad) in[1] = channels_last(in[1]);
     bxi_reapply(call, &geometry, in, call->out);
     return true;
 }

@@ -1,6 +1,7 @@
 /* On a GPU, a small product with a vector is more launch than work, so it becomes a loop, which can fuse with
  * its neighbours. */
 #include "compile/graph/rewrite.h"
+#include "core/backend.h"
 #include "ops/matmul.h"
 #include "ops/rules.h"
 
@@ -19,8 +20,8 @@ static bool make_loop(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call
     if (call->op != &bxi_op_matmul) return false;
     bx_tensor *a = call->in[0], *b = call->in[1];
     int64_t larger = bx_numel(a) > bx_numel(b) ? bx_numel(a) : bx_numel(b);
-    if (a->array->device.kind == BX_DEVICE_CPU || (bx_dim(a, -2) != 1 && bx_dim(b, -1) != 1) ||
-        larger > MOST_TERMS || bx_rank(a) == BX_MAX_RANK)
+    if (!bxi_backend_of(a->array->device)->traits.has_costly_launches ||
+        (bx_dim(a, -2) != 1 && bx_dim(b, -1) != 1) || larger > MOST_TERMS || bx_rank(a) == BX_MAX_RANK)
         return false;
     bx_tensor *in[] = {bx_unsqueeze(a, -1), bx_unsqueeze(b, -3), call->in_count > 2 ? call->in[2] : NULL};
     call->out[0] =

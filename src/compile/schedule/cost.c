@@ -1,14 +1,6 @@
 #include "compile/schedule/cost.h"
 
-typedef struct prices {
-    double launch;
-    double instruction; /* for one element */
-} prices;
-
-/* A GPU moves megabytes in the time of a launch, and computes almost for free; the CPU's interpreter does
- * neither. */
-static const prices on_cpu = {.launch = 4e3, .instruction = 0.6},
-                    on_gpu = {.launch = 4e6, .instruction = 0.05};
+#include "core/backend.h"
 
 /* In simple instructions. */
 static double effort_of(const bxi_instruction *instruction) {
@@ -22,8 +14,8 @@ static double effort_of(const bxi_instruction *instruction) {
 
 double bxi_loop_cost(bxi_draft *draft, bx_device device) {
     if (draft->out_count == 0) return 0;
-    const prices *price = device.kind == BX_DEVICE_CPU ? &on_cpu : &on_gpu;
-    double cost = price->launch;
+    const bxi_backend_traits *traits = &bxi_backend_of(device)->traits;
+    double cost = traits->launch_cost;
     for (int i = 0; i < draft->in_count + draft->out_count; i++)
         cost += bxi_array_distinct_bytes(bxi_draft_array(draft, i));
 
@@ -36,7 +28,7 @@ double bxi_loop_cost(bxi_draft *draft, bx_device device) {
     for (int i = 0; i < loop->program.length; i++) {
         const bxi_instruction *instruction = &loop->program.code[i];
         bool at_every_point = stages.varies[i] || bxi_opcode_is_reduction(instruction->opcode);
-        cost += (at_every_point ? points : rows) * effort_of(instruction) * price->instruction;
+        cost += (at_every_point ? points : rows) * effort_of(instruction) * traits->instruction_cost;
     }
     return cost;
 }

@@ -1,7 +1,8 @@
 /* Lets results overwrite what they replace: a variable's old value, or a temporary that is read for the last
  * time. */
 #include "compile/schedule/loop_edit.h"
-#include "core/epilogue.h"
+#include "core/backend.h"
+#include "core/fusion.h"
 
 /* Whether a step's output may share memory with a slot that the step itself may be reading. */
 static bool may_overwrite(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
@@ -13,14 +14,18 @@ static bool may_overwrite(const bxi_step *step, const bxi_array *output, const b
     return true;
 }
 
-/* A processor must fetch a fresh output's cache lines before it writes them; a residual's are there already.
- */
-static bool may_overwrite_residual(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
-    const bxi_array *residual = bxi_epilogue_of(&step->launch).residual;
-    if (!residual || step->launch.device.kind != BX_DEVICE_CPU || !bxi_is_same_view(residual, output))
+/* Only a pointwise epilogue is sure to read each point before it writes that point. */
+static bool epilogue_may_overwrite(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
+    const bxi_fusion *fusion = step->launch.fusion;
+    if (!fusion || !bxi_backend_of(step->launch.device)->traits.fuses_in_place ||
+        fusion->epilogue.loop.reduced)
         return false;
-    for (const bxi_array *input = step->launch.in; input < residual; input++)
-        if (input->storage && bxi_home_of(bxi_slot_of(input)) == old) return false;
+    for (int i = 0; i < step->launch.in_count; i++) {
+        const bxi_array *input = &step->launch.in[i];
+        if (!input->storage || bxi_home_of(bxi_slot_of(input)) != old) continue;
+        if (i < step->launch.in_count - fusion->epilogue.in_count || !bxi_is_same_view(input, output))
+            return false;
+    }
     return true;
 }
 
@@ -54,7 +59,7 @@ static void reuse_dying_inputs(const bxi_step *step, size_t position, bxi_lifeti
             bxi_slot *old = step->launch.in[k].storage ? bxi_home_of(bxi_slot_of(&step->launch.in[k])) : NULL;
             if (!old || old->kind != BXI_SLOT_TEMPORARY || lifetimes[old->index].last_read != position ||
                 old->storage.bytes != fresh->storage.bytes ||
-                !(bxi_loop_of(step) ? may_overwrite : may_overwrite_residual)(step, output, old))
+                !(bxi_loop_of(step) ? may_overwrite : epilogue_may_overwrite)(step, output, old))
                 continue;
             fresh->home = old;
             lifetimes[old->index].last_read = lifetimes[fresh->index].last_read;

@@ -9,7 +9,7 @@ static void build_nest(bxi_draft *draft, bxi_loop_nest *nest) {
                         draft->out_count);
 }
 
-static void normalise(bxi_draft *draft) {
+void bxi_draft_normalise(bxi_draft *draft) {
     bxi_loop_nest nest;
     build_nest(draft, &nest);
     bx_shape shape = {nest.rank};
@@ -31,7 +31,7 @@ void bxi_draft_from_step(bxi_draft *draft, const bxi_step *step) {
     draft->scalar_count = BXI_LOOP_MAX_SCALARS;
     draft->unfit = false;
     for (int i = 0; i < bxi_array_count(step); i++) *bxi_draft_array(draft, i) = step->arrays[i];
-    normalise(draft);
+    bxi_draft_normalise(draft);
 }
 
 void bxi_draft_start(bxi_draft *draft, const bxi_draft *model) {
@@ -63,7 +63,7 @@ static void drop_unused_rows(bxi_draft *draft) {
 
 bxi_step *bxi_draft_finish(bxi_draft *draft, const bxi_step *like, const char *name) {
     drop_unused_rows(draft);
-    normalise(draft);
+    bxi_draft_normalise(draft);
     bxi_step *step = bxi_step_create(&(bxi_launch){.kernel = BXI_KERNEL_LOOP,
                                                    .device = like->launch.device,
                                                    .attrs = &draft->loop,

@@ -21,7 +21,10 @@ static inline bxi_array *bxi_draft_array(bxi_draft *draft, int i) {
     return i < draft->in_count ? &draft->arrays[i] : bxi_draft_outputs(draft) + (i - draft->in_count);
 }
 
-/* A step's loop, with its axes merged and in memory order. */
+/* Merges the axes, and puts them in memory order. */
+void bxi_draft_normalise(bxi_draft *draft);
+
+/* A step's loop, normalised. */
 void bxi_draft_from_step(bxi_draft *draft, const bxi_step *step);
 
 /* With the shape of `model`, and nothing in it. */

@@ -1,6 +1,7 @@
 #include "compile/schedule/schedule.h"
 
 #include "base/memory.h"
+#include "core/fusion.h"
 
 bxi_slot *bxi_add_slot(bxi_schedule *schedule, bxi_slot_kind kind, bx_device device, size_t bytes) {
     if (bxi_reserve(&schedule->slots, &schedule->slot_capacity, schedule->slot_count + 1, sizeof(bxi_slot *)))
@@ -13,7 +14,8 @@ bxi_slot *bxi_add_slot(bxi_schedule *schedule, bxi_slot_kind kind, bx_device dev
 
 bxi_step *bxi_step_create(const bxi_launch *launch, const char *name) {
     size_t in_count = (size_t)launch->in_count, count = in_count + (size_t)launch->out_count;
-    bxi_step *step = bxi_malloc(sizeof *step + count * sizeof(bxi_array) + launch->attrs_size);
+    size_t fusion_size = launch->fusion ? sizeof *launch->fusion : 0;
+    bxi_step *step = bxi_malloc(sizeof *step + count * sizeof(bxi_array) + fusion_size + launch->attrs_size);
     if (!step) return NULL;
     *step = (bxi_step){*launch};
     step->launch.name = name;
@@ -21,8 +23,10 @@ bxi_step *bxi_step_create(const bxi_launch *launch, const char *name) {
         step->arrays[i] = i < in_count ? launch->in[i] : launch->out[i - in_count];
     step->launch.in = step->arrays;
     step->launch.out = step->arrays + in_count;
+    char *after_arrays = (char *)(step->arrays + count);
+    if (launch->fusion) step->launch.fusion = memcpy(after_arrays, launch->fusion, fusion_size);
     if (launch->attrs_size)
-        step->launch.attrs = memcpy(step->arrays + count, launch->attrs, launch->attrs_size);
+        step->launch.attrs = memcpy(after_arrays + fusion_size, launch->attrs, launch->attrs_size);
     bxi_retain(launch->payload);
     return step;
 }

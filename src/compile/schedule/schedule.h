@@ -92,9 +92,11 @@ bx_status bxi_pass_split_loops(bxi_schedule *schedule);
 bx_status bxi_pass_fuse_loops(bxi_schedule *schedule);
 bx_status bxi_keep_folded_values(bxi_schedule *schedule); /* those that each call reads must outlast it */
 bx_status bxi_pass_nest_buffers(bxi_schedule *schedule);
+bx_status bxi_pass_fuse_products(bxi_schedule *schedule);
 bx_status bxi_add_assignments(bxi_schedule *schedule);
 bx_status bxi_pass_in_place(bxi_schedule *schedule);
 bx_status bxi_pass_batch_updates(bxi_schedule *schedule);
+bx_status bxi_tune_products(bxi_schedule *schedule);
 bx_status bxi_plan_memory(bxi_schedule *schedule);
 
 /* Which steps use a slot, or a slot that has it as its home. */

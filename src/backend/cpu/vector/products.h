@@ -15,7 +15,7 @@ enum {
         type##_vector vectors[2];                                                                            \
         type lanes[2 * (VECTOR_BYTES / sizeof(type))];                                                       \
     } type##_panel_row;                                                                                      \
-    SPECIALISED void multiply_block_##type(const bxi_product *part, const type##_panel_row *panel,           \
+    SPECIALISED void multiply_block_##type(const bxi_gemm_problem *part, const type##_panel_row *panel,      \
                                            int64_t top, const int rows) {                                    \
         type##_vector low[BLOCK_ROWS] = {{0}}, high[BLOCK_ROWS] = {{0}};                                     \
         for (int64_t k = 0; k < part->k; k++) {                                                              \
@@ -35,7 +35,7 @@ enum {
             }                                                                                                \
         }                                                                                                    \
     }                                                                                                        \
-    static void multiply_panel_##type(bxi_product part) {                                                    \
+    static void multiply_panel_##type(bxi_gemm_problem part) {                                               \
         type##_panel_row panel[PANEL_DEPTH];                                                                 \
         EACH_ROW(k, part.k) {                                                                                \
             const type *b = ROW_OF(type, part.b, k);                                                         \
@@ -53,12 +53,12 @@ enum {
             multiply_block_##type(&part, panel, top, BLOCK_ROWS);                                            \
         for (; top < part.m; top++) multiply_block_##type(&part, panel, top, 1);                             \
     }                                                                                                        \
-    static void multiply_##type(const bxi_product *product) {                                                \
+    static void multiply_##type(const bxi_gemm_problem *product) {                                           \
         if ((product->m == 1 || product->n == 1) && multiply_vector_##type(*product)) return;                \
         const int64_t width = sizeof(type##_panel_row) / sizeof(type);                                       \
         for (int64_t k = 0; k < product->k; k += PANEL_DEPTH)                                                \
             for (int64_t left = 0; left < product->n; left += width) {                                       \
-                bxi_product part = *product;                                                                 \
+                bxi_gemm_problem part = *product;                                                            \
                 part.k = bxi_smaller(PANEL_DEPTH, product->k - k);                                           \
                 part.n = bxi_smaller(width, product->n - left);                                              \
                 part.a.data = (type *)part.a.data + k * part.a.column;                                       \

@@ -1,0 +1,76 @@
+/*
+ * Fusions: loops that run inside a matmul or a convolution, so that what passes between them never reaches
+ * memory. A prologue computes one of the two factors, and the epilogue takes the result.
+ *
+ * The array that a loop shares with the product is its link. It has a dtype, a shape and dense strides, but
+ * no storage. A fused loop has its link's shape, so a point of the loop is an element of the link.
+ */
+#ifndef BORAX_CORE_FUSION_H
+#define BORAX_CORE_FUSION_H
+
+#include "core/kernel.h"
+
+/* An absent loop has an empty program. */
+typedef struct bxi_fused_loop {
+    bxi_loop loop;
+    int in_count;
+} bxi_fused_loop;
+
+/*
+ * A launch with a fusion lists the product's own inputs, then those of each loop in the order below.
+ *
+ * A prologue has no reductions, and one output: its link, which stands in the factor's place. The epilogue's
+ * outputs are the launch's. Its link is its first input, and its first instruction loads that. It may reduce,
+ * as a sum for each channel does, but goes over its points only once.
+ */
+struct bxi_fusion {
+    bxi_fused_loop prologues[2], epilogue;
+};
+
+/* One loop of a fusion with its arrays. `loop` is NULL if there is none. */
+typedef struct bxi_stage {
+    const bxi_loop *loop;
+    const bxi_array *in, *out;
+    int in_count, out_count;
+} bxi_stage;
+
+/*
+ * A cut is a register through which all that a program does with its link passes, and whose value the link's
+ * dtype can hold. A kernel that cannot run a whole epilogue may store that register in the link's place, and
+ * leave the rest to a loop.
+ */
+enum {
+    BXI_CUT_NOTHING = 0, /* the load of the link */
+    BXI_CUT_EVERYTHING = BXI_LOOP_MAX_INSTRUCTIONS,
+};
+
+/* Marks the cuts of a program whose register `link` is a load. `out` are its outputs. */
+void bxi_find_cuts(const bxi_program *program, int link, const bxi_array *out, int out_count, bool *is_cut);
+
+/* Marks `target`, and every register that it is computed from. */
+void bxi_mark_sources(const bxi_program *program, int target, bool *is_needed);
+
+/* Whether storing register `cut` in the link's place is all that the epilogue does. */
+bool bxi_cut_ends_epilogue(const bxi_stage *epilogue, int cut);
+
+/*
+ * An output that can hold the link until a loop finishes the epilogue: it is laid out as the link is, and
+ * overwrites no input. NULL if there is none.
+ */
+const bxi_array *bxi_home_for_link(const bxi_stage *epilogue);
+
+/* The launch of a stage as a loop of its own. It points into itself. */
+typedef struct bxi_stage_launch {
+    bxi_launch launch;
+    bxi_loop loop;
+    bxi_array in[BXI_LOOP_MAX_INPUTS], out[BXI_LOOP_MAX_OUTPUTS];
+} bxi_stage_launch;
+
+/* Computes a factor into the memory of `home`, whose storage and offset the link takes. */
+void bxi_launch_of_prologue(bxi_stage_launch *result, const bxi_stage *prologue, const bxi_array *home);
+
+/* Finishes an epilogue whose register `cut` is in the memory of `home`. False if nothing is left to do. */
+bool bxi_launch_after_cut(bxi_stage_launch *result, const bxi_stage *epilogue, int cut,
+                          const bxi_array *home);
+
+#endif
