@@ -127,8 +127,9 @@ BX_API bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_modu
 
 /**
  * Gives each variable the tensor under its path, converted to its dtype and device. "module." and
- * "_orig_mod.", which PyTorch's wrappers add, are dropped from keys. Missing keys, unused keys and wrong
- * shapes are listed in a BX_ERROR_FORMAT. On any failure the module is unchanged.
+ * "_orig_mod.", which PyTorch's wrappers add, are dropped from keys. With no `prefix`, keys that all lie
+ * under one, such as "model.", are found there. Missing keys, unused keys and wrong shapes are listed in a
+ * BX_ERROR_FORMAT. On any failure the module is unchanged.
  */
 BX_API bx_status bx_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts);
 

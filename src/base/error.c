@@ -92,11 +92,17 @@ void bxi_raise_out_of_memory(void) {
     announce(&out_of_memory);
 }
 
+static const char *name_of(const bxi_location *location, char buffer[PATH_CAPACITY]) {
+    return location->find_path && location->find_path(location, buffer, PATH_CAPACITY) ? buffer
+                                                                                       : location->name;
+}
+
 /* Builds the dotted path backwards from the end of `buffer`, and returns where it starts. */
 static const char *format_path(const bxi_location *location, const char *leaf, char buffer[PATH_CAPACITY]) {
     char *end = buffer + PATH_CAPACITY - 1, *start = end;
     *end = '\0';
-    for (const char *name = leaf;; name = location->name, location = location->parent) {
+    char found[PATH_CAPACITY];
+    for (const char *name = leaf;; name = name_of(location, found), location = location->parent) {
         size_t length = name ? strlen(name) : 0;
         if (length > 0 && length < (size_t)(start - buffer)) {
             if (start != end) *--start = '.';
@@ -133,17 +139,27 @@ void bxi_mask_controls(char *text) {
         if ((unsigned char)*text < ' ' || *text == 0x7f) *text = '?';
 }
 
+static bool ends_in_number(const char *path) {
+    const char *dot = strrchr(path, '.'), *last = dot ? dot + 1 : path;
+    return *last && !last[strspn(last, "0123456789")];
+}
+
 void bxi_raise(bx_status status, const char *format, ...) {
     char buffer[PATH_CAPACITY];
     const char *path = format_path(innermost_location, NULL, buffer);
     const char *op = bxi_scope_op() ? bxi_scope_op() : "";
+    const char *kind = *op && innermost_location ? innermost_location->kind : NULL;
+    char remark[PATH_CAPACITY] = "";
+    if (kind && ends_in_number(path)) (void)snprintf(remark, sizeof remark, " (in %s)", kind);
+    if (kind && !*path) path = kind;
 
     va_list arguments;
     va_start(arguments, format);
     int detail_length = vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
 
-    size_t capacity = strlen(path) + strlen(op) + (size_t)(detail_length > 0 ? detail_length : 0) + 5;
+    size_t capacity =
+        strlen(path) + strlen(op) + strlen(remark) + (size_t)(detail_length > 0 ? detail_length : 0) + 5;
     char *message = NULL;
     bxi_error *error = create_error(status, capacity, &message);
     if (!error) {
@@ -154,6 +170,7 @@ void bxi_raise(bx_status status, const char *format, ...) {
     va_start(arguments, format);
     (void)vsnprintf(message + used, capacity - (size_t)used, format, arguments);
     va_end(arguments);
+    memcpy(message + strlen(message), remark, strlen(remark) + 1);
     bxi_mask_controls(message);
 
     announce(error);

@@ -53,6 +53,9 @@ bool bxi_debug_enabled(void);
 typedef struct bxi_location {
     struct bxi_location *parent;
     const char *name; /* NULL or "" adds nothing to the path */
+    const char *kind; /* optional: told with an op's error where the path is empty or ends in a number */
+    /* Optional: writes the path from the location around this one, which then stands for `name`. */
+    bool (*find_path)(const struct bxi_location *location, char *path, size_t capacity);
     /* Optional: the name of the variable here that has this identity or storage, or NULL. */
     const char *(*name_variable)(const struct bxi_location *location, uint64_t id, const void *storage);
     const void *context;

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/recycle.h"
+#include "base/spelling.h"
 #include "core/backend.h"
 #include "core/variable.h"
 
@@ -131,7 +132,7 @@ void bx_free(bx_tensor *x) {
 }
 
 bx_status bxi_check_input(const bx_tensor *x) {
-    if (!x) return bxi_fail(BX_ERROR_ARGUMENT, "a required tensor is NULL");
+    if (!x) return bxi_refuse_null("tensor", "variable");
     if (!x->value || x->value->kind != BXI_VALUE_ERROR) return BX_OK;
     if (x->value == &freed_value) return bxi_fail(freed.status, "%s", freed.message);
     return bxi_reraise(x->value->inner);

@@ -73,9 +73,15 @@ static bool starts_with_tensor(const bxi_py *value) {
 
 /* The entry of a checkpoint with a customary name, or else its only dictionary of tensors. */
 static const bxi_py *nested_state_dict(const bxi_py *checkpoint) {
+    static const char *const averages[] = {"state_dict_ema", "model_ema"};
     static const char *const names[] = {"state_dict", "model_state_dict", "model_state", "model",  "module",
                                         "net",        "network",          "params",      "weights"};
     if (checkpoint->kind != BXI_PY_DICT) return NULL;
+    /* Averaged weights come first, as in timm, unless the entry is some averaging library's own state. */
+    for (size_t i = 0; i < BXI_COUNT(averages); i++) {
+        const bxi_py *entry = find_entry(checkpoint, averages[i]);
+        if (entry && starts_with_tensor(entry)) return entry;
+    }
     for (size_t i = 0; i < BXI_COUNT(names); i++) {
         const bxi_py *entry = find_entry(checkpoint, names[i]);
         if (entry && entry->kind == BXI_PY_DICT && entry->count) return entry;

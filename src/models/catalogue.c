@@ -2,8 +2,8 @@
 #include "models/model.h"
 
 #include "base/options.h"
+#include "base/spelling.h"
 
-#include <ctype.h>
 #include <string.h>
 
 static const bxi_family *const families[] = {
@@ -11,10 +11,6 @@ static const bxi_family *const families[] = {
     &bxi_densenet_family,     &bxi_inception_family, &bxi_xception_family,  &bxi_mobilenet_family,
     &bxi_efficientnet_family, &bxi_convnext_family,  &bxi_convmixer_family, &bxi_vit_family,
     &bxi_mixer_family,        &bxi_classic_family,   &bxi_unet_family,
-};
-
-enum {
-    LONGEST_NAME = 63
 };
 
 static bool entry_at(size_t index, bxi_entry *entry) {
@@ -33,30 +29,13 @@ const char *bx_model_name(size_t index) {
     return entry_at(index, &entry) ? entry.variant->name : NULL;
 }
 
-/* Levenshtein's distance, ignoring case. `typed` has at most LONGEST_NAME characters. */
-static size_t edit_distance(const char *typed, size_t length, const char *name) {
-    size_t costs[LONGEST_NAME + 1];
-    for (size_t i = 0; i <= length; i++) costs[i] = i;
-    for (; *name; name++) {
-        size_t diagonal = costs[0]++;
-        for (size_t i = 1; i <= length; i++) {
-            size_t replacing = diagonal + (tolower((unsigned char)typed[i - 1]) != *name);
-            size_t gap = 1 + (costs[i] < costs[i - 1] ? costs[i] : costs[i - 1]);
-            diagonal = costs[i];
-            costs[i] = replacing < gap ? replacing : gap;
-        }
-    }
-    return costs[length];
-}
-
 static const char *nearest_name(const char *typed, size_t length) {
     const char *nearest = NULL, *name;
     size_t least = SIZE_MAX;
-    if (length > LONGEST_NAME) length = LONGEST_NAME;
     for (size_t i = 0; (name = bx_model_name(i)); i++) {
         /* The start of a long name, such as "convnext", is nearer to it than to any short one. */
         size_t distance =
-            length >= 3 && strncmp(name, typed, length) == 0 ? 1 : edit_distance(typed, length, name);
+            length >= 3 && strncmp(name, typed, length) == 0 ? 1 : bxi_edit_distance(typed, length, name);
         if (distance >= least) continue;
         least = distance;
         nearest = name;

@@ -1,6 +1,8 @@
 /* Running a module: its scope, its place in error messages, and the checks that every layer shares. */
 #include "nn/module.h"
 
+#include "base/spelling.h"
+
 static _Thread_local bxi_observer *current_observer;
 
 bxi_observer *bxi_set_observer(bxi_observer *observer) {
@@ -21,6 +23,13 @@ static const char *name_variable(const bxi_location *location, uint64_t id, cons
         if (bxi_variable_matches(module->slots[i].variable->variable, id, storage))
             return module->slots[i].name;
     return NULL;
+}
+
+/* A forward function may run any descendant, such as one in a holder, whose own name is then too short. */
+static bool find_path(const bxi_location *location, char *path, size_t capacity) {
+    const bxi_location *caller = location->parent;
+    return caller && caller->find_path == find_path &&
+           bxi_module_path_to(caller->context, location->context, path, capacity);
 }
 
 static bool has_forward(const bx_module *module) {
@@ -107,9 +116,15 @@ static bx_status forward(bx_module *module, bx_list inputs, bx_tensor **results,
         bxi_raise(BX_ERROR_ARGUMENT, "forward: a list of %zu inputs is NULL", inputs.count);
     } else if (bxi_module_check(module) == BX_OK) {
         while (inputs.count > 0 && !inputs.items[inputs.count - 1]) inputs.count--;
-        bxi_location location = {.name = module->name, .name_variable = name_variable, .context = module};
+        bxi_location location = {.name = module->name,
+                                 .kind = module->kind,
+                                 .find_path = find_path,
+                                 .name_variable = name_variable,
+                                 .context = module};
+        size_t misses = bxi_misses_mark();
         bxi_location_push(&location);
         run(module, inputs, results, count);
+        bxi_misses_undo(misses);
         bxi_location_pop(&location);
     }
     return bxi_scope_return_all(scope, results, count);

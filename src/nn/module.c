@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/spelling.h"
 
 #include <stdarg.h>
 #include <string.h>
@@ -69,9 +70,7 @@ void bx_module_free(bx_module *module) {
 /* ---- Errors ---- */
 
 bx_status bxi_module_check(const bx_module *module) {
-    if (!module)
-        return bxi_fail(BX_ERROR_ARGUMENT,
-                        "a required module is NULL, as bx_module_child gives for an unknown name");
+    if (!module) return bxi_refuse_null("module", "layer");
     return module->error ? bxi_reraise(module->error) : BX_OK;
 }
 
@@ -338,6 +337,7 @@ bxi_slot *bxi_module_slot(const bx_module *module, const char *path, bx_module *
 bx_module *bx_module_child(const bx_module *module, const char *path) {
     bx_module *parent;
     const bxi_child *child = find_child(module, path, &parent);
+    if (!child) bxi_module_note_miss(module, path, BXI_LOOK_FOR_LAYER);
     return child ? child->module : NULL;
 }
 
@@ -353,7 +353,9 @@ static bx_tensor *derive(const bx_module *module, const char *path) {
 bx_tensor *bx_module_variable(const bx_module *module, const char *path) {
     const bxi_slot *slot = bxi_module_slot(module, path, NULL);
     if (slot) return slot->variable;
-    return module && path ? derive(module, path) : NULL;
+    bx_tensor *derived = module && path ? derive(module, path) : NULL;
+    if (!derived) bxi_module_note_miss(module, path, BXI_LOOK_FOR_VARIABLE);
+    return derived;
 }
 
 const char *bx_module_kind(const bx_module *module) {
@@ -389,16 +391,13 @@ size_t bx_module_output_count(const bx_module *module) {
 
 /* ---- Editing ---- */
 
-static bx_status refuse_path(const bx_module *module, const char *what, const char *path) {
-    return bxi_fail(BX_ERROR_INDEX, "%s has no %s '%s'", module->kind, what, path ? path : "(null)");
-}
-
 bx_status bx_module_replace(bx_module *module, const char *path, bx_module *child) {
     bx_module *parent = NULL;
     bx_status status = bxi_module_check(module);
     bxi_child *place = find_child(module, path, &parent);
     if (status == BX_OK)
-        status = place ? receive(parent, place->name, child) : refuse_path(module, "layer", path);
+        status = place ? receive(parent, place->name, child)
+                       : bxi_module_refuse_path(module, path, BXI_LOOK_FOR_LAYER);
     if (status != BX_OK) {
         drop_refused(module, child);
         return status;
@@ -413,7 +412,7 @@ bx_status bx_module_tie(bx_module *module, const char *path, bx_tensor *variable
     BXI_TRY(bxi_module_check(module));
     bx_module *owner = NULL;
     bxi_slot *slot = bxi_module_slot(module, path, &owner);
-    if (!slot) return refuse_path(module, "variable", path);
+    if (!slot) return bxi_module_refuse_path(module, path, BXI_LOOK_FOR_VARIABLE);
     bx_scope scope = bxi_enter("module_tie", BX_LIST(variable));
     if (!bxi_failed() && !variable->variable) bxi_raise(BX_ERROR_ARGUMENT, "only a variable can be shared");
     if (bxi_failed() || bxi_check_assignable(slot->variable, variable)) return bxi_scope_finish(scope);
@@ -444,7 +443,7 @@ bx_status bx_module_set_init(bx_module *module, const char *kind, const char *pa
         return BX_OK;
     }
     bxi_slot *slot = bxi_module_slot(module, path, NULL);
-    if (!slot) return refuse_path(module, "variable", path);
+    if (!slot) return bxi_module_refuse_path(module, path, BXI_LOOK_FOR_VARIABLE);
     slot->init = options;
     return BX_OK;
 }

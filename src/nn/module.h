@@ -87,6 +87,20 @@ void bxi_listing_clear(bxi_listing *listing);
 struct bxi_peers;
 bx_status bxi_module_set_peers(bx_module *root, struct bxi_peers *peers);
 
+/* ---- Names in errors ---- */
+
+typedef enum bxi_look_for {
+    BXI_LOOK_FOR_LAYER,
+    BXI_LOOK_FOR_VARIABLE
+} bxi_look_for;
+
+/* For a path that the module lacks: remembers it for the error that the NULL may cause, or refuses it now. */
+void bxi_module_note_miss(const bx_module *module, const char *path, bxi_look_for wanted);
+bx_status bxi_module_refuse_path(const bx_module *module, const char *path, bxi_look_for wanted);
+
+/* Writes the path from `ancestor` down to `module`. False if it is not below it. */
+bool bxi_module_path_to(const bx_module *ancestor, const bx_module *module, char *path, size_t capacity);
+
 /* ---- Walking ---- */
 
 /* Visits each module, parents first, with its path. It stops at an error module or a visitor's error. */
@@ -154,6 +168,13 @@ void bxi_observe_step(const char *name, const char *kind, int64_t parameters, co
 /* bx_module_restore, with a name for the dictionary in errors. */
 bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts,
                              const char *source);
+
+/*
+ * The prefix under which a dictionary holds the tree's variables, in memory that the scope frees. It is ""
+ * unless the keys lie inside a wrapper. NULL, with an error that names them, if several fit.
+ */
+const char *bxi_module_find_prefix(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts,
+                                   const char *source);
 
 /* A key without the prefixes that PyTorch's wrappers add. It points into `key`. */
 const char *bxi_unwrapped_key(const char *key);

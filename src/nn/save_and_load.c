@@ -1,5 +1,5 @@
 /* Saving a tree's variables under their paths, and loading them strictly. */
-#include "nn/module.h"
+#include "nn/keys.h"
 
 #include "base/memory.h"
 #include "base/options.h"
@@ -11,18 +11,6 @@
 enum {
     MOST_LISTED = 6
 };
-
-static bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
-static bool is_skipped(const bx_module_state_opts *opts, const char *path) {
-    for (size_t i = 0; i < opts->skip_count; i++) {
-        size_t length = strlen(opts->skip[i]);
-        if (starts_with(path, opts->skip[i]) && (path[length] == '.' || path[length] == '\0')) return true;
-    }
-    return false;
-}
 
 static bx_status read_options(bx_module_state_opts *options, const bx_module_state_opts *given) {
     BXI_TRY(BXI_READ_OPTIONS(*options, given));
@@ -38,7 +26,7 @@ static bx_status read_options(bx_module_state_opts *options, const bx_module_sta
 static bx_status store_members(const bxi_members *members, bx_dict *dict, const bx_module_state_opts *opts) {
     for (size_t i = 0; i < members->count; i++) {
         const bxi_member *member = &members->items[i];
-        if (!is_skipped(opts, member->path) && !member->slot->optional &&
+        if (!bxi_is_skipped(opts, member->path) && !member->slot->optional &&
             !bxi_has_value(member->slot->variable))
             return bxi_fail(BX_ERROR_ARGUMENT, "'%s' has no value to save: call bx_module_init first",
                             member->path);
@@ -46,7 +34,7 @@ static bx_status store_members(const bxi_members *members, bx_dict *dict, const 
     bx_status status = BX_OK;
     for (size_t i = 0; status == BX_OK && i < members->count; i++) {
         const bxi_member *member = &members->items[i];
-        if (is_skipped(opts, member->path)) continue;
+        if (bxi_is_skipped(opts, member->path)) continue;
         char *key = bxi_format("%s%s", opts->prefix, member->path);
         status = key ? bx_dict_set(dict, key, member->slot->variable) : BX_ERROR_MEMORY;
         free(key);
@@ -97,33 +85,6 @@ static bool add_example(complaint *about) {
     return about->count++ < MOST_LISTED;
 }
 
-static const char *without_wrapper(const char *key) {
-    static const char *const wrappers[] = {"module.", "_orig_mod."};
-    for (size_t i = 0; i < BXI_COUNT(wrappers); i++)
-        if (starts_with(key, wrappers[i])) return key + strlen(wrappers[i]);
-    return NULL;
-}
-
-const char *bxi_unwrapped_key(const char *key) {
-    for (const char *inner; (inner = without_wrapper(key));) key = inner;
-    return key;
-}
-
-/* Wrappers come off one at a time, since a model may have a child named "module" itself. */
-static size_t find_member(const bxi_members *members, const char *key) {
-    for (const char *path = key; path; path = without_wrapper(path)) {
-        size_t index = bxi_members_find(members, path);
-        if (index < members->count) return index;
-    }
-    /* Compiling a model block by block leaves the wrapper's name inside the path. */
-    static const char inner_wrapper[] = "._orig_mod";
-    char shorter[512];
-    const char *at = strstr(key, inner_wrapper);
-    if (!at || strlen(key) >= sizeof shorter) return members->count;
-    (void)snprintf(shorter, sizeof shorter, "%.*s%s", (int)(at - key), key, at + strlen(inner_wrapper));
-    return find_member(members, shorter);
-}
-
 static void check_fit(loader *self, const char *key, const bxi_array *wanted) {
     bx_tensor *value = bx_dict_get(self->dict, key);
     const bxi_array *found = value->array;
@@ -140,11 +101,12 @@ static void check_fit(loader *self, const char *key, const bxi_array *wanted) {
 }
 
 static void match_key(loader *self, const char *key) {
-    if (!starts_with(key, self->opts.prefix)) return;
+    if (!bxi_starts_with(key, self->opts.prefix)) return;
     const char *path = key + strlen(self->opts.prefix);
-    size_t index = find_member(&self->members, path);
+    size_t index = bxi_member_for_key(&self->members, path);
     bool is_known = index < self->members.count;
-    if (is_skipped(&self->opts, is_known ? self->members.items[index].path : bxi_unwrapped_key(path))) return;
+    if (bxi_is_skipped(&self->opts, is_known ? self->members.items[index].path : bxi_unwrapped_key(path)))
+        return;
     if (!is_known || self->is_matched[index]) {
         if (!self->opts.allow_unused && add_example(&self->unused))
             bxi_text_printf(&self->unused.examples, "%s", key);
@@ -164,7 +126,7 @@ static void find_missing(loader *self) {
     for (size_t i = 0; i < self->members.count && !self->opts.allow_missing; i++) {
         const bxi_member *member = &self->members.items[i];
         if (self->keys[member->first] || may_be_absent(self, member->slot) ||
-            is_skipped(&self->opts, member->path))
+            bxi_is_skipped(&self->opts, member->path))
             continue;
         if (add_example(&self->missing))
             bxi_text_printf(&self->missing.examples, "%s%s", self->opts.prefix, member->path);
@@ -204,6 +166,9 @@ static void load(loader *self, const char *source) {
     self->keys = bxi_scope_alloc(self->members.count, sizeof *self->keys);
     self->is_matched = bxi_scope_alloc(self->members.count, sizeof *self->is_matched);
     if (!self->keys || !self->is_matched) return;
+    if (!*self->opts.prefix)
+        self->opts.prefix = bxi_find_prefix(&self->members, self->dict, &self->opts, source);
+    if (!self->opts.prefix) return;
     for (size_t i = 0; i < bx_dict_count(self->dict); i++) match_key(self, bx_dict_name(self->dict, i));
     find_missing(self);
     if (report(self, source) == BX_OK && !bxi_failed())

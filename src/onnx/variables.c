@@ -1,5 +1,6 @@
 /* Decides what each of a model's constants becomes: a parameter, a buffer, or a value known on the host. */
 #include "base/text.h"
+#include "nn/module.h"
 #include "onnx/operator.h"
 
 #include <math.h>
@@ -53,8 +54,8 @@ static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi
     bx_role role = role_of(value, used);
     if (!role) return BX_OK;
     /* Two subgraphs may use one name. */
-    char *name = bx_module_variable(module, value->name) ? bxi_format("%s#%zu", value->name, id)
-                                                         : bxi_format("%s", value->name);
+    char *name = bxi_module_slot(module, value->name, NULL) ? bxi_format("%s#%zu", value->name, id)
+                                                            : bxi_format("%s", value->name);
     if (!name) return BX_ERROR_MEMORY;
     bx_scope scope = bx_scope_begin();
     bx_tensor *initial =

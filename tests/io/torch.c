@@ -51,7 +51,7 @@ TEST(reads_what_python_2_wrote) {
 
 TEST(finds_the_state_dict_in_a_checkpoint) {
     const char *path = FIXTURE("weights/checkpoint.pt");
-    bx_dict *dict = bx_read_weights(path, NULL);
+    bx_dict *dict = read_entry(path, "state_dict");
     assert_int_equal(bx_dict_count(dict), 2);
     assert_holds(bx_dict_get(dict, "module.weight"), BX_F32, BX_SHAPE(2, 3), 0, 1, 2, 3, 4, 5);
     assert_string_equal(bx_dict_metadata(dict, "epoch"), "12");
@@ -59,7 +59,8 @@ TEST(finds_the_state_dict_in_a_checkpoint) {
     assert_string_equal(bx_dict_metadata(dict, "loss"), "0.1");
     bx_dict_free(dict);
 
-    dict = read_entry(path, "state_dict_ema");
+    /* The averaged weights, as timm chooses. */
+    dict = bx_read_weights(path, NULL);
     assert_holds(bx_dict_get(dict, "weight"), BX_F32, BX_SHAPE(2, 3), 1, 2, 3, 4, 5, 6);
     bx_dict_free(dict);
     dict = read_entry(path, "optimizer");

@@ -210,7 +210,7 @@ def cases() -> Iterator[Case]:
 
 
 def oracles(case: Case) -> Iterator[list[Any]]:
-    """ONNX Runtime's answer, then that of ONNX's own evaluator. Nothing if ONNX Runtime cannot run the node."""
+    """ONNX Runtime's answer, then ONNX's own evaluator's. Nothing if ONNX Runtime cannot run the node."""
     model, given = case.model(stores_inputs=False), {f"x{i}": x for i, x in enumerate(case.inputs)}
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level, settings.intra_op_num_threads = 4, 1
