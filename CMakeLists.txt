@@ -51,7 +51,8 @@ endif()
 target_compile_options(borax_objects PRIVATE -fno-plt -fno-semantic-interposition)
 
 # A folder with dependencies of its own has a sources.cmake; any other is compiled whole.
-foreach(folder base core backend/cpu backend/cuda ops transform compile formats image hub nn dist data train models onnx)
+foreach(folder base core backend/cpu backend/cuda ops transform compile formats image hub nn dist data models onnx
+               predict train)
     if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/sources.cmake)
         include(src/${folder}/sources.cmake)
     else()

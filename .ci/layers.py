@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 # Each folder of src/ may include those before it.
-ORDER = "base core backend ops transform compile formats image hub nn dist data train models onnx"
+ORDER = "base core backend ops transform compile formats image hub nn dist data models onnx predict train"
 PUBLIC_ONLY = ("include", "cli", "examples", "bench")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
 

@@ -21,10 +21,12 @@ typedef struct classifier {
     arguments given;
     int64_t top;
     bx_device device;
-    const bx_config *config;
+    const char *source;
+    preprocess_flags flags;
+    bx_module *model;
+    bx_config *config;
     bx_preprocess_opts preprocess;
     runner forward;
-    bool is_onnx;
     int status;
 } classifier;
 
@@ -64,8 +66,9 @@ static int likeliest_first(const void *a, const void *b) {
 }
 
 static const char *label_of(const classifier *self, int64_t index, int64_t classes, char number[24]) {
-    const char *label = bx_config_label(self->config, index);
-    if (!self->config && classes == BX_IMAGENET_CLASSES) label = bx_imagenet_label(index);
+    /* A lone output is the probability of the last class. */
+    const char *label =
+        bx_config_label(self->config, classes == 1 ? bx_config_class_count(self->config) - 1 : index);
     (void)snprintf(number, 24, "%" PRId64, index);
     return label ? label : number;
 }
@@ -107,26 +110,14 @@ static void report(classifier *self, const char *path, const double *probabiliti
     print_guesses(self, path, guesses, classes);
 }
 
-/* [count, classes], with any further axes of size 1. A segmenter's maps are not. */
-static bool has_rows_of_scores(bx_tensor *logits, size_t count) {
-    int long_axes = 0;
-    for (int axis = 1; axis < bx_rank(logits); axis++) long_axes += bx_dim(logits, axis) > 1;
-    return bx_rank(logits) >= 2 && bx_dim(logits, 0) == (int64_t)count && bx_numel(logits) > 0 &&
-           long_axes <= 1;
-}
-
 static void report_batch(classifier *self, const char *const *paths, size_t count, bx_tensor *logits) {
     if (bx_scope_status() != BX_OK) return;
-    if (!has_rows_of_scores(logits, count)) {
-        bx_raise(BX_ERROR_SHAPE, "the model's output is not a row of scores for each image");
-        return;
-    }
-    logits = bx_flatten(bx_cast(bx_to_device(logits, BX_CPU), BX_F64), 1, -1);
+    logits = bx_cast(bx_to_device(logits, BX_CPU), BX_F64);
     size_t classes = (size_t)bx_numel(logits) / count;
     double *probabilities = calloc(count * classes, sizeof *probabilities);
     guess *guesses = calloc(classes, sizeof *guesses);
     if (!probabilities || !guesses) exit(fail("out of memory"));
-    bx_tensor *normalised = self->is_onnx && are_probabilities(logits) ? logits : bx_softmax(logits, 1);
+    bx_tensor *normalised = bx_exp(bx_class_log_probabilities(self->model, self->config, logits));
     if (bx_to_host(normalised, probabilities, count * classes * sizeof *probabilities) == BX_OK)
         for (size_t i = 0; i < count; i++)
             report(self, paths[i], probabilities + i * classes, (int64_t)classes, guesses);
@@ -139,8 +130,8 @@ static void report_batch(classifier *self, const char *const *paths, size_t coun
 
 /* The caller frees the result, which is an error tensor that names the file if it is unreadable. */
 static bx_tensor *prepare_image(const char *path, const bx_preprocess_opts *preprocess) {
-    bx_scope outer = bx_scope_begin(), inner = bx_scope_begin();
-    bx_tensor *input = bx_keep(bx_scope_return(inner, bx_preprocess(bx_read_image(path, NULL), preprocess)));
+    bx_scope outer = bx_scope_begin();
+    bx_tensor *input = bx_keep(bx_read_preprocessed(path, preprocess));
     bx_scope_end(outer);
     return input;
 }
@@ -174,22 +165,19 @@ static bx_status classify_batch(classifier *self, char *const *paths, size_t cou
     return bx_scope_end(scope);
 }
 
-static void first_output(bx_list inputs, bx_tensor **outputs, void *model) {
-    outputs[0] = bx_forward(model, inputs.items[0]);
+static void logits_of(bx_list inputs, bx_tensor **outputs, void *model) {
+    outputs[0] = bx_class_logits(model, inputs.items[0]);
 }
 
 static int classify_paths(classifier *self, bx_module *model, const path_list *paths) {
     if (bx_module_check(model) != BX_OK) return fail_to_open_model();
-    self->config = bx_model_config(model);
+    self->model = model;
+    self->config = describe_classifier(&self->given, model, self->source, &self->flags);
     self->preprocess.size = sizeof self->preprocess;
-    if (self->config && bx_config_preprocess(self->config, &self->preprocess) != BX_OK)
-        return fail_with_last_error();
-    if (self->is_onnx && onnx_preprocess(model, &self->preprocess) != BX_OK) return fail_with_last_error();
-    if (self->config && !bx_model_classifier(model))
-        return fail("this %s has no classifier", bx_module_kind(model));
+    if (!self->config || bx_config_preprocess(self->config, &self->preprocess)) return fail_with_last_error();
 
-    self->forward = start_runner(self->is_onnx ? onnx_scores : first_output, model, 1,
-                                 self->given.eager || paths->count < IMAGES_WORTH_COMPILING);
+    self->forward =
+        start_runner(logits_of, model, 1, self->given.eager || paths->count < IMAGES_WORTH_COMPILING);
     bx_status status = bx_scope_status();
     for (size_t i = 0; status == BX_OK && i < paths->count; i += BATCH)
         status = classify_batch(self, paths->items + i, paths->count - i < BATCH ? paths->count - i : BATCH);
@@ -199,17 +187,17 @@ static int classify_paths(classifier *self, bx_module *model, const path_list *p
 }
 
 static int classify(const command *self, int argc, char **argv) {
-    classifier work = {.top = 5};
-    const char *source = "resnet50", *weights = NULL;
+    classifier work = {.top = 5, .source = "resnet50"};
+    const char *weights = NULL;
     const option options[] = {
         {"model", "MODEL", "a zoo name, a model's folder or an .onnx file; resnet50 by default",
-         .text = &source},
+         .text = &work.source},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &weights},
         {"top", "K", "how many classes to show; 5 by default", .integer = &work.top, .least = 1},
+        PREPROCESS_OPTIONS(&work.flags),
         {0},
     };
     work.given = parse_arguments(self, options, argc, argv);
-    work.is_onnx = is_onnx(source);
     if (choose_device(&work.given, &work.device) != BX_OK) return fail_with_last_error();
 
     path_list paths = {0};
@@ -220,8 +208,9 @@ static int classify(const command *self, int argc, char **argv) {
         else if (add_folder(&paths, path) != STATUS_DONE)
             work.status = STATUS_FAILED;
     }
-    bx_module *model = paths.count ? open_model(&work.given, source, weights, work.device) : NULL;
+    bx_module *model = paths.count ? open_model(&work.given, work.source, weights, work.device) : NULL;
     int status = model ? classify_paths(&work, model, &paths) : STATUS_FAILED;
+    bx_config_free(work.config);
     bx_module_free(model);
     for (size_t i = 0; i < paths.count; i++) free(paths.items[i]);
     free(paths.items);

@@ -162,13 +162,29 @@ void print_onnx_interface(const bx_module *model, bool json);
 /* Fills `inputs` with zeros that fit the model, and gives their count. */
 size_t sample_onnx_inputs(const bx_module *model, bx_tensor **inputs);
 
-/* Sets the size and the channels that the model declares. A failure is raised. */
-bx_status onnx_preprocess(const bx_module *model, bx_preprocess_opts *preprocess);
+/* ---- Preprocessing ---- */
 
-/* A bx_function from images [count, channels, height, width] to the model's first output. */
-void onnx_scores(bx_list inputs, bx_tensor **outputs, void *model);
+/* What the options of PREPROCESS_OPTIONS set. Each replaces its part of what the model says. */
+typedef struct preprocess_flags {
+    const char *size, *mean, *std, *crop_mode, *interpolation;
+    double crop_pct;
+} preprocess_flags;
 
-/* Whether rows of scores have been through a softmax already, as many exported classifiers' have. */
-bool are_probabilities(bx_tensor *scores);
+// clang-format off
+#define PREPROCESS_OPTIONS(flags) \
+    {"size", "N|HxW", "the size that images are given to the model at", .text = &(flags)->size}, \
+    {"mean", "V[,V,V]", "what is taken from each channel, on a scale from 0 to 1", .text = &(flags)->mean}, \
+    {"std", "V[,V,V]", "what each is then divided by; 1/255 gives values up to 255", .text = &(flags)->std}, \
+    {"crop-mode", "NAME", "center, squash (stretch the image) or border (pad it)", .text = &(flags)->crop_mode}, \
+    {"crop-pct", "P", "the share of each side that is kept", .number = &(flags)->crop_pct, .least = 0.01}, \
+    {"interpolation", "NAME", "bicubic, bilinear, nearest or lanczos", .text = &(flags)->interpolation}
+// clang-format on
+
+/*
+ * A classifier's labels and preprocessing, after the flags, for the caller to free. It notes what it assumed.
+ * NULL on failure, which is raised.
+ */
+bx_config *describe_classifier(const arguments *given, bx_module *model, const char *source,
+                               const preprocess_flags *flags);
 
 #endif

@@ -9,6 +9,8 @@ typedef struct evaluation {
     arguments given;
     const char *source, *weights, *data;
     int64_t batch;
+    preprocess_flags flags;
+    bx_config *config;
     bx_preprocess_opts preprocess;
 } evaluation;
 
@@ -22,30 +24,21 @@ static const char **class_names(const bx_config *config, size_t count) {
     for (size_t i = 0; i < count; i++) {
         (void)snprintf(numbers[i], sizeof *numbers, "%zu", i);
         const char *label = bx_config_label(config, (int64_t)i);
-        if (!config && count == BX_IMAGENET_CLASSES) label = bx_imagenet_label((int64_t)i);
         names[i] = label ? label : numbers[i];
     }
     return names;
 }
 
-static size_t class_count(const evaluation *self, bx_module *model) {
-    if (bx_model_config(model)) return (size_t)bx_config_class_count(bx_model_config(model));
-    bx_tensor *blank = bx_preprocess(bx_zeros(BX_SHAPE(1, 1, 3), BX_OPTS(tensor, BX_U8)), &self->preprocess);
-    bx_list parameters = bx_module_parameters(model);
-    bx_device device = bx_device_of(parameters.count ? parameters.items[0] : NULL);
-    return (size_t)bx_numel(
-        bx_forward(model, bx_unsqueeze(bx_cast(bx_to_device(blank, device), self->given.dtype), 0)));
-}
-
-static bx_dataset *open_data(const evaluation *self, bx_module *model) {
+static bx_dataset *open_data(const evaluation *self) {
     char split[BX_MAX_PATH];
     (void)snprintf(split, sizeof split, "%s/split.json", self->source);
     bx_dataset_images_opts images = images_for(&self->preprocess);
     images.split = access(split, F_OK) == 0 ? split : NULL;
-    images.class_count = class_count(self, model);
-    if (bx_scope_status() != BX_OK) return NULL;
-    const char **names = class_names(bx_model_config(model), images.class_count);
-    images.classes = names;
+    images.class_count = (size_t)bx_config_class_count(self->config);
+    /* A lone output tells two folders apart, and is the probability of the second. */
+    if (images.class_count == 1 && !bx_config_has_labels(self->config)) images.class_count = 0;
+    const char **names = class_names(self->config, images.class_count);
+    images.classes = images.class_count ? names : NULL;
     bx_dataset *dataset = NULL;
     bx_dataset_open(self->data, NULL, &dataset, &images);
     free((void *)names);
@@ -67,15 +60,11 @@ static void print_score(const bx_score *score, bool json) {
 
 static int score_model(evaluation *self, bx_module *model) {
     if (bx_module_check(model) != BX_OK) return fail_to_open_model();
-    const bx_config *config = bx_model_config(model);
-    if (config && !bx_model_classifier(model))
-        return fail("this %s has no classifier", bx_module_kind(model));
-    self->preprocess = *BX_OPTS(preprocess, .height = 224, .width = 224, .crop_pct = 0.875);
-    if (config && bx_config_preprocess(config, &self->preprocess) != BX_OK) return fail_with_last_error();
-    if (is_onnx(self->source) && onnx_preprocess(model, &self->preprocess) != BX_OK)
-        return fail_with_last_error();
+    self->config = describe_classifier(&self->given, model, self->source, &self->flags);
+    self->preprocess.size = sizeof self->preprocess;
+    if (!self->config || bx_config_preprocess(self->config, &self->preprocess)) return fail_with_last_error();
 
-    bx_dataset *dataset = open_data(self, model);
+    bx_dataset *dataset = open_data(self);
     bx_score score = {sizeof score};
     bool scored =
         dataset && bx_evaluate(model, dataset, &score,
@@ -98,6 +87,7 @@ static int evaluate(const command *self, int argc, char **argv) {
          .required = true},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},
         {"batch", "N", "images at a time", .integer = &work.batch, .least = 1},
+        PREPROCESS_OPTIONS(&work.flags),
         {0},
     };
     work.given = parse_arguments(self, options, argc, argv);
@@ -107,6 +97,7 @@ static int evaluate(const command *self, int argc, char **argv) {
         return fail_with_last_error();
     bx_module *model = open_model(&work.given, work.source, work.weights, device);
     int status = score_model(&work, model);
+    bx_config_free(work.config);
     bx_module_free(model);
     return status;
 }

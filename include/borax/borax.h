@@ -32,6 +32,7 @@
 #include <borax/optimizer.h>
 #include <borax/pad.h>
 #include <borax/pool.h>
+#include <borax/predict.h>
 #include <borax/profile.h>
 #include <borax/random.h>
 #include <borax/reduce.h>

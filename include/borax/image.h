@@ -11,6 +11,18 @@
 
 BX_BEGIN_DECLS
 
+/** What a decoded image holds. There is no 16-bit dtype, so 16-bit values come as i32. */
+typedef enum bx_image_pixels {
+    BX_PIXELS_RGB = 0,  /**< u8 [height, width, 3], whatever the file holds */
+    BX_PIXELS_DEEP = 1, /**< the same, but i32 from 0 to 65535 if the file has more than 8 bits */
+    /**
+     * A mask, [height, width]: the indices of a file with a palette, or the values of a grey one. It is u8,
+     * or i32 if the file has more than 8 bits. Any other file with colours is refused. `min_side` has no
+     * effect.
+     */
+    BX_PIXELS_INDICES = 2,
+} bx_image_pixels;
+
 typedef struct bx_decode_image_opts {
     size_t size;
     /**
@@ -19,6 +31,7 @@ typedef struct bx_decode_image_opts {
      */
     int64_t min_side;
     int64_t max_pixels; /**< larger images are refused; 2^28 by default */
+    bx_image_pixels pixels;
 } bx_decode_image_opts;
 
 /**
@@ -39,7 +52,8 @@ typedef enum bx_image_format {
 typedef struct bx_encode_image_opts {
     size_t size;
     bx_image_format format;
-    int quality; /**< JPEG's, from 1 to 100; 90 by default */
+    int quality;   /**< JPEG's, from 1 to 100; 90 by default */
+    int64_t depth; /**< 8, the default, or 16 for a PNG of i32 values */
 } bx_encode_image_opts;
 
 /** Writes u8 [height, width, 3] in colour, or [height, width, 1] or [height, width] in grey. */
@@ -75,7 +89,10 @@ typedef struct bx_resize_image_opts {
     double box[4]; /**< the part to resize, in pixels: left, top, right, bottom; the whole image by default */
 } bx_resize_image_opts;
 
-/** Resizes u8 [h, w, 1 or 3] to [height, width, 1 or 3] on the CPU, giving the bytes that Pillow gives. */
+/**
+ * Resizes u8 [h, w, 1 or 3] to [height, width, 1 or 3] on the CPU, giving the bytes that Pillow gives. A
+ * 16-bit image, which is i32, keeps its depth.
+ */
 BX_API bx_tensor *bx_resize_image(bx_tensor *image, int64_t height, int64_t width,
                                   const bx_resize_image_opts *opts);
 
@@ -83,6 +100,9 @@ typedef enum bx_crop_mode {
     BX_CROP_CENTER = 0, /**< scale the shorter side, then crop the middle */
     BX_CROP_SQUASH = 1, /**< scale both sides, losing the aspect ratio, then crop the middle */
     BX_CROP_BORDER = 2, /**< scale the longer side, pad with the mean colour, then crop the middle */
+    /** As BX_CROP_CENTER, but an odd margin's spare pixel always goes below or to the right, as in
+     * transformers. */
+    BX_CROP_CENTER_FLOOR = 3,
 } bx_crop_mode;
 
 /** How a model's input is made from an image. The members mean what timm's do. */
@@ -94,13 +114,17 @@ typedef struct bx_preprocess_opts {
     bx_crop_mode crop_mode;
     double crop_pct;        /**< the part of each scaled side that the crop keeps; 0.875 by default */
     double mean[3], std[3]; /**< of values from 0 to 1; if `std` is all zero, both are ImageNet's */
+    int64_t depth;          /**< the bits of each value that reach the model: 8, the default, or 16 */
 } bx_preprocess_opts;
 
 /**
- * timm's evaluation transform, on the CPU: u8 [h, w, 3], [h, w, 1] or [h, w] to f32 [channels, height,
- * width].
+ * timm's evaluation transform, on the CPU: [h, w, 3], [h, w, 1] or [h, w] to f32 [channels, height, width].
+ * The image is u8. With a `depth` of 16 it may also be i32, where white is 65535.
  */
 BX_API bx_tensor *bx_preprocess(bx_tensor *image, const bx_preprocess_opts *opts);
+
+/** bx_read_image at the depth that the options ask for, then bx_preprocess. */
+BX_API bx_tensor *bx_read_preprocessed(const char *path, const bx_preprocess_opts *opts);
 
 /** The bytes of one pixel, in memory order. Alpha is dropped. */
 typedef enum bx_pixel_format {

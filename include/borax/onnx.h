@@ -38,8 +38,24 @@ typedef struct bx_onnx_info {
     size_t input_count, output_count, node_count;
 } bx_onnx_info;
 
-/** This and the next two are BX_ERROR_ARGUMENT for a module that is not an imported one. */
+/** This, bx_onnx_input and bx_onnx_output are BX_ERROR_ARGUMENT for a module that is not an imported one. */
 BX_API bx_status bx_onnx_describe(const bx_module *model, bx_onnx_info *info);
+
+/** The value of a key in the file's metadata, or NULL. It lives as long as the module. */
+BX_API const char *bx_onnx_metadata(const bx_module *model, const char *key);
+
+/** The metadata's keys. NULL past the last, and for a module that is not an imported one. */
+BX_API const char *bx_onnx_metadata_key(const bx_module *model, size_t index);
+
+/** What an output holds, going by the operators that make it. */
+typedef enum bx_onnx_scores {
+    BX_ONNX_RAW = 0,     /**< logits, or anything else that is not a probability */
+    BX_ONNX_SOFTMAX = 1, /**< probabilities that share a total */
+    BX_ONNX_SIGMOID = 2, /**< probabilities that each stand alone */
+} bx_onnx_scores;
+
+/** BX_ONNX_RAW for an index past the last, and for a module that is not an imported one. */
+BX_API bx_onnx_scores bx_onnx_output_scores(const bx_module *model, size_t index);
 
 /** An input or an output, as the file declares it. Set `size` before asking for it. */
 typedef struct bx_onnx_port {
@@ -53,6 +69,9 @@ typedef struct bx_onnx_port {
 /** An index past the count in bx_onnx_info is an error. */
 BX_API bx_status bx_onnx_input(const bx_module *model, size_t index, bx_onnx_port *port);
 BX_API bx_status bx_onnx_output(const bx_module *model, size_t index, bx_onnx_port *port);
+
+/** Whether a module was imported from ONNX. */
+BX_API bool bx_is_onnx(const bx_module *model);
 
 /** The names of the supported operators, in static memory. NULL past the last. */
 BX_API const char *bx_onnx_operator(size_t index);

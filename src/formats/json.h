@@ -19,6 +19,12 @@ bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, c
 
 bx_status bxi_json_check_format(const bxi_input *input, const json_t *document);
 
+/* NULL if the key is absent or null, which is what Python writes for a value that is not set. */
+static inline json_t *bxi_json_field(const json_t *object, const char *key) {
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
 /* Takes `value`, even on failure. jansson gives NULL both for bad UTF-8 and for want of memory. */
 bx_status bxi_json_set(json_t *object, const char *key, json_t *value);
 

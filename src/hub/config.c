@@ -48,6 +48,12 @@ static json_t *class_count_fields(int64_t count) {
                      (json_int_t)count);
 }
 
+bx_status bxi_config_set_class_count(bx_config *config, int64_t count) {
+    BXI_TRY(apply(config, class_count_fields(count)));
+    config->class_count = count;
+    return BX_OK;
+}
+
 bx_config *bx_config_new(const char *architecture, int64_t class_count) {
     if (!architecture || !*architecture || class_count < 0) {
         bxi_raise(BX_ERROR_ARGUMENT, "a config needs an architecture, and 0 or more classes");
@@ -62,6 +68,14 @@ bx_config *bx_config_new(const char *architecture, int64_t class_count) {
         bx_config_set_preprocess(config, NULL) == BX_OK)
         return config;
     bx_config_free(config);
+    return NULL;
+}
+
+bx_config *bxi_config_copy(const bx_config *config) {
+    bx_config *copy = bxi_memdup(config, sizeof *config);
+    if (!copy || (copy->document = json_deep_copy(config->document))) return copy;
+    free(copy);
+    bxi_raise_out_of_memory();
     return NULL;
 }
 
@@ -160,9 +174,12 @@ bx_status bx_config_set_preprocess(bx_config *config, const bx_preprocess_opts *
                   opts.crop_pct, "crop_mode", bxi_crop_mode_names[opts.crop_mode], "mean",
                   statistic(opts.mean, opts.channels), "std", statistic(opts.std, opts.channels));
     bool needs_argument = opts.channels != 3 || bx_config_argument(config, "in_chans").is_set;
-    BXI_TRY(apply(config, needs_argument ? json_pack("{so s{si}}", "pretrained_cfg", settings, "model_args",
-                                                     "in_chans", opts.channels)
-                                         : json_pack("{so}", "pretrained_cfg", settings)));
+    BXI_TRY(apply(config, needs_argument
+                              ? json_pack("{so sI s{si}}", "pretrained_cfg", settings, BXI_DEPTH_KEY,
+                                          (json_int_t)opts.depth, "model_args", "in_chans", opts.channels)
+                              : json_pack("{so sI}", "pretrained_cfg", settings, BXI_DEPTH_KEY,
+                                          (json_int_t)opts.depth)));
+    if (opts.depth == 8) (void)json_object_del(config->document, BXI_DEPTH_KEY);
     (void)json_object_del(get(config, "pretrained_cfg"), "test_input_size");
     (void)json_object_del(get(config, "pretrained_cfg"), "test_crop_pct");
     config->preprocess = opts;
@@ -207,9 +224,9 @@ const char *bx_config_text(const bx_config *config, const char *key) {
 }
 
 bx_status bx_config_set_text(bx_config *config, const char *key, const char *value) {
-    static const char *const reserved[] = {"architecture",       "num_classes", "label_names",
-                                           "label_descriptions", "model_args",  "pretrained_cfg",
-                                           BXI_JSON_FORMAT_KEY};
+    static const char *const reserved[] = {"architecture",       "num_classes",      "label_names",
+                                           "label_descriptions", "model_args",       "pretrained_cfg",
+                                           BXI_DEPTH_KEY,        BXI_JSON_FORMAT_KEY};
     for (size_t i = 0; key && i < BXI_COUNT(reserved); i++)
         if (strcmp(key, reserved[i]) == 0)
             return bxi_fail(BX_ERROR_ARGUMENT, "config_set_text: \"%s\" is reserved", key);

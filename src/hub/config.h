@@ -3,6 +3,7 @@
 #define BORAX_HUB_CONFIG_H
 
 #include "base/file.h"
+#include "formats/input.h"
 
 #include <borax/hub.h>
 
@@ -13,12 +14,46 @@ struct bx_config {
     bx_preprocess_opts preprocess;
 };
 
+/* It lies at the top of the document, since timm refuses a "pretrained_cfg" with keys that it does not know.
+ */
+#define BXI_DEPTH_KEY "bit_depth"
+
+/* How transformers marks a model whose every output is a probability of its own. */
+#define BXI_PROBLEM_KEY "problem_type"
+#define BXI_MULTI_LABEL "multi_label_classification"
+
 /* timm's names, indexed by bx_image_filter and bx_crop_mode, then NULL. */
 extern const char *const bxi_filter_names[];
 extern const char *const bxi_crop_mode_names[];
 
+/* A config's JSON, within the limits for one. The caller drops `*document`, which is an object. */
+bx_status bxi_config_parse_json(const bxi_input *input, struct json_t **document);
+
+/* Takes `document`, which is timm's, even on failure. `input` only names it in messages. NULL on failure. */
+bx_config *bxi_config_from_json(const bxi_input *input, struct json_t *document);
+
+/* NULL on failure. */
+bx_config *bxi_config_copy(const bx_config *config);
+
+/* ---- What transformers writes ---- */
+
+/* Whether a document has the keys of a preprocessor_config.json for images. */
+bool bxi_is_image_processor(const struct json_t *document);
+
+/* Fills `preprocess`, whose sides are 0 if the document gives none. `input` only names it in messages. */
+bx_status bxi_parse_image_processor(const bxi_input *input, const struct json_t *document,
+                                    bx_preprocess_opts *preprocess);
+
+/* Sets the labels from a list of names, or from an object of them by number, such as "id2label". */
+bx_status bxi_config_parse_labels(bx_config *config, const bxi_input *input, const struct json_t *labels);
+
+/* ---- Queries and changes ---- */
+
 /* One of the model's arguments. NULL unless it is a string. */
 const char *bxi_config_argument_text(const bx_config *config, const char *name);
+
+/* For a config without labels. */
+bx_status bxi_config_set_class_count(bx_config *config, int64_t count);
 
 /* Says that the weights are for the preprocessing's size alone, so that timm builds the model at that size.
  */

@@ -12,18 +12,12 @@
 #include <string.h>
 
 const char *const bxi_filter_names[] = {"bicubic", "bilinear", "nearest", "lanczos", NULL};
-const char *const bxi_crop_mode_names[] = {"center", "squash", "border", NULL};
+const char *const bxi_crop_mode_names[] = {"center", "squash", "border", "center_floor", NULL};
 
 enum {
     MAX_FILE_BYTES = 16 << 20,
     MAX_CLASSES = 1 << 24
 };
-
-/* Python writes None for what is not set. */
-static json_t *field(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
 
 static bool get_count(const json_t *value, int64_t least, int64_t *count) {
     double number = json_number_value(value);
@@ -34,15 +28,15 @@ static bool get_count(const json_t *value, int64_t least, int64_t *count) {
 }
 
 static bx_status move_up(json_t *document, json_t *settings, const char *old_key, const char *key) {
-    json_t *value = field(settings, old_key);
-    if (value && !field(document, key)) BXI_TRY(bxi_json_set(document, key, json_incref(value)));
+    json_t *value = bxi_json_field(settings, old_key);
+    if (value && !bxi_json_field(document, key)) BXI_TRY(bxi_json_set(document, key, json_incref(value)));
     (void)json_object_del(settings, old_key);
     return BX_OK;
 }
 
 /* Older files have everything in one object. */
 static bx_status modernise(const bxi_input *input, bx_config *config) {
-    json_t *settings = field(config->document, "pretrained_cfg");
+    json_t *settings = bxi_json_field(config->document, "pretrained_cfg");
     if (!settings) {
         settings = config->document;
         config->document = json_object();
@@ -66,8 +60,9 @@ static bool holds_only_strings(json_t *values) {
 }
 
 static bx_status parse_classes(const bxi_input *input, bx_config *config) {
-    json_t *labels = field(config->document, "label_names"), *count = field(config->document, "num_classes");
-    if (!count) count = field(field(config->document, "pretrained_cfg"), "num_classes");
+    json_t *labels = bxi_json_field(config->document, "label_names"),
+           *count = bxi_json_field(config->document, "num_classes");
+    if (!count) count = bxi_json_field(bxi_json_field(config->document, "pretrained_cfg"), "num_classes");
     if (labels && !holds_only_strings(labels)) return bxi_damaged(input, "\"label_names\" must hold strings");
     int64_t label_count = (int64_t)json_array_size(labels);
     config->class_count = label_count ? label_count : BX_IMAGENET_CLASSES;
@@ -80,8 +75,10 @@ static bx_status parse_classes(const bxi_input *input, bx_config *config) {
 }
 
 static bx_status parse_size(const bxi_input *input, const json_t *document, bx_preprocess_opts *opts) {
-    const json_t *settings = field(document, "pretrained_cfg"), *arguments = field(document, "model_args");
-    const json_t *size = field(settings, "input_size"), *side = field(arguments, "img_size");
+    const json_t *settings = bxi_json_field(document, "pretrained_cfg"),
+                 *arguments = bxi_json_field(document, "model_args");
+    const json_t *size = bxi_json_field(settings, "input_size"),
+                 *side = bxi_json_field(arguments, "img_size");
     int64_t channels = 3;
     if (arguments && !json_is_object(arguments))
         return bxi_damaged(input, "\"model_args\" must be an object");
@@ -90,10 +87,11 @@ static bx_status parse_size(const bxi_input *input, const json_t *document, bx_p
                  !get_count(json_array_get(size, 2), 1, &opts->width)))
         return bxi_damaged(input,
                            "\"input_size\" must be three positive whole numbers: channels, height, width");
-    if (field(arguments, "in_chans") && !get_count(field(arguments, "in_chans"), 1, &channels))
+    if (bxi_json_field(arguments, "in_chans") &&
+        !get_count(bxi_json_field(arguments, "in_chans"), 1, &channels))
         return bxi_damaged(input, "\"in_chans\" must be a positive whole number");
     opts->channels = (int)channels;
-    if (!side || !json_is_true(field(settings, "fixed_input_size"))) return BX_OK;
+    if (!side || !json_is_true(bxi_json_field(settings, "fixed_input_size"))) return BX_OK;
     if (get_count(json_is_array(side) ? json_array_get(side, 0) : side, 1, &opts->height) &&
         get_count(json_is_array(side) ? json_array_get(side, 1) : side, 1, &opts->width))
         return BX_OK;
@@ -103,7 +101,7 @@ static bx_status parse_size(const bxi_input *input, const json_t *document, bx_p
 /* As in timm's loader, values that do not number one per channel are averaged. */
 static bx_status parse_statistic(const bxi_input *input, const json_t *settings, const char *key,
                                  int channels, double *values) {
-    const json_t *list = field(settings, key);
+    const json_t *list = bxi_json_field(settings, key);
     if (!list) return BX_OK;
     size_t count = json_array_size(list), numbers = 0;
     double total = 0;
@@ -120,8 +118,8 @@ static bx_status parse_statistic(const bxi_input *input, const json_t *settings,
 
 static bx_status parse_choice(const bxi_input *input, const json_t *settings, const char *key,
                               const char *const *names, int *choice) {
-    if (!field(settings, key)) return BX_OK;
-    const char *name = json_string_value(field(settings, key));
+    if (!bxi_json_field(settings, key)) return BX_OK;
+    const char *name = json_string_value(bxi_json_field(settings, key));
     if (!name) return bxi_damaged(input, "\"%s\" must be a string such as \"%s\"", key, names[0]);
     for (*choice = 0; names[*choice]; ++*choice)
         if (strcmp(names[*choice], name) == 0) return BX_OK;
@@ -144,7 +142,8 @@ static bx_status check_ranges(const bxi_input *input, bx_preprocess_opts *opts) 
 }
 
 static bx_status parse_preprocess(const bxi_input *input, const json_t *document, bx_preprocess_opts *opts) {
-    const json_t *settings = field(document, "pretrained_cfg"), *crop = field(settings, "crop_pct");
+    const json_t *settings = bxi_json_field(document, "pretrained_cfg"),
+                 *crop = bxi_json_field(settings, "crop_pct");
     bx_preprocess_opts sized = {sizeof sized};
     BXI_TRY(parse_size(input, document, &sized));
     BXI_TRY(bxi_preprocess_resolve(BX_OPTS(preprocess, .channels = sized.channels == 1 ? 1 : 3), opts));
@@ -153,6 +152,9 @@ static bx_status parse_preprocess(const bxi_input *input, const json_t *document
     opts->channels = sized.channels;
     if (crop && !json_is_number(crop)) return bxi_damaged(input, "\"crop_pct\" must be a number");
     if (crop) opts->crop_pct = json_number_value(crop);
+    if (bxi_json_field(document, BXI_DEPTH_KEY) &&
+        !get_count(bxi_json_field(document, BXI_DEPTH_KEY), 1, &opts->depth))
+        return bxi_damaged(input, "\"" BXI_DEPTH_KEY "\" must be 8 or 16");
     int filter = 0, mode = 0;
     BXI_TRY(parse_choice(input, settings, "interpolation", bxi_filter_names, &filter));
     BXI_TRY(parse_choice(input, settings, "crop_mode", bxi_crop_mode_names, &mode));
@@ -163,28 +165,41 @@ static bx_status parse_preprocess(const bxi_input *input, const json_t *document
     return check_ranges(input, opts);
 }
 
-static bx_status parse(const bxi_input *input, bx_config *config) {
+bx_status bxi_config_parse_json(const bxi_input *input, json_t **document) {
     if (input->size > MAX_FILE_BYTES)
         return bxi_damaged(input, "it takes %zu bytes, and the limit for a config is 16 MiB", input->size);
     char *text = NULL;
     BXI_TRY(bxi_input_text(input, &text));
     bxi_input decoded = bxi_memory_input(input->name, text, strlen(text));
-    bx_status status = bxi_json_parse(&decoded, 0, decoded.size, "it", &config->document);
+    bx_status status = bxi_json_parse(&decoded, 0, decoded.size, "it", document);
     free(text);
-    BXI_TRY(status);
+    return status;
+}
+
+static bx_status parse(const bxi_input *input, bx_config *config) {
     BXI_TRY(bxi_json_check_format(input, config->document));
     BXI_TRY(modernise(input, config));
-    if (!json_string_length(field(config->document, "architecture")))
+    if (!json_string_length(bxi_json_field(config->document, "architecture")))
         return bxi_damaged(input, "it is not timm's config.json: it names no \"architecture\"");
     BXI_TRY(parse_classes(input, config));
     return parse_preprocess(input, config->document, &config->preprocess);
 }
 
-bx_config *bxi_parse_config(bxi_input *input) {
+bx_config *bxi_config_from_json(const bxi_input *input, json_t *document) {
     bx_config *config = bxi_calloc(1, sizeof *config);
-    if (!config || parse(input, config) == BX_OK) return config;
+    if (!config) {
+        json_decref(document);
+        return NULL;
+    }
+    config->document = document;
+    if (parse(input, config) == BX_OK) return config;
     bx_config_free(config);
     return NULL;
+}
+
+bx_config *bxi_parse_config(bxi_input *input) {
+    json_t *document = NULL;
+    return bxi_config_parse_json(input, &document) == BX_OK ? bxi_config_from_json(input, document) : NULL;
 }
 
 bx_config *bx_read_config(const char *path, const bx_config_opts *opts) {

@@ -8,7 +8,10 @@
 typedef struct bxi_decoding {
     const bxi_input *input; /* loaded */
     int64_t min_side, max_pixels;
-    bxi_pixels image; /* RGB as stored. The caller frees it, after a failure too. */
+    bx_image_pixels pixels;
+    /* As stored: RGB or grey of either depth, or a palette's indices if they are wanted. The caller frees it,
+     * after a failure too. */
+    bxi_pixels image;
     int64_t stated_height, stated_width;
     int orientation; /* EXIF's, from 1 to 8, or 0 if the file does not say */
 } bxi_decoding;

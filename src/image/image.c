@@ -1,10 +1,8 @@
-/* Reading and writing images: choosing the codec, and passing pixels to and from tensors. */
+/* Reading and writing images: choosing the codec, and finishing what it decodes. */
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/scope.h"
-#include "core/shape.h"
-#include "formats/elements.h"
 #include "image/codecs.h"
 
 #include <inttypes.h>
@@ -31,28 +29,6 @@ static const struct {
     {"TIFF", "II*"},
     {"TIFF", "MM?*"},
 };
-
-bx_status bxi_pixels_allocate(bxi_pixels *image, int64_t height, int64_t width, int64_t channels) {
-    *image = (bxi_pixels){bxi_malloc((size_t)(height * width * channels)), height, width, channels,
-                          width * channels};
-    return image->data ? BX_OK : BX_ERROR_MEMORY;
-}
-
-bx_status bxi_pixels_of(bx_tensor *tensor, bxi_pixels *image) {
-    const void *data = NULL;
-    size_t bytes = 0;
-    BXI_TRY(bxi_host_elements(tensor, &data, &bytes));
-    bx_shape shape = bx_shape_of(tensor);
-    int64_t channels = shape.rank == 3 ? shape.dims[2] : shape.rank == 2;
-    if (bx_dtype_of(tensor) != BX_U8)
-        return bxi_fail(BX_ERROR_DTYPE, "an image is u8, not %s", bx_dtype_name(bx_dtype_of(tensor)));
-    if ((channels != 1 && channels != 3) || !bytes || shape.dims[0] > INT32_MAX || shape.dims[1] > INT32_MAX)
-        return bxi_fail(BX_ERROR_SHAPE,
-                        "an image is [height, width] with 1 or 3 channels last and not empty, not %s",
-                        BXI_SHAPE_TEXT(shape));
-    *image = (bxi_pixels){(uint8_t *)data, shape.dims[0], shape.dims[1], channels, shape.dims[1] * channels};
-    return BX_OK;
-}
 
 /* ---- Decoding ---- */
 
@@ -110,11 +86,36 @@ static bx_status reduce(bxi_pixels *image, int64_t min_side) {
                           .width = (image->width + factor / 2) / factor,
                           .filter = BX_FILTER_BILINEAR};
     bxi_pixels small;
-    BXI_TRY(bxi_pixels_allocate(&small, how.height, how.width, image->channels));
+    BXI_TRY(bxi_pixels_allocate_deep(&small, how.height, how.width, image->channels, image->is_deep));
     bx_status status = bxi_resample(image, &how, &small);
     free(image->data);
     *image = small;
     return status;
+}
+
+static bx_status check_grey(const bxi_decoding *job) {
+    const bxi_pixels *image = &job->image;
+    for (int64_t y = 0; y < image->height; y++)
+        for (int64_t i = 0; i < 3 * image->width; i += 3) {
+            unsigned red = bxi_pixel_value(image, y, i);
+            if (red != bxi_pixel_value(image, y, i + 1) || red != bxi_pixel_value(image, y, i + 2))
+                return bxi_damaged(job->input, "it has colours but no palette, so it holds no indices: save "
+                                               "it with a palette, or in grey");
+        }
+    return BX_OK;
+}
+
+/* A decoder may give grey for RGB, RGB for indices, and more depth than is wanted. */
+static bx_status give_wanted_form(bxi_decoding *job) {
+    int64_t channels = job->pixels == BX_PIXELS_INDICES ? 1 : 3;
+    bool is_deep = job->image.is_deep && job->pixels != BX_PIXELS_RGB;
+    if (job->image.channels == channels && job->image.is_deep == is_deep) return BX_OK;
+    if (job->image.channels > channels) BXI_TRY(check_grey(job));
+    bxi_pixels converted;
+    BXI_TRY(bxi_pixels_convert(&job->image, channels, is_deep, &converted));
+    free(job->image.data);
+    job->image = converted;
+    return BX_OK;
 }
 
 bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image) {
@@ -122,8 +123,14 @@ bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, 
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "min_side (%" PRId64 ") and max_pixels (%" PRId64 ") cannot be negative",
                         opts->min_side, opts->max_pixels);
-    bxi_decoding job = {input, opts->min_side, opts->max_pixels ? opts->max_pixels : BXI_MAX_PIXELS};
+    if ((unsigned)opts->pixels > BX_PIXELS_INDICES)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a form of pixels", (int)opts->pixels);
+    bxi_decoding job = {.input = input,
+                        .pixels = opts->pixels,
+                        .min_side = opts->pixels == BX_PIXELS_INDICES ? 0 : opts->min_side,
+                        .max_pixels = opts->max_pixels ? opts->max_pixels : BXI_MAX_PIXELS};
     bx_status status = decode_as_stored(input, &job);
+    if (status == BX_OK) status = give_wanted_form(&job);
     if (status == BX_OK) status = reduce(&job.image, job.min_side);
     if (status == BX_OK) status = bxi_turn_upright(&job.image, job.orientation);
     if (status == BX_OK)
@@ -138,7 +145,7 @@ static bx_tensor *decode_tensor(bxi_input *input, const bx_decode_image_opts *op
     bxi_pixels image;
     bx_tensor *result = NULL;
     if (BXI_READ_OPTIONS(options, opts) == BX_OK && bxi_decode_pixels(input, &options, &image) == BX_OK)
-        (void)bxi_adopt_elements(image.data, BX_U8, &BX_SHAPE(image.height, image.width, 3), &result);
+        (void)bxi_pixels_to_tensor(&image, image.channels == 1 ? 2 : 3, &result);
     return result;
 }
 
@@ -171,6 +178,12 @@ static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encod
         options.format = BX_IMAGE_JPEG;
     bxi_pixels image;
     BXI_TRY(bxi_pixels_of(tensor, &image));
+    if (options.depth && options.depth != 8 && (options.depth != 16 || options.format == BX_IMAGE_JPEG))
+        return bxi_fail(BX_ERROR_ARGUMENT, "the depth is 8 bits, or 16 for a PNG, not %" PRId64,
+                        options.depth);
+    if (image.is_deep != (options.depth == 16))
+        return bxi_fail(BX_ERROR_DTYPE, "an image is u8, or i32 with a depth of 16, not %s",
+                        bx_dtype_name(bx_dtype_of(tensor)));
     int quality = options.quality ? options.quality : DEFAULT_QUALITY;
     BXI_TRY(options.format == BX_IMAGE_JPEG ? bxi_encode_jpeg(&image, quality, file)
                                             : bxi_encode_png(&image, file));

@@ -30,24 +30,34 @@ int bxi_exif_orientation(const uint8_t *exif, size_t size) {
     return 0;
 }
 
+/* The usual size is spelt out so that it needs no call. */
+static inline void copy_pixel(uint8_t *to, const uint8_t *from, int64_t bytes) {
+    if (bytes == 3)
+        memcpy(to, from, 3);
+    else
+        memcpy(to, from, (size_t)bytes);
+}
+
 bx_status bxi_turn_upright(bxi_pixels *image, int orientation) {
     if (orientation <= 1) return BX_OK;
     bool transposed = orientation >= 5;
     bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
     bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-    const uint8_t *origin =
-        bxi_pixel_row(image, from_bottom ? image->height - 1 : 0) + (from_right ? 3 * (image->width - 1) : 0);
-    int64_t across = from_right ? -3 : 3, down = from_bottom ? -image->stride : image->stride;
+    int64_t bytes = bxi_pixel_bytes(image);
+    const uint8_t *origin = bxi_pixel_row(image, from_bottom ? image->height - 1 : 0) +
+                            (from_right ? bytes * (image->width - 1) : 0);
+    int64_t across = from_right ? -bytes : bytes, down = from_bottom ? -image->stride : image->stride;
     int64_t x_step = transposed ? down : across, y_step = transposed ? across : down;
     bxi_pixels upright;
-    BXI_TRY(bxi_pixels_allocate(&upright, transposed ? image->width : image->height,
-                                transposed ? image->height : image->width, 3));
+    BXI_TRY(bxi_pixels_allocate_deep(&upright, transposed ? image->width : image->height,
+                                     transposed ? image->height : image->width, image->channels,
+                                     image->is_deep));
     /* Narrow strips keep a transposition's reads in the cache. */
     int64_t strip = transposed ? TILE : upright.width;
     for (int64_t left = 0; left < upright.width; left += strip)
         for (int64_t y = 0; y < upright.height; y++)
             for (int64_t x = left; x < left + strip && x < upright.width; x++)
-                memcpy(bxi_pixel_row(&upright, y) + 3 * x, origin + y * y_step + x * x_step, 3);
+                copy_pixel(bxi_pixel_row(&upright, y) + bytes * x, origin + y * y_step + x * x_step, bytes);
     free(image->data);
     *image = upright;
     return BX_OK;

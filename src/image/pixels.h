@@ -13,19 +13,54 @@ typedef struct bxi_pixels {
     uint8_t *data;
     int64_t height, width, channels;
     int64_t stride; /* bytes from one row to the next */
+    bool is_deep;   /* each value is a uint16_t, and not a byte */
 } bxi_pixels;
 
 static inline uint8_t *bxi_pixel_row(const bxi_pixels *image, int64_t y) {
     return image->data + y * image->stride;
 }
 
-/* Dense and uninitialised. The caller frees `data`. */
-bx_status bxi_pixels_allocate(bxi_pixels *image, int64_t height, int64_t width, int64_t channels);
+static inline int64_t bxi_pixel_bytes(const bxi_pixels *image) {
+    return image->is_deep ? 2 * image->channels : image->channels;
+}
 
-/* A view, for reading, of u8 [h, w], [h, w, 1] or [h, w, 3]. Valid until the innermost scope ends. */
+static inline unsigned bxi_pixels_white(const bxi_pixels *image) {
+    return image->is_deep ? UINT16_MAX : UINT8_MAX;
+}
+
+/* A value of either depth. `i` counts the values of row `y`, not its pixels. */
+static inline unsigned bxi_pixel_value(const bxi_pixels *image, int64_t y, int64_t i) {
+    const void *row = bxi_pixel_row(image, y);
+    return image->is_deep ? ((const uint16_t *)row)[i] : ((const uint8_t *)row)[i];
+}
+
+static inline void bxi_set_pixel_value(const bxi_pixels *image, int64_t y, int64_t i, unsigned value) {
+    void *row = bxi_pixel_row(image, y);
+    if (image->is_deep)
+        ((uint16_t *)row)[i] = (uint16_t)value;
+    else
+        ((uint8_t *)row)[i] = (uint8_t)value;
+}
+
+/* Both are dense and uninitialised, and the first holds bytes. The caller frees `data`. */
+bx_status bxi_pixels_allocate(bxi_pixels *image, int64_t height, int64_t width, int64_t channels);
+bx_status bxi_pixels_allocate_deep(bxi_pixels *image, int64_t height, int64_t width, int64_t channels,
+                                   bool is_deep);
+
+/* A copy with other channels or another depth. Colour becomes luminance. The caller frees `data`. */
+bx_status bxi_pixels_convert(const bxi_pixels *source, int64_t channels, bool is_deep, bxi_pixels *converted);
+
+/* A view, for reading, of u8 or i32 [h, w], [h, w, 1] or [h, w, 3]. Valid until the innermost scope ends. */
 bx_status bxi_pixels_of(bx_tensor *tensor, bxi_pixels *image);
 
-/* Decodes to dense, upright RGB, whose `data` the caller frees. `opts` is this version's, and not NULL. */
+/* Takes a dense image's `data`, even on failure. With a rank of 2 the tensor has no axis for the one channel.
+ */
+bx_status bxi_pixels_to_tensor(const bxi_pixels *image, int rank, bx_tensor **tensor);
+
+/*
+ * Decodes to dense, upright pixels, whose `data` the caller frees. They are RGB, or one channel of indices,
+ * and deep only if the options allow it and the file is. `opts` is this version's, and not NULL.
+ */
 bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image);
 
 /* Scaling a box of an image to height x width, of which a target receives the part from (top, left) on. */
@@ -36,7 +71,7 @@ typedef struct bxi_resampling {
     bx_image_filter filter;
 } bxi_resampling;
 
-/* Gives Pillow's bytes. Both images have the same channels. It fails only for want of memory. */
+/* Gives Pillow's bytes. Both images have the same channels and depth. It fails only for want of memory. */
 bx_status bxi_resample(const bxi_pixels *source, const bxi_resampling *how, const bxi_pixels *target);
 
 /* Fills in the defaults, and refuses values out of range. */
@@ -46,15 +81,16 @@ bx_status bxi_preprocess_resolve(const bx_preprocess_opts *given, bx_preprocess_
 typedef struct bxi_placement {
     bxi_resampling scaled;
     int64_t height, width, top, left;
-    uint8_t padding[3]; /* the colour of the rest */
+    uint8_t padding[3]; /* the colour of the rest, in 8 bits */
 } bxi_placement;
 
 bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved);
 
-/* The two halves of bx_preprocess, with resolved options. The caller frees the crop's `data`. */
+/* The two halves of bx_preprocess, with resolved options. The crop has their channels and depth, and the
+ * caller frees its `data`. */
 bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop);
 
-/* Writes [opts->channels, image->height, image->width]. */
+/* Writes [channels, height, width] from a crop. */
 void bxi_preprocess_normalize(const bxi_pixels *image, const bx_preprocess_opts *opts, float *planes);
 
 #endif

@@ -55,13 +55,19 @@ static bx_status decompress(png_structp png, png_infop info, bxi_decoding *job) 
     png_read_info(png, info);
     int64_t height = png_get_image_height(png, info), width = png_get_image_width(png, info);
     BXI_TRY(bxi_decoding_check_size(job, height, width));
-    png_set_expand(png);
-    png_set_strip_16(png);
+    if (job->pixels == BX_PIXELS_INDICES) {
+        png_set_packing(png);
+    } else {
+        png_set_expand(png);
+        png_set_gray_to_rgb(png);
+    }
+    if (job->pixels == BX_PIXELS_RGB) png_set_strip_16(png);
+    png_set_swap(png);
     png_set_strip_alpha(png);
-    png_set_gray_to_rgb(png);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
-    BXI_TRY(bxi_pixels_allocate(&job->image, height, width, 3));
+    BXI_TRY(bxi_pixels_allocate_deep(&job->image, height, width, png_get_channels(png, info),
+                                     png_get_bit_depth(png, info) == 16));
     for (int pass = 0; pass < passes; pass++)
         for (int64_t y = 0; y < height; y++) png_read_row(png, bxi_pixel_row(&job->image, y), NULL);
     png_read_end(png, info);
@@ -105,10 +111,11 @@ static bx_status compress_guarded(png_structp png, png_infop info, const bxi_pix
         BXI_TRY(check_memory(png));
         return bxi_fail(BX_ERROR_SHAPE, "cannot encode a PNG: %s", (char *)png_get_error_ptr(png));
     }
-    png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, 8,
+    png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, image->is_deep ? 16 : 8,
                  image->channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
                  PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
     png_write_info(png, info);
+    png_set_swap(png);
     for (int64_t y = 0; y < image->height; y++) png_write_row(png, bxi_pixel_row(image, y));
     png_write_end(png, NULL);
     return BX_OK;

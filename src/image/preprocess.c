@@ -26,9 +26,11 @@ static bx_status check_options(const bx_preprocess_opts *opts) {
     if (opts->channels != 1 && opts->channels != 3)
         return bxi_fail(BX_ERROR_ARGUMENT, "an input made from an image has 1 or 3 channels, not %d",
                         opts->channels);
+    if (opts->depth != 8 && opts->depth != 16)
+        return bxi_fail(BX_ERROR_ARGUMENT, "the depth is 8 or 16 bits, not %" PRId64, opts->depth);
     if (!(opts->crop_pct >= 0.01 && opts->crop_pct <= 4))
         return bxi_fail(BX_ERROR_ARGUMENT, "crop_pct is from 0.01 to 4, not %g", opts->crop_pct);
-    if ((unsigned)opts->crop_mode > BX_CROP_BORDER)
+    if ((unsigned)opts->crop_mode > BX_CROP_CENTER_FLOOR)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a crop mode", (int)opts->crop_mode);
     for (int c = 0; c < opts->channels; c++)
         if (!isfinite(opts->mean[c]) || !isfinite(opts->std[c]) || opts->std[c] <= 0)
@@ -46,6 +48,7 @@ bx_status bxi_preprocess_resolve(const bx_preprocess_opts *given, bx_preprocess_
     if (!opts.height) opts.height = opts.width ? opts.width : DEFAULT_SIDE;
     if (!opts.width) opts.width = opts.height;
     if (!opts.channels) opts.channels = 3;
+    if (!opts.depth) opts.depth = 8;
     if (opts.crop_pct == 0) opts.crop_pct = 0.875;
     if (opts.std[0] == 0 && opts.std[1] == 0 && opts.std[2] == 0) {
         if (opts.mean[0] != 0 || opts.mean[1] != 0 || opts.mean[2] != 0)
@@ -68,7 +71,7 @@ static int64_t at_least_one(double size) {
 static bxi_resampling scaled_size(double h, double w, const bx_preprocess_opts *opts) {
     double height = floor((double)opts->height / opts->crop_pct),
            width = floor((double)opts->width / opts->crop_pct);
-    if (opts->crop_mode == BX_CROP_CENTER && height == width) {
+    if ((opts->crop_mode == BX_CROP_CENTER || opts->crop_mode == BX_CROP_CENTER_FLOOR) && height == width) {
         if (w <= h)
             height = width * h / w;
         else
@@ -85,9 +88,10 @@ static bxi_resampling scaled_size(double h, double w, const bx_preprocess_opts *
 
 /* Centres `scaled` cells on `*size` ones. Narrows `*size` to their overlap, and gives the padding before it.
  */
-static int64_t centre(int64_t scaled, int64_t *size, int64_t *cropped) {
+static int64_t centre(bx_crop_mode mode, int64_t scaled, int64_t *size, int64_t *cropped) {
     int64_t spare = *size - scaled;
-    *cropped = spare < 0 ? (int64_t)nearbyint((double)-spare / 2) : 0;
+    double margin = spare < 0 ? (double)-spare / 2 : 0;
+    *cropped = (int64_t)(mode == BX_CROP_CENTER_FLOOR ? floor(margin) : nearbyint(margin));
     if (spare <= 0) return 0;
     *size = scaled;
     return spare / 2;
@@ -96,47 +100,37 @@ static int64_t centre(int64_t scaled, int64_t *size, int64_t *cropped) {
 bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved) {
     bxi_placement place = {scaled_size((double)height, (double)width, resolved), resolved->height,
                            resolved->width};
-    place.top = centre(place.scaled.height, &place.height, &place.scaled.top);
-    place.left = centre(place.scaled.width, &place.width, &place.scaled.left);
+    place.top = centre(resolved->crop_mode, place.scaled.height, &place.height, &place.scaled.top);
+    place.left = centre(resolved->crop_mode, place.scaled.width, &place.width, &place.scaled.left);
     for (int c = 0; c < resolved->channels && resolved->crop_mode == BX_CROP_BORDER; c++)
         place.padding[c] = (uint8_t)fmin(fmax(nearbyint(255 * resolved->mean[c]), 0), 255);
     return place;
 }
 
-static uint8_t luminance(const uint8_t *rgb) {
-    return (uint8_t)((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 0x8000) >> 16);
-}
-
-static bx_status convert_channels(const bxi_pixels *source, int channels, bxi_pixels *converted) {
-    BXI_TRY(bxi_pixels_allocate(converted, source->height, source->width, channels));
-    for (int64_t y = 0; y < source->height; y++) {
-        const uint8_t *from = bxi_pixel_row(source, y);
-        uint8_t *to = bxi_pixel_row(converted, y);
-        for (int64_t x = 0; x < source->width; x++) {
-            if (channels == 1)
-                to[x] = luminance(from + 3 * x);
-            else
-                memset(to + 3 * x, from[x], 3);
-        }
-    }
-    return BX_OK;
+static void fill(const bxi_pixels *image, const uint8_t *colour) {
+    for (int64_t y = 0; y < image->height; y++)
+        for (int64_t i = 0; i < image->width * image->channels; i++)
+            bxi_set_pixel_value(image, y, i,
+                                colour[i % image->channels] * (bxi_pixels_white(image) / UINT8_MAX));
 }
 
 static bx_status scale_and_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop) {
-    BXI_TRY(bxi_pixels_allocate(crop, opts->height, opts->width, opts->channels));
+    BXI_TRY(bxi_pixels_allocate_deep(crop, opts->height, opts->width, opts->channels, source->is_deep));
     bxi_placement place = bxi_preprocess_place(source->height, source->width, opts);
-    if (place.height < crop->height || place.width < crop->width)
-        for (int64_t i = 0; i < crop->height * crop->width; i++)
-            memcpy(crop->data + i * crop->channels, place.padding, (size_t)crop->channels);
-    bxi_pixels inside = {bxi_pixel_row(crop, place.top) + place.left * crop->channels, place.height,
-                         place.width, crop->channels, crop->stride};
+    if (place.height < crop->height || place.width < crop->width) fill(crop, place.padding);
+    bxi_pixels inside = *crop;
+    inside.data = bxi_pixel_row(crop, place.top) + place.left * bxi_pixel_bytes(crop);
+    inside.height = place.height;
+    inside.width = place.width;
     return bxi_resample(source, &place.scaled, &inside);
 }
 
 bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop) {
     bxi_pixels converted = {0};
     *crop = converted;
-    if (source->channels != opts->channels) BXI_TRY(convert_channels(source, opts->channels, &converted));
+    bool is_deep = opts->depth > 8;
+    if (source->channels != opts->channels || source->is_deep != is_deep)
+        BXI_TRY(bxi_pixels_convert(source, opts->channels, is_deep, &converted));
     bx_status status = scale_and_crop(converted.data ? &converted : source, opts, crop);
     free(converted.data);
     if (status != BX_OK) {
@@ -147,16 +141,12 @@ bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts
 }
 
 void bxi_preprocess_normalize(const bxi_pixels *image, const bx_preprocess_opts *opts, float *planes) {
-    bool to_grey = image->channels > opts->channels;
+    float white = (float)bxi_pixels_white(image);
     for (int c = 0; c < opts->channels; c++) {
-        float values[256];
-        for (int i = 0; i < 256; i++)
-            values[i] = ((float)i / 255 - (float)opts->mean[c]) / (float)opts->std[c];
-        for (int64_t y = 0; y < image->height; y++) {
-            const uint8_t *from = bxi_pixel_row(image, y) + c % image->channels;
-            for (int64_t x = 0; x < image->width; x++, from += image->channels)
-                *planes++ = values[to_grey ? luminance(from) : *from];
-        }
+        float mean = (float)opts->mean[c], std = (float)opts->std[c];
+        for (int64_t y = 0; y < image->height; y++)
+            for (int64_t x = 0; x < image->width; x++)
+                *planes++ = ((float)bxi_pixel_value(image, y, x * image->channels + c) / white - mean) / std;
     }
 }
 
@@ -166,6 +156,8 @@ static bx_status preprocess(bx_tensor *image, const bx_preprocess_opts *given, b
     void *planes = NULL;
     BXI_TRY(bxi_pixels_of(image, &source));
     BXI_TRY(bxi_preprocess_resolve(given, &opts));
+    if (source.is_deep && opts.depth != 16)
+        return bxi_fail(BX_ERROR_DTYPE, "an image is u8, not i32, unless the depth is 16");
     BXI_TRY(bxi_host_tensor(BX_F32, &BX_SHAPE(opts.channels, opts.height, opts.width), result, &planes));
     BXI_TRY(bxi_preprocess_crop(&source, &opts, &crop));
     bxi_preprocess_normalize(&crop, &opts, planes);
@@ -178,6 +170,15 @@ bx_tensor *bx_preprocess(bx_tensor *image, const bx_preprocess_opts *opts) {
     bx_tensor *result = NULL;
     (void)preprocess(image, opts, &result);
     return bx_scope_return(scope, result);
+}
+
+bx_tensor *bx_read_preprocessed(const char *path, const bx_preprocess_opts *opts) {
+    bx_scope scope = bx_scope_begin();
+    bx_preprocess_opts resolved;
+    if (bxi_preprocess_resolve(opts, &resolved)) return bx_scope_return(scope, NULL);
+    bx_image_pixels pixels = resolved.depth > 8 ? BX_PIXELS_DEEP : BX_PIXELS_RGB;
+    return bx_scope_return(
+        scope, bx_preprocess(bx_read_image(path, BX_OPTS(decode_image, .pixels = pixels)), &resolved));
 }
 
 static bx_status check_box(const double *box, const bxi_pixels *source) {
@@ -194,8 +195,7 @@ static bx_status check_box(const double *box, const bxi_pixels *source) {
 static bx_status resize(bx_tensor *image, bxi_resampling *how, const bx_resize_image_opts *given,
                         bx_tensor **result) {
     bx_resize_image_opts opts;
-    bxi_pixels source;
-    void *data = NULL;
+    bxi_pixels source, target;
     BXI_TRY(bxi_pixels_of(image, &source));
     BXI_TRY(BXI_READ_OPTIONS(opts, given));
     BXI_TRY(check_filter(opts.filter));
@@ -205,10 +205,11 @@ static bx_status resize(bx_tensor *image, bxi_resampling *how, const bx_resize_i
                         how->height, how->width);
     how->filter = opts.filter;
     memcpy(how->box, opts.box, sizeof how->box);
-    bx_shape shape = {bx_rank(image), {how->height, how->width, source.channels}};
-    BXI_TRY(bxi_host_tensor(BX_U8, &shape, result, &data));
-    bxi_pixels target = {data, how->height, how->width, source.channels, how->width * source.channels};
-    return bxi_resample(&source, how, &target);
+    BXI_TRY(bxi_pixels_allocate_deep(&target, how->height, how->width, source.channels, source.is_deep));
+    bx_status status = bxi_resample(&source, how, &target);
+    if (status == BX_OK) return bxi_pixels_to_tensor(&target, bx_rank(image), result);
+    free(target.data);
+    return status;
 }
 
 bx_tensor *bx_resize_image(bx_tensor *image, int64_t height, int64_t width,

@@ -1,7 +1,6 @@
 /*
- * Antialiased resizing of bytes. Published models were scored on Pillow's, so this has the same arithmetic:
- * one pass per axis, in the same order, with 22-bit fixed-point weights and rounding to a byte after each
- * pass.
+ * Antialiased resizing. Published models were scored on Pillow's, so this has the same arithmetic:
+ * one pass per axis, in the same order, with 22-bit fixed-point weights and rounding after each pass.
  */
 #include "base/memory.h"
 #include "image/pixels.h"
@@ -162,9 +161,14 @@ INLINE void pass_down(const job *j, const bxi_pixels *from, const bxi_pixels *to
     }
 }
 
-INLINE void run_passes(const job *j) {
+INLINE bxi_pixels needed_part(const job *j) {
     bxi_pixels needed = *j->source;
-    needed.data = bxi_pixel_row(&needed, j->rows.first) + j->columns.first * needed.channels;
+    needed.data = bxi_pixel_row(&needed, j->rows.first) + j->columns.first * bxi_pixel_bytes(&needed);
+    return needed;
+}
+
+INLINE void run_passes(const job *j) {
+    bxi_pixels needed = needed_part(j);
     if (j->down_first) pass_down(j, &needed, &j->middle);
     pass_across(j, j->down_first ? &j->middle : &needed, j->down_first ? j->target : &j->middle);
     if (!j->down_first) pass_down(j, &j->middle, j->target);
@@ -175,6 +179,35 @@ __attribute__((target("avx2"))) static void run_passes_avx2(const job *j) {
     run_passes(j);
 }
 #endif
+
+/* One pass over 16-bit values, whose sums need 64 bits. `origin` is the input that `from` starts with. */
+static void pass_deep(const axis *plan, int64_t origin, bool is_down, const bxi_pixels *from,
+                      const bxi_pixels *to) {
+    int64_t channels = to->channels;
+    int64_t step = is_down ? from->stride / (int64_t)sizeof(uint16_t) : channels;
+    for (int64_t y = 0; y < to->height; y++)
+        for (int64_t x = 0; x < to->width; x++) {
+            int64_t output = is_down ? y : x, first = plan->spans[output].first - origin;
+            const int32_t *weights = plan->weights + output * plan->stride;
+            const uint16_t *values =
+                (const uint16_t *)bxi_pixel_row(from, is_down ? first : y) + (is_down ? x : first) * channels;
+            for (int64_t c = 0; c < channels; c++) {
+                int64_t sum = 1 << (FRACTION_BITS - 1);
+                for (int64_t k = 0; k < plan->spans[output].count; k++)
+                    sum += (int64_t)values[k * step + c] * weights[k];
+                bxi_set_pixel_value(to, y, x * channels + c,
+                                    (unsigned)clamp(sum >> FRACTION_BITS, 0, UINT16_MAX));
+            }
+        }
+}
+
+static void run_deep_passes(const job *j) {
+    bxi_pixels needed = needed_part(j);
+    if (j->down_first) pass_deep(&j->down, j->rows.first, true, &needed, &j->middle);
+    pass_deep(&j->across, j->columns.first, false, j->down_first ? &j->middle : &needed,
+              j->down_first ? j->target : &j->middle);
+    if (!j->down_first) pass_deep(&j->down, j->rows.first, true, &j->middle, j->target);
+}
 
 static span covered(const axis *plan, int64_t count) {
     span first = plan->spans[0], last = plan->spans[count - 1];
@@ -190,14 +223,19 @@ static bx_status run(job *j, const bxi_resampling *how) {
     axis_request down = {
         source->height, (float)how->box[1], whole ? (float)source->height : (float)how->box[3],
         how->height,    how->top,           target->height};
-    BXI_TRY(plan_axis(&across, how->filter, source->channels, &j->across));
+    BXI_TRY(plan_axis(&across, how->filter, source->is_deep ? 1 : source->channels, &j->across));
     BXI_TRY(plan_axis(&down, how->filter, 1, &j->down));
     j->columns = covered(&j->across, target->width);
     j->rows = covered(&j->down, target->height);
     int64_t rows_lost = source->height - how->height;
     j->down_first = rows_lost > 0 && rows_lost > 2 * (source->width - how->width);
-    BXI_TRY(bxi_pixels_allocate(&j->middle, j->down_first ? target->height : j->rows.count,
-                                j->down_first ? j->columns.count : target->width, source->channels));
+    BXI_TRY(bxi_pixels_allocate_deep(&j->middle, j->down_first ? target->height : j->rows.count,
+                                     j->down_first ? j->columns.count : target->width, source->channels,
+                                     source->is_deep));
+    if (source->is_deep) {
+        run_deep_passes(j);
+        return BX_OK;
+    }
     /* A row's last group reads up to LANES values past its end, with zero weights. */
     j->scratch =
         bxi_calloc((size_t)((j->columns.count + target->width) * source->channels + LANES), sizeof(int32_t));

@@ -54,8 +54,9 @@ typedef struct bxi_onnx_model {
     size_t value_count, value_capacity;
     bx_onnx_port *inputs, *outputs;
     const char **input_names;
-    bx_device device; /* where it runs if it has neither variables nor inputs */
-    void **blocks;    /* everything from bxi_onnx_allocate */
+    bx_onnx_scores *scores; /* of each value */
+    bx_device device;       /* where it runs if it has neither variables nor inputs */
+    void **blocks;          /* everything from bxi_onnx_allocate */
     size_t block_count, block_capacity;
 } bxi_onnx_model;
 
@@ -65,6 +66,9 @@ void *bxi_onnx_allocate(bxi_onnx_model *model, size_t count, size_t size);
 /* Fills a zeroed model from the input. Clear the model whether or not this succeeds. */
 bx_status bxi_onnx_import(bxi_onnx_model *model, bxi_input *input);
 void bxi_onnx_clear(bxi_onnx_model *model);
+
+/* Fills `scores`, once the model is imported. */
+bx_status bxi_onnx_find_scores(bxi_onnx_model *model);
 
 /* Gives the module those of the model's constants that should be its parameters and buffers. */
 bx_status bxi_onnx_register_variables(bxi_onnx_model *model, bx_module *module);

@@ -9,7 +9,9 @@
 #include "image/pixels.h"
 
 #include <borax/activation.h>
+#include <borax/elementwise.h>
 #include <borax/loss.h>
+#include <borax/predict.h>
 #include <borax/reduce.h>
 #include <borax/shape.h>
 
@@ -54,27 +56,37 @@ bx_tensor_opts bxi_model_placement(bx_module *model) {
     return *BX_LIKE(parameters.count ? parameters.items[0] : NULL);
 }
 
-bx_tensor *bxi_classify(bx_module *model, bx_tensor *inputs, int64_t classes) {
+static bx_tensor *logits_for(bx_module *model, bx_tensor *inputs, int64_t classes, bool may_be_binary) {
     bx_dtype dtype = bxi_model_placement(model).dtype;
     bool needs_cast = bxi_is_float(bx_dtype_of(inputs)) && bx_dtype_of(inputs) != dtype;
-    bx_tensor *logits = bx_forward(model, needs_cast ? bx_cast(inputs, dtype) : inputs);
+    bx_tensor *logits = bx_class_logits(model, needs_cast ? bx_cast(inputs, dtype) : inputs);
     if (bxi_failed()) return logits;
-    if (bx_rank(logits) != 2 || bx_dim(logits, 0) != bx_dim(inputs, 0) || bx_dim(logits, 1) < classes)
+    if (bx_dim(logits, 1) < classes && !(may_be_binary && bx_dim(logits, 1) == 1 && classes == 2))
         bxi_raise(BX_ERROR_SHAPE, "the model gives %s, but the data needs logits [%" PRId64 ", %" PRId64 "]",
                   BXI_SHAPE_TEXT(logits->array->shape), bx_dim(inputs, 0), classes);
     return logits;
+}
+
+bx_tensor *bxi_classify(bx_module *model, bx_tensor *inputs, int64_t classes) {
+    return logits_for(model, inputs, classes, false);
 }
 
 static void judge_batch(bx_list batch, bx_tensor **outputs, void *scorer) {
     const bxi_scorer *self = scorer;
     bx_tensor *labels = batch.items[1];
     bx_tensor *logits =
-        bx_cast(bxi_classify(self->model, batch.items[0], bx_dataset_class_count(self->dataset)), BX_F64);
+        bx_cast(logits_for(self->model, batch.items[0], bx_dataset_class_count(self->dataset), true), BX_F64);
     if (bxi_failed()) return;
-    outputs[0] = bx_stack(BX_LIST(bx_cast(labels, BX_F64), bx_cast(bx_argmax(logits, BX_OVER(1)), BX_F64),
-                                  bx_cross_entropy(logits, labels, BX_OPTS(loss, BX_LOSS_NONE)),
-                                  bx_max(bx_log_softmax(logits, 1), BX_OVER(1))),
-                          1);
+    bx_tensor *log_probabilities = bx_class_log_probabilities(self->model, NULL, logits);
+    /* One logit is the second class's against the first. */
+    if (bx_dim(logits, 1) == 1 && bx_dataset_class_count(self->dataset) == 2)
+        log_probabilities = bx_concat(BX_LIST(bx_logsigmoid(bx_neg(logits)), log_probabilities), 1);
+    outputs[0] =
+        bx_stack(BX_LIST(bx_cast(labels, BX_F64), bx_cast(bx_argmax(log_probabilities, BX_OVER(1)), BX_F64),
+                         bx_cross_entropy(log_probabilities, labels,
+                                          BX_OPTS(loss, BX_LOSS_NONE, .scores = BX_SCORES_LOG_PROBABILITIES)),
+                         bx_max(log_probabilities, BX_OVER(1))),
+                 1);
 }
 
 bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *dataset,

@@ -37,3 +37,23 @@ const char *bx_onnx_operator(size_t index) {
     (void)index;
     return NULL;
 }
+
+bool bx_is_onnx(const bx_module *model) {
+    (void)model;
+    return false;
+}
+
+const char *bx_onnx_metadata(const bx_module *model, const char *key) {
+    (void)model, (void)key;
+    return NULL;
+}
+
+const char *bx_onnx_metadata_key(const bx_module *model, size_t index) {
+    (void)model, (void)index;
+    return NULL;
+}
+
+bx_onnx_scores bx_onnx_output_scores(const bx_module *model, size_t index) {
+    (void)model, (void)index;
+    return BX_ONNX_RAW;
+}
