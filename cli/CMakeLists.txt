@@ -1,3 +1,16 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
-borax_add_program(borax_cli borax ${sources})
-target_link_libraries(borax_cli PRIVATE OpenMP::OpenMP_C)
+add_library(borax_cli_objects OBJECT ${sources})
+target_link_libraries(borax_cli_objects PUBLIC borax m OpenMP::OpenMP_C)
+
+borax_add_program(borax_cli borax)
+target_link_libraries(borax_cli PRIVATE borax_cli_objects)
+
+# The installed program finds libborax in another place, so it is linked a second time.
+if(BORAX_INSTALL)
+    add_executable(borax_cli_installed)
+    target_link_libraries(borax_cli_installed PRIVATE borax_cli_objects)
+    file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+    borax_link_as_installed(borax_cli_installed OUTPUT_NAME borax INSTALL_RPATH $ORIGIN/${to_library})
+    add_dependencies(borax_programs borax_cli_installed)
+    install(TARGETS borax_cli_installed)
+endif()

@@ -87,10 +87,11 @@ int fail_with_last_error(void);
 /* Flushes stdout. Gives `status`, or a failure if any of the output was lost. */
 int finish_output(int status);
 
-/* In a job of several processes: errors name the rank, and only rank 0 shows notes and bars. */
+/* In a job of several processes: errors and warnings name the rank, and only rank 0 shows other notes and
+ * bars. */
 void speak_as_rank(int rank);
 
-/* Sends the library's notes to stderr. */
+/* Sends the library's notes and warnings to stderr. */
 void show_library_notes(void);
 
 /* A name from outside, with control characters replaced, so that it stays on its line. */
@@ -117,6 +118,9 @@ bool has_extension(const char *path, const char *extensions);
 
 #define IMAGE_EXTENSIONS ".jpg .jpeg .png .webp .heic .heif"
 #define WEIGHT_EXTENSIONS ".safetensors .pth .pt .bin .ckpt .pth.tar"
+
+/* Raises an error if `output` is the file `input`, by whatever path or link. `input` may be NULL. */
+bx_status check_not_input(const char *output, const char *input);
 
 /* Creates a folder and its parents. A failure is raised. */
 bx_status make_folder(const char *path);

@@ -27,6 +27,7 @@ static int convert(const command *self, int argc, char **argv) {
     };
     arguments given = parse_arguments(self, options, argc, argv);
     const char *in = given.operands.items[0], *out = given.operands.items[1];
+    if (check_not_input(out, in) != BX_OK) return fail_with_last_error();
 
     if (has_extension(in, WEIGHT_EXTENSIONS)) {
         if (!has_extension(out, ".safetensors"))

@@ -20,6 +20,17 @@ bool has_extension(const char *path, const char *extensions) {
     return false;
 }
 
+bx_status check_not_input(const char *output, const char *input) {
+    struct stat written, read;
+    if (!input || stat(output, &written) != 0 || stat(input, &read) != 0 || !S_ISREG(read.st_mode) ||
+        written.st_dev != read.st_dev || written.st_ino != read.st_ino)
+        return BX_OK;
+    char text[2 * BX_MAX_PATH + 128];
+    (void)snprintf(text, sizeof text, "the output %s would replace the input %s: choose another place for it",
+                   output, input);
+    return bx_raise(BX_ERROR_FILE, text);
+}
+
 bx_status make_folder(const char *path) {
     char text[BX_MAX_PATH + 256];
     size_t length = strlen(path);

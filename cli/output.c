@@ -67,7 +67,11 @@ int fail_with_last_error(void) {
 
 static void show_note(bx_log_level level, const char *message, void *context) {
     (void)context;
-    if (level >= BX_LOG_INFO) note("%s", message);
+    /* A rank that keeps quiet still says what went wrong on its own machine. */
+    if (level >= BX_LOG_WARNING && is_quiet)
+        (void)fail("%s", message);
+    else if (level >= BX_LOG_INFO)
+        note("%s", message);
 }
 
 void show_library_notes(void) {

@@ -8,7 +8,7 @@
 typedef struct job {
     arguments given;
     words input_files, gradient_names;
-    const char *folder;
+    const char *folder, *weights;
     bool profile;
     bx_module *model;
     bx_list inputs;
@@ -108,13 +108,42 @@ static void evaluate(bx_list inputs, bx_tensor **results, void *context) {
     for (size_t i = 0; i < count; i++) gradients[i] = bx_grad(grads, gradients[i]);
 }
 
-/* A name from a model may hold slashes, which must not lead out of the folder. */
-static bx_status write_result(const job *self, const char *prefix, const char *name, bx_tensor *result) {
-    char path[BX_MAX_PATH];
-    if (snprintf(path, sizeof path, "%s/%s%s.npy", self->folder, prefix, name) >= (int)sizeof path)
-        return bx_raise(BX_ERROR_FILE, "the path of a result is too long");
+/* The outputs come first, and then the gradients. A name may hold slashes, which must not lead out of the
+ * folder. */
+static bx_status result_path(const job *self, size_t index, char path[BX_MAX_PATH]) {
+    int length = index < self->output_count
+                     ? snprintf(path, BX_MAX_PATH, "%s/output%zu.npy", self->folder, index)
+                     : snprintf(path, BX_MAX_PATH, "%s/grad_%s.npy", self->folder,
+                                self->gradient_names.items[index - self->output_count]);
+    if (length >= BX_MAX_PATH) return bx_raise(BX_ERROR_FILE, "the path of a result is too long");
     for (char *slash = path + strlen(self->folder); (slash = strchr(slash + 1, '/'));) *slash = '_';
+    return BX_OK;
+}
 
+/* No result may replace an input, or another result. */
+static int check_result_paths(const job *self) {
+    const char **names = self->gradient_names.items;
+    size_t first = self->output_count;
+    for (size_t i = 0; i < first + self->gradient_names.count; i++) {
+        char path[BX_MAX_PATH], earlier[BX_MAX_PATH];
+        if (result_path(self, i, path) || check_not_input(path, self->weights) ||
+            check_not_input(path, self->given.operands.items[0]))
+            return fail_with_last_error();
+        for (size_t k = 0; k < self->input_files.count; k++) {
+            const char *text = self->input_files.items[k];
+            if (check_not_input(path, name_end(text) ? name_end(text) + 1 : text))
+                return fail_with_last_error();
+        }
+        for (size_t k = first; k < i; k++)
+            if (!result_path(self, k, earlier) && strcmp(earlier, path) == 0 &&
+                strcmp(names[k - first], names[i - first]) != 0)
+                return fail("the gradients of '%s' and '%s' would both be %s: ask for them in two runs",
+                            names[k - first], names[i - first], path);
+    }
+    return STATUS_DONE;
+}
+
+static bx_status write_result(const job *self, const char *path, bx_tensor *result) {
     if (self->given.precision == BX_PRECISION_F16 && bx_dtype_of(result) == BX_F16)
         result = bx_cast(result, BX_F32);
     bx_status status = bx_write_npy(path, result, NULL);
@@ -134,13 +163,11 @@ static bx_status write_result(const job *self, const char *prefix, const char *n
 
 static bx_status write_results(const job *self, bx_tensor *const *results) {
     bx_status status = make_folder(self->folder);
-    for (size_t i = 0; status == BX_OK && i < self->output_count; i++) {
-        char number[24];
-        (void)snprintf(number, sizeof number, "%zu", i);
-        status = write_result(self, "output", number, results[i]);
+    for (size_t i = 0; status == BX_OK && i < self->output_count + self->gradient_names.count; i++) {
+        char path[BX_MAX_PATH];
+        status = result_path(self, i, path);
+        if (status == BX_OK) status = write_result(self, path, results[i]);
     }
-    for (size_t i = 0; status == BX_OK && i < self->gradient_names.count; i++)
-        status = write_result(self, "grad_", self->gradient_names.items[i], results[self->output_count + i]);
     return status;
 }
 
@@ -163,7 +190,6 @@ static void print_profile(job *self, bx_tensor **results) {
 
 /* Failure is left in the scope, which keeps the first error. */
 static void run_model(job *self) {
-    self->output_count = bx_module_output_count(self->model);
     size_t count = self->output_count + self->gradient_names.count;
     bx_tensor **results = new_tensors(count);
     runner function = start_runner(evaluate, self, count, self->given.eager || self->profile);
@@ -177,14 +203,13 @@ static void run_model(job *self) {
 
 static int run(const command *self, int argc, char **argv) {
     job work = {0};
-    const char *weights = NULL;
     const option options[] = {
         {"input", "[NAME=]FILE.npy", "an input; a zoo model has one, named `input`",
          .list = &work.input_files},
         {"out", "DIR", "the folder for the results, which is created", .text = &work.folder,
          .required = true},
         {"grad", "NAME", "an input or a parameter to differentiate for", .list = &work.gradient_names},
-        {"weights", "FILE", "the model's weights, instead of downloading them", .text = &weights},
+        {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},
         {"profile", NULL, "run it again op by op, and print the time that each takes", .flag = &work.profile},
         {0},
     };
@@ -195,11 +220,13 @@ static int run(const command *self, int argc, char **argv) {
     bx_device device;
     if (choose_device(&work.given, &device) != BX_OK) return fail_with_last_error();
 
-    work.model = open_model(&work.given, work.given.operands.items[0], weights, device);
+    work.model = open_model(&work.given, work.given.operands.items[0], work.weights, device);
     bx_tensor **inputs = new_tensors(bx_module_input_count(work.model));
     int status =
         bx_module_check(work.model) == BX_OK ? read_inputs(&work, inputs, device) : fail_to_open_model();
     if (status == STATUS_DONE) status = check_targets(&work);
+    work.output_count = bx_module_output_count(work.model);
+    if (status == STATUS_DONE) status = check_result_paths(&work);
     if (status == STATUS_DONE) run_model(&work);
     free(inputs);
     bx_module_free(work.model);

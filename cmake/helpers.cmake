@@ -81,8 +81,12 @@ function(borax_add_program target output_name)
     add_executable(${target} ${ARGN})
     target_link_libraries(${target} PRIVATE borax m)
     add_dependencies(borax_programs ${target})
-    set_property(GLOBAL PROPERTY BORAX_TARGET_OF_${output_name} ${target})
-    file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${output_name} INSTALL_RPATH $ORIGIN/${to_library}
+    set_target_properties(${target} PROPERTIES OUTPUT_NAME ${output_name}
                                                RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endfunction()
+
+# For a target that is installed. CMake would otherwise pad its RUNPATH with colons, to have room to rewrite it
+# when installing, and the loader takes each empty entry for the current folder.
+function(borax_link_as_installed target)
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON ${ARGN})
 endfunction()

@@ -10,12 +10,12 @@ set_target_properties(borax_static PROPERTIES OUTPUT_NAME borax EXPORT_NAME stat
 add_dependencies(borax_programs borax_static)
 
 # Keeps OpenBLAS's OpenMP build, which Debian's alternatives would otherwise replace with the pthread one.
-set_target_properties(borax PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+borax_link_as_installed(borax INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS borax EXPORT borax-shared)
 install(TARGETS borax_static EXPORT borax-static)
 install(DIRECTORY include/borax TYPE INCLUDE)
-install(FILES README.md TYPE DOC OPTIONAL)
+install(FILES README.md CHANGELOG.md TYPE DOC OPTIONAL)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY docs TYPE DOC)
 
@@ -54,16 +54,11 @@ file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_
 configure_file(cmake/borax.pc.in borax.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/borax.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 
-get_property(command_line GLOBAL PROPERTY BORAX_TARGET_OF_borax)
-if(command_line)
-    install(TARGETS ${command_line})
-endif()
-
-if(command_line AND NOT CMAKE_CROSSCOMPILING)
+if(TARGET borax_cli AND NOT CMAKE_CROSSCOMPILING)
     add_custom_command(OUTPUT borax.1
-                       COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:${command_line}> -DOUTPUT=borax.1
+                       COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:borax_cli> -DOUTPUT=borax.1
                                -DVERSION=${PROJECT_VERSION} -P ${CMAKE_CURRENT_LIST_DIR}/manual.cmake
-                       DEPENDS ${command_line} cmake/manual.cmake cmake/borax.1.in VERBATIM)
+                       DEPENDS borax_cli cmake/manual.cmake cmake/borax.1.in VERBATIM)
     add_custom_target(borax_manual ALL DEPENDS borax.1)
     add_dependencies(borax_programs borax_manual)
     install(FILES ${PROJECT_BINARY_DIR}/borax.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)

@@ -60,56 +60,6 @@ bx_status bxi_file_read(const char *path, size_t limit, char **data, size_t *siz
     return status;
 }
 
-bx_status bxi_output_begin(bxi_output_file *file, const char *path) {
-    static atomic_uint serial;
-    *file = (bxi_output_file){0};
-    if (!path) return bxi_fail(BX_ERROR_ARGUMENT, "the path is NULL");
-    file->path = bxi_strdup(path);
-    if (!file->path) return BX_ERROR_MEMORY;
-
-    /* A killed process, or one in another container, may have taken the same name. */
-    const char *slash = strrchr(path, '/');
-    int folder_length = slash ? (int)(slash - path) + 1 : 0;
-    do {
-        free(file->temporary_path);
-        file->temporary_path =
-            bxi_format("%.*s.borax-%d-%u.partial", folder_length, path, getpid(), serial++);
-        if (!file->temporary_path) return bxi_output_finish(file, BX_ERROR_MEMORY);
-        file->stream = fopen(file->temporary_path, "wbxe");
-    } while (!file->stream && errno == EEXIST);
-    return file->stream ? BX_OK : bxi_output_finish(file, fail_with_errno("write", path));
-}
-
-bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size) {
-    if (size && fwrite(data, 1, size, file->stream) != size) return fail_with_errno("write", file->path);
-    return BX_OK;
-}
-
-bx_status bxi_output_sync(bxi_output_file *file) {
-    if (fflush(file->stream) == 0 && !ferror(file->stream) && fsync(fileno(file->stream)) == 0) return BX_OK;
-    return fail_with_errno("write", file->path);
-}
-
-bx_status bxi_output_finish(bxi_output_file *file, bx_status status) {
-    if (file->stream) {
-        if (status == BX_OK) status = bxi_output_sync(file);
-        if (fclose(file->stream) != 0 && status == BX_OK) status = fail_with_errno("write", file->path);
-        if (status == BX_OK && rename(file->temporary_path, file->path) != 0)
-            status = fail_with_errno("write", file->path);
-        if (status != BX_OK) unlink(file->temporary_path);
-    }
-    free(file->path);
-    free(file->temporary_path);
-    *file = (bxi_output_file){0};
-    return status;
-}
-
-bx_status bxi_file_write(const char *path, const void *data, size_t size) {
-    bxi_output_file file;
-    BXI_TRY(bxi_output_begin(&file, path));
-    return bxi_output_finish(&file, bxi_output_write(&file, data, size));
-}
-
 static bx_status make_folder(const char *path) {
     struct stat about;
     if (mkdir(path, 0777) == 0) return BX_OK;

@@ -23,10 +23,14 @@ bx_status bxi_file_read(const char *path, size_t limit, char **data, size_t *siz
 /* Matches the names of files that are being written, or whose writer was killed. */
 #define BXI_PARTIAL_FILES ".borax-*.partial"
 
-/* A file that appears under its name whole or not at all. */
+/*
+ * A file that appears under its name whole or not at all. One that it replaces passes on its owner and its
+ * permissions, and a symbolic link stays, leading to the new file. A device or a pipe is written directly.
+ */
 typedef struct bxi_output_file {
     FILE *stream;
-    char *path, *temporary_path;
+    char *path, *target;  /* as it was given, and where its links lead */
+    char *temporary_path; /* NULL for a device or a pipe */
 } bxi_output_file;
 
 bx_status bxi_output_begin(bxi_output_file *file, const char *path);
