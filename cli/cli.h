@@ -184,6 +184,9 @@ typedef struct preprocess_flags {
     {"interpolation", "NAME", "bicubic, bilinear, nearest or lanczos", .text = &(flags)->interpolation}
 // clang-format on
 
+/* Reads the value of --size, N or HxW, or exits. */
+void read_size(const command *self, const char *text, int64_t *height, int64_t *width);
+
 /*
  * A classifier's labels and preprocessing, after the flags, for the caller to free. It notes what it assumed.
  * NULL on failure, which is raised.

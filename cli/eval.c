@@ -2,7 +2,9 @@
 #include "training.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 typedef struct evaluation {
@@ -11,6 +13,7 @@ typedef struct evaluation {
     int64_t batch;
     preprocess_flags flags;
     bx_config *config;
+    bool all;
     bx_preprocess_opts preprocess;
 } evaluation;
 
@@ -29,11 +32,21 @@ static const char **class_names(const bx_config *config, size_t count) {
     return names;
 }
 
+/* It lies beside the weights. */
+static bool find_split(const evaluation *self, char path[BX_MAX_PATH]) {
+    const char *place = self->weights ? self->weights : self->source, *slash = strrchr(place, '/');
+    if (is_folder(place))
+        (void)snprintf(path, BX_MAX_PATH, "%s/split.json", place);
+    else
+        (void)snprintf(path, BX_MAX_PATH, "%.*ssplit.json", slash ? (int)(slash + 1 - place) : 0, place);
+    return access(place, F_OK) == 0 && access(path, F_OK) == 0;
+}
+
 static bx_dataset *open_data(const evaluation *self) {
     char split[BX_MAX_PATH];
-    (void)snprintf(split, sizeof split, "%s/split.json", self->source);
     bx_dataset_images_opts images = images_for(&self->preprocess);
-    images.split = access(split, F_OK) == 0 ? split : NULL;
+    images.split = !self->all && find_split(self, split) ? split : NULL;
+    images.keep_overlap = self->all;
     images.class_count = (size_t)bx_config_class_count(self->config);
     /* A lone output tells two folders apart, and is the probability of the second. */
     if (images.class_count == 1 && !bx_config_has_labels(self->config)) images.class_count = 0;
@@ -45,17 +58,76 @@ static bx_dataset *open_data(const evaluation *self) {
     return dataset;
 }
 
-static void print_score(const bx_score *score, bool json) {
-    if (!json) {
-        printf("%" PRId64 " sample%s: %.2f%% right, loss %.4g\n", score->samples,
-               score->samples == 1 ? "" : "s", 100 * score->top1, score->loss);
-        return;
+/* ---- Results ---- */
+
+static double share(int64_t part, int64_t whole) {
+    return whole ? (double)part / (double)whole : NAN;
+}
+
+static void print_json_member(const char *key, double value) {
+    printf(", \"%s\": ", key);
+    print_json_number(value);
+}
+
+static void print_json_score(const bx_score *score, const bx_class_score *classes,
+                             const bx_dataset *dataset) {
+    bx_dataset_info left_out = {sizeof left_out};
+    bx_dataset_describe(dataset, &left_out);
+    printf("{\"samples\": %" PRId64, score->samples);
+    print_json_member("top1", score->top1);
+    print_json_member("loss", score->loss);
+    print_json_member("balanced_accuracy", score->balanced_accuracy);
+    print_json_member("trained_on", (double)left_out.trained_on);
+    print_json_member("damaged", (double)left_out.damaged);
+    printf(", \"classes\": [");
+    for (int64_t i = 0; i < bx_dataset_class_count(dataset); i++) {
+        const bx_class_score *counts = &classes[i];
+        printf("%s{\"index\": %" PRId64 ", \"label\": ", i ? ", " : "", i);
+        print_json_string(bx_dataset_class_name(dataset, i));
+        print_json_member("samples", (double)counts->samples);
+        print_json_member("right", (double)counts->right);
+        print_json_member("recall", share(counts->right, counts->samples));
+        print_json_member("precision", share(counts->right, counts->predicted));
+        print_json_member("f1", share(2 * counts->right, counts->samples + counts->predicted));
+        putchar('}');
     }
-    printf("{\"samples\": %" PRId64 ", \"top1\": ", score->samples);
-    print_json_number(score->top1);
-    printf(", \"loss\": ");
-    print_json_number(score->loss);
-    puts("}");
+    puts("]}");
+}
+
+static void print_score(const bx_score *score, const bx_class_score *classes, const bx_dataset *dataset) {
+    printf("%" PRId64 " sample%s: %.2f%% right, loss %.4g, balanced accuracy %.2f%%\n", score->samples,
+           score->samples == 1 ? "" : "s", 100 * score->top1, score->loss, 100 * score->balanced_accuracy);
+    puts("  samples   recall  precision  class");
+    for (int64_t i = 0; i < bx_dataset_class_count(dataset); i++) {
+        const bx_class_score *counts = &classes[i];
+        if (!counts->samples) continue;
+        printf("%9" PRId64 "  %6.1f%%  ", counts->samples, 100 * share(counts->right, counts->samples));
+        if (counts->predicted)
+            printf("%8.1f%%  ", 100 * share(counts->right, counts->predicted));
+        else
+            printf("%9s  ", "-");
+        print_name(stdout, bx_dataset_class_name(dataset, i));
+        putchar('\n');
+    }
+}
+
+/* ---- Scoring ---- */
+
+static int score_data(const evaluation *self, bx_module *model, bx_dataset *dataset) {
+    bx_score score = {sizeof score};
+    bx_class_score *classes = calloc((size_t)bx_dataset_class_count(dataset), sizeof *classes);
+    if (!classes) return fail("out of memory");
+    bx_status status =
+        bx_evaluate(model, dataset, &score,
+                    BX_OPTS(evaluate, .preprocess = &self->preprocess, .batch = self->batch,
+                            .eager = self->given.eager, .progress = show_progress, .classes = classes));
+    clear_bar();
+    if (status == BX_OK) {
+        explain_device();
+        (self->given.json ? print_json_score : print_score)(&score, classes, dataset);
+    }
+    free(classes);
+    return status == BX_OK ? STATUS_DONE : fail_with_last_error();
 }
 
 static int score_model(evaluation *self, bx_module *model) {
@@ -65,16 +137,11 @@ static int score_model(evaluation *self, bx_module *model) {
     if (!self->config || bx_config_preprocess(self->config, &self->preprocess)) return fail_with_last_error();
 
     bx_dataset *dataset = open_data(self);
-    bx_score score = {sizeof score};
-    bool scored =
-        dataset && bx_evaluate(model, dataset, &score,
-                               BX_OPTS(evaluate, .preprocess = &self->preprocess, .batch = self->batch,
-                                       .eager = self->given.eager, .progress = show_progress)) == BX_OK;
-    int status = scored ? STATUS_DONE : fail_with_last_error();
+    if (!dataset)
+        return fail("%s%s", bx_last_error(),
+                    strstr(bx_last_error(), "trained on") ? "; --all scores them anyway" : "");
+    int status = score_data(self, model, dataset);
     bx_dataset_free(dataset);
-    clear_bar();
-    if (scored) explain_device();
-    if (scored) print_score(&score, self->given.json);
     return status;
 }
 
@@ -87,6 +154,7 @@ static int evaluate(const command *self, int argc, char **argv) {
          .required = true},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},
         {"batch", "N", "images at a time", .integer = &work.batch, .least = 1},
+        {"all", NULL, "also score images that the model was trained on", .flag = &work.all},
         PREPROCESS_OPTIONS(&work.flags),
         {0},
     };
@@ -107,8 +175,8 @@ const command eval_command = {
     .summary = "score a classifier on labelled images",
     .usage = "--model MODEL --data PATH [OPTION...]",
     .description =
-        "Prints the accuracy and the mean cross-entropy on val/, on the IDX test files, on the held-out\n"
-        "images of the folder that the model was trained on, or on every image of any other folder.\n"
-        "Folders are matched to the model's classes by name.",
+        "Prints the accuracy, the mean cross-entropy and each class's figures, on val/, on the IDX test\n"
+        "files, or on a folder of classes. Images that the model was trained on are left out, under any\n"
+        "name. Folders are matched to the model's classes by name.",
     .run = evaluate,
 };

@@ -20,11 +20,11 @@ static int read_choice(const command *self, const char *name, const char *text, 
     exit_with_usage(self, "--%s takes a name such as %s or %s, not '%s'", name, choices[0], choices[1], text);
 }
 
-static void read_size(const command *self, const char *text, bx_preprocess_opts *opts) {
+void read_size(const command *self, const char *text, int64_t *height, int64_t *width) {
     char *end = NULL;
-    opts->height = opts->width = strtoll(text, &end, 10);
-    if (*end == 'x') opts->width = strtoll(end + 1, &end, 10);
-    if (*end || opts->height < 1 || opts->width < 1)
+    *height = *width = strtoll(text, &end, 10);
+    if (*end == 'x') *width = strtoll(end + 1, &end, 10);
+    if (*end || *height < 1 || *width < 1)
         exit_with_usage(self, "--size takes a side, or a height and a width as in 64x192, not '%s'", text);
 }
 
@@ -55,7 +55,7 @@ static void read_statistic(const command *self, const char *name, const char *te
 }
 
 static void apply_flags(const command *self, const preprocess_flags *flags, bx_preprocess_opts *opts) {
-    if (flags->size) read_size(self, flags->size, opts);
+    if (flags->size) read_size(self, flags->size, &opts->height, &opts->width);
     if (flags->mean) read_statistic(self, "mean", flags->mean, opts->mean);
     if (flags->std) read_statistic(self, "std", flags->std, opts->std);
     if (flags->std && opts->std[0] <= 0)

@@ -8,11 +8,12 @@
 
 typedef struct job {
     arguments given;
-    const char *data, *out, *source, *weights;
-    int64_t seed, side, workers;
+    const char *data, *out, *source, *weights, *size, *augment;
+    int64_t seed, height, width, workers;
     bool from_scratch, freeze, no_augment;
     double timeout;
     bx_train_opts opts;
+    bx_train_result result;
 
     bx_device device;
     bool resumes, is_pretrained;
@@ -24,7 +25,7 @@ typedef struct job {
 
 static bx_status make_model(job *self, int64_t classes) {
     const bx_model_opts *opts =
-        BX_OPTS(model, .classes = classes, .height = self->side, .width = self->side,
+        BX_OPTS(model, .classes = classes, .height = self->height, .width = self->width,
                 .dtype = self->given.dtype, .device = self->device, .seed = (uint64_t)self->seed,
                 .new_classifier = classes > 0, .uninitialized = classes == 0, .weights = self->weights,
                 .hub = BX_OPTS(hub, .progress = show_download));
@@ -33,10 +34,13 @@ static bx_status make_model(job *self, int64_t classes) {
     return bx_module_check(self->model);
 }
 
-static bool is_model_folder(const char *source) {
+static bool has_file(const char *folder, const char *name) {
     char path[BX_MAX_PATH];
-    (void)snprintf(path, sizeof path, "%s/config.json", source);
-    return access(path, F_OK) == 0;
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < BX_MAX_PATH && access(path, F_OK) == 0;
+}
+
+static bool is_model_folder(const char *source) {
+    return has_file(source, "config.json");
 }
 
 static bool has_weights(const job *self) {
@@ -49,9 +53,7 @@ static bool has_weights(const job *self) {
 }
 
 /* The checkpoint has every value, and the run's config.json says what they belong to. */
-static int reopen_model(job *self) {
-    char folder[BX_MAX_PATH];
-    (void)snprintf(folder, sizeof folder, "%s/", self->out);
+static int reopen_model(job *self, const char *folder) {
     self->model = bx_model_new(
         folder, BX_OPTS(model, .dtype = self->given.dtype, .device = self->device, .uninitialized = true));
     if (bx_module_check(self->model) != BX_OK) return fail_with_last_error();
@@ -59,16 +61,21 @@ static int reopen_model(job *self) {
                *asked = self->source && !is_model_folder(self->source) ? self->source : name;
     if (strcspn(asked, ".") != strlen(name) || strncmp(asked, name, strlen(name)) != 0)
         return fail("the run in %s trains %s, so it cannot resume with %s", self->out, name, asked);
-    int64_t side = bx_model_input_shape(self->model).dims[2];
-    if (self->side && self->side != side)
-        return fail("the run in %s has size %" PRId64 ", so it cannot resume with %" PRId64, self->out, side,
-                    self->side);
+    bx_shape input = bx_model_input_shape(self->model);
+    if (self->size && (self->height != input.dims[2] || self->width != input.dims[3]))
+        return fail("the run in %s has size %" PRId64 "x%" PRId64 ", so it cannot resume with %s", self->out,
+                    input.dims[2], input.dims[3], self->size);
     return STATUS_DONE;
 }
 
 /* The model as it was published. Its preprocessing decides how the images are read, and they its head. */
 static int open_base_model(job *self, bx_data_layout layout) {
-    if (self->resumes) return reopen_model(self);
+    char run[BX_MAX_PATH];
+    bool is_unfinished = has_file(self->out, BX_TRAIN_UNFINISHED_FOLDER "/checkpoint.safetensors");
+    (void)snprintf(run, sizeof run, "%s/%s", self->out, is_unfinished ? BX_TRAIN_UNFINISHED_FOLDER : "");
+    /* A run that ended between its first two files starts its model as it did then. */
+    self->resumes &= is_model_folder(run);
+    if (self->resumes) return reopen_model(self, run);
     if (!self->source) self->source = layout == BX_DATA_IDX ? "lenet" : "resnet18";
     if (has_extension(self->source, ".onnx"))
         return fail("train takes a zoo name or a model's folder, not an ONNX file");
@@ -116,6 +123,8 @@ static void print_epoch(const bx_progress *progress, bool json) {
         printf("{\"epoch\": %" PRId64, progress->epoch);
         print_json_score("train", training);
         print_json_score("val", validation);
+        printf(", \"val_balanced_accuracy\": ");
+        print_json_number(validation ? validation->balanced_accuracy : NAN);
         printf(", \"samples_per_second\": ");
         print_json_number(progress->samples_per_second);
         puts("}");
@@ -123,7 +132,8 @@ static void print_epoch(const bx_progress *progress, bool json) {
         printf("epoch %" PRId64 "/%" PRId64 "  loss %.4f  accuracy %.1f%%", progress->epoch, progress->epochs,
                training->loss, 100 * training->top1);
         if (validation)
-            printf("  validation loss %.4f  accuracy %.1f%%", validation->loss, 100 * validation->top1);
+            printf("  validation loss %.4f  accuracy %.1f%%  balanced %.1f%%", validation->loss,
+                   100 * validation->top1, 100 * validation->balanced_accuracy);
         printf("  %.0f images/s\n", progress->samples_per_second);
     }
     (void)fflush(stdout);
@@ -147,6 +157,23 @@ static bx_status choose_own_device(job *self) {
     return choose_device(&self->given, &self->device);
 }
 
+static void say_what_was_kept(const job *self) {
+    const bx_train_result *result = &self->result;
+    if (result->validation_samples)
+        note("kept %s epoch, %" PRId64 ": %.1f%% right and %.1f%% balanced on %" PRId64 " held-out images",
+             result->is_best ? "the best" : "the last", result->kept_epoch, 100 * result->top1,
+             100 * result->balanced_accuracy, result->validation_samples);
+    note("wrote the model to %s, with report.html", self->out);
+}
+
+static void say_what_is_private(const job *self) {
+    if (has_file(self->out, BX_TRAIN_PRIVATE_FOLDER))
+        note("%s/" BX_TRAIN_PRIVATE_FOLDER
+             "/mistakes.html is private: it shows your images and their names, and the "
+             "model does not need it",
+             self->out);
+}
+
 static int run_job(job *self) {
     /* Rank 0 goes first, so that a mistake is reported once, and the others find its download in the cache.
      */
@@ -164,20 +191,34 @@ static int run_job(job *self) {
 
     bx_preprocess_opts preprocess = {sizeof preprocess};
     if (bx_config_preprocess(bx_model_config(self->model), &preprocess)) return fail_with_last_error();
+    /* As the trainer will have it, so that a resumed run decodes the images as this one does. */
+    if (!self->resumes && self->opts.augmentation != BX_AUGMENTATION_PHOTOS) preprocess.crop_pct = 1;
     bx_dataset_images_opts images = images_for(&preprocess);
     catch_interrupts();
     if (bx_dataset_open(self->data, &self->training, &self->validation, &images) || fit_head(self))
         return fail_with_last_error();
 
     self->opts.config = bx_model_config(self->model);
-    if (bx_train(self->model, self->training, self->validation, self->out, &self->opts) != BX_OK)
-        return fail("%s%s", bx_last_error(), bx_last_status() == BX_ERROR_CANCELED ? ": add --resume" : "");
-    note("wrote the model to %s, with report.html", self->out);
-    return STATUS_DONE;
+    bx_status outcome = bx_train(self->model, self->training, self->validation, self->out, &self->opts);
+    if (outcome == BX_OK) say_what_was_kept(self);
+    if (outcome == BX_OK || outcome == BX_ERROR_CANCELED) say_what_is_private(self);
+    return outcome ? fail_in_terms_of_flags(outcome == BX_ERROR_CANCELED ? ": add --resume" : "")
+                   : STATUS_DONE;
+}
+
+/* ---- Arguments ---- */
+
+static bx_augmentation read_augmentation(const command *self, const char *name) {
+    static const char *const names[] = {[BX_AUGMENTATION_NONE] = "none",
+                                        [BX_AUGMENTATION_SAFE] = "safe",
+                                        [BX_AUGMENTATION_PHOTOS] = "photos"};
+    for (size_t i = BX_AUGMENTATION_NONE; i < COUNT_OF(names); i++)
+        if (strcmp(name, names[i]) == 0) return (bx_augmentation)i;
+    exit_with_usage(self, "--augment takes none, safe or photos, not '%s'", name);
 }
 
 static int train(const command *self, int argc, char **argv) {
-    job work = {.opts = *BX_OPTS(train, .progress = report)};
+    job work = {.opts = *BX_OPTS(train, .progress = report), .result = {sizeof(bx_train_result)}};
     bx_train_opts *opts = &work.opts;
     const option options[] = {
         {"data", "PATH", "class folders, train/ and val/, or MNIST's IDX files", .text = &work.data,
@@ -195,15 +236,22 @@ static int train(const command *self, int argc, char **argv) {
         {"lr", "X", "the peak learning rate; by default it suits the model", .number = &opts->lr,
          .least = 1e-30},
         {"seed", "N", "of the new weights, the order and the augmentation", .integer = &work.seed},
-        {"size", "N", "the side of the model's input, instead of its usual one", .integer = &work.side,
-         .least = 1},
-        {"no-augment", NULL, "neither crop at random nor mirror", .flag = &work.no_augment},
+        {"size", "N|HxW", "the size of the model's input, instead of its usual one", .text = &work.size},
+        {"augment", "KIND", "none; safe, the default; or photos, which crops and mirrors",
+         .text = &work.augment},
+        {"no-augment", NULL, "the same as --augment none", .flag = &work.no_augment},
+        {"equal-weights", NULL, "let each image count the same, instead of each class",
+         .flag = &opts->equal_weights},
+        {"keep-last", NULL, "keep the last epoch, instead of the best", .flag = &opts->keep_last},
         {"workers", "N", "threads that decode images; as many as --threads by default",
          .integer = &work.workers, .least = 1},
         {"save-every", "SECONDS", "between checkpoints within an epoch; 300 by default",
          .number = &opts->checkpoint_seconds, .least = 1e-9},
         {"resume", NULL, "go on from DIR's checkpoint, with that run's settings", .flag = &opts->resume},
-        {"overwrite", NULL, "replace an earlier run in DIR", .flag = &opts->overwrite},
+        {"allow-changed-data", NULL, "resume although images were added, removed, edited or relabelled",
+         .flag = &opts->allow_changed_data},
+        {"overwrite", NULL, "replace an earlier run in DIR, once this one has finished",
+         .flag = &opts->overwrite},
         {"sync-batch-norm", NULL, "under mpirun: normalise by the whole batch, not each rank's part",
          .flag = &opts->sync_batch_norm},
         {"timeout", "SECONDS", "under mpirun: the longest wait for another rank; 600 by default",
@@ -216,8 +264,11 @@ static int train(const command *self, int argc, char **argv) {
     if (opts->resume && opts->overwrite) exit_with_usage(self, "--resume excludes --overwrite");
     if (work.source && is_onnx(work.source))
         exit_with_usage(self, "an .onnx model has no classifier to replace: fine-tune it through the C API");
-    const bx_augment_opts unchanged = {sizeof unchanged};
-    opts->augment = work.no_augment ? &unchanged : NULL;
+    if (work.augment && work.no_augment) exit_with_usage(self, "--augment excludes --no-augment");
+    if (work.no_augment) work.augment = "none";
+    if (work.augment) opts->augmentation = read_augmentation(self, work.augment);
+    if (work.size) read_size(self, work.size, &work.height, &work.width);
+    opts->result = &work.result;
     opts->seed = (uint64_t)work.seed;
     opts->workers = work.workers < INT32_MAX ? (int)work.workers : INT32_MAX;
     opts->precision = (bx_optional){work.given.precision_name != NULL, work.given.precision};
@@ -242,8 +293,8 @@ const command train_command = {
     .usage = "--data PATH --out DIR [--model MODEL] [OPTION...]",
     .description =
         "A model with published weights starts from them, with a new head. Plain class folders have a\n"
-        "fifth of their images held out. DIR gets model.safetensors, config.json, metrics.jsonl,\n"
-        "report.html and a checkpoint, and then serves as MODEL for classify and eval.\n"
+        "fifth of their images held out. DIR gets the best epoch's model, a report and a\n"
+        "checkpoint, and then serves as MODEL. Only DIR/private shows your images.\n"
         "Ctrl-C writes a checkpoint and stops. Under mpirun or srun, the processes divide each batch.",
     .run = train,
 };

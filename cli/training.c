@@ -3,27 +3,55 @@
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
+#include <string.h>
 #include <time.h>
 
 static volatile sig_atomic_t is_interrupted;
 
+static void ask_to_stop(int number) {
+    (void)number;
+    is_interrupted = 1;
+}
+
 /* One Ctrl-C can arrive twice, from the terminal and from a wrapper, so only a later one kills. */
-static void note_interrupt(int number) {
-    static volatile sig_atomic_t first_second;
+static void stop_or_kill(int number) {
+    static volatile sig_atomic_t has_come, first_second;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    if (!is_interrupted) first_second = (sig_atomic_t)now.tv_sec;
-    is_interrupted = 1;
+    if (!has_come) first_second = (sig_atomic_t)now.tv_sec;
+    has_come = is_interrupted = 1;
     if (now.tv_sec - first_second < 2) return;
     (void)signal(number, SIG_DFL);
     (void)raise(number);
 }
 
 void catch_interrupts(void) {
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = stop_or_kill, .sa_flags = SA_RESTART};
     sigemptyset(&action.sa_mask);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+
+    /* A lost terminal or reader, and the warnings of batch schedulers. `nohup` asks for the first to be
+     * ignored. */
+    static const int others[] = {SIGHUP, SIGPIPE, SIGXCPU, SIGUSR1, SIGUSR2};
+    action.sa_handler = ask_to_stop;
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        struct sigaction before;
+        sigaction(others[i], NULL, &before);
+        if (before.sa_handler == SIG_DFL || others[i] == SIGPIPE) sigaction(others[i], &action, NULL);
+    }
+}
+
+int fail_in_terms_of_flags(const char *advice) {
+    char text[4096];
+    (void)snprintf(text, sizeof text, "%s", bx_last_error());
+    char *start = strrchr(text, '`');
+    if (!start || start[1]) return fail("%s%s", text, advice);
+    *start = '\0';
+    if (!(start = strrchr(text, '`'))) return fail("%s%s", bx_last_error(), advice);
+    *start = '\0';
+    for (char *c = start + 1; (c = strchr(c, '_'));) *c = '-';
+    return fail("%s--%s%s", text, start + 1, advice);
 }
 
 static bool show_scan(int64_t done, int64_t total, void *context) {

@@ -75,15 +75,20 @@ typedef struct bx_dataset_images_opts {
     int64_t min_side;        /**< large images are decoded smaller, as by bx_decode_image_opts */
     bx_optional cache_bytes; /**< for decoded images; by default a quarter of memory, and at most 1.5 GiB */
     bool skip_check;         /**< open at once; a damaged image is then an error when it is read */
-    /** A file from bx_dataset_save_split. If it was written for this folder, only its samples are opened. */
+    /**
+     * A model's split.json, or a file from bx_dataset_save_split. Images that it was trained on are left out,
+     * under any name. When bx_dataset_open is asked for training images too, they go among those instead.
+     */
     const char *split;
     bx_scan_callback progress;
     void *context;
+    bool keep_overlap; /**< bx_dataset_open: keep held-out images that are among the training ones too */
 } bx_dataset_images_opts;
 
 /**
  * The images at any depth in each subfolder, which names their class. Each is decoded once, on threads, which
- * fills the cache; a damaged one is named in the log and left out.
+ * fills the cache; a damaged one is named in the log, left out, and counted by bx_dataset_describe. A class
+ * that loses all its images is an error.
  */
 BX_API bx_dataset *bx_dataset_from_folder(const char *path, const bx_dataset_images_opts *opts);
 
@@ -103,7 +108,8 @@ BX_API bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout);
 /**
  * Opens a folder of any layout. Either result pointer may be NULL, to leave that part unread. Plain class
  * folders are divided as by bx_dataset_split, with a fifth held out; without `training`, they are all
- * `held_out`. On failure both are NULL.
+ * `held_out`. A held-out image that is also among the training ones is left out, and if that leaves none, the
+ * training images are divided. On failure both are NULL.
  */
 BX_API bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
                                  const bx_dataset_images_opts *opts);
@@ -123,6 +129,10 @@ typedef struct bx_dataset_split_opts {
 /**
  * Holds out a fraction of the samples, between 0 and 1. A labelled set is divided class by class, and a class
  * of two or more has a sample on each side. On failure both results are NULL.
+ *
+ * Copies stay together: equal images, and equal inputs of 64 values or more. The side of a folder's image
+ * follows from its content and the seed, so it stays as files are added, removed or renamed, and the fraction
+ * is met on average.
  */
 BX_API bx_status bx_dataset_split(bx_dataset *dataset, double fraction, bx_dataset **training,
                                   bx_dataset **held_out, const bx_dataset_split_opts *opts);
@@ -131,7 +141,7 @@ BX_API bx_status bx_dataset_split(bx_dataset *dataset, double fraction, bx_datas
 BX_API bx_status bx_dataset_fold(bx_dataset *dataset, int64_t fold, int64_t folds, bx_dataset **training,
                                  bx_dataset **held_out, const bx_dataset_split_opts *opts);
 
-/** Writes as JSON which images of a folder are in this part of it. The folder is recognised after a move. */
+/** Writes as JSON that this part of a folder is held out, and the rest trained on. It holds only hashes. */
 BX_API bx_status bx_dataset_save_split(const bx_dataset *part, const char *path);
 
 /* ---- Queries. They treat NULL as empty, and strings are valid while the set lives. ---- */
@@ -151,6 +161,17 @@ BX_API int64_t bx_dataset_label(const bx_dataset *dataset, int64_t index);
 
 /** A sample's file, relative to its folder. NULL if it has none. */
 BX_API const char *bx_dataset_file(const bx_dataset *dataset, int64_t index);
+
+/** What was left out of a set. Set `size` before asking for it. The first three are of its whole folder. */
+typedef struct bx_dataset_info {
+    size_t size;
+    int64_t damaged;     /**< images that cannot be read */
+    int64_t unlabeled;   /**< images outside the class folders */
+    int64_t other_files; /**< files that are not images */
+    int64_t trained_on;  /**< samples that cannot be held out, since they or their copies are trained on */
+} bx_dataset_info;
+
+BX_API bx_status bx_dataset_describe(const bx_dataset *dataset, bx_dataset_info *info);
 
 /** Fills `fields` with one sample on the CPU, or with error tensors. */
 BX_API bx_status bx_dataset_get(const bx_dataset *dataset, int64_t index, bx_tensor **fields);
@@ -175,6 +196,11 @@ typedef struct bx_augment_opts {
      * used half the time. The set must be labelled, and field 1 becomes probabilities, [batch, classes].
      */
     double mixup, cutmix;
+    /**
+     * Half of the images are made smaller, by up to this part of each side and at most 0.5, and put anywhere
+     * in the frame. Their edges are drawn out to fill it.
+     */
+    double shrink;
 } bx_augment_opts;
 
 typedef struct bx_loader bx_loader;
@@ -195,7 +221,10 @@ typedef struct bx_loader_opts {
     int workers;
     int prefetch; /**< batches to prepare ahead; 3 by default */
 
-    /** Makes field 0, an image, into a model's input: [batch, channels, height, width], channels-last. */
+    /**
+     * Makes field 0, an image, into a model's input: [batch, channels, height, width], channels-last. With a
+     * `depth` of 16, a folder's images keep all the bits that their files have.
+     */
     const bx_preprocess_opts *preprocess;
     const bx_augment_opts *augment; /**< needs `preprocess` */
     bx_dtype dtype;                 /**< of preprocessed images and mixed labels */

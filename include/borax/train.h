@@ -35,9 +35,17 @@ BX_API bx_status bx_training_load(const char *path, const bx_training_opts *part
 typedef struct bx_score {
     size_t size;
     int64_t samples;
-    double top1; /**< from 0 to 1; NaN without samples, as is the loss */
-    double loss; /**< mean cross-entropy */
+    double top1;              /**< from 0 to 1; NaN without samples, as is the loss */
+    double loss;              /**< mean cross-entropy */
+    double balanced_accuracy; /**< the mean of each class's top1; NaN for the steps of training */
 } bx_score;
+
+/** One class's counts. Its recall is right / samples, and its precision right / predicted. */
+typedef struct bx_class_score {
+    int64_t samples;   /**< that belong to it */
+    int64_t predicted; /**< that were taken for it */
+    int64_t right;     /**< that are both */
+} bx_class_score;
 
 typedef enum bx_stage {
     BX_STAGE_TRAINING = 0, /**< after each step */
@@ -70,16 +78,47 @@ typedef struct bx_evaluate_opts {
     bx_progress_callback progress;
     void *context;
     bx_dist *group; /**< ranks with equal models, which each take a `batch` at a time and all get the score */
+    bx_class_score *classes; /**< unless NULL, gets an entry for each of the set's classes */
 } bx_evaluate_opts;
 
-/** Scores every sample once, on the model's device, and leaves it in BX_MODE_EVAL. Set `score->size` first.
+/**
+ * Scores every sample once, on the model's device, and leaves it in BX_MODE_EVAL. Set `score->size` first. A
+ * weight that is NaN, or a loss that is not finite, is BX_ERROR_ARGUMENT.
  */
 BX_API bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score,
                              const bx_evaluate_opts *opts);
 
+typedef enum bx_augmentation {
+    BX_AUGMENTATION_DEFAULT = 0, /**< a resumed run's own; otherwise the safe one */
+    BX_AUGMENTATION_NONE = 1,
+    /** Never mirrors, crops or recolours. Image files for a colour model shrink and move by up to a tenth. */
+    BX_AUGMENTATION_SAFE = 2,
+    BX_AUGMENTATION_PHOTOS = 3, /**< a random crop of at least half the area, mirrored half the time */
+} bx_augmentation;
+
+/** What a finished run kept, and what it used. Set `size` before asking for it. */
+typedef struct bx_train_result {
+    size_t size;
+    int64_t kept_epoch; /**< counted from 1 */
+    int64_t training_samples, validation_samples;
+    int64_t trained_on;                   /**< validation samples that were left out, as in bx_dataset_info */
+    double top1, balanced_accuracy, loss; /**< of the kept weights on the validation set; NaN without one */
+    bool is_best; /**< that epoch was chosen for its score; otherwise it is the last */
+} bx_train_result;
+
+/** The files of a run's folder that show samples or name their files lie in this folder within it. */
+#define BX_TRAIN_PRIVATE_FOLDER "private"
+
+/** A run that replaces another stays in this folder within it until it has finished. */
+#define BX_TRAIN_UNFINISHED_FOLDER "unfinished-run"
+
 typedef struct bx_train_opts {
     size_t size;
-    /** For a set of images: its preprocessing. It is given the class names, and written as config.json. */
+    /**
+     * For a set of images: its preprocessing. It is given the class names, and written as config.json. Unless
+     * the augmentation crops, it is also changed to show the model the whole image. For 16-bit images it gets
+     * that depth, and their mean and deviation.
+     */
     bx_config *config;
     /** A new classifier on pretrained layers. It learns ten times as fast as they do. */
     bx_module *head;
@@ -92,11 +131,10 @@ typedef struct bx_train_opts {
      * a `head` in a model with no batch norm.
      */
     double lr;
-    bx_optional weight_decay; /**< 0.01 by default; biases and norms have none */
-    double smoothing;         /**< of the labels */
-    uint64_t seed;            /**< of the order and the augmentation */
-    /** By default, colour image files get a random crop of at least half their area, and are mirrored. */
-    const bx_augment_opts *augment;
+    bx_optional weight_decay;       /**< 0.01 by default; biases and norms have none */
+    double smoothing;               /**< of the labels */
+    uint64_t seed;                  /**< of the order and the augmentation */
+    const bx_augment_opts *augment; /**< changes of your own, in place of `augmentation` */
 
     /** A bx_precision. By default the thread's, or if that is full, bf16 on a GPU that has it. */
     bx_optional precision;
@@ -104,7 +142,7 @@ typedef struct bx_train_opts {
     int workers;               /**< as in bx_loader_opts */
     double checkpoint_seconds; /**< between checkpoints within an epoch; 300 by default */
     bool resume;               /**< go on from the folder's checkpoint, if it has one yet */
-    bool overwrite;            /**< replace an earlier run's files, which is otherwise an error */
+    bool overwrite;            /**< replace an earlier run, once this one has finished */
     bx_progress_callback progress;
     void *context;
 
@@ -116,14 +154,27 @@ typedef struct bx_train_opts {
     bx_dist *group;
     bool sync_batch_norm; /**< otherwise each rank normalises its own samples, and rank 0's statistics are
                              kept */
+
+    /**
+     * The folder of the run that the starting weights come from. What it trained on is never held out. By
+     * default, the folder that bx_model_load read the weights of `config`'s model from.
+     */
+    const char *parent;
+    bx_train_result *result; /**< unless NULL, is filled when the run has finished */
+    bx_augmentation augmentation;
+    bool equal_weights;      /**< each sample counts the same in the loss; by default each class does */
+    bool keep_last;          /**< keep the last epoch's weights, and not the best */
+    bool keep_preprocessing; /**< leave the preprocessing of `config` as it is */
+    bool allow_changed_data; /**< resume although samples have been added, removed, edited or relabelled */
 } bx_train_opts;
 
 /**
  * Trains a model on its own device, and leaves it in BX_MODE_EVAL. Layers whose parameters are all frozen
- * keep their statistics too. `validation` may be NULL or empty.
+ * keep their statistics too. `validation` may be NULL or empty. Copies of training samples are left out of
+ * it, unless it is `training` itself. The model ends with the weights of the epoch that had the best balanced
+ * accuracy there.
  *
- * The folder gets checkpoint.safetensors, model.safetensors, config.json, metrics.jsonl and report.html, and
- * split.json if both sets are parts of one folder. A loss or weight that is not finite stops the run with
+ * docs/training.md lists the folder's files. A loss or weight that is not finite stops the run with
  * BX_ERROR_ARGUMENT, and never reaches a checkpoint. On resuming, only `epochs` and `lr` may change.
  */
 BX_API bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validation, const char *folder,

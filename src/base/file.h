@@ -31,12 +31,13 @@ typedef struct bxi_output_file {
     FILE *stream;
     char *path, *target;  /* as it was given, and where its links lead */
     char *temporary_path; /* NULL for a device or a pipe */
+    bool is_synced;       /* so that finishing it cannot meet a full disk */
 } bxi_output_file;
 
 bx_status bxi_output_begin(bxi_output_file *file, const char *path);
 bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size);
 
-/* Meets a full disk now, so that several files can be replaced together. */
+/* Meets a full disk now, so that several files can be replaced together. No write may follow. */
 bx_status bxi_output_sync(bxi_output_file *file);
 
 /* With BX_OK, syncs the file and renames it into place; otherwise removes it and returns `status`. */

@@ -127,12 +127,14 @@ bx_status bxi_output_write(bxi_output_file *file, const void *data, size_t size)
 
 bx_status bxi_output_sync(bxi_output_file *file) {
     if (fflush(file->stream) != 0 || ferror(file->stream)) return cannot_write(file);
-    return file->temporary_path && fsync(fileno(file->stream)) != 0 ? cannot_write(file) : BX_OK;
+    if (file->temporary_path && fsync(fileno(file->stream)) != 0) return cannot_write(file);
+    file->is_synced = true;
+    return BX_OK;
 }
 
 bx_status bxi_output_finish(bxi_output_file *file, bx_status status) {
     if (file->stream) {
-        if (status == BX_OK) status = bxi_output_sync(file);
+        if (status == BX_OK && !file->is_synced) status = bxi_output_sync(file);
         if (fclose(file->stream) != 0 && status == BX_OK) status = cannot_write(file);
     }
     if (file->temporary_path) {

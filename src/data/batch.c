@@ -55,7 +55,8 @@ static bx_status lay_out_memory(bxi_batcher *self) {
     BXI_TRY(bxi_dataset_read(self->dataset, 0, 0, self->fields));
     const bx_preprocess_opts *image = &self->preprocess;
     if (self->preprocesses)
-        self->fields[0] = (bxi_field){NULL, BX_U8, BX_SHAPE(image->height, image->width, image->channels)};
+        self->fields[0] = (bxi_field){NULL, image->depth > 8 ? BX_I32 : BX_U8,
+                                      BX_SHAPE(image->height, image->width, image->channels)};
     int64_t most = (self->opts.batch + self->opts.shards - 1) / self->opts.shards;
     for (size_t i = 0; i < self->field_count; i++) {
         bxi_field *field = &self->fields[i];
@@ -128,28 +129,29 @@ static uint64_t seed_for(const bxi_batcher *self, uint64_t use, int64_t key) {
 
 /* ---- The stages ---- */
 
-static bx_status write_image(const bxi_batcher *self, const bxi_field *field, int64_t index, uint64_t seed,
-                             char *target) {
-    const int64_t *dims = field->shape.dims;
-    int64_t channels = field->shape.rank == 3 ? dims[2] : field->shape.rank == 2;
-    if (field->dtype != BX_U8 || (channels != 1 && channels != 3) || !dims[0] || !dims[1])
-        return bxi_fail(BX_ERROR_SHAPE,
-                        "sample %" PRId64
-                        " is %s %s, but `preprocess` takes u8 [height, width] with 1 or 3 channels last",
-                        index, bx_dtype_name(field->dtype), BXI_SHAPE_TEXT(field->shape));
-    const bxi_pixels image = {(uint8_t *)field->data, dims[0], dims[1], channels, dims[1] * channels};
-    return bxi_augment_image(&image, &self->preprocess, &self->augment, seed, (uint8_t *)target);
+/* There is no 16-bit dtype, so deep pixels travel as i32. */
+static bx_status write_image(const bxi_batcher *self, const bxi_pixels *image, uint64_t seed, void *target) {
+    const bx_preprocess_opts *preprocess = &self->preprocess;
+    if (preprocess->depth == 8) return bxi_augment_image(image, preprocess, &self->augment, seed, target);
+    size_t count = self->sample_bytes[0] / sizeof(int32_t);
+    uint16_t *values = bxi_scope_alloc(count, sizeof *values);
+    if (!values) return BX_ERROR_MEMORY;
+    BXI_TRY(bxi_augment_image(image, preprocess, &self->augment, seed, values));
+    for (size_t i = 0; i < count; i++) ((int32_t *)target)[i] = values[i];
+    return BX_OK;
 }
 
 static bx_status write_sample(const bxi_batcher *self, int64_t index, uint64_t seed, int64_t row,
                               char *memory) {
     bxi_field fields[BX_MAX_FIELDS];
-    BXI_TRY(bxi_dataset_read(self->dataset, index, seed, fields));
+    bxi_pixels image;
+    BXI_TRY(self->preprocesses ? bxi_dataset_read_image(self->dataset, index, seed, &image, fields)
+                               : bxi_dataset_read(self->dataset, index, seed, fields));
     for (size_t i = 0; i < self->field_count; i++) {
         const bxi_field *field = &fields[i], *first = &self->fields[i];
         char *target = memory + self->offsets[i] + (size_t)row * self->sample_bytes[i];
         if (i == 0 && self->preprocesses)
-            BXI_TRY(write_image(self, field, index, bxi_derive_seed(seed, FOR_AUGMENTING), target));
+            BXI_TRY(write_image(self, &image, bxi_derive_seed(seed, FOR_AUGMENTING), target));
         else if (field->dtype == first->dtype && bxi_shape_equal(&field->shape, &first->shape))
             memcpy(target, field->data, self->sample_bytes[i]);
         else
@@ -187,7 +189,8 @@ bx_status bxi_batch_upload(const bxi_batcher *self, int64_t position, const char
 
 static void normalise_body(const bxi_call *call) {
     bx_tensor *mean = call->in[1], *deviation = call->in[2];
-    bx_tensor *unit = bx_div(bx_cast(call->in[0], bx_dtype_of(mean)), bx_scalar(UINT8_MAX));
+    double white = bx_dtype_of(call->in[0]) == BX_U8 ? UINT8_MAX : UINT16_MAX;
+    bx_tensor *unit = bx_div(bx_cast(call->in[0], bx_dtype_of(mean)), bx_scalar(white));
     call->out[0] = bx_cast(bx_div(bx_sub(unit, mean), deviation), *(const bx_dtype *)call->attrs);
 }
 

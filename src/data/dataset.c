@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "core/host.h"
+#include "core/tensor.h"
 #include "data/draws.h"
 
 #include <inttypes.h>
@@ -102,6 +103,7 @@ bx_status bxi_source_find_class(bxi_source *source, const char *name, const char
 static void destroy_dataset(void *object) {
     bx_dataset *dataset = object;
     bxi_release(dataset->source);
+    bxi_release(dataset->whole);
     free(dataset->indices);
     free(dataset);
 }
@@ -131,10 +133,6 @@ static bx_status check_index(const bx_dataset *dataset, int64_t index) {
     return bxi_fail(BX_ERROR_INDEX, "there is no sample %" PRId64 " among %" PRId64, index, dataset->count);
 }
 
-static int64_t source_index(const bx_dataset *dataset, int64_t index) {
-    return dataset->indices ? dataset->indices[index] : index;
-}
-
 bx_dataset *bx_dataset_subset(bx_dataset *dataset, const int64_t *indices, int64_t count) {
     bx_scope scope = bxi_scope_begin_op("dataset_subset");
     if (bxi_dataset_check(dataset)) return bxi_dataset_finish(scope, NULL);
@@ -144,7 +142,7 @@ bx_dataset *bx_dataset_subset(bx_dataset *dataset, const int64_t *indices, int64
     }
     int64_t *chosen = bxi_calloc((size_t)count, sizeof *chosen);
     for (int64_t i = 0; chosen && i < count && !check_index(dataset, indices[i]); i++)
-        chosen[i] = source_index(dataset, indices[i]);
+        chosen[i] = bxi_source_index(dataset, indices[i]);
     bx_dataset *subset = bxi_dataset_finish(scope, bxi_retain(dataset->source));
     if (!subset) {
         free(chosen);
@@ -152,6 +150,7 @@ bx_dataset *bx_dataset_subset(bx_dataset *dataset, const int64_t *indices, int64
     }
     subset->count = count;
     subset->indices = chosen;
+    subset->trained_on = dataset->trained_on;
     return subset;
 }
 
@@ -173,17 +172,64 @@ const char *bx_dataset_class_name(const bx_dataset *dataset, int64_t label) {
 
 int64_t bx_dataset_label(const bx_dataset *dataset, int64_t index) {
     if (!has_sample(dataset, index) || !dataset->source->labels) return -1;
-    return dataset->source->labels[source_index(dataset, index)];
+    return dataset->source->labels[bxi_source_index(dataset, index)];
 }
 
 const char *bx_dataset_file(const bx_dataset *dataset, int64_t index) {
     if (!has_sample(dataset, index)) return NULL;
-    return bx_strings_at(&dataset->source->files, (size_t)source_index(dataset, index));
+    return bx_strings_at(&dataset->source->files, (size_t)bxi_source_index(dataset, index));
+}
+
+bx_status bx_dataset_describe(const bx_dataset *dataset, bx_dataset_info *info) {
+    BXI_TRY(bxi_dataset_check(dataset));
+    const bxi_source *source = dataset->source;
+    const bx_dataset_info local = {.size = sizeof local,
+                                   .damaged = source->damaged,
+                                   .unlabeled = source->unlabelled,
+                                   .other_files = source->other_files,
+                                   .trained_on = dataset->trained_on};
+    return bxi_write_result(info, &local, sizeof local);
+}
+
+uint64_t *bxi_dataset_keys(const bx_dataset *dataset) {
+    uint64_t *keys = bxi_scope_alloc((size_t)dataset->count, sizeof *keys);
+    return keys && dataset->source->find_keys && dataset->source->find_keys(dataset, keys) ? NULL : keys;
+}
+
+bx_status bxi_key_set_add_samples(bxi_key_set *set, const bx_dataset *dataset) {
+    if (!dataset || !dataset->source->has_copies) return BX_OK;
+    const uint64_t *keys = bxi_dataset_keys(dataset);
+    return keys ? bxi_key_set_add(set, keys, (size_t)dataset->count) : bx_last_status();
 }
 
 bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields) {
-    return dataset->source->read(dataset->source,
-                                 &(bx_sample){sizeof(bx_sample), source_index(dataset, index), seed}, fields);
+    return dataset->source->read(
+        dataset->source, &(bx_sample){sizeof(bx_sample), bxi_source_index(dataset, index), seed}, fields);
+}
+
+bx_status bxi_dataset_read_image(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_pixels *image,
+                                 bxi_field *fields) {
+    bxi_source *source = dataset->source;
+    if (source->read_pixels)
+        return source->read_pixels(source, bxi_source_index(dataset, index), image, fields);
+    BXI_TRY(bxi_dataset_read(dataset, index, seed, fields));
+    const bxi_field *field = &fields[0];
+    const int64_t *dims = field->shape.dims;
+    int64_t channels = field->shape.rank == 3 ? dims[2] : field->shape.rank == 2;
+    if ((field->dtype != BX_U8 && field->dtype != BX_I32) || (channels != 1 && channels != 3) || !dims[0] ||
+        !dims[1])
+        return bxi_fail(BX_ERROR_SHAPE,
+                        "sample %" PRId64 " is %s %s, but `preprocess` takes u8 [height, width] with 1 or 3 "
+                        "channels last, or i32 for 16 bits",
+                        index, bx_dtype_name(field->dtype), BXI_SHAPE_TEXT(field->shape));
+    if (field->dtype == BX_I32)
+        return bxi_pixels_of(bx_from_host(field->data, field->shape, BX_OPTS(tensor, BX_I32)), image);
+    *image = (bxi_pixels){.data = (uint8_t *)field->data,
+                          .height = dims[0],
+                          .width = dims[1],
+                          .channels = channels,
+                          .stride = dims[1] * channels};
+    return BX_OK;
 }
 
 bx_status bx_dataset_get(const bx_dataset *dataset, int64_t index, bx_tensor **fields) {

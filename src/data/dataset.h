@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "base/scope.h"
 #include "base/string_list.h"
+#include "data/content.h"
 
 #include <borax/data.h>
 
@@ -27,26 +28,51 @@ typedef struct bxi_source {
     bxi_object object;
     /* The fields are valid until the innermost scope ends. Many threads call it at once. */
     bx_status (*read)(struct bxi_source *source, const bx_sample *sample, bxi_field *fields);
+    /* Like `read`, but gives field 0 as pixels of their full depth. May be NULL. */
+    bx_status (*read_pixels)(struct bxi_source *source, int64_t index, bxi_pixels *image, bxi_field *fields);
+    /* Writes the key of each of a set's samples. NULL if samples are made as they are read. */
+    bx_status (*find_keys)(const bx_dataset *dataset, uint64_t *keys);
     void (*clear)(struct bxi_source *source); /* frees what the kind adds */
     int64_t count;
     size_t field_count;
-    bool in_memory; /* reading is too cheap to be worth a thread */
+    bool in_memory;  /* reading is too cheap to be worth a thread */
+    bool has_copies; /* samples with one key are copies, and not observations that happen to agree */
     bx_strings classes;
     bxi_class_index class_index;
     int64_t *labels; /* NULL unless they are known without reading */
 
     /* Folders only. */
-    char *root;           /* absolute */
-    bx_strings files;     /* relative to it */
-    uint64_t fingerprint; /* of the names and sizes of all its images, damaged ones too */
+    char *root;                               /* absolute */
+    bx_strings files;                         /* relative to it */
+    uint64_t fingerprint;                     /* of the names and sizes of all its images, damaged ones too */
+    atomic_bool is_deep;                      /* an image of more than 8 bits has been decoded */
+    int64_t damaged, unlabelled, other_files; /* as in bx_dataset_info */
 } bxi_source;
+
+/* A fraction, or else a fold. */
+typedef struct bxi_division {
+    double fraction;
+    int64_t fold, folds;
+    uint64_t seed;
+    bool in_order;
+    bool ignores_content; /* goes by position alone, as the runs of format 1 did */
+    bool is_default;      /* nobody asked for these very parts, so a run may move samples between them */
+    const bxi_sides *inherited; /* samples that keep their sides; may be NULL */
+} bxi_division;
 
 struct bx_dataset {
     bxi_object object;
     bxi_source *source;
     int64_t count;
-    int64_t *indices; /* into the source; NULL for all of it */
+    int64_t *indices;   /* into the source; NULL for all of it */
+    int64_t trained_on; /* as in bx_dataset_info */
+    bx_dataset *whole;  /* that `division` made this a part of; NULL if none did */
+    bxi_division division;
 };
+
+static inline int64_t bxi_source_index(const bx_dataset *dataset, int64_t index) {
+    return dataset->indices ? dataset->indices[index] : index;
+}
 
 /* A zeroed source of `size` bytes. NULL on failure. */
 void *bxi_source_create(size_t size, void (*clear)(bxi_source *source));
@@ -72,10 +98,33 @@ static inline bx_status bxi_dataset_check(const bx_dataset *dataset) {
 /* Reads a sample whose index is in range. */
 bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields);
 
+/* The same for a set of images, which gives field 0 in `image`, at its full depth. */
+bx_status bxi_dataset_read_image(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_pixels *image,
+                                 bxi_field *fields);
+
 /* The bytes that a folder's cache may hold. */
 double bxi_cache_budget(const bx_dataset_images_opts *opts);
 
-/* Narrows a folder's files to those that the split names, if it was written for that folder. */
-bx_status bxi_apply_split_file(bxi_source *source, const char *path);
+/* Each sample's key, in the innermost scope's memory. All are zero if the source has none. NULL on failure.
+ */
+uint64_t *bxi_dataset_keys(const bx_dataset *dataset);
+
+/* Adds the keys of a set, which may be NULL, if its samples can have copies. */
+bx_status bxi_key_set_add_samples(bxi_key_set *set, const bx_dataset *dataset);
+
+/* ---- split.c ---- */
+
+/* Either result pointer may be NULL. On failure both results are. */
+bx_status bxi_divide(bx_dataset *dataset, const bxi_division *how, bx_dataset **training,
+                     bx_dataset **held_out);
+
+/* Replaces `*held_out`, which may be NULL, by those of its samples that are not among `trained`. */
+bx_status bxi_leave_out_trained(bx_dataset **held_out, const bxi_key_set *trained);
+
+/* ---- split_file.c ---- */
+
+/* Adds a split.json's samples. One of format 1 is looked for in `source`, and in the folder that it names. */
+bx_status bxi_sides_read(bxi_sides *sides, const char *path, bxi_source *source);
+bx_status bxi_sides_write(const bxi_sides *sides, const char *path);
 
 #endif

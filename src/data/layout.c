@@ -1,6 +1,7 @@
 /* Recognising how a folder of labelled images is arranged, and opening its parts. */
 #include "base/file.h"
 #include "base/options.h"
+#include "core/tensor.h"
 #include "data/dataset.h"
 
 #include <borax/hub.h>
@@ -8,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -119,17 +121,96 @@ static bx_status open_part(const survey *found, part which, const bx_dataset_ima
     return *dataset ? BX_OK : bx_last_status();
 }
 
-static bx_status open_classes(const char *folder, const bx_dataset_images_opts *opts, bx_dataset **training,
-                              bx_dataset **held_out) {
-    bx_dataset *all = bx_dataset_from_folder(folder, opts);
-    if (!all) return bx_last_status();
-    if (!training) {
-        *held_out = all;
-        return BX_OK;
-    }
-    bx_status status = bx_dataset_split(all, HELD_OUT_FRACTION, training, held_out, NULL);
+/* Takes `all`. */
+static bx_status divide(bx_dataset *all, const char *split, bx_dataset **training, bx_dataset **held_out) {
+    bxi_sides sides = {0};
+    const bxi_division how = {.fraction = HELD_OUT_FRACTION, .is_default = true, .inherited = &sides};
+    *training = NULL;
+    bx_status status = split ? bxi_sides_read(&sides, split, all->source) : BX_OK;
+    if (status == BX_OK) status = bxi_divide(all, &how, training, held_out);
+    bxi_sides_clear(&sides);
     bx_dataset_free(all);
     return status;
+}
+
+static bx_status open_classes(const char *folder, bx_dataset_images_opts opts, bx_dataset **training,
+                              bx_dataset **held_out) {
+    const char *split = opts.split;
+    if (training) opts.split = NULL;
+    bx_dataset *all = bx_dataset_from_folder(folder, &opts);
+    if (!all) return bx_last_status();
+    if (training) return divide(all, split, training, held_out);
+    *held_out = all;
+    return BX_OK;
+}
+
+/* Decoding a training folder that nobody asked for would be slow, so only files of a held-out size are read.
+ */
+static bx_status add_likely_copies(bxi_key_set *trained, const char *folder, const bx_dataset *held_out) {
+    bx_strings *paths = bx_list_images(folder, NULL);
+    size_t count = bx_strings_count(paths), found = 0;
+    uint64_t *keys = bxi_scope_alloc(count, sizeof *keys);
+    uint64_t *held_sizes = bxi_scope_alloc((size_t)held_out->count, sizeof *held_sizes);
+    bxi_key_set sizes = {0};
+    struct stat about;
+    for (int64_t i = 0; held_sizes && i < held_out->count; i++) {
+        char path[BX_MAX_PATH];
+        (void)snprintf(path, sizeof path, "%s/%s", held_out->source->root, bx_dataset_file(held_out, i));
+        if (stat(path, &about) == 0) held_sizes[i] = (uint64_t)about.st_size;
+    }
+    if (!bxi_failed()) bxi_key_set_add(&sizes, held_sizes, (size_t)held_out->count);
+    for (size_t i = 0; keys && i < count && !bxi_failed(); i++)
+        if (stat(paths->items[i], &about) == 0 && bxi_key_set_has(&sizes, (uint64_t)about.st_size) &&
+            !(keys[found++] = bxi_key_of_file(paths->items[i])))
+            bxi_raise_out_of_memory();
+    bxi_key_set_clear(&sizes);
+    bx_strings_free(paths);
+    return bxi_failed() ? bx_scope_status() : bxi_key_set_add(trained, keys, found);
+}
+
+static bx_status leave_out_overlap(const survey *found, const char *split, const bx_dataset *training,
+                                   bx_dataset **held_out) {
+    bxi_sides sides = {0};
+    if (split)
+        bxi_sides_read(&sides, split, (*held_out)->source);
+    else if (!training && found->paths[TRAIN_FOLDER][0] && (*held_out)->source->root)
+        add_likely_copies(&sides.trained, found->paths[TRAIN_FOLDER], *held_out);
+    if (!bxi_failed() && !bxi_key_set_add_samples(&sides.trained, training))
+        bxi_leave_out_trained(held_out, &sides.trained);
+    bxi_sides_clear(&sides);
+    return bx_scope_status();
+}
+
+static bx_status open_given_parts(const survey *found, bool idx, bx_dataset_images_opts opts,
+                                  bx_dataset **training, bx_dataset **held_out) {
+    const char *split = opts.split;
+    opts.split = NULL;
+    if (training) {
+        double budget = bxi_cache_budget(&opts);
+        opts.cache_bytes = BX_SOME(budget * (1 - HELD_OUT_FRACTION));
+        BXI_TRY(open_part(found, idx ? TRAIN_IMAGES : TRAIN_FOLDER, &opts, training));
+        BXI_TRY(bxi_dataset_check(*training));
+        const bx_strings *classes = &(*training)->source->classes;
+        opts.classes = (const char *const *)classes->items;
+        opts.class_count = classes->count;
+        opts.cache_bytes = BX_SOME(budget * HELD_OUT_FRACTION);
+    }
+    if (!held_out) return BX_OK;
+    BXI_TRY(open_part(found, idx ? TEST_IMAGES : VAL_FOLDER, &opts, held_out));
+    BXI_TRY(bxi_dataset_check(*held_out));
+    if (!opts.keep_overlap) BXI_TRY(leave_out_overlap(found, split, training ? *training : NULL, held_out));
+    int64_t overlap = (*held_out)->trained_on;
+    if ((*held_out)->count || !overlap) return BX_OK;
+    if (!training)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "all %" PRId64 " held-out images of %s are trained on, so none can test a model",
+                        overlap, found->folder);
+    bxi_log(BX_LOG_WARNING, "that leaves none, so a fifth of the training images is held out");
+    bx_dataset_free(*held_out);
+    *held_out = NULL;
+    BXI_TRY(divide(*training, split, training, held_out));
+    if (*held_out) (*held_out)->trained_on = overlap;
+    return BX_OK;
 }
 
 static bx_status open_parts(const char *folder, const bx_dataset_images_opts *opts, bx_dataset **training,
@@ -140,31 +221,24 @@ static bx_status open_parts(const char *folder, const bx_dataset_images_opts *op
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     if (!training && !held_out) return bxi_fail(BX_ERROR_ARGUMENT, "dataset_open: both results are NULL");
     BXI_TRY(take_survey(folder, &found, &layout));
-    if (layout == BX_DATA_CLASSES) return open_classes(found.folder, &options, training, held_out);
+    if (layout == BX_DATA_CLASSES) return open_classes(found.folder, options, training, held_out);
+    return open_given_parts(&found, layout == BX_DATA_IDX, options, training, held_out);
+}
 
-    bool idx = layout == BX_DATA_IDX;
-    options.split = NULL;
-    if (training) {
-        double budget = bxi_cache_budget(&options);
-        options.cache_bytes = BX_SOME(budget * (1 - HELD_OUT_FRACTION));
-        BXI_TRY(open_part(&found, idx ? TRAIN_IMAGES : TRAIN_FOLDER, &options, training));
-        BXI_TRY(bxi_dataset_check(*training));
-        const bx_strings *classes = &(*training)->source->classes;
-        options.classes = (const char *const *)classes->items;
-        options.class_count = classes->count;
-        options.cache_bytes = BX_SOME(budget * HELD_OUT_FRACTION);
-    }
-    return held_out ? open_part(&found, idx ? TEST_IMAGES : VAL_FOLDER, &options, held_out) : BX_OK;
+static void discard(bx_dataset **result) {
+    if (!result) return;
+    bx_dataset_free(*result);
+    *result = NULL;
 }
 
 bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
                           const bx_dataset_images_opts *opts) {
     if (training) *training = NULL;
     if (held_out) *held_out = NULL;
-    bx_status status = open_parts(folder, opts, training, held_out);
-    if (status != BX_OK && training) {
-        bx_dataset_free(*training);
-        *training = NULL;
+    bx_scope scope = bx_scope_begin();
+    if (open_parts(folder, opts, training, held_out) != BX_OK) {
+        discard(training);
+        discard(held_out);
     }
-    return status;
+    return bxi_scope_finish(scope);
 }

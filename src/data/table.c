@@ -12,6 +12,9 @@
 /* Integers past this are identifiers or counts, not classes. */
 #define MAX_CLASSES (1 << 20)
 
+/* Equal inputs of this many values are copies. Shorter rows, such as a survey's, often just agree. */
+#define LEAST_TELLING_VALUES 64
+
 typedef struct table {
     bxi_source source;
     bxi_field rows[BX_MAX_FIELDS]; /* the first of each; it owns the data */
@@ -31,10 +34,20 @@ static bx_status read_row(bxi_source *source, const bx_sample *sample, bxi_field
     return BX_OK;
 }
 
+static bx_status hash_inputs(const bx_dataset *dataset, uint64_t *keys) {
+    const table *self = (table *)dataset->source;
+    const char *inputs = self->rows[0].data;
+    size_t bytes = self->row_bytes[0];
+    for (int64_t i = 0; i < dataset->count; i++)
+        keys[i] = bxi_key_of_bytes(inputs + (size_t)bxi_source_index(dataset, i) * bytes, bytes, 0);
+    return BX_OK;
+}
+
 static table *create_table(void) {
     table *self = bxi_source_create(sizeof *self, clear_table);
     if (!self) return NULL;
     self->source.read = read_row;
+    self->source.find_keys = hash_inputs;
     self->source.in_memory = true;
     return self;
 }
@@ -77,6 +90,7 @@ static bx_status fill_table(table *self, bx_list fields) {
         return bxi_fail(BX_ERROR_ARGUMENT, "a sample has from 1 to %d fields, not %zu", BX_MAX_FIELDS,
                         fields.count);
     for (size_t i = 0; i < fields.count; i++) BXI_TRY(add_field(self, fields.items[i]));
+    self->source.has_copies = bxi_shape_numel(&self->rows[0].shape) >= LEAST_TELLING_VALUES;
     return find_labels(self);
 }
 

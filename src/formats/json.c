@@ -88,13 +88,13 @@ bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, c
                        error.column, error.text);
 }
 
-bx_status bxi_json_check_format(const bxi_input *input, const json_t *document) {
+bx_status bxi_json_check_format(const bxi_input *input, const json_t *document, int newest) {
     const json_t *key = json_object_get(document, BXI_JSON_FORMAT_KEY);
     long long version = key ? json_integer_value(key) : 1;
     if (version < 1) return bxi_damaged(input, "\"" BXI_JSON_FORMAT_KEY "\" must be a positive whole number");
-    if (version <= BXI_JSON_FORMAT) return BX_OK;
+    if (version <= newest) return BX_OK;
     return bxi_unsupported(input, "it has format version %lld, and Borax %s reads version %d: upgrade Borax",
-                           version, bx_version(), BXI_JSON_FORMAT);
+                           version, bx_version(), newest);
 }
 
 bx_status bxi_json_set(json_t *object, const char *key, json_t *value) {

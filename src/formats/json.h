@@ -13,11 +13,11 @@ bx_status bxi_json_check_limits(const bxi_input *input, size_t offset, size_t le
 bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, const char *what,
                          json_t **object);
 
-/* The version of the JSON files that Borax writes. A file without the key, such as timm's, counts as 1. */
+/* The version of the config.json that Borax writes. A file without the key, such as timm's, counts as 1. */
 #define BXI_JSON_FORMAT_KEY "borax_format"
 #define BXI_JSON_FORMAT 1
 
-bx_status bxi_json_check_format(const bxi_input *input, const json_t *document);
+bx_status bxi_json_check_format(const bxi_input *input, const json_t *document, int newest);
 
 /* NULL if the key is absent or null, which is what Python writes for a value that is not set. */
 static inline json_t *bxi_json_field(const json_t *object, const char *key) {

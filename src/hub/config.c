@@ -80,7 +80,9 @@ bx_config *bxi_config_copy(const bx_config *config) {
 }
 
 void bx_config_free(bx_config *config) {
-    if (config) json_decref(config->document);
+    if (!config) return;
+    json_decref(config->document);
+    free(config->weights_file);
     free(config);
 }
 

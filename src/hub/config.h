@@ -12,6 +12,7 @@ struct bx_config {
     struct json_t *document;
     int64_t class_count;
     bx_preprocess_opts preprocess;
+    char *weights_file; /* that its model was loaded from, or NULL. A run inherits the split beside it. */
 };
 
 /* It lies at the top of the document, since timm refuses a "pretrained_cfg" with keys that it does not know.

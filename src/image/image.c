@@ -79,7 +79,7 @@ static bx_status decode_as_stored(bxi_input *input, bxi_decoding *job) {
     return bxi_damaged(input, "it is not a JPEG, PNG, WebP or HEIC image");
 }
 
-static bx_status reduce(bxi_pixels *image, int64_t min_side) {
+bx_status bxi_reduce_pixels(bxi_pixels *image, int64_t min_side) {
     int64_t factor = min_side ? (image->height < image->width ? image->height : image->width) / min_side : 1;
     if (factor < 2) return BX_OK;
     bxi_resampling how = {.height = (image->height + factor / 2) / factor,
@@ -131,7 +131,7 @@ bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, 
                         .max_pixels = opts->max_pixels ? opts->max_pixels : BXI_MAX_PIXELS};
     bx_status status = decode_as_stored(input, &job);
     if (status == BX_OK) status = give_wanted_form(&job);
-    if (status == BX_OK) status = reduce(&job.image, job.min_side);
+    if (status == BX_OK) status = bxi_reduce_pixels(&job.image, job.min_side);
     if (status == BX_OK) status = bxi_turn_upright(&job.image, job.orientation);
     if (status == BX_OK)
         *image = job.image;

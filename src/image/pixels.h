@@ -63,6 +63,10 @@ bx_status bxi_pixels_to_tensor(const bxi_pixels *image, int rank, bx_tensor **te
  */
 bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image);
 
+/* Applies bx_decode_image_opts' `min_side` to decoded pixels. The caller frees `data`, after a failure too.
+ */
+bx_status bxi_reduce_pixels(bxi_pixels *image, int64_t min_side);
+
 /* Scaling a box of an image to height x width, of which a target receives the part from (top, left) on. */
 typedef struct bxi_resampling {
     double box[4]; /* left, top, right, bottom: inside the source and not empty, or all zero for all of it */

@@ -353,7 +353,10 @@ static bx_status finish(loader *self, bx_module *module) {
     if (self->weights) BXI_TRY(restore(self, module, output));
     bxi_model_set_output(module, output);
     if (self->weights || !self->opts.uninitialized) BXI_TRY(bx_module_init(module, self->opts.seed));
-    return describe_model(self, model);
+    BXI_TRY(describe_model(self, model));
+    if (self->weights && !(model->config->weights_file = bxi_strdup(self->weights_path)))
+        return BX_ERROR_MEMORY;
+    return BX_OK;
 }
 
 static bx_status read_options(bx_model_opts *options, const bx_model_opts *given) {

@@ -21,7 +21,7 @@ bx_status bxi_ranks_start(bxi_run *run) {
                    "step %" PRId64 " of %" PRId64 ", with batch %g, learning rate %g, seed %" PRIu64
                    ", precision %d and data that hashes to %016" PRIx64,
                    bx_loader_position(run->loader), run->schedule.steps, recipe->batch, recipe->lr,
-                   recipe->seed, run->precision, recipe->data_fingerprint);
+                   recipe->seed, run->precision, run->data.fingerprint);
     BXI_TRY(bxi_dist_agree(group, BX_ERROR_ARGUMENT, step));
     BXI_TRY(bx_dist_share_module(group, run->model));
     run->shares_norms = run->opts.sync_batch_norm;

@@ -1,5 +1,4 @@
 /* The trainer's defaults, and what a resumed run may change. */
-#include "base/map.h"
 #include "base/options.h"
 #include "core/host.h"
 #include "data/augment.h"
@@ -24,20 +23,21 @@ enum {
 #define SMALL_MODEL_LR 5e-3
 #define USUAL_LR 1e-3
 #define DEFAULT_WEIGHT_DECAY 0.01
-#define DEFAULT_AUGMENT BX_OPTS(augment, .crop_area = 0.5, .flip = 0.5)
+#define SAFE_AUGMENT BX_OPTS(augment, .shrink = 0.1)
+#define PHOTO_AUGMENT BX_OPTS(augment, .crop_area = 0.5, .flip = 0.5)
 
 #define FROZEN_KEY "recipe.frozen"
-#define IDENTITY_KEY "recipe.seed_and_data"
 
 /* The recipe's numbers. In the options, NaN stands for one that is not set. */
 static const struct {
     const char *key;
     size_t offset;
     bool may_change;
+    bool is_of_format_2; /* a run of format 1 goes on with zero */
 } numbers[] = {
 #define NUMBER(member) "recipe." #member, offsetof(bxi_recipe, member)
-    {NUMBER(epochs), true},
-    {NUMBER(lr), true},
+    {NUMBER(epochs), .may_change = true},
+    {NUMBER(lr), .may_change = true},
     {NUMBER(batch)},
     {NUMBER(head_factor)},
     {NUMBER(weight_decay)},
@@ -52,6 +52,12 @@ static const struct {
     {NUMBER(augment.hue)},
     {NUMBER(augment.mixup)},
     {NUMBER(augment.cutmix)},
+    {NUMBER(augment.shrink), .is_of_format_2 = true},
+    {NUMBER(weigh_classes), .is_of_format_2 = true},
+    {NUMBER(keep_best), .is_of_format_2 = true},
+    {NUMBER(whole_image), .is_of_format_2 = true},
+    {NUMBER(pixel_mean), .is_of_format_2 = true},
+    {NUMBER(pixel_std), .is_of_format_2 = true},
 #undef NUMBER
 };
 
@@ -73,22 +79,17 @@ static bool has_batch_norm(const bx_module *module) {
     return found;
 }
 
-static uint64_t hash_text(const char *text, uint64_t seed) {
-    return text ? bxi_hash(text, strlen(text), seed) : seed;
-}
-
-static uint64_t fingerprint(const bx_dataset *dataset) {
-    uint64_t hash = 0;
-    for (int64_t i = 0; i < bx_dataset_class_count(dataset); i++)
-        hash = hash_text(bx_dataset_class_name(dataset, i), hash);
-    for (int64_t i = 0; i < bx_dataset_count(dataset); i++) {
-        int64_t label = bx_dataset_label(dataset, i);
-        hash = hash_text(bx_dataset_file(dataset, i), bxi_hash(&label, sizeof label, hash));
-    }
-    return hash;
-}
-
 /* ---- Choosing ---- */
+
+static bx_status resolve_augmentation(const bxi_run *run, bx_augmentation kind, bx_augment_opts *augment) {
+    bool has_photos = run->opts.config && run->preprocess.channels == 3 && bx_dataset_file(run->training, 0);
+    switch (kind) {
+    case BX_AUGMENTATION_NONE: return bxi_augment_resolve(NULL, augment);
+    case BX_AUGMENTATION_SAFE: return bxi_augment_resolve(has_photos ? SAFE_AUGMENT : NULL, augment);
+    case BX_AUGMENTATION_PHOTOS: return bxi_augment_resolve(PHOTO_AUGMENT, augment);
+    default: return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an augmentation", (int)kind);
+    }
+}
 
 static bx_status read_options(const bxi_run *run, bxi_recipe *asked) {
     const bx_train_opts *opts = &run->opts;
@@ -105,9 +106,18 @@ static bx_status read_options(const bxi_run *run, bxi_recipe *asked) {
     if (opts->lr != 0) asked->lr = opts->lr;
     if (opts->smoothing != 0) asked->smoothing = opts->smoothing;
     if (opts->weight_decay.is_set) asked->weight_decay = weight_decay;
-    if (opts->augment && !opts->config)
-        return bxi_fail(BX_ERROR_ARGUMENT, "`augment` needs a `config`, for the images' size");
-    return opts->augment ? bxi_augment_resolve(opts->augment, &asked->augment) : BX_OK;
+    if (opts->equal_weights) asked->weigh_classes = false;
+    if (opts->keep_last) asked->keep_best = false;
+    if (opts->keep_preprocessing) asked->whole_image = false;
+    if (opts->augment && opts->augmentation)
+        return bxi_fail(BX_ERROR_ARGUMENT, "give `augment` or `augmentation`, not both");
+    if ((opts->augment || opts->augmentation == BX_AUGMENTATION_PHOTOS) && !opts->config)
+        return bxi_fail(BX_ERROR_ARGUMENT, "augmenting needs a `config`, for the images' size");
+    if (opts->augmentation) BXI_TRY(resolve_augmentation(run, opts->augmentation, &asked->augment));
+    if (opts->augment) BXI_TRY(bxi_augment_resolve(opts->augment, &asked->augment));
+    /* A model that learns from crops is shown one afterwards too. */
+    if (asked->augment.crop_area > 0) asked->whole_image = false;
+    return BX_OK;
 }
 
 static bx_status choose_defaults(bxi_run *run) {
@@ -131,11 +141,12 @@ static bx_status choose_defaults(bxi_run *run) {
         .lr = lr,
         .head_factor = fine_tunes ? HEAD_FACTOR : 1,
         .weight_decay = DEFAULT_WEIGHT_DECAY,
+        .weigh_classes = true,
+        .keep_best = true,
+        .whole_image = true,
         .seed = run->opts.seed,
-        .data_fingerprint = fingerprint(run->training),
     };
-    bool has_photos = run->opts.config && run->preprocess.channels == 3 && bx_dataset_file(run->training, 0);
-    return bxi_augment_resolve(has_photos ? DEFAULT_AUGMENT : NULL, &run->recipe.augment);
+    return resolve_augmentation(run, BX_AUGMENTATION_SAFE, &run->recipe.augment);
 }
 
 static bx_status restore_frozen_flags(const bxi_run *run, const bx_dict *saved) {
@@ -154,19 +165,16 @@ static bx_status restore_frozen_flags(const bxi_run *run, const bx_dict *saved) 
 
 static bx_status restore_recipe(bxi_run *run, const bx_dict *saved) {
     uint64_t identity[2];
-    bx_tensor *entry = bxi_checkpoint_entry(saved, IDENTITY_KEY, BX_I64, BX_SHAPE(2));
+    bx_tensor *entry = bxi_checkpoint_entry(saved, BXI_IDENTITY_KEY, BX_I64, BX_SHAPE(2));
     if (!entry || bx_to_host(entry, identity, sizeof identity)) return bx_last_status();
-    if (identity[1] != run->recipe.data_fingerprint)
-        return bxi_fail(BX_ERROR_ARGUMENT,
-                        "the run in %s was started on other data than these %" PRId64
-                        " samples, so it cannot resume with them",
-                        run->folder, bx_dataset_count(run->training));
     if (run->opts.seed && run->opts.seed != identity[0])
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "the run in %s has seed %" PRIu64 ", so it cannot resume with %" PRIu64, run->folder,
                         identity[0], run->opts.seed);
     run->recipe.seed = identity[0];
     for (size_t i = 0; i < BXI_COUNT(numbers); i++) {
+        *number_in(&run->recipe, i) = 0;
+        if (numbers[i].is_of_format_2 && bxi_is_of_format_1(saved)) continue;
         if (!(entry = bxi_checkpoint_entry(saved, numbers[i].key, BX_F64, BX_RANK0))) return bx_last_status();
         double value = *number_in(&run->recipe, i) = bx_item(entry);
         if (!(value >= 0 && (value <= INT32_MAX || number_in(&run->recipe, i) == &run->recipe.lr)))
@@ -188,15 +196,17 @@ bx_status bxi_recipe_choose(bxi_run *run, const bx_dict *saved) {
                             run->folder, strchr(numbers[i].key, '.') + 1, *chosen, wanted);
         *chosen = wanted;
     }
-    return saved ? restore_frozen_flags(run, saved) : BX_OK;
+    BXI_TRY(saved ? restore_frozen_flags(run, saved) : bxi_input_measure(run));
+    return bxi_input_adapt(run);
 }
 
 bx_status bxi_recipe_store(const bxi_run *run, bx_dict *dict) {
     for (size_t i = 0; i < BXI_COUNT(numbers); i++)
         BXI_TRY(bx_dict_set(dict, numbers[i].key,
                             bx_from_host(number_in(&run->recipe, i), BX_RANK0, BX_OPTS(tensor, BX_F64))));
-    const uint64_t identity[] = {run->recipe.seed, run->recipe.data_fingerprint};
-    BXI_TRY(bx_dict_set(dict, IDENTITY_KEY, bx_from_host(identity, BX_SHAPE(2), BX_OPTS(tensor, BX_I64))));
+    const uint64_t identity[] = {run->recipe.seed, run->data.fingerprint};
+    BXI_TRY(
+        bx_dict_set(dict, BXI_IDENTITY_KEY, bx_from_host(identity, BX_SHAPE(2), BX_OPTS(tensor, BX_I64))));
     bx_list parameters = bx_module_parameters(run->model);
     bool *frozen = bxi_scope_alloc(parameters.count, sizeof *frozen);
     if (!frozen) return BX_ERROR_MEMORY;
@@ -267,7 +277,7 @@ bx_status bxi_recipe_prepare(bxi_run *run) {
                 .augment = has_images ? &recipe->augment : NULL, .dtype = place.dtype,
                 .shard = bx_dist_rank(run->opts.group), .shards = bx_dist_size(run->opts.group)));
     if (!run->loader) return bx_last_status();
-    int64_t steps = (int64_t)recipe->epochs * bx_loader_batch_count(run->loader);
+    int64_t steps = bxi_run_batch_total(run) + run->extra_steps;
     /* A cycle ends at a rate of nearly zero, which would waste most of a very short run. */
     run->schedule = *BX_OPTS(schedule, steps < 4 ? BX_SCHEDULE_CONSTANT : BX_SCHEDULE_ONE_CYCLE, steps);
     return make_optimizer(run);

@@ -19,14 +19,12 @@ enum {
     MOST_TICKS = 10,
     MOST_DOTS = 60,
     MOST_CLASSES = 30,
-    LONGEST_LEVEL_HEADING = 4,
-    THUMBNAIL_SIDE = 192,
-    TINY_SIDE = 64
+    LONGEST_LEVEL_HEADING = 4
 };
 
 #define PUT(...) bxi_text_printf(html, __VA_ARGS__)
 
-static void put_class(const bxi_run *run, int64_t label, bxi_text *html) {
+void bxi_report_put_class(const bxi_run *run, int64_t label, bxi_text *html) {
     const char *name = bx_dataset_class_name(run->training, label);
     if (name)
         bxi_append_name(html, name, BXI_MARKUP_HTML);
@@ -47,11 +45,16 @@ static void put_summary(const bxi_run *run, bxi_text *html) {
     PUT("<h1>");
     bxi_append_name(html, bx_module_kind(run->model), BXI_MARKUP_HTML);
     PUT("</h1>\n<p>%" PRId64 " classes, %" PRId64 " samples for training and %" PRId64 " for validation. "
-        "AdamW on %s, batch %g, peak learning rate %g, seed %" PRIu64 ".</p>\n<div class=\"figures\">",
+        "AdamW on %s, batch %g, peak learning rate %g, seed %" PRIu64 ".</p>\n",
         bx_dataset_class_count(run->training), bx_dataset_count(run->training),
         bx_dataset_count(run->validation), bx_device_name(bx_device_of(run->totals)), run->recipe.batch,
         run->recipe.lr, run->recipe.seed);
+    PUT("<p>These figures are of epoch %zu.", run->scored_epoch);
+    if (run->best.epoch)
+        PUT(" The model keeps the weights of the best epoch, which is epoch %zu.", run->best.epoch);
+    PUT("</p>\n<div class=\"figures\">");
     PUT("<div><b>%.1f%%</b>%s accuracy</div>", 100 * score->top1, scored_set(run));
+    PUT("<div><b>%.1f%%</b>balanced accuracy</div>", 100 * score->balanced_accuracy);
     PUT("<div><b>%.4g</b>%s loss</div>", score->loss, scored_set(run));
     PUT("<div><b>%zu of %g</b>epochs</div>", run->epochs_done, run->recipe.epochs);
     bool is_long = seconds >= 2 * 3600, is_short = seconds < 2 * 60;
@@ -174,9 +177,9 @@ static void put_cell(int64_t count, int64_t samples, bool is_right, bxi_text *ht
 static void put_heading(const bxi_run *run, int64_t label, bxi_text *html) {
     const char *name = bx_dataset_class_name(run->training, label);
     PUT("<th%s title=\"", strlen(name) > LONGEST_LEVEL_HEADING ? " class=\"long\"" : "");
-    put_class(run, label, html);
+    bxi_report_put_class(run, label, html);
     PUT("\"><span>");
-    put_class(run, label, html);
+    bxi_report_put_class(run, label, html);
     PUT("</span></th>");
 }
 
@@ -221,80 +224,58 @@ static void put_confusion(const bxi_run *run, bxi_text *html) {
     PUT("</tbody></table></div></section>\n");
 }
 
-/* ---- Mistakes ---- */
+/* ---- Each class ---- */
 
-static void put_base64(const uint8_t *bytes, size_t count, bxi_text *html) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t i = 0; i < count; i += 3) {
-        size_t taken = count - i < 3 ? count - i : 3;
-        uint32_t bits = 0;
-        for (size_t k = 0; k < 3; k++) bits = bits << 8 | (k < taken ? bytes[i + k] : 0U);
-        char group[4] = {'=', '=', '=', '='};
-        for (size_t k = 0; k <= taken; k++) group[k] = digits[bits >> (18 - 6 * k) & 63U];
-        bxi_text_append(html, group, sizeof group);
-    }
+static void put_share(int64_t part, int64_t whole, bxi_text *html) {
+    if (whole)
+        PUT("<td>%.1f%%</td>", 100 * (double)part / (double)whole);
+    else
+        PUT("<td></td>");
 }
 
-/* A sample that cannot be shown, as in a build without the encoder, keeps its caption. */
-static void put_thumbnail(const bx_dataset *dataset, int64_t index, bxi_text *html) {
-    bx_scope attempt = bxi_attempt_begin();
-    bx_tensor *fields[2];
-    bx_dataset_get(dataset, index, fields);
-    bx_tensor *image = fields[0];
-    double height = (double)bx_dim(image, 0), width = (double)bx_dim(image, 1), side = fmax(height, width);
-    if (side > THUMBNAIL_SIDE)
-        image = bx_resize_image(image, (int64_t)ceil(height * THUMBNAIL_SIDE / side),
-                                (int64_t)ceil(width * THUMBNAIL_SIDE / side), NULL);
-    bool is_tiny = side <= TINY_SIDE;
-    bx_tensor *file =
-        bx_encode_image(image, BX_OPTS(encode_image, is_tiny ? BX_IMAGE_PNG : BX_IMAGE_JPEG, 80));
-    const uint8_t *bytes = bxi_read_elements(file);
-    if (bytes) {
-        PUT("<img alt=\"\"%s src=\"data:image/%s;base64,", is_tiny ? " class=\"tiny\"" : "",
-            is_tiny ? "png" : "jpeg");
-        put_base64(bytes, (size_t)bx_numel(file), html);
-        PUT("\">");
+static void put_classes(const bxi_run *run, bxi_text *html) {
+    PUT("<section><h2>Classes</h2><p>Recall is the share of a class that the model finds. Precision is how "
+        "often it "
+        "is right when it names that class.</p>\n<div class=\"scroll\"><table><thead><tr><th></th><th>%s "
+        "samples</th>"
+        "<th>recall</th><th>precision</th></tr></thead><tbody>\n",
+        scored_set(run));
+    for (int64_t i = 0; i < bx_dataset_class_count(run->scorer.dataset); i++) {
+        const bx_class_score *counts = &run->scorer.classes[i];
+        PUT("<tr>");
+        put_heading(run, i, html);
+        PUT("<td>%" PRId64 "</td>", counts->samples);
+        put_share(counts->right, counts->samples, html);
+        put_share(counts->right, counts->predicted, html);
+        PUT("</tr>\n");
     }
-    bxi_attempt_end(attempt, NULL, 0);
+    PUT("</tbody></table></div></section>\n");
 }
 
-static void put_mistakes(const bxi_run *run, bxi_text *html) {
-    const bxi_scorer *scorer = &run->scorer;
-    PUT("<section><h2>Worst mistakes</h2><p>%s</p>\n<div class=\"mistakes\">\n",
-        scorer->mistake_count
-            ? "The samples whose true class the model found least likely. Wrong labels often turn up here."
-            : "There are none.");
-    for (size_t i = 0; i < scorer->mistake_count; i++) {
-        const bxi_mistake *mistake = &scorer->mistakes[i];
-        PUT("<figure>");
-        if (run->opts.config) put_thumbnail(scorer->dataset, mistake->index, html);
-        PUT("<figcaption><b>");
-        put_class(run, scorer->verdicts[mistake->index].label, html);
-        PUT("</b> taken for <b>");
-        put_class(run, scorer->verdicts[mistake->index].predicted, html);
-        PUT("</b> (%.0f%%)<small>", 100 * mistake->confidence);
-        const char *file = bx_dataset_file(scorer->dataset, mistake->index);
-        if (file)
-            bxi_append_name(html, file, BXI_MARKUP_HTML);
-        else
-            PUT("sample %" PRId64, mistake->index);
-        PUT("</small></figcaption></figure>\n");
-    }
-    PUT("</div></section>\n");
+/* ---- The page ---- */
+
+void bxi_report_begin_page(const char *title, bxi_text *html) {
+    PUT("<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
+        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
+        "<title>%s</title>\n<style>\n%s</style></head><body>\n",
+        title, bxi_report_style);
+}
+
+void bxi_report_end_page(bxi_text *html) {
+    PUT("</body></html>\n");
+    if (html->failed) bxi_raise_out_of_memory();
 }
 
 void bxi_report_render(const bxi_run *run, bxi_text *html) {
-    PUT("<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n"
-        "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-        "<title>Training report</title>\n<style>\n%s</style></head><body>\n",
-        bxi_report_style);
+    bxi_report_begin_page("Training report", html);
     put_summary(run, html);
     PUT("<div class=\"charts\">");
     put_chart(run, "Loss", false, html);
     put_chart(run, "Accuracy", true, html);
     PUT("</div>\n");
+    put_classes(run, html);
     put_confusion(run, html);
-    put_mistakes(run, html);
-    PUT("</body></html>\n");
-    if (html->failed) bxi_raise_out_of_memory();
+    PUT("<section><h2>Worst mistakes</h2><p>They show your data, so they are kept apart, in "
+        "<a href=\"" BXI_MISTAKES_FILE "\">" BXI_MISTAKES_FILE "</a>.</p></section>\n");
+    bxi_report_end_page(html);
 }

@@ -3,7 +3,6 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "core/host.h"
 #include "data/dataset.h"
 #include "train/checkpoint.h"
 #include "train/run.h"
@@ -18,36 +17,58 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define HISTORY_KEY "history"
-#define SECONDS_KEY "epoch_seconds"
-#define HISTORY_COLUMNS ((int64_t)(sizeof(bxi_epoch) / sizeof(double)))
+#define LONGEST_NAME BX_TRAIN_UNFINISHED_FOLDER "/checkpoint.safetensors"
+#define METRIC_COUNT (sizeof(bxi_epoch) / sizeof(double))
 
 typedef enum run_file {
     CHECKPOINT,
-    WEIGHTS,
     METRICS,
     REPORT,
-    CONFIG,
+    MISTAKES,
     SPLIT,
+    WEIGHTS,
+    CONFIG,
     FILE_COUNT
 } run_file;
 
-static const char *const file_names[FILE_COUNT] = {BXI_CHECKPOINT_FILE, "model.safetensors", "metrics.jsonl",
-                                                   "report.html",       "config.json",       "split.json"};
+static const char *const file_names[FILE_COUNT] = {
+    [CHECKPOINT] = "checkpoint.safetensors",
+    [METRICS] = "metrics.jsonl",
+    [REPORT] = "report.html",
+    [MISTAKES] = BXI_MISTAKES_FILE,
+    [SPLIT] = BXI_SPLIT_FILE,
+    [WEIGHTS] = "model.safetensors",
+    [CONFIG] = "config.json",
+};
 
 typedef struct file_path {
     char text[BX_MAX_PATH];
 } file_path;
 
 /* The folder's path has been checked to leave room. */
-static file_path path_of(const char *folder, run_file file) {
+static file_path path_in(const char *folder, const char *name) {
     file_path path;
-    (void)snprintf(path.text, sizeof path.text, "%s/%s", folder, file_names[file]);
+    if (snprintf(path.text, sizeof path.text, "%s/%s", folder, name) >= BX_MAX_PATH) *path.text = '\0';
     return path;
+}
+
+static file_path path_of(const char *folder, run_file file) {
+    return path_in(folder, file_names[file]);
 }
 
 static bool has_file(const char *folder, run_file file) {
     return access(path_of(folder, file).text, F_OK) == 0;
+}
+
+/* The last of those that the folder has, which matters most, or NULL. */
+static const char *any_file(const char *folder) {
+    for (int file = FILE_COUNT - 1; file >= 0; file--)
+        if (has_file(folder, (run_file)file)) return file_names[file];
+    return NULL;
+}
+
+static bool has_unfinished_run(const char *folder) {
+    return has_file(path_in(folder, BX_TRAIN_UNFINISHED_FOLDER).text, CHECKPOINT);
 }
 
 /* ---- Claiming it ---- */
@@ -57,26 +78,23 @@ bx_status bx_train_check(const char *folder, bool *resumes, const bx_train_opts 
     struct stat about;
     if (resumes) *resumes = false;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
-    if (!folder || !*folder || strlen(folder) + sizeof BXI_CHECKPOINT_FILE >= BX_MAX_PATH)
+    if (!folder || !*folder || strlen(folder) + sizeof LONGEST_NAME >= BX_MAX_PATH)
         return bxi_fail(BX_ERROR_ARGUMENT, "the path of the run's folder is empty or too long");
     if (options.resume && options.overwrite)
         return bxi_fail(BX_ERROR_ARGUMENT, "a run cannot both resume and overwrite");
     if (stat(folder, &about) == 0 && !S_ISDIR(about.st_mode))
         return bxi_fail(BX_ERROR_FILE, "%s is a file, where a folder for the run is needed", folder);
-    if (options.resume && has_file(folder, CHECKPOINT)) {
+    if (options.resume && (has_file(folder, CHECKPOINT) || has_unfinished_run(folder))) {
         if (resumes) *resumes = true;
         return BX_OK;
     }
-    /* A run that was killed before its first checkpoint may have left the last two. */
-    for (run_file file = 0; !options.overwrite && file < (options.resume ? CONFIG : FILE_COUNT); file++)
-        if (has_file(folder, file))
-            return bxi_fail(
-                BX_ERROR_FILE,
-                options.resume
-                    ? "%s has a %s, but no checkpoint to resume from"
-                    : "%s already has a %s: resume that run, overwrite it, or choose another folder",
-                folder, file_names[file]);
-    return BX_OK;
+    const char *found = has_unfinished_run(folder) ? LONGEST_NAME : any_file(folder);
+    if (!found || options.overwrite) return BX_OK;
+    return bxi_fail(BX_ERROR_FILE,
+                    options.resume
+                        ? "%s has a %s, but no checkpoint to resume from: choose another folder"
+                        : "%s already has a %s: resume that run, overwrite it, or choose another folder",
+                    folder, found);
 }
 
 /* A killed process leaves these, and a checkpoint's are large. */
@@ -88,7 +106,7 @@ static void remove_partial_files(const char *folder) {
 }
 
 static bx_status claim_folder(bxi_run *run) {
-    const char *folder = run->folder;
+    const char *folder = run->destination;
     bool resumes;
     BXI_TRY(bx_train_check(folder, NULL, &run->opts));
     BXI_TRY(bxi_make_folders(folder));
@@ -100,6 +118,8 @@ static bx_status claim_folder(bxi_run *run) {
         return bxi_fail(BX_ERROR_FILE, "another run is training in %s", folder);
     BXI_TRY(bx_train_check(folder, &resumes, &run->opts));
     if (run->opts.resume || run->opts.overwrite) remove_partial_files(folder);
+    if (resumes) remove_partial_files(path_in(folder, BX_TRAIN_PRIVATE_FOLDER).text);
+    remove_partial_files(path_in(folder, BX_TRAIN_UNFINISHED_FOLDER).text);
     if (run->opts.resume && !resumes)
         bxi_log(BX_LOG_INFO, "%s has no checkpoint yet: starting from the beginning", folder);
     return BX_OK;
@@ -109,7 +129,11 @@ bx_status bxi_run_open_folder(bxi_run *run, bx_dict **saved) {
     bool resumes;
     if (bxi_run_leads(run)) BXI_TRY(claim_folder(run));
     BXI_TRY(bxi_ranks_meet(run));
-    BXI_TRY(bx_train_check(run->folder, &resumes, &run->opts));
+    const char *destination = run->destination;
+    BXI_TRY(bx_train_check(destination, &resumes, &run->opts));
+    bool replaces = has_unfinished_run(destination) || (run->opts.overwrite && any_file(destination));
+    (void)snprintf(run->folder, sizeof run->folder, "%s%s", destination,
+                   replaces ? "/" BX_TRAIN_UNFINISHED_FOLDER : "");
     *saved = resumes ? bxi_checkpoint_read(path_of(run->folder, CHECKPOINT).text) : NULL;
     return resumes && !*saved ? bx_last_status() : BX_OK;
 }
@@ -118,84 +142,91 @@ void bxi_run_close_folder(bxi_run *run) {
     if (run->lock >= 0) close(run->lock);
 }
 
-/* ---- Checkpoints ---- */
+/* ---- Replacing an earlier run ---- */
 
-static bx_training_opts parts_of(const bxi_run *run) {
-    return *BX_OPTS(training, run->model, run->optimizer, run->loader, {1, &run->totals});
+static bx_status remove_file(const char *folder, run_file file) {
+    file_path path = path_of(folder, file);
+    return unlink(path.text) == 0 || errno == ENOENT ? BX_OK : bxi_file_fail("remove", path.text, errno);
 }
 
-bx_dict *bxi_run_snapshot(const bxi_run *run) {
-    bx_training_opts parts = parts_of(run);
-    bx_dict *dict = bxi_checkpoint_take(&parts);
-    const bx_tensor_opts *f64 = BX_OPTS(tensor, BX_F64);
-    if (!dict ||
-        (!bxi_recipe_store(run, dict) &&
-         !bx_dict_set(dict, SECONDS_KEY, bx_from_host(&run->epoch_seconds, BX_RANK0, f64)) &&
-         !bx_dict_set(dict, HISTORY_KEY,
-                      bx_from_host(run->history, BX_SHAPE((int64_t)run->epochs_done, HISTORY_COLUMNS), f64))))
-        return dict;
-    bx_dict_free(dict);
-    return NULL;
-}
-
-/* The run must stand within its current epoch, with totals that it could have counted. */
-static bx_status check_progress(const bxi_run *run, const bx_dict *saved, size_t epochs) {
-    bx_tensor *sums = bxi_checkpoint_entry(saved, BXI_VARIABLE_PREFIX "0", BX_F64, bx_shape_of(run->totals));
-    bx_tensor *place = sums ? bxi_checkpoint_entry(saved, BXI_POSITION_KEY, BX_I64, BX_RANK0) : NULL;
-    bxi_totals totals;
-    if (!place || bx_to_host(sums, &totals, sizeof totals)) return bx_last_status();
-    double batches = (double)bx_loader_batch_count(run->loader), position = bx_item(place);
-    if (position < (double)epochs * batches || position > ((double)epochs + 1) * batches)
-        return bxi_fail(BX_ERROR_FORMAT, "the checkpoint is at step %.0f after %zu epochs of %.0f steps",
-                        position, epochs, batches);
-    if (!(totals.right >= 0 && totals.right <= totals.samples && totals.samples <= 0x1p53))
-        return bxi_fail(BX_ERROR_FORMAT, "the checkpoint counts %g right answers in %g samples", totals.right,
-                        totals.samples);
+/* The checkpoint goes first, so that whatever is left of a run is never taken for one to resume. */
+static bx_status remove_unfinished_run(const bxi_run *run) {
+    for (run_file file = 0; file < FILE_COUNT; file++) BXI_TRY(remove_file(run->folder, file));
+    (void)rmdir(path_in(run->folder, BX_TRAIN_PRIVATE_FOLDER).text);
+    (void)rmdir(run->folder);
     return BX_OK;
 }
 
-bx_status bxi_run_restore(bxi_run *run, const bx_dict *saved) {
-    bx_tensor *history = bxi_checkpoint_entry(saved, HISTORY_KEY, BX_F64, BX_SHAPE(-1, HISTORY_COLUMNS));
-    bx_tensor *seconds = history ? bxi_checkpoint_entry(saved, SECONDS_KEY, BX_F64, BX_RANK0) : NULL;
-    if (!seconds) return bx_last_status();
-    size_t epochs = (size_t)bx_dim(history, 0);
-    if ((double)epochs > run->recipe.epochs)
-        return bxi_fail(BX_ERROR_ARGUMENT, "the run in %s has done %zu epochs, so it cannot resume with %g",
-                        run->folder, epochs, run->recipe.epochs);
-    BXI_TRY(check_progress(run, saved, epochs));
-    BXI_TRY(bxi_reserve(&run->history, &run->history_capacity, epochs, sizeof *run->history));
-    BXI_TRY(bx_to_host(history, run->history, epochs * sizeof *run->history));
-    run->epochs_done = epochs;
-    run->epoch_seconds = bx_item(seconds);
-    bx_training_opts parts = parts_of(run);
-    BXI_TRY(bxi_checkpoint_restore(saved, &parts));
-    run->saved_position = bx_loader_position(run->loader);
-    return bxi_recipe_set_rates(run);
+static bx_status copy_contents(const char *path, bxi_output_file *output) {
+    bxi_input input;
+    char block[1 << 16];
+    bx_status status = bxi_input_open(&input, path);
+    for (size_t done = 0; status == BX_OK && done < input.size; done += sizeof block) {
+        size_t bytes = input.size - done < sizeof block ? input.size - done : sizeof block;
+        status = bxi_input_read(&input, done, block, bytes);
+        if (status == BX_OK) status = bxi_output_write(output, block, bytes);
+    }
+    bxi_input_close(&input);
+    return status == BX_OK ? bxi_output_sync(output) : status;
 }
 
-static bx_status begin_folder(const bxi_run *run) {
-    for (run_file file = 0; file < FILE_COUNT; file++)
-        if (unlink(path_of(run->folder, file).text) != 0 && errno != ENOENT)
-            return bxi_fail(BX_ERROR_FILE, "cannot replace %s: %s", path_of(run->folder, file).text,
-                            strerror(errno));
+static bool replaces_a_run(const bxi_run *run) {
+    return strcmp(run->folder, run->destination) != 0;
+}
+
+/*
+ * Every new file is on the disk before the first old one goes. They are copied, and not moved, so that the
+ * old files' modes and links are kept, and a run that is killed here can still be resumed to finish the job.
+ */
+bx_status bxi_run_replace_earlier(const bxi_run *run) {
+    if (!bxi_run_leads(run) || !replaces_a_run(run)) return BX_OK;
+    bxi_output_file outputs[FILE_COUNT] = {0};
+    bx_status status = bxi_make_folders(path_in(run->destination, BX_TRAIN_PRIVATE_FOLDER).text);
+    for (run_file file = 0; file < FILE_COUNT && status == BX_OK; file++) {
+        if (!has_file(run->folder, file)) continue;
+        status = bxi_output_begin(&outputs[file], path_of(run->destination, file).text);
+        if (status == BX_OK) status = copy_contents(path_of(run->folder, file).text, &outputs[file]);
+    }
+    for (run_file file = 0; file < FILE_COUNT; file++) {
+        if (status == BX_OK && !has_file(run->folder, file)) status = remove_file(run->destination, file);
+        status = bxi_output_finish(&outputs[file], status);
+    }
+    return status == BX_OK ? remove_unfinished_run(run) : status;
+}
+
+/* ---- The model ---- */
+
+static bx_status describe_model(bxi_run *run) {
+    if (run->has_described_model) return BX_OK;
+    const bxi_sides *sides = &run->data.sides;
+    if (sides->trained.count) BXI_TRY(bxi_sides_write(sides, path_of(run->folder, SPLIT).text));
     if (run->opts.config) BXI_TRY(bx_write_config(path_of(run->folder, CONFIG).text, run->opts.config, NULL));
-    const bxi_source *source = run->training->source;
-    bool is_split = source->root && run->validation && run->validation->source == source;
-    return is_split ? bx_dataset_save_split(run->validation, path_of(run->folder, SPLIT).text) : BX_OK;
+    run->has_described_model = true;
+    return BX_OK;
 }
 
+/* The checkpoint is a run's first file, so a folder that has others but not that one is somebody else's. */
 bx_status bxi_run_write_checkpoint(bxi_run *run, const bx_dict *snapshot, int64_t position) {
     if (bxi_run_leads(run)) {
-        if (run->saved_position < 0) BXI_TRY(begin_folder(run));
+        if (run->saved_position < 0 && replaces_a_run(run)) {
+            BXI_TRY(remove_unfinished_run(run));
+            BXI_TRY(bxi_make_folders(run->folder));
+        }
         BXI_TRY(bx_write_safetensors(path_of(run->folder, CHECKPOINT).text, snapshot, NULL));
+        BXI_TRY(describe_model(run));
     }
     run->saved_position = position;
     return BX_OK;
 }
 
-bx_status bxi_run_write_weights(const bxi_run *run) {
-    if (!bxi_run_leads(run)) return BX_OK;
-    return bx_module_save(run->model, path_of(run->folder, WEIGHTS).text, NULL);
+bx_status bxi_run_write_weights(bxi_run *run) {
+    if (!bxi_run_leads(run) || run->best.is_written) return BX_OK;
+    BXI_TRY(describe_model(run));
+    file_path path = path_of(run->folder, WEIGHTS);
+    if (!run->best.epoch) return bx_module_save(run->model, path.text, NULL);
+    BXI_TRY(bx_write_safetensors(path.text, run->best.weights, NULL));
+    run->best.is_written = true;
+    return BX_OK;
 }
 
 /* ---- Text ---- */
@@ -217,13 +248,14 @@ static bx_status write_text(const bxi_run *run, run_file file,
 }
 
 static void render_metrics(const bxi_run *run, bxi_text *text) {
-    static const char *const keys[HISTORY_COLUMNS] = {
-        "train_loss", "train_top1", "val_loss", "val_top1", "lr", "seconds", "samples_per_second"};
+    static const char *const keys[METRIC_COUNT] = {
+        "train_loss", "train_top1", "val_loss",           "val_top1",
+        "lr",         "seconds",    "samples_per_second", "val_balanced_accuracy"};
     for (size_t epoch = 0; epoch < run->epochs_done; epoch++) {
-        double row[HISTORY_COLUMNS];
+        double row[METRIC_COUNT];
         memcpy(row, &run->history[epoch], sizeof row);
         bxi_text_printf(text, "{\"epoch\": %zu", epoch + 1);
-        for (int i = 0; i < HISTORY_COLUMNS; i++) {
+        for (size_t i = 0; i < METRIC_COUNT; i++) {
             if (isfinite(row[i]))
                 bxi_text_printf(text, ", \"%s\": %.9g", keys[i], row[i]);
             else
@@ -238,5 +270,7 @@ bx_status bxi_run_write_metrics(const bxi_run *run) {
 }
 
 bx_status bxi_run_write_report(const bxi_run *run) {
+    if (bxi_run_leads(run)) BXI_TRY(bxi_make_folders(path_in(run->folder, BX_TRAIN_PRIVATE_FOLDER).text));
+    BXI_TRY(write_text(run, MISTAKES, bxi_report_render_mistakes));
     return write_text(run, REPORT, bxi_report_render);
 }

@@ -107,6 +107,7 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
                                                   .shards = ranks));
     if (!self->loader) return bx_last_status();
     self->verdicts = bxi_calloc((size_t)bx_dataset_count(dataset), sizeof *self->verdicts);
+    self->classes = bxi_calloc((size_t)bx_dataset_class_count(dataset), sizeof *self->classes);
     if (!opts->eager && bx_loader_batch_count(self->loader) >= BATCHES_WORTH_COMPILING)
         self->compiled = bx_compile(judge_batch, self, 1, NULL);
     return bx_scope_status();
@@ -116,6 +117,7 @@ void bxi_scorer_clear(bxi_scorer *self) {
     bx_compiled_free(self->compiled);
     bx_loader_free(self->loader);
     free(self->verdicts);
+    free(self->classes);
 }
 
 static void note_mistake(bxi_scorer *self, bxi_mistake mistake) {
@@ -149,6 +151,25 @@ static bx_status score_batch(bxi_scorer *self) {
     return bx_scope_status();
 }
 
+static void tally_classes(bxi_scorer *self) {
+    int64_t count = bx_dataset_class_count(self->dataset), present = 0;
+    memset(self->classes, 0, (size_t)count * sizeof *self->classes);
+    for (int64_t i = 0; i < self->score.samples; i++) {
+        bxi_verdict verdict = self->verdicts[i];
+        if (verdict.label < 0 || verdict.label >= count) continue;
+        self->classes[verdict.label].samples++;
+        self->classes[verdict.label].right += verdict.predicted == verdict.label;
+        if (verdict.predicted < count) self->classes[verdict.predicted].predicted++;
+    }
+    double recalls = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (!self->classes[i].samples) continue;
+        recalls += (double)self->classes[i].right / (double)self->classes[i].samples;
+        present++;
+    }
+    self->score.balanced_accuracy = recalls / (double)present;
+}
+
 bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context) {
     BXI_TRY(bx_module_set_mode(self->model, BX_MODE_EVAL));
     self->score = (bx_score){sizeof self->score};
@@ -169,21 +190,48 @@ bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_cal
     }
     self->score.loss /= (double)self->score.samples;
     self->score.top1 /= (double)self->score.samples;
+    tally_classes(self);
     return BX_OK;
+}
+
+/* A NaN that no sample happens to reach would leave a broken model with a good score. */
+static bx_status check_for_nan(bx_module *model) {
+    const unsigned roles = BX_ROLE_PARAMETER | BX_ROLE_BUFFER;
+    bx_list variables = bx_module_variables(model, roles);
+    for (size_t i = 0; i < variables.count; i++) {
+        if (!bx_dtype_is_float(bx_dtype_of(variables.items[i]))) continue;
+        bx_scope scope = bx_scope_begin();
+        bool has_nan = bx_item(bx_any(bx_isnan(variables.items[i]), NULL)) == 1;
+        BXI_TRY(bxi_scope_finish(scope));
+        if (has_nan)
+            return bxi_fail(BX_ERROR_ARGUMENT, "the model's %s holds NaN, so its scores mean nothing",
+                            bx_module_paths(model, roles)[i]);
+    }
+    return BX_OK;
+}
+
+static bx_status evaluate(bxi_scorer *scorer, bx_score *score, const bx_evaluate_opts *opts) {
+    bx_status status =
+        bxi_scorer_run(scorer, (bx_progress){sizeof(bx_progress)}, opts->progress, opts->context);
+    if (status != BX_OK) return bxi_failed() ? status : bxi_fail(status, "scoring was stopped");
+    BXI_TRY(check_for_nan(scorer->model));
+    if (!isfinite(scorer->score.loss))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "the model's scores are not finite numbers: check its weights and the data");
+    if (opts->classes)
+        memcpy(opts->classes, scorer->classes,
+               (size_t)bx_dataset_class_count(scorer->dataset) * sizeof *opts->classes);
+    return bxi_write_result(score, &scorer->score, sizeof scorer->score);
 }
 
 bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score, const bx_evaluate_opts *opts) {
     bx_scope scope = bx_scope_begin();
     bx_evaluate_opts options;
     bxi_scorer scorer = {0};
-    const bx_score none = {sizeof none, 0, NAN, NAN};
+    const bx_score none = {.size = sizeof none, .top1 = NAN, .loss = NAN, .balanced_accuracy = NAN};
     if (!bxi_write_result(score, &none, sizeof none) && !BXI_READ_OPTIONS(options, opts) &&
-        !bxi_scorer_init(&scorer, model, dataset, &options)) {
-        bx_status status =
-            bxi_scorer_run(&scorer, (bx_progress){sizeof(bx_progress)}, options.progress, options.context);
-        if (status == BX_OK) bxi_write_result(score, &scorer.score, sizeof scorer.score);
-        if (status != BX_OK && !bxi_failed()) bxi_raise(status, "scoring was stopped");
-    }
+        !bxi_scorer_init(&scorer, model, dataset, &options))
+        evaluate(&scorer, score, &options);
     bxi_scorer_clear(&scorer);
     return bxi_scope_finish(scope);
 }

@@ -25,6 +25,7 @@ typedef struct bxi_scorer {
 
     /* Of the latest pass. */
     bx_score score;
+    bx_class_score *classes;                 /* one per class of the set */
     bxi_verdict *verdicts;                   /* one per sample */
     bxi_mistake mistakes[BXI_MOST_MISTAKES]; /* the worst first */
     size_t mistake_count;

@@ -141,7 +141,7 @@ TEST(later_model_folders_are_refused) {
                  "reads version 1", "upgrade");
     assert_none(bx_read_config(copy_with_digit(KEPT("model/config.json"), "zero.json", version, '0'), NULL),
                 BX_ERROR_FORMAT, "borax_format");
-    const char *split = copy_with_digit(KEPT("model/split.json"), "split.json", version, '2');
+    const char *split = copy_with_digit(KEPT("model/split.json"), "split.json", version, '3');
     assert_none(bx_dataset_from_folder(KEPT("shades"), BX_OPTS(dataset_images, .split = split)),
-                BX_ERROR_UNSUPPORTED, "split.json", "format version 2");
+                BX_ERROR_UNSUPPORTED, "split.json", "format version 3");
 }

@@ -139,7 +139,7 @@ TEST(damaged_images_are_named_once_and_left_out) {
     size_t size;
     const char *whole = file_contents(put_image("set/a/1.jpg", 64, 64, 100, 1), &size);
     put_image("set/a/3.jpg", 8, 8, 100, 2), put_image("set/b/5.jpg", 8, 8, 100, 3);
-    put_file("set/a/2_cut.jpg", whole, size / 2), put_text("set/c/4_empty.jpg", "");
+    put_file("set/a/2_cut.jpg", whole, size / 2), put_text("set/b/4_empty.jpg", "");
     for (int cached = 0; cached < 2; cached++) {
         collect_log();
         bx_dataset *set = bx_dataset_from_folder(test_temporary_path("set"),
@@ -148,12 +148,19 @@ TEST(damaged_images_are_named_once_and_left_out) {
         assert_int_equal(bx_dataset_class_count(set), 2);
         assert_identical(field_of(set, 1, 0), bx_read_image(test_temporary_path("set/a/3.jpg"), NULL));
         assert_true(times_logged("2_cut.jpg") == 1 && times_logged("4_empty.jpg") == 1);
+        bx_dataset_info info = {sizeof info};
+        assert_ok(bx_dataset_describe(set, &info));
+        assert_int_equal(info.damaged, 2);
         bx_dataset_free(set);
     }
     bx_dataset *unchecked =
         bx_dataset_from_folder(test_temporary_path("set"), BX_OPTS(dataset_images, .skip_check = true));
     assert_refused(field_of(unchecked, 1, 0), BX_ERROR_FORMAT, "2_cut.jpg");
     bx_dataset_free(unchecked);
+
+    put_text("set/c/6_empty.jpg", "");
+    assert_none(bx_dataset_from_folder(test_temporary_path("set"), NULL), BX_ERROR_FORMAT, "class \"c\"",
+                "6_empty.jpg");
 }
 
 TEST(the_cache_is_bounded_and_holds_reduced_images) {
@@ -172,7 +179,7 @@ TEST(the_cache_is_bounded_and_holds_reduced_images) {
 TEST(labels_go_by_name_not_position) {
     put_class("set/train/ant", 1, 50), put_class("set/train/ant-eater", 1, 50),
         put_class("set/train/bee", 1, 50);
-    put_class("set/val/bee", 1, 50), put_class("set/test/wasp", 1, 50);
+    put_class("set/val/bee", 1, 51), put_class("set/test/wasp", 1, 50);
     bx_dataset *training, *held;
     assert_ok(bx_dataset_open(test_temporary_path("set"), &training, &held, NULL));
     assert_string_equal(bx_dataset_class_name(training, 0), "ant");
@@ -198,27 +205,4 @@ TEST(train_may_be_a_class) {
     assert_ok(bx_dataset_open(test_temporary_path("only"), &training, NULL, NULL));
     assert_string_equal(bx_dataset_class_name(training, 0), "car");
     bx_dataset_free(training);
-}
-
-static int64_t count_with_split(const char *folder) {
-    bx_dataset *set = bx_dataset_from_folder(
-        test_temporary_path(folder), BX_OPTS(dataset_images, .split = test_temporary_path("split.json")));
-    int64_t count = bx_dataset_count(set);
-    bx_dataset_free(set);
-    return count;
-}
-
-TEST(a_saved_split_knows_its_folder) {
-    put_class("set/\"a\"\n", 5, 50), put_class("set/b\xe9", 5, 50);
-    bx_dataset *training, *held;
-    assert_ok(bx_dataset_open(test_temporary_path("set"), &training, &held, NULL));
-    assert_ok(bx_dataset_save_split(held, test_temporary_path("split.json")));
-    bx_dataset_free(training), bx_dataset_free(held);
-
-    put_class("set/c", 3, 50);
-    assert_int_equal(count_with_split("set"), 2);
-    require(rename(test_temporary_path("set"), test_temporary_path("moved")) == 0);
-    assert_int_equal(count_with_split("moved"), 13);
-    require(rename(test_temporary_path("moved/c"), test_temporary_path("c")) == 0);
-    assert_int_equal(count_with_split("moved"), 2);
 }

@@ -19,6 +19,12 @@ void put_class(const char *folder, int count, int level) {
     }
 }
 
+void put_copy(const char *name, const char *copy) {
+    size_t size;
+    const char *bytes = file_contents(test_temporary_path(name), &size);
+    put_file(copy, bytes, size);
+}
+
 static char logged[8192];
 
 static void append_to_log(bx_log_level level, const char *message, void *context) {

@@ -11,6 +11,9 @@ const char *put_image(const char *name, int64_t height, int64_t width, int level
 /* Writes `count` such images of 16 x 20 as FOLDER/0.png and so on. */
 void put_class(const char *folder, int count, int level);
 
+/* Copies a file in the test's folder. */
+void put_copy(const char *name, const char *copy);
+
 /* From here to the test's end the log is collected. Gives how many times `text` has been in it. */
 void collect_log(void);
 int times_logged(const char *text);

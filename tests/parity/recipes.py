@@ -19,7 +19,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import nn
-from torch.utils.data import DataLoader, Subset
+from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 from parity.abi import Library
@@ -108,7 +108,7 @@ def train(options: Namespace, device: str, run: Path, *arguments: str | Path) ->
     """The last validation accuracy, and the seconds that the whole process took."""
     start = time.perf_counter()
     common = ("--out", run, "--epochs", str(options.epochs), "--seed", str(options.seed), "--json")
-    lines = borax(options, device, "train", *common, *arguments)
+    lines = borax(options, device, "train", *common, "--equal-weights", "--keep-last", *arguments)
     return json.loads(lines.splitlines()[-1])["val_top1"], time.perf_counter() - start
 
 
@@ -160,11 +160,23 @@ def export_photos(idx: Path, folder: Path) -> Path:
     return folder
 
 
+def divide_photos(photos: Path, folder: Path) -> Path:
+    """Links every fifth photo into val/ and the rest into train/, so that both trainers get the same."""
+    for index, (path, _) in enumerate(datasets.ImageFolder(photos).samples):
+        link = folder / ("train" if index % 5 else "val") / Path(path).relative_to(photos)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(Path(path).resolve())
+    return folder
+
+
 def fine_tuning(options: Namespace, device: str, folder: Path) -> tuple[bool, str]:
     photos, run = options.photos or export_photos(options.idx, folder / "photos"), folder / "run"
     source = options.weights / "resnet18.a1_in1k" if options.weights else "resnet18.a1_in1k"
-    ours, our_seconds = train(options, device, run, "--model", source, "--data", photos)
-    recipe, held_out = saved_recipe(run), set(json.loads((run / "split.json").read_text())["held_out"])
+    photos = divide_photos(photos, folder / "divided")
+    ours, our_seconds = train(
+        options, device, run, "--model", source, "--data", photos, "--augment", "photos"
+    )
+    recipe = saved_recipe(run)
 
     # timm loads a folder's weights strictly.
     reloaded = timm.create_model(f"local-dir:{run}", pretrained=True).to(device)
@@ -174,18 +186,16 @@ def fine_tuning(options: Namespace, device: str, folder: Path) -> tuple[bool, st
     )
     finish = [transforms.ToTensor(), transforms.Normalize(config["mean"], config["std"])]
     augmented = datasets.ImageFolder(
-        photos, transforms.Compose([crop, transforms.RandomHorizontalFlip(), *finish])
+        photos / "train", transforms.Compose([crop, transforms.RandomHorizontalFlip(), *finish])
     )
-    plain = datasets.ImageFolder(photos, timm.data.create_transform(**config))
-    is_held = [str(Path(path).relative_to(photos)) in held_out for path, _ in plain.samples]
-    sides = [[index for index, held in enumerate(is_held) if held == side] for side in (False, True)]
-    loader = DataLoader(Subset(augmented, sides[0]), int(recipe["batch"]), shuffle=True, drop_last=True)
-    test = list(DataLoader(Subset(plain, sides[1]), 32))
+    held_out = datasets.ImageFolder(photos / "val", timm.data.create_transform(**config))
+    loader = DataLoader(augmented, int(recipe["batch"]), shuffle=True, drop_last=True)
+    test = list(DataLoader(held_out, 32))
     again = score(reloaded, test)
 
     start = time.perf_counter()
     name = f"local-dir:{source}" if options.weights else source
-    model = timm.create_model(name, pretrained=True, num_classes=len(plain.classes))
+    model = timm.create_model(name, pretrained=True, num_classes=len(augmented.classes))
     theirs = fit(model.to(device), recipe, len(loader), lambda: loader, test)
     seconds = time.perf_counter() - start
     # The two runs draw different crops, so they may differ by two standard errors, and by one image.

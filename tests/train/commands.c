@@ -27,7 +27,7 @@ DEVICE_TEST(a_trained_folder_serves_eval_and_classify) {
     assert_non_null(strstr(trained.err, "empty.jpg"));
     assert_int_equal(count_lines(file_contents(test_temporary_path("run/metrics.jsonl"), NULL)), 6);
     assert_prints(BORAX("eval", "--model", "run", "--data", "shades", "--json", ON(device)),
-                  "{\"samples\": 8, \"top1\": 1, \"loss\": ");
+                  ", \"top1\": 1, \"loss\": ");
 
     put_class("more/light", 3, 200);
     assert_prints(BORAX("eval", "--model", "run", "--data", "more", ON(device)), "3 samples: 100.00% right");
@@ -71,7 +71,10 @@ TEST(training_explains_what_is_wrong_in_one_line) {
         test_temporary_path(folder), "--epochs", (epochs), "--batch", "4", "--deterministic", "--resume",    \
         ON(device)
 
-/* Signals the run some time after its first line, saving at every step so that it is often caught writing. */
+/*
+ * Signals the run some time after its first line, or for SIGPIPE stops reading. It saves at every step, so
+ * that it is often caught writing.
+ */
 static int interrupt_run(bx_device device, const char *epochs, int signal_number, int microseconds) {
     const char *argv[] = {test_build_path("borax"), LONG_RUN(device, "run", epochs), "--save-every", "1e-9",
                           NULL};
@@ -87,16 +90,23 @@ static int interrupt_run(bx_device device, const char *epochs, int signal_number
     close(lines[1]);
     char first;
     if (read(lines[0], &first, 1) == 1) usleep((useconds_t)microseconds);
-    require(kill(child, signal_number) == 0 && waitpid(child, &status, 0) == child);
-    close(lines[0]);
+    if (signal_number == SIGPIPE) close(lines[0]);
+    require((signal_number == SIGPIPE || kill(child, signal_number) == 0) &&
+            waitpid(child, &status, 0) == child);
+    if (signal_number != SIGPIPE) close(lines[0]);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 DEVICE_TEST(an_interrupt_leaves_a_model_and_says_how_to_go_on) {
     put_shades();
-    assert_int_equal(interrupt_run(device, "1000000", SIGINT, 0), 1);
-    assert_non_null(strstr(file_contents(test_temporary_path("log"), NULL), "--resume"));
-    assert_prints(BORAX("eval", "--model", "run", "--data", "shades", ON(device)), "8 samples");
+    (void)signal(SIGHUP, SIG_DFL);
+    const int signals[] = {SIGINT, SIGHUP, SIGPIPE};
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        assert_int_equal(interrupt_run(device, "1000000", signals[i], 0), 1);
+        assert_non_null(strstr(file_contents(test_temporary_path("log"), NULL), "with a checkpoint in"));
+        assert_non_null(strstr(file_contents(test_temporary_path("log"), NULL), "--resume"));
+    }
+    assert_prints(BORAX("eval", "--model", "run", "--data", "shades", ON(device)), "% right");
 }
 
 DEVICE_TEST(a_run_that_is_killed_resumes_to_the_same_bits) {

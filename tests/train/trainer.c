@@ -48,8 +48,9 @@ static double last_metric(const char *key) {
 DEVICE_TEST(training_learns_and_records_what_evaluation_finds) {
     for (bx_precision precision = BX_PRECISION_FULL; precision <= BX_PRECISION_F16; precision++) {
         bx_module *model = network(device);
-        assert_ok(train_on_points(
-            model, 256, RUN, BX_OPTS(train, .lr = 0.03, .precision = BX_SOME(precision), .overwrite = true)));
+        assert_ok(train_on_points(model, 256, RUN,
+                                  BX_OPTS(train, .lr = 0.03, .precision = BX_SOME(precision),
+                                          .overwrite = true, .keep_last = true)));
         bx_score score = {sizeof score};
         bx_dataset *validation = points(100, 2);
         assert_ok(bx_evaluate(model, validation, &score, BX_OPTS(evaluate, .batch = 7)));
@@ -108,7 +109,7 @@ DEVICE_TEST(frozen_layers_keep_their_statistics_even_on_resuming) {
     bx_module *model = network(device), *resumed = network(device), *fresh = network(device);
     bx_module_set_frozen(model, true);
     bx_module_set_frozen(bx_module_child(model, "4"), false);
-    assert_ok(train_on_points(model, 48, RUN, BX_OPTS(train, .epochs = 1)));
+    assert_ok(train_on_points(model, 48, RUN, BX_OPTS(train, .epochs = 1, .keep_last = true)));
     assert_ok(train_on_points(resumed, 48, RUN, BX_OPTS(train, .epochs = 2, .resume = true)));
     assert_same_state(bx_module_child(resumed, "0"), bx_module_child(fresh, "0"));
     assert_same_state(bx_module_child(resumed, "1"), bx_module_child(fresh, "1"));
@@ -183,7 +184,7 @@ TEST(a_checkpoint_with_impossible_progress_is_refused) {
     assert_error(resume_with("loader.position", bx_full(BX_RANK0, 1e9, i64)), BX_ERROR_FORMAT,
                  "step 1000000000");
     assert_error(resume_with("loader.position", bx_zeros(BX_RANK0, i64)), BX_ERROR_FORMAT, "step 0 after 1");
-    assert_ok(resume_with("history", bx_full(BX_SHAPE(1, 7), 1.7e308, f64)));
+    assert_ok(resume_with("history", bx_full(BX_SHAPE(1, 8), 1.7e308, f64)));
 }
 
 TEST(a_checkpoint_that_does_not_fit_changes_nothing) {
@@ -220,8 +221,10 @@ TEST(names_stay_text_in_the_report) {
     assert_null(strstr(page, "<script"));
     assert_non_null(strstr(page, "&#60;script&#62;"));
     assert_non_null(strstr(page, "a&#38;b &#34;c&#34;"));
-    assert_non_null(strstr(page, "src=\"data:image/png;base64,iVBORw0KGgo"));
     assert_null(strstr(page, "nan,"));
+    page = file_contents(test_temporary_path("run/private/mistakes.html"), NULL);
+    assert_null(strstr(page, "<script"));
+    assert_non_null(strstr(page, "src=\"data:image/png;base64,iVBORw0KGgo"));
     bx_config *config = bx_read_config(test_temporary_path("run/config.json"), NULL);
     assert_string_equal(bx_config_label(config, 1), "a&b \"c\"");
     bx_config_free(config);
