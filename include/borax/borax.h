@@ -5,6 +5,7 @@
 #include <borax/activation.h>
 #include <borax/attention.h>
 #include <borax/base.h>
+#include <borax/boxes.h>
 #include <borax/compile.h>
 #include <borax/conv.h>
 #include <borax/ctc.h>

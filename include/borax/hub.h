@@ -80,7 +80,8 @@ BX_API int64_t bx_config_class_count(const bx_config *config);
 /** Whether the description names its own classes. */
 BX_API bool bx_config_has_labels(const bx_config *config);
 
-/** A class's name. Without names of its own, a model of 1,000 classes has ImageNet's; otherwise NULL. */
+/** A class's name. Without names of its own, a model with the class count of ImageNet-1k, 12k, 21k or 22k has
+ * that set's; otherwise NULL. */
 BX_API const char *bx_config_label(const bx_config *config, int64_t index);
 
 /** Sets the classes' names, which must be UTF-8, and their count. */

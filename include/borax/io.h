@@ -92,8 +92,9 @@ typedef struct bx_weights_opts {
     size_t size;
     bool map; /**< as in bx_safetensors_opts; a PyTorch file is always copied */
     /**
-     * The part of a PyTorch checkpoint to read, such as "state_dict_ema" or "optimizer.state"; "" is all of
-     * it. By default it is the state dict, whether that is the whole file or nested in it.
+     * The part of a PyTorch checkpoint to read, such as "state_dict" or "optimizer.state"; "" is all of
+     * it. By default it is the state dict, or its average if there is one, whether that is the whole file or
+     * nested in it.
      */
     const char *entry;
 } bx_weights_opts;

@@ -2,8 +2,9 @@
  * The model zoo, with timm's names, parameter names and preprocessing.
  *
  * A model is a module, as in module.h, that maps images [N, channels, height, width] to logits [N, classes].
- * Its source is a folder that holds config.json and model.safetensors, or else a name ("resnet50"), or a name
- * and a checkpoint's tag ("resnet50.a1_in1k").
+ * Its source is a folder that holds config.json and weights, or else a name ("resnet50"), a name and a
+ * checkpoint's tag ("resnet50.a1_in1k"), or a repository on the hub ("microsoft/resnet-50"). A folder or a
+ * repository may be in timm's layout or in that of transformers.
  */
 #ifndef BORAX_MODELS_H
 #define BORAX_MODELS_H
@@ -36,6 +37,8 @@ typedef struct bx_model_opts {
     const char *weights;     /**< bx_model_load: a file to use, with no download; it may have other counts */
     bool map;                /**< bx_model_load: as in bx_safetensors_opts */
     const bx_hub_opts *hub;
+    const char
+        *prefix; /**< bx_model_load: of the checkpoint's keys, where it holds more than one such model */
 } bx_model_opts;
 
 /** A model with its family's starting values, in BX_MODE_EVAL. An unknown name's error suggests the nearest.
@@ -43,8 +46,8 @@ typedef struct bx_model_opts {
 BX_API bx_module *bx_model_new(const char *source, const bx_model_opts *opts);
 
 /**
- * A model with trained weights, in BX_MODE_EVAL: a folder's, or those of timm/NAME.TAG on the hub, where a
- * bare name takes its default tag. The errors are bx_hub_fetch's and bx_module_load's.
+ * A model with trained weights, in BX_MODE_EVAL: a folder's, a repository's, or those of timm/NAME.TAG on the
+ * hub, where a bare name takes its default tag. The errors are bx_hub_fetch's and bx_module_load's.
  */
 BX_API bx_module *bx_model_load(const char *source, const bx_model_opts *opts);
 

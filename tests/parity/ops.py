@@ -9,11 +9,11 @@ import torch
 
 from parity.abi import Headers, Library
 from parity.draw import Call, Constant, Draw, Results, Row, Scalar, State
-from parity.rows import arrays, elementwise, losses, network, windows
+from parity.rows import arrays, boxes, elementwise, losses, network, windows
 from parity.rows.exempt import EXEMPT
 from parity.runner import Outcome, judge, matching
 
-ROWS = {**elementwise.ROWS, **arrays.ROWS, **windows.ROWS, **network.ROWS, **losses.ROWS}
+ROWS = {**elementwise.ROWS, **arrays.ROWS, **windows.ROWS, **network.ROWS, **losses.ROWS, **boxes.ROWS}
 
 DTYPES = {
     torch.float64: "BX_F64",
