@@ -1,6 +1,6 @@
 #include "cpu/arrays.h"
 
-#include "backend/cpu/primitives.h"
+#include "backend/cpu/vector/primitives.h"
 #include "base/memory.h"
 
 #include <math.h>

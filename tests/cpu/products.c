@@ -1,7 +1,7 @@
-#include "backend/cpu/conv.h"
-#include "backend/cpu/gemm.h"
-#include "backend/cpu/packed/convolutions.h"
-#include "backend/cpu/primitives.h"
+#include "backend/cpu/product/conv.h"
+#include "backend/cpu/product/convolutions.h"
+#include "backend/cpu/vector/primitives.h"
+#include "backend/cpu/vendor/gemm.h"
 #include "cpu/arrays.h"
 
 #include <math.h>

@@ -6,7 +6,7 @@
 #if __has_feature(thread_sanitizer)
 
 #include "backend/cpu/parallel.h"
-#include "backend/cpu/primitives.h"
+#include "backend/cpu/vector/primitives.h"
 #include "cli/program.h"
 #include "threads/crowd.h"
 

@@ -2,8 +2,8 @@
 
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/kernels.h"
-#include "backend/cpu/onednn.h"
-#include "backend/cpu/primitives.h"
+#include "backend/cpu/vector/primitives.h"
+#include "backend/cpu/vendor/onednn.h"
 #include "base/error.h"
 #include "base/threads.h"
 #include "parts.h"

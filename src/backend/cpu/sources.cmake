@@ -1,10 +1,11 @@
-borax_add_sources(src/backend/cpu/*.c src/backend/cpu/packed/*.c)
+borax_add_sources(src/backend/cpu/*.c src/backend/cpu/loop/*.c src/backend/cpu/product/*.c src/backend/cpu/image/*.c
+                  src/backend/cpu/index/*.c src/backend/cpu/vector/primitives.c src/backend/cpu/vendor/gemm.c)
 
 borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl)
 if(BORAX_HAVE_ONEDNN)
-    borax_add_sources(src/backend/cpu/onednn/plan.c src/backend/cpu/onednn/run.c)
+    borax_add_sources(src/backend/cpu/vendor/onednn_plan.c src/backend/cpu/vendor/onednn.c)
 else()
-    borax_add_sources(src/backend/cpu/onednn/absent.c)
+    borax_add_sources(src/backend/cpu/vendor/onednn_absent.c)
 endif()
 
 # Debian keeps each build of OpenBLAS in a folder of its own. The pthread one would start a second thread pool.

@@ -3,7 +3,7 @@
 #define BORAX_BACKEND_CPU_VECTOR_COMMON_H
 
 #include "backend/cpu/parallel.h"
-#include "backend/cpu/primitives.h"
+#include "backend/cpu/vector/primitives.h"
 
 /* One token names both a C type and, after BX_, its dtype. */
 typedef double F64;

@@ -2,8 +2,8 @@
 #ifndef BORAX_BACKEND_CPU_VECTOR_FINISH_H
 #define BORAX_BACKEND_CPU_VECTOR_FINISH_H
 
-#include "backend/cpu/packed/primitives.h"
 #include "backend/cpu/vector/lanes.h"
+#include "backend/cpu/vector/packed_primitives.h"
 
 enum {
     LANES = LANES_OF(F32)

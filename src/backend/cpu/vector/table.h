@@ -1,9 +1,9 @@
 /* Defines the table named PRIMITIVES, for vectors of VECTOR_BYTES. */
 #include "backend/cpu/vector/conversions.h"
 #include "backend/cpu/vector/folds.h"
+#include "backend/cpu/vector/gemm.h"
 #include "backend/cpu/vector/libmvec.h"
 #include "backend/cpu/vector/maps.h"
-#include "backend/cpu/vector/products.h"
 #include "backend/cpu/vector/spans.h"
 #include "backend/cpu/vector/streams.h"
 

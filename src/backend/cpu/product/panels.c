@@ -1,0 +1,179 @@
+#include "backend/cpu/product/panels.h"
+
+#include "backend/cpu/allocator.h"
+#include "backend/cpu/parallel.h"
+#include "backend/cpu/vector/primitives.h"
+#include "base/error.h"
+#include "core/kernel.h"
+
+enum {
+    SLAB_ROWS = 576 /* of a panel at a time, counting each tap's */
+};
+
+typedef struct packing {
+    const bxi_panels *panels;
+    int tile;
+    float *plain, *packed;
+    int64_t column_stride, depth_stride, tap_stride, group_stride; /* of the plain weights */
+    int64_t copies;
+    int64_t slab_depth, slabs;
+    float *scratch;
+} packing;
+
+/* Part of one panel's depth, held as [depth, tap, width]. */
+typedef struct slab {
+    int64_t panel, first, depth;
+    float *data;
+} slab;
+
+bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool transposed) {
+    const bxi_packed_primitives *primitives = bxi_cpu_packed_primitives();
+    int64_t filters = w->shape.dims[0] / groups, channels = w->shape.dims[1];
+    bxi_panels panels = {.groups = groups,
+                         .taps = bxi_array_numel(w) / (w->shape.dims[0] * channels),
+                         .depth = transposed ? filters : channels,
+                         .columns = transposed ? channels : filters,
+                         .transposed = transposed};
+    int64_t vectors = bxi_divide_up(panels.columns, primitives->lanes);
+    panels.per_group = bxi_divide_up(vectors, primitives->panel_vectors);
+    panels.width = bxi_divide_up(vectors, panels.per_group) * primitives->lanes;
+    panels.count = groups * panels.per_group;
+    return panels;
+}
+
+static slab slab_at(const packing *job, int thread, int64_t task) {
+    int64_t first = task % job->slabs * job->slab_depth;
+    return (slab){task / job->slabs, first, bxi_smaller(job->slab_depth, job->panels->depth - first),
+                  job->scratch + thread * job->slab_depth * job->panels->taps * job->panels->width};
+}
+
+/* Copies between a slab and the plain weights, in pieces that are contiguous in those along one axis. */
+static void exchange(const packing *job, slab part, bool to_plain) {
+    const bxi_panels *panels = job->panels;
+    float *plain = job->plain + part.panel / panels->per_group * job->group_stride +
+                   part.panel % panels->per_group * panels->width * job->column_stride +
+                   part.first * job->depth_stride;
+    struct {
+        int64_t count, plain, slab;
+    } by_depth = {part.depth, job->depth_stride, panels->taps * panels->width},
+      by_tap = {panels->taps, job->tap_stride, panels->width}, outer = by_tap, inner = by_depth;
+    if (panels->taps > 1 && job->tap_stride == 1) {
+        outer = by_depth;
+        inner = by_tap;
+        if (job->depth_stride == panels->taps) {
+            inner.count *= outer.count;
+            outer.count = 1;
+        }
+    }
+    bxi_tile_map *move = bxi_cpu_primitives()->moves[sizeof(float)];
+    for (int64_t i = 0; i < outer.count; i++) {
+        bxi_tile tiles[2];
+        tiles[to_plain] = (bxi_tile){part.data + i * outer.slab, inner.slab, 1};
+        tiles[!to_plain] = (bxi_tile){plain + i * outer.plain, inner.plain, job->column_stride};
+        move(tiles, inner.count, bxi_panel_columns(panels, part.panel));
+    }
+}
+
+static float *packed_rows(const packing *job, slab part, int64_t tap) {
+    const bxi_panels *panels = job->panels;
+    return job->packed + part.panel * bxi_panel_size(panels) +
+           (tap * panels->depth + part.first) * panels->width;
+}
+
+static void transform_slab(const packing *job, slab part) {
+    const bxi_panels *panels = job->panels;
+    int64_t width = panels->width, taps = panels->taps;
+    bxi_points forward = {part.data, width, taps * width},
+               flipped = {part.data + (taps - 1) * width, -width, taps * width};
+    bxi_points points = {job->packed + (part.panel * panels->depth + part.first) * width,
+                         bxi_point_stride(panels->count * panels->depth * width), width};
+    bxi_cpu_packed_primitives()->by_tile[job->tile].filters_to_points(
+        &(bxi_filter_transform){part.depth, width, panels->transposed ? flipped : forward, points});
+}
+
+static void pack_slabs(const void *context, int thread, int64_t begin, int64_t end) {
+    const packing *job = context;
+    int64_t width = job->panels->width, taps = job->panels->taps;
+    bxi_tile_map *move = bxi_cpu_primitives()->moves[sizeof(float)];
+    for (int64_t task = begin; task < end; task++) {
+        slab part = slab_at(job, thread, task);
+        if (taps == 1) part.data = packed_rows(job, part, 0);
+        if (bxi_panel_columns(job->panels, part.panel) < width)
+            memset(part.data, 0, (size_t)(part.depth * taps * width) * sizeof(float));
+        exchange(job, part, false);
+        if (job->tile) transform_slab(job, part);
+        for (int64_t tap = 0; !job->tile && taps > 1 && tap < taps; tap++)
+            move((bxi_tile[]){{packed_rows(job, part, tap), width, 1},
+                              {part.data + tap * width, taps * width, 1}},
+                 part.depth, width);
+    }
+}
+
+static void unpack_slabs(const void *context, int thread, int64_t begin, int64_t end) {
+    const packing *job = context;
+    const bxi_panels *panels = job->panels;
+    int64_t width = panels->width, size = panels->count * bxi_panel_size(panels);
+    /* Each row of the slab is a sum over the copies. */
+    bxi_axis_filter over_copies = {
+        .step = 1, .spans = &(bxi_span){.count = job->copies}, .weights = &(double){1}};
+    bxi_span_pass sum = {&over_copies, .count = 1, .lanes = width, .in_stride = size, .scale = 1};
+    void (*add_up)(const bxi_span_pass *) = bxi_cpu_primitives()->span_sums[BX_F32];
+    for (int64_t task = begin; task < end; task++) {
+        slab part = slab_at(job, thread, task);
+        for (int64_t tap = 0; tap < panels->taps; tap++)
+            for (int64_t k = 0; k < part.depth; k++) {
+                sum.in = packed_rows(job, part, tap) + k * width;
+                sum.out = part.data + (k * panels->taps + tap) * width;
+                add_up(&sum);
+            }
+        exchange(job, part, true);
+    }
+}
+
+/* The taps of `w` are evenly spaced. */
+static bx_status run_slabs(packing job, const bxi_array *w, bxi_task_range *run) {
+    const bxi_panels *panels = job.panels;
+    job.plain = bxi_array_data(w);
+    job.column_stride = w->strides[panels->transposed];
+    job.depth_stride = w->strides[!panels->transposed];
+    job.group_stride = w->shape.dims[0] / panels->groups * w->strides[0];
+    for (int axis = 2; axis < w->shape.rank; axis++)
+        if (w->shape.dims[axis] > 1) job.tap_stride = w->strides[axis];
+    job.slab_depth = bxi_divide_up(SLAB_ROWS, panels->taps);
+    job.slabs = bxi_divide_up(panels->depth, job.slab_depth);
+    int threads = bxi_threads_for(panels->count * job.slabs, 4 * (double)bxi_array_numel(w));
+    job.scratch =
+        bxi_cpu_allocate((size_t)(threads * job.slab_depth * panels->taps * panels->width) * sizeof(float));
+    if (!job.scratch) return BX_ERROR_MEMORY;
+    bxi_parallel(threads, panels->count * job.slabs, run, &job);
+    bxi_cpu_free(job.scratch);
+    return BX_OK;
+}
+
+bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int tile, bxi_derived **packed) {
+    bxi_derived_key key = bxi_derived_key_of(w, tile ? BXI_WEIGHTS_BY_POINT : BXI_WEIGHTS_BY_TAP,
+                                             tile ? tile : panels->groups, panels->width, panels->transposed);
+    *packed = bxi_derived_find(w, &key);
+    if (*packed) return BX_OK;
+
+    int64_t size = panels->count * bxi_panel_size(panels);
+    if (tile) size = bxi_tile_points(tile) * bxi_point_stride(size / panels->taps);
+    bxi_array plain;
+    BXI_TRY(bxi_array_conform(&plain, w, BX_F32, bxi_array_nearest_layout(w)));
+    bxi_derived *result = bxi_derived_create((size_t)size * sizeof(float));
+    bx_status status = result ? run_slabs((packing){panels, tile, .packed = result->data}, &plain, pack_slabs)
+                              : BX_ERROR_MEMORY;
+    bxi_array_release(&plain);
+    if (status != BX_OK) {
+        bxi_release(result);
+        return status;
+    }
+    bxi_derived_offer(w, &key, result);
+    *packed = result;
+    return BX_OK;
+}
+
+bx_status bxi_weights_unpack(const bxi_array *dw, const bxi_panels *panels, const float *packed,
+                             int64_t copies) {
+    return run_slabs((packing){panels, .packed = (float *)packed, .copies = copies}, dw, unpack_slabs);
+}

@@ -1,0 +1,46 @@
+/* Convolutions' weights as panels: strips of a few vectors' width, whose rows are contiguous. */
+#ifndef BORAX_BACKEND_CPU_PRODUCT_PANELS_H
+#define BORAX_BACKEND_CPU_PRODUCT_PANELS_H
+
+#include "backend/cpu/product/derived.h"
+#include "backend/cpu/vector/packed_primitives.h"
+
+/* How [O, C / groups, window...] is cut up. Columns are the channels that a pass writes, and depth those it
+ * reads. */
+typedef struct bxi_panels {
+    int64_t groups, taps;
+    int64_t depth, columns, per_group; /* of one group */
+    int64_t width, count;
+    bool transposed; /* as in the data gradient: the columns are C */
+} bxi_panels;
+
+bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool transposed);
+
+/* A panel's first column among those of all groups, and how many it has. */
+static inline int64_t bxi_panel_start(const bxi_panels *panels, int64_t panel) {
+    return panel / panels->per_group * panels->columns + panel % panels->per_group * panels->width;
+}
+
+static inline int64_t bxi_panel_columns(const bxi_panels *panels, int64_t panel) {
+    int64_t left = panels->columns - panel % panels->per_group * panels->width;
+    return left < panels->width ? left : panels->width;
+}
+
+static inline int64_t bxi_panel_size(const bxi_panels *panels) {
+    return panels->taps * panels->depth * panels->width;
+}
+
+/* The stride between Winograd's points. The odd cache line keeps them out of each other's cache sets. */
+static inline int64_t bxi_point_stride(int64_t elements) {
+    return (elements + 15) / 16 * 16 | 16;
+}
+
+/* A new reference to `w`, which may have any strides, padded with zeros: by point for that tile, or with 0 by
+ * tap. */
+bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int tile, bxi_derived **packed);
+
+/* Writes the dense `dw` as the sum of `copies` arrays by tap, which follow each other. */
+bx_status bxi_weights_unpack(const bxi_array *dw, const bxi_panels *panels, const float *packed,
+                             int64_t copies);
+
+#endif
