@@ -73,6 +73,7 @@ bx_config *bx_config_new(const char *architecture, int64_t class_count) {
 
 bx_config *bxi_config_copy(const bx_config *config) {
     bx_config *copy = bxi_memdup(config, sizeof *config);
+    if (copy) copy->weights_file = NULL;
     if (!copy || (copy->document = json_deep_copy(config->document))) return copy;
     free(copy);
     bxi_raise_out_of_memory();
