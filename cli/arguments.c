@@ -29,6 +29,20 @@ void exit_with_usage(const command *self, const char *format, ...) {
     exit(STATUS_USAGE);
 }
 
+int read_choice(const command *self, const char *name, const char *text, const char *const *choices) {
+    char list[256] = "";
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(choices[i], text) == 0) return i;
+        size_t used = strlen(list);
+        (void)snprintf(list + used, sizeof list - used, "%s'%s'",
+                       !i               ? ""
+                       : choices[i + 1] ? ", "
+                                        : " or ",
+                       choices[i]);
+    }
+    exit_with_usage(self, "--%s takes %s, not '%s'", name, list, text);
+}
+
 static void print_options(const char *title, const option *options) {
     if (options && options->name) printf("\n%s:\n", title);
     for (const option *o = options; o && o->name; o++) {

@@ -74,6 +74,9 @@ typedef struct arguments {
  */
 arguments parse_arguments(const command *self, const option *options, int argc, char **argv);
 
+/* The position of an option's value among `choices`, which end with NULL. Any other value is wrong usage. */
+int read_choice(const command *self, const char *name, const char *text, const char *const *choices);
+
 /* Says what is wrong and where the help is, and exits with STATUS_USAGE. `self` may be NULL. */
 _Noreturn void exit_with_usage(const command *self, const char *format, ...) PRINTF_LIKE(2);
 
@@ -125,8 +128,27 @@ bx_status check_not_input(const char *output, const char *input);
 /* Creates a folder and its parents. A failure is raised. */
 bx_status make_folder(const char *path);
 
+/* What the options of READING_OPTIONS set. */
+typedef struct reading_flags {
+    const char *delimiter, *decimal_mark, *header, *pixels;
+    bool allow_missing;
+    int64_t skip_lines;
+    words text_columns;
+} reading_flags;
+
+// clang-format off
+#define READING_OPTIONS(flags) \
+    {"delimiter", "C", "of a table: one character, or tab", .text = &(flags)->delimiter}, \
+    {"decimal-mark", "C", "of a table: . or ,", .text = &(flags)->decimal_mark}, \
+    {"header", "yes|no", "whether a table's first row holds names", .text = &(flags)->header}, \
+    {"skip-lines", "N", "lines to pass over above a table", .integer = &(flags)->skip_lines}, \
+    {"allow-missing", NULL, "read an empty cell or NA as NaN", .flag = &(flags)->allow_missing}, \
+    {"text-column", "NAME", "a column to read as classes, by name or number", .list = &(flags)->text_columns}, \
+    {"pixels", "FORM", "of an image: rgb, deep (16 bits) or indices (a mask)", .text = &(flags)->pixels}
+// clang-format on
+
 /* The array in an npy, CSV, image or IDX file, by its name. NULL, with no error, for any other name. */
-bx_tensor *read_array(const char *path);
+bx_tensor *read_array(const command *self, const char *path, const reading_flags *flags);
 
 /* ---- Models ---- */
 

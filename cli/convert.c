@@ -21,8 +21,10 @@ static void write_array(const char *path, bx_tensor *array) {
 /* Failure is left in the scope. */
 static int convert(const command *self, int argc, char **argv) {
     const char *entry = NULL;
+    reading_flags flags = {0};
     const option options[] = {
         {"entry", "KEY", "the part of a PyTorch checkpoint to take, such as state_dict_ema", .text = &entry},
+        READING_OPTIONS(&flags),
         {0},
     };
     arguments given = parse_arguments(self, options, argc, argv);
@@ -38,7 +40,7 @@ static int convert(const command *self, int argc, char **argv) {
     if (entry) exit_with_usage(self, "--entry is for PyTorch checkpoints, not %s", in);
     if (!has_extension(out, ".npy .csv .tsv .png .jpg .jpeg"))
         exit_with_usage(self, "an array converts to .npy, .csv, .tsv, .png or .jpg, not to %s", out);
-    bx_tensor *array = read_array(in);
+    bx_tensor *array = read_array(self, in, &flags);
     if (!array)
         exit_with_usage(self, "the extension of %s is not that of an image, a table, an array or weights",
                         in);

@@ -46,10 +46,36 @@ bx_status make_folder(const char *path) {
     return bx_raise(BX_ERROR_FILE, text);
 }
 
-bx_tensor *read_array(const char *path) {
+static bx_tensor *read_table(const command *self, const char *path, const reading_flags *flags) {
+    bx_csv_opts opts = {sizeof opts, .allow_missing = flags->allow_missing, .skip_lines = flags->skip_lines,
+                        .text_columns = flags->text_columns.items,
+                        .text_column_count = flags->text_columns.count};
+    const char *delimiter =
+        flags->delimiter && strcmp(flags->delimiter, "tab") == 0 ? "\t" : flags->delimiter;
+    if (delimiter && delimiter[1])
+        exit_with_usage(self, "--delimiter takes one character or 'tab', not '%s'", delimiter);
+    if (delimiter) opts.delimiter = *delimiter;
+    static const char *const marks[] = {".", ",", NULL}, *const answers[] = {"no", "yes", NULL};
+    if (flags->decimal_mark)
+        opts.decimal_mark = *marks[read_choice(self, "decimal-mark", flags->decimal_mark, marks)];
+    if (flags->header)
+        opts.header = read_choice(self, "header", flags->header, answers) ? BX_CSV_HEADER_PRESENT
+                                                                          : BX_CSV_HEADER_ABSENT;
+    return bx_read_csv(path, NULL, &opts);
+}
+
+static bx_tensor *read_image(const command *self, const char *path, const reading_flags *flags) {
+    static const char *const forms[] = {
+        [BX_PIXELS_RGB] = "rgb", [BX_PIXELS_DEEP] = "deep", [BX_PIXELS_INDICES] = "indices", NULL};
+    bx_image_pixels pixels =
+        flags->pixels ? read_choice(self, "pixels", flags->pixels, forms) : BX_PIXELS_RGB;
+    return bx_read_image(path, BX_OPTS(decode_image, .pixels = pixels));
+}
+
+bx_tensor *read_array(const command *self, const char *path, const reading_flags *flags) {
     if (has_extension(path, ".npy")) return bx_read_npy(path, NULL);
-    if (has_extension(path, ".csv .tsv")) return bx_read_csv(path, NULL, NULL);
-    if (has_extension(path, IMAGE_EXTENSIONS)) return bx_read_image(path, NULL);
+    if (has_extension(path, ".csv .tsv")) return read_table(self, path, flags);
+    if (has_extension(path, IMAGE_EXTENSIONS)) return read_image(self, path, flags);
     if (has_extension(path, "-ubyte -ubyte.gz .idx .idx.gz")) return bx_read_idx(path, NULL);
     return NULL;
 }

@@ -118,8 +118,8 @@ static void inspect_dict(table *self, const bx_dict *dict) {
     print_metadata(dict, self->json);
 }
 
-static void inspect_file(table *self, const char *path) {
-    bx_tensor *array = read_array(path);
+static void inspect_file(table *self, const char *path, const reading_flags *flags) {
+    bx_tensor *array = read_array(&inspect_command, path, flags);
     bx_dict *dict = array ? bx_dict_new() : bx_read_weights(path, BX_OPTS(weights, .map = true));
     if (array) bx_dict_set(dict, strrchr(path, '/') ? strrchr(path, '/') + 1 : path, array);
     if (bx_scope_status() == BX_OK) inspect_dict(self, dict);
@@ -184,8 +184,10 @@ static void inspect_onnx(table *self, bx_module *model) {
 
 static int inspect(const command *self, int argc, char **argv) {
     const char *weights = NULL;
+    reading_flags flags = {0};
     const option options[] = {
         {"weights", "FILE", "the model's weights", .text = &weights},
+        READING_OPTIONS(&flags),
         {0},
     };
     arguments given = parse_arguments(self, options, argc, argv);
@@ -194,7 +196,7 @@ static int inspect(const command *self, int argc, char **argv) {
     bool is_data = has_extension(source, WEIGHT_EXTENSIONS " .npy .csv .tsv " IMAGE_EXTENSIONS);
     table view = {given.json, exists || is_data || weights || is_onnx(source)};
     if ((exists || is_data) && !is_folder(source) && !is_onnx(source)) {
-        inspect_file(&view, source);
+        inspect_file(&view, source, &flags);
         return STATUS_DONE;
     }
     bx_module *model =

@@ -14,12 +14,6 @@ static const char *const filters[] = {[BX_FILTER_BICUBIC] = "bicubic",
                                       [BX_FILTER_LANCZOS] = "lanczos",
                                       NULL};
 
-static int read_choice(const command *self, const char *name, const char *text, const char *const *choices) {
-    for (int i = 0; choices[i]; i++)
-        if (strcmp(choices[i], text) == 0) return i;
-    exit_with_usage(self, "--%s takes a name such as %s or %s, not '%s'", name, choices[0], choices[1], text);
-}
-
 void read_size(const command *self, const char *text, int64_t *height, int64_t *width) {
     char *end = NULL;
     *height = *width = strtoll(text, &end, 10);

@@ -138,13 +138,37 @@ typedef struct bx_csv_opts {
     char decimal_mark;    /**< '.' or ','; by default, reading finds it and writing uses '.' */
     bx_csv_header header; /**< reading only */
     bool allow_missing;   /**< reading only: an empty cell or NA is NaN rather than an error */
+    int64_t skip_lines;   /**< reading only: lines to pass over, for titles that could be taken for data */
+    /** Reading only: columns that are text even if they hold numbers, by name, or by number from "1". */
+    const char *const *text_columns;
+    size_t text_column_count;
 } bx_csv_opts;
 
+/** A CSV file's values, with the names of its columns and of their classes. Free it with bx_table_free. */
+typedef struct bx_table bx_table;
+
 /**
- * A table of numbers as f64 [rows, columns], whatever the program's locale. Blank lines, and titles above the
- * table, are skipped. What cannot be read, or could mean two things, is an error that names its line and
- * column. If `column_names` is not NULL, it receives the header's names for the caller to free: an empty list
- * without a header, and NULL on failure.
+ * Reads a table, whatever the program's locale. Blank lines, titles above the table, and an unnamed index
+ * column such as pandas writes, are left out. What cannot be read exactly, or could mean two things, is an
+ * error that names its line and column. NULL on failure.
+ */
+BX_API bx_table *bx_read_table(const char *path, const bx_csv_opts *opts);
+
+/** NULL is ignored. */
+BX_API void bx_table_free(bx_table *table);
+
+/** f64 [rows, columns], as a fresh handle. A column of text holds indices into its classes. */
+BX_API bx_tensor *bx_table_values(const bx_table *table);
+
+/** The header's names, or an empty list without one. Valid while the table lives, as is the next. */
+BX_API const bx_strings *bx_table_names(const bx_table *table);
+
+/** The different texts of a column, sorted by bytes. NULL for a column of numbers, or one out of range. */
+BX_API const bx_strings *bx_table_classes(const bx_table *table, size_t column);
+
+/**
+ * bx_read_table for its values alone. If `column_names` is not NULL, it receives the header's names for the
+ * caller to free: an empty list without a header, and NULL on failure.
  */
 BX_API bx_tensor *bx_read_csv(const char *path, bx_strings **column_names, const bx_csv_opts *opts);
 

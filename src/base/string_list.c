@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 
+#include <string.h>
+
 size_t bx_strings_count(const bx_strings *strings) {
     return strings ? strings->count : 0;
 }
@@ -17,6 +19,14 @@ bx_status bxi_strings_adopt(bx_strings *strings, char *text) {
     }
     strings->items[strings->count++] = text;
     return BX_OK;
+}
+
+static int compare_bytes(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+void bxi_strings_sort(bx_strings *strings) {
+    if (strings->count) qsort((void *)strings->items, strings->count, sizeof(char *), compare_bytes);
 }
 
 void bxi_strings_clear(bx_strings *strings) {

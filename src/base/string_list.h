@@ -13,6 +13,9 @@ struct bx_strings {
 /* Takes `text`, even on failure. NULL stands for an allocation that has just failed. */
 bx_status bxi_strings_adopt(bx_strings *strings, char *text);
 
+/* By bytes. */
+void bxi_strings_sort(bx_strings *strings);
+
 /* Empties a list that is part of something else. */
 void bxi_strings_clear(bx_strings *strings);
 

@@ -9,8 +9,8 @@
 bx_status bxi_parse_npy(bxi_input *input, bx_tensor **result);
 bx_status bxi_parse_idx(bxi_input *input, bx_tensor **result);
 
-/* Appends to `names`, which may be NULL. */
-bx_status bxi_parse_csv(bxi_input *input, const bx_csv_opts *opts, bx_strings *names, bx_tensor **result);
+/* NULL on failure. */
+bx_table *bxi_parse_csv(bxi_input *input, const bx_csv_opts *opts);
 
 /* These add to `dict`. Only a file can be mapped. `opts` is this version's, and not NULL. */
 bx_status bxi_parse_weights(bxi_input *input, const bx_weights_opts *opts, bx_dict *dict);

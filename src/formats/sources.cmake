@@ -1,4 +1,4 @@
-borax_add_sources(src/formats/*.c)
+borax_add_sources(src/formats/*.c src/formats/csv/*.c)
 
 borax_required_library(JANSSON PACKAGE libjansson-dev HEADER jansson.h LIBRARY jansson)
 borax_required_library(ZLIB PACKAGE zlib1g-dev HEADER zlib.h LIBRARY z)

@@ -48,10 +48,6 @@ static bx_status visit(FTS *walk, FTSENT *entry, bx_strings *paths) {
                                                 : BX_OK;
 }
 
-static int compare_paths(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
 static bx_status collect(const char *folder, bx_strings *paths) {
     if (!folder) return bxi_fail(BX_ERROR_ARGUMENT, "list_images: the folder is NULL");
     FTS *walk = fts_open((char *const[]){(char *)folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
@@ -66,7 +62,7 @@ static bx_status collect(const char *folder, bx_strings *paths) {
         status = visit(walk, entry, paths);
     }
     (void)fts_close(walk);
-    if (paths->count) qsort(paths->items, paths->count, sizeof(char *), compare_paths);
+    bxi_strings_sort(paths);
     return status;
 }
 

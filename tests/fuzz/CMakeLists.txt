@@ -7,7 +7,7 @@ if(NOT BORAX_HAVE_ONNX)
 endif()
 
 # Coverage of the kernels would only distract the fuzzer.
-set(patterns formats/* image/* hub/* onnx/* onnx/operators/* data/split_file models/load train/checkpoint train/optimizer_state
+set(patterns formats/* formats/csv/* image/* hub/* onnx/* onnx/operators/* data/split_file models/load train/checkpoint train/optimizer_state
              train/recipe train/run_folder train/trainer)
 list(TRANSFORM patterns REPLACE ".+" ${PROJECT_SOURCE_DIR}/src/\\0.c)
 file(GLOB parsers ${patterns})

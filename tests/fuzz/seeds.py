@@ -119,6 +119,8 @@ def csv() -> Iterator[bytes]:
     yield b"# x y\n1e3  -inf\n0.5 nan\n"
     yield b'title\n\n"a\nb",c\n"1,234.5",$5\n'
     yield b"x\n1,5\n2,25\n"
+    yield b",x,kind\n0,1.5,b\n1,NA,a\n2,9007199254740992,b\n"
+    yield b"name,2023,2024\nND,<0.1,5 mg\na,1,2\n"
 
 
 def exif() -> Iterator[bytes]:
@@ -190,7 +192,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "torch": (torch, "formats/pickle.c formats/torch_file.c formats/state_dict.c formats/zip.c", [b"\xff" * 4, b"\1\0\x18\0"]),
     "npy": (npy, "formats/npy.c", [b"9223372036854775807", b"1,1,1,1,"]),
     "idx": (idx, "formats/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
-    "csv": (csv, "formats/csv_cells.c formats/csv_read.c formats/input.c", [b"0" * 100, b'""', b"#REF!"]),
+    "csv": (csv, "formats/csv/*.c formats/input.c", [b"0" * 100, b'""', b"#REF!"]),
     "exif": (exif, "image/orientation.c", [b"\1\x12", b"\x12\1"]),
     "image": (image, "image/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),

@@ -39,6 +39,14 @@ TEST(one_table_as_people_save_it) {
         "Survey,,\n,,\n,a,b,\n,1.5,-2,\n,3000,0.25,\n",
         "sep=;\na;b\n1.5;-2\n3000;0.25\n",
         "# a,b\n1.5,-2\n3000,0.25\n",
+        "Survey, second part\na,b\n1.5,-2\n3000,0.25\n",
+        "\"Best\" of 5\" disks\nOperator,Ann\n\na,b\n1.5,-2\n3000,0.25\n",
+        ",a,b\n0,1.5,-2\n1,3000,0.25\n",
+        "Unnamed: 0,a,b\n17,1.5,-2\n4,3000,0.25\n",
+        ",Unnamed: 0,a,b\n0,0,1.5,-2\n1,1,3000,0.25\n",
+        ";a;b\n2024-01-01;1,5;-2\n2024-01-02;3000;0,25\n",
+        "\"\",\"a\",\"b\"\n\"1\",1.5,-2\n\"2\",3000,0.25\n",
+        "\"a\" \"b\"\n\"1\" 1.5 -2\n\"2\" 3000 0.25\n",
     };
     for (size_t i = 0; i < BXI_COUNT(forms); i++) assert_the_table(put_text("table.csv", forms[i]), forms[i]);
     char wide[100] = "\xff\xfe";
@@ -72,13 +80,67 @@ TEST(faults_name_line_column_and_cause) {
         {"a;b\n1,5;2.5\n", "line 2, column 2", "another decimal mark"},
         {"a;b\n1,234;2\n", "line 2, column 1", "decimals or thousands"},
         {"x\n1,5\n2,5\n", "line 2, column 1", "one number or two"},
-        {"a,b\nx,y\n1,2\nz,w\n", "line 4, column 1", "\"z\""},
+        {"a,b\nx,y\n1,2\n", "line 2, column 1", "\"x\" is not a number"},
+        {"a,b\n<0.1,<0.1\n<0.1,<0.1\n1,2\n", "line 2, column 1", "\"<0.1\" is not a number"},
+        {"Lead\n\na;b\n\nn.d.;> 5\n1;2\n", "line 5, column 1", "n.d."},
+        {"a,b\nlow,high\nlow,low\n1,2\n", "line 2, column 1", "low"},
+        {"a\n<0.1\n1\n", "line 2, column 1", "<0.1"},
+        {"<0.1,<0.2\n1,2\n", "line 1, column 1", "<0.1"},
+        {"a,b\n<0.1,<0.1\n", "line 2, column 1", "<0.1"},
+        {"a,b\n<0.1,1\n<0.2,2\n", "line 2, column 1", "<0.1"},
+        {"a,b\n5 mg,1\n6 mg,2\n", "line 2, column 1", "5 mg"},
+        {"name,x\nAnn,NA\nBo,1\n", "line 2, column 2", "missing"},
+        {"name,x\nAnn,\nBo,1\n", "line 2, column 2", "missing"},
+        {"name,x\nAnn,<0.1\nBo,1\n", "line 2, column 2", "<0.1"},
+        {"name,x\nAnn,1,5\nBo,2,5\n", "line 2, column 3", "the header has 2"},
+        {"id,x\n9007199254740993,1\n", "line 2, column 1", "more digits than f64"},
+        {"country,2023,2024\nChad,5,7\n", "line 1", "a header or data"},
+        {"0,1,2\n0.5,0.25,1\n", "line 1", "a header or data"},
     };
     for (size_t i = 0; i < BXI_COUNT(cases); i++)
         assert_refused(read_csv(cases[i][0], NULL), BX_ERROR_FORMAT, "table.csv", cases[i][1], cases[i][2]);
     assert_refused(read_csv("\n\n", NULL), BX_ERROR_FORMAT, "no numbers");
     assert_refused(bx_read_csv(FIXTURE("weights/views.pt"), NULL, NULL), BX_ERROR_FORMAT, "not UTF-8 text");
     assert_refused(read_csv("1", BX_OPTS(csv, .delimiter = '"')), BX_ERROR_ARGUMENT, "delimiter");
+}
+
+TEST(large_integers_that_fit_and_numbered_columns) {
+    assert_holds(read_csv("-9007199254740992,9007199254740994,1.2345e30\n", NULL), BX_F64, BX_SHAPE(1, 3),
+                 -0x1p53, 0x1p53 + 2, 1.2345e30);
+    assert_holds(read_csv(",0,1\n0,5,6\n1,7,8\n", NULL), BX_F64, BX_SHAPE(2, 2), 5, 6, 7, 8);
+    assert_holds(read_csv("0,1,2\n3,4,5\n", NULL), BX_F64, BX_SHAPE(2, 3), 0, 1, 2, 3, 4, 5);
+    assert_holds(read_csv("age,<5,>5\n1,2,3\n", NULL), BX_F64, BX_SHAPE(1, 3), 1, 2, 3);
+    assert_holds(read_csv("By,Ann\na,b\n1,2\n", BX_OPTS(csv, .skip_lines = 1)), BX_F64, BX_SHAPE(1, 2), 1, 2);
+}
+
+TEST(text_is_read_as_classes) {
+    static const char *const forms[] = {
+        "length,species\n5.1,virginica\n4.9,Iris setosa\n6,virginica\n",
+        "5.1,virginica\n4.9,Iris setosa\n6,virginica\n",
+        "Flowers;\n\nlength;species\n5,1;virginica\n4,9; Iris setosa\n6;\"virginica\"\n",
+        ",length,species\n0,5.1,virginica\n1,4.9,Iris setosa\n2,6,virginica\n",
+        "length species\n5.1 virginica\n4.9 \"Iris setosa\"\n6 virginica\n",
+    };
+    for (size_t i = 0; i < BXI_COUNT(forms); i++) {
+        bx_table *table = bx_read_table(put_text("iris.csv", forms[i]), NULL);
+        if (!table) test_fail("%s: %s", forms[i], bx_last_error());
+        assert_holds(bx_table_values(table), BX_F64, BX_SHAPE(3, 2), 5.1, 1, 4.9, 0, 6, 1);
+        assert_null(bx_table_classes(table, 0));
+        assert_int_equal(bx_strings_count(bx_table_classes(table, 1)), 2);
+        assert_string_equal(bx_strings_at(bx_table_classes(table, 1), 0), "Iris setosa");
+        bx_table_free(table);
+    }
+    assert_holds(read_csv("Survey,\nname,x\n#2,NA\n,2\nAnn,1\n", BX_OPTS(csv, .allow_missing = true)), BX_F64,
+                 BX_SHAPE(3, 2), 0, NAN, NAN, 2, 1, 1);
+    const bx_csv_opts *ids =
+        BX_OPTS(csv, .text_columns = (const char *[]){"id", "3"}, .text_column_count = 2);
+    assert_holds(read_csv("id,x,code\n9007199254740993,1,A7\n9007199254740992,2,12\n", ids), BX_F64,
+                 BX_SHAPE(2, 3), 1, 1, 1, 0, 2, 0);
+    assert_refused(read_csv("x,y,z\n1,2,3\n", ids), BX_ERROR_ARGUMENT, "no column \"id\"");
+    const char *only_text = "file;label\nb.png;cat\na.png;dog\n";
+    assert_refused(read_csv(only_text, NULL), BX_ERROR_FORMAT, "whether there is a header");
+    assert_holds(read_csv(only_text, BX_OPTS(csv, .header = BX_CSV_HEADER_PRESENT)), BX_F64, BX_SHAPE(2, 2),
+                 1, 0, 0, 1);
 }
 
 static void assert_round_trip(bx_device device, const bx_csv_opts *opts) {

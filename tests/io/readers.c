@@ -1,6 +1,5 @@
 #include "io/readers.h"
 
-#include "base/string_list.h"
 #include "core/host.h"
 #include "formats/parsers.h"
 #include "image/codecs.h"
@@ -28,11 +27,10 @@ static void parse_weights(bxi_input *input) {
 
 /* The size picks the options, so that a fuzzer reaches them all. */
 static void parse_csv(bxi_input *input) {
-    bx_strings names = {0};
-    bx_tensor *table = NULL;
-    const bx_csv_opts *opts = BX_OPTS(csv, .header = input->size % 3, .allow_missing = input->size % 2);
-    if (bxi_parse_csv(input, opts, &names, &table) == BX_OK) use(table);
-    bxi_strings_clear(&names);
+    bx_table *table =
+        bxi_parse_csv(input, BX_OPTS(csv, .header = input->size % 3, .allow_missing = input->size % 2));
+    if (table) use(bx_table_values(table));
+    bx_table_free(table);
 }
 
 static void parse_config(bxi_input *input) {

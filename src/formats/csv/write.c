@@ -2,7 +2,7 @@
 #include "base/scope.h"
 #include "core/dtype.h"
 #include "core/shape.h"
-#include "formats/csv_cells.h"
+#include "formats/csv/cells.h"
 #include "formats/elements.h"
 
 #include <float.h>
