@@ -27,12 +27,29 @@ static bool is_under(const char *path, const char *folder) {
     return strncmp(path, folder, length) == 0 && (path[length] == '/' || length == 1);
 }
 
-/* A hub's cache links the model and its data to files that lie side by side in another folder. */
+/* The model and its data may both be links, to files that lie side by side in another folder. */
 static bool is_beside_target_of(const char *path, const char *link) {
     char target[PATH_MAX];
     int length = folder_length(path);
     return realpath(link, target) && folder_length(target) == length &&
            strncmp(path, target, (size_t)length) == 0;
+}
+
+/*
+ * In huggingface_hub's cache, CACHE/models--OWNER--NAME/snapshots/ holds links to that repository's blobs/,
+ * and those may lead on to the blobs/ that the whole cache shares.
+ */
+static bool is_blob_of_snapshot(const char *path, const char *folder) {
+    for (const char *at = folder; (at = strstr(at, "/snapshots/")); at++) {
+        const char *repository = memrchr(folder, '/', (size_t)(at - folder));
+        if (!repository || strncmp(repository, "/models--", strlen("/models--")) != 0) continue;
+        const char *owners[] = {at, repository};
+        for (size_t i = 0; i < BXI_COUNT(owners); i++) {
+            size_t length = (size_t)(owners[i] - folder);
+            if (strncmp(path, folder, length) == 0 && is_under(path + length, "/blobs")) return true;
+        }
+    }
+    return false;
 }
 
 bx_status bxi_onnx_open_external(const bxi_input *model, const char *location, bxi_input *file, char **path) {
@@ -52,7 +69,8 @@ bx_status bxi_onnx_open_external(const bxi_input *model, const char *location, b
     if (!found || !realpath(named, resolved))
         return bxi_fail(BX_ERROR_FILE, "%s: cannot open its external data '%s': %s", model->name, location,
                         strerror(errno));
-    if (!is_under(resolved, folder) && !is_beside_target_of(resolved, model->name))
+    if (!is_under(resolved, folder) && !is_beside_target_of(resolved, model->name) &&
+        !is_blob_of_snapshot(resolved, folder))
         return bxi_damaged(model, "the external data '%s' is a link out of the model's folder", location);
     *path = bxi_strdup(resolved);
     return *path ? bxi_input_open(file, *path) : BX_ERROR_MEMORY;

@@ -20,7 +20,8 @@ typedef struct bxi_onnx_node {
     size_t input_count, output_count;
     bxi_onnx_id *inputs, *outputs;
     bxi_onnx_id tensor;             /* the value of its tensor attribute */
-    bxi_onnx_graph *graphs;         /* one per attribute, filled for those that hold a graph */
+    bxi_onnx_id generator;          /* the value that it draws from, if it is random */
+    bxi_onnx_graph *graphs;         /* one per attribute, filled for those with a graph; or a call's body */
     bxi_onnx_id first_dying;        /* the values that nothing reads after it, linked by next_dying */
     struct bxi_onnx_node *previous; /* in the order of import, across graphs */
 } bxi_onnx_node;
@@ -38,6 +39,8 @@ typedef struct bxi_onnx_definition {
     bx_tensor *variable; /* the module's */
     bx_dtype dtype;      /* that it has in the file */
     bool is_initialiser, is_parameter;
+    bool is_generator;
+    uint64_t seed;
     bool is_huge;               /* a small variable, all finite, that f16 cannot hold */
     bool varies;                /* it depends on the elements of a graph's input */
     int depth;                  /* of the graph that defines it */
@@ -47,6 +50,8 @@ typedef struct bxi_onnx_definition {
 
 typedef struct bxi_onnx_model {
     Onnx__ModelProto *proto; /* nodes read their attributes from it */
+    void **messages;         /* parts of it that had to be parsed apart */
+    size_t message_count, message_capacity;
     int64_t opset;
     bxi_onnx_graph graph;
     bxi_onnx_node *last_node;

@@ -13,14 +13,21 @@
 /* What flows along a graph's edge. */
 typedef struct bxi_onnx_value {
     bx_tensor *tensor;
-    bool is_known; /* it follows from constants and shapes alone, and lives on the CPU, outside any transform
-                    */
+    bool is_known;    /* it follows from constants and shapes, and lives on the CPU, outside any transform */
+    bool is_sequence; /* the tensor then lists places in the run's `elements`, and is known */
 } bxi_onnx_value;
+
+/* Whatever has been put in a sequence. The tensors are kept until the run ends. */
+typedef struct bxi_onnx_elements {
+    bxi_onnx_value *items;
+    size_t count, capacity;
+} bxi_onnx_elements;
 
 /* One forward pass. */
 typedef struct bxi_onnx_run {
     const bxi_onnx_model *model;
     bxi_onnx_value *values;
+    bxi_onnx_elements *elements;
     bx_device device;
     bx_dtype file_float, own_float; /* the file's float dtype, and the one that stands for it now */
 } bxi_onnx_run;
@@ -35,10 +42,10 @@ typedef struct bxi_onnx_call {
     const bxi_onnx_run *run;
     int64_t opset;
     bool is_folding;
-    bx_device device; /* where to make tensors */
-    bx_tensor **in;   /* NULL where one is left out */
-    bx_tensor **out;  /* the function returns the first, and sets the rest */
-    bool *out_known;  /* control flow may set these */
+    bx_device device;               /* where to make tensors */
+    bx_tensor **in;                 /* NULL where one is left out */
+    bx_tensor **out;                /* the function returns the first, and sets the rest */
+    bool *out_known, *out_sequence; /* control flow may set these */
     size_t in_count, out_count;
 } bxi_onnx_call;
 
@@ -52,14 +59,16 @@ typedef struct bxi_onnx_operator {
     int least_inputs, most_inputs; /* most_inputs is least_inputs by default */
     /* Every attribute that it follows, separated by spaces. A model that sets another is refused. */
     const char *attributes;
-    int most_outputs;       /* 1 by default */
-    int since;              /* older opsets gave the name another meaning */
-    uint32_t host_inputs;   /* those whose elements it reads on the host: shapes, axes, counts */
-    uint32_t shape_inputs;  /* those of which it reads only the shape and the dtype */
-    uint32_t fixed_inputs;  /* those that training must leave alone */
-    uint32_t filter_inputs; /* convolutions' weights, which are stored channels-last */
-    bool widens;            /* its steps could overflow a half type, so it takes f32 and rounds once */
-    bool is_control_flow;   /* it never folds, and its inputs stay where they are */
+    int most_outputs;         /* 1 by default */
+    int since;                /* older opsets gave the name another meaning */
+    uint32_t host_inputs;     /* those whose elements it reads on the host: shapes, axes, counts */
+    uint32_t shape_inputs;    /* those of which it reads only the shape and the dtype */
+    uint32_t fixed_inputs;    /* those that training must leave alone */
+    uint32_t filter_inputs;   /* convolutions' weights, which are stored channels-last */
+    bool widens;              /* its steps could overflow a half type, so it takes f32 and rounds once */
+    bool is_random;           /* it never folds, and draws from bxi_onnx_generator */
+    uint32_t sequence_inputs; /* those that may be sequences, for which it must count as control flow */
+    bool is_control_flow;     /* it never folds, and its inputs stay where they are */
     /* For a function that serves several rows. */
     bx_tensor *(*unary)(bx_tensor *x);
     bx_tensor *(*binary)(bx_tensor *a, bx_tensor *b);
@@ -68,9 +77,12 @@ typedef struct bxi_onnx_operator {
 
 /* Each family's rows, ending with one that has no name. */
 extern const bxi_onnx_operator bxi_onnx_activations[], bxi_onnx_arithmetic[], bxi_onnx_attention[],
-    bxi_onnx_control[], bxi_onnx_creation[], bxi_onnx_indexing[], bxi_onnx_losses[], bxi_onnx_norms[],
-    bxi_onnx_products[], bxi_onnx_quantisation[], bxi_onnx_recurrent[], bxi_onnx_reductions[],
-    bxi_onnx_resampling[], bxi_onnx_shapes[], bxi_onnx_windows[];
+    bxi_onnx_control[], bxi_onnx_creation[], bxi_onnx_detection[], bxi_onnx_indexing[], bxi_onnx_losses[],
+    bxi_onnx_norms[], bxi_onnx_products[], bxi_onnx_quantisation[], bxi_onnx_random[], bxi_onnx_recurrent[],
+    bxi_onnx_reductions[], bxi_onnx_resampling[], bxi_onnx_sequences[], bxi_onnx_shapes[], bxi_onnx_windows[];
+
+/* The row of a node that calls one of the model's own functions. */
+extern const bxi_onnx_operator bxi_onnx_function_call;
 
 /* NULL if there is none. */
 const bxi_onnx_operator *bxi_onnx_find_operator(const char *name);
@@ -144,6 +156,11 @@ bx_tensor *bxi_onnx_operand(const bx_tensor *x, double number);
 /* The dtype's largest finite value, for floats. */
 double bxi_onnx_largest(bx_dtype dtype);
 
+/* A random node's own. */
+static inline bx_tensor *bxi_onnx_generator(const bxi_onnx_call *op) {
+    return op->run->values[op->node->generator].tensor;
+}
+
 /* The product of the sizes of the axes from `first` up to but not including `stop`. */
 int64_t bxi_onnx_span(const bx_tensor *x, int first, int stop);
 
@@ -167,7 +184,18 @@ bx_tensor *bxi_onnx_convolve(const bxi_onnx_call *op, bx_tensor *x, bx_tensor *w
 
 /* ---- For control flow ---- */
 
-/* The value on the run's device. */
+static inline bxi_onnx_value bxi_onnx_input_value(const bxi_onnx_call *op, size_t index) {
+    return op->run->values[index < op->in_count ? op->node->inputs[index] : 0];
+}
+
+/* Sets the node's first outputs, and returns the first. */
+bx_tensor *bxi_onnx_give(const bxi_onnx_call *op, const bxi_onnx_value *values, size_t count);
+
+/* The graph in an attribute. NULL, with an error, unless it has those counts. */
+const bxi_onnx_graph *bxi_onnx_subgraph(const bxi_onnx_call *op, const char *name, size_t inputs,
+                                        size_t least_outputs);
+
+/* The value on the run's device. A sequence is refused. */
 bx_tensor *bxi_onnx_place(const bxi_onnx_run *run, bxi_onnx_value value);
 
 /* Takes a value per input of the graph, and gives one per output, owned by the innermost scope. */

@@ -10,6 +10,9 @@
 void *bxi_onnx_parse_message(bxi_input *input, const ProtobufCMessageDescriptor *type);
 void bxi_onnx_free_message(void *message);
 
+/* Puts the nodes of each graph and function in an order that they can run in. Any cycle is left as it is. */
+bx_status bxi_onnx_sort_nodes(Onnx__ModelProto *model);
+
 /* Masks control characters in place, so that a name cannot break an error's line. NULL gives "". */
 const char *bxi_onnx_name(char *text);
 

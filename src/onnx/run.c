@@ -4,6 +4,7 @@
 #include "nn/module.h"
 #include "onnx/operator.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 /* ---- Nodes ---- */
@@ -22,6 +23,8 @@ static bx_tensor *within_range(bx_tensor *x, bx_dtype dtype) {
 }
 
 bx_tensor *bxi_onnx_place(const bxi_onnx_run *run, bxi_onnx_value value) {
+    if (value.is_sequence)
+        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "a sequence is not supported in place of a tensor");
     if (!value.is_known || !value.tensor) return value.tensor;
     bx_tensor *x = value.tensor;
     bx_dtype dtype = bx_dtype_of(x) == run->file_float ? run->own_float : bx_dtype_of(x);
@@ -38,7 +41,7 @@ static bool can_fold(const bxi_onnx_run *run, const bxi_onnx_node *node) {
         if (node->inputs[i] && !run->values[node->inputs[i]].is_known &&
             !bxi_onnx_has_input(node->row->shape_inputs, i))
             return false;
-    return !node->row->is_control_flow;
+    return !node->row->is_control_flow && !node->generator;
 }
 
 static void run_widened(bxi_onnx_call *op) {
@@ -56,6 +59,7 @@ static void call_operator(bxi_onnx_call *op) {
     for (size_t i = 0; i < node->input_count; i++) {
         bxi_onnx_value value = op->run->values[node->inputs[i]];
         bool stays = op->is_folding || row->is_control_flow || bxi_onnx_has_input(row->host_inputs, i);
+        if (value.is_sequence) stays = bxi_onnx_has_input(row->sequence_inputs, i);
         op->in[i] = stays ? value.tensor : bxi_onnx_place(op->run, value);
     }
     if (bxi_failed()) return;
@@ -94,6 +98,7 @@ static bx_status run_node(bxi_onnx_call op, const bxi_onnx_node *node) {
     for (size_t i = 0; i < room_for_node(node); i++) {
         op.in[i] = op.out[i] = NULL;
         op.out_known[i] = op.is_folding;
+        op.out_sequence[i] = false;
     }
 
     bxi_location location = {.name = node->name};
@@ -106,7 +111,7 @@ static bx_status run_node(bxi_onnx_call op, const bxi_onnx_node *node) {
 
     if (!op.is_folding) report_to_observer(run, node, op.out[0]);
     for (size_t i = 0; i < op.out_count; i++)
-        run->values[node->outputs[i]] = (bxi_onnx_value){op.out[i], op.out_known[i]};
+        run->values[node->outputs[i]] = (bxi_onnx_value){op.out[i], op.out_known[i], op.out_sequence[i]};
     for (bxi_onnx_id id = node->first_dying; id; id = run->model->values[id].next_dying)
         bx_free(run->values[id].tensor);
     return BX_OK;
@@ -127,8 +132,9 @@ static bx_status run_nodes(const bxi_onnx_run *run, const bxi_onnx_graph *graph)
                         .opset = run->model->opset,
                         .in = bxi_scope_tensors(room),
                         .out = bxi_scope_tensors(room),
-                        .out_known = bxi_scope_alloc(room, sizeof(bool))};
-    if (!op.in || !op.out || !op.out_known) return BX_ERROR_MEMORY;
+                        .out_known = bxi_scope_alloc(room, sizeof(bool)),
+                        .out_sequence = bxi_scope_alloc(room, sizeof(bool))};
+    if (!op.in || !op.out || !op.out_known || !op.out_sequence) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < graph->node_count; i++) BXI_TRY(run_node(op, &graph->nodes[i]));
     return BX_OK;
 }
@@ -223,7 +229,9 @@ void bxi_onnx_forward(bx_module *module, bx_list inputs, bx_tensor **outputs, si
         return;
     }
     size_t port_count = graph->input_count + graph->output_count;
-    bxi_onnx_run run = {model, bxi_scope_alloc(model->value_count + port_count, sizeof(bxi_onnx_value))};
+    bxi_onnx_elements elements = {0};
+    bxi_onnx_run run = {model, bxi_scope_alloc(model->value_count + port_count, sizeof(bxi_onnx_value)),
+                        &elements};
     if (!run.values) return;
     for (size_t i = 0; i < model->value_count; i++) {
         const bxi_onnx_definition *value = &model->values[i];
@@ -238,6 +246,8 @@ void bxi_onnx_forward(bx_module *module, bx_list inputs, bx_tensor **outputs, si
     for (size_t i = 0; i < graph->input_count; i++)
         if (accept_input(&run, &model->inputs[i], i < inputs.count ? inputs.items[i] : NULL, &given[i]))
             return;
-    if (bxi_onnx_run_graph(&run, graph, given, results)) return;
-    for (size_t i = 0; i < count; i++) outputs[i] = bxi_onnx_place(&run, results[i]);
+    if (bxi_onnx_run_graph(&run, graph, given, results) == BX_OK)
+        for (size_t i = 0; i < count; i++) outputs[i] = bxi_onnx_place(&run, results[i]);
+    for (size_t i = 0; i < elements.count; i++) bx_free(elements.items[i].tensor);
+    free(elements.items);
 }

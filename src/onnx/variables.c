@@ -50,7 +50,17 @@ static bool is_huge(bx_tensor *x) {
     return isfinite(most) && most > bxi_onnx_largest(BX_F16);
 }
 
+static bx_status register_generator(bx_module *module, bxi_onnx_definition *value, bxi_onnx_id id) {
+    char *name = bxi_format("%s#generator%zu", value->name, id);
+    bx_tensor *generator = name ? bx_generator(value->seed, BX_CPU) : NULL;
+    if (name) value->variable = bx_module_register(module, name, generator, BX_ROLE_GENERATOR);
+    bx_free(generator);
+    free(name);
+    return bx_scope_status();
+}
+
 static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi_onnx_id id, usage used) {
+    if (value->is_generator) return register_generator(module, value, id);
     bx_role role = role_of(value, used);
     if (!role) return BX_OK;
     /* Two subgraphs may use one name. */

@@ -93,6 +93,16 @@ static void compare_compiled(bx_module *model, bx_list inputs, bx_list expected,
     bx_compiled_free(compiled);
 }
 
+/* Those draws are NumPy's, so only their dtypes and shapes are compared. */
+static bool holds_draws(const char *folder) {
+    return strstr(folder, "test_bernoulli") ||
+           (strstr(folder, "test_training_dropout") && !strstr(folder, "zero_ratio"));
+}
+
+static bx_tensor *zeros_like(bx_tensor *x) {
+    return bx_zeros(bx_shape_of(x), BX_LIKE(x));
+}
+
 static void run_case(bx_module *model, const char *folder, bx_device device) {
     bx_onnx_info info = {sizeof info};
     bx_onnx_port port = {sizeof port};
@@ -110,9 +120,12 @@ static void run_case(bx_module *model, const char *folder, bx_device device) {
     bx_list given = {info.input_count, inputs};
     if (bxi_failed() || bx_forward_many(model, given, outputs, info.output_count) || bx_synchronize(device))
         return;
-    for (size_t i = 0; i < info.output_count; i++) compare(outputs[i], expected[i], device);
+    bool is_random = holds_draws(folder);
+    for (size_t i = 0; i < info.output_count; i++)
+        compare(is_random ? zeros_like(outputs[i]) : outputs[i],
+                is_random ? zeros_like(expected[i]) : expected[i], device);
     /* On a GPU, each plan would wait for its own kernels to be compiled. */
-    if (!bxi_failed() && device.kind == BX_DEVICE_CPU)
+    if (!bxi_failed() && !is_random && device.kind == BX_DEVICE_CPU)
         compare_compiled(model, given, (bx_list){info.output_count, expected}, device);
 }
 
@@ -120,10 +133,22 @@ typedef struct tally {
     size_t passed, refused, wrong;
 } tally;
 
-/* Release 1.14, which Ubuntu 24.04 has, expects answers here that ONNX has since corrected. */
+/* Some releases expect answers here that ONNX has since corrected. */
 static bool was_corrected(const char *name) {
-    return strcmp(name, "test_resize_downsample_scales_linear_align_corners") == 0 ||
-           strcmp(name, "test_resize_downsample_scales_cubic_align_corners") == 0;
+    static const char *const names[] = {
+        /* Release 1.14, which Ubuntu 24.04 has. */
+        "test_resize_downsample_scales_cubic_align_corners",
+        "test_resize_downsample_scales_linear_align_corners",
+        /* Release 1.17, which Debian 13 has. Its int8 products wrap where they should saturate. */
+        "test_maxunpool_export_with_output_shape",
+        "test_qlinearmatmul_2D_int8_float16",
+        "test_qlinearmatmul_2D_int8_float32",
+        "test_qlinearmatmul_3D_int8_float16",
+        "test_qlinearmatmul_3D_int8_float32",
+    };
+    for (size_t i = 0; i < BXI_COUNT(names); i++)
+        if (strcmp(name, names[i]) == 0) return true;
+    return false;
 }
 
 static void judge_case(const char *folder, const char *name, bx_device device, tally *counts) {

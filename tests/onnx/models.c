@@ -8,6 +8,7 @@
 #include "core/tensor.h"
 #include "nn/modules.h"
 
+#include <math.h>
 #include <unistd.h>
 
 static const char *fixture(const char *name) {
@@ -37,7 +38,8 @@ static bx_status status_of_import(const char *path) {
 /* ---- Running ---- */
 
 DEVICE_TEST(results_match_onnx_runtime_eager_and_compiled) {
-    static const char *const names[] = {"classifier", "control", "sequences"};
+    static const char *const names[] = {"classifier", "control",   "sequences", "activations",
+                                        "lists",      "functions", "unsorted"};
     for (size_t i = 0; i < BXI_COUNT(names); i++) {
         char key[40];
         (void)snprintf(key, sizeof key, "%s.onnx", names[i]);
@@ -97,6 +99,45 @@ DEVICE_TEST(a_shape_from_an_input_runs_eagerly_only) {
     assert_kind(y, BX_F32, device, BX_SHAPE(3, 2));
     bx_compiled *compiled = bx_compile(bx_module_function, model, 1, NULL);
     assert_error(bx_call(compiled, inputs, &y), BX_ERROR_TRANSFORM, "view: Reshape", "eagerly");
+    bx_compiled_free(compiled);
+}
+
+static void assert_near(bx_tensor *x, double expected, double slack) {
+    if (!(fabs(bx_item(x) - expected) <= slack)) test_fail("%g is not near %g", bx_item(x), expected);
+}
+
+DEVICE_TEST(random_operators_follow_their_distributions) {
+    enum {
+        NORMAL,
+        TWIN,
+        UNIFORM,
+        COINS,
+        CLASSES,
+        DROPPED,
+        OUTPUTS
+    };
+    bx_list inputs = BX_LIST(bx_full(BX_SHAPE(4000), 0.25, BX_OPTS(tensor, .device = device)));
+    bx_tensor *drawn[OUTPUTS], *planned[OUTPUTS];
+    assert_ok(bx_forward_many(load("random.onnx", device), inputs, drawn, OUTPUTS));
+    assert_near(bx_mean(drawn[NORMAL], NULL), 2, 0.2);
+    assert_near(bx_std(drawn[NORMAL], NULL), 3, 0.15);
+    assert_near(bx_std(bx_sub(drawn[NORMAL], drawn[TWIN]), NULL), 3 * sqrt(2), 0.2);
+    assert_kind(drawn[UNIFORM], BX_F64, device, BX_SHAPE(4000));
+    assert_near(bx_min(drawn[UNIFORM], NULL), -1, 0.02);
+    assert_near(bx_max(drawn[UNIFORM], NULL), 5, 0.02);
+    assert_near(bx_mean(drawn[COINS], NULL), 0.25, 0.03);
+    assert_kind(drawn[CLASSES], BX_I32, device, BX_SHAPE(1, 4000));
+    assert_near(bx_mean(bx_equal(drawn[CLASSES], bx_integer(2)), NULL), 0.75, 0.03);
+    assert_near(bx_max(bx_mod(drawn[CLASSES], bx_integer(2)), NULL), 0, 0);
+    assert_near(bx_max(drawn[DROPPED], NULL), 1, 0);
+    assert_near(bx_mean(drawn[DROPPED], NULL), 0.25, 0.03);
+
+    /* A new import repeats the draws, compiled too, and its next call makes others. */
+    bx_compiled *compiled = bx_compile(bx_module_function, load("random.onnx", device), OUTPUTS, NULL);
+    assert_ok(bx_call(compiled, inputs, planned));
+    for (int i = 0; i < OUTPUTS; i++) assert_matches(planned[i], drawn[i]);
+    assert_ok(bx_call(compiled, inputs, planned));
+    assert_near(bx_std(bx_sub(drawn[NORMAL], planned[NORMAL]), NULL), 3 * sqrt(2), 0.2);
     bx_compiled_free(compiled);
 }
 
@@ -177,7 +218,27 @@ DEVICE_TEST(a_model_fine_tunes_and_its_weights_load_again) {
     assert_identical(bx_argmax(bx_forward(again, images), BX_OVER(1)), labels);
 }
 
+DEVICE_TEST(gradients_flow_through_sequences_and_functions) {
+    bx_module *model = load("lists.onnx", device);
+    bx_tensor *x = bx_ones(BX_SHAPE(5, 2), BX_OPTS(tensor, .device = device));
+    bx_tape *tape = bx_record(BX_LIST(x));
+    assert_elements(bx_grad(bx_backward(tape, bx_sum(bx_forward(model, x), NULL)), x), 1, 1, 1, 1, 3, 4, 3, 4,
+                    3, 4);
+
+    model = load("functions.onnx", device);
+    tape = bx_record(bx_module_parameters(model));
+    x = bx_full(BX_SHAPE(3, 2), -1, BX_OPTS(tensor, .device = device));
+    const bx_grads *grads = bx_backward(tape, bx_sum(bx_forward(model, x), NULL));
+    assert_elements(bx_grad(grads, bx_module_variable(model, "shift")), 3 * exp(-0.75), 3 * exp(-1.75));
+}
+
 /* ---- Files ---- */
+
+TEST(cycles_and_functions_without_end_are_refused) {
+    assert_error(status_of_import(fixture("cycle.onnx")), BX_ERROR_FORMAT, "depends on itself");
+    assert_error(status_of_import(fixture("recursive.onnx")), BX_ERROR_FORMAT, "nest deeper than the limit");
+    assert_error(status_of_import(fixture("doubling.onnx")), BX_ERROR_UNSUPPORTED, "expand past the limit");
+}
 
 TEST(everything_unsupported_is_listed_once) {
     assert_error(status_of_import(fixture("unsupported.onnx")), BX_ERROR_UNSUPPORTED, "unsupported.onnx",
@@ -229,6 +290,22 @@ TEST(external_data_stays_in_the_models_folder) {
                  "from a file");
 }
 
+/* The model is small and lies in its repository's blobs. Its data lies in those that the cache shares. */
+TEST(external_data_may_be_in_the_hubs_shared_store) {
+    size_t size = 0;
+    const char *weights = file_contents(fixture("external.data"), &size);
+    const char *shared = put_file("hub/blobs/ab/abcd", weights, size),
+               *other = put_file("hub/token", weights, size);
+    const char *blob = with_location("hub/models--a--b/blobs/1234", "external.data");
+    put_text("hub/models--a--b/snapshots/c/onnx/README", "");
+    const char *model = test_temporary_path("hub/models--a--b/snapshots/c/onnx/model.onnx");
+    const char *link = test_temporary_path("hub/models--a--b/snapshots/c/onnx/external.data");
+    require(symlink(blob, model) == 0 && symlink(shared, link) == 0);
+    assert_ok(status_of_import(model));
+    require(unlink(link) == 0 && symlink(other, link) == 0);
+    assert_error(status_of_import(model), BX_ERROR_FORMAT, "a link out of");
+}
+
 static const char *const samples[] = {"classifier.onnx", "control.onnx", "sequences.onnx"};
 
 static bx_status import_copy(const char *data, size_t size) {
@@ -276,8 +353,10 @@ TEST(deep_nesting_does_not_overflow_the_stack) {
 }
 
 TEST(every_allocation_may_fail) {
-    bx_tensor *inputs[] = {stored("classifier.input", device), stored("control.input", device)};
-    const char *paths[] = {fixture("external.onnx"), fixture("control.onnx")};
+    bx_tensor *inputs[] = {stored("classifier.input", device), stored("control.input", device),
+                           stored("lists.input", device), stored("functions.input", device)};
+    const char *paths[] = {fixture("external.onnx"), fixture("control.onnx"), fixture("lists.onnx"),
+                           fixture("functions.onnx")};
     for (size_t i = 0; i < BXI_COUNT(paths); i++) {
         bx_status status = BX_ERROR_MEMORY;
         for (long count = 0; status == BX_ERROR_MEMORY; count++) {

@@ -9,20 +9,28 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import numpy as np
 import onnx
 import onnxruntime
 import torch
 from onnx.backend.test.case import node
 
-from parity import exported, onnx_edges
+from parity import detectors, exported, onnx_edges
 from parity.models import CommandError, borax
 from parity.runner import Outcome, judge, matching
 
 # The largest difference, as a share of the largest value.
 TOLERANCE = 1e-4
+FEWEST_BOXES = 5
+
+PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+# "Hello world", in that voice's numbers.
+PHONEMES = (20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17)
 
 REFUSALS = ("does not support", "is not supported", "disagree")
+# Their draws are NumPy's.
+RANDOM = ("bernoulli", "training_dropout")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="MODEL.EXPORTER, 'cases', 'edges', or a pattern such as 'bert.*'; by default, all",
+        help="MODEL.EXPORTER, 'piper', 'cases', 'edges', or a pattern such as 'bert.*'; by default, all",
     )
     parser.add_argument(
         "--keep", type=Path, help="a folder to keep the exported models in, and reuse them from"
@@ -39,7 +47,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def names(options: Namespace) -> list[str]:
     known = [f"{model}.{exporter}" for model in exported.MODELS for exporter in exported.EXPORTERS]
-    known += ["cases", "edges"]
+    known += [f"{model}.script{opset}" for model in detectors.MODELS for opset in (11, 17)]
+    known += ["piper", "cases", "edges"]
     return [name for pattern in options.names or ["*"] for name in matching(pattern, known)]
 
 
@@ -63,15 +72,19 @@ def difference(found: list[Any], expected: list[Any]) -> float:
     )
 
 
+def open_session(path: Path, options: Namespace) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = options.threads, 3
+    return onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+
+
 def check_export(name: str, folder: Path, options: Namespace) -> Iterator[Outcome]:
     model, exporter = name.split(".")
     path = (options.keep or folder) / f"{name}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         exported.export(model, exporter, path)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = options.threads
-    session = onnxruntime.InferenceSession(path, settings, providers=["CPUExecutionProvider"])
+    session = open_session(path, options)
 
     # Neither batch is the one that it was exported with.
     for batch, engine, flags in ((1, "eager", ["--eager"]), (3, "compiled", [])):
@@ -90,6 +103,52 @@ def check_export(name: str, folder: Path, options: Namespace) -> Iterator[Outcom
             yield judge(passed, f"{name} {engine}@{device}", detail)
 
 
+def check_against_runtime(
+    name: str, path: Path, inputs: dict[str, Any], folder: Path, options: Namespace
+) -> Iterator[Outcome]:
+    """For models whose outputs' shapes follow from their values, and which so run eagerly."""
+    expected = open_session(path, options).run(None, inputs)
+    for device in options.device:
+        try:
+            found = run(path, inputs, folder, device, options, "--eager")
+            error = difference(found, expected)
+            passed = error <= TOLERANCE and expected[0].size > 4 * FEWEST_BOXES
+            detail = f"{[each.shape for each in found]} for {expected[0].shape}, off by {error:.1e}"
+        except CommandError as failure:
+            passed, detail = False, str(failure)
+        yield judge(passed, f"{name}@{device}", detail)
+
+
+def check_detector(name: str, folder: Path, options: Namespace) -> Iterator[Outcome]:
+    model, opset = name.split(".script")
+    path = (options.keep or folder) / f"{name}.onnx"
+    images = [detectors.image().numpy() for _ in range(2)]
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        detectors.export(model, int(opset), path)
+    for image in images:
+        yield from check_against_runtime(name, path, {"image": image}, folder, options)
+
+
+def check_piper(folder: Path, options: Namespace) -> Iterator[Outcome]:
+    """Without noise, the voice is ONNX Runtime's. With it, it has about the same length and loudness."""
+    try:
+        path = Path(huggingface_hub.hf_hub_download(*PIPER))
+    except OSError as error:
+        yield Outcome("skipped", "piper", f"it could not be downloaded: {error}")
+        return
+    ids = np.array([[1, *(each for phoneme in PHONEMES for each in (0, phoneme)), 0, 2]])
+    inputs = {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
+    yield from check_against_runtime("piper without noise", path, inputs, folder, options)
+    inputs["scales"] = np.array([0.667, 1, 0.8], np.float32)
+    [expected] = open_session(path, options).run(None, inputs)
+    for device in options.device:
+        [found] = run(path, inputs, folder, device, options, "--eager")
+        ratios = found.size / expected.size, found.std() / expected.std()
+        detail = "{:.2f} of the length and {:.2f} of the loudness".format(*ratios)
+        yield judge(all(0.5 < ratio < 2 for ratio in ratios), f"piper@{device}", detail)
+
+
 def as_array(value: Any) -> Any:
     """None for what an npy file cannot hold."""
     if isinstance(value, onnx.TensorProto):
@@ -104,7 +163,8 @@ def as_array(value: Any) -> Any:
 
 def judge_case(case: Any, folder: Path, device: str, options: Namespace) -> str:
     given, expected = ([as_array(value) for value in values] for values in case.data_sets[0])
-    if any(array is None for array in given + expected):
+    is_random = any(word in case.name for word in RANDOM) and "zero_ratio" not in case.name
+    if is_random or any(array is None for array in given + expected):
         return "left out"
     onnx.save(case.model, folder / "case.onnx")
     inputs = {port.name: array for port, array in zip(case.model.graph.input, given, strict=False)}
@@ -142,5 +202,9 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
             yield from check_cases(Path(folder), options)
         elif name == "edges":
             yield from onnx_edges.check(options)
+        elif name == "piper":
+            yield from check_piper(Path(folder), options)
+        elif name.split(".", maxsplit=1)[0] in detectors.MODELS:
+            yield from check_detector(name, Path(folder), options)
         else:
             yield from check_export(name, Path(folder), options)

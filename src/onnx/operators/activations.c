@@ -1,4 +1,4 @@
-/* Activations, the softmax family and dropout. */
+/* Activations and the softmax family. */
 #include "onnx/operator.h"
 
 #include "ops/rules.h"
@@ -111,21 +111,8 @@ static bx_tensor *hardmax(const bxi_onnx_call *op) {
     return along_axis(op, first_maximum);
 }
 
-static bx_tensor *dropout(const bxi_onnx_call *op) {
-    bx_tensor *x = op->in[0];
-    bool is_training = op->opset < 7 ? !bxi_attribute_int(op, "is_test", 1) : bxi_host_int(op->in[2], 0);
-    if (is_training && bxi_host_real(op->in[1], bxi_attribute_real(op, "ratio", 0.5)) != 0)
-        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED,
-                               "training mode is not supported: export the model in eval mode");
-    if (op->out_count > 1)
-        op->out[1] =
-            bx_ones(bx_shape_of(x), BX_OPTS(tensor, op->opset < 10 ? bx_dtype_of(x) : BX_BOOL, op->device));
-    return x;
-}
-
 const bxi_onnx_operator bxi_onnx_activations[] = {
     {"Celu", celu, 1, .attributes = "alpha", .widens = true},
-    {"Dropout", dropout, 1, 3, "is_test ratio seed", 2, .host_inputs = BXI_INPUTS_FROM(1)},
     {"Elu", elu, 1, .attributes = "alpha"},
     {"Gelu", gelu, 1, .attributes = "approximate"},
     {"Hardmax", hardmax, 1, .attributes = "axis"},

@@ -2,12 +2,8 @@
 #include "base/memory.h"
 #include "onnx/operator.h"
 
-static bxi_onnx_value input_value(const bxi_onnx_call *op, size_t index) {
-    return op->run->values[op->node->inputs[index]];
-}
-
-static const bxi_onnx_graph *subgraph(const bxi_onnx_call *op, const char *name, size_t inputs,
-                                      size_t least_outputs) {
+const bxi_onnx_graph *bxi_onnx_subgraph(const bxi_onnx_call *op, const char *name, size_t inputs,
+                                        size_t least_outputs) {
     const Onnx__AttributeProto *attribute = bxi_attribute(op, name);
     for (size_t i = 0; attribute && attribute->g && i < op->node->proto->n_attribute; i++) {
         const bxi_onnx_graph *graph = &op->node->graphs[i];
@@ -20,21 +16,29 @@ static const bxi_onnx_graph *subgraph(const bxi_onnx_call *op, const char *name,
     return NULL;
 }
 
-static bx_tensor *give(const bxi_onnx_call *op, const bxi_onnx_value *values, size_t count) {
+bx_tensor *bxi_onnx_give(const bxi_onnx_call *op, const bxi_onnx_value *values, size_t count) {
     for (size_t i = 0; i < count && i < op->out_count; i++) {
         op->out[i] = values[i].tensor;
         op->out_known[i] = values[i].is_known;
+        op->out_sequence[i] = values[i].is_sequence;
     }
     return op->out[0];
 }
 
-static bx_tensor *branch(const bxi_onnx_call *op) {
-    const bxi_onnx_graph *graph =
-        subgraph(op, bxi_host_int(op->in[0], 0) ? "then_branch" : "else_branch", 0, op->out_count);
+/* For a graph that has no inputs, and reads the values around it. */
+static bx_tensor *run_inner_graph(const bxi_onnx_call *op, const bxi_onnx_graph *graph) {
     bxi_onnx_value *results = bxi_failed() ? NULL : bxi_scope_alloc(graph->output_count, sizeof *results);
-    return results && bxi_onnx_run_graph(op->run, graph, NULL, results) == BX_OK
-               ? give(op, results, op->out_count)
-               : NULL;
+    if (!results || bxi_onnx_run_graph(op->run, graph, NULL, results)) return NULL;
+    return bxi_onnx_give(op, results, op->out_count);
+}
+
+static bx_tensor *branch(const bxi_onnx_call *op) {
+    const char *chosen = bxi_host_int(op->in[0], 0) ? "then_branch" : "else_branch";
+    return run_inner_graph(op, bxi_onnx_subgraph(op, chosen, 0, op->out_count));
+}
+
+static bx_tensor *call_function(const bxi_onnx_call *op) {
+    return run_inner_graph(op, op->node->graphs);
 }
 
 /* A body, what it carries from step to step, and the slices that it has given so far. */
@@ -92,7 +96,7 @@ static int64_t entry_of(const bxi_onnx_call *op, const char *name, size_t index)
 /* The node's outputs are the last `count` carried values, and then the stacks. */
 static bx_tensor *finish(iteration *self, size_t count) {
     const bxi_onnx_call *op = self->op;
-    give(op, self->inputs + self->first_carried + self->carried_count - count, count);
+    bxi_onnx_give(op, self->inputs + self->first_carried + self->carried_count - count, count);
     for (size_t i = 0; count + i < op->out_count && !bxi_failed(); i++)
         op->out[count + i] = stack_slices(self, i, entry_of(op, "scan_output_axes", i),
                                           entry_of(op, "scan_output_directions", i));
@@ -109,12 +113,12 @@ static bx_tensor *loop(const bxi_onnx_call *op) {
     if (op->in_count < 2 || (!op->in[0] && !op->in[1]))
         return bxi_onnx_refuse(BX_ERROR_FORMAT, "it has neither a count nor a condition");
     size_t carried = op->in_count - 1, outputs = op->out_count + 1 > carried ? op->out_count + 1 : carried;
-    iteration self = {op, subgraph(op, "body", op->in_count, outputs), 1, carried};
+    iteration self = {op, bxi_onnx_subgraph(op, "body", op->in_count, outputs), 1, carried};
     int64_t count = bxi_host_int(op->in[0], INT64_MAX);
     if (!begin(&self)) return NULL;
-    self.inputs[1] = op->in[1] ? input_value(op, 1) : known_number(BX_BOOL, 1);
+    self.inputs[1] = op->in[1] ? bxi_onnx_input_value(op, 1) : known_number(BX_BOOL, 1);
     for (size_t i = 2; i < op->in_count; i++) {
-        self.inputs[i] = input_value(op, i);
+        self.inputs[i] = bxi_onnx_input_value(op, i);
         bxi_check_input(op->in[i]);
     }
     for (int64_t i = 0; i < count && !bxi_failed() && (!op->in[1] || bxi_host_int(self.inputs[1].tensor, 0));
@@ -130,16 +134,16 @@ static bx_tensor *scan(const bxi_onnx_call *op) {
     size_t scanned = (size_t)bxi_attribute_size(op, "num_scan_inputs"), carried = op->in_count - scanned;
     if (scanned > op->in_count)
         return bxi_onnx_refuse(BX_ERROR_FORMAT, "it scans %zu of %zu inputs", scanned, op->in_count);
-    iteration self = {op,
-                      subgraph(op, "body", op->in_count, op->out_count > carried ? op->out_count : carried),
-                      0, carried};
+    iteration self = {
+        op, bxi_onnx_subgraph(op, "body", op->in_count, op->out_count > carried ? op->out_count : carried), 0,
+        carried};
     for (size_t i = 0; i < op->in_count; i++) bxi_check_input(op->in[i]);
     if (!begin(&self)) return NULL;
-    for (size_t i = 0; i < carried; i++) self.inputs[i] = input_value(op, i);
+    for (size_t i = 0; i < carried; i++) self.inputs[i] = bxi_onnx_input_value(op, i);
     /* From here on, each scanned input has its steps first, in the order that they are taken. */
     bx_tensor **sequences = op->in + carried;
     for (size_t i = 0; i < scanned; i++) {
-        bx_tensor *x = bxi_onnx_place(op->run, input_value(op, carried + i));
+        bx_tensor *x = bxi_onnx_place(op->run, bxi_onnx_input_value(op, carried + i));
         x = bx_move_axis(x, bxi_onnx_axis(entry_of(op, "scan_input_axes", i), bx_rank(x)), 0);
         sequences[i] = entry_of(op, "scan_input_directions", i) ? bx_flip(x, BX_AXES(0)) : x;
     }
@@ -153,9 +157,13 @@ static bx_tensor *scan(const bxi_onnx_call *op) {
 
 #define CONTROL_FLOW .most_outputs = BXI_VARIADIC, .is_control_flow = true
 
+const bxi_onnx_operator bxi_onnx_function_call = {"Function", call_function, .most_inputs = BXI_VARIADIC,
+                                                  .sequence_inputs = BXI_INPUTS_FROM(0), CONTROL_FLOW};
+
 const bxi_onnx_operator bxi_onnx_control[] = {
     {"If", branch, 1, .attributes = "else_branch then_branch", .host_inputs = BXI_INPUT(0), CONTROL_FLOW},
-    {"Loop", loop, 0, BXI_VARIADIC, "body", .host_inputs = BXI_INPUT(0) | BXI_INPUT(1), CONTROL_FLOW},
+    {"Loop", loop, 0, BXI_VARIADIC, "body", .host_inputs = BXI_INPUT(0) | BXI_INPUT(1),
+     .sequence_inputs = BXI_INPUTS_FROM(2), CONTROL_FLOW},
     {"Scan", scan, 1, BXI_VARIADIC,
      "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
      .since = 9, CONTROL_FLOW},

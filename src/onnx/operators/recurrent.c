@@ -1,6 +1,9 @@
 /* RNN, GRU and LSTM, unrolled over time. */
 #include "onnx/operator.h"
 
+#include <string.h>
+#include <strings.h>
+
 enum {
     INPUT,
     INPUT_WEIGHT,
@@ -16,12 +19,21 @@ enum {
     MOST_ACTIVATIONS = 3
 };
 
+/* It has one of the two functions. The second takes the first `parameter_count` of alpha and beta. */
+typedef struct activation {
+    const char *name;
+    bx_activation plain;
+    bx_tensor *(*tuned)(bx_tensor *x, double alpha, double beta);
+    int parameter_count;
+    double alpha, beta;
+} activation;
+
 /* One direction of a layer. */
 typedef struct cell {
     const bxi_onnx_call *op;
     int64_t width;
     bx_tensor *weight, *bias, *peepholes; /* the state's; the last two may be NULL */
-    bx_activation activations[MOST_ACTIVATIONS];
+    activation activations[MOST_ACTIVATIONS];
 } cell;
 
 typedef struct state {
@@ -31,13 +43,88 @@ typedef struct state {
 typedef struct cell_kind {
     state (*step)(const cell *self, bx_tensor *from_input, state before);
     size_t activation_count;
-    bx_activation activations[MOST_ACTIVATIONS];
+    const char *activations[MOST_ACTIVATIONS];
 } cell_kind;
+
+/* ---- Activations ---- */
+
+static bx_tensor *affine(bx_tensor *x, double alpha, double beta) {
+    return bx_add_scalar(bx_mul_scalar(x, alpha), beta);
+}
+
+static bx_tensor *elu(bx_tensor *x, double alpha, double beta) {
+    (void)beta;
+    return bx_elu(x, alpha);
+}
+
+static bx_tensor *hard_sigmoid(bx_tensor *x, double alpha, double beta) {
+    return bx_hardtanh(affine(x, alpha, beta), 0, 1);
+}
+
+static bx_tensor *leaky_relu(bx_tensor *x, double alpha, double beta) {
+    (void)beta;
+    return bx_leaky_relu(x, alpha);
+}
+
+static bx_tensor *scaled_tanh(bx_tensor *x, double alpha, double beta) {
+    return bx_mul_scalar(bx_tanh(bx_mul_scalar(x, beta)), alpha);
+}
+
+static bx_tensor *thresholded_relu(bx_tensor *x, double alpha, double beta) {
+    (void)beta;
+    return bx_trelu(x, alpha);
+}
+
+static const activation activations[] = {
+    {"Affine", .tuned = affine, .parameter_count = 2, .alpha = 1},
+    {"Elu", .tuned = elu, .parameter_count = 1, .alpha = 1},
+    {"HardSigmoid", .tuned = hard_sigmoid, .parameter_count = 2, .alpha = 0.2F, .beta = 0.5},
+    {"LeakyRelu", .tuned = leaky_relu, .parameter_count = 1, .alpha = 0.01F},
+    {"Relu", bx_relu},
+    {"ScaledTanh", .tuned = scaled_tanh, .parameter_count = 2, .alpha = 1, .beta = 1},
+    {"Sigmoid", bx_sigmoid},
+    {"Softplus", bx_softplus},
+    {"Softsign", bx_softsign},
+    {"Tanh", bx_tanh},
+    {"ThresholdedRelu", .tuned = thresholded_relu, .parameter_count = 1, .alpha = 1},
+};
+
+static activation find_activation(const char *name, size_t length) {
+    for (size_t i = 0; i < BXI_COUNT(activations); i++)
+        if (strlen(activations[i].name) == length && strncasecmp(activations[i].name, name, length) == 0)
+            return activations[i];
+    bxi_raise(BX_ERROR_UNSUPPORTED, "the activation '%.*s' is not supported", (int)length,
+              length ? name : "");
+    return activations[0];
+}
+
+/* Each activation that has an alpha or a beta takes the next of that list, through both directions. */
+static void choose_activations(cell *self, const cell_kind *kind, size_t direction) {
+    const Onnx__AttributeProto *given = bxi_attribute(self->op, "activations");
+    bxi_reals alphas = bxi_attribute_reals(self->op, "activation_alpha");
+    bxi_reals betas = bxi_attribute_reals(self->op, "activation_beta");
+    size_t next_alpha = 0, next_beta = 0;
+    for (size_t i = 0; i < (direction + 1) * kind->activation_count; i++) {
+        const char *usual = kind->activations[i % kind->activation_count];
+        activation chosen = given && i < given->n_strings
+                                ? find_activation((const char *)given->strings[i].data, given->strings[i].len)
+                                : find_activation(usual, strlen(usual));
+        if (chosen.parameter_count > 0 && next_alpha < alphas.count) chosen.alpha = alphas.at[next_alpha++];
+        if (chosen.parameter_count > 1 && next_beta < betas.count) chosen.beta = betas.at[next_beta++];
+        self->activations[i % kind->activation_count] = chosen;
+    }
+}
+
+static bx_tensor *apply(const activation *function, bx_tensor *x) {
+    return function->plain ? function->plain(x) : function->tuned(x, function->alpha, function->beta);
+}
 
 static bx_tensor *activate(const cell *self, int which, bx_tensor *x) {
     double limit = bxi_attribute_real(self->op, "clip", 0);
-    return self->activations[which](limit > 0 ? bx_hardtanh(x, -limit, limit) : x);
+    return apply(&self->activations[which], limit > 0 ? bx_hardtanh(x, -limit, limit) : x);
 }
+
+/* ---- Steps ---- */
 
 static bx_tensor *gates(const cell *self, bx_tensor *x, int axis, int first, int count) {
     return x ? bx_slice(x, axis, first * self->width, (first + count) * self->width, 1) : NULL;
@@ -79,22 +166,10 @@ static state lstm_step(const cell *self, bx_tensor *from_input, state before) {
                             : lstm_gate(self, sums, 2, before.memory);
     bx_tensor *memory =
         bx_add(bx_mul(retain, before.memory), bx_mul(admit, activate(self, 1, gates(self, sums, 1, 3, 1))));
-    return (state){bx_mul(lstm_gate(self, sums, 1, memory), self->activations[2](memory)), memory};
+    return (state){bx_mul(lstm_gate(self, sums, 1, memory), apply(&self->activations[2], memory)), memory};
 }
 
-static void choose_activations(cell *self, const cell_kind *kind, size_t direction) {
-    static const bx_activation functions[] = {bx_relu, bx_sigmoid, bx_softplus, bx_softsign, bx_tanh};
-    static const char names[] = "Relu Sigmoid Softplus Softsign Tanh";
-    const Onnx__AttributeProto *given = bxi_attribute(self->op, "activations");
-    for (size_t i = 0; i < kind->activation_count; i++) {
-        size_t at = direction * kind->activation_count + i;
-        self->activations[i] = kind->activations[i];
-        if (!given || at >= given->n_strings) continue;
-        int found = bxi_onnx_find_word(names, (const char *)given->strings[at].data, given->strings[at].len);
-        if (found < 0) bxi_raise(BX_ERROR_UNSUPPORTED, "its activation %zu is not one of: %s", at, names);
-        if (found >= 0) self->activations[i] = functions[found];
-    }
-}
+/* ---- Layers ---- */
 
 static bx_tensor *of_direction(const bxi_onnx_call *op, size_t input, int axis, size_t direction) {
     return op->in[input] ? bx_select(op->in[input], axis, (int64_t)direction) : NULL;
@@ -159,18 +234,19 @@ static bx_tensor *recur(const bxi_onnx_call *op, const cell_kind *kind) {
 }
 
 static bx_tensor *rnn(const bxi_onnx_call *op) {
-    return recur(op, &(cell_kind){rnn_step, 1, {bx_tanh}});
+    return recur(op, &(cell_kind){rnn_step, 1, {"Tanh"}});
 }
 
 static bx_tensor *gru(const bxi_onnx_call *op) {
-    return recur(op, &(cell_kind){gru_step, 2, {bx_sigmoid, bx_tanh}});
+    return recur(op, &(cell_kind){gru_step, 2, {"Sigmoid", "Tanh"}});
 }
 
 static bx_tensor *lstm(const bxi_onnx_call *op) {
-    return recur(op, &(cell_kind){lstm_step, 3, {bx_sigmoid, bx_tanh, bx_tanh}});
+    return recur(op, &(cell_kind){lstm_step, 3, {"Sigmoid", "Tanh", "Tanh"}});
 }
 
-#define COMMON "activations clip direction hidden_size layout output_sequence"
+#define COMMON                                                                                               \
+    "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence"
 #define STATES (BXI_INPUT(FIRST_STATE) | BXI_INPUT(FIRST_MEMORY))
 
 const bxi_onnx_operator bxi_onnx_recurrent[] = {

@@ -1,6 +1,7 @@
 """Writes the small ONNX models in this folder, and ONNX Runtime's results for those that run."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -78,7 +79,110 @@ SEQUENCE_WEIGHTS = {
     "gb": (2, 12),
 }
 
+# Its activations take their alphas and betas from two lists, through both directions.
+ACTIVATIONS = """
+<ir_version: 8, opset_import: ["": 17]>
+activations (float[3, 2, 2] x) => (float[3, 2, 2, 2] y, float[3, 2, 2, 2] g, float[3, 2, 2, 2] k) {
+    y = LSTM <direction = "bidirectional", hidden_size = 2, activation_alpha = [0.3, 0.1, 1.5, 0.7],
+              activation_beta = [0.4, 0.8],
+              activations = ["HardSigmoid", "Tanh", "LeakyRelu", "Sigmoid", "ScaledTanh", "Elu"]> (x, w, r, b)
+    g = GRU <direction = "bidirectional", hidden_size = 2, activation_alpha = [0.25, 0.5, 0.1],
+             activation_beta = [0.6, 0.2],
+             activations = ["HardSigmoid", "Affine", "Sigmoid", "ThresholdedRelu"]> (x, gw, gr, gb)
+    k = LSTM <direction = "bidirectional", hidden_size = 2,
+              activations = ["HardSigmoid", "Elu", "LeakyRelu", "sigmoid", "tanh", "tanh"]> (x, w, r, b)
+}"""
+
+# Sequences pass through a loop, a map and a function. A shape passes through one too.
+LISTS = """
+<ir_version: 8, opset_import: ["": 17, "local": 1]>
+lists (float[5, 2] x) => (float[a, b] joined, float[c, d, e] stacked, float[2, 5] turned, int64 count)
+<int64 two = {2}, int64 first = {0}, int64 last = {-1}, float[2] gain = {2, 3}, int64[2] sizes = {1, 1}> {
+    parts = SplitToSequence (x, two)
+    count = SequenceLength (parts)
+    none = SequenceEmpty ()
+    reversed = Loop (count, "", none) <body = body (int64 i, bool going, seq(float) before)
+                                              => (bool still, seq(float) after) {
+        still = Identity (going)
+        part = SequenceAt (parts, i)
+        after = SequenceInsert (before, part, first)
+    }>
+    scaled = SequenceMap (reversed, gain) <body = each (float[n, 2] p, float[2] by) => (float[n, 2] q) {
+        q = Mul (p, by)
+    }>
+    shorter = SequenceErase (scaled)
+    pair = SequenceConstruct (x, x)
+    tail = SequenceAt (pair, last)
+    longer = SequenceInsert (shorter, tail)
+    joined = ConcatFromSequence <axis = 0> (longer)
+    rows = SplitToSequence <keepdims = 1> (x)
+    stacked = ConcatFromSequence <axis = -1, new_axis = 1> (rows)
+    shape = Shape (x)
+    sides = SplitToSequence (shape, sizes)
+    swapped = local.Rotate (sides)
+    new_shape = ConcatFromSequence <axis = 0> (swapped)
+    turned = Reshape (x, new_shape)
+}
+<domain: "local", opset_import: ["": 17]>
+Rotate (items) => (rotated) {
+    zero = Constant <value_int = 0> ()
+    head = SequenceAt (items, zero)
+    rest = SequenceErase (items, zero)
+    rotated = SequenceInsert (rest, head)
+}"""
+
+# Attributes are passed on, defaulted and left out. So is an input. One function has two overloads.
+FUNCTIONS = """
+<ir_version: 10, opset_import: ["": 17, "local": 1]>
+functions (float[3, 2] x) => (float[3, 2] given, float[3, 2] usual, float[3, 2] other)
+<float[2] shift = {0.5, -0.5}, float top = {0.25}> {
+    given = local.Block <slope = 0.5, level = 2.0> (x, shift, top)
+    usual = local.Block (x, shift)
+    other = local.Leak:mirrored (x)
+}
+<domain: "local", opset_import: ["": 17, "local": 1]>
+Block <level, slope: float = 0.3> (a, bias, high) => (b) {
+    scale = Constant <value = float[2] {2, 3}> ()
+    scaled = Mul (a, scale)
+    moved = Add (scaled, bias)
+    leaked = local.Leak <amount: float = @slope> (moved)
+    bent = Elu <alpha: float = @level> (leaked)
+    b = Clip (bent, "", high)
+}
+<domain: "local", opset_import: ["": 17]>
+Leak <amount> (a) => (b) { b = LeakyRelu <alpha: float = @amount> (a) }
+<domain: "local", overload: "mirrored", opset_import: ["": 17]>
+Leak (a) => (b) { b = Neg (a) }"""
+
 OTHERS = {
+    "random": """
+        <ir_version: 8, opset_import: ["": 17]>
+        random (float[n] x) => (float[n] normal, float[n] twin, double[4000] uniform, float[n] coins,
+                                int32[1, 4000] classes, float[n] dropped)
+        <float[1, 4] weights = {0, -1000, 1.0986123, -1000}, float ratio = {0.75}, bool training = {1}> {
+            normal = RandomNormalLike <mean = 2.0, scale = 3.0> (x)
+            twin = RandomNormalLike <mean = 2.0, scale = 3.0> (x)
+            uniform = RandomUniform <dtype = 11, low = -1.0, high = 5.0, seed = 7.0, shape = [4000]> ()
+            coins = Bernoulli (x)
+            classes = Multinomial <sample_size = 4000> (weights)
+            dropped = Dropout (x, ratio, training)
+        }""",
+    "recursive": """
+        <ir_version: 8, opset_import: ["": 17, "local": 1]>
+        recursive (float[1] x) => (float[1] y) { y = local.Again (x) }
+        <domain: "local", opset_import: ["local": 1]>
+        Again (a) => (b) { b = local.Again (a) }""",
+    "doubling": """
+        <ir_version: 8, opset_import: ["": 17, "local": 1]>
+        doubling (float[1] x) => (float[1] y) { y = local.F40 (x) }
+        <domain: "local", opset_import: ["": 17]> F0 (a) => (b) { b = Neg (a) }"""
+    + "".join(
+        f'<domain: "local"> F{i + 1} (a) => (c) {{ b = local.F{i} (a) c = local.F{i} (b) }}'
+        for i in range(40)
+    ),
+    "cycle": """
+        <ir_version: 8, opset_import: ["": 17]>
+        cycle (float[1] x) => (float[1] y) { y = Add (x, z) z = Neg (y) }""",
     "reshape": """
         <ir_version: 8, opset_import: ["": 17]>
         reshape (float[6] x, int64[2] shape) => (float[a, b] y) { [view] y = Reshape (x, shape) }""",
@@ -119,20 +223,37 @@ def with_weights(text: str, shapes: dict[str, tuple[int, ...]]) -> onnx.ModelPro
     return model
 
 
-def main() -> None:
-    runnable = {
-        "classifier": (with_weights(CLASSIFIER, CLASSIFIER_WEIGHTS), (3, 3, 8, 8)),
-        "control": (with_weights(CONTROL, {}), (3, 2)),
-        "sequences": (with_weights(SEQUENCES, SEQUENCE_WEIGHTS), (3, 2, 2)),
-    }
+def run_and_save(models: dict[str, tuple[onnx.ModelProto, tuple[int, ...]]]) -> dict[str, Any]:
     results = {}
-    for name, (model, shape) in runnable.items():
+    for name, (model, shape) in models.items():
         onnx.save(model, FOLDER / f"{name}.onnx")
         x = results[f"{name}.input"] = RANDOM.uniform(-1, 1, shape).astype(np.float32)
         outputs = onnxruntime.InferenceSession(model.SerializeToString()).run(
             None, {model.graph.input[0].name: x}
         )
         results |= {f"{name}.{i}": output for i, output in enumerate(outputs)}
+    return results
+
+
+def main() -> None:
+    runnable = {
+        "classifier": (with_weights(CLASSIFIER, CLASSIFIER_WEIGHTS), (3, 3, 8, 8)),
+        "control": (with_weights(CONTROL, {}), (3, 2)),
+        "sequences": (with_weights(SEQUENCES, SEQUENCE_WEIGHTS), (3, 2, 2)),
+    }
+    results = run_and_save(runnable)
+    results |= run_and_save(
+        {
+            "activations": (with_weights(ACTIVATIONS, SEQUENCE_WEIGHTS), (3, 2, 2)),
+            "lists": (with_weights(LISTS, {}), (5, 2)),
+            "functions": (with_weights(FUNCTIONS, {}), (3, 2)),
+            "unsorted": (with_weights(CONTROL, {}), (3, 2)),
+        }
+    )
+    unsorted = with_weights(CONTROL, {})
+    for graph in (unsorted.graph.node[3].attribute[0].g, unsorted.graph):
+        graph.node.reverse()
+    onnx.save(unsorted, FOLDER / "unsorted.onnx")
     safetensors.numpy.save_file(results, FOLDER / "results.safetensors")
 
     for name, text in OTHERS.items():
