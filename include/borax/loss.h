@@ -27,7 +27,10 @@ typedef enum bx_scores {
 typedef struct bx_loss_opts {
     size_t size;
     bx_loss_reduction reduction;
-    /** Scales each loss, and broadcasts to their shape. For cross-entropy and focal loss: one per class. */
+    /**
+     * Scales each loss, and broadcasts to their shape. For cross-entropy and focal loss: one per class. A
+     * weight of zero leaves a loss out even if it is not finite, as for a missing target.
+     */
     bx_tensor *weight;
 
     /* Cross-entropy, focal and KL, and the binary forms. */
@@ -65,7 +68,8 @@ BX_API bx_tensor *bx_poisson_loss(bx_tensor *prediction, bx_tensor *target, cons
 /**
  * `prediction` is [N, C, ...] or [C]. `target` is either integer class indices, in that shape less the class
  * axis, or float probabilities in the same shape. An index out of range is BX_ERROR_INDEX. With indices, the
- * mean divides by the targets' total class weight, as in PyTorch.
+ * mean divides by the targets' total class weight, as in PyTorch. If that is zero, as when every target is
+ * ignored, the loss and its gradient are zero.
  */
 BX_API bx_tensor *bx_cross_entropy(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
 

@@ -77,7 +77,10 @@ typedef enum bx_mode {
     BX_MODE_TRAIN = 1, /**< dropout is on, and batch norm learns its statistics */
 } bx_mode;
 
-/** Sets the mode of every module in the tree. */
+/**
+ * Sets the mode of every module in the tree. Until then it runs in BX_MODE_EVAL, and if that matters to one
+ * of its layers, an optimiser's step on it is an error.
+ */
 BX_API bx_status bx_module_set_mode(bx_module *module, bx_mode mode);
 
 /** The module's own mode. A compiled function that reads it is traced again when it changes. */
@@ -122,7 +125,8 @@ typedef struct bx_module_state_opts {
     bool map;           /**< bx_module_load: as in bx_safetensors_opts */
 } bx_module_state_opts;
 
-/** Adds a snapshot of each parameter and buffer to `dict`, under every path that it has. */
+/** Adds a snapshot of each parameter and buffer to `dict`, under every path that it has. It is an error if
+ * another variable was stored there under one of those keys. */
 BX_API bx_status bx_module_store(bx_module *module, bx_dict *dict, const bx_module_state_opts *opts);
 
 /**

@@ -67,7 +67,9 @@ typedef enum bx_average {
 /** A rule refuses a member that does not apply to it. */
 typedef struct bx_optimizer_opts {
     size_t size;
-    double lr; /**< for a rate of zero, use bx_optimizer_set_lr */
+    /** Needed by every rule but a custom one, since zero is refused: for that rate, use bx_optimizer_set_lr.
+     */
+    double lr;
     double momentum;
     bx_optional beta1, beta2, epsilon;
     bx_optional weight_decay; /**< adds this times the parameter to its gradient, unless decoupled */
@@ -96,7 +98,8 @@ typedef struct bx_optimizer_opts {
 } bx_optimizer_opts;
 
 /**
- * `parameters` are float variables, which it keeps alive; one that is listed twice is updated once. The
+ * `parameters` are float variables, which it keeps alive; one that is listed twice is updated once. NULL
+ * options give the rule's defaults. The
  * caller frees the result. NULL on failure, which the other calls then report.
  */
 BX_API bx_optimizer *bx_optimizer_new(bx_rule rule, bx_list parameters, const bx_optimizer_opts *opts);
@@ -105,15 +108,22 @@ BX_API bx_optimizer *bx_optimizer_new(bx_rule rule, bx_list parameters, const bx
 BX_API void bx_optimizer_free(bx_optimizer *optimizer);
 
 /**
- * Updates each parameter that has a gradient in the set and is not frozen. Gradients of other tensors are
- * ignored, but a set of nothing else is an error. On failure nothing has changed.
+ * Updates each parameter that the set's loss reached and that is not frozen. The others keep their values,
+ * their state and their count of steps. Gradients of other tensors are ignored, but a set of nothing else is
+ * an error.
+ *
+ * It is also an error if the model's mode matters and was never set, or if the model has gained a layer that
+ * no optimiser has. On failure nothing has changed.
  */
 BX_API bx_status bx_optimizer_step(bx_optimizer *optimizer, const bx_grads *grads);
 
 /** `loss` times the loss scale, to pass to bx_backward. Without loss scaling, the same value. */
 BX_API bx_tensor *bx_optimizer_scale_loss(bx_optimizer *optimizer, bx_tensor *loss);
 
-/** Exchanges the parameters with their averages, for evaluation or saving. Call it again to train on. */
+/**
+ * Exchanges the parameters with their averages, to evaluate them or for bx_module_save. Until it is called
+ * again, a step, storing or restoring the optimiser, and loading the model are errors.
+ */
 BX_API bx_status bx_optimizer_swap_average(bx_optimizer *optimizer);
 
 /* ---- Groups and learning rates ---- */
@@ -139,12 +149,15 @@ BX_API bx_status bx_optimizer_set_lr(bx_optimizer *optimizer, size_t group, doub
 
 /* ---- Saving ---- */
 
-/** No options yet. */
 typedef struct bx_optimizer_state_opts {
     size_t size;
+    const char *prefix; /**< starts each key, as "critic." does, so that one dictionary can hold several */
 } bx_optimizer_state_opts;
 
-/** Adds snapshots of all state to `dict`, under names such as "optimizer.fc.weight.exp_avg". */
+/**
+ * Adds snapshots of all state to `dict`, under names such as "optimizer.fc.weight.exp_avg". It is an error if
+ * another optimiser's state is there under the same prefix.
+ */
 BX_API bx_status bx_optimizer_store(bx_optimizer *optimizer, bx_dict *dict,
                                     const bx_optimizer_state_opts *opts);
 

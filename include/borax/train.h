@@ -19,6 +19,7 @@ typedef struct bx_training_opts {
     bx_optimizer *optimizer; /**< its state, learning rates and place in the schedule */
     bx_loader *loader;       /**< its position */
     bx_list variables;       /**< any others, such as a plateau's state, known by their order */
+    const char *prefix; /**< starts each key, as "critic." does, so that one checkpoint can hold several */
 } bx_training_opts;
 
 /** Writes a versioned safetensors file, which appears whole or not at all. */
@@ -27,8 +28,17 @@ BX_API bx_status bx_training_save(const char *path, const bx_training_opts *part
 /**
  * Restores those parts, whichever device they were saved from. A file that is not such a checkpoint, or does
  * not fit, is BX_ERROR_FORMAT, and one from a later version BX_ERROR_UNSUPPORTED. Then nothing has changed.
+ * A loader fits if it has the saved one's samples, batch, seed, `shuffle` and `drop_last`; shards may differ.
  */
 BX_API bx_status bx_training_load(const char *path, const bx_training_opts *parts);
+
+/**
+ * The two above, with a dictionary. For several models and optimisers, as a GAN has, store each pair under
+ * its own `prefix` and write the dictionary with bx_write_safetensors. Storing over another's parts is an
+ * error.
+ */
+BX_API bx_status bx_training_store(bx_dict *dict, const bx_training_opts *parts);
+BX_API bx_status bx_training_restore(const bx_dict *dict, const bx_training_opts *parts);
 
 /* ---- Progress ---- */
 
@@ -82,8 +92,8 @@ typedef struct bx_evaluate_opts {
 } bx_evaluate_opts;
 
 /**
- * Scores every sample once, on the model's device, and leaves it in BX_MODE_EVAL. Set `score->size` first. A
- * weight that is NaN, or a loss that is not finite, is BX_ERROR_ARGUMENT.
+ * Scores every sample once, on the model's device and in BX_MODE_EVAL, and puts its modes back. Set
+ * `score->size` first. A weight that is NaN, or a loss that is not finite, is BX_ERROR_ARGUMENT.
  */
 BX_API bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score,
                              const bx_evaluate_opts *opts);

@@ -237,6 +237,10 @@ void bxi_location_pop(const bxi_location *location) {
     innermost_location = location->parent;
 }
 
+const bxi_location *bxi_location_innermost(void) {
+    return innermost_location;
+}
+
 void bxi_location_reset(void) {
     innermost_location = NULL;
 }

@@ -64,6 +64,9 @@ typedef struct bxi_location {
 void bxi_location_push(bxi_location *location);
 void bxi_location_pop(const bxi_location *location);
 
+/* NULL outside any. */
+const bxi_location *bxi_location_innermost(void);
+
 /* Forgets every location, for a test that jumped out of one. */
 void bxi_location_reset(void);
 

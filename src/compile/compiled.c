@@ -187,6 +187,7 @@ bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs) {
             bxi_graph_replay(&(bxi_replay){chosen->trace}, inputs, outputs);
         else if (executable_for(compiled, chosen))
             run(compiled, chosen->executable, inputs, outputs);
+        if (!is_transformed && !bxi_failed()) bxi_graph_note_lineage(chosen->trace, inputs, outputs);
     }
     bxi_release(chosen);
     return bxi_return_results(scope, outputs, count);

@@ -1,6 +1,7 @@
 /* The one path from a public function, through the precision policy and the levels, to execution. */
 #include "core/execute.h"
 #include "core/level.h"
+#include "core/lineage.h"
 
 enum {
     INLINE_INPUTS = 8
@@ -79,9 +80,11 @@ void bxi_compose_at(bxi_level *level, const bxi_call *call) {
     bxi_level *top = bxi_context.top;
     bxi_context.top = level;
     call->op->compose(call);
-    for (int i = 0; i < call->out_count && !bxi_failed(); i++)
-        if (!bxi_check_input(call->out[i]) && (call->out[i]->variable || repeats_a_value(call, i)))
-            call->out[i] = bx_snapshot(call->out[i]);
+    for (int i = 0; i < call->out_count && !bxi_failed() && !bxi_check_input(call->out[i]); i++) {
+        if (call->out[i]->variable || repeats_a_value(call, i)) call->out[i] = bx_snapshot(call->out[i]);
+        /* The parts have noted what each result depends on, which may be less than all the inputs. */
+        if (!bxi_failed() && !call->out[i]->value->origin) call->out[i]->value->origin = BXI_ORIGIN_CONSTANT;
+    }
     bxi_context.top = top;
 }
 
@@ -177,8 +180,10 @@ bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload,
         bx_precision precision = bxi_context.precision;
         bool tf32 = precision == BX_PRECISION_TF32;
         bxi_context.precision = tf32 ? BX_PRECISION_TF32 : BX_PRECISION_FULL;
-        bxi_call_top(&(bxi_call){op, attrs, payload, in, out, in_count, out_count, tf32});
+        bxi_call call = {op, attrs, payload, in, out, in_count, out_count, tf32};
+        bxi_call_top(&call);
         bxi_context.precision = precision;
+        if (!bxi_context.skips_lineage && !bxi_failed()) bxi_lineage_note_call(&call);
     }
     return bxi_scope_return_all(scope, out, (size_t)out_count);
 }

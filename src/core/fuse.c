@@ -81,7 +81,10 @@ bool bxi_run_fused(const bxi_call *call) {
     fuser self;
     bxi_builder_init(&self.builder, call->in[0]->array->device);
     bxi_level_push(&self.level, &fuser_kind);
+    bool skipped_lineage = bxi_context.skips_lineage;
+    bxi_context.skips_lineage = true; /* dispatch notes the op as a whole */
     call->op->compose(call);
+    bxi_context.skips_lineage = skipped_lineage;
     bxi_level_remove(&self.level);
 
     bxi_builder_result results[BXI_LOOP_MAX_OUTPUTS];

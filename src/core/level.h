@@ -33,6 +33,7 @@ typedef struct bxi_dispatch_context {
     bxi_level *top;
     struct bxi_sink *sink; /* where the bottom of the stack sends its work; NULL runs it */
     bx_precision precision;
+    bool skips_lineage; /* results count as constants to later tapes; see core/lineage.h */
 } bxi_dispatch_context;
 
 extern _Thread_local bxi_dispatch_context bxi_context;

@@ -33,7 +33,7 @@ bxi_value *bxi_value_create(bxi_value_kind kind, const bxi_array *array) {
     value->array = *array;
     value->array.storage = kind == BXI_VALUE_STORED ? bxi_retain(array->storage) : NULL;
     value->number = (bxi_number){0};
-    value->level = value->slot = 0;
+    value->origin = value->level = value->slot = 0;
     value->inner = NULL;
     return value;
 }

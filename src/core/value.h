@@ -19,6 +19,7 @@ typedef struct bxi_value {
     bool weak; /* a C number, which takes the dtype and device of what it meets */
     /* What differentiation knows it by. All of a variable's values have the variable's id. */
     uint64_t id;
+    uint64_t origin; /* see core/lineage.h; dispatch sets it before anyone else sees the value */
     bxi_array array;
     bxi_number number;
     uint64_t level; /* the serial number of a symbolic value's level */

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "core/execute.h"
 #include "core/level.h"
+#include "core/lineage.h"
 
 bxi_flag *bxi_flag_create(int value) {
     bxi_flag *flag = bxi_malloc(sizeof *flag);
@@ -27,6 +28,7 @@ static void destroy_variable(void *object) {
     bxi_variable *variable = object;
     bxi_release(variable->value);
     bxi_release(variable->frozen);
+    bxi_release(variable->unset_mode);
     pthread_mutex_destroy(&variable->lock);
     free(variable);
 }
@@ -109,7 +111,14 @@ bxi_value *bxi_variable_current(bxi_variable *variable) {
     return value;
 }
 
+void bxi_variable_note_read(bxi_variable *variable) {
+    if (bxi_variable_first_read(variable)) return;
+    atomic_store_explicit(&variable->first_read, bxi_lineage_now(), memory_order_relaxed);
+    atomic_store_explicit(&variable->first_read_version, variable->version, memory_order_release);
+}
+
 bxi_value *bxi_variable_read(bxi_variable *variable) {
+    if (!bxi_context.skips_lineage) bxi_variable_note_read(variable);
     for (bxi_level *level = bxi_context.top; level; level = level->below)
         if (level->kind->read) return level->kind->read(level, variable);
     return bxi_variable_current(variable);
@@ -164,7 +173,10 @@ static bx_status write_memory(bxi_variable *variable, const bxi_value *source) {
 bx_status bxi_variable_write(bxi_variable *variable, bx_tensor *value) {
     BXI_TRY(bxi_check_input(value));
     for (bxi_level *level = bxi_context.top; level; level = level->below) {
-        if (level->kind->write) return level->kind->write(level, variable, value->value);
+        if (level->kind->write) {
+            variable->first_read = 0; /* as the new version would do */
+            return level->kind->write(level, variable, value->value);
+        }
         if (bxi_value_belongs_to(value->value, level->serial))
             return bxi_fail(BX_ERROR_TRANSFORM, "a value that is %s cannot be assigned: return it instead",
                             level->kind->state);

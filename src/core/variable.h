@@ -16,6 +16,19 @@ int bxi_flag_read(bxi_flag *flag);
 /* Reads it first, so that a plan is guarded by what its callback found, and not by what the callback set. */
 void bxi_flag_set(bxi_flag *flag, int value);
 
+/* A parameter that joined a module after an optimiser had taken the module's others. */
+typedef struct bxi_newcomer {
+    struct bxi_variable *variable; /* counted */
+    bool replaces;                 /* it took the place of a member */
+} bxi_newcomer;
+
+/* The part of an optimiser that modules can reach, through its parameters. */
+typedef struct bxi_optimizer_link {
+    bxi_flag *holds_averages; /* the parameters have been swapped with their averages */
+    bxi_newcomer *newcomers;
+    size_t newcomer_count, newcomer_capacity;
+} bxi_optimizer_link;
+
 typedef struct bxi_variable {
     bxi_object object;
     uint64_t id;
@@ -24,7 +37,22 @@ typedef struct bxi_variable {
     pthread_mutex_t lock; /* guards `value`, and its storage while that is written in place */
     bxi_value *value;
     atomic_uint_fast64_t version;
+    /* The earliest entry of core/lineage.h that can have read the value of version `first_read_version`. */
+    atomic_uint_fast64_t first_read, first_read_version;
+
+    /* For refusing steps that would silently go wrong. */
+    atomic_int optimizer_count;
+    _Atomic(bxi_optimizer_link *) optimizer; /* the latest that took it, or NULL */
+    _Atomic(bxi_flag *) unset_mode; /* counted, and guarded by `lock`: see bx_module_mode. Usually NULL */
 } bxi_variable;
+
+/* The earliest entry of core/lineage.h that can have read the present value, or zero if nothing has. */
+static inline uint64_t bxi_variable_first_read(const bxi_variable *variable) {
+    return variable->first_read_version == variable->version ? variable->first_read : 0;
+}
+
+/* bxi_variable_read does this itself. */
+void bxi_variable_note_read(bxi_variable *variable);
 
 bx_tensor *bxi_tensor_of_variable(bxi_variable *variable);
 

@@ -3,6 +3,8 @@
  * the earliest. Whichever finishes a batch copies it to the device on its own stream, beside the caller's
  * work.
  */
+#include "data/loader.h"
+
 #include "base/memory.h"
 #include "base/threads.h"
 #include "core/backend.h"
@@ -186,6 +188,18 @@ int64_t bx_loader_batch_count(const bx_loader *loader) {
 
 int64_t bx_loader_position(const bx_loader *loader) {
     return loader ? loader->position : 0;
+}
+
+void bxi_loader_order(const bx_loader *loader, int64_t order[BXI_ORDER_COUNT]) {
+    const bx_dataset *set = loader->batcher.dataset;
+    const bx_loader_opts *opts = &loader->batcher.opts;
+    order[BXI_ORDER_SAMPLES] = set->count;
+    order[BXI_ORDER_BATCH] = opts->batch;
+    order[BXI_ORDER_SHUFFLE] = opts->shuffle;
+    order[BXI_ORDER_DROP_LAST] = opts->drop_last;
+    order[BXI_ORDER_SEED] = (int64_t)opts->seed;
+    order[BXI_ORDER_SUBSET] =
+        set->indices ? (int64_t)bxi_hash(set->indices, (size_t)set->count * sizeof *set->indices, 0) : 0;
 }
 
 bx_status bx_loader_seek(bx_loader *loader, int64_t position) {

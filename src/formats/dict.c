@@ -1,3 +1,5 @@
+#include "formats/dict.h"
+
 #include "base/map.h"
 #include "base/memory.h"
 #include "base/scope.h"
@@ -15,6 +17,7 @@ typedef struct table {
 
 struct bx_dict {
     table tensors, metadata;
+    bxi_map owners; /* by bxi_name_key */
 };
 
 /* Gives the name's position, or the free key for it. Names whose hashes collide take the next seed. */
@@ -69,6 +72,7 @@ void bx_dict_free(bx_dict *dict) {
     for (size_t i = 0; i < dict->metadata.names.count; i++) free(dict->metadata.values[i]);
     clear(&dict->tensors);
     clear(&dict->metadata);
+    bxi_map_clear(&dict->owners);
     free(dict);
 }
 
@@ -79,6 +83,23 @@ bx_status bx_dict_set(bx_dict *dict, const char *name, bx_tensor *value) {
     if (status == BX_OK) status = exchange(&dict->tensors, name, &held);
     bx_free(held);
     return status;
+}
+
+uint64_t bxi_dict_owner(const bx_dict *dict, const char *name) {
+    size_t owner = 0;
+    if (bx_dict_has(dict, name)) bxi_map_get(&dict->owners, bxi_name_key(name, 0), &owner);
+    return owner;
+}
+
+bx_status bxi_dict_claim(bx_dict *dict, const char *name, uint64_t owner) {
+    if (!dict) return bxi_fail(BX_ERROR_ARGUMENT, "the dictionary is NULL");
+    uint64_t earlier = bxi_dict_owner(dict, name);
+    if (!earlier || earlier == owner) return bxi_map_put(&dict->owners, bxi_name_key(name, 0), owner);
+    return bxi_fail(
+        BX_ERROR_ARGUMENT,
+        "the dictionary already has \"%s\" from another object, which would be lost: give each its own "
+        "`prefix` in the options",
+        name);
 }
 
 bx_tensor *bx_dict_get(const bx_dict *dict, const char *name) {

@@ -32,6 +32,13 @@ static bool find_path(const bxi_location *location, char *path, size_t capacity)
            bxi_module_path_to(caller->context, location->context, path, capacity);
 }
 
+bx_module *bxi_module_running(void) {
+    const void *outermost = NULL;
+    for (const bxi_location *location = bxi_location_innermost(); location; location = location->parent)
+        if (location->name_variable == name_variable) outermost = location->context;
+    return (bx_module *)outermost;
+}
+
 static bool has_forward(const bx_module *module) {
     return module->opts.forward || module->opts.forward_many;
 }

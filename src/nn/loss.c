@@ -2,6 +2,7 @@
 #include "nn/loss.h"
 
 #include "ops/rules.h"
+#include "transform/tape.h"
 
 #include <borax/elementwise.h>
 #include <borax/reduce.h>
@@ -19,6 +20,11 @@ static bx_tensor *widen(bx_tensor *x) {
 
 static bx_tensor *narrow(bx_tensor *x, const bx_tensor *like) {
     return bxi_is_half(like->array->dtype) ? bx_cast(x, like->array->dtype) : x;
+}
+
+bx_tensor *bxi_share_of(bx_tensor *share, bx_tensor *x) {
+    bx_tensor *is_void = bx_logical_and(bx_equal(share, bx_scalar(0)), bx_logical_not(bx_isfinite(x)));
+    return bx_mul(share, bx_where(is_void, bx_scalar(0), x));
 }
 
 static bx_tensor *sum_terms(bx_tensor *terms, const bxi_loss *loss) {
@@ -45,7 +51,8 @@ static bx_tensor *along_slope(const bxi_call *call) {
     const rule_attrs *attrs = call->attrs;
     bx_tensor *slope =
         attrs->loss.kind->slopes[attrs->input](widen(call->in[0]), widen(call->in[1]), &attrs->loss);
-    return bx_mul(slope, widen(call->in[2]));
+    return attrs->loss.has_weights ? bxi_share_of(widen(call->in[2]), slope)
+                                   : bx_mul(slope, widen(call->in[2]));
 }
 
 static void gradient_body(const bxi_call *call) {
@@ -135,6 +142,10 @@ bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const 
     bx_scope scope = bxi_enter(name, inputs);
     if (!BXI_READ_OPTIONS(*opts, given) && !bxi_failed() && !bxi_check_same_device(inputs))
         check_options(opts, takes);
+    if (bxi_failed()) return scope;
+    /* Targets and weights that the model itself gave before recording began are meant as constants. */
+    bxi_tapes_allow_constant(inputs.items[1]);
+    if (opts->weight) bxi_tapes_allow_constant(opts->weight);
     return scope;
 }
 
@@ -168,6 +179,10 @@ bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *targe
     return bx_reshape(bxi_loss_apply(&loss, prediction, target), BX_RANK0);
 }
 
+static void weigh_body(const bxi_call *call) {
+    call->out[0] = bx_cast(bxi_share_of(call->in[1], call->in[0]), bx_dtype_of(call->in[0]));
+}
+
 bx_tensor *bxi_loss_weigh(bx_tensor *losses, bx_tensor *weight, const char *name) {
     if (bxi_failed()) return losses;
     bx_shape shape = bx_shape_of(losses);
@@ -175,7 +190,7 @@ bx_tensor *bxi_loss_weigh(bx_tensor *losses, bx_tensor *weight, const char *name
         !bxi_shape_equal(&shape, &losses->array->shape))
         bxi_raise(BX_ERROR_SHAPE, "`%s` has shape %s, which does not broadcast to the losses' %s", name,
                   BXI_SHAPE_TEXT(weight->array->shape), BXI_SHAPE_TEXT(losses->array->shape));
-    return bxi_failed() ? losses : bx_cast(bx_mul(losses, weight), bx_dtype_of(losses));
+    return bxi_failed() ? losses : bxi_fuse_one(weigh_body, NULL, 0, BX_LIST(losses, weight));
 }
 
 bx_tensor *bxi_loss_reduce(bx_tensor *losses, const bx_loss_opts *opts) {

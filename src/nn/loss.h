@@ -27,7 +27,8 @@ typedef struct bxi_loss {
     /* Axes count from the end, so that vmap's do not move them. */
     bxi_axis_mask summed;
     int32_t class_axis;
-    int64_t scores; /* bx_scores */
+    int32_t scores;      /* bx_scores */
+    int32_t has_weights; /* a term whose weight is zero has no slope, even if it is not finite */
 } bxi_loss;
 
 /* The options that only some losses take. */
@@ -53,6 +54,9 @@ bx_tensor *bxi_loss_apply(const bxi_loss *loss, bx_tensor *prediction, bx_tensor
 /* The sum of all terms, or their sum over `count`, as rank 0. */
 bx_tensor *bxi_loss_total(bxi_loss loss, bx_tensor *prediction, bx_tensor *target,
                           bx_loss_reduction reduction, double count);
+
+/* `share` times `x`, but zero where the share is zero and `x` is not finite. */
+bx_tensor *bxi_share_of(bx_tensor *share, bx_tensor *x);
 
 /* `losses` times a weight that must broadcast to their shape. */
 bx_tensor *bxi_loss_weigh(bx_tensor *losses, bx_tensor *weight, const char *name);

@@ -53,21 +53,17 @@ static bx_tensor *log_probabilities(bx_tensor *p, const bxi_loss *loss) {
 }
 
 /* A class that the target rules out adds nothing, even if the prediction rules it out too. */
-static bx_tensor *weighted(bx_tensor *share, bx_tensor *x) {
-    bx_tensor *void_term = bx_logical_and(is_zero(share), bx_logical_not(bx_isfinite(x)));
-    return bx_mul(share, bx_where(void_term, bx_scalar(0), x));
-}
-
 static bx_tensor *cross_entropy(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
-    return weighted(distribution(p, t, loss), bxi_surprise(log_probabilities(p, loss), loss->parameter));
+    return bxi_share_of(distribution(p, t, loss), bxi_surprise(log_probabilities(p, loss), loss->parameter));
 }
 
 static bx_tensor *cross_entropy_dp(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
     bx_tensor *log_p = log_probabilities(p, loss), *shares = distribution(p, t, loss);
-    bx_tensor *slope =
-        loss->parameter == 0 ? bx_neg(shares) : weighted(shares, bxi_surprise_slope(log_p, loss->parameter));
+    bx_tensor *slope = loss->parameter == 0
+                           ? bx_neg(shares)
+                           : bxi_share_of(shares, bxi_surprise_slope(log_p, loss->parameter));
     if (loss->scores == BX_SCORES_LOGITS)
-        return bx_sub(slope, weighted(bx_sum(slope, BX_OVER_KEEP(loss->class_axis)), bx_exp(log_p)));
+        return bx_sub(slope, bxi_share_of(bx_sum(slope, BX_OVER_KEEP(loss->class_axis)), bx_exp(log_p)));
     return loss->scores == BX_SCORES_PROBABILITIES ? bx_div(slope, nudged(p)) : slope;
 }
 
@@ -81,7 +77,7 @@ static bx_tensor *log_ratio(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
 }
 
 static bx_tensor *divergence(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
-    return weighted(t, log_ratio(p, t, loss));
+    return bxi_share_of(t, log_ratio(p, t, loss));
 }
 
 static bx_tensor *divergence_dt(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
@@ -194,6 +190,17 @@ static bx_tensor *sample_weights(const problem *job, bx_dtype dtype) {
     return bx_where(is_ignored(job->target, &job->loss), bx_scalar(0), picked);
 }
 
+/* Where no sample has any weight, dividing by infinity makes both the mean and its gradient zero. */
+static void total_weight_body(const bxi_call *call) {
+    bx_tensor *total = bx_sum(call->in[0], BX_OPTS(reduce, .keep_axes = true));
+    call->out[0] = bx_where(is_zero(total), bx_scalar(INFINITY), total);
+}
+
+static bx_tensor *total_weight(bx_tensor *weights) {
+    if (bx_numel(weights) == 0) return bx_scalar(0); /* the mean of an empty batch is NaN, as in every loss */
+    return bx_reshape(bxi_fuse_one(total_weight_body, NULL, 0, BX_LIST(weights)), BX_RANK0);
+}
+
 static bx_tensor *evaluate(problem *job) {
     if (find_classes(job) || read_target(job)) return NULL;
     if (job->class_weights &&
@@ -206,11 +213,12 @@ static bx_tensor *evaluate(problem *job) {
     if (indexed) job->loss.kind = &cross_entropy_kind;
     job->prediction = bxi_apply_precision(job->prediction, BXI_PRECISION_F32);
     bx_dtype dtype = bx_dtype_of(job->prediction), wide = bxi_compute_dtype(dtype);
+    job->loss.has_weights = job->opts.weight != NULL;
     bx_tensor *losses = job->class_weights ? weighted_losses(job, wide)
                                            : bxi_loss_apply(&job->loss, job->prediction, job->target);
     bx_tensor *weights = indexed ? sample_weights(job, wide) : NULL;
     if (weights && job->opts.reduction == BX_LOSS_MEAN && !job->opts.weight)
-        return bx_cast(bx_div(bx_sum(bx_cast(losses, wide), NULL), bx_sum(weights, NULL)), dtype);
+        return bx_cast(bx_div(bx_sum(bx_cast(losses, wide), NULL), total_weight(weights)), dtype);
     /* This changes no value, but keeps a compiler from dropping the check. */
     if (weights) losses = bx_where(bx_isnan(weights), bx_scalar(NAN), losses);
     return bx_cast(bxi_loss_reduce(bx_reshape(losses, job->samples), &job->opts), dtype);

@@ -24,6 +24,7 @@ static bx_tensor *one_minus(bx_tensor *x) {
 static bx_tensor *apply(bxi_loss loss, bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts) {
     if (bxi_failed() || bxi_loss_match(&prediction, &target)) return NULL;
     loss.scale = 1;
+    loss.has_weights = opts->weight != NULL;
     if (opts->weight || opts->reduction == BX_LOSS_NONE)
         return bxi_loss_reduce(bxi_loss_apply(&loss, prediction, target), opts);
     return bxi_loss_total(loss, prediction, target, opts->reduction, (double)bx_numel(prediction));
@@ -182,12 +183,17 @@ static bx_tensor *weigh_positives(bxi_loss loss, bx_tensor *prediction, bx_tenso
                                   const bx_loss_opts *opts) {
     if (bxi_loss_match(&prediction, &target)) return NULL;
     bx_tensor *share = bx_add_scalar(bx_mul_scalar(target, 1 - loss.smoothing), loss.smoothing / 2);
+    /* A missing target that has no weight must not reach the gradient. */
+    if (opts->weight)
+        share = bx_where(bx_isnan(bxi_loss_weigh(share, opts->weight, "weight")), share,
+                         bx_where(bx_isnan(share), bx_scalar(0), share));
     loss.smoothing = 0;
     loss.scale = 1;
+    loss.has_weights = true;
     bx_tensor *yes = bxi_loss_apply(&loss, prediction, bx_ones(bx_shape_of(target), BX_LIKE(target)));
     bx_tensor *no = bxi_loss_apply(&loss, prediction, bx_zeros(bx_shape_of(target), BX_LIKE(target)));
-    yes = bxi_loss_weigh(bx_mul(yes, share), opts->positive_weight, "positive_weight");
-    return bxi_loss_reduce(bx_add(yes, bx_mul(no, one_minus(share))), opts);
+    yes = bxi_loss_weigh(bxi_share_of(share, yes), opts->positive_weight, "positive_weight");
+    return bxi_loss_reduce(bx_add(yes, bxi_share_of(one_minus(share), no)), opts);
 }
 
 static bx_tensor *binary_loss(const char *name, bx_tensor *prediction, bx_tensor *target, double gamma,

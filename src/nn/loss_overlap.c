@@ -27,8 +27,15 @@ static void overlap_body(const bxi_call *call) {
     bx_tensor *either = attrs->is_dice
                             ? bx_add(bx_square(p), bx_square(t))
                             : bx_add(bx_mul_scalar(p, attrs->beta), bx_mul_scalar(t, 1 - attrs->beta));
-    bx_tensor *ratio =
-        bx_div(bx_add_scalar(shared, attrs->smooth), bx_add_scalar(bx_sum(either, &over), attrs->smooth));
+    bx_tensor *above = bx_add_scalar(shared, attrs->smooth),
+              *below = bx_add_scalar(bx_sum(either, &over), attrs->smooth);
+    if (attrs->smooth == 0) {
+        /* An empty mask that is predicted empty is a perfect match, as it is with any smoothing. */
+        bx_tensor *is_empty = bx_equal(below, bx_scalar(0));
+        above = bx_where(is_empty, bx_scalar(1), above);
+        below = bx_where(is_empty, bx_scalar(1), below);
+    }
+    bx_tensor *ratio = bx_div(above, below);
     call->out[0] = bx_cast(bx_sub(bx_scalar(1), ratio), dtype);
 }
 

@@ -26,6 +26,7 @@ static void destroy_module(void *object) {
     for (size_t i = 0; i < module->child_count; i++) clear_child(&module->children[i]);
     for (size_t i = 0; i < BXI_COUNT(module->listings); i++) bxi_listing_clear(&module->listings[i]);
     pthread_mutex_destroy(&module->listings_lock);
+    if (module->mode) module->mode->value = BX_MODE_EVAL; /* parameters that outlive it may hold the flag */
     bxi_release(module->mode);
     bxi_release(module->edits);
     bxi_release(module->error);
@@ -116,7 +117,7 @@ static bx_status set_up(bx_module *module, const char *kind, const bx_module_opt
     if (opts->config_size && !opts->config)
         return bxi_fail(BX_ERROR_ARGUMENT, "%s: a config of %zu bytes is NULL", kind, opts->config_size);
     module->kind = bxi_strdup(kind);
-    module->mode = bxi_flag_create(BX_MODE_EVAL);
+    module->mode = bxi_flag_create(BXI_MODE_UNSET);
     module->edits = bxi_flag_create(0);
     if (opts->config_size) module->config = bxi_memdup(opts->config, opts->config_size);
     if (!module->kind || !module->mode || !module->edits || (opts->config_size && !module->config))
@@ -195,6 +196,7 @@ static bx_status add_child(bx_module *self, const char *name, bx_module *child) 
     BXI_TRY(bxi_reserve(&self->children, &self->child_capacity, self->child_count + 1, sizeof(bxi_child)));
     char *copy = bxi_strdup(name);
     bx_status status = copy ? receive(self, copy, child) : BX_ERROR_MEMORY;
+    if (status == BX_OK) status = bxi_announce_module(self, child, false);
     if (status != BX_OK) {
         free(copy);
         return status;
@@ -236,6 +238,8 @@ static bx_status append_slot(bx_module *self, const char *name, bxi_slot *slot) 
     uint64_t key;
     BXI_TRY(check_name_is_free(self, name, &key));
     BXI_TRY(bxi_reserve(&self->slots, &self->slot_capacity, self->slot_count + 1, sizeof *slot));
+    if (slot->role == BX_ROLE_PARAMETER)
+        BXI_TRY(bxi_announce_parameter(self, (bxi_newcomer){.variable = slot->variable->variable}));
     if (!(slot->name = bxi_strdup(name))) return BX_ERROR_MEMORY;
     if (bxi_map_put(&self->slots_by_name, key, self->slot_count)) {
         free(slot->name);
@@ -398,6 +402,7 @@ bx_status bx_module_replace(bx_module *module, const char *path, bx_module *chil
     if (status == BX_OK)
         status = place ? receive(parent, place->name, child)
                        : bxi_module_refuse_path(module, path, BXI_LOOK_FOR_LAYER);
+    if (status == BX_OK) status = bxi_announce_module(module, child, true);
     if (status != BX_OK) {
         drop_refused(module, child);
         return status;
@@ -416,6 +421,9 @@ bx_status bx_module_tie(bx_module *module, const char *path, bx_tensor *variable
     bx_scope scope = bxi_enter("module_tie", BX_LIST(variable));
     if (!bxi_failed() && !variable->variable) bxi_raise(BX_ERROR_ARGUMENT, "only a variable can be shared");
     if (bxi_failed() || bxi_check_assignable(slot->variable, variable)) return bxi_scope_finish(scope);
+    bxi_newcomer newcomer = {.variable = variable->variable, .replaces = true};
+    if (slot->role == BX_ROLE_PARAMETER && bxi_announce_parameter(module, newcomer))
+        return bxi_scope_finish(scope);
     /* The handle stays, since the module has lent it out. */
     bxi_variable *replaced = slot->variable->variable;
     slot->variable->variable = bxi_retain(variable->variable);

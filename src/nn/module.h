@@ -9,6 +9,9 @@
 
 #define BXI_ALL_ROLES (BX_ROLE_PARAMETER | BX_ROLE_BUFFER | BX_ROLE_GENERATOR)
 
+/* The value of a module's mode until someone sets it. It runs as BX_MODE_EVAL, but cannot be trained. */
+#define BXI_MODE_UNSET (-1)
+
 typedef struct bxi_slot {
     char *name;
     bx_tensor *variable; /* the module's own handle */
@@ -100,6 +103,33 @@ bx_status bxi_module_refuse_path(const bx_module *module, const char *path, bxi_
 
 /* Writes the path from `ancestor` down to `module`. False if it is not below it. */
 bool bxi_module_path_to(const bx_module *ancestor, const bx_module *module, char *path, size_t capacity);
+
+/* The outermost module that is running in this context, or NULL. */
+bx_module *bxi_module_running(void);
+
+/* ---- Modes ---- */
+
+/* The mode of each module in a tree, unset ones too, in memory that the scope frees. NULL on failure. */
+const int *bxi_module_save_modes(bx_module *root);
+
+/* For the same tree, with the same modules. NULL does nothing. */
+void bxi_module_restore_modes(bx_module *root, const int *modes);
+
+/* Leaves a tree as a new one is: it runs in BX_MODE_EVAL, and a step on it is refused until its mode is set.
+ */
+void bxi_module_unset_mode(bx_module *root);
+
+/* Whether a forward pass through this parameter's model depended on a mode that is still unset. */
+bool bxi_ran_without_a_mode(bxi_variable *parameter);
+
+/* ---- Optimisers ---- */
+
+/* While there is none, building a large model need not search it for their parameters at every step. */
+extern atomic_long bxi_live_optimizers;
+
+/* Tells the optimisers of a tree's parameters of a parameter, or of a module's, that is about to join it. */
+bx_status bxi_announce_parameter(const bx_module *tree, bxi_newcomer newcomer);
+bx_status bxi_announce_module(const bx_module *tree, const bx_module *newcomer, bool replaces);
 
 /* ---- Walking ---- */
 

@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "core/level.h"
+#include "formats/dict.h"
 
 #include <string.h>
 
@@ -23,6 +24,14 @@ static bx_status read_options(bx_module_state_opts *options, const bx_module_sta
 
 /* ---- Saving ---- */
 
+static bx_status claim_key(const bxi_member *member, bx_dict *dict, const char *prefix) {
+    char *key = bxi_format("%s%s", prefix, member->path);
+    bx_status status =
+        key ? bxi_dict_claim(dict, key, member->slot->variable->variable->id) : BX_ERROR_MEMORY;
+    free(key);
+    return status;
+}
+
 static bx_status store_members(const bxi_members *members, bx_dict *dict, const bx_module_state_opts *opts) {
     for (size_t i = 0; i < members->count; i++) {
         const bxi_member *member = &members->items[i];
@@ -30,6 +39,7 @@ static bx_status store_members(const bxi_members *members, bx_dict *dict, const 
             !bxi_has_value(member->slot->variable))
             return bxi_fail(BX_ERROR_ARGUMENT, "'%s' has no value to save: call bx_module_init first",
                             member->path);
+        if (!bxi_is_skipped(opts, member->path)) BXI_TRY(claim_key(member, dict, opts->prefix));
     }
     bx_status status = BX_OK;
     for (size_t i = 0; status == BX_OK && i < members->count; i++) {
@@ -158,6 +168,14 @@ static bxi_value *prepare_loaded(const bxi_member *member, void *context) {
     const bx_tensor *variable = member->slot->variable;
     const char *key = self->keys[member->first];
     if (!key && (!may_be_absent(self, member->slot) || bxi_has_value(variable))) return NULL;
+    const bxi_optimizer_link *optimizer = variable->variable->optimizer;
+    if (optimizer && optimizer->holds_averages->value) {
+        bxi_raise(BX_ERROR_ARGUMENT,
+                  "'%s' is swapped with its average, so swapping back would undo the load: call "
+                  "bx_optimizer_swap_average first",
+                  member->path);
+        return NULL;
+    }
     bx_tensor *value = key ? bx_dict_get(self->dict, key) : bxi_initial_value(member, 0);
     return bxi_prepare_for(variable, value, variable->array->dtype, variable->array->device);
 }

@@ -151,23 +151,6 @@ int64_t bx_module_parameter_count(bx_module *module) {
 
 /* ---- Settings ---- */
 
-static void set_mode(bx_module *module, bx_mode mode) {
-    bxi_flag_set(module->mode, (int)mode);
-    for (size_t i = 0; i < module->child_count; i++) set_mode(module->children[i].module, mode);
-}
-
-bx_status bx_module_set_mode(bx_module *module, bx_mode mode) {
-    BXI_TRY(bx_module_check(module));
-    if (mode != BX_MODE_EVAL && mode != BX_MODE_TRAIN)
-        return bxi_fail(BX_ERROR_ARGUMENT, "module_set_mode: %d is not a mode", mode);
-    set_mode(module, mode);
-    return BX_OK;
-}
-
-bx_mode bx_module_mode(const bx_module *module) {
-    return module && module->mode ? (bx_mode)bxi_flag_read(module->mode) : BX_MODE_EVAL;
-}
-
 bx_status bx_module_set_frozen(bx_module *module, bool frozen) {
     const bxi_listing *listing = current_listing(module, BX_ROLE_PARAMETER);
     if (!listing) return bx_last_status();

@@ -24,7 +24,10 @@ static const bxi_op op_identity = {
 };
 
 bx_tensor *bx_snapshot(bx_tensor *x) {
-    return bxi_apply(&op_identity, NULL, BX_LIST(x));
+    bx_tensor *copy = bxi_apply(&op_identity, NULL, BX_LIST(x));
+    /* A user's copy of a weight is meant as a constant, so a later tape must not trace it to that weight. */
+    if (!bxi_scope_op() && bx_status_of(copy) == BX_OK) copy->value->origin = x->value ? x->value->origin : 0;
+    return copy;
 }
 
 static const bxi_op op_stop_gradient = {

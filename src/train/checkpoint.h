@@ -8,7 +8,7 @@
 bx_dict *bxi_checkpoint_take(const bx_training_opts *parts);
 bx_dict *bxi_checkpoint_read(const char *path);
 
-/* On failure nothing has changed. */
+/* On failure nothing has changed. The caller checks that the loader is the one whose position was saved. */
 bx_status bxi_checkpoint_restore(const bx_dict *saved, const bx_training_opts *parts);
 
 #define BXI_POSITION_KEY "loader.position"

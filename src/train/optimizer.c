@@ -4,6 +4,8 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "nn/module.h"
+#include "transform/grads.h"
 
 #include <borax/elementwise.h>
 
@@ -77,6 +79,13 @@ static bx_status read_options(bx_optimizer *self, bx_rule rule, const bx_optimiz
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "average_decay or average_start is set without the `average` that uses it");
 
+    /* A custom rule cannot do without options, and may have no use for a rate. */
+    if (given && opts->lr == 0 && !opts->rule)
+        return bxi_fail(
+            BX_ERROR_ARGUMENT,
+            "the options' lr is 0: set it (%s's default is %g, which NULL options give), or for a rate "
+            "of zero call bx_optimizer_set_lr",
+            self->rule->name, self->rule->lr);
     if (opts->lr == 0) opts->lr = self->rule->lr;
     if (!opts->accumulate) opts->accumulate = 1;
     if (!opts->loss_scale_interval) opts->loss_scale_interval = DEFAULT_LOSS_SCALE_INTERVAL;
@@ -150,7 +159,8 @@ static bx_status set_up(bx_optimizer *self, bx_rule rule, bx_list parameters,
     BXI_TRY(read_options(self, rule, given));
     BXI_TRY(add_parameters(self, parameters));
     self->grouping = bxi_flag_create(0);
-    if (!self->grouping) return BX_ERROR_MEMORY;
+    self->link.holds_averages = bxi_flag_create(false);
+    if (!self->grouping || !self->link.holds_averages) return BX_ERROR_MEMORY;
     const bx_optimizer_opts *opts = &self->opts;
     bxi_settings settings = self->rule->defaults;
     settings.decoupled = (int16_t)(settings.decoupled || opts->decoupled);
@@ -161,17 +171,43 @@ static bx_status set_up(bx_optimizer *self, bx_rule rule, bx_list parameters,
                                 opts->beta1, opts->beta2, opts->epsilon, opts->weight_decay));
 }
 
+static void link_parameters(bx_optimizer *self) {
+    self->id = bxi_new_id();
+    bxi_live_optimizers++;
+    for (size_t i = 0; i < self->count; i++) {
+        bxi_variable *variable = self->parameters[i].variable->variable;
+        variable->optimizer_count++;
+        variable->optimizer = &self->link;
+    }
+}
+
+static void unlink_parameters(bx_optimizer *self) {
+    bxi_live_optimizers--;
+    for (size_t i = 0; i < self->count; i++) {
+        bxi_variable *variable = self->parameters[i].variable->variable;
+        bxi_optimizer_link *own = &self->link;
+        variable->optimizer_count--;
+        atomic_compare_exchange_strong(&variable->optimizer, &own, NULL);
+    }
+    for (size_t i = 0; i < self->link.newcomer_count; i++) bxi_release(self->link.newcomers[i].variable);
+    free(self->link.newcomers);
+}
+
 bx_optimizer *bx_optimizer_new(bx_rule rule, bx_list parameters, const bx_optimizer_opts *opts) {
     bx_scope scope = bxi_enter("optimizer_new", parameters);
     bx_optimizer *self = bxi_failed() ? NULL : bxi_calloc(1, sizeof *self);
     if (self) set_up(self, rule, parameters, opts);
-    if (bxi_scope_finish(scope) == BX_OK) return self;
+    if (bxi_scope_finish(scope) == BX_OK && self) {
+        link_parameters(self);
+        return self;
+    }
     bx_optimizer_free(self);
     return NULL;
 }
 
 void bx_optimizer_free(bx_optimizer *optimizer) {
     if (!optimizer) return;
+    if (optimizer->id) unlink_parameters(optimizer);
     for (size_t i = 0; i < optimizer->count; i++) {
         bxi_parameter *parameter = &optimizer->parameters[i];
         for (int k = 0; k < BXI_STATE_COUNT; k++) bx_free(parameter->state[k]);
@@ -181,6 +217,7 @@ void bx_optimizer_free(bx_optimizer *optimizer) {
     for (size_t i = 0; i < optimizer->group_count; i++) bx_free(optimizer->groups[i].lr);
     for (int i = 0; i < BXI_TALLY_COUNT; i++) bx_free(optimizer->tallies[i]);
     bxi_release(optimizer->grouping);
+    bxi_release(optimizer->link.holds_averages);
     bxi_map_clear(&optimizer->positions);
     free(optimizer->parameters);
     free(optimizer->groups);
@@ -194,6 +231,29 @@ bx_scope bxi_optimizer_enter(const char *op, bx_optimizer *self) {
     else
         bxi_raise(BX_ERROR_ARGUMENT, "the optimiser is NULL");
     return scope;
+}
+
+static bool is_reached(const bx_grads *grads, const bxi_variable *variable) {
+    bx_list inputs = bx_grads_inputs(grads);
+    for (size_t i = 0; i < inputs.count; i++)
+        if (inputs.items[i]->variable == variable) return !bxi_grads_reach(grads)[i].is_missed;
+    return false;
+}
+
+bx_status bxi_optimizer_check_newcomers(const bx_optimizer *self, const bx_grads *grads) {
+    for (size_t i = 0; i < self->link.newcomer_count; i++) {
+        const bxi_newcomer *newcomer = &self->link.newcomers[i];
+        bxi_variable *variable = newcomer->variable;
+        bool is_gone = !bxi_is_shared(variable);
+        if (is_gone || variable->optimizer_count > 0 || bxi_flag_read(variable->frozen)) continue;
+        if (newcomer->replaces || is_reached(grads, variable))
+            return bxi_fail(
+                BX_ERROR_ARGUMENT,
+                "a parameter of shape %s was %s the model after this optimiser was made, and would never "
+                "learn: make the optimiser again, give the new layer one of its own, or freeze it",
+                BXI_SHAPE_TEXT(variable->array.shape), newcomer->replaces ? "swapped into" : "added to");
+    }
+    return BX_OK;
 }
 
 static bx_status add_group(bx_optimizer *self, bx_list parameters, const bx_optimizer_group_opts *opts) {

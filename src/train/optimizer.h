@@ -18,6 +18,7 @@ enum {
 typedef enum bxi_tally {
     BXI_TALLY_STEPS,   /* an entry per parameter: its updates */
     BXI_TALLY_CARRY,   /* an entry per parameter: see bxi_rule */
+    BXI_TALLY_REACHED, /* an entry per parameter: 1 if its accumulated sum belongs to the coming update */
     BXI_TALLY_UPDATES, /* for the schedule */
     BXI_TALLY_PENDING, /* steps accumulated since the last update */
     BXI_TALLY_LOSS_SCALE,
@@ -46,6 +47,9 @@ struct bx_optimizer {
     bxi_map positions; /* by variable id */
     bxi_group *groups;
     size_t group_count, group_capacity;
+    uint64_t id;
+    const bx_dict *restored_from; /* only to compare: storing there again replaces its own state */
+    bxi_optimizer_link link;
     bxi_flag *grouping; /* changes with the groups, so that compiled steps trace again */
     bx_tensor
         *tallies[BXI_TALLY_COUNT]; /* NULL where unused; with the rates, on the first parameter's device */
@@ -56,6 +60,20 @@ bx_scope bxi_optimizer_enter(const char *op, bx_optimizer *self);
 
 /* Creates the state that is needed, and moves it to where the parameters are. */
 bx_status bxi_optimizer_fit_state(bx_optimizer *self);
+
+/* Whether it has an entry per parameter. Those come first. */
+static inline bool bxi_is_per_parameter(bxi_tally tally) {
+    return tally < BXI_TALLY_UPDATES;
+}
+
+/* Refuses to `action` while the parameters are swapped with their averages. */
+bx_status bxi_optimizer_check_unswapped(const bx_optimizer *self, const char *action);
+
+/* Refuses a step that would leave out a parameter which joined the model after the optimiser was made. */
+bx_status bxi_optimizer_check_newcomers(const bx_optimizer *self, const bx_grads *grads);
+
+/* `x` with the dtype, device and strides of `like`. NULL on failure. */
+bxi_value *bxi_conform(bx_tensor *x, const bxi_array *like);
 
 /* An f64 variable of rank 0 beside the first parameter, for the caller to free. NULL on failure. */
 bx_tensor *bxi_optimizer_number(const bx_optimizer *self, double value);
@@ -80,6 +98,14 @@ void bxi_changes_add(bxi_changes *changes, bx_tensor *variable, bx_tensor *value
 void bxi_changes_commit(const bxi_changes *changes);
 
 /* Adds what bx_optimizer_restore would assign. The state must be fitted. */
-bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict, bxi_changes *changes);
+bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict, const char *prefix,
+                                   bxi_changes *changes);
+
+/* `prefix`, which may be NULL, and then `name`, in memory that the scope frees. NULL on failure. */
+const char *bxi_prefixed(const char *prefix, const char *name);
+
+/* Refuses the text of a format version that this release does not read. `what` starts the message. */
+bx_status bxi_check_training_format(const char *what, const char *version);
+#define BXI_TRAINING_FORMAT "2"
 
 #endif

@@ -1,16 +1,10 @@
-/* An optimiser's variables: making them, keeping them beside the parameters, and saving and loading them. */
-#include "base/options.h"
+/* An optimiser's variables: making them, keeping them beside the parameters, and changing them together. */
 #include "core/execute.h"
 #include "core/level.h"
 #include "train/optimizer.h"
 
 #include <borax/elementwise.h>
 #include <borax/shape.h>
-
-#define KEY_PREFIX "optimizer."
-#define RULE_KEY KEY_PREFIX "rule"
-#define VERSION_KEY KEY_PREFIX "format"
-#define VERSION "1"
 
 /* ---- Changes ---- */
 
@@ -50,8 +44,7 @@ void bxi_changes_commit(const bxi_changes *changes) {
 
 /* ---- Making and moving ---- */
 
-/* `x` with the dtype, device and strides of `like`. NULL on failure. */
-static bxi_value *conform(bx_tensor *x, const bxi_array *like) {
+bxi_value *bxi_conform(bx_tensor *x, const bxi_array *like) {
     x = bx_to_device(bx_cast(x, like->dtype), like->device);
     return bx_status_of(x) == BX_OK ? bxi_materialise(bxi_resolve(x)->value, like) : NULL;
 }
@@ -61,7 +54,7 @@ static bx_status fit(bx_tensor **variable, const bxi_array *wanted, double first
     const bxi_array *now = *variable ? (*variable)->array : NULL;
     if (now && now->dtype == wanted->dtype && bx_device_equal(now->device, wanted->device)) return BX_OK;
     bxi_dispatch_context transforms = bxi_suspend_transforms();
-    bxi_value *value = now ? conform(*variable, wanted) : bxi_value_create(BXI_VALUE_CONSTANT, wanted);
+    bxi_value *value = now ? bxi_conform(*variable, wanted) : bxi_value_create(BXI_VALUE_CONSTANT, wanted);
     bxi_context = transforms;
     if (!value) return bx_last_status();
     if (!now) {
@@ -107,13 +100,10 @@ static bool uses_tally(const bx_optimizer *self, bxi_tally tally) {
     case BXI_TALLY_STEPS: return self->rule->prepare || self->opts.average;
     case BXI_TALLY_CARRY: return self->rule->carry_name != NULL;
     case BXI_TALLY_UPDATES: return self->opts.schedule != NULL;
+    case BXI_TALLY_REACHED:
     case BXI_TALLY_PENDING: return self->opts.accumulate > 1;
     default: return self->opts.loss_scale > 0;
     }
-}
-
-static bool is_per_parameter(bxi_tally tally) {
-    return tally == BXI_TALLY_STEPS || tally == BXI_TALLY_CARRY;
 }
 
 bx_status bxi_optimizer_fit_state(bx_optimizer *self) {
@@ -135,12 +125,21 @@ bx_status bxi_optimizer_fit_state(bx_optimizer *self) {
     for (bxi_tally i = 0; i < BXI_TALLY_COUNT; i++)
         if (uses_tally(self, i))
             BXI_TRY(fit_numbers(self, &self->tallies[i],
-                                is_per_parameter(i) ? BX_SHAPE((int64_t)self->count) : BX_RANK0,
+                                bxi_is_per_parameter(i) ? BX_SHAPE((int64_t)self->count) : BX_RANK0,
                                 i == BXI_TALLY_LOSS_SCALE ? self->opts.loss_scale : 0));
     return BX_OK;
 }
 
 /* ---- Averages ---- */
+
+bx_status bxi_optimizer_check_unswapped(const bx_optimizer *self, const char *action) {
+    if (!self->opts.average || !bxi_flag_read(self->link.holds_averages)) return BX_OK;
+    return bxi_fail(
+        BX_ERROR_ARGUMENT,
+        "the parameters are swapped with their averages, so training would go on from those: call "
+        "bx_optimizer_swap_average again before you %s",
+        action);
+}
 
 static bx_status swap_averages(bx_optimizer *self) {
     if (!self->opts.average) return bxi_fail(BX_ERROR_ARGUMENT, "the optimiser was made without `average`");
@@ -157,158 +156,12 @@ static bx_status swap_averages(bx_optimizer *self) {
         if (state[BXI_STATE_MASTER]) bxi_changes_add(&changes, state[BXI_STATE_MASTER], average);
     }
     bxi_changes_commit(&changes);
+    if (!bxi_failed()) bxi_flag_set(self->link.holds_averages, !self->link.holds_averages->value);
     return bx_scope_status();
 }
 
 bx_status bx_optimizer_swap_average(bx_optimizer *optimizer) {
     bx_scope scope = bxi_optimizer_enter("optimizer_swap_average", optimizer);
     if (!bxi_failed()) swap_averages(optimizer);
-    return bxi_scope_finish(scope);
-}
-
-/* ---- Saving and loading ---- */
-
-/* One saved tensor: a whole variable, or with a `position` that is not negative, one element of it. */
-typedef struct entry {
-    const char *key;
-    bx_tensor *variable;
-    int64_t position;
-} entry;
-
-typedef bx_status (*entry_visitor)(const entry *saved, void *context);
-
-static bx_status visit(entry_visitor visitor, void *context, const char *owner, const char *name,
-                       entry saved) {
-    if (!saved.variable) return BX_OK;
-    size_t size = sizeof KEY_PREFIX + strlen(owner) + 1 + strlen(name);
-    char *key = bxi_scope_alloc(size, 1);
-    if (!key) return BX_ERROR_MEMORY;
-    (void)snprintf(key, size, KEY_PREFIX "%s%s%s", owner, *owner ? "." : "", name);
-    saved.key = key;
-    return visitor(&saved, context);
-}
-
-static bx_status for_each_entry(const bx_optimizer *self, entry_visitor visitor, void *context) {
-    static const char *const extra_states[] = {"master", "average", "accumulated"};
-    const char *const tallies[BXI_TALLY_COUNT] = {"step",    self->rule->carry_name, "updates",
-                                                  "pending", "loss_scale",           "clean_updates"};
-    for (size_t i = 0; i < self->count; i++) {
-        const bxi_parameter *parameter = &self->parameters[i];
-        for (int k = 0; k < BXI_STATE_COUNT; k++) {
-            const char *name =
-                k < BX_MAX_RULE_STATES ? self->rule->states[k] : extra_states[k - BX_MAX_RULE_STATES];
-            BXI_TRY(visit(visitor, context, parameter->name, name, (entry){NULL, parameter->state[k], -1}));
-        }
-        for (bxi_tally k = 0; is_per_parameter(k); k++)
-            BXI_TRY(visit(visitor, context, parameter->name, tallies[k],
-                          (entry){NULL, self->tallies[k], (int64_t)i}));
-    }
-    for (size_t i = 0; i < self->group_count; i++) {
-        char group[32];
-        (void)snprintf(group, sizeof group, "group%zu", i);
-        BXI_TRY(visit(visitor, context, group, "lr", (entry){NULL, self->groups[i].lr, -1}));
-    }
-    for (bxi_tally k = 0; k < BXI_TALLY_COUNT; k++)
-        if (!is_per_parameter(k))
-            BXI_TRY(visit(visitor, context, "", tallies[k], (entry){NULL, self->tallies[k], -1}));
-    return BX_OK;
-}
-
-static bx_status save_entry(const entry *saved, void *dict) {
-    return bx_dict_set(dict, saved->key,
-                       saved->position < 0 ? saved->variable
-                                           : bx_select(saved->variable, 0, saved->position));
-}
-
-bx_status bx_optimizer_store(bx_optimizer *optimizer, bx_dict *dict, const bx_optimizer_state_opts *opts) {
-    bx_scope scope = bxi_optimizer_enter("optimizer_store", optimizer);
-    if (!bxi_failed() && !bxi_check_no_options(opts) && !bx_dict_set_metadata(dict, VERSION_KEY, VERSION) &&
-        !bx_dict_set_metadata(dict, RULE_KEY, optimizer->rule->name))
-        for_each_entry(optimizer, save_entry, dict);
-    return bxi_scope_finish(scope);
-}
-
-typedef struct loading {
-    const bx_optimizer *self;
-    const bx_dict *dict;
-    bxi_changes *changes;
-    bxi_map keys;
-    double *vectors; /* the steps, then the carries */
-} loading;
-
-/* A run may go on in another precision, so these may be missing, or spare. */
-static bool is_about_loss_scaling(const char *key) {
-    return !strcmp(key, KEY_PREFIX "loss_scale") || !strcmp(key, KEY_PREFIX "clean_updates");
-}
-
-static void stage(loading *job, bx_tensor *variable, bx_tensor *value) {
-    bxi_changes_add(job->changes, variable, bxi_tensor_adopt(conform(value, variable->array)));
-}
-
-static bx_status load_entry(const entry *saved, void *context) {
-    loading *job = context;
-    if (!bx_dict_has(job->dict, saved->key) && is_about_loss_scaling(saved->key)) return BX_OK;
-    if (!bx_dict_has(job->dict, saved->key))
-        return bxi_fail(BX_ERROR_FORMAT, "the saved state has no \"%s\"", saved->key);
-    bx_tensor *value = bx_dict_get(job->dict, saved->key);
-    BXI_TRY(bx_status_of(value));
-    bx_shape shape = saved->position < 0 ? bx_shape_of(saved->variable) : BX_RANK0;
-    if (!bxi_shape_equal(&shape, &value->array->shape) || !bxi_is_float(value->array->dtype))
-        return bxi_fail(BX_ERROR_FORMAT, "\"%s\" was saved as %s %s, but must be floats %s", saved->key,
-                        bx_dtype_name(value->array->dtype), BXI_SHAPE_TEXT(value->array->shape),
-                        BXI_SHAPE_TEXT(shape));
-    BXI_TRY(bxi_map_put(&job->keys, bxi_name_key(saved->key, 0), 0));
-    bool is_carry = saved->variable == job->self->tallies[BXI_TALLY_CARRY];
-    if (saved->position < 0)
-        stage(job, saved->variable, value);
-    else
-        job->vectors[is_carry * job->self->count + (size_t)saved->position] = bx_item(value);
-    return bx_scope_status();
-}
-
-static bx_status load_state(loading *job) {
-    const bx_optimizer *self = job->self;
-    const char *version = bx_dict_metadata(job->dict, VERSION_KEY);
-    if (version && strcmp(version, VERSION) != 0)
-        return bxi_fail(BX_ERROR_UNSUPPORTED,
-                        "the state has format version %.16s, and Borax %s reads version " VERSION
-                        ": upgrade Borax",
-                        version, bx_version());
-    const char *rule = bx_dict_metadata(job->dict, RULE_KEY);
-    if (rule && strcmp(rule, self->rule->name) != 0)
-        return bxi_fail(BX_ERROR_FORMAT, "the state was saved by %s, but this is %s", rule, self->rule->name);
-    job->vectors = bxi_scope_alloc(2 * self->count, sizeof(double));
-    if (!job->vectors) return BX_ERROR_MEMORY;
-    BXI_TRY(for_each_entry(self, load_entry, job));
-    for (size_t i = 0; i < bx_dict_count(job->dict); i++) {
-        const char *key = bx_dict_name(job->dict, i);
-        if (is_about_loss_scaling(key)) continue;
-        if (!strncmp(key, KEY_PREFIX, strlen(KEY_PREFIX)) &&
-            !bxi_map_get(&job->keys, bxi_name_key(key, 0), NULL))
-            return bxi_fail(BX_ERROR_FORMAT, "the saved state has \"%s\", which this optimiser does not keep",
-                            key);
-    }
-    for (bxi_tally k = 0; is_per_parameter(k); k++)
-        if (self->tallies[k])
-            stage(job, self->tallies[k],
-                  bx_from_host(job->vectors + k * self->count, bx_shape_of(self->tallies[k]),
-                               BX_OPTS(tensor, BX_F64)));
-    return bx_scope_status();
-}
-
-bx_status bxi_optimizer_stage_load(const bx_optimizer *self, const bx_dict *dict, bxi_changes *changes) {
-    loading job = {self, dict, changes};
-    bx_status status = load_state(&job);
-    bxi_map_clear(&job.keys);
-    return status;
-}
-
-bx_status bx_optimizer_restore(bx_optimizer *optimizer, const bx_dict *dict,
-                               const bx_optimizer_state_opts *opts) {
-    bx_scope scope = bxi_optimizer_enter("optimizer_restore", optimizer);
-    bxi_changes changes;
-    if (optimizer && !bxi_failed() && !bxi_check_no_options(opts) &&
-        !bxi_changes_begin(&changes, optimizer, 0) && !bxi_optimizer_stage_load(optimizer, dict, &changes))
-        bxi_changes_commit(&changes);
     return bxi_scope_finish(scope);
 }

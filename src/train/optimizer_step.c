@@ -1,6 +1,9 @@
 /* One step of an optimiser. Every decision is a `where` on variables, so that the step compiles. */
 #include "core/fuse.h"
+#include "core/level.h"
+#include "nn/module.h"
 #include "train/optimizer.h"
+#include "transform/grads.h"
 
 #include <borax/elementwise.h>
 #include <borax/reduce.h>
@@ -38,7 +41,11 @@ _Static_assert(sizeof(update_attrs) <= BXI_BODY_ATTRS_SIZE, "the attributes must
 typedef struct step {
     bx_optimizer *self;
     bx_tensor **gradients; /* an entry per parameter; NULL leaves it out */
-    size_t active;
+    /* Likewise, a rank-0 bool that decides whether a parameter with a gradient is updated; NULL if it is. */
+    bx_tensor **conditions;
+    size_t certain, conditional; /* how many parameters have a gradient without a condition, and with one */
+    bool counts_as_step;         /* the set has a parameter that is not frozen, reached or not */
+    bx_tensor *reached;          /* both arrays as one vector of bools, if accumulating has made it */
     bx_tensor *multiplier, *applies; /* NULL for 1 and for true */
     bx_tensor *counts;               /* each parameter's updates, this one included */
     bx_tensor *advances;             /* whether each parameter is updated; NULL for all */
@@ -118,6 +125,11 @@ static bx_tensor *beside(bx_tensor *x, const bx_tensor *other) {
                                                                    : bx_to_device(x, other->array->device);
 }
 
+/* NULL stands for true. */
+static bx_tensor *both(bx_tensor *a, bx_tensor *b) {
+    return a && b ? bx_logical_and(a, b) : a ? a : b;
+}
+
 static void update_parameter(step *job, size_t index, bx_tensor *lr, bx_tensor *const *coefficients) {
     const bx_optimizer *self = job->self;
     const bxi_parameter *parameter = &self->parameters[index];
@@ -126,6 +138,9 @@ static void update_parameter(step *job, size_t index, bx_tensor *lr, bx_tensor *
                                           [IN_LR] = lr,
                                           [IN_MULTIPLIER] = job->multiplier,
                                           [IN_APPLIES] = job->applies};
+    bx_tensor *condition = job->conditions[index];
+    if (condition)
+        operands[IN_APPLIES] = both(job->applies ? beside(job->applies, condition) : NULL, condition);
     for (int k = 0; k < BXI_STATE_ACCUMULATED; k++) operands[IN_STATE + k] = parameter->state[k];
     if (job->average_shares) operands[IN_AVERAGE_SHARE] = bx_select(job->average_shares, 0, (int64_t)index);
     for (int k = 0; k < self->rule->coefficient_count; k++)
@@ -161,8 +176,8 @@ static bx_tensor *membership(const step *job, int64_t group) {
     bool *members = bxi_scope_alloc(self->count, sizeof *members);
     for (size_t i = 0; members && i < self->count; i++)
         members[i] = job->gradients[i] && (group < 0 || self->parameters[i].group == (size_t)group);
-    return bx_from_host(members, bx_shape_of(job->counts),
-                        BX_OPTS(tensor, BX_BOOL, bx_device_of(job->counts)));
+    return bx_from_host(members, BX_SHAPE((int64_t)self->count),
+                        BX_OPTS(tensor, BX_BOOL, bx_device_of(self->groups[0].lr)));
 }
 
 static void update_group(step *job, size_t group) {
@@ -188,36 +203,58 @@ static void update_group(step *job, size_t group) {
 
 /* ---- What all parameters share ---- */
 
-static bx_tensor *both(bx_tensor *a, bx_tensor *b) {
-    return a && b ? bx_logical_and(a, b) : a ? a : b;
-}
-
 /* A NULL `condition` always holds. */
 static void change_if(step *job, bx_tensor *condition, bxi_tally tally, bx_tensor *value) {
     bx_tensor *variable = job->self->tallies[tally];
     bxi_changes_add(&job->changes, variable, condition ? bx_where(condition, value, variable) : value);
 }
 
-/* From the sum so far, a gradient, and whether an update is due: the new sum, and what to keep of it. */
-static void accumulate_body(const bxi_call *call) {
-    call->out[0] = bx_add(call->in[0], bx_cast(call->in[1], call->in[0]->array->dtype));
-    call->out[1] = bx_where(call->in[2], bx_scalar(0), call->out[0]);
+/* Bools: whether each parameter has a gradient whose condition holds. NULL if all have. */
+static bx_tensor *reached_parameters(const step *job) {
+    const bx_optimizer *self = job->self;
+    if (job->certain == self->count) return NULL;
+    if (!job->conditional) return membership(job, -1);
+    bx_tensor *home = self->groups[0].lr, **each = bxi_scope_tensors(self->count);
+    for (size_t i = 0; each && i < self->count; i++)
+        each[i] = job->conditions[i] ? beside(job->conditions[i], home)
+                                     : bx_full(BX_RANK0, job->gradients[i] != NULL,
+                                               BX_OPTS(tensor, BX_BOOL, bx_device_of(home)));
+    return bx_stack((bx_list){self->count, each}, 0);
 }
 
+/* From the stored sum, whether it belongs to the coming update, and perhaps a gradient: the sum so far. */
+static void accumulate_body(const bxi_call *call) {
+    bx_tensor *sum = bx_where(call->in[1], call->in[0], bx_scalar(0));
+    call->out[0] = call->in_count > 2 ? bx_add(sum, bx_cast(call->in[2], call->in[0]->array->dtype)) : sum;
+}
+
+/* An update covers each parameter that any of its steps reached, whether or not this one did. */
 static void accumulate(step *job) {
     const bx_optimizer *self = job->self;
-    bx_tensor *pending = bx_add_scalar(self->tallies[BXI_TALLY_PENDING], 1);
+    bx_tensor *pending = bx_add_scalar(self->tallies[BXI_TALLY_PENDING], 1), *zero = bx_scalar(0);
     job->applies = bx_greater_equal(pending, bx_scalar((double)self->opts.accumulate));
     job->multiplier = bx_reciprocal(pending);
-    change_if(job, NULL, BXI_TALLY_PENDING, bx_where(job->applies, bx_scalar(0), pending));
+    change_if(job, NULL, BXI_TALLY_PENDING, bx_where(job->applies, zero, pending));
+
+    bx_tensor *tally = self->tallies[BXI_TALLY_REACHED], *earlier = bx_greater(tally, zero),
+              *now = reached_parameters(job);
+    bx_tensor *so_far = now ? bx_logical_or(earlier, now) : NULL;
+    bx_tensor *marks = so_far ? bx_cast(so_far, BX_F64) : bx_ones(bx_shape_of(tally), BX_LIKE(tally));
+    change_if(job, NULL, BXI_TALLY_REACHED, bx_where(job->applies, zero, marks));
+
+    bool has_frozen = false;
     for (size_t i = 0; i < self->count; i++) {
-        if (!job->gradients[i]) continue;
-        bx_tensor *sum = self->parameters[i].state[BXI_STATE_ACCUMULATED], *out[2];
-        bxi_fuse(accumulate_body, NULL, 0, BX_LIST(sum, job->gradients[i], beside(job->applies, sum)), out,
-                 2);
-        job->gradients[i] = out[0];
-        bxi_changes_add(&job->changes, sum, out[1]);
+        bx_tensor *gradient = job->gradients[i], *sum = self->parameters[i].state[BXI_STATE_ACCUMULATED];
+        if (!gradient && bx_is_frozen(self->parameters[i].variable)) {
+            has_frozen = true;
+            continue;
+        }
+        bx_tensor *in[] = {sum, beside(bx_select(earlier, 0, (int64_t)i), sum), gradient};
+        job->gradients[i] = bxi_fuse_one(accumulate_body, NULL, 0, (bx_list){gradient ? 3 : 2, in});
+        if (gradient) bxi_changes_add(&job->changes, sum, job->gradients[i]);
+        if (!gradient || job->conditions[i]) job->conditions[i] = bx_select(so_far, 0, (int64_t)i);
     }
+    job->reached = both(so_far, has_frozen ? membership(job, -1) : NULL);
 }
 
 static void add_squares_body(const bxi_call *call) {
@@ -275,7 +312,7 @@ static void count_step(step *job) {
     if (!self->tallies[BXI_TALLY_STEPS]) return;
     job->counts = bx_add_scalar(self->tallies[BXI_TALLY_STEPS], 1);
     job->carry = self->tallies[BXI_TALLY_CARRY];
-    job->advances = both(job->applies, job->active < self->count ? membership(job, -1) : NULL);
+    job->advances = both(job->applies, job->reached ? job->reached : reached_parameters(job));
     change_if(job, job->advances, BXI_TALLY_STEPS, job->counts);
     if (self->opts.average) job->average_shares = average_shares(&self->opts, job->counts);
 }
@@ -285,13 +322,25 @@ static void count_step(step *job) {
 static bx_status match_gradients(step *job, const bx_grads *grads) {
     const bx_optimizer *self = job->self;
     BXI_TRY(bx_grads_check(grads));
+    BXI_TRY(bxi_optimizer_check_unswapped(self, "step"));
+    BXI_TRY(bxi_optimizer_check_newcomers(self, grads));
     bx_list inputs = bx_grads_inputs(grads), values = bx_grads_values(grads);
+    const bxi_reach *reach = bxi_grads_reach(grads);
     bool any = false;
     for (size_t i = 0, at; i < inputs.count; i++) {
         const bx_tensor *input = inputs.items[i];
         if (!input->variable || !bxi_map_get(&self->positions, input->variable->id, &at)) continue;
         any = true;
         if (job->gradients[at] || bx_is_frozen(input)) continue;
+        job->counts_as_step = true;
+        if (reach[i].is_missed && !reach[i].elsewhere) continue;
+        if (input->variable->unset_mode && bxi_ran_without_a_mode(input->variable))
+            return bxi_fail(
+                BX_ERROR_ARGUMENT,
+                "the model of parameter '%s' has batch norm, dropout or another layer whose mode was never "
+                "set, so it would train in eval mode: call bx_module_set_mode with BX_MODE_TRAIN, or "
+                "with BX_MODE_EVAL if that is meant",
+                self->parameters[at].name);
         const bxi_array *parameter = input->array, *gradient = values.items[i]->array;
         if (gradient->dtype != parameter->dtype || !bx_device_equal(gradient->device, parameter->device))
             return bxi_fail(gradient->dtype != parameter->dtype ? BX_ERROR_DTYPE : BX_ERROR_DEVICE,
@@ -304,7 +353,11 @@ static bx_status match_gradients(step *job, const bx_grads *grads) {
                 BX_ERROR_SHAPE, "parameter '%s' is %s, but its gradient is %s: reduce per-sample ones first",
                 self->parameters[at].name, BXI_SHAPE_TEXT(parameter->shape), BXI_SHAPE_TEXT(gradient->shape));
         job->gradients[at] = values.items[i];
-        job->active++;
+        job->conditions[at] = reach[i].elsewhere;
+        if (reach[i].elsewhere)
+            job->conditional++;
+        else
+            job->certain++;
     }
     if (any || !inputs.count) return BX_OK;
     return bxi_fail(BX_ERROR_ARGUMENT,
@@ -313,9 +366,10 @@ static bx_status match_gradients(step *job, const bx_grads *grads) {
 }
 
 static void take_step(bx_optimizer *self, const bx_grads *grads) {
-    step job = {self, bxi_scope_tensors(self->count)};
-    if (!job.gradients || match_gradients(&job, grads) || !job.active ||
-        bxi_changes_begin(&job.changes, self, 0))
+    step job = {.self = self, .gradients = bxi_scope_tensors(2 * self->count)};
+    if (!job.gradients) return;
+    job.conditions = job.gradients + self->count;
+    if (match_gradients(&job, grads) || !job.counts_as_step || bxi_changes_begin(&job.changes, self, 0))
         return;
     (void)bxi_flag_read(self->grouping);
     const bx_optimizer_opts *opts = &self->opts;
@@ -331,6 +385,9 @@ static void take_step(bx_optimizer *self, const bx_grads *grads) {
 
 bx_status bx_optimizer_step(bx_optimizer *optimizer, const bx_grads *grads) {
     bx_scope scope = bxi_optimizer_enter("optimizer_step", optimizer);
+    bool skipped_lineage = bxi_context.skips_lineage;
+    bxi_context.skips_lineage = true; /* every result goes into a variable */
     if (!bxi_failed()) take_step(optimizer, grads);
+    bxi_context.skips_lineage = skipped_lineage;
     return bxi_scope_finish(scope);
 }

@@ -241,8 +241,9 @@ static bx_status make_optimizer(bxi_run *run) {
     if (!count) return bxi_fail(BX_ERROR_ARGUMENT, "the model has no parameters that are not frozen");
     run->optimizer = bx_optimizer_new(
         BX_RULE_ADAMW, (bx_list){count, learnt},
-        BX_OPTS(optimizer, .weight_decay = BX_SOME(run->recipe.weight_decay), .schedule = &run->schedule,
-                .names = names, .loss_scale = run->precision == BX_PRECISION_F16 ? F16_LOSS_SCALE : 0));
+        BX_OPTS(optimizer, .lr = run->recipe.lr, .weight_decay = BX_SOME(run->recipe.weight_decay),
+                .schedule = &run->schedule, .names = names,
+                .loss_scale = run->precision == BX_PRECISION_F16 ? F16_LOSS_SCALE : 0));
     for (int group = 1; run->optimizer && group < GROUP_COUNT; group++) {
         size_t size = 0;
         for (size_t i = 0; i < count; i++)

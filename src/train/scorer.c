@@ -7,6 +7,7 @@
 #include "data/dataset.h"
 #include "dist/group.h"
 #include "image/pixels.h"
+#include "nn/module.h"
 
 #include <borax/activation.h>
 #include <borax/elementwise.h>
@@ -230,8 +231,11 @@ bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score, co
     bxi_scorer scorer = {0};
     const bx_score none = {.size = sizeof none, .top1 = NAN, .loss = NAN, .balanced_accuracy = NAN};
     if (!bxi_write_result(score, &none, sizeof none) && !BXI_READ_OPTIONS(options, opts) &&
-        !bxi_scorer_init(&scorer, model, dataset, &options))
-        evaluate(&scorer, score, &options);
+        !bxi_scorer_init(&scorer, model, dataset, &options)) {
+        const int *modes = bxi_module_save_modes(model);
+        if (modes) evaluate(&scorer, score, &options);
+        bxi_module_restore_modes(model, modes);
+    }
     bxi_scorer_clear(&scorer);
     return bxi_scope_finish(scope);
 }

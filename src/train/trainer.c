@@ -1,6 +1,7 @@
 /* bx_train: setting a run up, and taking it down. */
 #include "base/options.h"
 #include "data/dataset.h"
+#include "nn/module.h"
 #include "train/run.h"
 
 #include <inttypes.h>

@@ -66,8 +66,7 @@ static bool is_reached(const pass *self, const bxi_tape_node *node) {
 }
 
 static bx_tensor *gradient_of(const pass *self, size_t input) {
-    return self->sums[input] ? bxi_tensor_of(self->sums[input])
-                             : bxi_zeros_like(self->tape->inputs[input]->array);
+    return self->sums[input] ? bxi_tensor_of(self->sums[input]) : NULL;
 }
 
 static void announce(pass *self, size_t input) {
@@ -91,11 +90,16 @@ static void count_uses(pass *self, const bxi_tape_node *node, bool is_passed) {
 static void walk_back(pass *self, bool keep_tape) {
     bx_tape *tape = self->tape;
     bx_precision precision = bxi_context.precision;
+    /* Gradients are constants to later tapes. A kept tape must notice its own, which it did not record. */
+    bool skipped_lineage = bxi_context.skips_lineage;
+    bxi_context.skips_lineage |= !keep_tape;
     for (size_t i = tape->node_count; i-- > 0 && !bxi_failed();) {
         bxi_tape_node *node = tape->nodes[i];
         if (is_reached(self, node)) {
             bx_scope scope = bx_scope_begin();
-            if (node->op->vjp)
+            if (node->unseen)
+                bxi_refuse_unseen(node->unseen);
+            else if (node->op->vjp)
                 run_rule(self, node);
             else
                 bxi_raise(BX_ERROR_TRANSFORM, "the op '%s' has no vjp rule", node->op->name);
@@ -107,18 +111,23 @@ static void walk_back(pass *self, bool keep_tape) {
         bxi_tape_node_free(node);
     }
     bxi_context.precision = precision;
+    bxi_context.skips_lineage = skipped_lineage;
 }
 
-/* A level that started after the tape shows it only the insides of its values. */
-static bx_status check_visible(const bx_tape *tape, const bxi_value *output) {
-    if (output->kind != BXI_VALUE_SYMBOLIC || bxi_map_get(&tape->slots, output->id, NULL)) return BX_OK;
+/* An output that is not on the tape has zero gradients, unless the tape only failed to see its ops. */
+static bx_status check_visible(bx_tape *tape, const bxi_value *output) {
+    if (bxi_map_get(&tape->slots, output->id, NULL)) return BX_OK;
+    /* A level that started after the tape shows it only the insides of its values. */
     for (const bxi_level *level = bxi_context.top; level; level = level->below)
         if (level->serial == output->level && level->serial > tape->level.serial)
             return bxi_fail(BX_ERROR_TRANSFORM,
                             "the tape was started outside the callback, but this value is %s: call bx_record "
                             "inside, or return the value first",
                             level->kind->state);
-    return BX_OK;
+    bool is_too_old_to_tell = output->origin >= tape->search.oldest && output->origin < tape->start &&
+                              bxi_lineage_is_forgotten(output->origin);
+    bxi_unseen unseen = is_too_old_to_tell ? BXI_UNSEEN_BEFORE_RECORDING : bxi_tape_find_unseen(tape, output);
+    return unseen ? bxi_refuse_unseen(unseen) : bx_scope_status();
 }
 
 static void seed(pass *self, bx_list outputs, bx_list upstream) {
@@ -138,7 +147,7 @@ static void seed(pass *self, bx_list outputs, bx_list upstream) {
     }
 }
 
-/* The gradients of the tape's inputs, in memory that the scope frees. */
+/* The gradients of the tape's inputs, NULL where it has none, in memory that the scope frees. */
 static bx_tensor **differentiate(bx_tape *tape, bx_list outputs, bx_list upstream, bool keep_tape) {
     bx_tensor **values = bxi_scope_tensors(tape->input_count);
     size_t slot_count = tape->slot_count;
@@ -157,11 +166,11 @@ static bx_tensor **differentiate(bx_tape *tape, bx_list outputs, bx_list upstrea
 
 /* Ends the scope, whose error may be from the caller's own checks. */
 static bx_grads *finish(bx_scope scope, bx_tape *tape, bx_list outputs, bx_list upstream, bool keep_tape) {
-    if (bxi_tape_check(tape)) return bxi_scope_return_grads(scope, BX_NO_TENSORS, BX_NO_TENSORS);
+    if (bxi_tape_check(tape)) return bxi_scope_return_grads(scope, BX_NO_TENSORS, BX_NO_TENSORS, NULL);
     if (!keep_tape) bx_tape_stop(tape);
     bx_tensor **values = bxi_failed() ? NULL : differentiate(tape, outputs, upstream, keep_tape);
     bx_grads *grads = bxi_scope_return_grads(scope, (bx_list){tape->input_count, tape->inputs},
-                                             (bx_list){tape->input_count, values});
+                                             (bx_list){tape->input_count, values}, NULL);
     if (!keep_tape) bxi_tape_close(tape);
     return grads;
 }

@@ -5,9 +5,8 @@
 #include "base/options.h"
 #include "ops/rules.h"
 #include "transform/callback.h"
+#include "transform/grads.h"
 #include "transform/graph.h"
-
-#include <borax/gradient.h>
 
 static const bxi_graph *graph_of(const bxi_call *call) {
     return (const bxi_graph *)call->payload;
@@ -55,7 +54,7 @@ static void checkpoint_vjp(const bxi_call *call, bx_tensor *const *grad_out, con
     if (bxi_failed()) return;
     bx_grads *grads = bx_pullback(tape, (bx_list){seed_count, out}, (bx_list){seed_count, seeds}, NULL);
     for (size_t i = 0; i < in_count; i++)
-        if (needed[i]) grad_in[i] = bx_grad(grads, in[i]);
+        if (needed[i]) grad_in[i] = bxi_grad_if_reached(grads, in[i]);
 }
 
 static const bxi_op op_checkpoint = {

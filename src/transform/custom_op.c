@@ -4,6 +4,7 @@
  */
 #include "base/memory.h"
 #include "core/host.h"
+#include "core/lineage.h"
 #include "ops/rules.h"
 #include "transform/callback.h"
 
@@ -93,7 +94,15 @@ static void apply_rule(const bxi_call *call, bool is_vjp, bx_tensor *const *seed
 
 static void custom_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
                        bx_tensor **grad_in) {
-    (void)needed;
+    for (int i = 0; i < first_input_of(call); i++) {
+        if (!needed[i] || !grad_out[i]) continue;
+        bxi_raise(
+            BX_ERROR_TRANSFORM,
+            "the op '%s' uses a recorded tensor that is not one of its inputs, so its vjp rule cannot give "
+            "that gradient: make it an input, or pass it through bx_stop_gradient",
+            call->op->name);
+        return;
+    }
     apply_rule(call, true, grad_out, grad_in + first_input_of(call));
 }
 
@@ -141,9 +150,17 @@ static void apply_forward(bx_op *op, const custom_attrs *attrs, bx_list inputs, 
         given[i] = bxi_resolve(inputs.items[i]);
         detached[i] = bxi_is_number(given[i]) ? given[i] : bx_stop_gradient(given[i]);
     }
-    if (bxi_run_callback(run_application, &forward, (bx_list){inputs.count, detached}, all, count) == BX_OK)
+    if (bxi_run_callback(run_application, &forward, (bx_list){inputs.count, detached}, all, count) ||
         bxi_dispatch(&op->record, attrs, &op->object, (bx_list){count + inputs.count, all}, outputs,
-                     (int)count);
+                     (int)count))
+        return;
+    /* The results were computed from detached copies, but the rules make them depend on the inputs. */
+    for (size_t i = 0; i < count; i++) outputs[i]->value->origin = BXI_ORIGIN_UNSET;
+    bxi_lineage_note_call(&(bxi_call){.op = &op->record,
+                                      .in = given,
+                                      .out = outputs,
+                                      .in_count = (int)inputs.count,
+                                      .out_count = (int)count});
 }
 
 /* ---- With kernels ---- */

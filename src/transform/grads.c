@@ -8,6 +8,7 @@ struct bx_grads {
     bxi_error *error;
     bxi_map index; /* from an input's identity */
     size_t count;
+    bxi_reach *reach;   /* after the items */
     bx_tensor *items[]; /* the inputs, then their gradients */
 };
 
@@ -16,21 +17,29 @@ static bx_grads no_memory;
 static void destroy_grads(bxi_owned *owned) {
     bx_grads *grads = (bx_grads *)owned;
     for (size_t i = 0; i < 2 * grads->count; i++) bx_free(grads->items[i]);
+    for (size_t i = 0; i < grads->count; i++)
+        if (grads->reach[i].elsewhere) bx_free(grads->reach[i].elsewhere);
     bxi_map_clear(&grads->index);
     bxi_release(grads->error);
     free(grads);
 }
 
 static bx_grads *allocate_grads(size_t count) {
-    bx_grads *grads = bxi_calloc(1, sizeof *grads + 2 * count * sizeof(bx_tensor *));
-    if (grads) grads->count = count;
+    bx_grads *grads = bxi_calloc(1, sizeof *grads + count * (2 * sizeof(bx_tensor *) + sizeof(bxi_reach)));
+    if (!grads) return NULL;
+    grads->count = count;
+    grads->reach = (bxi_reach *)(grads->items + 2 * count);
     return grads;
 }
 
-bx_grads *bxi_scope_return_grads(bx_scope scope, bx_list inputs, bx_list values) {
+bx_grads *bxi_scope_return_grads(bx_scope scope, bx_list inputs, bx_list values, const bxi_reach *reach) {
     bx_grads *grads = bxi_failed() ? NULL : allocate_grads(inputs.count);
     for (size_t i = 0; grads && i < inputs.count && !bxi_failed(); i++) {
         bx_tensor *value = values.items[i];
+        grads->reach[i].is_missed = !value || (reach && reach[i].is_missed);
+        if (reach && reach[i].elsewhere)
+            grads->reach[i].elsewhere = bx_keep(bxi_tensor_share(reach[i].elsewhere));
+        if (!value) value = bxi_zeros_like(inputs.items[i]->array);
         grads->items[i] = bx_keep(bxi_tensor_share(inputs.items[i]));
         grads->items[inputs.count + i] =
             bx_keep(value->variable ? bx_snapshot(value) : bxi_tensor_share(value));
@@ -67,11 +76,12 @@ bx_grads *bx_grads_new(bx_list inputs, bx_list values) {
     if (inputs.count != values.count || (values.count && !values.items)) {
         bxi_raise(BX_ERROR_ARGUMENT, "%zu inputs have %zu values", inputs.count,
                   values.items ? values.count : 0);
-        return bxi_scope_return_grads(scope, inputs, values);
+        return bxi_scope_return_grads(scope, inputs, values, NULL);
     }
-    for (size_t i = 0; i < values.count && !bxi_failed() && !bxi_check_input(values.items[i]); i++)
-        bxi_check_alike(values.items[i]->array, "a gradient", inputs.items[i]->array, "its input");
-    return bxi_scope_return_grads(scope, inputs, values);
+    for (size_t i = 0; i < values.count && !bxi_failed(); i++)
+        if (values.items[i] && !bxi_check_input(values.items[i]))
+            bxi_check_alike(values.items[i]->array, "a gradient", inputs.items[i]->array, "its input");
+    return bxi_scope_return_grads(scope, inputs, values, NULL);
 }
 
 bx_status bx_grads_check(const bx_grads *grads) {
@@ -80,15 +90,36 @@ bx_status bx_grads_check(const bx_grads *grads) {
     return grads->error ? bxi_reraise(grads->error) : BX_OK;
 }
 
+static bx_status find_input(const bx_grads *grads, const bx_tensor *input, size_t *index) {
+    BXI_TRY(bx_grads_check(grads));
+    BXI_TRY(bxi_check_input(input));
+    if (bxi_map_get(&grads->index, bxi_identity_of(input), index)) return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT, "the set has no gradient for this %s of shape %s: %s",
+                    input->variable ? "variable" : "tensor", BXI_SHAPE_TEXT(input->array->shape),
+                    bx_is_frozen(input) ? "it is frozen" : "it was not given to bx_record");
+}
+
 bx_tensor *bx_grad(const bx_grads *grads, const bx_tensor *input) {
     bx_scope scope = bxi_scope_begin_op("grad");
     size_t index;
-    if (bx_grads_check(grads) || bxi_check_input(input)) return bx_scope_return(scope, NULL);
-    if (!bxi_map_get(&grads->index, bxi_identity_of(input), &index))
-        return bxi_reject(scope, BX_ERROR_ARGUMENT, "the set has no gradient for this %s of shape %s: %s",
-                          input->variable ? "variable" : "tensor", BXI_SHAPE_TEXT(input->array->shape),
-                          bx_is_frozen(input) ? "it is frozen" : "it was not given to bx_record");
-    return bx_scope_return(scope, grads->items[grads->count + index]);
+    return bx_scope_return(scope,
+                           find_input(grads, input, &index) ? NULL : grads->items[grads->count + index]);
+}
+
+bool bx_grads_reached(const bx_grads *grads, const bx_tensor *input) {
+    bx_scope scope = bxi_scope_begin_op("grads_reached");
+    size_t index;
+    const bxi_reach *reach = find_input(grads, input, &index) ? NULL : &grads->reach[index];
+    bool is_reached = reach && (!reach->is_missed || (reach->elsewhere && bx_item(reach->elsewhere) != 0));
+    return bxi_scope_finish(scope) == BX_OK && is_reached;
+}
+
+bx_tensor *bxi_grad_if_reached(const bx_grads *grads, const bx_tensor *input) {
+    return bx_grads_reached(grads, input) ? bx_grad(grads, input) : NULL;
+}
+
+const bxi_reach *bxi_grads_reach(const bx_grads *grads) {
+    return grads->reach;
 }
 
 bx_list bx_grads_inputs(const bx_grads *grads) {

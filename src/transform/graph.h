@@ -39,6 +39,11 @@ typedef struct bxi_flag_reading {
     int value, last; /* as the callback found it, and as it left it */
 } bxi_flag_reading;
 
+/* An input, a capture or a variable's value, whose gradient an output would carry. */
+typedef struct bxi_graph_source {
+    size_t output, value;
+} bxi_graph_source;
+
 /* Counted, and unchanged once recorded. The inputs are the first values. */
 typedef struct bxi_graph {
     bxi_object object;
@@ -48,7 +53,8 @@ typedef struct bxi_graph {
     bxi_node **nodes;
     bxi_graph_variable *variables;
     bxi_flag_reading *flags;
-    size_t value_count, node_count, variable_count, flag_count;
+    bxi_graph_source *sources; /* in the order of the outputs */
+    size_t value_count, node_count, variable_count, flag_count, source_count;
 } bxi_graph;
 
 /*
@@ -57,6 +63,14 @@ typedef struct bxi_graph {
  */
 bxi_graph *bxi_graph_record(bx_function f, void *context, bx_list inputs, size_t output_count,
                             const char *state, const char *way_out);
+
+/* Fills in the sources. `symbols` stood for the inputs, and the recording began at that entry of the lineage.
+ */
+bx_status bxi_graph_find_sources(bxi_graph *graph, bx_tensor *const *symbols, bx_tensor *const *outputs,
+                                 uint64_t start);
+
+/* Gives the results of a plan, which ran without dispatch, the origins that replaying the graph would. */
+void bxi_graph_note_lineage(const bxi_graph *graph, bx_list inputs, bx_tensor *const *outputs);
 
 typedef struct bxi_replay bxi_replay;
 

@@ -2,6 +2,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "core/execute.h"
+#include "core/lineage.h"
 #include "transform/callback.h"
 #include "transform/graph.h"
 
@@ -29,6 +30,7 @@ static void destroy_graph(void *object) {
     free(graph->nodes);
     free(graph->variables);
     free(graph->flags);
+    free(graph->sources);
     free(graph);
 }
 
@@ -168,10 +170,12 @@ static bx_status record(recorder *self, bx_function f, void *context, bx_list in
         symbols[i] = x->variable || bxi_is_number(x) ? x : bxi_tensor_adopt(symbol_for(self, index));
     }
     bx_tensor **outputs = symbols + inputs.count;
+    uint64_t start = bxi_lineage_now();
     BXI_TRY(bxi_run_callback(f, context, (bx_list){inputs.count, symbols}, outputs, graph->output_count));
     for (size_t i = 0; i < graph->output_count; i++)
         BXI_TRY(use_value(self, outputs[i]->value, &graph->outputs[i]));
     for (size_t i = 0; i < graph->flag_count; i++) graph->flags[i].last = graph->flags[i].flag->value;
+    BXI_TRY(bxi_graph_find_sources(graph, symbols, outputs, start));
     return restore_local_variables(self);
 }
 

@@ -9,6 +9,7 @@ typedef struct sample_loss {
     bx_function f;
     void *context;
     bx_list parameters;
+    bxi_reach *reach;
 } sample_loss;
 
 static void differentiate_sample(bx_list sample, bx_tensor **gradients, void *context) {
@@ -20,8 +21,10 @@ static void differentiate_sample(bx_list sample, bx_tensor **gradients, void *co
     if (bxi_failed() || bxi_run_callback(self->f, self->context, (bx_list){sample.count, batch}, &loss, 1))
         return;
     bx_grads *grads = bx_backward(tape, loss);
-    for (size_t i = 0; i < self->parameters.count; i++)
+    for (size_t i = 0; i < self->parameters.count; i++) {
         gradients[i] = bx_grad(grads, self->parameters.items[i]);
+        self->reach[i].is_missed = !bx_grads_reached(grads, self->parameters.items[i]);
+    }
 }
 
 /* Those that a tape would record. */
@@ -43,6 +46,7 @@ bx_grads *bx_per_sample_grads(bx_function f, void *context, bx_list batch, bx_li
     sample_loss loss = {f, context, without_frozen(parameters)};
     size_t count = loss.parameters.count;
     bx_tensor **values = bxi_failed() || bxi_check_no_options(opts) ? NULL : bxi_scope_tensors(count);
-    if (values) bx_vmap(differentiate_sample, &loss, batch, values, count, NULL);
-    return bxi_scope_return_grads(scope, loss.parameters, (bx_list){count, values});
+    if (values) loss.reach = bxi_scope_alloc(count, sizeof *loss.reach);
+    if (loss.reach) bx_vmap(differentiate_sample, &loss, batch, values, count, NULL);
+    return bxi_scope_return_grads(scope, loss.parameters, (bx_list){count, values}, loss.reach);
 }

@@ -37,6 +37,38 @@ static bxi_tape_node *create_node(const bxi_call *call) {
     return node;
 }
 
+/* ---- Values that depend on the inputs through ops that the tape did not see ---- */
+
+static bool is_on_tape(void *context, uint64_t id, uint64_t user) {
+    const bx_tape *tape = context;
+    size_t slot;
+    return bxi_map_get(&tape->slots, id, &slot) &&
+           (slot >= tape->input_count || user >= tape->first_reads[slot]);
+}
+
+bxi_unseen bxi_tape_find_unseen(bx_tape *tape, const bxi_value *value) {
+    if (value->origin < tape->search.oldest || !bxi_lineage_find(&tape->search, value->origin))
+        return BXI_UNSEEN_NEVER;
+    return value->origin < tape->start ? BXI_UNSEEN_BEFORE_RECORDING : BXI_UNSEEN_WHILE_RECORDING;
+}
+
+bx_status bxi_refuse_unseen(bxi_unseen when) {
+    if (when == BXI_UNSEEN_BEFORE_RECORDING)
+        return bxi_fail(
+            BX_ERROR_TRANSFORM,
+            "the gradient would be incomplete, since the loss uses a value that was computed from the "
+            "tape's inputs before bx_record: record first, or pass the value through "
+            "bx_stop_gradient if it is meant as a constant");
+    return bxi_fail(
+        BX_ERROR_TRANSFORM,
+        "the gradient would be incomplete, since the loss uses a value that was computed from the "
+        "tape's inputs where the tape does not record (on another thread or context, before bx_record, "
+        "after bx_tape_stop, or in its own pullback): compute it under the tape, or pass it through "
+        "bx_stop_gradient if it is meant as a constant");
+}
+
+/* ---- Recording ---- */
+
 static void record(bx_tape *tape, const bxi_call *call) {
     if (bxi_reserve(&tape->nodes, &tape->node_capacity, tape->node_count + 1, sizeof(bxi_tape_node *)))
         return;
@@ -48,6 +80,8 @@ static void record(bx_tape *tape, const bxi_call *call) {
     for (int i = 0; i < call->in_count; i++) {
         in[i].slot = slot_of(tape, call->in[i]);
         if (in[i].slot != BXI_NO_SLOT && i < BXI_RULE_INPUTS) reads |= op->reads[i];
+        if (in[i].slot == BXI_NO_SLOT && !node->unseen)
+            node->unseen = bxi_tape_find_unseen(tape, call->in[i]->value);
     }
     for (int i = 0; i < call->in_count; i++)
         in[i].value = value_or_shape(call->in[i]->value, is_read(op, reads, i, BXI_IN(0)));
@@ -86,6 +120,25 @@ static void apply_tape(bxi_level *level, const bxi_call *call) {
 
 static const bxi_level_kind tape_kind = {.apply = apply_tape};
 
+void bxi_tapes_allow_constant(const bx_tensor *x) {
+    for (bxi_level *level = bxi_context.top; level && x->value; level = level->below) {
+        bx_tape *tape = (bx_tape *)level;
+        if (level->kind == &tape_kind && x->value->origin >= tape->search.oldest &&
+            slot_of(tape, x) == BXI_NO_SLOT)
+            bxi_map_put(&tape->search.seen, x->value->origin, 0);
+    }
+}
+
+void bxi_tapes_visit_inputs(void (*visit)(bx_tensor *input, void *context), void *context) {
+    for (const bxi_level *level = bxi_context.top; level; level = level->below) {
+        const bx_tape *tape = (const bx_tape *)level;
+        for (size_t i = 0; level->kind == &tape_kind && i < tape->input_count; i++)
+            visit(tape->inputs[i], context);
+    }
+}
+
+/* ---- Starting and ending ---- */
+
 void bx_tape_stop(bx_tape *tape) {
     if (tape) bxi_level_remove(&tape->level);
 }
@@ -96,6 +149,7 @@ void bxi_tape_close(bx_tape *tape) {
     while (tape->node_count > 0) bxi_tape_node_free(tape->nodes[--tape->node_count]);
     while (tape->input_count > 0) bx_free(tape->inputs[--tape->input_count]);
     bxi_map_clear(&tape->slots);
+    if (tape->search.seen.entries) bxi_map_clear(&tape->search.seen);
 }
 
 static void destroy_tape(bxi_owned *owned) {
@@ -122,15 +176,29 @@ static bx_status add_input(bx_tape *tape, bx_tensor *x, size_t index) {
                         bx_dtype_name(x->array->dtype));
     if (bx_is_frozen(x) || bxi_map_get(&tape->slots, bxi_identity_of(x), NULL)) return BX_OK;
     BXI_TRY(bxi_map_put(&tape->slots, bxi_identity_of(x), tape->slot_count++));
+    uint64_t first_read = x->variable ? bxi_variable_first_read(x->variable) : x->value->origin;
+    if (x->variable && !first_read) first_read = tape->start;
+    if (first_read < BXI_FIRST_ENTRY) first_read = BXI_FIRST_ENTRY;
+    if (first_read < tape->search.oldest) tape->search.oldest = first_read;
+    tape->first_reads[tape->input_count] = first_read;
     tape->inputs[tape->input_count++] = bx_keep(bxi_tensor_share(x));
     return bx_scope_status();
+}
+
+static void add_inputs(bx_tape *tape, bx_list inputs) {
+    tape->inputs = bxi_calloc(inputs.count, sizeof(bx_tensor *) + sizeof *tape->first_reads);
+    if (!tape->inputs) return;
+    tape->first_reads = (uint64_t *)(tape->inputs + inputs.count);
+    tape->start = tape->search.oldest = bxi_lineage_now();
+    tape->search.visit = is_on_tape;
+    tape->search.context = tape;
+    for (size_t i = 0; i < inputs.count && !bxi_failed(); i++) add_input(tape, inputs.items[i], i);
 }
 
 bx_tape *bx_record(bx_list inputs) {
     bx_scope scope = bxi_enter("record", inputs);
     bx_tape *tape = bxi_calloc(1, sizeof *tape);
-    if (tape && !bxi_failed()) tape->inputs = bxi_calloc(inputs.count, sizeof(bx_tensor *));
-    for (size_t i = 0; tape && i < inputs.count && !bxi_failed(); i++) add_input(tape, inputs.items[i], i);
+    if (tape && !bxi_failed()) add_inputs(tape, inputs);
     bx_status status = bxi_scope_finish(scope);
     if (!tape) return &no_memory;
     tape->thread = &bxi_context;

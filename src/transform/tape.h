@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "core/level.h"
+#include "core/lineage.h"
 #include "transform/grads.h"
 
 /* A slot numbers a value that depends on the tape's inputs. */
@@ -14,12 +15,20 @@ typedef struct bxi_taped_value {
     size_t slot;
 } bxi_taped_value;
 
+/* When a value was computed from a tape's inputs without the tape seeing it. */
+typedef enum bxi_unseen {
+    BXI_UNSEEN_NEVER = 0,
+    BXI_UNSEEN_BEFORE_RECORDING,
+    BXI_UNSEEN_WHILE_RECORDING,
+} bxi_unseen;
+
 typedef struct bxi_tape_node {
     const bxi_op *op;
     bxi_object *payload;
     const void *attrs; /* within the node's own memory */
     int in_count, out_count;
     bool tf32;
+    bxi_unseen unseen;        /* of an input, which makes any gradient through the node incomplete */
     bxi_taped_value values[]; /* the inputs, then the outputs */
 } bxi_tape_node;
 
@@ -35,7 +44,23 @@ struct bx_tape {
     size_t slot_count;
     bxi_tape_node **nodes;
     size_t node_count, node_capacity;
+
+    /* In entries of core/lineage.h. */
+    uint64_t start;
+    uint64_t *first_reads; /* by input: earlier entries read an older value of the variable */
+    bxi_lineage_search search;
 };
+
+/* For a value that has no slot. */
+bxi_unseen bxi_tape_find_unseen(bx_tape *tape, const bxi_value *value);
+bx_status bxi_refuse_unseen(bxi_unseen when);
+
+/* Has the tapes in force take `x` as a constant if they did not see it computed, as a loss does its target.
+ */
+void bxi_tapes_allow_constant(const bx_tensor *x);
+
+/* Calls `visit` with each input of each tape in force. */
+void bxi_tapes_visit_inputs(void (*visit)(bx_tensor *input, void *context), void *context);
 
 /* Raises the tape's error again, or one for a tape that is NULL, closed or another thread's. */
 bx_status bxi_tape_check(const bx_tape *tape);
@@ -43,7 +68,8 @@ bx_status bxi_tape_check(const bx_tape *tape);
 /* Refuses a loss that is not one element. */
 bx_status bxi_check_loss(const bx_tensor *loss);
 
-/* It runs in the scope of bxi_backward_to's caller, which owns `gradient`. */
+/* It runs in the scope of bxi_backward_to's caller, which owns `gradient`: NULL if the loss missed the input.
+ */
 typedef void (*bxi_gradient_listener)(size_t input, bx_tensor *gradient, void *context);
 
 /* Pulls back `upstream` and closes the tape, telling of each input's gradient as soon as it is whole. */

@@ -28,7 +28,9 @@ static bx_tensor *wrap(const vmap_level *self, bx_tensor *batch) {
     bxi_shape_remove(&slice.shape, 0);
     memmove(slice.strides, slice.strides + 1, (size_t)slice.shape.rank * sizeof *slice.strides);
     bxi_value *value = bxi_value_symbol(&slice, self->level.serial, 0);
-    if (value) value->inner = bxi_retain(batch->value);
+    if (!value) return bxi_tensor_error();
+    value->inner = bxi_retain(batch->value);
+    value->origin = batch->value->origin;
     return bxi_tensor_adopt(value);
 }
 

@@ -1,5 +1,5 @@
 /*
- * Files that Borax 1.0 wrote, which every later version must read and resume from. The expected values are
+ * Files of each format version, which every later version must read and resume from. The expected values are
  * those of the runs that wrote them, which went on without stopping. Never write the files again.
  */
 #include "cli/program.h"
@@ -62,9 +62,11 @@ DEVICE_TEST(a_run_resumes_within_its_epoch) {
     }
 }
 
-DEVICE_TEST(a_loop_of_ones_own_resumes) {
+static void resume_own_loop(const char *path, const char *prefix, bx_device device) {
     own_loop loop = own_loop_new(99, device);
-    assert_ok(bx_training_load(KEPT("loop.safetensors"), PARTS_OF(loop)));
+    bx_training_opts parts = *PARTS_OF(loop);
+    parts.prefix = prefix;
+    assert_ok(bx_training_load(path, &parts));
     assert_int_equal(bx_loader_position(loop.loader), 5);
     double losses[5];
     for (int i = 0; i < 5; i++) losses[i] = own_loop_step(loop);
@@ -76,6 +78,12 @@ DEVICE_TEST(a_loop_of_ones_own_resumes) {
                 -0.4164701, -0.1923512);
     assert_near(bx_module_variable(loop.model, "1.running_var"), 0.4221743, 0.5660625, 0.373382, 0.4132562);
     own_loop_free(loop);
+}
+
+DEVICE_TEST(a_loop_of_ones_own_resumes) {
+    resume_own_loop(KEPT("loop.safetensors"), NULL, device);
+    resume_own_loop(FIXTURE("format2/loops.safetensors"), NULL, device);
+    resume_own_loop(FIXTURE("format2/loops.safetensors"), "second.", device);
 }
 
 /* Each file has "w" and the rule's state after six steps. The value is w after two more. */
@@ -108,7 +116,7 @@ DEVICE_TEST(every_rule_resumes_from_its_state) {
         bx_rule rule = rows[i].rule;
         bx_optimizer *optimizer =
             bx_optimizer_new(rule, BX_LIST(w),
-                             BX_OPTS(optimizer, .momentum = rule <= BX_RULE_RMSPROP ? 0.5 : 0,
+                             BX_OPTS(optimizer, .lr = 1, .momentum = rule <= BX_RULE_RMSPROP ? 0.5 : 0,
                                      .centered = rule == BX_RULE_RMSPROP));
         assert_ok(bx_optimizer_restore(optimizer, saved, NULL));
         descend(optimizer, w);
@@ -122,12 +130,12 @@ DEVICE_TEST(every_rule_resumes_from_its_state) {
 
 TEST(later_checkpoints_are_refused) {
     own_loop loop = own_loop_new(1, BX_CPU);
-    const char *later = copy_with_digit(KEPT("loop.safetensors"), "later", "\"borax_checkpoint\":\"1", '2');
-    assert_error(bx_training_load(later, PARTS_OF(loop)), BX_ERROR_UNSUPPORTED, "version 2",
-                 "reads version 1", "upgrade");
-    later = copy_with_digit(KEPT("loop.safetensors"), "later", "\"optimizer.format\":\"1", '2');
-    assert_error(bx_training_load(later, PARTS_OF(loop)), BX_ERROR_UNSUPPORTED, "version 2",
-                 "reads version 1", "upgrade");
+    const char *later = copy_with_digit(KEPT("loop.safetensors"), "later", "\"borax_checkpoint\":\"1", '3');
+    assert_error(bx_training_load(later, PARTS_OF(loop)), BX_ERROR_UNSUPPORTED, "version 3",
+                 "up to version 2", "upgrade");
+    later = copy_with_digit(KEPT("loop.safetensors"), "later", "\"optimizer.format\":\"1", '3');
+    assert_error(bx_training_load(later, PARTS_OF(loop)), BX_ERROR_UNSUPPORTED, "version 3",
+                 "up to version 2", "upgrade");
     assert_int_equal(bx_loader_position(loop.loader), 0);
     own_loop_free(loop);
 }

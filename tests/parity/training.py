@@ -103,7 +103,8 @@ def follow_rule(bx: Session, name: str, draw: random.Random, defaults: bool) -> 
     parameters = [torch.randn(shape, requires_grad=True) for shape in ((3, 4), (5,), ())]
     variables = [bx.own(bx.call("variable", bx.upload(each)), "free") for each in parameters]
     reference = make(parameters, **theirs, **shared)
-    rule = bx.call("optimizer_new", f"BX_RULE_{name.upper()}", variables, clip_norm=clip, **ours, **shared)
+    options = {} if defaults else {"clip_norm": clip, **ours, **shared}
+    rule = bx.call("optimizer_new", f"BX_RULE_{name.upper()}", variables, **options)
     bx.own(rule, "optimizer_free")
     for step in range(RULE_STEPS):
         # The last parameter joins late, so it has a step count of its own.

@@ -138,7 +138,8 @@ DEVICE_TEST(shared_weights_are_updated_once_after_a_move) {
 
 DEVICE_TEST(a_thawed_parameter_starts_its_own_count) {
     subject self = start(BX_RULE_NADAM, VECTOR(device, 1), VECTOR(device, 1), NULL);
-    subject alone = start(BX_RULE_NADAM, VECTOR(device, 1), NULL, BX_OPTS(optimizer, .beta1 = BX_SOME(0.5)));
+    subject alone =
+        start(BX_RULE_NADAM, VECTOR(device, 1), NULL, BX_OPTS(optimizer, .lr = 2e-3, .beta1 = BX_SOME(0.5)));
     assert_ok(bx_optimizer_add_group(self.optimizer, BX_LIST(self.b),
                                      BX_OPTS(optimizer_group, .beta1 = BX_SOME(0.5))));
     for (int i = 0; i < 6; i++) {
@@ -312,7 +313,7 @@ DEVICE_TEST(an_update_is_one_kernel_for_each_parameter) {
 
 DEVICE_TEST(a_thousand_steps_leave_memory_flat) {
     subject self = start(BX_RULE_ADAM, sample_tensor(device, BX_SHAPE(8, 4), 1), NULL,
-                         BX_OPTS(optimizer, .clip_norm = 1));
+                         BX_OPTS(optimizer, .lr = 1e-3, .clip_norm = 1));
     bx_tensor *x = sample_tensor(device, BX_SHAPE(2, 8), 2),
               *labels = host_upload(HOST_VALUES(1, 3), BX_I64, device);
     bx_memory_info early = {sizeof early}, late = early;
@@ -341,8 +342,8 @@ TEST(state_that_does_not_fit_is_refused_whole) {
     assert_error(bx_optimizer_restore(fewer.optimizer, state, NULL), BX_ERROR_FORMAT, "optimizer.1.exp_avg");
     assert_error(bx_optimizer_restore(wider.optimizer, state, NULL), BX_ERROR_FORMAT, "optimizer.1.exp_avg",
                  "[2]", "[3]");
-    assert_ok(bx_optimizer_store(wider.optimizer, state, NULL));
-    assert_elements(bx_dict_get(state, "optimizer.0.exp_avg"), 0);
+    assert_ok(bx_optimizer_store(wider.optimizer, state, BX_OPTS(optimizer_state, .prefix = "wider.")));
+    assert_elements(bx_dict_get(state, "wider.optimizer.0.exp_avg"), 0);
     bx_dict_free(state);
     stop(&saved), stop(&adam), stop(&wider), stop(&fewer);
 }
@@ -353,9 +354,9 @@ TEST(optimisers_refuse_bad_settings) {
                 "bx_variable");
     assert_none(bx_optimizer_new(BX_RULE_SGD, BX_LIST(w, count), NULL), BX_ERROR_DTYPE, "'1'", "i64");
     assert_none(bx_optimizer_new(BX_RULE_SGD, BX_NO_TENSORS, NULL), BX_ERROR_ARGUMENT, "no parameters");
-    assert_none(bx_optimizer_new(BX_RULE_ADAM, BX_LIST(w), BX_OPTS(optimizer, .momentum = 0.9)),
+    assert_none(bx_optimizer_new(BX_RULE_ADAM, BX_LIST(w), BX_OPTS(optimizer, .lr = 1, .momentum = 0.9)),
                 BX_ERROR_ARGUMENT, "Adam takes no momentum");
-    assert_none(bx_optimizer_new(BX_RULE_ADAM, BX_LIST(w), BX_OPTS(optimizer, .beta2 = BX_SOME(1))),
+    assert_none(bx_optimizer_new(BX_RULE_ADAM, BX_LIST(w), BX_OPTS(optimizer, .lr = 1, .beta2 = BX_SOME(1))),
                 BX_ERROR_ARGUMENT, "beta2");
     assert_none(bx_optimizer_new(BX_RULE_SGD, BX_LIST(w), BX_OPTS(optimizer, .lr = NAN)), BX_ERROR_ARGUMENT,
                 "lr");

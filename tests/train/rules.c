@@ -19,7 +19,7 @@ static const rule_case cases[] = {
      {.lr = 0.05, .momentum = 0.9, .nesterov = true}},
     {"rmsprop", BX_RULE_RMSPROP, {0.665265673609121, -1.45883329528944, 0.567810481189267}},
     {"rmsprop_centered", BX_RULE_RMSPROP, {0.382572566220964, -1.02312024956514, 0.584337153508954},
-     {.momentum = 0.5, .centered = true}},
+     {.lr = 0.01, .momentum = 0.5, .centered = true}},
     {"rprop", BX_RULE_RPROP, {0.9423456, -1.6041949775872, 0.50272}},
     {"adam", BX_RULE_ADAM, {0.991272377873552, -1.9881596696624, 0.499639509288498}},
     {"adam_decay", BX_RULE_ADAM, {0.602971380169483, -1.42646626057097, 0.450887397513184},
@@ -57,7 +57,7 @@ static descent start_descent(const rule_case *row, bx_dtype dtype, bx_device dev
     opts.size = sizeof opts;
     descent self = {bx_variable(host_upload(HOST_VALUES(1, -2, 0.5), dtype, device)),
                     host_upload(HOST_VALUES(1, 3, -0.5), dtype, device)};
-    self.optimizer = bx_optimizer_new(row->rule, BX_LIST(self.x), &opts);
+    self.optimizer = bx_optimizer_new(row->rule, BX_LIST(self.x), opts.lr > 0 ? &opts : NULL);
     return self;
 }
 

@@ -197,9 +197,9 @@ TEST(a_checkpoint_that_does_not_fit_changes_nothing) {
     assert_true(bx_optimizer_lr(sgd, 0) == 7);
 
     bx_dict *saved = bx_read_safetensors(path, NULL);
-    assert_ok(bx_dict_set_metadata(saved, "borax_checkpoint", "2"));
+    assert_ok(bx_dict_set_metadata(saved, "borax_checkpoint", "3"));
     assert_ok(bx_write_safetensors(path, saved, NULL));
-    assert_error(bx_training_load(path, BX_OPTS(training, model)), BX_ERROR_UNSUPPORTED, "version 2");
+    assert_error(bx_training_load(path, BX_OPTS(training, model)), BX_ERROR_UNSUPPORTED, "version 3");
     assert_ok(bx_module_save(model, path, NULL));
     assert_error(bx_training_load(path, BX_OPTS(training, model)), BX_ERROR_FORMAT,
                  "not a training checkpoint");

@@ -201,7 +201,8 @@ TEST(an_op_that_changes_nothing_still_gives_a_tensor_of_its_own) {
                               bx_dropout(x, generator, 0, NULL), bx_einsum("ijk->ijk", BX_LIST(x)));
     for (size_t i = 0; i < earlier.count; i++) {
         bx_tape *tape = bx_record(BX_LIST(x));
-        assert_elements(bx_grad(bx_backward(tape, bx_sum(bx_mul(x, earlier.items[i]), NULL)), x), 1, 2);
+        assert_refused(bx_grad(bx_backward(tape, bx_sum(bx_mul(x, earlier.items[i]), NULL)), x),
+                       BX_ERROR_TRANSFORM, "before bx_record");
     }
     bx_free(generator);
 }
