@@ -1,5 +1,6 @@
 /* The primitive reductions. They keep their axes, and their attributes are a bxi_axis_mask. */
 #include "ops/elementwise.h"
+#include "ops/product_of_others.h"
 
 static bxi_axis_mask axes_of(const bxi_call *call) {
     return *(const bxi_axis_mask *)call->attrs;
@@ -92,20 +93,13 @@ static bx_tensor *share_among_ties(bx_tensor *x, bx_tensor *y, bxi_axis_mask axe
     return bx_div(wins, bxi_sum_over(wins, axes));
 }
 
-/*
- * The product of the other elements. Zeros are kept out of the division, but a lone zero among the others
- * still enters as a factor, which second derivatives need.
- */
+static bx_tensor *total_over_axes(bx_tensor *x, bool multiplies, const void *axes) {
+    return (multiplies ? bxi_prod_over : bxi_sum_over)(x, *(const bxi_axis_mask *)axes);
+}
+
 static bx_tensor *product_of_others(bx_tensor *x, bx_tensor *y, bxi_axis_mask axes) {
     (void)y;
-    bx_tensor *is_zero = bx_equal(x, bx_scalar(0));
-    bx_tensor *divisors = bx_where(is_zero, bx_scalar(1), x), *zeros = bxi_only_where(is_zero, x);
-    bx_tensor *own_count = bx_cast(is_zero, BX_I64);
-    bx_tensor *other_count = bx_sub(bxi_sum_over(own_count, axes), own_count);
-    bx_tensor *lone_zero =
-        bxi_only_where(bx_equal(other_count, bx_integer(1)), bx_sub(bxi_sum_over(zeros, axes), zeros));
-    return bx_mul(bx_div(bxi_prod_over(divisors, axes), divisors),
-                  bx_where(bx_equal(other_count, bx_integer(0)), bx_scalar(1), lone_zero));
+    return bxi_product_of_others(x, total_over_axes, &axes);
 }
 
 static bx_tensor *weigh(const bxi_call *call, bx_tensor *g, bool is_tangent) {

@@ -1,5 +1,6 @@
 /* Writing by position: scatter, and one-hot. */
 #include "ops/axis.h"
+#include "ops/product_of_others.h"
 
 #include <borax/index.h>
 
@@ -46,37 +47,28 @@ static partials extreme_partials(const bxi_call *call) {
     return (partials){bx_div(base, ties), bx_div(updates, get(at, ties))};
 }
 
-/* A product's factors, with the zeros set apart so that nothing is divided by them. */
+/* The base's elements and the updates, side by side along the axis, grouped by the element that they go to.
+ */
 typedef struct factors {
-    bx_tensor *nonzero;    /* the product of those that are not zero */
-    bx_tensor *zero_count; /* i32 */
-    bx_tensor *zero_sum;   /* zero, but with the zero factors' derivatives */
+    targets at;
+    bx_shape base;
 } factors;
 
-static factors factors_of(bx_tensor *x) {
-    bx_tensor *is_zero = bx_equal(x, bx_scalar(0));
-    return (factors){bx_where(is_zero, bx_scalar(1), x), bx_cast(is_zero, BX_I32),
-                     bx_where(is_zero, x, bx_scalar(0))};
-}
-
-static bx_tensor *product_without(factors all, factors one, bx_tensor *product) {
-    bx_tensor *other_zeros = bx_sub(all.zero_count, one.zero_count);
-    bx_tensor *lone_zero =
-        bx_where(bx_equal(other_zeros, bx_integer(1)), bx_sub(all.zero_sum, one.zero_sum), bx_scalar(0));
-    bx_tensor *at_zero =
-        bx_mul(all.nonzero, bx_where(bx_equal(other_zeros, bx_integer(0)), bx_scalar(1), lone_zero));
-    return bx_where(bx_equal(one.zero_count, bx_integer(1)), at_zero, bx_div(product, one.nonzero));
+static bx_tensor *total_by_target(bx_tensor *x, bool multiplies, const void *context) {
+    const factors *all = context;
+    bx_tensor *start = bx_full(all->base, multiplies, BX_LIKE(x));
+    return get(all->at, put(all->at, multiplies ? BX_SCATTER_MUL : BX_SCATTER_ADD, start, x));
 }
 
 static partials product_partials(const bxi_call *call) {
     targets at = targets_of(call);
-    factors base = factors_of(call->in[BASE]), updates = factors_of(call->in[UPDATES]);
-    factors all = {put(at, BX_SCATTER_MUL, base.nonzero, updates.nonzero),
-                   put(at, BX_SCATTER_ADD, base.zero_count, updates.zero_count),
-                   put(at, BX_SCATTER_ADD, base.zero_sum, updates.zero_sum)};
-    factors per_update = {get(at, all.nonzero), get(at, all.zero_count), get(at, all.zero_sum)};
-    return (partials){product_without(all, base, call->out[0]),
-                      product_without(per_update, updates, get(at, call->out[0]))};
+    const bxi_array *base = call->in[BASE]->array;
+    bx_tensor *own_places = bxi_broadcast_to(bxi_positions_along(base, at.axis), &base->shape);
+    factors all = {.at = {bx_concat(BX_LIST(own_places, at.indices), at.axis), at.axis}, .base = base->shape};
+    bx_tensor *others = bxi_product_of_others(bx_concat(BX_LIST(call->in[BASE], call->in[UPDATES]), at.axis),
+                                              total_by_target, &all);
+    int64_t length = base->shape.dims[at.axis];
+    return (partials){bx_slice(others, at.axis, 0, length, 1), bx_slice(others, at.axis, length, BX_END, 1)};
 }
 
 static partials partials_of(const bxi_call *call) {
