@@ -128,7 +128,7 @@ bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validatio
     if (bxi_scope_finish(starting) == BX_OK) {
         if (bxi_run_leads(&run)) announce(&run);
         if (bxi_run_epochs(&run) == BX_OK && run.opts.result) give_result(&run);
-        bx_module_set_mode(model, BX_MODE_EVAL);
+        bxi_module_unset_mode(model);
     }
     bxi_ranks_finish(&run);
     bxi_scorer_clear(&run.scorer);
