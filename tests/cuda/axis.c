@@ -36,7 +36,7 @@ static void indexing_trial(void) {
     check(BXI_KERNEL_SCATTER, &attrs, in, 3, dense_array(dtype, &whole));
 }
 
-DEVICE_TEST(gather_and_scatter_match_the_cpu) {
+KERNEL_TEST(gather_and_scatter_match_the_cpu) {
     mirror_trials(device, indexing_trial, 20);
 }
 
@@ -47,7 +47,7 @@ static void cumsum_trial(void) {
     check(BXI_KERNEL_CUMSUM, &attrs, &x, 1, dense_array(x.dtype, &shape));
 }
 
-DEVICE_TEST(cumulative_sums_match_the_cpu) {
+KERNEL_TEST(cumulative_sums_match_the_cpu) {
     mirror_trials(device, cumsum_trial, 20);
 }
 
@@ -61,6 +61,6 @@ static void argsort_trial(void) {
     check(BXI_KERNEL_ARGSORT, &attrs, &x, 1, dense_array(BX_I64, &shape));
 }
 
-DEVICE_TEST(sorting_matches_the_cpu) {
+KERNEL_TEST(sorting_matches_the_cpu) {
     mirror_trials(device, argsort_trial, 15);
 }

@@ -73,7 +73,7 @@ static void max_pool_trial(void) {
               &test.x);
 }
 
-DEVICE_TEST(max_pooling_matches_the_cpu) {
+KERNEL_TEST(max_pooling_matches_the_cpu) {
     mirror_trials(device, max_pool_trial, 15);
 }
 
@@ -91,7 +91,7 @@ static void mean_pool_trial(void) {
     check_both_ways(&test, BXI_KERNEL_MEAN_POOL, &attrs, draw_float_dtype());
 }
 
-DEVICE_TEST(mean_pooling_matches_the_cpu) {
+KERNEL_TEST(mean_pooling_matches_the_cpu) {
     mirror_trials(device, mean_pool_trial, 15);
 }
 
@@ -106,7 +106,7 @@ static void halving_trial(void) {
     check_both_ways(&test, BXI_KERNEL_MEAN_POOL, &attrs, draw_float_dtype());
 }
 
-DEVICE_TEST(mean_pooling_with_stride_two_matches_the_cpu) {
+KERNEL_TEST(mean_pooling_with_stride_two_matches_the_cpu) {
     mirror_trials(device, halving_trial, 10);
 }
 
@@ -139,15 +139,15 @@ static void cubic_trial(void) {
     check_resize(BXI_FILTER_CUBIC);
 }
 
-DEVICE_TEST(nearest_resizing_matches_the_cpu) {
+KERNEL_TEST(nearest_resizing_matches_the_cpu) {
     mirror_trials(device, nearest_trial, 10);
 }
 
-DEVICE_TEST(linear_resizing_matches_the_cpu) {
+KERNEL_TEST(linear_resizing_matches_the_cpu) {
     mirror_trials(device, linear_trial, 10);
 }
 
-DEVICE_TEST(cubic_resizing_matches_the_cpu) {
+KERNEL_TEST(cubic_resizing_matches_the_cpu) {
     mirror_trials(device, cubic_trial, 10);
 }
 

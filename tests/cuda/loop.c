@@ -80,7 +80,7 @@ static void copy_trial(void) {
     check(&test, 0);
 }
 
-DEVICE_TEST(copies_match_the_cpu) {
+KERNEL_TEST(copies_match_the_cpu) {
     mirror_trials(device, copy_trial, 25);
 }
 
@@ -101,7 +101,7 @@ static void elementwise_trial(void) {
     check(&test, 0);
 }
 
-DEVICE_TEST(elementwise_programs_match_the_cpu) {
+KERNEL_TEST(elementwise_programs_match_the_cpu) {
     mirror_trials(device, elementwise_trial, 15);
 }
 
@@ -150,7 +150,7 @@ static void instructions_trial(void) {
     check_instructions(BX_I64, integers, BXI_COUNT(integers));
 }
 
-DEVICE_TEST(every_instruction_matches_the_cpu) {
+KERNEL_TEST(every_instruction_matches_the_cpu) {
     mirror_trials(device, instructions_trial, 1);
 }
 
@@ -168,7 +168,7 @@ static void reduction_trial(void) {
     check(&test, 0);
 }
 
-DEVICE_TEST(reductions_match_the_cpu) {
+KERNEL_TEST(reductions_match_the_cpu) {
     mirror_trials(device, reduction_trial, 30);
 }
 
@@ -186,7 +186,7 @@ static void passes_trial(void) {
     check(&test, rounding_of(dtype));
 }
 
-DEVICE_TEST(programs_of_several_passes_match_the_cpu) {
+KERNEL_TEST(programs_of_several_passes_match_the_cpu) {
     mirror_trials(device, passes_trial, 30);
 }
 
@@ -203,7 +203,7 @@ static void split_trial(void) {
     }
 }
 
-DEVICE_TEST(few_long_rows_are_split_among_blocks) {
+KERNEL_TEST(few_long_rows_are_split_among_blocks) {
     mirror_trials(device, split_trial, 1);
 }
 
@@ -216,6 +216,6 @@ static void empty_rows_trial(void) {
     check(&test, 0);
 }
 
-DEVICE_TEST(empty_rows_give_identities) {
+KERNEL_TEST(empty_rows_give_identities) {
     mirror_trials(device, empty_rows_trial, 3);
 }

@@ -138,7 +138,7 @@ GPU_TEST(fused_attention_works_under_transforms) {
 
 #if BORAX_HAVE_CUDA
 /* Between them, the two variants take both sides of every option. */
-TEST(the_fused_attention_kernels_compile) {
+COMPILE_TEST(the_fused_attention_kernels_compile) {
     if (bxi_nvrtc_load()) test_skip("no NVRTC");
     for (int16_t extras = 0; extras < 2; extras++) {
         const bxi_gpu gpu = {.architecture = extras ? 80 : 90};

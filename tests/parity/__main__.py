@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from parity.runner import ROOT, Suite, run_in_workers
+from parity.runner import ROOT, Suite, device_fault, run_in_workers
 
 # Each is a module of this package that has the functions of runner.Suite.
 SUITES = {
@@ -35,6 +35,9 @@ def parse(name: str, suite: Suite, arguments: list[str]) -> argparse.Namespace:
         parser.error("--jobs must be at least 1")
     if not (options.build / "libborax.so").exists():
         parser.error(f"{options.build} holds no libborax.so: run scripts/build")
+    for device in options.device or []:
+        if fault := device_fault(options.build, device):
+            sys.exit(f"{parser.prog}: --device {device}: {fault}")
     options.threads = max(1, len(os.sched_getaffinity(0)) // options.jobs)
     return options
 

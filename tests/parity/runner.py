@@ -52,6 +52,20 @@ def devices_present(build: Path) -> list[str]:
     return ["cpu", "cuda"] if has_gpu else ["cpu"]
 
 
+def open_device(build: Path, name: str) -> str | None:
+    library = Library.open(build)
+    device = library.struct("bx_device")
+    if library.call("device_parse", name, device) or library.call("device_check", device):
+        return str(library.call("last_error"))
+    return None
+
+
+def device_fault(build: Path, name: str) -> str | None:
+    """Why a device cannot be used, if it cannot. A child asks, since no fork can use its parent's GPU."""
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        return child.apply(open_device, (build, name))
+
+
 def work(suite: Suite, options: Namespace, parent: Connection) -> None:
     """Answers each name with its outcomes, and then None."""
     torch.set_num_threads(options.threads)

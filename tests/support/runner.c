@@ -52,9 +52,18 @@ static void add_case(const char *file, const char *name, const char *suffix, tes
 
 void test_register(const char *file, const char *name, test_devices devices, test_function run,
                    const void *data) {
-    if (devices != TEST_GPU_ONLY)
-        add_case(file, name, devices == TEST_ONCE ? "" : "@cpu", (test_case){NULL, BX_CPU, run, data});
-    if (devices != TEST_ONCE) add_case(file, name, "@cuda", (test_case){NULL, BX_CUDA(0), run, data});
+    static const struct {
+        const char *on_cpu, *on_gpu;
+    } suffixes[] = {
+        [TEST_ONCE] = {.on_cpu = ""},
+        [TEST_EACH_DEVICE] = {.on_cpu = "@cpu", .on_gpu = "@cuda"},
+        [TEST_GPU_ONLY] = {.on_gpu = "@cuda"},
+        [TEST_KERNEL] = {.on_cpu = "@compile-only", .on_gpu = "@cuda"},
+        [TEST_COMPILE_ONLY] = {.on_cpu = "@compile-only"},
+    };
+    const char *on_cpu = suffixes[devices].on_cpu, *on_gpu = suffixes[devices].on_gpu;
+    if (on_cpu) add_case(file, name, on_cpu, (test_case){NULL, BX_CPU, run, data});
+    if (on_gpu) add_case(file, name, on_gpu, (test_case){NULL, BX_CUDA(0), run, data});
 }
 
 static bool is_selected(const test_case *test, const char *device, char **patterns, int pattern_count) {
@@ -197,6 +206,10 @@ int main(int argc, char **argv) {
     }
     if (options.jobs < 1) return usage();
     if (options.jobs > MOST_JOBS) options.jobs = MOST_JOBS;
+    if (options.device && strcmp(options.device, "cpu") != 0 && strcmp(options.device, "cuda") != 0) {
+        (void)fprintf(stderr, "borax-tests: --device takes cpu or cuda, not %s\n", options.device);
+        return 2;
+    }
     select_tests(options.device, argv + first, argc - first);
     if (options.list) {
         for (int i = 0; i < test_count; i++) puts(tests[i].name);
@@ -210,6 +223,10 @@ int main(int argc, char **argv) {
         options.log_descriptor = (int)strtol(place, &place, 10);
         unsetenv("BORAX_TEST_WORKER");
     } else {
+        if (options.device && !strcmp(options.device, "cuda") && bx_device_check(BX_CUDA(0)) != BX_OK) {
+            (void)fprintf(stderr, "borax-tests: --device cuda needs a GPU: %s\n", bx_last_error());
+            return 1;
+        }
         options.board_descriptor = memfd_create("board", 0);
         if (ftruncate(options.board_descriptor, sizeof(board)) != 0) return 1;
     }

@@ -5,7 +5,7 @@
 #include "support/test.h"
 
 typedef struct test_case {
-    char *name; /* area/file/test, with @cpu or @cuda where it has a device */
+    char *name; /* area/file/test, and @cpu, @cuda or @compile-only where that applies */
     bx_device device;
     test_function run;
     const void *data;

@@ -21,6 +21,8 @@ typedef enum test_devices {
     TEST_ONCE,        /* on the CPU */
     TEST_EACH_DEVICE, /* the GPU's case counts as skipped where there is none */
     TEST_GPU_ONLY,
+    TEST_KERNEL,       /* runs on the GPU; its case on the CPU only compiles the kernels, and is named so */
+    TEST_COMPILE_ONLY, /* has that case alone */
 } test_devices;
 
 typedef void (*test_function)(bx_device device, const void *data);
@@ -40,6 +42,8 @@ void test_register(const char *file, const char *name, test_devices devices, tes
 #define TEST(name) TEST_DEFINE(name, TEST_ONCE)
 #define DEVICE_TEST(name) TEST_DEFINE(name, TEST_EACH_DEVICE)
 #define GPU_TEST(name) TEST_DEFINE(name, TEST_GPU_ONLY)
+#define KERNEL_TEST(name) TEST_DEFINE(name, TEST_KERNEL)
+#define COMPILE_TEST(name) TEST_DEFINE(name, TEST_COMPILE_ONLY)
 
 _Noreturn void test_fail_at(const char *file, int line, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
