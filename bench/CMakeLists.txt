@@ -1,2 +1,3 @@
-borax_add_program(borax-bench borax-bench main.c measure.c roofline.c workloads.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c workloads/*.c)
+borax_add_program(borax-bench borax-bench ${sources})
 borax_add_program(borax_scaling borax-scaling scaling/main.c)

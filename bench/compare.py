@@ -1,207 +1,236 @@
 #!/usr/bin/env python3
 """Runs borax-bench beside its peers, and prints each ratio: the fastest peer's time over Borax's.
 
-On a GPU the peers are PyTorch eager, and torch.compile replayed as a CUDA graph. On the CPU they are PyTorch
-eager in both layouts, torch.compile and ONNX Runtime, interleaved with Borax because CPU times drift.
+On a GPU the peers are PyTorch eager and torch.compile, each replayed as a CUDA graph. On the CPU they are
+PyTorch eager in both layouts, torch.compile and ONNX Runtime, interleaved with Borax because CPU times drift.
+With --against, the only peer is another build of borax-bench, and PyTorch only exports ONNX files.
 """
 
 import argparse
-import ctypes
-import gc
-import io
+import importlib.metadata
 import json
 import math
+import multiprocessing
+import os
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import peers
-import torch
-
-BENCH = Path(__file__).resolve().parent.parent / "build" / "borax-bench"
-BATCHES = 9
+BUILD = Path(__file__).resolve().parent.parent / "build"
 FAILED = {"ms": math.nan}
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+
+Figures = dict[str, Any]  # of one side on one workload
+Results = dict[str, Figures]  # by side
 
 
-def median_ms(call: peers.Call, wait: peers.Call, seconds: float) -> float:
-    def batch(calls: int) -> float:
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        wait()
-        return (time.perf_counter() - start) / calls
-
-    batch(3)
-    calls = max(1, int(seconds / BATCHES / batch(3)))
-    return 1e3 * statistics.median(batch(calls) for _ in range(BATCHES))
+def attempt(what: str, action: Callable[[], Any], otherwise: Any = None) -> Any:
+    try:
+        return action()
+    except Exception as error:
+        print(f"{what} failed: {error!r:.300}", file=sys.stderr, flush=True)
+        return otherwise
 
 
-def run_borax(args: argparse.Namespace, names: list[str], *options: str) -> dict[str, Any]:
+# ---- Borax ----
+
+
+def run_borax(args: argparse.Namespace, program: Path, names: list[str], eager: bool) -> dict[str, Figures]:
     """By workload. One that fails, or whose result is wrong, says so on stderr and is left out."""
-    command = [str(BENCH), "--device", args.device, "--seconds", str(args.seconds), *options, *names]
-    if args.threads:
-        command += ["--threads", str(args.threads)]
+    command = [str(program), "--device", args.device, "--seconds", str(args.seconds), *names]
+    command += ["--threads", str(args.threads)] if args.threads else []
+    command += ["--eager"] if eager else []
+    command += ["--small"] if args.small else []
+    if any(name.startswith("onnx-") for name in names):
+        command += ["--onnx-folder", str(args.onnx_folder)]
     output = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout
     rows = [json.loads(line) for line in output.splitlines()]
     return {row["workload"]: row for row in rows if row["correct"]}
 
 
-def unchanged(f: Any) -> Any:
-    return f
+def listed_by(program: Path) -> list[str]:
+    return subprocess.run([program, "--list"], check=True, capture_output=True, text=True).stdout.split()
 
 
-# ---- GPU ----
+def median_figures(rounds: list[Figures]) -> Figures:
+    if any(math.isnan(figures["ms"]) for figures in rounds):
+        return FAILED
+    return {**rounds[0], "ms": statistics.median(figures["ms"] for figures in rounds)}
 
 
-def as_graph(call: peers.Call) -> peers.Call:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            call()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
-
-
-def time_on_gpu(name: str, wrap: peers.Wrap, seconds: float) -> dict[str, float]:
-    torch._dynamo.reset()
-    gc.collect()
-    torch.cuda.empty_cache()
-    held = torch.cuda.memory_allocated()
-    start = time.perf_counter()
-    call = peers.Workloads("cuda").find(name)(wrap)
-    call()
-    torch.cuda.synchronize()
-    first_call_s = time.perf_counter() - start
-    call()
-    torch.cuda.reset_peak_memory_stats()
-    call()
-    peak_mib = (torch.cuda.max_memory_allocated() - held) / 2**20
-    ms = median_ms(call if wrap is unchanged else as_graph(call), torch.cuda.synchronize, seconds)
-    return {"ms": ms, "peak_mib": peak_mib, "first_call_s": first_call_s}
-
-
-def compare_on_gpu(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-    eager = run_borax(args, args.workloads, "--eager")
-    compiled = {} if args.eager else run_borax(args, args.workloads)
+def compare_builds(args: argparse.Namespace) -> Iterator[Results]:
+    unknown = set(listed_by(args.bench)) - set(listed_by(args.against))
+    for name in unknown.intersection(args.workloads):
+        print(f"{args.against} has no workload named {name}", file=sys.stderr)
+    known = [name for name in args.workloads if name not in unknown]
+    ours, theirs = [], []
+    for _ in range(args.rounds):
+        ours.append(run_borax(args, args.bench, args.workloads, args.eager))
+        theirs.append(run_borax(args, args.against, known, args.eager) if known else {})
     for name in args.workloads:
-        wraps: dict[str, peers.Wrap] = {"torch eager": unchanged}
-        if not args.eager:
-            wraps["torch.compile"] = torch.compile
-        # It would take many minutes on a whole network.
-        if not args.eager and name.startswith(("mapslices", "upsample-fwd")):
-            wraps["max-autotune"] = lambda f: torch.compile(f, mode="max-autotune-no-cudagraphs")
-        results = {peer: time_on_gpu(name, wrap, args.seconds) for peer, wrap in wraps.items()}
         yield {
-            "borax eager": eager.get(name, FAILED),
-            **({} if args.eager else {"borax": compiled.get(name, FAILED)}),
-            **results,
+            who: median_figures([found.get(name, FAILED) for found in rounds])
+            for who, rounds in {"borax": ours, "other build": theirs}.items()
         }
 
 
-# ---- CPU ----
+# ---- Peers ----
 
 
-def onnx_runtime_call(name: str) -> peers.Call | None:
-    import onnxruntime
+def prepare(args: argparse.Namespace) -> bool:
+    """Writes the ONNX files and, with --jobs, fills torch.compile's cache. True if all went well."""
+    suffix = "-small.onnx" if args.small else ".onnx"
+    onnx_names = [name for name in args.workloads if name.startswith("onnx-")]
+    missing = [name for name in onnx_names if not (args.onnx_folder / f"{name}{suffix}").exists()]
+    compiles = args.jobs > 1 and not (args.export or args.against or args.eager or args.no_torch_compile)
+    if not missing and not compiles:
+        return True
+    from peers import common, exported, timing
 
-    match = peers.MODEL_WORKLOAD.fullmatch(name)
-    if not match or match["train"]:
-        return None
-    x, model = torch.randn(int(match["batch"]), 3, 224, 224), io.BytesIO()
-    torch.onnx.export(peers.create_model(match["model"]).eval(), (x,), model, input_names=["x"], dynamo=False)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(model.getvalue(), options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, {"x": x.numpy()})
-
-
-def cpu_timers(args: argparse.Namespace, name: str) -> dict[str, Callable[[], float]]:
-    def timer(call: peers.Call) -> Callable[[], float]:
-        call()
-        return lambda: median_ms(call, lambda: None, args.seconds)
-
-    torch._dynamo.reset()
-    build = peers.Workloads("cpu").find(name)
-    timers = {
-        "borax eager": lambda: run_borax(args, [name], "--eager").get(name, FAILED)["ms"],
-        "torch eager": timer(build(unchanged)),
-    }
-    if peers.MODEL_WORKLOAD.fullmatch(name):
-        timers["torch eager NCHW"] = timer(peers.Workloads("cpu", peers.NCHW).find(name)(unchanged))
-    if not args.eager and "housing" not in name:
-        timers["borax"] = lambda: run_borax(args, [name]).get(name, FAILED)["ms"]
-        if not args.no_torch_compile:
-            timers["torch.compile"] = timer(build(torch.compile))
-        if call := onnx_runtime_call(name):
-            timers["onnx runtime"] = timer(call)
-    return timers
+    at = common.Place(args.device, args.small)
+    tasks = {f"exporting {n}": partial(exported.export, n, args.small, args.onnx_folder) for n in missing}
+    for name in args.workloads if compiles else []:
+        tasks[f"compiling {name}"] = partial(timing.precompile, name, at, args.threads)
+    share = max(1, len(os.sched_getaffinity(0)) // args.jobs)
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(share))
+    # A process for each task, so that each gives its GPU memory back.
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(args.jobs, context, max_tasks_per_child=1) as pool:
+        futures = {what: pool.submit(task) for what, task in tasks.items()}
+        outcomes = [attempt(what, future.result, FAILED) for what, future in futures.items()]
+    return FAILED not in outcomes
 
 
-def compare_on_cpu(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
-    # PyTorch has no CPU cache of its own, and is much slower if malloc gives freed memory back.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-    libc.mallopt(M_MMAP_MAX, 0)
-    if args.threads:
-        torch.set_num_threads(args.threads)
-    args.threads = torch.get_num_threads()
+def compare_on_gpu(args: argparse.Namespace) -> Iterator[Results]:
+    from peers import common, timing
+
+    timing.configure(args.device, args.threads)
+    side = "borax eager" if args.eager else "borax"
+    ours = run_borax(args, args.bench, args.workloads, args.eager)
     for name in args.workloads:
-        timers = cpu_timers(args, name)
-        times: dict[str, list[float]] = {who: [] for who in timers}
+        wraps: dict[str, common.Wrap] = {"torch eager" if args.eager else "torch graph": timing.unchanged}
+        if not (args.eager or args.no_torch_compile):
+            wraps |= timing.compilers(name, args.device)
+        build = timing.find(name, common.Place(args.device, args.small))
+        results = {side: ours.get(name, FAILED)}
+        for peer, wrap in wraps.items():
+            measure = partial(timing.time_on_gpu, build, wrap, not args.eager, args.seconds)
+            results[peer] = attempt(f"{peer} on {name}", measure, FAILED)
+        yield results
+
+
+def compare_on_cpu(args: argparse.Namespace) -> Iterator[Results]:
+    from peers import common, timing
+
+    def time_borax(name: str, eager: bool) -> float:
+        return run_borax(args, args.bench, [name], eager).get(name, FAILED)["ms"]
+
+    args.threads = timing.configure(args.device, args.threads)
+    at = common.Place(args.device, args.small)
+    for name in args.workloads:
+        eager = args.eager or "housing" in name
+        timers: dict[str, Callable[[], float]] = {"borax eager": partial(time_borax, name, True)}
+        if not eager:
+            timers["borax"] = partial(time_borax, name, False)
+        set_up = partial(timing.cpu_timers, name, at, args.seconds, eager, not args.no_torch_compile)
+        timers |= attempt(f"setting up the peers of {name}", set_up, {"torch eager": lambda: math.nan})
+        rounds: dict[str, list[Figures]] = {who: [] for who in timers}
         for _ in range(args.rounds):
             for who, measure in timers.items():
                 time.sleep(0.2)  # for the last one's threads to stop spinning
-                times[who].append(measure())
-        yield {who: {"ms": statistics.median(values)} for who, values in times.items()}
+                rounds[who].append({"ms": measure()})
+        yield {who: median_figures(figures) for who, figures in rounds.items()}
 
 
-# ---- Both ----
+# ---- The table ----
 
 
-def summarise(name: str, results: dict[str, Any]) -> str:
-    ms = {who: result["ms"] for who, result in results.items()}
-    best = min(value for who, value in ms.items() if not who.startswith("borax"))
-    eager = min(value for who, value in ms.items() if who.startswith("torch eager"))
-    ratios = f"ratio {best / ms.get('borax', ms['borax eager']):5.2f}  eager {eager / ms['borax eager']:5.2f}"
-    return f"{name:34}{ratios}  |  " + ", ".join(f"{who} {value:.4g}" for who, value in ms.items())
+def best_peer(results: Results, prefix: str = "") -> Figures:
+    """FAILED if any failed, since that one might have been the fastest."""
+    peers = [figures for who, figures in results.items() if who.startswith(prefix) and "borax" not in who]
+    return min(peers, key=lambda figures: -1 if math.isnan(figures["ms"]) else figures["ms"])
+
+
+def own_figures(results: Results) -> Figures:
+    return results.get("borax") or results["borax eager"]
+
+
+def ratio_of(results: Results) -> float:
+    return best_peer(results)["ms"] / own_figures(results)["ms"]
+
+
+def summarise(name: str, results: Results) -> str:
+    line = f"{name:34}ratio {ratio_of(results):5.2f}"
+    if "borax" in results and "borax eager" in results:
+        line += f"  eager {best_peer(results, 'torch eager')['ms'] / results['borax eager']['ms']:5.2f}"
+    if best_peer(results).get("peak_mib") and "peak_mib" in own_figures(results):
+        line += f"  memory {own_figures(results)['peak_mib'] / best_peer(results)['peak_mib']:4.2f}"
+    return f"{line}  |  " + ", ".join(f"{who} {figures['ms']:.4g}" for who, figures in results.items())
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", help="as for borax-bench; by default, all of the device's")
+    add("--device", choices=["cpu", "cuda"], help="needed unless you only export")
+    add("--bench", type=Path, default=BUILD / "borax-bench", help="the borax-bench to time")
+    add("--against", type=Path, metavar="PROGRAM", help="compare with this borax-bench, and with no peer")
+    add("--export", action="store_true", help="only write the files of the onnx-* workloads")
+    add("--onnx-folder", type=Path, default=BUILD / "onnx", help="where those files are kept")
+    add("--jobs", type=int, default=1, help="first compile the peers, untimed, in this many processes")
+    add("--eager", action="store_true", help="compare eager with eager only")
+    add("--no-torch-compile", action="store_true", help="leave that peer out")
+    add("--small", action="store_true", help="shrink each workload, to try it out")
+    add("--threads", type=int)
+    add("--seconds", type=float, default=1, help="of timing, for each figure")
+    add("--rounds", type=int, help="of interleaving: 3 on the CPU, and 1 for --against on a GPU")
+    add("--json", type=Path, help="write every figure there too")
+    args = parser.parse_args()
+    if not args.device and not args.export:
+        parser.error("--device is needed")
+    if args.rounds is None:
+        args.rounds = 3 if args.device == "cpu" else 1
+    if args.jobs < 1 or args.rounds < 1:
+        parser.error("--jobs and --rounds must be at least 1")
+    for program in filter(None, (args.bench, args.against)):
+        if not program.is_file():
+            parser.error(f"there is no program {program}")
+    if any(name.lower().endswith(".onnx") for name in args.workloads):
+        parser.error("time an ONNX file with borax-bench itself, which takes its inputs")
+    if not args.workloads:
+        on_cpu = args.device == "cpu" and not args.export
+        args.workloads = [name for name in listed_by(args.bench) if name.startswith("cpu-") == on_cpu]
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help="as for borax-bench; by default, all of the device's")
-    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
-    parser.add_argument("--eager", action="store_true", help="compare eager with eager only")
-    parser.add_argument("--no-torch-compile", action="store_true", help="on the CPU, leave that peer out")
-    parser.add_argument("--threads", type=int)
-    parser.add_argument("--seconds", type=float, default=1, help="of timing, for each figure")
-    parser.add_argument("--rounds", type=int, default=3, help="of interleaving, on the CPU")
-    parser.add_argument("--json", type=Path, help="write every figure there too")
-    args = parser.parse_args()
-    if not args.workloads:
-        names = subprocess.run([BENCH, "--list"], check=True, capture_output=True, text=True).stdout.split()
-        args.workloads = [name for name in names if name.startswith("cpu-") == (args.device == "cpu")]
-
-    print(f"PyTorch {torch.__version__}; times in ms", flush=True)
+    args = parse_arguments()
+    if not args.export:
+        # A device that cannot be used is reported before anything slow.
+        probe = [args.bench, "--device", args.device, "--seconds", "1e-3", "--no-check", "cpu-housing-step"]
+        if subprocess.run(probe, check=False, stdout=subprocess.DEVNULL).returncode:
+            raise SystemExit(1)
+    is_prepared = prepare(args)
+    if args.export:
+        raise SystemExit(0 if is_prepared else 1)
+    compare = compare_builds if args.against else compare_on_cpu if args.device == "cpu" else compare_on_gpu
+    peer = args.against or f"PyTorch {importlib.metadata.version('torch')}"
+    print(f"Beside {peer}; times in ms, and memory as Borax's peak over the peer's", flush=True)
     table = {}
-    for name, results in zip(
-        args.workloads, (compare_on_cpu if args.device == "cpu" else compare_on_gpu)(args), strict=True
-    ):
+    for name, results in zip(args.workloads, compare(args), strict=True):
         table[name] = results
         print(summarise(name, results), flush=True)
         if args.json:
             args.json.write_text(json.dumps(table, indent=1))
-    if any(math.isnan(result["ms"]) for results in table.values() for result in results.values()):
+    ratios = [ratio_of(results) for results in table.values()]
+    if any(math.isnan(figures["ms"]) for results in table.values() for figures in results.values()):
         raise SystemExit(1)
+    print(f"{'geometric mean':34}ratio {statistics.geometric_mean(ratios):5.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-/* Timing as peers.py does it: the median of batches of calls, each batch ending in a wait for the device. */
+/* Timing as compare.py does it: the median of batches of calls, each batch ending in a wait for the device.
+ */
 #include "bench.h"
 
 #include <math.h>
@@ -12,40 +13,25 @@ enum {
     MOST_SAMPLES = 100000,
 };
 
-typedef struct runner {
-    subject subject;
-    bx_compiled *compiled; /* NULL to run eagerly */
-} runner;
-
 double seconds_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-/* Keeps the results on the CPU if `kept` is not NULL. */
-static bx_status call(runner *self, bx_tensor **kept) {
-    const workload *what = self->subject.what;
+static bx_status call(subject *self) {
     bx_scope scope = bx_scope_begin();
-    bx_precision outer = bx_set_precision(self->subject.is_reference ? BX_PRECISION_FULL : what->precision);
-    bx_list inputs = {self->subject.input_count, self->subject.inputs};
     bx_tensor *outputs[MOST_TENSORS];
-    if (self->compiled)
-        bx_call(self->compiled, inputs, outputs);
-    else
-        what->kind->run(inputs, outputs, &self->subject);
-    bx_set_precision(outer);
-    for (size_t i = 0; kept && i < what->kind->output_count; i++)
-        kept[i] = bx_keep(bx_to_device(outputs[i], BX_CPU));
+    subject_call(self, outputs);
     if (bx_scope_end(scope) == BX_OK) return BX_OK;
     return bx_raise(bx_last_status(), bx_last_error());
 }
 
-static double seconds_per_call(runner *self, long calls) {
+static double seconds_per_call(subject *self, long calls) {
     double start = seconds_now();
-    for (long i = 0; i < calls && call(self, NULL) == BX_OK; i++) {
+    for (long i = 0; i < calls && call(self) == BX_OK; i++) {
     }
-    bx_synchronize(self->subject.device);
+    bx_synchronize(self->device);
     return (seconds_now() - start) / (double)calls;
 }
 
@@ -54,7 +40,7 @@ static int ascending(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static double median_ms(runner *self, double seconds) {
+static double median_ms(subject *self, double seconds) {
     long calls = (long)fmax(1, seconds / BATCHES / seconds_per_call(self, WARM_UP_CALLS));
     double times[BATCHES];
     for (int i = 0; i < BATCHES; i++) times[i] = seconds_per_call(self, calls);
@@ -63,7 +49,7 @@ static double median_ms(runner *self, double seconds) {
 }
 
 typedef struct caller {
-    runner *shared;
+    subject *shared;
     pthread_t thread;
     int threads;
     double until, *latencies;
@@ -84,7 +70,7 @@ static void *call_until_time_is_up(void *context) {
 }
 
 /* The callers share the model and its plan, and divide the CPU threads between them. */
-static void measure_latency(runner *self, const bench_options *options, measurement *result) {
+static void measure_latency(subject *self, const bench_options *options, measurement *result) {
     caller *callers = calloc((size_t)options->callers, sizeof *callers);
     double *latencies = calloc((size_t)options->callers * MOST_SAMPLES, sizeof *latencies);
     int started = 0, threads = bx_get_threads() > options->callers ? bx_get_threads() / options->callers : 1;
@@ -110,10 +96,10 @@ static void measure_latency(runner *self, const bench_options *options, measurem
     free(latencies);
 }
 
-static void time_calls(runner *self, const bench_options *options, bx_tensor **found, measurement *result) {
+static void time_calls(subject *self, const bench_options *options, measurement *result) {
     bx_synchronize(options->device);
     double start = seconds_now();
-    if (call(self, found) != BX_OK) return;
+    if (call(self) != BX_OK || bx_synchronize(options->device) != BX_OK) return;
     result->first_call_s = seconds_now() - start;
     if (self->compiled && options->print_plan) bx_compiled_print(self->compiled, stderr);
 
@@ -128,47 +114,24 @@ static void time_calls(runner *self, const bench_options *options, bx_tensor **f
     result->peak_mib = (double)stats.peak_bytes / (1 << 20);
 
     bx_profile *profile = options->profile ? bx_profile_begin(BX_OPTS(profile, .by_shape = true)) : NULL;
-    if (profile) call(self, NULL);
+    if (profile) call(self);
     bx_profile_end(profile);
-    if (profile) print_roofline(profile, self->subject.what, options->device);
+    if (profile) print_roofline(profile, self->what, options->device);
     bx_profile_free(profile);
 }
 
-static bx_status run(const workload *what, const bench_options *options, bx_tensor **outputs,
-                     measurement *result) {
+/* The check comes last, so that it changes neither the times nor the peak. */
+bx_status measure(const workload *what, const bench_options *options, measurement *result) {
+    *result = (measurement){0};
+    if (options->callers && (what->kind->changes_state || what->kind->loss))
+        return bx_raise(BX_ERROR_ARGUMENT, "it has state, so callers cannot share it");
     bx_scope scope = bx_scope_begin();
-    runner self = {{what, options->device, .is_reference = !result}};
-    subject_set_up(&self.subject);
-    if (result && !options->eager && !what->is_always_eager)
-        self.compiled = bx_compile(what->kind->run, &self.subject, what->kind->output_count, NULL);
-    if (bx_scope_status() == BX_OK && result) time_calls(&self, options, outputs, result);
-    if (bx_scope_status() == BX_OK && !result) call(&self, outputs);
-    bx_compiled_free(self.compiled);
-    subject_free(&self.subject);
+    subject timed = {.what = what, .options = options, .device = options->device};
+    subject_set_up(&timed);
+    if (!options->eager && !what->is_always_eager) subject_compile(&timed);
+    if (bx_scope_status() == BX_OK) time_calls(&timed, options, result);
+    if (bx_scope_status() == BX_OK && !options->skip_check) check(&timed, &result->verdict);
+    subject_free(&timed);
     bx_status status = bx_scope_end(scope);
     return status == BX_OK ? bx_memory_trim(options->device) : status;
-}
-
-static double relative_difference(bx_tensor *found, bx_tensor *expected) {
-    bx_scope scope = bx_scope_begin();
-    double result =
-        bx_item(bx_div(bx_vector_norm(bx_sub(found, expected), NULL), bx_vector_norm(expected, NULL)));
-    bx_scope_end(scope);
-    return result;
-}
-
-bx_status measure(const workload *what, const bench_options *options, measurement *result) {
-    bx_tensor *found[MOST_TENSORS] = {NULL}, *expected[MOST_TENSORS] = {NULL};
-    *result = (measurement){0};
-    if (options->callers && what->kind->changes_state)
-        return bx_raise(BX_ERROR_ARGUMENT, "it has state, so callers cannot share it");
-    bx_status status = run(what, options, found, result);
-    if (status == BX_OK) status = run(what, options, expected, NULL);
-    for (size_t i = 0; i < MOST_TENSORS; i++) {
-        double error = status == BX_OK && found[i] ? relative_difference(found[i], expected[i]) : 0;
-        if (isnan(error) || error > result->error) result->error = error;
-        bx_free(found[i]);
-        bx_free(expected[i]);
-    }
-    return status;
 }

@@ -7,6 +7,10 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS */*.c)
 list(FILTER sources EXCLUDE REGEX "/tests/(data|fuzz|install|parity)/[^/]*$")
+# bench/checks.c plants faults in workloads of its own, for borax-bench's check to find.
+foreach(part check measure roofline subject update_rules workloads/kinds)
+    list(APPEND sources ${PROJECT_SOURCE_DIR}/bench/${part}.c)
+endforeach()
 add_executable(borax-tests ${sources})
 target_include_directories(borax-tests PRIVATE . ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(borax-tests PRIVATE borax_objects ${CMOCKA_LIBRARY})

@@ -1,10 +1,6 @@
-"""The workloads of borax-bench in PyTorch, at its best settings.
-
-A workload is a function of `wrap`, which is torch.compile or does nothing, and gives the call to time.
-"""
+"""The headline workloads, and those that any zoo model makes."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,11 +9,8 @@ import torch
 import torch.nn.functional as F
 import torchvision
 
-Call = Callable[[], Any]
-Wrap = Callable[[Any], Any]
-Builder = Callable[[Wrap], Call]
+from peers.common import NCHW, NHWC, Builder, Call, Place, Wrap, frozen_call
 
-NCHW, NHWC = torch.contiguous_format, torch.channels_last
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16}
 
 TORCHVISION_NAMES = {"vit-b16": "vit_b_16", "mobilenetv3": "mobilenet_v3_large"}
@@ -34,23 +27,14 @@ def create_model(name: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Workloads:
-    device: str
+class Headline(Place):
     layout: Any = NHWC  # of models
-
-    def normal(self, *shape: int, dtype: Any = torch.float32, layout: Any = NCHW) -> Any:
-        return torch.randn(*shape, device=self.device, dtype=dtype).contiguous(memory_format=layout)
 
     def inference(self, model: str, batch: int, dtype: Any) -> Builder:
         def build(wrap: Wrap) -> Call:
             net = wrap(create_model(model).eval().to(self.device, dtype, memory_format=self.layout))
             x = self.normal(batch, 3, 224, 224, dtype=dtype, layout=self.layout)
-
-            def call() -> Any:
-                with torch.no_grad(), torch._inductor.config.patch(freezing=True):
-                    return net(x)
-
-            return call
+            return frozen_call(net, x)
 
         return build
 
@@ -77,7 +61,7 @@ class Workloads:
 
     def upsample(self, layout: Any, backward: bool) -> Builder:
         def build(wrap: Wrap) -> Call:
-            small = [32 if self.device == "cuda" else 8, 64, 128, 128]
+            small = [self.sized(32 if self.device == "cuda" else 8, 2), 64, 128, 128]
             if backward:
                 g = self.normal(*small[:2], 256, 256, layout=layout)
                 op = wrap(lambda g: torch.ops.aten.upsample_bilinear2d_backward(g, [256, 256], small, True))
@@ -90,7 +74,7 @@ class Workloads:
 
     def conv(self, asymmetric: bool) -> Builder:
         def build(wrap: Wrap) -> Call:
-            x = self.normal(64, 64, 112, 112, dtype=torch.bfloat16, layout=NHWC)
+            x = self.normal(self.sized(64, 2), 64, 112, 112, dtype=torch.bfloat16, layout=NHWC)
             w = self.normal(128, 64, 3, 3, dtype=torch.bfloat16, layout=NHWC)
             if asymmetric:
                 op = wrap(lambda x: F.conv2d(F.pad(x, (0, 1, 0, 1)), w, stride=2))
@@ -105,7 +89,7 @@ class Workloads:
             centred = s - s.mean()
             return torch.tanh(centred * torch.rsqrt((centred * centred).mean() + 1e-5))
 
-        x = self.normal(4096, 64, 64)
+        x = self.normal(self.sized(4096, 2), 64, 64)
         op = wrap(torch.func.grad(lambda x: torch.vmap(per_slice)(x).sum()))
         return lambda: op(x)
 
@@ -132,7 +116,7 @@ class Workloads:
 
     def find(self, name: str) -> Builder:
         if match := MODEL_WORKLOAD.fullmatch(name):
-            model, batch = match["model"], int(match["batch"])
+            model, batch = match["model"], self.sized(int(match["batch"]), 2)
             if match["train"]:
                 return self.training(model, batch)
             return self.inference(model, batch, DTYPES.get(match["dtype"], torch.float32))

@@ -93,13 +93,3 @@ DEVICE_TEST(housing_gives_the_published_losses) {
     if (access(path, R_OK) != 0) test_skip("the Boston housing table is not bundled: set BORAX_HOUSING_CSV");
     assert_losses(run_example("example-housing", device, path), (double[]){592.146917, 29.685812, 22.946777});
 }
-
-DEVICE_TEST(bench_times_and_checks_a_workload) {
-    outcome result =
-        run_program("borax-bench", (const char *const[]){"--device", bx_device_name(device), "--seconds",
-                                                         "0.01", "--profile", "housing-step", NULL});
-    assert_prints(result, "{\"workload\": \"housing-step\"", "\"ms\": ", "\"peak_mib\": ", "\"error\": ");
-    assert_non_null(strstr(result.err, "roofline"));
-    assert_fails(run_program("borax-bench", (const char *const[]){"--device", "cpu", "nonsense", NULL}), 2,
-                 "nonsense");
-}
