@@ -115,6 +115,7 @@ bool show_download(const char *file, uint64_t done, uint64_t total, void *contex
 /* ---- Files ---- */
 
 bool is_folder(const char *path);
+bool has_file(const char *folder, const char *name);
 
 /* Whether the path ends in one of the space-separated extensions, in any case: ".pth .pt". */
 bool has_extension(const char *path, const char *extensions);
@@ -179,7 +180,11 @@ void stop_runner(runner *self);
 
 /* ---- ONNX files ---- */
 
+/* An .onnx file, or the folder of a run that tuned one. The second gives the file, until it is next called.
+ */
 bool is_onnx(const char *source);
+const char *onnx_file_of(const char *source);
+
 bx_module *open_onnx(const arguments *given, const char *path, const char *weights, bx_device device);
 
 /* The opset, the inputs and the outputs. */
@@ -208,6 +213,9 @@ typedef struct preprocess_flags {
 
 /* Reads the value of --size, N or HxW, or exits. */
 void read_size(const command *self, const char *text, int64_t *height, int64_t *width);
+
+/* Changes a config as the flags say. A failure is raised. */
+bx_status apply_preprocess_flags(const command *self, const preprocess_flags *flags, bx_config *config);
 
 /*
  * A classifier's labels and preprocessing, after the flags, for the caller to free. It notes what it assumed.

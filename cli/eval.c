@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct evaluation {
     arguments given;
@@ -13,48 +12,20 @@ typedef struct evaluation {
     int64_t batch;
     preprocess_flags flags;
     bx_config *config;
-    bool all;
+    bx_dataset_images_opts images;
     bx_preprocess_opts preprocess;
 } evaluation;
 
-typedef char number_text[24];
-
-/* Without labels of its own, a model's classes are known by their numbers. The caller frees the one block. */
-static const char **class_names(const bx_config *config, size_t count) {
-    const char **names = calloc(count + 1, sizeof *names + sizeof(number_text));
-    if (!names) exit(fail("out of memory"));
-    number_text *numbers = (number_text *)(names + count);
-    for (size_t i = 0; i < count; i++) {
-        (void)snprintf(numbers[i], sizeof *numbers, "%zu", i);
-        const char *label = bx_config_label(config, (int64_t)i);
-        names[i] = label ? label : numbers[i];
-    }
-    return names;
-}
-
-/* It lies beside the weights. */
-static bool find_split(const evaluation *self, char path[BX_MAX_PATH]) {
-    const char *place = self->weights ? self->weights : self->source, *slash = strrchr(place, '/');
-    if (is_folder(place))
-        (void)snprintf(path, BX_MAX_PATH, "%s/split.json", place);
-    else
-        (void)snprintf(path, BX_MAX_PATH, "%.*ssplit.json", slash ? (int)(slash + 1 - place) : 0, place);
-    return access(place, F_OK) == 0 && access(path, F_OK) == 0;
-}
-
 static bx_dataset *open_data(const evaluation *self) {
-    char split[BX_MAX_PATH];
-    bx_dataset_images_opts images = images_for(&self->preprocess);
-    images.split = !self->all && find_split(self, split) ? split : NULL;
-    images.keep_overlap = self->all;
-    images.class_count = (size_t)bx_config_class_count(self->config);
+    char folder[BX_MAX_PATH], split[BX_MAX_PATH + sizeof "/split.json"];
+    find_weights_folder(self->source, self->weights, folder);
+    (void)snprintf(split, sizeof split, "%s/split.json", folder);
+    bx_dataset_images_opts images = self->images;
+    if (!images.keep_overlap && *folder && has_file(folder, "split.json")) images.split = split;
     /* A lone output tells two folders apart, and is the probability of the second. */
-    if (images.class_count == 1 && !bx_config_has_labels(self->config)) images.class_count = 0;
-    const char **names = class_names(self->config, images.class_count);
-    images.classes = images.class_count ? names : NULL;
+    bool is_lone = bx_config_class_count(self->config) == 1 && !bx_config_has_labels(self->config);
     bx_dataset *dataset = NULL;
-    bx_dataset_open(self->data, NULL, &dataset, &images);
-    free((void *)names);
+    open_images(self->data, images, &self->preprocess, is_lone ? NULL : self->config, NULL, &dataset);
     return dataset;
 }
 
@@ -138,8 +109,8 @@ static int score_model(evaluation *self, bx_module *model) {
 
     bx_dataset *dataset = open_data(self);
     if (!dataset)
-        return fail("%s%s", bx_last_error(),
-                    strstr(bx_last_error(), "trained on") ? "; --all scores them anyway" : "");
+        return fail_in_terms_of_flags(strstr(bx_last_error(), "trained on") ? "; --all scores them anyway"
+                                                                            : "");
     int status = score_data(self, model, dataset);
     bx_dataset_free(dataset);
     return status;
@@ -154,15 +125,17 @@ static int evaluate(const command *self, int argc, char **argv) {
          .required = true},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},
         {"batch", "N", "images at a time", .integer = &work.batch, .least = 1},
-        {"all", NULL, "also score images that the model was trained on", .flag = &work.all},
+        {"all", NULL, "also score images that the model was trained on", .flag = &work.images.keep_overlap},
+        LAYOUT_OPTIONS(&work.images),
         PREPROCESS_OPTIONS(&work.flags),
         {0},
     };
     work.given = parse_arguments(self, options, argc, argv);
     bx_device device;
+    /* The model's classes may yet settle how the data is read, but not bring it into being. */
     bx_data_layout layout;
-    if (bx_dataset_layout(work.data, &layout) || choose_device(&work.given, &device))
-        return fail_with_last_error();
+    if (!is_folder(work.data) && bx_dataset_layout(work.data, &layout)) return fail_with_last_error();
+    if (choose_device(&work.given, &device)) return fail_with_last_error();
     bx_module *model = open_model(&work.given, work.source, work.weights, device);
     int status = score_model(&work, model);
     bx_config_free(work.config);

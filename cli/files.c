@@ -10,6 +10,12 @@ bool is_folder(const char *path) {
     return stat(path, &about) == 0 && S_ISDIR(about.st_mode);
 }
 
+bool has_file(const char *folder, const char *name) {
+    char path[BX_MAX_PATH];
+    struct stat about;
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < BX_MAX_PATH && stat(path, &about) == 0;
+}
+
 bool has_extension(const char *path, const char *extensions) {
     size_t path_length = strlen(path);
     for (const char *at = extensions; *at; at += strspn(at, " ")) {

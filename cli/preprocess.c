@@ -61,6 +61,13 @@ static void apply_flags(const command *self, const preprocess_flags *flags, bx_p
         opts->interpolation = read_choice(self, "interpolation", flags->interpolation, filters);
 }
 
+bx_status apply_preprocess_flags(const command *self, const preprocess_flags *flags, bx_config *config) {
+    bx_preprocess_opts opts = {sizeof opts};
+    bx_config_preprocess(config, &opts);
+    apply_flags(self, flags, &opts);
+    return bx_config_set_preprocess(config, &opts);
+}
+
 static void print_statistic(char text[64], const double *values, int channels) {
     (void)snprintf(text, 64, channels == 1 ? "%.4g" : "%.4g,%.4g,%.4g", values[0], values[1], values[2]);
 }
@@ -87,11 +94,10 @@ bx_config *describe_classifier(const arguments *given, bx_module *model, const c
     }
     bool is_assumed = false;
     bx_preprocess_opts opts = {sizeof opts};
-    bx_config *config = bx_find_config(model, &is_assumed, BX_OPTS(find_config, .path = source));
+    bx_config *config =
+        bx_find_config(model, &is_assumed, BX_OPTS(find_config, .path = onnx_file_of(source)));
     if (!config) return NULL;
-    bx_config_preprocess(config, &opts);
-    apply_flags(given->command, flags, &opts);
-    if (bx_config_set_preprocess(config, &opts) != BX_OK) {
+    if (apply_preprocess_flags(given->command, flags, config) || bx_config_preprocess(config, &opts)) {
         bx_config_free(config);
         return NULL;
     }

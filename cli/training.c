@@ -3,8 +3,10 @@
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 static volatile sig_atomic_t is_interrupted;
 
@@ -44,14 +46,28 @@ void catch_interrupts(void) {
 
 int fail_in_terms_of_flags(const char *advice) {
     char text[4096];
-    (void)snprintf(text, sizeof text, "%s", bx_last_error());
-    char *start = strrchr(text, '`');
-    if (!start || start[1]) return fail("%s%s", text, advice);
-    *start = '\0';
-    if (!(start = strrchr(text, '`'))) return fail("%s%s", bx_last_error(), advice);
-    *start = '\0';
-    for (char *c = start + 1; (c = strchr(c, '_'));) *c = '-';
-    return fail("%s--%s%s", text, start + 1, advice);
+    size_t length = 0;
+    for (const char *at = bx_last_error(); *at && length + 1 < sizeof text; at++) {
+        size_t name = *at == '`' ? strspn(at + 1, "abcdefghijklmnopqrstuvwxyz_") : 0;
+        if (!name || at[name + 1] != '`' || !memchr(at, '_', name) || length + name + 3 > sizeof text) {
+            text[length++] = *at;
+            continue;
+        }
+        text[length++] = '-';
+        text[length++] = '-';
+        for (at++; *at != '`'; at++) text[length++] = *at == '_' ? (char)'-' : *at;
+    }
+    return fail("%.*s%s", (int)length, text, advice);
+}
+
+void find_weights_folder(const char *source, const char *weights, char folder[BX_MAX_PATH]) {
+    const char *place = weights ? weights : source, *slash = strrchr(place, '/');
+    if (is_folder(place))
+        (void)snprintf(folder, BX_MAX_PATH, "%s", place);
+    else if (access(place, F_OK) == 0)
+        (void)snprintf(folder, BX_MAX_PATH, "%.*s.", slash ? (int)(slash + 1 - place) : 0, place);
+    else
+        *folder = '\0';
 }
 
 static bool show_scan(int64_t done, int64_t total, void *context) {
@@ -61,9 +77,34 @@ static bool show_scan(int64_t done, int64_t total, void *context) {
     return !is_interrupted;
 }
 
-bx_dataset_images_opts images_for(const bx_preprocess_opts *preprocess) {
+typedef char number_text[24];
+
+/* Without labels of its own, a model's classes are known by their numbers. The caller frees the one block. */
+static const char **class_names(const bx_config *config, size_t count) {
+    const char **names = calloc(count + 1, sizeof *names + sizeof(number_text));
+    if (!names) exit(fail("out of memory"));
+    number_text *numbers = (number_text *)(names + count);
+    for (size_t i = 0; i < count; i++) {
+        (void)snprintf(numbers[i], sizeof *numbers, "%zu", i);
+        const char *label = bx_config_label(config, (int64_t)i);
+        names[i] = label ? label : numbers[i];
+    }
+    return names;
+}
+
+bx_status open_images(const char *path, bx_dataset_images_opts opts, const bx_preprocess_opts *preprocess,
+                      const bx_config *known, bx_dataset **training, bx_dataset **held_out) {
+    /* Large images are decoded no larger than the model needs. */
     double side = fmax((double)preprocess->height, (double)preprocess->width) / fmin(preprocess->crop_pct, 1);
-    return *BX_OPTS(dataset_images, .min_side = (int64_t)ceil(side), .progress = show_scan);
+    opts.size = sizeof opts;
+    opts.min_side = (int64_t)ceil(side);
+    opts.progress = show_scan;
+    opts.class_count = (size_t)bx_config_class_count(known);
+    const char **names = class_names(known, opts.class_count);
+    opts.classes = opts.class_count ? names : NULL;
+    bx_status status = bx_dataset_open(path, training, held_out, &opts);
+    free((void *)names);
+    return status;
 }
 
 bool show_progress(const bx_progress *progress, void *context) {

@@ -4,13 +4,23 @@
 
 #include "cli.h"
 
-/* How to open images for a model with this preprocessing: large ones are decoded no larger than it needs. */
-bx_dataset_images_opts images_for(const bx_preprocess_opts *preprocess);
+// clang-format off
+#define LAYOUT_OPTIONS(images) \
+    {"as-classes", NULL, "if PATH can be read in two ways: its folders are classes", .flag = &(images)->as_classes}, \
+    {"as-splits", NULL, "or: they are parts for training and testing", .flag = &(images)->as_splits}
+// clang-format on
+
+/* Opens PATH as bx_dataset_open does. If `known` is not NULL, its classes are the data's. */
+bx_status open_images(const char *path, bx_dataset_images_opts opts, const bx_preprocess_opts *preprocess,
+                      const bx_config *known, bx_dataset **training, bx_dataset **held_out);
+
+/* The folder that MODEL's weights lie in, and so its split.json. Empty for a name. `weights` may be NULL. */
+void find_weights_folder(const char *source, const char *weights, char folder[BX_MAX_PATH]);
 
 /* From here on, a signal to end makes the callbacks return false. A second SIGINT or SIGTERM kills. */
 void catch_interrupts(void);
 
-/* fail_with_last_error, with advice after it. An `option_name` that ends the error becomes --option-name. */
+/* fail_with_last_error, with advice after it. The library's `option_name` becomes --option-name. */
 int fail_in_terms_of_flags(const char *advice);
 
 /* A bx_progress_callback: a bar on a terminal, with the speed and the time left. */

@@ -33,7 +33,10 @@ typedef struct bx_dataset_csv_opts {
     const bx_csv_opts *csv;
 } bx_dataset_csv_opts;
 
-/** Two fields: the other columns as [columns - 1], and the target as [1] or a class index. */
+/**
+ * Two fields: the other columns as a vector, and the target as [1] or a class index. A target of text names
+ * the classes. Any other column of text becomes a 0 or a 1 for each of its texts, of which it may have 1,000.
+ */
 BX_API bx_dataset *bx_dataset_from_csv(const char *path, const bx_dataset_csv_opts *opts);
 
 /** Which sample a callback is asked for. */
@@ -68,7 +71,8 @@ typedef struct bx_dataset_images_opts {
     size_t size;
     /**
      * The classes, in order, such as a model's. A folder's name is one of them, or one of the comma-separated
-     * names in one; any other is an error. By default, the folders' names sorted by bytes.
+     * names in one, in any case and any form of Unicode; any other is an error. By default, the folders'
+     * names sorted by bytes.
      */
     const char *const *classes;
     size_t class_count;
@@ -83,12 +87,14 @@ typedef struct bx_dataset_images_opts {
     bx_scan_callback progress;
     void *context;
     bool keep_overlap; /**< bx_dataset_open: keep held-out images that are among the training ones too */
+    /** bx_dataset_open: for a folder that can be read both ways, says what its subfolders are. */
+    bool as_classes, as_splits;
 } bx_dataset_images_opts;
 
 /**
  * The images at any depth in each subfolder, which names their class. Each is decoded once, on threads, which
  * fills the cache; a damaged one is named in the log, left out, and counted by bx_dataset_describe. A class
- * that loses all its images is an error.
+ * that ends up empty is an error.
  */
 BX_API bx_dataset *bx_dataset_from_folder(const char *path, const bx_dataset_images_opts *opts);
 
@@ -98,11 +104,14 @@ BX_API bx_dataset *bx_dataset_from_idx(const char *images, const char *labels,
 
 typedef enum bx_data_layout {
     BX_DATA_CLASSES = 0, /**< a folder per class */
-    BX_DATA_SPLIT = 1,   /**< train/ and val/ (or valid/, validation/, test/), each with a folder per class */
+    BX_DATA_SPLIT = 1,   /**< parts such as train/ and val/, each with a folder per class */
     BX_DATA_IDX = 2,     /**< MNIST's four files */
 } bx_data_layout;
 
-/** How a folder is arranged, judged by its entries' names. */
+/**
+ * How a folder is arranged, by the rules in docs/training.md. One that can be read in two ways is
+ * BX_ERROR_FORMAT, and images beside their masks are BX_ERROR_UNSUPPORTED.
+ */
 BX_API bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout);
 
 /**
@@ -166,7 +175,7 @@ BX_API const char *bx_dataset_file(const bx_dataset *dataset, int64_t index);
 typedef struct bx_dataset_info {
     size_t size;
     int64_t damaged;     /**< images that cannot be read */
-    int64_t unlabeled;   /**< images outside the class folders */
+    int64_t unlabeled;   /**< images outside the class folders that are used */
     int64_t other_files; /**< files that are not images */
     int64_t trained_on;  /**< samples that cannot be held out, since they or their copies are trained on */
 } bx_dataset_info;

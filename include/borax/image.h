@@ -68,9 +68,9 @@ typedef struct bx_list_images_opts {
 } bx_list_images_opts;
 
 /**
- * The files at any depth under `folder` that have an image's extension, in any case. Each path starts with
- * `folder`, and they are sorted by bytes. Hidden files and folders are skipped, and links are followed. The
- * caller frees the list. NULL on failure.
+ * The files at any depth under `folder` that have an image's extension, in any case, or no extension and an
+ * image's content. Each path starts with `folder`, and they are sorted by bytes. Hidden files and folders are
+ * skipped, and links are followed. The caller frees the list. NULL on failure.
  */
 BX_API bx_strings *bx_list_images(const char *folder, const bx_list_images_opts *opts);
 

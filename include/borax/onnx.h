@@ -8,6 +8,7 @@
 #ifndef BORAX_ONNX_H
 #define BORAX_ONNX_H
 
+#include <borax/hub.h>
 #include <borax/module.h>
 
 BX_BEGIN_DECLS
@@ -16,6 +17,11 @@ typedef struct bx_onnx_opts {
     size_t size;
     bx_device device;
     bx_dtype dtype; /**< a float dtype to compute in, in place of the file's own */
+    /**
+     * Replaces the graph's last Gemm, MatMul or Conv, and all after it, by a new classifier of so many
+     * logits. Its parameters, "new_head.weight" and "new_head.bias", start at zero.
+     */
+    int64_t classes;
 } bx_onnx_opts;
 
 /**
@@ -29,6 +35,22 @@ BX_API bx_module *bx_onnx_load(const char *path, const bx_onnx_opts *opts);
 
 /** The same from memory, which is not needed afterwards. Such a model cannot have external data. */
 BX_API bx_module *bx_onnx_decode(const void *data, size_t size, const bx_onnx_opts *opts);
+
+/** A module that shares the parameters of that last layer, for bx_train_opts. The caller frees it. */
+BX_API bx_module *bx_onnx_classifier(bx_module *model);
+
+typedef struct bx_onnx_save_opts {
+    size_t size;
+    /** Goes in the metadata, for bx_find_config. The file's own keys then get "original." before them. */
+    const bx_config *config;
+    const bx_dict *weights; /**< from bx_module_store, to write in place of the model's own values */
+} bx_onnx_save_opts;
+
+/**
+ * Writes an imported model as one ONNX file of at most 2 GiB, with its variables' values in the dtypes that
+ * they had in its file. One thread at a time may save a model.
+ */
+BX_API bx_status bx_onnx_save(bx_module *model, const char *path, const bx_onnx_save_opts *opts);
 
 /** Set `size` before asking for it. Strings live as long as the module. */
 typedef struct bx_onnx_info {

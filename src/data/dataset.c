@@ -9,15 +9,12 @@
 #include "data/draws.h"
 
 #include <inttypes.h>
-#include <limits.h>
 
 static void destroy_source(void *object) {
     bxi_source *source = object;
     source->clear(source);
     bxi_strings_clear(&source->classes);
-    bxi_map_clear(&source->class_index.names);
-    bxi_map_clear(&source->class_index.synonyms);
-    bxi_map_clear(&source->class_index.matches);
+    bxi_class_index_clear(&source->class_index);
     bxi_strings_clear(&source->files);
     free(source->labels);
     free(source->root);
@@ -49,50 +46,14 @@ bx_status bxi_source_copy_classes(bxi_source *source, const bx_dataset_images_op
     return BX_OK;
 }
 
-static bx_status index_name(bxi_class_index *index, const char *name, size_t label) {
-    uint64_t key = bxi_name_key(name, 0);
-    return bxi_map_get(&index->names, key, NULL) ? BX_OK : bxi_map_put(&index->names, key, label);
-}
-
-/* ImageNet's classes have several names each: "tabby, tabby cat". */
-static bx_status index_synonyms(bxi_class_index *index, const char *names, size_t label) {
-    for (size_t length = 0; *names; names += length, names += strspn(names, ", ")) {
-        char name[NAME_MAX + 1];
-        length = strcspn(names, ",");
-        if (length >= sizeof name) continue;
-        (void)snprintf(name, sizeof name, "%.*s", (int)length, names);
-        uint64_t key = bxi_name_key(name, 0);
-        size_t last = SIZE_MAX, matches = 0;
-        if (bxi_map_get(&index->synonyms, key, &last) && last == label) continue;
-        (void)bxi_map_get(&index->matches, key, &matches);
-        BXI_TRY(bxi_map_put(&index->synonyms, key, label));
-        BXI_TRY(bxi_map_put(&index->matches, key, matches + 1));
-    }
-    return BX_OK;
-}
-
-static bx_status index_classes(bxi_class_index *index, const bx_strings *classes) {
-    for (; index->count < classes->count; index->count++) {
-        BXI_TRY(index_name(index, classes->items[index->count], index->count));
-        BXI_TRY(index_synonyms(index, classes->items[index->count], index->count));
-    }
-    return BX_OK;
-}
-
 bx_status bxi_source_find_class(bxi_source *source, const char *name, const char *place, int64_t *label) {
     const bx_strings *classes = &source->classes;
-    BXI_TRY(index_classes(&source->class_index, classes));
-    uint64_t key = bxi_name_key(name, 0);
-    size_t found = 0, matches = 0;
-    if (bxi_map_get(&source->class_index.names, key, &found))
-        matches = 1;
-    else if (bxi_map_get(&source->class_index.synonyms, key, &found))
-        (void)bxi_map_get(&source->class_index.matches, key, &matches);
-    *label = (int64_t)found;
-    if (matches == 1) return BX_OK;
-    if (matches)
-        return bxi_fail(BX_ERROR_FORMAT, "%s has the class \"%s\", which could mean any of %zu known classes",
-                        place, name, matches);
+    BXI_TRY(bxi_find_class(&source->class_index, classes, name, label));
+    if (*label >= 0) return BX_OK;
+    if (*label == BXI_SEVERAL_CLASSES)
+        return bxi_fail(BX_ERROR_FORMAT,
+                        "%s has the class \"%s\", which could mean any of several known classes", place,
+                        name);
     return bxi_fail(BX_ERROR_FORMAT,
                     "%s has the class \"%s\", which is not one of the %zu known (\"%s\" to \"%s\")", place,
                     name, classes->count, classes->items[0], classes->items[classes->count - 1]);

@@ -2,9 +2,9 @@
 #ifndef BORAX_DATA_DATASET_H
 #define BORAX_DATA_DATASET_H
 
-#include "base/map.h"
 #include "base/scope.h"
 #include "base/string_list.h"
+#include "data/classes.h"
 #include "data/content.h"
 
 #include <borax/data.h>
@@ -15,13 +15,6 @@ typedef struct bxi_field {
     bx_dtype dtype;
     bx_shape shape;
 } bxi_field;
-
-/* By bxi_name_key, for the first `count` classes. It is filled when a class is first looked for. */
-typedef struct bxi_class_index {
-    size_t count;
-    bxi_map names, synonyms; /* to labels */
-    bxi_map matches;         /* how many classes have the synonym */
-} bxi_class_index;
 
 /* The first member of each kind of source. Counted. */
 typedef struct bxi_source {
@@ -111,6 +104,14 @@ uint64_t *bxi_dataset_keys(const bx_dataset *dataset);
 
 /* Adds the keys of a set, which may be NULL, if its samples can have copies. */
 bx_status bxi_key_set_add_samples(bxi_key_set *set, const bx_dataset *dataset);
+
+/* ---- folder_files.c ---- */
+
+/* Sets a folder's root, files and fingerprint, and its classes unless it has been given some. */
+bx_status bxi_source_list_files(bxi_source *source, const char *path);
+
+/* Fills `labels` from the files' class folders. */
+bx_status bxi_source_label_files(bxi_source *source, const char *path);
 
 /* ---- split.c ---- */
 

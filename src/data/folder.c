@@ -1,6 +1,4 @@
 /* A folder of images per class, with a bounded cache of decoded ones. */
-#include "base/file.h"
-#include "base/map.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
@@ -9,12 +7,10 @@
 #include "data/dataset.h"
 #include "image/pixels.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <omp.h>
-#include <sys/stat.h>
+#include <string.h>
 
 #define MOST_CACHE_BYTES (1.5 * (1 << 30))
 
@@ -98,72 +94,6 @@ static bx_status read_bytes(bxi_source *source, const bx_sample *sample, bxi_fie
         BXI_TRY(give_to_scope(&image));
     }
     fields[0] = (bxi_field){image.data, BX_U8, BX_SHAPE(image.height, image.width, image.channels)};
-    return BX_OK;
-}
-
-/* ---- Finding the files ---- */
-
-static bx_status note_file(bxi_source *source, const char *path) {
-    const char *name = path + strlen(source->root);
-    name += strspn(name, "/");
-    struct stat about;
-    int64_t size = stat(path, &about) == 0 ? about.st_size : -1;
-    source->fingerprint = bxi_hash(&size, sizeof size, bxi_hash(name, strlen(name), source->fingerprint));
-    return strchr(name, '/') ? bxi_strings_adopt(&source->files, bxi_strdup(name)) : BX_OK;
-}
-
-static bx_status list_files(bxi_source *source, const char *path) {
-    if (!path) return bxi_fail(BX_ERROR_ARGUMENT, "the folder is NULL");
-    source->root = realpath(path, NULL);
-    if (!source->root) return bxi_file_fail("list", path, errno);
-    bx_strings *paths = bx_list_images(source->root, NULL);
-    if (!paths) return bx_last_status();
-    bx_status status = BX_OK;
-    for (size_t i = 0; i < paths->count && status == BX_OK; i++) status = note_file(source, paths->items[i]);
-    size_t loose = paths->count - source->files.count;
-    bx_strings_free(paths);
-    BXI_TRY(status);
-    if (!source->files.count)
-        return bxi_fail(BX_ERROR_FORMAT, "%s has no images%s: it needs a folder of images for each class",
-                        path, loose ? " in subfolders" : "");
-    source->unlabelled = (int64_t)loose;
-    if (loose)
-        bxi_log(BX_LOG_WARNING, "leaving out %zu image%s of %s with no class folder", loose,
-                loose > 1 ? "s" : "", path);
-    return BX_OK;
-}
-
-/* ---- Classes ---- */
-
-/* Whether this file starts another class's run of files, whose name is then written. */
-static bool starts_class(const bx_strings *files, size_t index, char name[NAME_MAX + 1]) {
-    const char *file = files->items[index];
-    size_t length = strcspn(file, "/");
-    if (index && !strncmp(file, files->items[index - 1], length + 1)) return false;
-    (void)snprintf(name, NAME_MAX + 1, "%.*s", (int)length, file);
-    return true;
-}
-
-static int compare_names(const void *a, const void *b) {
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static bx_status name_classes(bxi_source *source) {
-    char name[NAME_MAX + 1];
-    for (size_t i = 0; i < source->files.count; i++)
-        if (starts_class(&source->files, i, name))
-            BXI_TRY(bxi_strings_adopt(&source->classes, bxi_strdup(name)));
-    qsort(source->classes.items, source->classes.count, sizeof(char *), compare_names);
-    return BX_OK;
-}
-
-static bx_status label_files(bxi_source *source, const char *path) {
-    char name[NAME_MAX + 1];
-    int64_t label = 0;
-    for (size_t i = 0; i < source->files.count; i++) {
-        if (starts_class(&source->files, i, name)) BXI_TRY(bxi_source_find_class(source, name, path, &label));
-        source->labels[i] = label;
-    }
     return BX_OK;
 }
 
@@ -329,16 +259,14 @@ static bx_status open_folder(folder *self, const char *path, const bx_dataset_im
     source->field_count = 2;
 
     BXI_TRY(bxi_source_copy_classes(source, &options));
-    BXI_TRY(list_files(source, path));
+    BXI_TRY(bxi_source_list_files(source, path));
     source->count = (int64_t)source->files.count;
     source->labels = bxi_calloc(source->files.count, sizeof *source->labels);
     self->keys = source->labels ? bxi_calloc(source->files.count, sizeof *self->keys) : NULL;
     self->cache = self->keys ? bxi_calloc(source->files.count, sizeof *self->cache) : NULL;
     if (!self->cache) return BX_ERROR_MEMORY;
-    /* A class whose images were all trained on keeps its number. */
-    if (!source->classes.count) BXI_TRY(name_classes(source));
     if (options.split) BXI_TRY(drop_trained(self, &options, trained_on));
-    BXI_TRY(label_files(source, path));
+    BXI_TRY(bxi_source_label_files(source, path));
     return options.skip_check ? BX_OK : drop_damaged(self, &options);
 }
 

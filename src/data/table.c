@@ -4,6 +4,7 @@
 #include "core/host.h"
 #include "data/dataset.h"
 
+#include <borax/index.h>
 #include <borax/shape.h>
 
 #include <inttypes.h>
@@ -14,6 +15,9 @@
 
 /* Equal inputs of this many values are copies. Shorter rows, such as a survey's, often just agree. */
 #define LEAST_TELLING_VALUES 64
+
+/* A column with more different texts than these holds names or notes, and not kinds. */
+#define MOST_FEATURE_TEXTS 1000
 
 typedef struct table {
     bxi_source source;
@@ -121,31 +125,54 @@ static bx_status check_class_indices(bx_tensor *column, const char *path) {
     return BX_OK;
 }
 
-static bx_status fill_from_csv(table *self, const char *path, const bx_dataset_csv_opts *opts) {
-    bx_dataset_csv_opts options;
-    BXI_TRY(BXI_READ_OPTIONS(options, opts));
-    bx_strings *names = NULL;
-    bx_tensor *cells = bx_read_csv(path, &names, options.csv);
-    BXI_TRY(bx_status_of(cells));
-    int64_t columns = bx_dim(cells, 1), column = columns - 1;
-    bx_status status = options.target ? find_column(names, options.target, path, &column) : BX_OK;
-    bx_strings_free(names);
-    BXI_TRY(status);
-    if (columns < 2) return bxi_fail(BX_ERROR_FORMAT, "%s needs a column beside its target", path);
+/* The indices of a text's classes would be taken for quantities, so each class gets a column of its own. */
+static bx_status gather_features(const bx_table *csv, bx_tensor *cells, int64_t target, const char *path,
+                                 bx_tensor **features) {
+    size_t columns = (size_t)bx_dim(cells, 1), count = 0;
+    bx_tensor **parts = bxi_scope_tensors(columns);
+    if (!parts) return BX_ERROR_MEMORY;
+    for (size_t i = 0; i < columns; i++) {
+        if ((int64_t)i == target) continue;
+        size_t texts = bx_strings_count(bx_table_classes(csv, i));
+        if (texts > MOST_FEATURE_TEXTS)
+            return bxi_fail(BX_ERROR_FORMAT,
+                            "%s: column %zu has %zu different texts, too many for a feature: remove it", path,
+                            i + 1, texts);
+        bx_tensor *column = bx_select(cells, 1, (int64_t)i);
+        parts[count++] = texts ? bx_one_hot(bx_cast(column, BX_I64), (int64_t)texts, BX_LIKE(cells))
+                               : bx_unsqueeze(column, 1);
+    }
+    *features = bx_concat((bx_list){count, parts}, 1);
+    return bx_status_of(*features);
+}
 
-    bx_dtype dtype = options.dtype ? options.dtype : BX_F32;
-    bx_tensor *features =
-        bx_concat(BX_LIST(bx_slice(cells, 1, 0, column, 1), bx_slice(cells, 1, column + 1, columns, 1)), 1);
+static bx_status fill_from_csv(table *self, const bx_table *csv, const char *path,
+                               const bx_dataset_csv_opts *opts) {
+    bx_tensor *cells = bx_table_values(csv), *features = NULL;
+    int64_t columns = bx_dim(cells, 1), column = columns - 1;
+    BXI_TRY(bx_status_of(cells));
+    if (opts->target) BXI_TRY(find_column(bx_table_names(csv), opts->target, path, &column));
+    if (columns < 2) return bxi_fail(BX_ERROR_FORMAT, "%s needs a column beside its target", path);
+    BXI_TRY(gather_features(csv, cells, column, path, &features));
+
+    const bx_strings *names = bx_table_classes(csv, (size_t)column);
+    for (size_t i = 0; i < bx_strings_count(names); i++)
+        BXI_TRY(bxi_strings_adopt(&self->source.classes, bxi_strdup(bx_strings_at(names, i))));
+    bx_dtype dtype = opts->dtype ? opts->dtype : BX_F32;
     bx_tensor *target = bx_select(cells, 1, column);
-    if (options.classes) BXI_TRY(check_class_indices(target, path));
-    target = options.classes ? bx_cast(target, BX_I64) : bx_cast(bx_unsqueeze(target, 1), dtype);
+    bool is_labelled = opts->classes || names;
+    if (is_labelled) BXI_TRY(check_class_indices(target, path));
+    target = is_labelled ? bx_cast(target, BX_I64) : bx_cast(bx_unsqueeze(target, 1), dtype);
     return fill_table(self, BX_LIST(bx_cast(features, dtype), target));
 }
 
 bx_dataset *bx_dataset_from_csv(const char *path, const bx_dataset_csv_opts *opts) {
     bx_scope scope = bx_scope_begin();
-    table *self = create_table();
-    if (self) fill_from_csv(self, path, opts);
+    bx_dataset_csv_opts options;
+    bx_table *csv = BXI_READ_OPTIONS(options, opts) ? NULL : bx_read_table(path, options.csv);
+    table *self = csv ? create_table() : NULL;
+    if (self) fill_from_csv(self, csv, path, &options);
+    bx_table_free(csv);
     return bxi_dataset_finish(scope, (bxi_source *)self);
 }
 

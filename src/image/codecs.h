@@ -34,4 +34,7 @@ int bxi_exif_orientation(const uint8_t *exif, size_t size);
 /* Replaces the pixels with upright ones. */
 bx_status bxi_turn_upright(bxi_pixels *image, int orientation);
 
+/* Whether a file has the signature of an image format. It raises nothing. */
+bool bxi_starts_as_image(const char *path);
+
 #endif

@@ -46,6 +46,16 @@ static bool has_signature(const uint8_t *start, const char *signature) {
     return true;
 }
 
+bool bxi_starts_as_image(const char *path) {
+    uint8_t start[SIGNATURE_SIZE];
+    FILE *file = fopen(path, "rbe");
+    bool is_read = file && fread(start, sizeof start, 1, file) == 1;
+    if (file) (void)fclose(file);
+    for (size_t i = 0; is_read && i < BXI_COUNT(formats); i++)
+        if (has_signature(start, formats[i].signature)) return true;
+    return false;
+}
+
 /* Refuses a large file by its start, before it is loaded. A decoder that may give no pixels stops at the
  * size. */
 static bx_status check_header(bxi_decoding *job, bx_status (*decode)(bxi_decoding *job)) {

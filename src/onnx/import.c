@@ -214,9 +214,10 @@ static bx_status import_model(bxi_importer *self) {
     return self->lacking.failed ? BX_ERROR_MEMORY : BX_OK;
 }
 
-bx_status bxi_onnx_import(bxi_onnx_model *model, bxi_input *input) {
+bx_status bxi_onnx_import(bxi_onnx_model *model, bxi_input *input, int64_t new_classes) {
     model->proto = bxi_onnx_parse_message(input, &onnx__model_proto__descriptor);
     if (!model->proto) return bx_last_status();
+    if (new_classes) BXI_TRY(bxi_onnx_replace_head(model->proto, new_classes));
     bxi_importer self = {model, input};
     bx_status status = import_model(&self);
     if (status == BX_OK && self.lacking.length)

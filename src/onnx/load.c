@@ -12,7 +12,7 @@ static bx_module *build(bxi_input *input, const bx_onnx_opts *opts) {
     bx_onnx_opts options;
     if (BXI_READ_OPTIONS(options, opts) || bx_device_check(options.device)) return NULL;
     bxi_onnx_model model = {.device = options.device};
-    if (bxi_onnx_import(&model, input) || bxi_onnx_find_scores(&model)) {
+    if (bxi_onnx_import(&model, input, options.classes) || bxi_onnx_find_scores(&model)) {
         bxi_onnx_clear(&model);
         return NULL;
     }

@@ -35,9 +35,10 @@ struct bxi_onnx_graph {
 typedef struct bxi_onnx_definition {
     const char *name;
     /* An initialiser or a Constant ends up with one of these two. */
-    bx_tensor *constant; /* on the CPU, and owned */
-    bx_tensor *variable; /* the module's */
-    bx_dtype dtype;      /* that it has in the file */
+    bx_tensor *constant;        /* on the CPU, and owned */
+    bx_tensor *variable;        /* the module's */
+    Onnx__TensorProto *message; /* that it was read from, if any */
+    bx_dtype dtype;             /* that it has in the file */
     bool is_initialiser, is_parameter;
     bool is_generator;
     uint64_t seed;
@@ -69,11 +70,14 @@ typedef struct bxi_onnx_model {
 void *bxi_onnx_allocate(bxi_onnx_model *model, size_t count, size_t size);
 
 /* Fills a zeroed model from the input. Clear the model whether or not this succeeds. */
-bx_status bxi_onnx_import(bxi_onnx_model *model, bxi_input *input);
+bx_status bxi_onnx_import(bxi_onnx_model *model, bxi_input *input, int64_t new_classes);
 void bxi_onnx_clear(bxi_onnx_model *model);
 
 /* Fills `scores`, once the model is imported. */
 bx_status bxi_onnx_find_scores(bxi_onnx_model *model);
+
+/* What bx_onnx_opts' `classes` asks for, before the import. */
+bx_status bxi_onnx_replace_head(Onnx__ModelProto *model, int64_t classes);
 
 /* Gives the module those of the model's constants that should be its parameters and buffers. */
 bx_status bxi_onnx_register_variables(bxi_onnx_model *model, bx_module *module);

@@ -13,6 +13,7 @@ static bx_status store(bxi_importer *self, bxi_onnx_id id, bx_tensor *tensor) {
 }
 
 bx_status bxi_onnx_store_tensor(bxi_importer *self, bxi_onnx_id id, Onnx__TensorProto *proto) {
+    self->model->values[id].message = proto;
     if (!bxi_onnx_dtype(proto->data_type)) return bxi_onnx_check_type(self, proto->data_type);
     /* A function's constant is met at each call, but its message gives up its elements at the first. */
     bxi_onnx_id earlier;

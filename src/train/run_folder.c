@@ -7,6 +7,8 @@
 #include "train/checkpoint.h"
 #include "train/run.h"
 
+#include <borax/onnx.h>
+
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -27,6 +29,7 @@ typedef enum run_file {
     MISTAKES,
     SPLIT,
     WEIGHTS,
+    GRAPH,
     CONFIG,
     FILE_COUNT
 } run_file;
@@ -38,6 +41,7 @@ static const char *const file_names[FILE_COUNT] = {
     [MISTAKES] = BXI_MISTAKES_FILE,
     [SPLIT] = BXI_SPLIT_FILE,
     [WEIGHTS] = "model.safetensors",
+    [GRAPH] = "model.onnx",
     [CONFIG] = "config.json",
 };
 
@@ -196,10 +200,19 @@ bx_status bxi_run_replace_earlier(const bxi_run *run) {
 
 /* ---- The model ---- */
 
+/* The weights alone would not do for an ONNX model, since no name in a config can stand for its graph. */
+static bx_status write_graph(const bxi_run *run) {
+    if (!run->opts.config || !bx_is_onnx(run->model)) return BX_OK;
+    return bx_onnx_save(run->model, path_of(run->folder, GRAPH).text,
+                        BX_OPTS(onnx_save, .config = run->opts.config,
+                                .weights = run->best.epoch ? run->best.weights : NULL));
+}
+
 static bx_status describe_model(bxi_run *run) {
     if (run->has_described_model) return BX_OK;
     const bxi_sides *sides = &run->data.sides;
     if (sides->trained.count) BXI_TRY(bxi_sides_write(sides, path_of(run->folder, SPLIT).text));
+    if (!has_file(run->folder, GRAPH)) BXI_TRY(write_graph(run));
     if (run->opts.config) BXI_TRY(bx_write_config(path_of(run->folder, CONFIG).text, run->opts.config, NULL));
     run->has_described_model = true;
     return BX_OK;
@@ -221,6 +234,7 @@ bx_status bxi_run_write_checkpoint(bxi_run *run, const bx_dict *snapshot, int64_
 
 bx_status bxi_run_write_weights(bxi_run *run) {
     if (!bxi_run_leads(run) || run->best.is_written) return BX_OK;
+    BXI_TRY(write_graph(run));
     BXI_TRY(describe_model(run));
     file_path path = path_of(run->folder, WEIGHTS);
     if (!run->best.epoch) return bx_module_save(run->model, path.text, NULL);

@@ -1,6 +1,7 @@
 /* Fitting a model's preprocessing to a run's images, so that nothing in them is lost on the way in. */
 #include "data/dataset.h"
 #include "data/draws.h"
+#include "predict/ports.h"
 #include "train/run.h"
 
 #include <math.h>
@@ -40,6 +41,8 @@ static bx_status add_image(moments *sums, const bx_dataset *dataset, int64_t ind
  */
 bx_status bxi_input_measure(bxi_run *run) {
     if (!run->opts.config || run->opts.keep_preprocessing || run->preprocess.depth > 8) return BX_OK;
+    bxi_image_port port;
+    if (bxi_find_image_port(run->model, &port) && port.dtype == BX_U8) return BX_OK;
     const bx_dataset *dataset = run->training;
     moments sums = {.is_deep = dataset->source->is_deep};
     for (int64_t i = 0; i < dataset->count && i < MOST_MEASURED_IMAGES; i++) {

@@ -49,6 +49,14 @@ TEST(a_csv_is_divided_at_its_target) {
     bx_dataset_free(named);
 }
 
+TEST(text_in_a_csv_names_classes) {
+    bx_dataset *set = bx_dataset_from_csv(
+        put_text("iris.csv", "size,soil,kind\n1.5,wet,rose\n2,dry,iris\n3,wet,rose\n"), NULL);
+    assert_holds(field_of(set, 1, 0), BX_F32, BX_SHAPE(3), 2, 1, 0);
+    assert_string_equal(bx_dataset_class_name(set, bx_dataset_label(set, 2)), "rose");
+    bx_dataset_free(set);
+}
+
 TEST(idx_labels_go_by_name) {
     const char *images =
         put_file("idx/train-images.idx3-ubyte", BYTES("\0\0\x08\3\0\0\0\2\0\0\0\1\0\0\0\2\1\2\3\4"));
@@ -194,15 +202,4 @@ TEST(labels_go_by_name_not_position) {
     assert_error(bx_dataset_open(test_temporary_path("set"), &training, &held, NULL), BX_ERROR_FORMAT,
                  "\"wasp\"", "3 known");
     assert_null(training);
-}
-
-TEST(train_may_be_a_class) {
-    put_class("vehicles/train", 2, 50), put_class("vehicles/test", 2, 50), put_class("only/train/car", 2, 50);
-    bx_dataset *training;
-    assert_ok(bx_dataset_open(test_temporary_path("vehicles"), &training, NULL, NULL));
-    assert_string_equal(bx_dataset_class_name(training, 1), "train");
-    bx_dataset_free(training);
-    assert_ok(bx_dataset_open(test_temporary_path("only"), &training, NULL, NULL));
-    assert_string_equal(bx_dataset_class_name(training, 0), "car");
-    bx_dataset_free(training);
 }

@@ -59,7 +59,7 @@ static void run(bx_module *model, bool on_shapes) {
 
 /* A model is a program, so large kernels are refused, and a failing allocation ends its loops. */
 void use_onnx(const uint8_t *data, size_t size) {
-    bx_module *model = bx_onnx_decode(data, size, NULL);
+    bx_module *model = bx_onnx_decode(data, size, BX_OPTS(onnx, .classes = size % 8 == 1 ? 2 : 0));
     bxi_watcher = &(bxi_launch_watcher){run_if_small};
     run(model, size % 4 == 0);
     bxi_watcher = NULL;

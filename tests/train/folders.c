@@ -170,7 +170,7 @@ TEST(resuming_names_what_changed_in_the_data) {
     assert_prints(TRAIN("--out", "run", "--resume", "--epochs", "2", "--allow-changed-data"), "epoch 2/2");
     assert_prints(TRAIN("--out", "run", "--resume", "--epochs", "3"), "epoch 3/3");
     put_class("set/grey", 2, 128);
-    assert_fails(TRAIN("--out", "run", "--resume", "--allow-changed-data"), 1, "2 classes", "\"grey\"");
+    assert_fails(TRAIN("--out", "run", "--resume", "--allow-changed-data"), 1, "2 known", "\"grey\"");
 }
 
 TEST(renamed_files_resume_to_the_same_bits) {

@@ -57,3 +57,13 @@ bx_onnx_scores bx_onnx_output_scores(const bx_module *model, size_t index) {
     (void)model, (void)index;
     return BX_ONNX_RAW;
 }
+
+bx_module *bx_onnx_classifier(bx_module *model) {
+    (void)model;
+    return bx_onnx_decode(NULL, 0, NULL);
+}
+
+bx_status bx_onnx_save(bx_module *model, const char *path, const bx_onnx_save_opts *opts) {
+    (void)model, (void)path, (void)opts;
+    return refuse();
+}

@@ -1,0 +1,161 @@
+#include "trainee.h"
+
+#include "training.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool is_model_folder(const char *source) {
+    return has_file(source, "config.json");
+}
+
+static bool has_weights(const trainee *self) {
+    if (self->weights || is_model_folder(self->source) || is_onnx(self->source)) return true;
+    bx_model_info info = {sizeof info};
+    /* A name that is unknown is reported when it is loaded. */
+    bool is_known = bx_model_describe(self->source, &info) == BX_OK;
+    bx_clear_error();
+    return !is_known || info.tag || strchr(self->source, '.');
+}
+
+/* ---- Making it. With `classes`, it has a new head for so many. ---- */
+
+static bx_status make_from_zoo(trainee *self, const char *source, int64_t classes) {
+    int64_t height = 0, width = 0;
+    if (self->flags.size && !self->resumes)
+        read_size(self->given->command, self->flags.size, &height, &width);
+    const bx_model_opts *opts =
+        BX_OPTS(model, .classes = classes, .height = height, .width = width, .dtype = self->given->dtype,
+                .device = self->device, .seed = (uint64_t)self->seed, .new_classifier = classes > 0,
+                .uninitialized = classes == 0, .weights = self->resumes ? NULL : self->weights,
+                .hub = BX_OPTS(hub, .progress = show_download));
+    self->model =
+        self->is_pretrained && !self->resumes ? bx_model_load(source, opts) : bx_model_new(source, opts);
+    if (bx_module_check(self->model)) return bx_last_status();
+    self->config = bx_find_config(self->model, NULL, NULL);
+    return self->config ? apply_preprocess_flags(self->given->command, &self->flags, self->config)
+                        : bx_last_status();
+}
+
+/* A run's model.onnx has the kept weights too. Whatever the file's dtype, they are trained in the command's.
+ */
+static bx_status make_from_onnx(trainee *self, const char *source, int64_t classes) {
+    self->model =
+        bx_onnx_load(onnx_file_of(source),
+                     BX_OPTS(onnx, .device = self->device, .dtype = self->given->dtype, .classes = classes));
+    if (bx_module_check(self->model)) return bx_last_status();
+    const bx_module_state_opts *state =
+        BX_OPTS(module_state, .allow_missing = classes > 0, .allow_unused = classes > 0,
+                .skip = (const char *[]){"new_head.weight", "new_head.bias"}, .skip_count = classes ? 2 : 0);
+    if (self->weights && !self->resumes && bx_module_load(self->model, self->weights, state))
+        return bx_last_status();
+    if (!self->config) {
+        self->config = describe_classifier(self->given, self->model, source, &self->flags);
+        return self->config ? BX_OK : bx_last_status();
+    }
+    bx_preprocess_opts preprocess = {sizeof preprocess};
+    bx_config_preprocess(self->config, &preprocess);
+    bx_config_free(self->config);
+    self->config = bx_config_new("onnx", classes);
+    return self->config ? bx_config_set_preprocess(self->config, &preprocess) : bx_last_status();
+}
+
+static bx_status make_model(trainee *self, const char *source, int64_t classes) {
+    bx_module_free(self->model);
+    if (is_onnx(source)) return make_from_onnx(self, source, classes);
+    bx_config_free(self->config);
+    self->config = NULL;
+    return make_from_zoo(self, source, classes);
+}
+
+/* ---- Resuming: the checkpoint has every value, and the run's folder says what they belong to ---- */
+
+static bool names_another_model(const trainee *self) {
+    const char *asked = self->source, *name = bx_module_kind(self->model);
+    if (!asked || is_model_folder(asked)) return false;
+    if (is_onnx(asked) || bx_is_onnx(self->model)) return is_onnx(asked) != bx_is_onnx(self->model);
+    if (strncmp(asked, "timm/", strlen("timm/")) == 0) asked += strlen("timm/");
+    /* Other owners' names say nothing of the architecture. */
+    return !strchr(asked, '/') &&
+           (strcspn(asked, ".") != strlen(name) || strncmp(asked, name, strlen(name)) != 0);
+}
+
+static int reopen(trainee *self, const char *out, const char *run) {
+    preprocess_flags asked = self->flags;
+    self->flags = (preprocess_flags){0};
+    if (make_model(self, run, 0)) return fail_with_last_error();
+    if (names_another_model(self))
+        return fail("the run in %s trains %s, so it cannot resume with %s", out, bx_module_kind(self->model),
+                    self->source);
+    bx_preprocess_opts own = {sizeof own}, wanted = {sizeof wanted};
+    bx_config_preprocess(self->config, &own);
+    if (apply_preprocess_flags(self->given->command, &asked, self->config)) return fail_with_last_error();
+    bx_config_preprocess(self->config, &wanted);
+    if (wanted.height != own.height || wanted.width != own.width)
+        return fail("the run in %s has size %" PRId64 "x%" PRId64 ", so it cannot resume with %s", out,
+                    own.height, own.width, asked.size);
+    bool is_same = wanted.crop_mode == own.crop_mode && wanted.crop_pct == own.crop_pct &&
+                   wanted.interpolation == own.interpolation;
+    for (int c = 0; c < own.channels && own.depth == 8; c++)
+        is_same &= wanted.mean[c] == own.mean[c] && wanted.std[c] == own.std[c];
+    return is_same ? STATUS_DONE
+                   : fail("the run in %s prepares its images in another way, so it cannot resume with these "
+                          "options",
+                          out);
+}
+
+int open_trainee(trainee *self, const char *out, const char *usual_source) {
+    char run[BX_MAX_PATH];
+    bool is_unfinished = has_file(out, BX_TRAIN_UNFINISHED_FOLDER "/checkpoint.safetensors");
+    (void)snprintf(run, sizeof run, "%s/%s", out, is_unfinished ? BX_TRAIN_UNFINISHED_FOLDER : "");
+    self->resumes &= is_model_folder(run);
+    if (self->resumes) return reopen(self, out, run);
+
+    if (!self->source) self->source = usual_source;
+    if (self->from_scratch && is_onnx(self->source))
+        return fail("--from-scratch needs a zoo model: an ONNX file does not say how its weights start");
+    self->is_pretrained = !self->from_scratch && has_weights(self);
+    if (self->freeze && !self->is_pretrained)
+        return fail("--freeze would leave %s with random weights: it has no trained ones to start from",
+                    self->source);
+    if (self->is_pretrained) find_weights_folder(self->source, self->weights, self->folder);
+    if (make_model(self, self->source, 0) == BX_OK) return STATUS_DONE;
+    if (bx_last_status() != BX_ERROR_NETWORK) return fail_with_last_error();
+    return fail("%s; give --weights FILE, or --from-scratch", bx_last_error());
+}
+
+/* ---- The head ---- */
+
+/* Independent labels were not trained against one another, as classes are. */
+static bool has_a_head_for(const trainee *self, const bx_dataset *dataset) {
+    const bx_config *config = self->config;
+    int64_t count = bx_dataset_class_count(dataset);
+    bool same = self->is_pretrained && bx_config_has_labels(config) && bx_config_class_count(config) == count;
+    for (int64_t i = 0; same && i < count; i++)
+        same = !strcmp(bx_config_label(config, i), bx_dataset_class_name(dataset, i));
+    if (!same || bx_config_text(config, "problem_type")) return false;
+    bx_onnx_port scores = {sizeof scores};
+    return !bx_is_onnx(self->model) ||
+           (bx_onnx_output_scores(self->model, 0) != BX_ONNX_SIGMOID &&
+            !bx_onnx_output(self->model, 0, &scores) && scores.shape.rank >= 2 && scores.shape.dims[1] != 1);
+}
+
+int fit_trainee(trainee *self, const bx_dataset *training) {
+    if (!self->resumes && !has_a_head_for(self, training) &&
+        make_model(self, self->source, bx_dataset_class_count(training)))
+        return fail_with_last_error();
+    if (!self->is_pretrained && !self->resumes) return STATUS_DONE;
+    self->head = bx_is_onnx(self->model) ? bx_onnx_classifier(self->model)
+                                         : bx_module_share(bx_model_classifier(self->model));
+    if (bx_module_check(self->head)) return fail_with_last_error();
+    if (!self->freeze) return STATUS_DONE;
+    return bx_module_set_frozen(self->model, true) || bx_module_set_frozen(self->head, false)
+               ? fail_with_last_error()
+               : STATUS_DONE;
+}
+
+void close_trainee(trainee *self) {
+    bx_config_free(self->config);
+    bx_module_free(self->head);
+    bx_module_free(self->model);
+}

@@ -1,0 +1,167 @@
+/* Opening the parts of a folder of any layout. */
+#include "base/options.h"
+#include "core/tensor.h"
+#include "data/dataset.h"
+#include "data/survey.h"
+
+#include <borax/hub.h>
+
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#define HELD_OUT_FRACTION 0.2
+
+bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout) {
+    if (!layout) return bxi_fail(BX_ERROR_ARGUMENT, "dataset_layout: the place for the result is NULL");
+    bx_scope scope = bx_scope_begin();
+    bxi_survey found;
+    if (bxi_take_survey(folder, &(bx_dataset_images_opts){0}, &found) == BX_OK) *layout = found.layout;
+    return bxi_scope_finish(scope);
+}
+
+static bx_status open_part(const char *folder, const bxi_survey *found, const bxi_place *place,
+                           const bx_dataset_images_opts *opts, bx_dataset **dataset) {
+    bool is_idx = found->layout == BX_DATA_IDX;
+    const char *part = place == &found->training ? "train" : "t10k";
+    if (is_idx && (!place->images || !place->labels))
+        return bxi_fail(BX_ERROR_FILE, "%s has no %s-%s-ubyte, gzipped or not", folder, part,
+                        place->images ? "labels-idx1" : "images-idx3");
+    if (!place->images)
+        return bxi_fail(BX_ERROR_FILE, "%s has no train/ with a folder for each class", folder);
+    *dataset = is_idx ? bx_dataset_from_idx(place->images, place->labels, opts)
+                      : bx_dataset_from_folder(place->images, opts);
+    return *dataset ? BX_OK : bx_last_status();
+}
+
+/* Takes `all`. */
+static bx_status divide(bx_dataset *all, const char *split, bx_dataset **training, bx_dataset **held_out) {
+    bxi_sides sides = {0};
+    const bxi_division how = {.fraction = HELD_OUT_FRACTION, .is_default = true, .inherited = &sides};
+    *training = NULL;
+    bx_status status = split ? bxi_sides_read(&sides, split, all->source) : BX_OK;
+    if (status == BX_OK) status = bxi_divide(all, &how, training, held_out);
+    bxi_sides_clear(&sides);
+    bx_dataset_free(all);
+    return status;
+}
+
+static bx_status open_classes(const char *folder, bx_dataset_images_opts opts, bx_dataset **training,
+                              bx_dataset **held_out) {
+    const char *split = opts.split;
+    if (training) opts.split = NULL;
+    bx_dataset *all = bx_dataset_from_folder(folder, &opts);
+    if (!all) return bx_last_status();
+    if (training) return divide(all, split, training, held_out);
+    *held_out = all;
+    return BX_OK;
+}
+
+/* Decoding a training folder that nobody asked for would be slow, so only files of a held-out size are read.
+ */
+static bx_status add_likely_copies(bxi_key_set *trained, const char *folder, const bx_dataset *held_out) {
+    bx_strings *paths = bx_list_images(folder, NULL);
+    size_t count = bx_strings_count(paths), found = 0;
+    uint64_t *keys = bxi_scope_alloc(count, sizeof *keys);
+    uint64_t *held_sizes = bxi_scope_alloc((size_t)held_out->count, sizeof *held_sizes);
+    bxi_key_set sizes = {0};
+    struct stat about;
+    for (int64_t i = 0; held_sizes && i < held_out->count; i++) {
+        char path[BX_MAX_PATH];
+        (void)snprintf(path, sizeof path, "%s/%s", held_out->source->root, bx_dataset_file(held_out, i));
+        if (stat(path, &about) == 0) held_sizes[i] = (uint64_t)about.st_size;
+    }
+    if (!bxi_failed()) bxi_key_set_add(&sizes, held_sizes, (size_t)held_out->count);
+    for (size_t i = 0; keys && i < count && !bxi_failed(); i++)
+        if (stat(paths->items[i], &about) == 0 && bxi_key_set_has(&sizes, (uint64_t)about.st_size) &&
+            !(keys[found++] = bxi_key_of_file(paths->items[i])))
+            bxi_raise_out_of_memory();
+    bxi_key_set_clear(&sizes);
+    bx_strings_free(paths);
+    return bxi_failed() ? bx_scope_status() : bxi_key_set_add(trained, keys, found);
+}
+
+static bx_status leave_out_overlap(const bxi_survey *found, const char *split, const bx_dataset *training,
+                                   bx_dataset **held_out) {
+    bxi_sides sides = {0};
+    if (split)
+        bxi_sides_read(&sides, split, (*held_out)->source);
+    else if (!training && found->layout == BX_DATA_SPLIT && found->training.images)
+        add_likely_copies(&sides.trained, found->training.images, *held_out);
+    if (!bxi_failed() && !bxi_key_set_add_samples(&sides.trained, training))
+        bxi_leave_out_trained(held_out, &sides.trained);
+    bxi_sides_clear(&sides);
+    return bx_scope_status();
+}
+
+static bx_status open_given_parts(const char *folder, const bxi_survey *found, bx_dataset_images_opts opts,
+                                  bx_dataset **training, bx_dataset **held_out) {
+    const char *split = opts.split;
+    opts.split = NULL;
+    if (training) {
+        double budget = bxi_cache_budget(&opts);
+        opts.cache_bytes = BX_SOME(budget * (1 - HELD_OUT_FRACTION));
+        BXI_TRY(open_part(folder, found, &found->training, &opts, training));
+        BXI_TRY(bxi_dataset_check(*training));
+        const bx_strings *classes = &(*training)->source->classes;
+        opts.classes = (const char *const *)classes->items;
+        opts.class_count = classes->count;
+        opts.cache_bytes = BX_SOME(budget * HELD_OUT_FRACTION);
+    }
+    if (!held_out) return BX_OK;
+    BXI_TRY(open_part(folder, found, &found->held_out, &opts, held_out));
+    BXI_TRY(bxi_dataset_check(*held_out));
+    if (!opts.keep_overlap) BXI_TRY(leave_out_overlap(found, split, training ? *training : NULL, held_out));
+    int64_t overlap = (*held_out)->trained_on;
+    if ((*held_out)->count || !overlap) return BX_OK;
+    if (!training)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "all %" PRId64 " held-out images of %s are trained on, so none can test a model",
+                        overlap, folder);
+    bxi_log(BX_LOG_WARNING, "that leaves none, so a fifth of the training images is held out");
+    bx_dataset_free(*held_out);
+    *held_out = NULL;
+    BXI_TRY(divide(*training, split, training, held_out));
+    if (*held_out) (*held_out)->trained_on = overlap;
+    return BX_OK;
+}
+
+static bx_status open_parts(const char *folder, const bx_dataset_images_opts *opts, bx_dataset **training,
+                            bx_dataset **held_out) {
+    bx_dataset_images_opts options;
+    bxi_survey found;
+    BXI_TRY(BXI_READ_OPTIONS(options, opts));
+    if (!training && !held_out) return bxi_fail(BX_ERROR_ARGUMENT, "dataset_open: both results are NULL");
+    BXI_TRY(bxi_take_survey(folder, &options, &found));
+    if (found.goes_by_size && found.training.images)
+        bxi_log(BX_LOG_INFO, "taking %s for the training images, and %s for the held-out ones",
+                found.training.images, found.held_out.images);
+    BXI_TRY(found.layout == BX_DATA_CLASSES ? open_classes(found.training.images, options, training, held_out)
+                                            : open_given_parts(folder, &found, options, training, held_out));
+    if (!found.unused_images) return BX_OK;
+    bx_dataset *first = training ? *training : *held_out;
+    BXI_TRY(bxi_dataset_check(first));
+    first->source->unlabelled += found.unused_images;
+    bxi_log(BX_LOG_WARNING, "leaving out %" PRId64 " images of %s that are not in %s%s%s",
+            found.unused_images, folder, found.training.images ? found.training.images : "",
+            found.training.images && found.held_out.images ? " or " : "",
+            found.held_out.images ? found.held_out.images : "");
+    return BX_OK;
+}
+
+static void discard(bx_dataset **result) {
+    if (!result) return;
+    bx_dataset_free(*result);
+    *result = NULL;
+}
+
+bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
+                          const bx_dataset_images_opts *opts) {
+    if (training) *training = NULL;
+    if (held_out) *held_out = NULL;
+    bx_scope scope = bx_scope_begin();
+    if (open_parts(folder, opts, training, held_out) != BX_OK) {
+        discard(training);
+        discard(held_out);
+    }
+    return bxi_scope_finish(scope);
+}
