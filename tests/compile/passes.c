@@ -1,54 +1,7 @@
 /* Each pass alone: it keeps the result, and it does what it is for. */
-#include "support/tensors.h"
+#include "compile/plans.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-static const char *const all_passes[] = {"share",      "dead-code",    "fold-norms",     "thin-products",
-                                         "layout",     "epilogues",    "fold-constants", "split-loops",
-                                         "fuse-loops", "nest-buffers", "in-place",       "batch-updates"};
-
-typedef struct plan_report {
-    char text[1 << 14];
-    long launches, arena_bytes;
-} plan_report;
-
-typedef struct trial {
-    bx_tensor *(*f)(bx_tensor *x, bx_tensor *const *captured);
-    bx_tensor *x, *captured[6];
-} trial;
-
-static void run_trial(bx_list inputs, bx_tensor **outputs, void *context) {
-    const trial *self = context;
-    outputs[0] = self->f(inputs.items[0], self->captured);
-}
-
-static long number_before(const char *text, const char *marker) {
-    const char *end = strstr(text, marker);
-    if (!end) return 0;
-    while (end > text && strchr("0123456789", end[-1])) end--;
-    return strtol(end, NULL, 10);
-}
-
-/* Compiles with only the passes that `wanted` names. */
-static void compile_with(trial *self, const char *wanted, plan_report *report) {
-    char skipped[256] = "";
-    for (size_t i = 0, used = 0; i < sizeof all_passes / sizeof *all_passes; i++)
-        if (!strstr(wanted, all_passes[i]))
-            used += (size_t)snprintf(skipped + used, sizeof skipped - used, "%s,", all_passes[i]);
-    bx_compiled *compiled = bx_compile(run_trial, self, 1, BX_OPTS(compile, .skip_passes = skipped));
-    bx_tensor *y;
-    for (int i = 0; i < 2; i++) assert_ok(bx_call(compiled, BX_LIST(self->x), &y));
-    assert_matches(y, self->f(self->x, self->captured));
-
-    FILE *stream = fmemopen(report->text, sizeof report->text, "w");
-    require(stream);
-    assert_ok(bx_compiled_print(compiled, stream));
-    require(fclose(stream) == 0);
-    bx_compiled_free(compiled);
-    report->launches = number_before(report->text, " launches in each call");
-    report->arena_bytes = number_before(report->text, " bytes");
-}
 
 static void check_launches(int line, trial *self, const char *wanted, long expected) {
     static plan_report report;
@@ -58,12 +11,6 @@ static void check_launches(int line, trial *self, const char *wanted, long expec
 }
 
 #define assert_launches(self, wanted, expected) check_launches(__LINE__, (self), (wanted), (expected))
-
-#define FUNCTION(name, expression)                                                                           \
-    static bx_tensor *name(bx_tensor *x, bx_tensor *const *c) {                                              \
-        (void)c;                                                                                             \
-        return expression;                                                                                   \
-    }
 
 FUNCTION(repeats, bx_add(bx_mul_scalar(bx_sin(x), 2), bx_mul_scalar(bx_sin(x), 2)))
 FUNCTION(nearly_repeats, bx_add(bx_mul_scalar(x, 2), bx_mul_scalar(x, 3)))
@@ -111,17 +58,17 @@ DEVICE_TEST(fold_norms_and_epilogues) {
     trial self = block_trial(device, BX_LAYOUT_CHANNELS_LAST);
     assert_launches(&self, "dead-code fold-constants", 4);
     assert_launches(&self, "dead-code fold-constants fold-norms", 3);
-    assert_launches(&self, "dead-code fold-constants fold-norms epilogues", 1);
+    assert_launches(&self, "dead-code fold-constants fold-norms fuse-loops epilogues", 1);
 }
 
-FUNCTION(dense_block, bx_gelu_tanh(bx_add(bx_linear(x, c[0], c[1]), x)))
+FUNCTION(dense_block, bx_relu(bx_add(bx_linear(x, c[0], c[1]), x)))
 
 DEVICE_TEST(epilogues_reach_through_a_reshape) {
     trial self = {dense_block,
                   sample_tensor(device, BX_SHAPE(2, 3, 8), 1),
                   {sample_tensor(device, BX_SHAPE(8, 8), 2), sample_tensor(device, BX_SHAPE(8), 3)}};
     assert_launches(&self, "dead-code", 3);
-    assert_launches(&self, "dead-code epilogues", 1);
+    assert_launches(&self, "dead-code fuse-loops epilogues", 1);
 }
 
 DEVICE_TEST(layout) {

@@ -7,6 +7,7 @@
 #include "support/tensors.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     STEPS = 14,
@@ -95,11 +96,51 @@ static bx_tensor *assign(builder *self, bx_tensor *x) {
     return bx_snapshot(variable);
 }
 
+/* The elements of a variable, a capture or an input, as chance has it, repeated to fill the shape. */
+static bx_tensor *recycled(builder *self, bx_shape shape) {
+    bx_tensor *source = bx_flatten(self->values[below(self, 1 + VARIABLES + INPUTS)], 0, -1);
+    int64_t count = bx_numel(bx_zeros(shape, NULL));
+    source = bx_slice(bx_tile(source, BX_SHAPE(count / bx_numel(source) + 1)), 0, 0, count, 1);
+    return bx_reshape(source, shape);
+}
+
+/* A product that keeps the shape of x, and that the loops on both sides of it may join. */
+typedef struct layer {
+    bool is_conv;
+    int64_t width, groups;
+    bx_shape weights;
+} layer;
+
+/* False if x is too wide. */
+static bool choose_layer(builder *self, bx_tensor *x, layer *chosen) {
+    bool is_conv = bx_rank(x) >= 3 && bx_rank(x) <= 4 && below(self, 3);
+    int64_t width = bx_dim(x, is_conv ? 1 : -1), size = below(self, 2) ? 3 : 1;
+    int64_t groups = is_conv && width > 0 && !below(self, 3) ? width : 1;
+    *chosen = (layer){.is_conv = is_conv,
+                      .width = width,
+                      .groups = groups,
+                      .weights = BX_SHAPE(width, width / groups, size, size)};
+    chosen->weights.rank = is_conv ? bx_rank(x) : 2;
+    return width <= 24 && bx_numel(x) > 0;
+}
+
+static bx_tensor *apply_layer(layer chosen, bx_tensor *x, bx_tensor *w, bx_tensor *bias) {
+    if (!chosen.is_conv) return bx_linear(x, w, bias);
+    return bx_conv(x, w, bias, BX_OPTS(conv, .same = BX_SAME_UPPER, .groups = chosen.groups));
+}
+
+static bx_tensor *smooth_product(builder *self, bx_tensor *x) {
+    layer chosen;
+    if (!choose_layer(self, x, &chosen)) return x;
+    bx_tensor *bias = below(self, 2) ? recycled(self, BX_SHAPE(chosen.width)) : NULL;
+    return apply_layer(chosen, x, bx_mul_scalar(recycled(self, chosen.weights), 0.25), bias);
+}
+
 static bx_tensor *step(builder *self) {
     bx_tensor *x = pick(self);
     int axis = below(self, bx_rank(x));
     bool may_grow = bx_numel(x) < MOST_ELEMENTS;
-    switch (below(self, 16)) {
+    switch (below(self, 19)) {
     case 0: return bx_tanh(x);
     case 1: return bx_relu(bx_add_scalar(x, 0.1));
     case 2:
@@ -116,7 +157,8 @@ static bx_tensor *step(builder *self) {
     case 13: return bx_dropout(x, self->source->generator, 0.25, NULL);
     case 14:
         return may_grow ? bx_concat(BX_LIST(bx_cos(x), x), axis) : bx_cumsum(bx_mul_scalar(x, 0.01), axis);
-    default: return bx_slice_update(x, bx_mean(pick(self), NULL), axis, 0, 1, 1);
+    case 15: return bx_slice_update(x, bx_mean(pick(self), NULL), axis, 0, 1, 1);
+    default: return smooth_product(self, x);
     }
 }
 
@@ -135,27 +177,30 @@ static bx_tensor *as_numbers(bx_tensor *x) {
     return bx_dtype_of(x) == BX_BOOL ? bx_cast(x, BX_U8) : x;
 }
 
-/* Weights that come from a variable, a capture or the call, as chance has it. */
-static bx_tensor *weights(builder *self, bx_shape shape, bx_dtype dtype) {
-    bx_tensor *source = bx_flatten(self->values[below(self, 1 + VARIABLES + INPUTS)], 0, -1);
-    int64_t count = bx_numel(bx_zeros(shape, NULL));
-    source = bx_slice(bx_tile(source, BX_SHAPE(count / bx_numel(source) + 1)), 0, 0, count, 1);
-    return bx_reshape(ternary(source, dtype), shape);
+/* Widens an image, and narrows it again, so that the CPU's methods for many channels have their turn. */
+static bx_tensor *bottleneck(builder *self, bx_tensor *x, layer chosen) {
+    bx_dtype dtype = bx_dtype_of(x);
+    bx_shape wide = chosen.weights, narrow = chosen.weights;
+    wide.dims[0] = narrow.dims[1] = 32;
+    wide.dims[1] = chosen.width;
+    narrow.dims[2] = narrow.dims[3] = 1;
+    chosen.groups = 1;
+    x = bx_round(apply_layer(chosen, x, ternary(recycled(self, wide), dtype), NULL));
+    if (below(self, 2)) x = bx_sub(x, bx_max(x, BX_OVER_KEEP(0)));
+    return apply_layer(chosen, ternary(x, dtype), ternary(recycled(self, narrow), dtype), NULL);
 }
 
 /* The result is rounded, since a vendor may choose a fast convolution that is not exact. */
-static bx_tensor *product(builder *self, bx_tensor *x) {
-    bool is_conv = bx_rank(x) >= 3 && bx_rank(x) <= 4 && below(self, 3);
-    int64_t width = bx_dim(x, is_conv ? 1 : -1);
-    if (width > 24 || bx_numel(x) == 0) return x;
+static bx_tensor *exact_product(builder *self, bx_tensor *x) {
+    layer chosen;
+    if (!choose_layer(self, x, &chosen)) return x;
     bx_dtype dtype = (bx_dtype)(BX_F64 + below(self, BX_BF16));
     x = ternary(x, dtype);
-    bx_tensor *bias = below(self, 2) ? weights(self, BX_SHAPE(width), dtype) : NULL, *y;
-    bx_shape shape = {is_conv ? bx_rank(x) : 2, {width, width, 3, 3}};
-    if (is_conv)
-        y = bx_conv(x, weights(self, shape, dtype), bias, BX_OPTS(conv, .same = BX_SAME_UPPER));
-    else
-        y = bx_linear(x, weights(self, shape, dtype), bias);
+    if (!below(self, 4)) x = bx_flip(x, BX_AXES(below(self, bx_rank(x))));
+    bx_tensor *bias = below(self, 2) ? ternary(recycled(self, BX_SHAPE(chosen.width)), dtype) : NULL;
+    bx_tensor *y = below(self, 3)
+                       ? apply_layer(chosen, x, ternary(recycled(self, chosen.weights), dtype), bias)
+                       : bottleneck(self, x, chosen);
     if (below(self, 2)) y = bx_add(y, ternary(partner_for(self, x), dtype));
     return bx_round(below(self, 2) ? bx_relu(y) : y);
 }
@@ -183,7 +228,7 @@ static bx_tensor *exact_step(builder *self) {
     bx_tensor *x = pick(self), *other = partner_for(self, x);
     int axis = below(self, bx_rank(x));
     bool may_grow = bx_numel(x) < MOST_ELEMENTS && bx_rank(x) < 5;
-    switch (below(self, 18)) {
+    switch (below(self, 20)) {
     case 0:
     case 1: return bx_cast(x, any_dtype(self));
     case 2: return bx_cast(bx_mul_scalar(x, 97.3), any_dtype(self));
@@ -203,7 +248,7 @@ static bx_tensor *exact_step(builder *self) {
                                           : bx_slice(x, axis, 0, 0, 1);
     case 15:
         return bx_add(x, bx_arange(0, (double)bx_dim(x, -1), 1, BX_OPTS(tensor, BX_I32, bx_device_of(x))));
-    default: return product(self, x);
+    default: return exact_product(self, x);
     }
 }
 
@@ -233,7 +278,20 @@ static bx_tensor *random_of(bx_dtype dtype, bx_device device, bx_shape shape, ui
     return host_upload(host_random(shape, -1, 1, seed), dtype, device);
 }
 
-static void check_program(bx_device device, unsigned seed, bool is_exact) {
+static bool has_fused_product(bx_compiled *compiled) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *stream = open_memstream(&text, &length);
+    require(stream);
+    assert_ok(bx_compiled_print(compiled, stream));
+    require(fclose(stream) == 0);
+    bool found = strstr(text, " epilogue:") || strstr(text, " factor:");
+    free(text);
+    return found;
+}
+
+/* Gives whether the plan runs a loop inside a product. */
+static bool check_program(bx_device device, unsigned seed, bool is_exact) {
     bx_dtype dtype = is_exact ? (bx_dtype)(BX_F32 + seed / 3 % 3) : BX_F64;
     bx_scope scope = bx_scope_begin();
     /* Some are large enough for their reductions to be split into passes. */
@@ -262,12 +320,14 @@ static void check_program(bx_device device, unsigned seed, bool is_exact) {
                           is_exact ? 0 : tolerance_of(BX_F64));
         }
     }
+    bool is_fused = has_fused_product(compiled);
     bx_compiled_free(compiled);
     for (int i = 0; i < 2; i++) {
         bx_free(twins[i].generator);
         for (int k = 0; k < VARIABLES; k++) bx_free(twins[i].variables[k]);
     }
     assert_ok(bx_scope_end(scope));
+    return is_fused;
 }
 
 enum {
@@ -279,10 +339,13 @@ static void check_shard(bx_device device, const void *data) {
     /* On a GPU each new loop has to be compiled. */
     unsigned long count = asked ? strtoul(asked, NULL, 10) : device.kind == BX_DEVICE_CPU ? 400 : 96;
     bxi_poison_allocations(true);
+    unsigned long fused = 0;
     for (unsigned seed = *(const unsigned *)data; seed < count; seed += SHARDS) {
-        check_program(device, seed, false);
-        check_program(device, seed, true);
+        fused += check_program(device, seed, false);
+        fused += check_program(device, seed, true);
     }
+    /* A GPU's methods take fewer kinds of loop. */
+    if (device.kind == BX_DEVICE_CPU) require(fused >= count / SHARDS / 4);
 }
 
 __attribute__((constructor)) static void register_shards(void) {

@@ -7,6 +7,7 @@
 
 static uint64_t random_state;
 static int current_seed;
+static const char *current_description;
 static bxi_storage *storages[512];
 static size_t storage_count;
 
@@ -29,12 +30,17 @@ void run_trials(void (*trial)(void), int count) {
             random_state = (uint64_t)current_seed * 0x9E3779B97F4A7C15U;
             assert_ok(bx_set_threads(i % 8 == 3 ? 5 : 1 + i % 2));
             bxi_cpu_stream_from(i % 3 == 2);
+            describe_trial("the kernel");
             trial();
             bxi_cpu_stream_from(0);
             release_storages();
         }
     }
     bxi_cpu_forget_isa();
+}
+
+void describe_trial(const char *description) {
+    current_description = description;
 }
 
 int64_t draw(int64_t low, int64_t high) {
@@ -151,8 +157,8 @@ void expect_elements(const bxi_array *array, const double *expected, double tole
         double got = element_at(array, i), want = rounded_to(array->dtype, expected[i]);
         if (got == want || (isnan(got) && isnan(want))) continue;
         if (isfinite(want) && fabs(got - want) <= tolerance * (1 + fabs(want))) continue;
-        test_fail("seed %d, %s: element %lld of %s %s is %.17g, not %.17g", current_seed,
-                  bxi_isa_name(bxi_cpu_isa()), (long long)i, bx_dtype_name(array->dtype),
+        test_fail("seed %d, %s, %s: element %lld of %s %s is %.17g, not %.17g", current_seed,
+                  bxi_isa_name(bxi_cpu_isa()), current_description, (long long)i, bx_dtype_name(array->dtype),
                   BXI_SHAPE_TEXT(array->shape), got, want);
     }
 }

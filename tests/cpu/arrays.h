@@ -11,6 +11,9 @@
  */
 void run_trials(void (*trial)(void), int count);
 
+/* Names what the trial is doing, for the message of a failure. */
+void describe_trial(const char *description);
+
 /* From `low` to `high`, both included. */
 int64_t draw(int64_t low, int64_t high);
 #define DRAW_FROM(choices) ((choices)[draw(0, (int64_t)BXI_COUNT(choices) - 1)])

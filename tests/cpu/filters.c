@@ -50,6 +50,11 @@ static void check_kernel(bxi_kernel kernel, const void *attrs, const bxi_array *
 /* The kernel after `forward` is its transpose. */
 static void check_linear(const filter_case *filter, bxi_kernel forward, const void *attrs, bx_dtype dtype) {
     bxi_array x = random_array(dtype, &filter->x, 0, 3), dy = random_array(dtype, &filter->y, 0, 3);
+    /* An infinity or NaN reaches only the cells that give it some weight. */
+    for (int i = 0; i < 2 && bxi_is_float(dtype) && draw(0, 1); i++) {
+        set_element(&x, draw(0, bxi_array_numel(&x) - 1), i ? NAN : INFINITY);
+        set_element(&dy, draw(0, bxi_array_numel(&dy) - 1), i ? NAN : INFINITY);
+    }
     double *xs = elements_of(&x), *dys = elements_of(&dy);
     double *y = zeroed_values(bxi_array_numel(&dy)), *dx = zeroed_values(bxi_array_numel(&x));
     int64_t inputs = pixels_of(&filter->x), outputs = pixels_of(&filter->y);

@@ -75,10 +75,10 @@ static bx_status launch_kernel(const bxi_launch *launch) {
     static bxi_cpu_kernel *const kernels[BXI_KERNEL_COUNT] = {
         [BXI_KERNEL_LOOP] = bxi_cpu_loop,
         [BXI_KERNEL_CALLBACK] = run_callback,
-        [BXI_KERNEL_MATMUL] = bxi_cpu_matmul,
-        [BXI_KERNEL_CONV] = bxi_cpu_conv,
-        [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cpu_conv,
-        [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cpu_conv,
+        [BXI_KERNEL_MATMUL] = bxi_cpu_product,
+        [BXI_KERNEL_CONV] = bxi_cpu_product,
+        [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cpu_product,
+        [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cpu_product,
         [BXI_KERNEL_MAX_POOL] = bxi_cpu_max_pool,
         [BXI_KERNEL_MAX_POOL_INDEX] = bxi_cpu_max_pool_index,
         [BXI_KERNEL_MAX_POOL_GRAD] = bxi_cpu_max_pool_grad,
@@ -118,4 +118,5 @@ const bxi_backend bxi_cpu_backend = {
     .memory_set_limit = bxi_cpu_memory_set_limit,
     .memory_trim = bxi_cpu_memory_trim,
     .launch = launch_kernel,
+    .fuses = bxi_cpu_fuses,
 };

@@ -7,7 +7,6 @@
 typedef bx_status bxi_cpu_kernel(const bxi_launch *launch);
 
 bx_status bxi_cpu_loop(const bxi_launch *launch);
-bx_status bxi_cpu_matmul(const bxi_launch *launch);
 bx_status bxi_cpu_max_pool(const bxi_launch *launch);
 bx_status bxi_cpu_max_pool_index(const bxi_launch *launch);
 bx_status bxi_cpu_max_pool_grad(const bxi_launch *launch);
@@ -17,8 +16,11 @@ bx_status bxi_cpu_cumsum(const bxi_launch *launch);
 bx_status bxi_cpu_argsort(const bxi_launch *launch);
 
 /* Each of these serves its gradients too. */
-bx_status bxi_cpu_conv(const bxi_launch *launch);
+bx_status bxi_cpu_product(const bxi_launch *launch); /* matmuls and convolutions */
 bx_status bxi_cpu_mean_pool(const bxi_launch *launch);
 bx_status bxi_cpu_resize(const bxi_launch *launch);
+
+/* As `fuses` in bxi_backend. */
+bool bxi_cpu_fuses(const bxi_launch *launch);
 
 #endif

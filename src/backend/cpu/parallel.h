@@ -16,6 +16,24 @@ static inline int64_t bxi_divide_up(int64_t count, int64_t step) {
     return (count + step - 1) / step;
 }
 
+typedef struct bxi_range {
+    int64_t begin, end;
+} bxi_range;
+
+static inline int64_t bxi_range_length(bxi_range range) {
+    return range.end - range.begin;
+}
+
+/* `count` from `begin` on, or fewer where they would pass `limit`. */
+static inline bxi_range bxi_range_from(int64_t begin, int64_t count, int64_t limit) {
+    return (bxi_range){begin, bxi_smaller(begin + count, limit)};
+}
+
+/* One of `parts` nearly equal parts of `count`. */
+static inline bxi_range bxi_part_of(int64_t count, int64_t parts, int64_t part) {
+    return (bxi_range){count * part / parts, count * (part + 1) / parts};
+}
+
 /* Of the cells start + k * step for k below size, how many lie before `limit`. */
 static inline int64_t bxi_taps_before(int64_t limit, int64_t start, int64_t step, int64_t size) {
     return limit <= start ? 0 : bxi_smaller(size, bxi_divide_up(limit - start, step));

@@ -162,12 +162,18 @@ static bool propose_head(fuser *self, const pair *steps) {
     return backend_fuses(proposed);
 }
 
+/* Folded steps run before all others, wherever they stand among them. */
+static bool is_computed_ahead(const bxi_array *input, const bxi_step *reader) {
+    return bxi_slot_of(input)->kind == BXI_SLOT_FOLDED && !reader->is_folded;
+}
+
 /* Whether the proposal can run where its product does now. Parts of one buffer are written in their turn. */
 static bool can_stay(const fuser *self, const pair *steps) {
     const bxi_launch *launch = &self->proposed.launch;
     for (int i = steps->product->launch.in_count; i < launch->in_count; i++) {
-        const bxi_lifetime *input = launch->in[i].storage ? lifetime_of(self, &launch->in[i]) : NULL;
-        if (input && input->writers > 0 && input->last_write > steps->position) return false;
+        if (!launch->in[i].storage || is_computed_ahead(&launch->in[i], steps->product)) continue;
+        const bxi_lifetime *input = lifetime_of(self, &launch->in[i]);
+        if (input->writers > 0 && input->last_write > steps->position) return false;
     }
     for (int i = 0; i < launch->out_count; i++)
         if (lifetime_of(self, &launch->out[i])->writers != 1) return false;
@@ -270,14 +276,31 @@ static void fuse_epilogue(fuser *self, size_t position) {
 
 /* ---- Prologues ---- */
 
+/* A reduction over axes of size one has left no reduced axis behind, but is still in the program. */
+static bool has_reduction(const bxi_loop *loop) {
+    for (int i = 0; i < loop->program.length; i++)
+        if (bxi_opcode_is_reduction(loop->program.code[i].opcode)) return true;
+    return loop->reduced != 0;
+}
+
+/* A link starts at its first element, so a reversed view cannot be one. */
+static bool can_be_link(const bxi_array *factor) {
+    for (int axis = 0; axis < factor->shape.rank; axis++)
+        if (factor->shape.dims[axis] > 1 && factor->strides[axis] <= 0) return false;
+    return bxi_array_is_dense(factor);
+}
+
 static void fuse_prologue(fuser *self, size_t position, bxi_role role) {
     const bxi_step *product = self->schedule->steps[position];
     const bxi_array *factor = &product->launch.in[role];
-    if (lifetime_of(self, factor)->writers != 1 || count_reads(product, factor->storage) != 1) return;
+    if (!can_be_link(factor) || lifetime_of(self, factor)->writers != 1 ||
+        count_reads(product, factor->storage) != 1)
+        return;
     size_t writer = lifetime_of(self, factor)->first_write;
     const bxi_step *loop = self->schedule->steps[writer];
-    if (!loop || !can_join(loop, product) || bxi_loop_of(loop)->reduced || loop->launch.out_count != 1 ||
-        next_reader(self, factor, writer) != position || is_needed_after(self, factor, position))
+    if (!loop || !can_join(loop, product) || has_reduction(bxi_loop_of(loop)) ||
+        loop->launch.out_count != 1 || next_reader(self, factor, writer) != position ||
+        is_needed_after(self, factor, position))
         return;
     bxi_draft_from_step(&self->head, loop);
     if (!take_shape_of(self, &self->head, self->head.in_count, factor)) return;

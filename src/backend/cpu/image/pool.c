@@ -107,7 +107,7 @@ static bx_status find_maxima_channels_last(const bxi_launch *launch) {
     if (bxi_array_numel(given) / (given->shape.dims[0] * given->shape.dims[1]) > INT32_MAX)
         dtype = bxi_is_float(dtype) ? BX_F64 : BX_I64;
     bxi_array x;
-    BXI_TRY(bxi_array_conform(&x, given, dtype, BX_LAYOUT_CHANNELS_LAST));
+    BXI_TRY(bxi_cpu_conform(&x, given, dtype, BX_LAYOUT_CHANNELS_LAST));
     bxi_launch widened = *launch;
     widened.in = &x;
     int64_t pixels = bxi_array_numel(launch->out) / launch->out->shape.dims[1];
@@ -122,7 +122,7 @@ bx_status bxi_cpu_max_pool_index(const bxi_launch *launch) {
     bxi_launch planned = *launch;
     planned.attrs = &windows;
     if (status == BX_OK)
-        status = bxi_run_staged(&planned, (bxi_staging){.widen = true, .layout = BX_LAYOUT_CHANNELS_LAST},
+        status = bxi_run_staged(&planned, (bxi_form){.widens = true, .layout = BX_LAYOUT_CHANNELS_LAST},
                                 find_maxima_channels_last);
     bxi_separable_clear(&windows);
     return status;

@@ -190,7 +190,7 @@ bx_status bxi_separable_run(const bxi_launch *launch, bxi_axis_builder *build, b
     bx_layout layout = bxi_array_nearest_layout(launch->in);
     if (!bxi_array_has_layout(launch->out, layout)) layout = bxi_array_nearest_layout(launch->out);
     if (status == BX_OK)
-        status = bxi_run_staged(&planned, (bxi_staging){.widen = true, .layout = layout}, filter_dense);
+        status = bxi_run_staged(&planned, (bxi_form){.widens = true, .layout = layout}, filter_dense);
     bxi_separable_clear(&filters);
     return status;
 }

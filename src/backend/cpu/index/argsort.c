@@ -114,5 +114,5 @@ static bx_status sort_widened(const bxi_launch *launch) {
 }
 
 bx_status bxi_cpu_argsort(const bxi_launch *launch) {
-    return bxi_run_staged(launch, (bxi_staging){.widen = true, .takes = bxi_any_strides}, sort_widened);
+    return bxi_run_staged(launch, (bxi_form){.widens = true, .takes = bxi_any_strides}, sort_widened);
 }

@@ -42,5 +42,5 @@ static bx_status scan(const bxi_launch *launch) {
 }
 
 bx_status bxi_cpu_cumsum(const bxi_launch *launch) {
-    return bxi_run_staged(launch, (bxi_staging){.widen = true, .takes = bxi_any_strides}, scan);
+    return bxi_run_staged(launch, (bxi_form){.widens = true, .takes = bxi_any_strides}, scan);
 }

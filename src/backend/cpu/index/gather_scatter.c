@@ -124,7 +124,7 @@ bx_status bxi_cpu_gather(const bxi_launch *launch) {
 static bx_status scatter_into_base(const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     bx_dtype dtype = launch->out->dtype;
-    BXI_TRY(bxi_array_copy(launch->out, &launch->in[0]));
+    BXI_TRY(bxi_cpu_copy(launch->out, &launch->in[0]));
     visitor *visit = attrs->combine == BXI_COMBINE_SET ? setters[bxi_element_size(dtype)]
                                                        : combiners[attrs->combine][dtype];
     return run_indexed((bxi_line_walk){.arrays = {&launch->in[2], &launch->in[1], launch->out},
@@ -136,7 +136,7 @@ static bx_status scatter_into_base(const bxi_launch *launch) {
 bx_status bxi_cpu_scatter(const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     return bxi_run_staged(launch,
-                          (bxi_staging){.widen = attrs->combine != BXI_COMBINE_SET, .takes = bxi_any_strides},
+                          (bxi_form){.widens = attrs->combine != BXI_COMBINE_SET, .takes = bxi_any_strides},
                           scatter_into_base);
 }
 
@@ -151,20 +151,17 @@ static bxi_array planes_of(const bxi_array *images) {
 static bx_status scatter_over_planes(const bxi_launch *launch) {
     bxi_array dy = planes_of(&launch->in[0]), positions = planes_of(&launch->in[1]),
               dx = planes_of(launch->out);
-    BXI_TRY(bxi_array_fill(&dx, bxi_integer_number(0)));
+    BXI_TRY(bxi_cpu_clear(&dx));
     return run_indexed((bxi_line_walk){.arrays = {&dy, &positions, &dx},
                                        .axis = 2,
                                        .visit = combiners[BXI_COMBINE_ADD][dx.dtype]},
                        true);
 }
 
-static bool has_either_layout(const bxi_array *array) {
-    return bxi_array_has_layout(array, BX_LAYOUT_ROW_MAJOR) ||
-           bxi_array_has_layout(array, BX_LAYOUT_CHANNELS_LAST);
-}
-
 bx_status bxi_cpu_max_pool_grad(const bxi_launch *launch) {
     return bxi_run_staged(launch,
-                          (bxi_staging){true, bxi_array_nearest_layout(launch->out), has_either_layout},
+                          (bxi_form){.widens = true,
+                                     .layout = bxi_array_nearest_layout(launch->out),
+                                     .takes = bxi_has_either_layout},
                           scatter_over_planes);
 }

@@ -6,8 +6,6 @@
 
 enum {
     STACK_WORKSPACE_BYTES = 24 << 10,
-    /* No tile has been visited, so even a register that never varies is stale. */
-    EVERYTHING_MOVED = 1U << BX_MAX_RANK,
 };
 
 /*
@@ -26,11 +24,7 @@ static int last_pass(const bxi_loop_plan *plan) {
 }
 
 static void start_worker(bxi_loop_worker *worker, const loop_job *job, int thread) {
-    worker->plan = &job->plan;
-    worker->workspace = job->workspaces + (size_t)thread * job->plan.workspace_bytes;
-    worker->storing = false;
-    worker->ahead = worker->ahead_end = NULL;
-    memset(worker->position, 0, sizeof worker->position);
+    bxi_loop_worker_init(worker, &job->plan, job->workspaces + (size_t)thread * job->plan.workspace_bytes);
 }
 
 /* Goes to the tile with this number among those along `axes`. Gives the axes along which it moved. */
@@ -56,10 +50,6 @@ static unsigned seek(bxi_loop_worker *worker, bxi_axis_mask axes, int64_t number
     return moved;
 }
 
-static bool is_stale(const bxi_loop_register *reg, unsigned moved) {
-    return reg->transient || ((reg->axes | EVERYTHING_MOVED) & moved);
-}
-
 /* Where a group is one tile, the program runs straight through, and computes nothing twice. */
 static void run_single_tile_groups(const void *context, int thread, int64_t begin, int64_t end) {
     bxi_loop_worker worker;
@@ -68,13 +58,14 @@ static void run_single_tile_groups(const void *context, int thread, int64_t begi
     const bxi_loop_plan *plan = worker.plan;
     const bxi_program *program = &plan->loop->program;
     for (int64_t group = begin; group < end; group++) {
-        unsigned moved = seek(&worker, ~plan->nest.reduced, group) | (group == begin ? EVERYTHING_MOVED : 0);
+        unsigned moved =
+            seek(&worker, ~plan->nest.reduced, group) | (group == begin ? BXI_EVERYTHING_MOVED : 0);
         for (int i = 0; i < program->length; i++) {
             if (bxi_opcode_is_reduction(program->code[i].opcode)) {
                 bxi_totals_reset(plan, i, worker.workspace);
                 bxi_totals_add_tile(&worker, i, worker.workspace);
                 bxi_totals_read(&worker, i, worker.workspace);
-            } else if (is_stale(&plan->registers[i], moved)) {
+            } else if (bxi_register_is_stale(&plan->registers[i], moved)) {
                 bxi_tile_compute(&worker, i);
             }
         }
@@ -124,12 +115,12 @@ static void run_pass(bxi_loop_worker *worker, int pass, int64_t begin, int64_t e
     }
     worker->storing = pass == plan->passes;
     for (int64_t tile = begin; tile < end; tile++) {
-        unsigned moved = seek(worker, plan->nest.reduced, tile) | (tile == begin ? EVERYTHING_MOVED : 0);
+        unsigned moved = seek(worker, plan->nest.reduced, tile) | (tile == begin ? BXI_EVERYTHING_MOVED : 0);
         for (int i = 0; i < program->length; i++) {
             if (!needed[i]) continue;
             if (bxi_opcode_is_reduction(program->code[i].opcode))
                 bxi_totals_add_tile(worker, i, totals);
-            else if (is_stale(&plan->registers[i], moved))
+            else if (bxi_register_is_stale(&plan->registers[i], moved))
                 bxi_tile_compute(worker, i);
         }
         for (int j = 0; j < plan->launch->out_count; j++)

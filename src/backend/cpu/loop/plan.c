@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 enum {
-    TILE_ELEMENTS = 2048, /* a few f32 buffers of this size fit the first-level cache */
     TRANSPOSING_WIDTH = 64,
     FOLDING_WIDTH = 512, /* leaves several rows to add up before the totals are touched */
     NARROW_WIDTH = 8,    /* rows shorter than this waste the vector unit */
@@ -35,9 +34,9 @@ static void choose_axes_and_width(bxi_loop_plan *plan) {
     const bxi_loop_nest *nest = &plan->nest;
     const int64_t *dims = nest->dims;
     int x = plan->x = nest->rank - 1, y = transposed_axis(plan);
-    int64_t widest = TILE_ELEMENTS;
+    int64_t widest = BXI_TILE_ELEMENTS;
     if (y >= 0) {
-        widest = bxi_larger(TRANSPOSING_WIDTH, TILE_ELEMENTS / bxi_larger(dims[y], 1));
+        widest = bxi_larger(TRANSPOSING_WIDTH, BXI_TILE_ELEMENTS / bxi_larger(dims[y], 1));
     } else {
         y = x - 1;
         if (dims[x] * dims[y] < SMALL_TILE)
@@ -48,7 +47,7 @@ static void choose_axes_and_width(bxi_loop_plan *plan) {
     if (dims[x] < NARROW_WIDTH && dims[y] > NARROW_WIDTH) {
         plan->x = y;
         plan->y = x;
-        widest = TILE_ELEMENTS / bxi_larger(dims[x], 1);
+        widest = BXI_TILE_ELEMENTS / bxi_larger(dims[x], 1);
     } else {
         plan->y = y;
     }
@@ -63,11 +62,11 @@ static void choose_tiles(bxi_loop_plan *plan) {
         for (int i = 0; i < array_count(plan); i++) nest->strides[i][1] = 0;
         plan->x = 0;
         plan->y = 1;
-        plan->width = bxi_larger(bxi_smaller(nest->dims[0], TILE_ELEMENTS), 1);
+        plan->width = bxi_larger(bxi_smaller(nest->dims[0], BXI_TILE_ELEMENTS), 1);
         plan->height = 1;
     } else {
         choose_axes_and_width(plan);
-        plan->height = bxi_larger(bxi_smaller(nest->dims[plan->y], TILE_ELEMENTS / plan->width), 1);
+        plan->height = bxi_larger(bxi_smaller(nest->dims[plan->y], BXI_TILE_ELEMENTS / plan->width), 1);
     }
 
     plan->groups = plan->tiles_per_group = plan->total_count = plan->chunks = 1;
@@ -150,6 +149,7 @@ static int protect_inputs(bxi_loop_plan *plan) {
 /* An output that overwrites an input is in cache already. */
 static bool should_stream(const bxi_loop_plan *plan, int output) {
     const bxi_launch *launch = plan->launch;
+    if (launch->in_count + output == plan->link) return false;
     size_t bytes =
         (size_t)(plan->nest.rows * plan->nest.row_length) * bxi_element_size(launch->out[output].dtype);
     if (bxi_has_axis(plan->loop->program.row_outputs, output) || !bxi_is_worth_streaming(bytes)) return false;
@@ -209,18 +209,24 @@ static void assign_buffers(bxi_loop_plan *plan) {
     }
 }
 
-void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch) {
+void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch) {
     plan->launch = launch;
     plan->loop = launch->attrs;
     plan->primitives = bxi_cpu_primitives();
-    bxi_loop_nest_build(&plan->nest, plan->loop, launch->in, launch->in_count, launch->out,
-                        launch->out_count);
     for (int i = 0; i < launch->in_count; i++) plan->data[i] = bxi_array_data(&launch->in[i]);
     for (int j = 0; j < launch->out_count; j++)
         plan->data[launch->in_count + j] = bxi_array_data(&launch->out[j]);
     plan->is_large = plan->nest.rows * plan->nest.row_length >= LARGE_LOOP;
-    choose_tiles(plan);
     describe_registers(plan);
     bind_outputs(plan, protect_inputs(plan));
     assign_buffers(plan);
+}
+
+void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch) {
+    plan->launch = launch;
+    plan->link = BXI_NO_LINK;
+    bxi_loop_nest_build(&plan->nest, launch->attrs, launch->in, launch->in_count, launch->out,
+                        launch->out_count);
+    choose_tiles(plan);
+    bxi_loop_plan_registers(plan, launch);
 }

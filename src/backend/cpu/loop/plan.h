@@ -13,6 +13,11 @@
 #include "core/kernel.h"
 #include "core/loop.h"
 
+enum {
+    BXI_TILE_ELEMENTS = 2048, /* a few f32 buffers of this size fit the first-level cache */
+    BXI_NO_LINK = -1,
+};
+
 /* Offsets into a thread's workspace or a chunk's totals are in bytes. */
 typedef struct bxi_loop_register {
     uint8_t dtype; /* of the elements as they are held */
@@ -33,6 +38,7 @@ typedef struct bxi_loop_plan {
     const bxi_loop *loop;
     const bxi_primitives *primitives;
     bxi_loop_nest nest; /* of at least two axes */
+    int link;           /* the array whose tiles the caller supplies, or BXI_NO_LINK; see blocks.h */
     int x, y;
     int64_t width, height;
     int64_t tiles_along[BX_MAX_RANK];
@@ -49,5 +55,8 @@ typedef struct bxi_loop_plan {
 } bxi_loop_plan;
 
 void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch);
+
+/* The second half of that, for a plan whose nest and tiles are set. */
+void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch);
 
 #endif

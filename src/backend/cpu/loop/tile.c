@@ -37,6 +37,10 @@ static int64_t array_offset(const bxi_loop_worker *worker, int array) {
 
 static bxi_tile array_tile(const bxi_loop_worker *worker, int array, bx_dtype dtype, extent size) {
     const bxi_loop_plan *plan = worker->plan;
+    if (array == plan->link)
+        return (bxi_tile){.data = worker->link.data,
+                          .row = size.height > 1 ? worker->link.row : 0,
+                          .column = size.width > 1};
     const int64_t *strides = plan->nest.strides[array];
     return (bxi_tile){plan->data[array] + array_offset(worker, array) * (int64_t)bxi_element_size(dtype),
                       size.height > 1 ? strides[plan->y] : 0, size.width > 1 ? strides[plan->x] : 0};
@@ -86,7 +90,8 @@ static bxi_tile load(bxi_loop_worker *worker, int index, bxi_tile target, extent
     int input = worker->plan->loop->program.code[index].operands[0];
     bx_dtype dtype = worker->plan->launch->in[input].dtype;
     bxi_tile source = array_tile(worker, input, dtype, size);
-    if (reg->transient && worker->plan->is_large) note_next_tile(worker, source, dtype, size);
+    if (reg->transient && worker->plan->is_large && input != worker->plan->link)
+        note_next_tile(worker, source, dtype, size);
     if (dtype == reg->dtype) {
         if (is_walkable(source, size) && !reg->copied) return source;
         move(worker, target, source, dtype, size);

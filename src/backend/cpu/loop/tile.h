@@ -12,8 +12,27 @@ typedef struct bxi_loop_worker {
     int64_t width, height;         /* less than the plan's at the end of an axis */
     bool storing;                  /* whether registers may be computed straight into outputs */
     const char *ahead, *ahead_end; /* what the next tile will probably load, and is not yet fetched */
+    bxi_tile link;                 /* the tile of the plan's link, if it has one */
     bxi_tile values[BXI_LOOP_MAX_INSTRUCTIONS];
 } bxi_loop_worker;
+
+static inline void bxi_loop_worker_init(bxi_loop_worker *worker, const bxi_loop_plan *plan, char *workspace) {
+    worker->plan = plan;
+    worker->workspace = workspace;
+    worker->storing = false;
+    worker->ahead = worker->ahead_end = NULL;
+    memset(worker->position, 0, sizeof worker->position);
+}
+
+enum {
+    /* No tile has been visited, so even a register that never varies is stale. */
+    BXI_EVERYTHING_MOVED = 1U << BX_MAX_RANK
+};
+
+/* Whether a register must be computed again, now that the worker has moved along these axes. */
+static inline bool bxi_register_is_stale(const bxi_loop_register *reg, unsigned moved) {
+    return reg->transient || (moved & (reg->axes | BXI_EVERYTHING_MOVED));
+}
 
 /* Any instruction but a reduction. */
 void bxi_tile_compute(bxi_loop_worker *worker, int index);

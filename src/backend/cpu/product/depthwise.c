@@ -1,31 +1,29 @@
-#include "backend/cpu/allocator.h"
-#include "backend/cpu/parallel.h"
-#include "backend/cpu/product/convolutions.h"
+/* Convolutions with one filter for each channel, over one or two axes. A vector holds several channels. */
 #include "backend/cpu/product/derived.h"
+#include "backend/cpu/product/sink.h"
 #include "backend/cpu/product/windows.h"
-#include "backend/cpu/vendor/gemm.h"
 #include "base/error.h"
+
+#include <math.h>
+
+enum {
+    LEAST_CHANNELS = 8, /* with fewer, vectors along the rows do better */
+    BLOCK_SUMS = 16384, /* that wait for the epilogue together */
+};
 
 typedef struct depthwise_job {
     bxi_window_axis height;
     int64_t rows;
     bxi_depthwise_row first; /* with the arrays' own starts */
-    void (*run)(const bxi_depthwise_row *row);
-    int64_t thread_stride; /* between threads' own copies of the weights */
+    int64_t block_pixels;
+    const bxi_sink *sink;
+    int64_t thread_stride; /* between threads' own sums of the weight gradient */
 } depthwise_job;
 
-bool bxi_depthwise_applies(const bxi_launch *launch) {
-    const bxi_conv_attrs *attrs = launch->attrs;
-    const bx_shape *w = &bxi_conv_arrays_of(launch).w->shape;
-    return w->rank <= 4 && w->dims[0] == attrs->groups && w->dims[1] == 1 &&
-           (launch->kernel != BXI_KERNEL_CONV_DATA_GRAD || bxi_has_unit_strides(launch));
-}
-
-static depthwise_job describe(bxi_windows windows, const bxi_array *out) {
+static depthwise_job describe(bxi_windows windows) {
     bxi_window_axis height = windows.axes[1], width = windows.axes[2];
     int64_t channels = windows.pixel_stride, lanes = bxi_cpu_packed_primitives()->lanes;
     bxi_depthwise_row first = {.in = windows.data,
-                               .out = bxi_array_data(out),
                                .channels = channels,
                                .padded_channels = bxi_divide_up(channels, lanes) * lanes,
                                .in_width = width.inputs,
@@ -35,33 +33,48 @@ static depthwise_job describe(bxi_windows windows, const bxi_array *out) {
                                .stride = width.stride,
                                .dilation = width.dilation,
                                .pad = width.pad};
-    return (depthwise_job){height, windows.images * height.outputs, first};
+    return (depthwise_job){.height = height, .rows = windows.images * height.outputs, .first = first};
 }
 
-static void run_rows(const void *context, int thread, int64_t begin, int64_t end) {
-    const depthwise_job *job = context;
+/* The output row with this number, counted through the batch. It has no `out` yet. */
+static bxi_depthwise_row row_at(const depthwise_job *job, int64_t number) {
     const bxi_window_axis *axis = &job->height;
+    bxi_depthwise_row row = job->first;
+    int64_t top = bxi_window_cell(axis, number % axis->outputs, 0);
+    int64_t skipped = bxi_taps_before(0, top, axis->dilation, axis->size);
+    row.height = bxi_taps_before(axis->inputs, top, axis->dilation, axis->size) - skipped;
+    if (row.height)
+        row.in += (number / axis->outputs * axis->inputs + top + skipped * axis->dilation) * row.in_width *
+                  row.channels;
+    row.weights += skipped * row.window * row.padded_channels;
+    return row;
+}
+
+/* ---- The forward pass, and a data gradient with unit strides ---- */
+
+static void convolve_rows(const void *context, int thread, int64_t begin, int64_t end) {
+    const depthwise_job *job = context;
+    int64_t width = job->first.out_width;
     for (int64_t number = begin; number < end; number++) {
-        bxi_depthwise_row row = job->first;
-        int64_t top = number % axis->outputs * axis->stride - axis->pad;
-        int64_t skipped = bxi_taps_before(0, top, axis->dilation, axis->size);
-        row.height = bxi_taps_before(axis->inputs, top, axis->dilation, axis->size) - skipped;
-        if (row.height)
-            row.in += (number / axis->outputs * axis->inputs + top + skipped * axis->dilation) *
-                      row.in_width * row.channels;
-        row.weights += thread * job->thread_stride + skipped * row.window * row.padded_channels;
-        row.out += number * row.out_width * row.channels;
-        job->run(&row);
+        bxi_depthwise_row row = row_at(job, number);
+        for (int64_t left = 0; left < width; left += row.out_width) {
+            bxi_block block = {
+                .rows = bxi_range_from(number * width + left, job->block_pixels, (number + 1) * width),
+                .columns = {0, row.channels}};
+            bxi_tile sums = bxi_sink_place(job->sink, thread, block, 0);
+            row.out = sums.data;
+            row.out_width = bxi_range_length(block.rows);
+            row.pad = job->first.pad - left * row.stride;
+            bxi_cpu_packed_primitives()->depthwise(&row);
+            bxi_sink_finish(job->sink, thread, block, sums);
+        }
     }
 }
 
-static int threads_for(const depthwise_job *job, const bxi_launch *launch) {
-    return bxi_threads_for(job->rows, bxi_conv_multiplications(bxi_conv_arrays_of(launch)));
-}
-
-/* [tap, padded channels], with the taps in reverse if `flipped`. */
+/* [tap, padded channels], with the taps in reverse if `flipped`. Release `packed` even after a failure. */
 static bx_status pack_by_channel(const bxi_array *w, int64_t padded, bool flipped, bxi_derived **packed) {
-    bxi_derived_key key = bxi_derived_key_of(w, BXI_WEIGHTS_BY_CHANNEL, padded, flipped, 0);
+    bxi_derived_key key = bxi_derived_key_of(
+        w, (bxi_weight_form){.order = BXI_WEIGHTS_BY_CHANNEL, .width = padded, .is_backward = flipped});
     *packed = bxi_derived_find(w, &key);
     if (*packed) return BX_OK;
     int64_t channels = w->shape.dims[0], taps = bxi_array_numel(w) / channels;
@@ -70,54 +83,107 @@ static bx_status pack_by_channel(const bxi_array *w, int64_t padded, bool flippe
     if (!*packed) return BX_ERROR_MEMORY;
     float *data = memset((*packed)->data, 0, bytes);
     bxi_array plain;
-    BXI_TRY(bxi_array_conform(&plain, w, BX_F32, BX_LAYOUT_ROW_MAJOR));
-    bxi_tile target =
-        flipped ? (bxi_tile){data + (taps - 1) * padded, -padded, 1} : (bxi_tile){data, padded, 1};
-    bxi_cpu_primitives()->moves[sizeof(float)]((bxi_tile[]){target, {bxi_array_data(&plain), 1, taps}}, taps,
-                                               channels);
+    BXI_TRY(bxi_cpu_conform(&plain, w, BX_F32, BX_LAYOUT_ROW_MAJOR));
+    bxi_tile target = {
+        .data = flipped ? data + (taps - 1) * padded : data, .row = flipped ? -padded : padded, .column = 1};
+    bxi_move_tile(target, (bxi_tile){.data = bxi_array_data(&plain), .row = 1, .column = taps}, taps,
+                  channels, BX_F32);
     bxi_array_release(&plain);
     bxi_derived_offer(w, &key, *packed);
     return BX_OK;
 }
 
-static bx_status convolve(const bxi_launch *launch) {
-    bool backward = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD;
-    depthwise_job job =
-        describe(backward ? bxi_flipped_windows_of(launch) : bxi_windows_of(launch), launch->out);
-    job.run = bxi_cpu_packed_primitives()->depthwise;
-    job.first.finish = bxi_finish_of(launch);
+static bx_status convolve(const bxi_cpu_problem *problem) {
+    const bxi_product *conv = &problem->product;
+    bool is_backward = conv->kernel == BXI_KERNEL_CONV_DATA_GRAD;
+    depthwise_job job = describe(is_backward ? bxi_flipped_windows_of(conv) : bxi_windows_of(conv));
+    int64_t channels = job.first.channels;
+    int threads = bxi_threads_for(job.rows, bxi_product_multiplications(conv));
+    job.block_pixels = bxi_divide_up(BLOCK_SUMS, channels * BXI_DEPTHWISE_RUN) * BXI_DEPTHWISE_RUN;
+    bxi_sink_needs needs = {.most_rows = bxi_smaller(job.block_pixels, job.first.out_width),
+                            .most_columns = channels,
+                            .applies_finish = true};
+    bxi_workspace workspace = {0};
+    bxi_sink sink;
+    bxi_sink_init(&sink, problem, needs, &workspace);
+    job.sink = &sink;
+    job.first.finish = sink.finish;
+
     bxi_derived *weights;
-    bx_status status = pack_by_channel(&launch->in[1], job.first.padded_channels, backward, &weights);
+    bx_status status = pack_by_channel(bxi_conv_w(conv), job.first.padded_channels, is_backward, &weights);
+    if (status == BX_OK && sink.has_loop) status = bxi_workspace_allocate(&workspace, 0, threads);
     if (status == BX_OK) {
         job.first.weights = weights->data;
-        bxi_parallel(threads_for(&job, launch), job.rows, run_rows, &job);
+        bxi_parallel(threads, job.rows, convolve_rows, &job);
     }
+    bxi_workspace_free(&workspace);
     bxi_release(weights);
     return status;
 }
 
-/* Each thread sums over its own rows, and the threads' sums are added in order. */
-static bx_status correlate(const bxi_launch *launch) {
-    depthwise_job job = describe(bxi_windows_of(launch), &launch->in[1]);
-    int64_t channels = job.first.channels, padded = job.first.padded_channels,
-            taps = bxi_array_numel(launch->out) / channels;
-    int threads = threads_for(&job, launch);
-    job.run = bxi_cpu_packed_primitives()->depthwise_weight_gradient;
-    job.thread_stride = taps * padded;
-    size_t bytes = (size_t)(threads * job.thread_stride) * sizeof(float);
-    float *sums = job.first.weights = bxi_cpu_allocate(bytes);
-    if (!sums) return BX_ERROR_MEMORY;
-    memset(sums, 0, bytes);
-    bxi_parallel(threads, job.rows, run_rows, &job);
+/* ---- The weight gradient ---- */
+
+static void correlate_rows(const void *context, int thread, int64_t begin, int64_t end) {
+    const depthwise_job *job = context;
+    for (int64_t number = begin; number < end; number++) {
+        bxi_depthwise_row row = row_at(job, number);
+        row.weights += thread * job->thread_stride;
+        row.out += number * row.out_width * row.channels;
+        bxi_cpu_packed_primitives()->depthwise_weight_gradient(&row);
+    }
+}
+
+/* Each thread sums over its own rows, and the threads' sums are added in order into the first's. */
+static void add_up_rows(const depthwise_job *job, int threads) {
+    float *sums = memset(job->first.weights, 0, (size_t)(threads * job->thread_stride) * sizeof(float));
+    bxi_parallel(threads, job->rows, correlate_rows, job);
     for (int thread = 1; thread < threads; thread++)
-        for (int64_t i = 0; i < job.thread_stride; i++) sums[i] += sums[thread * job.thread_stride + i];
+        for (int64_t i = 0; i < job->thread_stride; i++) sums[i] += sums[thread * job->thread_stride + i];
+}
+
+static bx_status correlate(const bxi_product *conv) {
+    depthwise_job job = describe(bxi_windows_of(conv));
+    const bxi_array *dw = bxi_conv_w(conv);
+    int64_t channels = job.first.channels, padded = job.first.padded_channels,
+            taps = bxi_array_numel(dw) / channels;
+    int threads = bxi_threads_for(job.rows, bxi_product_multiplications(conv));
+    job.thread_stride = taps * padded;
+    job.first.out = bxi_array_data(bxi_conv_y(conv));
+    float *sums = job.first.weights = bxi_cpu_allocate((size_t)(threads * job.thread_stride) * sizeof(float));
+    if (!sums) return BX_ERROR_MEMORY;
+    add_up_rows(&job, threads);
+    job.first.stops_at_end = !isfinite(bxi_cpu_primitives()->largest_magnitude(sums, job.thread_stride));
+    if (job.first.stops_at_end) add_up_rows(&job, threads);
     /* With one channel a filter, both layouts are the same. */
-    bxi_cpu_primitives()->moves[sizeof(float)](
-        (bxi_tile[]){{bxi_array_data(launch->out), 1, taps}, {sums, padded, 1}}, taps, channels);
+    bxi_move_tile((bxi_tile){.data = bxi_array_data(dw), .row = 1, .column = taps},
+                  (bxi_tile){.data = sums, .row = padded, .column = 1}, taps, channels, BX_F32);
     bxi_cpu_free(sums);
     return BX_OK;
 }
 
-bx_status bxi_depthwise_convolve(const bxi_launch *launch) {
-    return launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD ? correlate(launch) : convolve(launch);
+static bx_status run(const bxi_cpu_problem *problem, const bxi_cpu_candidate *candidate,
+                     bxi_outcome *outcome) {
+    (void)candidate, (void)outcome;
+    return problem->product.kernel == BXI_KERNEL_CONV_WEIGHT_GRAD ? correlate(&problem->product)
+                                                                  : convolve(problem);
 }
+
+static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
+    const bxi_array *w = bxi_conv_w(conv);
+    int64_t groups = conv->conv.groups;
+    if (bxi_compute_dtype(w->dtype) != BX_F32 || w->shape.rank > 4 || w->shape.dims[0] != groups ||
+        w->shape.dims[1] != 1 || (conv->kernel == BXI_KERNEL_CONV_DATA_GRAD && !bxi_has_unit_strides(conv)))
+        return 0;
+    *candidates = (bxi_cpu_candidate){
+        .name = "depthwise",
+        .cost = bxi_product_multiplications(conv) * fmax(1, LEAST_CHANNELS / (double)groups),
+        .forms = {[BXI_ROLE_LEFT] = &bxi_channels_last_form, [BXI_ROLE_BIAS] = &bxi_row_major_form},
+        .skips_padding = true};
+    if (conv->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD)
+        candidates->forms[BXI_ROLE_RIGHT] = candidates->forms[BXI_ROLE_RESULT] = &bxi_channels_last_form;
+    else
+        candidates->share = bxi_sink_share(conv);
+    return 1;
+}
+
+const bxi_cpu_method bxi_cpu_depthwise = {.name = "depthwise", .offer = offer, .run = run};

@@ -22,9 +22,8 @@ bxi_derived *bxi_derived_create(size_t bytes) {
     return NULL;
 }
 
-bxi_derived_key bxi_derived_key_of(const bxi_array *array, bxi_weight_form form, int64_t a, int64_t b,
-                                   int64_t c) {
-    bxi_derived_key key = {form, {a, b, c}, .offset = array->offset};
+bxi_derived_key bxi_derived_key_of(const bxi_array *array, bxi_weight_form form) {
+    bxi_derived_key key = {.form = form, .offset = array->offset};
     for (int axis = 0; axis < array->shape.rank; axis++) {
         key.dims[axis] = array->shape.dims[axis];
         key.strides[axis] = array->shape.dims[axis] > 1 ? array->strides[axis] : 0;

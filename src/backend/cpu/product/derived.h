@@ -7,28 +7,36 @@
 typedef struct bxi_derived {
     bxi_object object;
     void *data;
+    float largest;     /* magnitude among weights that were packed into panels; NaN if any is */
     bxi_object *owned; /* released with it; may be NULL */
 } bxi_derived;
 
 /* Uninitialised. NULL, with an error raised, on failure. */
 bxi_derived *bxi_derived_create(size_t bytes);
 
-typedef enum bxi_weight_form {
+typedef enum bxi_weight_order {
     BXI_WEIGHTS_FOR_ONEDNN,
-    BXI_WEIGHTS_BY_TAP,     /* [panel, tap, depth, width] */
-    BXI_WEIGHTS_BY_POINT,   /* Winograd's [point, panel, depth, width]; flipped if transposed */
-    BXI_WEIGHTS_BY_CHANNEL, /* depthwise: [tap, channel] */
-    BXI_WEIGHTS_BY_ROW,     /* for sparse vectors: [depth, columns] */
+    BXI_WEIGHTS_BY_TAP,       /* [panel, tap, depth, width] */
+    BXI_WEIGHTS_BY_POINT,     /* Winograd's [point, panel, depth, width] */
+    BXI_WEIGHTS_BY_CHANNEL,   /* depthwise: [tap, channel] */
+    BXI_WEIGHTS_BY_ROW,       /* for sparse vectors: [depth, columns] */
+    BXI_WEIGHTS_FOUND_FINITE, /* no copy, but a note that they are */
+} bxi_weight_order;
+
+/* All that a copy's layout depends on, besides the weights' shape. It has no padding, since it is in a key.
+ */
+typedef struct bxi_weight_form {
+    int64_t order; /* bxi_weight_order */
+    int64_t groups, width, tile;
+    int64_t is_backward; /* for a data gradient */
 } bxi_weight_form;
 
 typedef struct bxi_derived_key {
-    int64_t form, details[3];
+    bxi_weight_form form;
     int64_t offset, dims[BX_MAX_RANK], strides[BX_MAX_RANK];
 } bxi_derived_key;
 
-/* The three numbers are whatever else the layout depends on. */
-bxi_derived_key bxi_derived_key_of(const bxi_array *array, bxi_weight_form form, int64_t a, int64_t b,
-                                   int64_t c);
+bxi_derived_key bxi_derived_key_of(const bxi_array *array, bxi_weight_form form);
 
 /* A new reference, or NULL. */
 bxi_derived *bxi_derived_find(const bxi_array *array, const bxi_derived_key *key);

@@ -1,43 +1,61 @@
-/* Convolution and its data gradient as products of pixels, found through tables, with panels of weights. */
-#include "backend/cpu/product/convolutions.h"
+/*
+ * The direct method. A convolution is a product of two matrices: a row for each window of x, and a column of
+ * weights for each filter. The windows are never copied, but found through tables of pointers. A chunk of
+ * them meets one panel of the weights after another.
+ *
+ * A data gradient with unit strides is such a convolution of dy. With other strides, each tap's product is
+ * added into the pixels of dx that the tap read.
+ */
+#include "backend/cpu/product/direct.h"
+
 #include "backend/cpu/product/panels.h"
+#include "backend/cpu/product/sink.h"
 #include "backend/cpu/product/windows.h"
-#include "backend/cpu/product/workspace.h"
-#include "backend/cpu/vendor/gemm.h"
 #include "base/error.h"
-#include "core/epilogue.h"
+
+#include <math.h>
 
 /* Sizes in elements. */
 enum {
     SLICE_WEIGHTS = 8192,     /* stay in the first-level cache */
     RESIDENT_WEIGHTS = 65536, /* stay in the second */
     CHUNK_INPUTS = 131072,    /* likewise */
+    BLOCK_SUMS = 16384,       /* that wait for the epilogue together */
     SHORT_CHUNK_ROWS = 66,
     LONG_CHUNK_ROWS = 240,
     LEAST_CHUNKS_TO_SHARE = 4,
 };
 
+/* The fewest channels with which vectors along them beat oneDNN's ways with narrow convolutions. */
+enum {
+    LEAST_COLUMNS = 8,
+    LEAST_GROUP_COLUMNS = 16,
+    LEAST_COLUMNS_TO_GATHER = 32, /* for a weight gradient that must gather a few channels at a time */
+};
+
+#define NARROW_SLOWDOWN 1.125
+
 typedef struct direct_job {
     bxi_windows windows;
     bxi_panels panels;
     const float *weights;
-    float *y;
-    int64_t y_channels;
+    float *dy; /* of a strided data gradient */
+    int64_t dy_channels;
     int64_t taps, depth; /* as the windows have them */
     bool is_resident;    /* the weights stay cached, so it is x that is worth fetching ahead */
-    int64_t chunk_rows;
-    bxi_finish finish;
+    int64_t chunk_rows, block_panels;
+    int64_t block_images; /* of a strided data gradient */
     bxi_grid grid;
     bxi_workspace workspace;
-    size_t window_table, row_table, discarded;
+    size_t window_table, row_table, discarded, factor, prologue_registers;
+    bool has_prologue;
+    bxi_launch prologue;
+    bxi_loop_plan prologue_plan;
+    bxi_sink sink;
 } direct_job;
 
-bxi_finish bxi_finish_of(const bxi_launch *launch) {
-    bxi_epilogue_parts parts = bxi_epilogue_of(launch);
-    return (bxi_finish){parts.bias ? bxi_array_data(parts.bias) : NULL,
-                        parts.residual ? bxi_array_data(parts.residual) : NULL, bxi_array_data(launch->out),
-                        parts.activation == BXI_ACTIVATION_GELU_TANH ? BXI_ACTIVATION_NONE
-                                                                     : parts.activation};
+static void *region(const direct_job *job, int thread, size_t offset) {
+    return bxi_workspace_at(&job->workspace, thread, offset);
 }
 
 /* Runs a product a slice of its panel at a time, so that the slice stays cached for all the rows. */
@@ -69,168 +87,287 @@ static void multiply_in_slices(const bxi_panel_product *whole) {
         }
 }
 
-/* A product with the chunk's windows as a and its rows of y as c. */
-static bxi_panel_product locate_chunk(const direct_job *job, const bxi_windows *windows, int thread,
-                                      bxi_range rows) {
-    int64_t count = rows.end - rows.begin;
-    return (bxi_panel_product){
-        .rows = count,
-        .a = bxi_windows_locate(windows, rows.begin, count,
-                                bxi_workspace_at(&job->workspace, thread, job->window_table)),
-        .c = bxi_rows_locate(job->y + rows.begin * job->y_channels, job->y_channels, count,
-                             bxi_workspace_at(&job->workspace, thread, job->row_table)),
-        .a_step = 1,
-        .b_step = job->panels.width};
-}
-
-/* What is left is cut into equal chunks of whole blocks. */
+/* What is left is cut into equal chunks of whole register blocks. */
 static bxi_range next_chunk(const direct_job *job, int64_t begin, int64_t end) {
     int64_t chunks = bxi_divide_up(end - begin, job->chunk_rows);
     int64_t rows = bxi_divide_up(end - begin, chunks * BXI_BLOCK_ROWS) * BXI_BLOCK_ROWS;
-    return (bxi_range){begin, bxi_smaller(begin + rows, end)};
+    return bxi_range_from(begin, rows, end);
+}
+
+/* ---- Gathering: the forward pass, and a data gradient with unit strides ---- */
+
+/* With a prologue, each window is one pixel, and the chunk's pixels are computed into the workspace. */
+static bxi_pixel_table locate_windows(const direct_job *job, int thread, bxi_range chunk) {
+    float **table = region(job, thread, job->window_table);
+    if (!job->has_prologue)
+        return bxi_windows_locate(&job->windows, chunk.begin, bxi_range_length(chunk), table);
+    bxi_tile pixels = {
+        .data = region(job, thread, job->factor), .row = job->windows.pixel_stride, .column = 1};
+    bxi_run_block(&job->prologue_plan, region(job, thread, job->prologue_registers),
+                  (bxi_block){.rows = chunk, .columns = {0, pixels.row}}, pixels);
+    return bxi_rows_locate(pixels.data, pixels.row, bxi_range_length(chunk), table);
+}
+
+/* The elements of the images that the next chunk will be the first to read. */
+static bxi_range next_inputs(const direct_job *job, bxi_range chunk) {
+    int64_t next_end = bxi_smaller(chunk.end + bxi_range_length(chunk), bxi_window_count(&job->windows));
+    return (bxi_range){bxi_windows_reach(&job->windows, chunk.end - 1),
+                       bxi_windows_reach(&job->windows, next_end - 1)};
+}
+
+static void gather_chunk(const direct_job *job, int thread, bxi_range chunk, bxi_range strip) {
+    const bxi_panels *panels = &job->panels;
+    bxi_panel_product product = {.rows = bxi_range_length(chunk),
+                                 .taps = job->taps,
+                                 .depth = job->depth,
+                                 .a = locate_windows(job, thread, chunk),
+                                 .a_step = 1,
+                                 .b_step = panels->width};
+    bxi_range ahead = next_inputs(job, chunk);
+    for (bxi_range some = {0, strip.begin}; some.end < strip.end;) {
+        some = bxi_range_from(some.end, job->sink.has_loop ? job->block_panels : panels->count, strip.end);
+        bxi_block block = {.rows = chunk, .columns = bxi_strip_columns(panels, some)};
+        bxi_tile sums = bxi_sink_place(&job->sink, thread, block, 0);
+        product.c = bxi_rows_locate(sums.data, sums.row, product.rows, region(job, thread, job->row_table));
+        for (int64_t panel = some.begin; panel < some.end; panel++) {
+            int64_t column = bxi_panel_start(panels, panel);
+            product.columns = bxi_panel_columns(panels, panel);
+            product.a.offset = panel / panels->per_group * panels->depth;
+            product.c.offset = column - block.columns.begin;
+            product.b = job->weights + panel * bxi_panel_size(panels);
+            product.finish = bxi_finish_from(job->sink.finish, column);
+            if (job->is_resident && job->windows.data) {
+                bxi_range part =
+                    bxi_part_of(bxi_range_length(ahead), bxi_range_length(strip), panel - strip.begin);
+                product.ahead = job->windows.data + ahead.begin + part.begin;
+                product.ahead_count = bxi_range_length(part);
+            }
+            multiply_in_slices(&product);
+        }
+        bxi_sink_finish(&job->sink, thread, block, sums);
+    }
 }
 
 /* A task is a rectangle of the grid. */
-static void forward(const void *context, int thread, int64_t begin, int64_t end) {
+static void gather(const void *context, int thread, int64_t begin, int64_t end) {
     const direct_job *job = context;
-    const bxi_panels *panels = &job->panels;
-    int64_t count = bxi_window_count(&job->windows);
     for (int64_t task = begin; task < end; task++) {
-        bxi_range rows = bxi_share(count, job->grid.down, task / job->grid.across);
-        bxi_range strip = bxi_share(panels->count, job->grid.across, task % job->grid.across);
+        bxi_range rows =
+            bxi_part_of(bxi_window_count(&job->windows), job->grid.down, task / job->grid.across);
+        bxi_range strip = bxi_part_of(job->panels.count, job->grid.across, task % job->grid.across);
         for (bxi_range chunk = {0, rows.begin}; chunk.end < rows.end;) {
             chunk = next_chunk(job, chunk.end, rows.end);
-            bxi_panel_product product = locate_chunk(job, &job->windows, thread, chunk);
-            product.taps = job->taps;
-            product.depth = job->depth;
-            bxi_range inputs = {
-                bxi_windows_reach(&job->windows, chunk.end - 1),
-                bxi_windows_reach(&job->windows, bxi_smaller(chunk.end + product.rows, count) - 1)};
-            for (int64_t panel = strip.begin; panel < strip.end; panel++) {
-                product.columns = bxi_panel_columns(panels, panel);
-                product.a.offset = panel / panels->per_group * panels->depth;
-                product.c.offset = bxi_panel_start(panels, panel);
-                product.b = job->weights + panel * bxi_panel_size(panels);
-                product.finish = bxi_finish_from(job->finish, product.c.offset);
-                if (job->is_resident) {
-                    bxi_range part =
-                        bxi_share(inputs.end - inputs.begin, strip.end - strip.begin, panel - strip.begin);
-                    product.ahead = job->windows.data + inputs.begin + part.begin;
-                    product.ahead_count = part.end - part.begin;
-                }
-                multiply_in_slices(&product);
-            }
+            gather_chunk(job, thread, chunk, strip);
         }
     }
 }
 
-static void clear_panels(const direct_job *job, bxi_range images, bxi_range strip) {
-    const bxi_window_axis *axes = job->windows.axes;
-    int64_t pixels = axes[0].inputs * axes[1].inputs * axes[2].inputs, channels = job->windows.pixel_stride;
-    int64_t left = bxi_panel_start(&job->panels, strip.begin);
-    bxi_tile target = {job->windows.data + images.begin * pixels * channels + left, channels, 1};
-    bxi_cpu_primitives()->moves[sizeof(float)]((bxi_tile[]){target, {&(float){0}, 0, 0}},
-                                               (images.end - images.begin) * pixels,
-                                               bxi_panel_start(&job->panels, strip.end) - left);
-}
+/* ---- Scattering: a data gradient with other strides ---- */
 
-/* Adds one chunk of dy, through each tap in turn, into the pixels that the tap reads. */
-static void spread_chunk(const direct_job *job, bxi_panel_product located, bxi_range strip) {
+/* Adds some rows of dy, through each tap in turn, into the pixels of `targets`, which start at the strip. */
+static void scatter_chunk(const direct_job *job, bxi_pixel_table dy, bxi_pixel_table targets,
+                          bxi_range strip) {
     const bxi_panels *panels = &job->panels;
-    bxi_panel_product product = located;
-    product.a = located.c;
-    product.taps = 1;
-    product.depth = panels->depth;
-    product.accumulate = true;
+    bxi_panel_product product = {.rows = dy.tap_stride,
+                                 .taps = 1,
+                                 .depth = panels->depth,
+                                 .a = dy,
+                                 .a_step = 1,
+                                 .b_step = panels->width,
+                                 .accumulate = true};
     for (int64_t panel = strip.begin; panel < strip.end; panel++)
         for (int64_t tap = 0; tap < panels->taps; tap++) {
             product.columns = bxi_panel_columns(panels, panel);
             product.a.offset = panel / panels->per_group * panels->depth;
-            product.c =
-                (bxi_pixel_table){located.a.pointers + tap * located.rows, 0, bxi_panel_start(panels, panel)};
+            product.c.pointers = targets.pointers + tap * targets.tap_stride;
+            product.c.offset = bxi_panel_start(panels, panel) - bxi_panel_start(panels, strip.begin);
             product.b = job->weights + (panel * panels->taps + tap) * panels->depth * panels->width;
             multiply_in_slices(&product);
         }
 }
 
-/* The grid's rows are whole images, so no two threads add into one element. */
-static void data_gradient(const void *context, int thread, int64_t begin, int64_t end) {
-    const direct_job *job = context;
+static int64_t pixels_in_image(const bxi_windows *windows) {
+    return windows->axes[0].inputs * windows->axes[1].inputs * windows->axes[2].inputs;
+}
+
+static void scatter_images(const direct_job *job, int thread, bxi_range images, bxi_range strip) {
+    int64_t pixels = pixels_in_image(&job->windows),
+            per_image = bxi_window_count(&job->windows) / job->windows.images;
+    bxi_block block = {.rows = {images.begin * pixels, images.end * pixels},
+                       .columns = bxi_strip_columns(&job->panels, strip)};
+    bxi_tile sums = bxi_sink_place(&job->sink, thread, block, 0);
+    bxi_move_tile(sums, (bxi_tile){.data = &(float){0}}, bxi_range_length(block.rows),
+                  bxi_range_length(block.columns), BX_F32);
     bxi_windows windows = job->windows;
-    windows.outside = bxi_workspace_at(&job->workspace, thread, job->discarded);
-    memset(windows.outside, 0, (size_t)windows.pixel_stride * sizeof(float));
-    int64_t pixels = bxi_window_count(&windows) / windows.images;
+    windows.data = sums.data;
+    windows.pixel_stride = sums.row;
+    windows.outside = region(job, thread, job->discarded);
+    float *dy = job->dy + images.begin * per_image * job->dy_channels;
+    for (bxi_range chunk = {0}; chunk.end < bxi_range_length(images) * per_image;) {
+        chunk = next_chunk(job, chunk.end, bxi_range_length(images) * per_image);
+        int64_t count = bxi_range_length(chunk);
+        scatter_chunk(
+            job,
+            bxi_rows_locate(dy + chunk.begin * job->dy_channels, job->dy_channels, count,
+                            region(job, thread, job->row_table)),
+            bxi_windows_locate(&windows, chunk.begin, count, region(job, thread, job->window_table)), strip);
+    }
+    bxi_sink_finish(&job->sink, thread, block, sums);
+}
+
+/* The grid's rows are whole images, so no two threads add into one element. */
+static void scatter(const void *context, int thread, int64_t begin, int64_t end) {
+    const direct_job *job = context;
+    memset(region(job, thread, job->discarded), 0, (size_t)job->windows.pixel_stride * sizeof(float));
     for (int64_t task = begin; task < end; task++) {
-        bxi_range images = bxi_share(windows.images, job->grid.down, task / job->grid.across);
-        bxi_range strip = bxi_share(job->panels.count, job->grid.across, task % job->grid.across);
-        /* Small images share a chunk. None is split by that, so its additions keep their order. */
-        int64_t together = bxi_larger(job->chunk_rows / pixels, 1);
-        for (bxi_range batch = {0, images.begin}; batch.end < images.end;) {
-            batch = (bxi_range){batch.end, bxi_smaller(batch.end + together, images.end)};
-            clear_panels(job, batch, strip);
-            for (bxi_range chunk = {0, batch.begin * pixels}; chunk.end < batch.end * pixels;) {
-                chunk = next_chunk(job, chunk.end, batch.end * pixels);
-                spread_chunk(job, locate_chunk(job, &windows, thread, chunk), strip);
-            }
-        }
+        bxi_range images = bxi_part_of(job->windows.images, job->grid.down, task / job->grid.across);
+        bxi_range strip = bxi_part_of(job->panels.count, job->grid.across, task % job->grid.across);
+        for (int64_t first = images.begin; first < images.end; first += job->block_images)
+            scatter_images(job, thread, bxi_range_from(first, job->block_images, images.end), strip);
     }
 }
 
-static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
-    bool backward = launch->kernel == BXI_KERNEL_CONV_DATA_GRAD,
-         spreads = backward && !bxi_has_unit_strides(launch);
-    const bxi_array *y = spreads ? &launch->in[0] : launch->out;
-    bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
-    direct_job job = {.windows = windows,
-                      .panels =
-                          bxi_panels_of(arrays.w, ((const bxi_conv_attrs *)launch->attrs)->groups, backward),
-                      .y = bxi_array_data(y),
-                      .y_channels = y->shape.dims[1],
-                      .taps = bxi_window_taps(&windows),
-                      .finish = bxi_finish_of(launch)};
-    job.depth = job.panels.taps / job.taps * job.panels.depth;
-    /* Weights that stay cached allow short chunks, which stream through x and y. Others are fetched for each
-     * chunk. */
-    job.is_resident = bxi_array_numel(arrays.w) <= RESIDENT_WEIGHTS;
-    job.chunk_rows = job.is_resident ? SHORT_CHUNK_ROWS
-                                     : bxi_larger(SHORT_CHUNK_ROWS,
-                                                  bxi_smaller(LONG_CHUNK_ROWS, CHUNK_INPUTS / job.depth));
-    job.chunk_rows = bxi_divide_up(job.chunk_rows, BXI_BLOCK_ROWS) * BXI_BLOCK_ROWS;
-    int64_t rows = spreads ? windows.images : bxi_window_count(&windows);
-    int threads = bxi_threads_for(rows * job.panels.count, bxi_conv_multiplications(arrays) / 4);
-    job.grid = bxi_grid_for(threads, rows, job.panels.count, job.panels.width);
-    /* Rows enough for several chunks a thread make a task of each chunk, which an idle thread can take. */
-    int64_t chunks = bxi_divide_up(rows, job.chunk_rows);
-    if (!spreads && chunks >= LEAST_CHUNKS_TO_SHARE * threads)
-        job.grid = (bxi_grid){bxi_divide_up(chunks, threads) * threads, 1};
-    job.window_table = bxi_workspace_add(&job.workspace, job.taps * job.chunk_rows, sizeof(float *));
-    job.row_table = bxi_workspace_add(&job.workspace, job.chunk_rows, sizeof(float *));
-    job.discarded = bxi_workspace_add(&job.workspace, windows.pixel_stride, sizeof(float));
+/* ---- Planning ---- */
 
-    bxi_derived *weights;
-    BXI_TRY(bxi_weights_pack(arrays.w, &job.panels, 0, &weights));
-    job.weights = weights->data;
-    bx_status status = bxi_workspace_allocate(&job.workspace, windows.pixel_stride + job.depth, threads);
-    job.windows.outside = job.workspace.zeros;
-    if (status == BX_OK)
-        bxi_parallel_evenly(threads, job.grid.down * job.grid.across, spreads ? data_gradient : forward,
-                            &job);
-    bxi_cpu_free(job.workspace.zeros);
-    bxi_release(weights);
-    return status;
+static bool scatters(const bxi_product *conv) {
+    return conv->kernel == BXI_KERNEL_CONV_DATA_GRAD && !bxi_has_unit_strides(conv);
 }
 
-bx_status bxi_direct_forward(const bxi_launch *launch) {
-    return bxi_run_on_windows(launch, run_direct);
+/* Gives the number of threads. */
+static int share_out(direct_job *job, const bxi_product *conv) {
+    /* Weights that stay cached allow short chunks. Others must be fetched again for each chunk. */
+    job->is_resident = bxi_array_numel(bxi_conv_w(conv)) <= RESIDENT_WEIGHTS;
+    int64_t most_rows = job->is_resident ? 0 : bxi_smaller(LONG_CHUNK_ROWS, CHUNK_INPUTS / job->depth);
+    job->chunk_rows = bxi_divide_up(bxi_larger(SHORT_CHUNK_ROWS, most_rows), BXI_BLOCK_ROWS) * BXI_BLOCK_ROWS;
+    int64_t rows = scatters(conv) ? job->windows.images : bxi_window_count(&job->windows);
+    int threads = bxi_threads_for(rows * job->panels.count, bxi_product_multiplications(conv) / 4);
+    job->grid = bxi_grid_for(threads, rows, job->panels.count, job->panels.width);
+    /* With rows enough for several chunks a thread, each chunk is a task, which an idle thread can take. */
+    int64_t chunks = bxi_divide_up(rows, job->chunk_rows);
+    if (!scatters(conv) && chunks >= LEAST_CHUNKS_TO_SHARE * threads)
+        job->grid = (bxi_grid){.down = bxi_divide_up(chunks, threads) * threads, .across = 1};
+    return threads;
 }
 
-bx_status bxi_direct_data_gradient(const bxi_launch *launch) {
-    if (!bxi_has_unit_strides(launch)) return run_direct(launch, bxi_windows_of(launch));
-    /* The forward pass over dy serves, with windows that run backwards in place of flipped filters. */
-    bxi_windows windows = bxi_flipped_windows_of(launch);
+/* The most rows in a chunk. */
+static int64_t chunk_height(const direct_job *job) {
+    return bxi_smaller(job->chunk_rows, bxi_divide_up(bxi_window_count(&job->windows), job->grid.down));
+}
+
+static void plan_sink(direct_job *job, const bxi_cpu_problem *problem) {
+    bxi_sink_needs needs = {.applies_finish = !scatters(&problem->product)};
+    if (scatters(&problem->product)) {
+        /* Small images share a chunk. None is split by that, so its additions keep their order. */
+        int64_t per_image = bxi_window_count(&job->windows) / job->windows.images;
+        job->block_images = bxi_smaller(bxi_larger(job->chunk_rows / per_image, 1), job->windows.images);
+        job->block_panels = bxi_divide_up(job->panels.count, job->grid.across);
+        needs.most_rows = job->block_images * pixels_in_image(&job->windows);
+    } else {
+        needs.most_rows = chunk_height(job);
+        job->block_panels = bxi_divide_up(BLOCK_SUMS, needs.most_rows * job->panels.width);
+    }
+    needs.most_columns = job->block_panels * job->panels.width;
+    bxi_sink_init(&job->sink, problem, needs, &job->workspace);
+}
+
+static void plan_prologue(direct_job *job, const bxi_cpu_problem *problem) {
+    const bxi_stage *prologue = &problem->product.prologues[BXI_ROLE_LEFT];
+    job->has_prologue = prologue->loop != NULL;
+    if (!job->has_prologue) return;
+    job->prologue = (bxi_launch){.kernel = BXI_KERNEL_LOOP,
+                                 .attrs = prologue->loop,
+                                 .in = prologue->in,
+                                 .in_count = prologue->in_count,
+                                 .out = prologue->out,
+                                 .out_count = 1};
+    int64_t channels = job->windows.pixel_stride;
+    bxi_plan_blocks(&job->prologue_plan, &job->prologue,
+                    (bxi_block_layout){.column_axis = problem->column_axis,
+                                       .most_columns = channels,
+                                       .link = prologue->in_count});
+    job->factor = bxi_workspace_add(&job->workspace, chunk_height(job) * channels, sizeof(float));
+    job->prologue_registers =
+        bxi_workspace_add(&job->workspace, (int64_t)job->prologue_plan.workspace_bytes, 1);
+    /* An input that lies as x would is fetched ahead in its place. */
+    if (!bxi_array_has_layout(&problem->product.arrays[BXI_ROLE_LEFT], BX_LAYOUT_CHANNELS_LAST)) return;
+    for (const bxi_array *input = prologue->in; input < prologue->in + prologue->in_count; input++)
+        if (input->dtype == BX_F32 && bxi_array_same_strides(input, prologue->out))
+            job->windows.data = bxi_array_data(input);
+}
+
+static bx_status convolve(direct_job *job, const bxi_cpu_problem *problem) {
+    const bxi_product *conv = &problem->product;
+    job->dy = bxi_array_data(&conv->arrays[BXI_ROLE_LEFT]);
+    job->dy_channels = conv->arrays[BXI_ROLE_LEFT].shape.dims[1];
+    job->taps = bxi_window_taps(&job->windows);
+    job->depth = job->panels.taps / job->taps * job->panels.depth;
+    int threads = share_out(job, conv);
+    job->workspace = (bxi_workspace){0};
+    job->window_table = bxi_workspace_add(&job->workspace, job->taps * job->chunk_rows, sizeof(float *));
+    job->row_table = bxi_workspace_add(&job->workspace, job->chunk_rows, sizeof(float *));
+    job->discarded = bxi_workspace_add(&job->workspace, job->windows.pixel_stride, sizeof(float));
+    plan_sink(job, problem);
+    plan_prologue(job, problem);
+    BXI_TRY(bxi_workspace_allocate(&job->workspace, job->windows.pixel_stride + job->depth, threads));
+    job->windows.outside = job->workspace.zeros;
+    bxi_parallel_evenly(threads, job->grid.down * job->grid.across, scatters(conv) ? scatter : gather, job);
+    bxi_workspace_free(&job->workspace);
+    return BX_OK;
+}
+
+/* The forward pass over dy serves, with windows that run backwards in place of flipped filters. */
+static bxi_windows backward_windows_of(const bxi_product *conv) {
+    bxi_windows windows = bxi_flipped_windows_of(conv);
     for (bxi_window_axis *axis = windows.axes; axis < windows.axes + BXI_MAX_SPATIAL; axis++) {
         axis->pad -= (axis->size - 1) * axis->dilation;
         axis->dilation = -axis->dilation;
     }
-    return run_direct(launch, windows);
+    return windows;
 }
+
+static bx_status run(const bxi_cpu_problem *problem, const bxi_cpu_candidate *candidate,
+                     bxi_outcome *outcome) {
+    (void)candidate;
+    const bxi_product *conv = &problem->product;
+    bool is_backward = conv->kernel == BXI_KERNEL_CONV_DATA_GRAD;
+    direct_job job;
+    job.windows = is_backward && !scatters(conv) ? backward_windows_of(conv) : bxi_windows_of(conv);
+    job.panels = bxi_panels_of(bxi_conv_w(conv), conv->conv.groups, is_backward);
+    bxi_derived *weights;
+    BXI_TRY(bxi_weights_pack(bxi_conv_w(conv), &job.panels, BXI_NO_TILE, &weights));
+    job.weights = weights->data;
+    bxi_array padded = {0};
+    bx_status status = BX_OK;
+    if (!isfinite(weights->largest) && !bxi_conv_is_pointwise(conv))
+        *outcome = BXI_MEETS_INFINITY;
+    else if (bxi_should_merge_rows(conv))
+        status = bxi_merge_rows(&job.windows, bxi_conv_x(conv), &padded);
+    if (status == BX_OK && *outcome == BXI_DONE) status = convolve(&job, problem);
+    bxi_array_release(&padded);
+    bxi_release(weights);
+    return status;
+}
+
+double bxi_direct_cost(const bxi_product *conv) {
+    const int64_t *w = bxi_conv_w(conv)->shape.dims, groups = conv->conv.groups;
+    int64_t columns = conv->kernel == BXI_KERNEL_CONV_DATA_GRAD ? w[1] : w[0] / groups;
+    int64_t least = groups > 1 ? LEAST_GROUP_COLUMNS : LEAST_COLUMNS;
+    if (conv->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD && w[1] < LEAST_COLUMNS) least = LEAST_COLUMNS_TO_GATHER;
+    return bxi_product_multiplications(conv) * (columns < least ? NARROW_SLOWDOWN : 1);
+}
+
+static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
+    const bxi_array *left = &conv->arrays[BXI_ROLE_LEFT];
+    if (conv->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD || bxi_compute_dtype(left->dtype) != BX_F32) return 0;
+    *candidates = (bxi_cpu_candidate){
+        .name = "direct",
+        .cost = bxi_direct_cost(conv),
+        .share = bxi_sink_share(conv),
+        .forms = {[BXI_ROLE_LEFT] = bxi_should_merge_rows(conv) ? NULL : &bxi_channels_last_form,
+                  [BXI_ROLE_BIAS] = &bxi_row_major_form}};
+    /* A larger window would compute each pixel several times. */
+    candidates->share.prologues[BXI_ROLE_LEFT] = left->dtype == BX_F32 && bxi_conv_is_pointwise(conv);
+    return 1;
+}
+
+const bxi_cpu_method bxi_cpu_direct = {.name = "direct", .offer = offer, .run = run};

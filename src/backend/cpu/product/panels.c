@@ -1,10 +1,9 @@
 #include "backend/cpu/product/panels.h"
 
 #include "backend/cpu/allocator.h"
-#include "backend/cpu/parallel.h"
+#include "backend/cpu/staging.h"
 #include "backend/cpu/vector/primitives.h"
 #include "base/error.h"
-#include "core/kernel.h"
 
 enum {
     SLAB_ROWS = 576 /* of a panel at a time, counting each tap's */
@@ -18,6 +17,7 @@ typedef struct packing {
     int64_t copies;
     int64_t slab_depth, slabs;
     float *scratch;
+    _Atomic uint32_t *largest; /* the bits of the largest magnitude, which are ordered as it is */
 } packing;
 
 /* Part of one panel's depth, held as [depth, tap, width]. */
@@ -91,6 +91,13 @@ static void transform_slab(const packing *job, slab part) {
         &(bxi_filter_transform){part.depth, width, panels->transposed ? flipped : forward, points});
 }
 
+static void note_largest(const packing *job, slab part) {
+    int64_t count = part.depth * job->panels->taps * job->panels->width;
+    uint32_t bits = bxi_float_bits(bxi_cpu_primitives()->largest_magnitude(part.data, count));
+    for (uint32_t seen = atomic_load(job->largest); seen < bits;)
+        if (atomic_compare_exchange_weak(job->largest, &seen, bits)) break;
+}
+
 static void pack_slabs(const void *context, int thread, int64_t begin, int64_t end) {
     const packing *job = context;
     int64_t width = job->panels->width, taps = job->panels->taps;
@@ -101,6 +108,7 @@ static void pack_slabs(const void *context, int thread, int64_t begin, int64_t e
         if (bxi_panel_columns(job->panels, part.panel) < width)
             memset(part.data, 0, (size_t)(part.depth * taps * width) * sizeof(float));
         exchange(job, part, false);
+        note_largest(job, part);
         if (job->tile) transform_slab(job, part);
         for (int64_t tap = 0; !job->tile && taps > 1 && tap < taps; tap++)
             move((bxi_tile[]){{packed_rows(job, part, tap), width, 1},
@@ -151,23 +159,30 @@ static bx_status run_slabs(packing job, const bxi_array *w, bxi_task_range *run)
 }
 
 bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int tile, bxi_derived **packed) {
-    bxi_derived_key key = bxi_derived_key_of(w, tile ? BXI_WEIGHTS_BY_POINT : BXI_WEIGHTS_BY_TAP,
-                                             tile ? tile : panels->groups, panels->width, panels->transposed);
+    bxi_derived_key key =
+        bxi_derived_key_of(w, (bxi_weight_form){.order = tile ? BXI_WEIGHTS_BY_POINT : BXI_WEIGHTS_BY_TAP,
+                                                .groups = panels->groups,
+                                                .width = panels->width,
+                                                .tile = tile,
+                                                .is_backward = panels->transposed});
     *packed = bxi_derived_find(w, &key);
     if (*packed) return BX_OK;
 
     int64_t size = panels->count * bxi_panel_size(panels);
     if (tile) size = bxi_tile_points(tile) * bxi_point_stride(size / panels->taps);
     bxi_array plain;
-    BXI_TRY(bxi_array_conform(&plain, w, BX_F32, bxi_array_nearest_layout(w)));
+    BXI_TRY(bxi_cpu_conform(&plain, w, BX_F32, bxi_array_nearest_layout(w)));
     bxi_derived *result = bxi_derived_create((size_t)size * sizeof(float));
-    bx_status status = result ? run_slabs((packing){panels, tile, .packed = result->data}, &plain, pack_slabs)
-                              : BX_ERROR_MEMORY;
+    _Atomic uint32_t largest = 0;
+    packing job = {
+        .panels = panels, .tile = tile, .packed = result ? result->data : NULL, .largest = &largest};
+    bx_status status = result ? run_slabs(job, &plain, pack_slabs) : BX_ERROR_MEMORY;
     bxi_array_release(&plain);
     if (status != BX_OK) {
         bxi_release(result);
         return status;
     }
+    result->largest = bxi_bits_float(largest);
     bxi_derived_offer(w, &key, result);
     *packed = result;
     return BX_OK;
@@ -175,5 +190,6 @@ bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int til
 
 bx_status bxi_weights_unpack(const bxi_array *dw, const bxi_panels *panels, const float *packed,
                              int64_t copies) {
-    return run_slabs((packing){panels, .packed = (float *)packed, .copies = copies}, dw, unpack_slabs);
+    return run_slabs((packing){.panels = panels, .packed = (float *)packed, .copies = copies}, dw,
+                     unpack_slabs);
 }

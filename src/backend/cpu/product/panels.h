@@ -2,6 +2,7 @@
 #ifndef BORAX_BACKEND_CPU_PRODUCT_PANELS_H
 #define BORAX_BACKEND_CPU_PRODUCT_PANELS_H
 
+#include "backend/cpu/parallel.h"
 #include "backend/cpu/product/derived.h"
 #include "backend/cpu/vector/packed_primitives.h"
 
@@ -26,17 +27,21 @@ static inline int64_t bxi_panel_columns(const bxi_panels *panels, int64_t panel)
     return left < panels->width ? left : panels->width;
 }
 
+/* The columns of some panels that follow each other. */
+static inline bxi_range bxi_strip_columns(const bxi_panels *panels, bxi_range strip) {
+    return (bxi_range){bxi_panel_start(panels, strip.begin), bxi_panel_start(panels, strip.end)};
+}
+
 static inline int64_t bxi_panel_size(const bxi_panels *panels) {
     return panels->taps * panels->depth * panels->width;
 }
 
 /* The stride between Winograd's points. The odd cache line keeps them out of each other's cache sets. */
 static inline int64_t bxi_point_stride(int64_t elements) {
-    return (elements + 15) / 16 * 16 | 16;
+    return bxi_divide_up(elements, BXI_LINE_FLOATS) * BXI_LINE_FLOATS | BXI_LINE_FLOATS;
 }
 
-/* A new reference to `w`, which may have any strides, padded with zeros: by point for that tile, or with 0 by
- * tap. */
+/* A new reference to `w` in panels, by point for a Winograd tile or else by tap. `w` may have any strides. */
 bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int tile, bxi_derived **packed);
 
 /* Writes the dense `dw` as the sum of `copies` arrays by tap, which follow each other. */

@@ -4,8 +4,8 @@
  */
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/parallel.h"
-#include "backend/cpu/staging.h"
-#include "backend/cpu/vendor/gemm.h"
+#include "backend/cpu/product/bias.h"
+#include "backend/cpu/product/finite.h"
 #include "base/error.h"
 
 enum {
@@ -13,6 +13,9 @@ enum {
     BLOCK_FILTERS = 128,
     LEAST_COLUMNS = 256, /* taps are unfolded together until they make this many */
 };
+
+/* Against the direct method, which copies no windows. */
+#define SLOWDOWN 4.0
 
 typedef struct convolution {
     bx_dtype dtype;
@@ -165,26 +168,27 @@ static int64_t cells_of(const bxi_array *array) {
     return bxi_array_numel(array) / (array->shape.dims[0] * array->shape.dims[1]);
 }
 
-static convolution describe(const bxi_launch *launch, bxi_conv_arrays arrays) {
-    const bxi_conv_attrs *attrs = launch->attrs;
+static convolution describe(const bxi_product *product) {
+    const bxi_conv_attrs *attrs = &product->conv;
+    const bxi_array *x = bxi_conv_x(product), *w = bxi_conv_w(product), *y = bxi_conv_y(product);
     convolution conv = {
-        .dtype = launch->out->dtype,
+        .dtype = w->dtype,
         .window = &attrs->window,
-        .spatial = arrays.x->shape.rank - 2,
-        .in = arrays.x->shape.dims + 2,
-        .out = arrays.y->shape.dims + 2,
-        .kernel = arrays.w->shape.dims + 2,
-        .in_pixels = cells_of(arrays.x),
-        .out_pixels = cells_of(arrays.y),
-        .images = arrays.x->shape.dims[0],
+        .spatial = x->shape.rank - 2,
+        .in = x->shape.dims + 2,
+        .out = y->shape.dims + 2,
+        .kernel = w->shape.dims + 2,
+        .in_pixels = cells_of(x),
+        .out_pixels = cells_of(y),
+        .images = x->shape.dims[0],
         .groups = attrs->groups,
-        .taps = cells_of(arrays.w),
-        .channels = arrays.w->shape.dims[1],
-        .filters = arrays.w->shape.dims[0] / attrs->groups,
-        .x = bxi_array_data(arrays.x),
-        .w = bxi_array_data(arrays.w),
-        .y = bxi_array_data(arrays.y),
-        .has_bias = launch->in_count > 2,
+        .taps = cells_of(w),
+        .channels = w->shape.dims[1],
+        .filters = w->shape.dims[0] / attrs->groups,
+        .x = bxi_array_data(x),
+        .w = bxi_array_data(w),
+        .y = bxi_array_data(y),
+        .has_bias = bxi_product_array(product, BXI_ROLE_BIAS) != NULL,
     };
     conv.block_taps = bxi_smaller(conv.taps, bxi_divide_up(LEAST_COLUMNS, conv.channels));
     conv.scratch_bytes = bxi_whole_lines((size_t)(BLOCK_PIXELS * conv.block_taps * conv.channels) *
@@ -192,39 +196,40 @@ static convolution describe(const bxi_launch *launch, bxi_conv_arrays arrays) {
     return conv;
 }
 
-static bx_status fill_with_bias(const bxi_array *y, const bxi_array *bias) {
-    bxi_array spread = *bias;
-    spread.shape = y->shape;
-    memset(spread.strides, 0, sizeof spread.strides);
-    spread.strides[1] = bias->strides[0];
-    return bxi_array_copy(y, &spread);
-}
-
-static bx_status convolve_channels_last(const bxi_launch *launch) {
-    bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
-    convolution conv = describe(launch, arrays);
-    bxi_task_range *run = forward;
+static bx_status run(const bxi_cpu_problem *problem, const bxi_cpu_candidate *candidate,
+                     bxi_outcome *outcome) {
+    (void)candidate;
+    const bxi_product *product = &problem->product;
+    BXI_TRY(bxi_check_weights(product, outcome));
+    if (*outcome != BXI_DONE) return BX_OK;
+    convolution conv = describe(product);
+    bxi_task_range *work = forward;
     int64_t tasks = conv.groups;
-    if (launch->kernel == BXI_KERNEL_CONV_DATA_GRAD) {
-        run = data_gradient;
+    if (product->kernel == BXI_KERNEL_CONV_DATA_GRAD) {
+        work = data_gradient;
         tasks *= conv.images;
-        BXI_TRY(bxi_array_fill(arrays.x, bxi_integer_number(0)));
-    } else if (launch->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD) {
-        run = weight_gradient;
+    } else if (product->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD) {
+        work = weight_gradient;
         tasks *= bxi_divide_up(conv.taps, conv.block_taps) * bxi_divide_up(conv.filters, BLOCK_FILTERS);
     } else {
         tasks *= bxi_divide_up(conv.images * conv.out_pixels, BLOCK_PIXELS);
-        if (conv.has_bias) BXI_TRY(fill_with_bias(arrays.y, &launch->in[2]));
     }
-    int threads = bxi_threads_for(tasks, bxi_conv_multiplications(arrays));
+    if (conv.has_bias || work == data_gradient) BXI_TRY(bxi_start_sums(product));
+    int threads = bxi_threads_for(tasks, bxi_product_multiplications(product));
     conv.scratch = bxi_cpu_allocate((size_t)threads * conv.scratch_bytes);
     if (!conv.scratch) return BX_ERROR_MEMORY;
-    bxi_parallel(threads, tasks, run, &conv);
+    bxi_parallel(threads, tasks, work, &conv);
     bxi_cpu_free(conv.scratch);
     return BX_OK;
 }
 
-bx_status bxi_conv_by_gemm(const bxi_launch *launch) {
-    return bxi_run_staged(launch, (bxi_staging){.widen = true, .layout = BX_LAYOUT_CHANNELS_LAST},
-                          convolve_channels_last);
+static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
+    const bxi_form *form = &bxi_channels_last_form;
+    *candidates = (bxi_cpu_candidate){
+        .name = "unfold",
+        .cost = SLOWDOWN * bxi_product_multiplications(conv),
+        .forms = {[BXI_ROLE_LEFT] = form, [BXI_ROLE_RIGHT] = form, [BXI_ROLE_RESULT] = form}};
+    return 1;
 }
+
+const bxi_cpu_method bxi_cpu_unfold = {.name = "unfold", .offer = offer, .run = run};

@@ -4,11 +4,12 @@
  * A thread takes a share of those and a strip of dw's panels. It copies or transforms them a block at a time,
  * and adds their products to its share's own copy of dw. The copies are added up in order at the end.
  */
-#include "backend/cpu/product/convolutions.h"
+#include "backend/cpu/product/direct.h"
+#include "backend/cpu/product/method.h"
 #include "backend/cpu/product/panels.h"
 #include "backend/cpu/product/winograd.h"
 #include "backend/cpu/product/workspace.h"
-#include "backend/cpu/vendor/gemm.h"
+#include "backend/cpu/vector/primitives.h"
 #include "base/error.h"
 
 /* A block is of pixels or tiles, and a band is of the rows of dw's panels. */
@@ -23,18 +24,18 @@ enum {
 typedef struct gradient_job gradient_job;
 
 /* What one thread is working on. */
-typedef struct share {
+typedef struct portion {
     const gradient_job *job;
     int thread;
     bxi_range items, strip;
     float *sums;
-} share;
+} portion;
 
 struct gradient_job {
     bxi_windows x, dy; /* over pixels, or tiles */
     bxi_panels panels;
     int64_t block_items;
-    void (*add_block)(const share *part);
+    void (*add_block)(const portion *part);
     bxi_grid grid;
     float *sums;
     bxi_points x_points, dy_points, product_points; /* layouts; a direct gradient has one point */
@@ -42,18 +43,18 @@ struct gradient_job {
     size_t x_table, dy_table, a_rows, c_rows, x_block, dy_block, products;
 };
 
-static void *region(const share *part, size_t offset) {
+static void *region(const portion *part, size_t offset) {
     return bxi_workspace_at(&part->job->workspace, part->thread, offset);
 }
 
-static bxi_pixel_table locate(const share *part, const bxi_windows *windows, size_t table) {
+static bxi_pixel_table locate(const portion *part, const bxi_windows *windows, size_t table) {
     return bxi_windows_locate(windows, part->items.begin, part->items.end - part->items.begin,
                               region(part, table));
 }
 
 /* Copies columns [first, first + count) of the windows' rows, which are the taps' channels one after another.
  */
-static void unfold(const share *part, bxi_pixel_table pixels, int64_t run, int64_t first, int64_t count) {
+static void unfold(const portion *part, bxi_pixel_table pixels, int64_t run, int64_t first, int64_t count) {
     const gradient_job *job = part->job;
     float *target = region(part, job->x_block);
     for (int64_t column = first, length; column < first + count; column += length) {
@@ -65,13 +66,13 @@ static void unfold(const share *part, bxi_pixel_table pixels, int64_t run, int64
     }
 }
 
-static float *dy_panel(const share *part, int64_t panel) {
+static float *dy_panel(const portion *part, int64_t panel) {
     const gradient_job *job = part->job;
     return (float *)region(part, job->dy_block) +
            (panel - part->strip.begin) * job->block_items * job->panels.width;
 }
 
-static void add_pixels(const share *part) {
+static void add_pixels(const portion *part) {
     const gradient_job *job = part->job;
     const bxi_panels *panels = &job->panels;
     int64_t count = part->items.end - part->items.begin, channels = job->dy.pixel_stride;
@@ -108,14 +109,14 @@ static void add_pixels(const share *part) {
     }
 }
 
-static bxi_points dy_points_of(const share *part, int64_t panel) {
+static bxi_points dy_points_of(const portion *part, int64_t panel) {
     const gradient_job *job = part->job;
     int64_t start = (panel - part->strip.begin) * POINTS * job->dy_points.point_stride;
     return bxi_points_at(job->dy_points, (float *)region(part, job->dy_block) + start, 0);
 }
 
 /* Multiplies the points of a band of x's channels with those of one panel of dy. */
-static void add_band(const share *part, bxi_panel_product product, int64_t top, int64_t panel) {
+static void add_band(const portion *part, bxi_panel_product product, int64_t top, int64_t panel) {
     const gradient_job *job = part->job;
     const bxi_panels *panels = &job->panels;
     const bxi_packed_primitives *primitives = bxi_cpu_packed_primitives();
@@ -136,7 +137,7 @@ static void add_band(const share *part, bxi_panel_product product, int64_t top, 
         product.rows, columns, taps, bxi_points_at(job->product_points, region(part, job->products), 0)});
 }
 
-static void add_tiles(const share *part) {
+static void add_tiles(const portion *part) {
     const gradient_job *job = part->job;
     const bxi_panels *panels = &job->panels;
     const bxi_packed_primitives *primitives = bxi_cpu_packed_primitives();
@@ -166,31 +167,31 @@ static void add_tiles(const share *part) {
 }
 
 /* A task is a rectangle of the grid. */
-static void add_shares(const void *context, int thread, int64_t begin, int64_t end) {
+static void add_portions(const void *context, int thread, int64_t begin, int64_t end) {
     const gradient_job *job = context;
     int64_t panel_size = bxi_panel_size(&job->panels);
     for (int64_t task = begin; task < end; task++) {
         int64_t copy = task / job->grid.across;
-        bxi_range items = bxi_share(bxi_window_count(&job->x), job->grid.down, copy);
-        share part = {job, thread,
-                      .strip = bxi_share(job->panels.count, job->grid.across, task % job->grid.across),
-                      .sums = job->sums + copy * job->panels.count * panel_size};
+        bxi_range items = bxi_part_of(bxi_window_count(&job->x), job->grid.down, copy);
+        portion part = {.job = job,
+                        .thread = thread,
+                        .strip = bxi_part_of(job->panels.count, job->grid.across, task % job->grid.across),
+                        .sums = job->sums + copy * job->panels.count * panel_size};
         memset(part.sums + part.strip.begin * panel_size, 0,
                (size_t)((part.strip.end - part.strip.begin) * panel_size) * sizeof(float));
         int64_t count = items.end - items.begin, blocks = bxi_divide_up(count, job->block_items);
         for (int64_t block = 0; block < blocks; block++) {
-            bxi_range within = bxi_share(count, blocks, block);
+            bxi_range within = bxi_part_of(count, blocks, block);
             part.items = (bxi_range){items.begin + within.begin, items.begin + within.end};
             job->add_block(&part);
         }
     }
 }
 
-static bx_status run_gradient(gradient_job *job, const bxi_launch *launch, int64_t points, int64_t band) {
+static bx_status run_gradient(gradient_job *job, const bxi_product *conv, int64_t points, int64_t band) {
     const bxi_panels *panels = &job->panels;
     int64_t items = bxi_window_count(&job->x);
-    int threads =
-        bxi_threads_for(items * panels->count, bxi_conv_multiplications(bxi_conv_arrays_of(launch)) / 4);
+    int threads = bxi_threads_for(items * panels->count, bxi_product_multiplications(conv) / 4);
     job->grid = bxi_grid_for(threads, items, panels->count, panels->width);
     job->x_points = bxi_points_for(job->block_items, bxi_point_stride(band));
     job->dy_points = bxi_points_for(job->block_items, panels->width);
@@ -211,32 +212,64 @@ static bx_status run_gradient(gradient_job *job, const bxi_launch *launch, int64
 
     job->sums =
         bxi_cpu_allocate((size_t)(job->grid.down * panels->count * bxi_panel_size(panels)) * sizeof(float));
-    if (job->sums) bxi_parallel(threads, job->grid.down * job->grid.across, add_shares, job);
+    if (job->sums) bxi_parallel(threads, job->grid.down * job->grid.across, add_portions, job);
     bx_status status =
-        job->sums ? bxi_weights_unpack(launch->out, panels, job->sums, job->grid.down) : BX_ERROR_MEMORY;
+        job->sums ? bxi_weights_unpack(bxi_conv_w(conv), panels, job->sums, job->grid.down) : BX_ERROR_MEMORY;
     bxi_cpu_free(job->sums);
-    bxi_cpu_free(workspace->zeros);
+    bxi_workspace_free(workspace);
     return status;
 }
 
-static bx_status run_direct(const bxi_launch *launch, bxi_windows windows) {
-    const bxi_array *dy = &launch->in[1];
-    gradient_job job = {
-        .x = windows,
-        .dy = {.data = bxi_array_data(dy), .pixel_stride = dy->shape.dims[1]},
-        .panels = bxi_panels_of(launch->out, ((const bxi_conv_attrs *)launch->attrs)->groups, false),
-        .block_items = BLOCK_PIXELS,
-        .add_block = add_pixels};
-    return run_gradient(&job, launch, 1, BAND_COLUMNS);
+static bx_status run_direct(const bxi_product *conv) {
+    const bxi_array *dy = bxi_conv_y(conv);
+    gradient_job job = {.x = bxi_windows_of(conv),
+                        .dy = {.data = bxi_array_data(dy), .pixel_stride = dy->shape.dims[1]},
+                        .panels = bxi_panels_of(bxi_conv_w(conv), conv->conv.groups, false),
+                        .block_items = BLOCK_PIXELS,
+                        .add_block = add_pixels};
+    bxi_array padded = {0};
+    bx_status status =
+        bxi_should_merge_rows(conv) ? bxi_merge_rows(&job.x, bxi_conv_x(conv), &padded) : BX_OK;
+    if (status == BX_OK) status = run_gradient(&job, conv, 1, BAND_COLUMNS);
+    bxi_array_release(&padded);
+    return status;
 }
 
-bx_status bxi_direct_weight_gradient(const bxi_launch *launch) {
-    return bxi_run_on_windows(launch, run_direct);
+static bx_status run_winograd(const bxi_product *conv) {
+    bxi_tiling tiling = bxi_tiling_of(bxi_windows_of(conv), bxi_conv_y(conv), BXI_LARGE_TILE);
+    gradient_job job = {.x = tiling.inputs,
+                        .dy = tiling.outputs,
+                        .panels = bxi_panels_of(bxi_conv_w(conv), 1, false),
+                        .block_items = BLOCK_TILES,
+                        .add_block = add_tiles};
+    return run_gradient(&job, conv, POINTS, BAND_CHANNELS);
 }
 
-bx_status bxi_winograd_weight_gradient(const bxi_launch *launch) {
-    bxi_tiling tiling = bxi_tiling_of(bxi_windows_of(launch), &launch->in[1], BXI_LARGE_TILE);
-    gradient_job job = {tiling.inputs, tiling.outputs, bxi_panels_of(launch->out, 1, false), BLOCK_TILES,
-                        add_tiles};
-    return run_gradient(&job, launch, POINTS, BAND_CHANNELS);
+static bx_status run(const bxi_cpu_problem *problem, const bxi_cpu_candidate *candidate,
+                     bxi_outcome *outcome) {
+    (void)outcome;
+    return (candidate->variant == BXI_NO_TILE ? run_direct : run_winograd)(&problem->product);
 }
+
+static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
+    static const bxi_form either_layout = {
+        .widens = true, .layout = BX_LAYOUT_CHANNELS_LAST, .takes = bxi_has_either_layout};
+    if (conv->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD || bxi_compute_dtype(bxi_conv_w(conv)->dtype) != BX_F32)
+        return 0;
+    candidates[0] = (bxi_cpu_candidate){
+        .name = "direct",
+        .variant = BXI_NO_TILE,
+        .cost = bxi_direct_cost(conv),
+        .forms = {[BXI_ROLE_LEFT] = bxi_should_merge_rows(conv) ? NULL : &bxi_channels_last_form,
+                  [BXI_ROLE_RIGHT] = &bxi_channels_last_form,
+                  [BXI_ROLE_RESULT] = &either_layout}};
+    if (!bxi_winograd_applies(conv)) return 1;
+    candidates[1] = candidates[0];
+    candidates[1].name = "winograd 4x4";
+    candidates[1].variant = BXI_LARGE_TILE;
+    candidates[1].cost = bxi_winograd_cost(conv, BXI_LARGE_TILE);
+    candidates[1].forms[BXI_ROLE_LEFT] = &bxi_channels_last_form;
+    return 2;
+}
+
+const bxi_cpu_method bxi_cpu_weight_gradient = {.name = "weight gradient", .offer = offer, .run = run};

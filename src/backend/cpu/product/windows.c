@@ -1,7 +1,7 @@
 #include "backend/cpu/product/windows.h"
 
 #include "backend/cpu/parallel.h"
-#include "backend/cpu/vendor/gemm.h"
+#include "backend/cpu/staging.h"
 #include "base/error.h"
 
 #include <math.h>
@@ -14,21 +14,26 @@ static bool is_untouched(const bxi_window_axis *axis) {
     return axis->size == 1 && axis->stride == 1 && axis->pad == 0 && axis->inputs == axis->outputs;
 }
 
-bxi_windows bxi_windows_of(const bxi_launch *launch) {
-    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
-    bxi_conv_arrays arrays = bxi_conv_arrays_of(launch);
-    const bx_shape *x = &arrays.x->shape;
+static bxi_window_axis axis_of(const bxi_product *conv, int axis) {
+    if (axis < 0) return (bxi_window_axis){.inputs = 1, .outputs = 1, .size = 1, .stride = 1, .dilation = 1};
+    return (bxi_window_axis){.inputs = bxi_conv_x(conv)->shape.dims[axis + 2],
+                             .outputs = bxi_conv_y(conv)->shape.dims[axis + 2],
+                             .size = bxi_conv_w(conv)->shape.dims[axis + 2],
+                             .stride = conv->conv.window.stride[axis],
+                             .dilation = conv->conv.window.dilation[axis],
+                             .pad = conv->conv.window.pad_lo[axis]};
+}
+
+static int spatial_rank(const bxi_product *conv) {
+    return bxi_conv_x(conv)->shape.rank - 2;
+}
+
+bxi_windows bxi_windows_of(const bxi_product *conv) {
+    const bxi_array *x = bxi_conv_x(conv);
     bxi_windows windows = {
-        .images = x->dims[0], .pixel_stride = x->dims[1], .data = bxi_array_data(arrays.x)};
-    for (int i = 0; i < BXI_MAX_SPATIAL; i++) {
-        int axis = i + x->rank - 2 - BXI_MAX_SPATIAL;
-        windows.axes[i] =
-            axis < 0
-                ? (bxi_window_axis){1, 1, 1, 1, 1, 0}
-                : (bxi_window_axis){
-                      x->dims[axis + 2],    arrays.y->shape.dims[axis + 2], arrays.w->shape.dims[axis + 2],
-                      window->stride[axis], window->dilation[axis],         window->pad_lo[axis]};
-    }
+        .images = x->shape.dims[0], .pixel_stride = x->shape.dims[1], .data = bxi_array_data(x)};
+    for (int i = 0; i < BXI_MAX_SPATIAL; i++)
+        windows.axes[i] = axis_of(conv, i + spatial_rank(conv) - BXI_MAX_SPATIAL);
     /* Leading axes that the windows leave alone are just more images, which threads can share. */
     for (bxi_window_axis *axis = windows.axes; axis < &windows.axes[2] && is_untouched(axis); axis++) {
         windows.images *= axis->inputs;
@@ -37,17 +42,24 @@ bxi_windows bxi_windows_of(const bxi_launch *launch) {
     return windows;
 }
 
-bool bxi_has_unit_strides(const bxi_launch *launch) {
-    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
-    for (int axis = 0; axis < launch->out->shape.rank - 2; axis++)
-        if (window->stride[axis] != 1) return false;
+bool bxi_has_unit_strides(const bxi_product *conv) {
+    for (int axis = 0; axis < spatial_rank(conv); axis++)
+        if (conv->conv.window.stride[axis] != 1) return false;
     return true;
 }
 
-bxi_windows bxi_flipped_windows_of(const bxi_launch *launch) {
-    bxi_windows windows = bxi_windows_of(launch);
-    windows.data = bxi_array_data(&launch->in[0]);
-    windows.pixel_stride = launch->in[0].shape.dims[1];
+bool bxi_conv_is_pointwise(const bxi_product *conv) {
+    for (int i = 0; i < spatial_rank(conv); i++) {
+        bxi_window_axis axis = axis_of(conv, i);
+        if (!is_untouched(&axis)) return false;
+    }
+    return true;
+}
+
+bxi_windows bxi_flipped_windows_of(const bxi_product *conv) {
+    bxi_windows windows = bxi_windows_of(conv);
+    windows.data = bxi_array_data(bxi_conv_y(conv));
+    windows.pixel_stride = bxi_conv_y(conv)->shape.dims[1];
     for (int i = 0; i < BXI_MAX_SPATIAL; i++) {
         bxi_window_axis axis = windows.axes[i];
         windows.axes[i].inputs = axis.outputs;
@@ -55,10 +67,6 @@ bxi_windows bxi_flipped_windows_of(const bxi_launch *launch) {
         windows.axes[i].pad = (axis.size - 1) * axis.dilation - axis.pad;
     }
     return windows;
-}
-
-static int64_t cell_of(const bxi_window_axis *axis, int64_t output, int64_t tap) {
-    return output * axis->stride - axis->pad + tap * axis->dilation;
 }
 
 static bool is_inside(const bxi_window_axis *axis, int64_t cell) {
@@ -74,12 +82,12 @@ static void locate_run(const bxi_windows *windows, int64_t row, int64_t left, in
     float *data = windows->data, *outside = windows->outside;
     for (int64_t i = 0; i < depth->size; i++)
         for (int64_t j = 0; j < height->size; j++) {
-            int64_t z = cell_of(depth, slice % depth->outputs, i),
-                    y = cell_of(height, row % height->outputs, j);
+            int64_t z = bxi_window_cell(depth, slice % depth->outputs, i),
+                    y = bxi_window_cell(height, row % height->outputs, j);
             int64_t start = ((image * depth->inputs + z) * height->inputs + y) * width.inputs;
             uint64_t limit = is_inside(depth, z) && is_inside(height, y) ? (uint64_t)width.inputs : 0;
             for (int64_t k = 0; k < width.size; k++, pointers += tap_stride)
-                for (int64_t n = 0, x = cell_of(&width, left, k); n < count; n++, x += width.stride)
+                for (int64_t n = 0, x = bxi_window_cell(&width, left, k); n < count; n++, x += width.stride)
                     pointers[n] = (uint64_t)x < limit ? data + (start + x) * pixel_stride : outside;
         }
 }
@@ -92,30 +100,29 @@ bxi_pixel_table bxi_windows_locate(const bxi_windows *windows, int64_t first, in
         locate_run(windows, row, left, run, pointers + done, count);
         done += run;
     }
-    return (bxi_pixel_table){pointers, count, 0};
+    return (bxi_pixel_table){.pointers = pointers, .tap_stride = count};
 }
 
 int64_t bxi_windows_reach(const bxi_windows *windows, int64_t window) {
     const bxi_window_axis *axes = windows->axes;
     double pixels = (double)(windows->images * axes[0].inputs * axes[1].inputs * axes[2].inputs);
-    double lead = (double)(bxi_larger(cell_of(&axes[1], 0, axes[1].size - 1), 0) * axes[2].inputs);
+    double lead = (double)(bxi_larger(bxi_window_cell(&axes[1], 0, axes[1].size - 1), 0) * axes[2].inputs);
     return (int64_t)fmin(pixels, (double)(window + 1) * pixels / (double)bxi_window_count(windows) + lead) *
            windows->pixel_stride;
 }
 
 bxi_pixel_table bxi_rows_locate(float *first, int64_t stride, int64_t count, float **pointers) {
     for (int64_t row = 0; row < count; row++) pointers[row] = first + row * stride;
-    return (bxi_pixel_table){pointers, count, 0};
+    return (bxi_pixel_table){.pointers = pointers, .tap_stride = count};
 }
 
-bool bxi_windows_should_merge_rows(const bxi_launch *launch) {
-    const bxi_conv_attrs *attrs = launch->attrs;
-    bxi_window_axis width = bxi_windows_of(launch).axes[2];
-    return bxi_conv_arrays_of(launch).x->shape.dims[1] < FEW_CHANNELS && attrs->groups == 1 &&
-           width.size > 1 && width.dilation == 1;
+bool bxi_should_merge_rows(const bxi_product *conv) {
+    bxi_window_axis width = axis_of(conv, spatial_rank(conv) - 1);
+    return conv->kernel != BXI_KERNEL_CONV_DATA_GRAD && bxi_conv_x(conv)->shape.dims[1] < FEW_CHANNELS &&
+           conv->conv.groups == 1 && width.size > 1 && width.dilation == 1;
 }
 
-static bx_status merge_rows(bxi_windows *windows, const bxi_array *x, bxi_array *copy) {
+bx_status bxi_merge_rows(bxi_windows *windows, const bxi_array *x, bxi_array *copy) {
     bxi_window_axis *width = &windows->axes[2];
     int last = x->shape.rank - 1;
     bx_shape shape = x->shape;
@@ -127,20 +134,13 @@ static bx_status merge_rows(bxi_windows *windows, const bxi_array *x, bxi_array 
     for (int i = 0; i < 3; i++) {
         bxi_array part = *copy;
         bxi_array_slice(&part, last, edges[i], edges[i + 1] - edges[i], 1);
-        BXI_TRY(i == 1 ? bxi_array_copy(&part, x) : bxi_array_fill(&part, bxi_integer_number(0)));
+        if (edges[i + 1] > edges[i]) BXI_TRY(i == 1 ? bxi_cpu_copy(&part, x) : bxi_cpu_clear(&part));
     }
-    *width = (bxi_window_axis){shape.dims[last], width->outputs, 1, width->stride, 1, 0};
+    *width = (bxi_window_axis){.inputs = shape.dims[last],
+                               .outputs = width->outputs,
+                               .size = 1,
+                               .stride = width->stride,
+                               .dilation = 1};
     windows->data = bxi_array_data(copy);
     return BX_OK;
-}
-
-bx_status bxi_run_on_windows(const bxi_launch *launch,
-                             bx_status (*run)(const bxi_launch *launch, bxi_windows windows)) {
-    bxi_windows windows = bxi_windows_of(launch);
-    if (!bxi_windows_should_merge_rows(launch)) return run(launch, windows);
-    bxi_array copy;
-    bx_status status = merge_rows(&windows, bxi_conv_arrays_of(launch).x, &copy);
-    if (status == BX_OK) status = run(launch, windows);
-    bxi_array_release(&copy);
-    return status;
 }

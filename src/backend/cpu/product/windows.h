@@ -3,11 +3,16 @@
 #define BORAX_BACKEND_CPU_PRODUCT_WINDOWS_H
 
 #include "backend/cpu/vector/packed_primitives.h"
-#include "core/kernel.h"
+#include "core/product.h"
 
 typedef struct bxi_window_axis {
     int64_t inputs, outputs, size, stride, dilation, pad;
 } bxi_window_axis;
+
+/* The input that an output reads through a tap. It may lie in the padding. */
+static inline int64_t bxi_window_cell(const bxi_window_axis *axis, int64_t output, int64_t tap) {
+    return output * axis->stride - axis->pad + tap * axis->dilation;
+}
 
 /* Depth, height and width. Images of a lower rank have one cell along the first of these. */
 typedef struct bxi_windows {
@@ -18,12 +23,15 @@ typedef struct bxi_windows {
 } bxi_windows;
 
 /* The windows over x of any of a convolution's three kernels. */
-bxi_windows bxi_windows_of(const bxi_launch *launch);
+bxi_windows bxi_windows_of(const bxi_product *conv);
 
-bool bxi_has_unit_strides(const bxi_launch *launch);
+bool bxi_has_unit_strides(const bxi_product *conv);
+
+/* Whether each window is one pixel, and each pixel one window. */
+bool bxi_conv_is_pointwise(const bxi_product *conv);
 
 /* With unit strides, a data gradient is a convolution of dy with flipped filters. These are its windows. */
-bxi_windows bxi_flipped_windows_of(const bxi_launch *launch);
+bxi_windows bxi_flipped_windows_of(const bxi_product *conv);
 
 static inline int64_t bxi_window_count(const bxi_windows *windows) {
     return windows->images * windows->axes[0].outputs * windows->axes[1].outputs * windows->axes[2].outputs;
@@ -44,10 +52,10 @@ int64_t bxi_windows_reach(const bxi_windows *windows, int64_t window);
 bxi_pixel_table bxi_rows_locate(float *first, int64_t stride, int64_t count, float **pointers);
 
 /* With few channels, a tap is too short a run to work on, so a whole row of a window should be one. */
-bool bxi_windows_should_merge_rows(const bxi_launch *launch);
+bool bxi_should_merge_rows(const bxi_product *conv);
 
-/* Calls `run` with the windows over x or, where rows should merge, over a copy with padded rows. */
-bx_status bxi_run_on_windows(const bxi_launch *launch,
-                             bx_status (*run)(const bxi_launch *launch, bxi_windows windows));
+/* Moves the windows to a copy of x with padded rows. x may have any strides. Release `copy` even after a
+ * failure. */
+bx_status bxi_merge_rows(bxi_windows *windows, const bxi_array *x, bxi_array *copy);
 
 #endif

@@ -1,8 +1,13 @@
-/* What the passes of a Winograd convolution share. */
+/* What a Winograd convolution shares with its weight gradient. */
 #ifndef BORAX_BACKEND_CPU_PRODUCT_WINOGRAD_H
 #define BORAX_BACKEND_CPU_PRODUCT_WINOGRAD_H
 
 #include "backend/cpu/product/windows.h"
+
+/* For 3x3 windows over two axes, with unit strides and dilations and one group, unless it is switched off. */
+bool bxi_winograd_applies(const bxi_product *conv);
+
+double bxi_winograd_cost(const bxi_product *conv, int tile);
 
 /* The tiles of a convolution, as windows over what it reads and over what it writes. */
 typedef struct bxi_tiling {

@@ -5,7 +5,7 @@
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/parallel.h"
 
-/* A run of zeros for all to read, then a private part for each thread. */
+/* A run of zeros for all to read, then a private part for each thread. It starts zeroed. */
 typedef struct bxi_workspace {
     float *zeros;
     size_t zero_bytes, part_bytes;
@@ -18,20 +18,14 @@ static inline size_t bxi_workspace_add(bxi_workspace *workspace, int64_t count, 
     return offset;
 }
 
-/* Pass `zeros` to bxi_cpu_free afterwards. */
 bx_status bxi_workspace_allocate(bxi_workspace *workspace, int64_t zeros, int parts);
+
+static inline void bxi_workspace_free(const bxi_workspace *workspace) {
+    bxi_cpu_free(workspace->zeros);
+}
 
 static inline void *bxi_workspace_at(const bxi_workspace *workspace, int part, size_t offset) {
     return (char *)workspace->zeros + workspace->zero_bytes + (size_t)part * workspace->part_bytes + offset;
-}
-
-typedef struct bxi_range {
-    int64_t begin, end;
-} bxi_range;
-
-/* One of `parts` nearly equal parts of `count`. */
-static inline bxi_range bxi_share(int64_t count, int64_t parts, int64_t part) {
-    return (bxi_range){count * part / parts, count * (part + 1) / parts};
 }
 
 /* A matrix of rows by panels, cut into a rectangle for each task. */

@@ -5,7 +5,7 @@
 #include "backend/cpu/vector/finish.h"
 
 enum {
-    RUN_PIXELS = 8,
+    RUN_PIXELS = BXI_DEPTHWISE_RUN,
     WIDEST_UNROLLED = 7,
 };
 
@@ -41,12 +41,13 @@ SPECIALISED void meet_unrolled_row(F32_vector *outputs, const bxi_depthwise_row 
 }
 
 SPECIALISED void meet_any_row(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
-                              float *weights, int64_t start, int64_t lanes, const bool correlating) {
+                              float *weights, int64_t start, int64_t pixels, int64_t lanes,
+                              const bool correlating) {
     for (int64_t k = 0; k < row->window; k++) {
         F32_vector *tap = (F32_vector *)(weights + k * row->padded_channels);
         UNROLLED(i, RUN_PIXELS) {
             int64_t column = start + i * row->stride + k * row->dilation;
-            if ((uint64_t)column < (uint64_t)row->in_width)
+            if ((uint64_t)column < (uint64_t)row->in_width && (!correlating || i < pixels))
                 meet(load_words(in + column * row->channels, lanes), &outputs[i], tap, correlating);
         }
     }
@@ -66,7 +67,7 @@ SPECIALISED void meet_run(const bxi_depthwise_row *row, int64_t left, int64_t x,
         if (window)
             meet_unrolled_row(outputs, row, in, weights, start, lanes, window, stride, correlating);
         else
-            meet_any_row(outputs, row, in, weights, start, lanes, correlating);
+            meet_any_row(outputs, row, in, weights, start, row->out_width - left, lanes, correlating);
     }
     UNROLLED(i, RUN_PIXELS) {
         if (!correlating && left + i < row->out_width)
@@ -92,8 +93,8 @@ DEPTHWISE_SHAPES(DEFINE_ROWS)
 static void meet_row(const bxi_depthwise_row *row, bool correlating) {
     static void (*const rows[WIDEST_UNROLLED + 1][3][2])(const bxi_depthwise_row *) = {
         DEPTHWISE_SHAPES(ROWS_ENTRY)};
-    bool listed = row->dilation == 1 && row->window <= WIDEST_UNROLLED && row->stride <= 2 &&
-                  rows[row->window][row->stride][0];
+    bool listed = !row->stops_at_end && row->dilation == 1 && row->window <= WIDEST_UNROLLED &&
+                  row->stride <= 2 && rows[row->window][row->stride][0];
     (listed ? rows[row->window][row->stride] : rows[0][0])[correlating](row);
 }
 

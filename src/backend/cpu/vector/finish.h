@@ -9,33 +9,36 @@ enum {
     LANES = LANES_OF(F32)
 };
 
-/* NaN stays NaN. */
-SPECIALISED F32_vector rectified(F32_vector value) {
+/* In both, a `value` that is NaN stays so. */
+
+SPECIALISED F32_vector at_least(F32_vector value, float bound) {
+    F32_vector low = bound - (F32_vector){0};
 #if VECTOR_BYTES == 64
-    return _mm512_max_ps(_mm512_setzero_ps(), value);
+    return _mm512_max_ps(low, value);
 #elif VECTOR_BYTES == 32
-    return _mm256_max_ps(_mm256_setzero_ps(), value);
+    return _mm256_max_ps(low, value);
 #else
-    return (F32_vector)((I32_vector)value & ~(value < 0));
+    return SELECT(value < low, low, value);
 #endif
 }
 
-SPECIALISED F32_vector clipped(F32_vector value, float high) {
-    F32_vector limit = high - (F32_vector){0};
+SPECIALISED F32_vector at_most(F32_vector value, float bound) {
+    F32_vector high = bound - (F32_vector){0};
 #if VECTOR_BYTES == 64
-    return _mm512_min_ps(limit, rectified(value));
+    return _mm512_min_ps(high, value);
 #elif VECTOR_BYTES == 32
-    return _mm256_min_ps(limit, rectified(value));
+    return _mm256_min_ps(high, value);
 #else
-    return SELECT(value > limit, limit, rectified(value));
+    return SELECT(value > high, high, value);
 #endif
 }
 
-SPECIALISED F32_vector activated(F32_vector value, bxi_activation activation) {
-    if (activation == BXI_ACTIVATION_NONE) return value;
-    if (activation == BXI_ACTIVATION_RELU) return rectified(value);
-    return activation == BXI_ACTIVATION_RELU6 ? clipped(value, 6)
-                                              : value * clipped(value * (1.0F / 6) + 0.5F, 1);
+/* `kind` is the clamp's. A caller that passes a constant there gets code without branches. */
+SPECIALISED F32_vector clamped(F32_vector value, const bxi_clamp *clamp, bxi_clamp_kind kind) {
+    if (kind == BXI_CLAMP_NONE) return value;
+    if (kind == BXI_CLAMP_LOW) return at_least(value, clamp->low);
+    if (kind == BXI_CLAMP_BOTH) return at_most(at_least(value, clamp->low), clamp->high);
+    return value * at_most(at_least(value * clamp->slope + clamp->offset, clamp->low), clamp->high);
 }
 
 SPECIALISED F32_vector bias_at(const bxi_finish *finish, int64_t column, int64_t lanes) {
@@ -45,7 +48,7 @@ SPECIALISED F32_vector bias_at(const bxi_finish *finish, int64_t column, int64_t
 /* `value` has its bias already. */
 SPECIALISED void store_finished(const bxi_finish *finish, float *target, F32_vector value, int64_t lanes) {
     if (finish->residual) value += load_words(finish->residual + (target - finish->origin), lanes);
-    store_words(target, activated(value, finish->activation), lanes);
+    store_words(target, clamped(value, &finish->clamp, finish->clamp.kind), lanes);
 }
 
 /* Runs `statement` for each vector of `count` elements, with a constant `lanes` for all but the last. */

@@ -69,6 +69,18 @@ enum {
 
 FOLD_ROWS(DEFINE_FOLDS)
 
+/* Without its sign, a float is ordered as its bits are, with NaN above infinity. */
+static inline float largest_magnitude(const float *values, int64_t count) {
+    typedef int32_t bits __attribute__((may_alias));
+    int32_t largest = 0;
+#pragma omp simd reduction(max : largest)
+    for (int64_t i = 0; i < count; i++) {
+        int32_t magnitude = ((const bits *)values)[i] & INT32_MAX;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return bxi_bits_float((uint32_t)largest);
+}
+
 #define FOLD_ENTRY(name, type, element, total)                                                               \
     [BXI_REDUCE_##name -                                                                                     \
         BXI_REDUCE_SUM][BX_##type] = {fold_rows_##name##_##type, fold_columns_##name##_##type},

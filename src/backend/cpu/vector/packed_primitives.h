@@ -12,7 +12,10 @@
 enum {
     BXI_BLOCK_ROWS = 6, /* of a product, held in registers at once */
     BXI_MOST_PANEL_WIDTH = 64,
+    BXI_LINE_FLOATS = 16,  /* in a cache line */
+    BXI_DEPTHWISE_RUN = 8, /* pixels of a row, held in registers at once */
     /* Outputs along each axis of a Winograd tile. It has two more inputs, and as many points. */
+    BXI_NO_TILE = 0,
     BXI_SMALL_TILE = 2,
     BXI_LARGE_TILE = 4,
 };
@@ -27,13 +30,31 @@ typedef struct bxi_pixel_table {
     int64_t tap_stride, offset;
 } bxi_pixel_table;
 
-/* The last steps before a result is stored. */
+typedef enum bxi_clamp_kind {
+    BXI_CLAMP_NONE = 0,
+    BXI_CLAMP_LOW,  /* max(x, low) */
+    BXI_CLAMP_BOTH, /* min(max(x, low), high) */
+    BXI_CLAMP_GATE, /* x * min(max(x * slope + offset, low), high) */
+} bxi_clamp_kind;
+
+/* NaN stays NaN. */
+typedef struct bxi_clamp {
+    bxi_clamp_kind kind;
+    float low, high, slope, offset;
+} bxi_clamp;
+
+/* What is done to sums while they are still in registers: clamp(sum + bias + residual). */
 typedef struct bxi_finish {
     const float *bias;     /* by column; may be NULL */
     const float *residual; /* laid out as the results are from `origin` on; may be NULL */
     const float *origin;
-    bxi_activation activation; /* any but gelu */
+    bxi_clamp clamp;
 } bxi_finish;
+
+static inline bxi_finish bxi_finish_from(bxi_finish finish, int64_t column) {
+    if (finish.bias) finish.bias += column;
+    return finish;
+}
 
 /* c [rows, columns] = the sum over taps of a [rows, depth] b [depth, columns]. */
 typedef struct bxi_panel_product {
@@ -86,6 +107,9 @@ typedef struct bxi_depthwise_row {
     int64_t channels, padded_channels, in_width, out_width, height, row_step;
     int64_t window, stride, dilation, pad; /* along the row */
     bxi_finish finish;
+    /* A weight gradient is faster with zeros for dy beyond the row's end, but those must not meet an
+     * infinity. */
+    bool stops_at_end;
 } bxi_depthwise_row;
 
 typedef struct bxi_winograd_transforms {

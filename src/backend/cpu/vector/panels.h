@@ -62,9 +62,9 @@ SPECIALISED void add_products(block_sums sums, const bxi_panel_product *product,
     next->address = address;
 }
 
-SPECIALISED void activate_block(block_sums sums, const int rows, const int vectors,
-                                const bxi_activation activation) {
-    UNROLLED(i, rows) UNROLLED(j, vectors) sums[i][j] = activated(sums[i][j], activation);
+SPECIALISED void clamp_block(block_sums sums, const int rows, const int vectors, const bxi_clamp *clamp,
+                             const bxi_clamp_kind kind) {
+    UNROLLED(i, rows) UNROLLED(j, vectors) sums[i][j] = clamped(sums[i][j], clamp, kind);
 }
 
 SPECIALISED void store_block(block_sums sums, const bxi_panel_product *product, int64_t top, const int rows,
@@ -83,10 +83,13 @@ SPECIALISED void store_block(block_sums sums, const bxi_panel_product *product, 
     if (product->accumulate) UNROLLED(i, rows) UNROLLED(j, vectors) {
             sums[i][j] += load_words(c[i] + j * LANES, j == vectors - 1 ? last_lanes : LANES);
         }
-    if (finish.activation == BXI_ACTIVATION_RELU) activate_block(sums, rows, vectors, BXI_ACTIVATION_RELU);
-    if (finish.activation == BXI_ACTIVATION_RELU6) activate_block(sums, rows, vectors, BXI_ACTIVATION_RELU6);
-    if (finish.activation == BXI_ACTIVATION_HARDSWISH)
-        activate_block(sums, rows, vectors, BXI_ACTIVATION_HARDSWISH);
+    const bxi_clamp *clamp = &product->finish.clamp;
+    if (clamp->kind == BXI_CLAMP_LOW)
+        clamp_block(sums, rows, vectors, clamp, BXI_CLAMP_LOW);
+    else if (clamp->kind == BXI_CLAMP_BOTH)
+        clamp_block(sums, rows, vectors, clamp, BXI_CLAMP_BOTH);
+    else if (clamp->kind == BXI_CLAMP_GATE)
+        clamp_block(sums, rows, vectors, clamp, BXI_CLAMP_GATE);
     UNROLLED(i, rows) UNROLLED(j, vectors) {
         store_words(c[i] + j * LANES, sums[i][j], j == vectors - 1 ? last_lanes : LANES);
     }

@@ -62,6 +62,8 @@ typedef struct bxi_primitives {
     bxi_tile_map *moves[sizeof(int64_t) + 1];
     /* memcpy past the caches. Only for use within bxi_parallel, which makes the stores visible. */
     void (*stream)(void *target, const void *source, size_t bytes);
+    /* Of `count` floats: NaN if any is, and zero if there are none. */
+    float (*largest_magnitude)(const float *values, int64_t count);
     bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
     void (*multiply[BXI_DTYPE_COUNT])(const bxi_gemm_problem *product);
     void (*span_sums[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
@@ -88,6 +90,12 @@ extern const bxi_primitives bxi_portable_primitives, bxi_avx2_primitives, bxi_av
 bxi_isa bxi_cpu_isa(void);
 const char *bxi_isa_name(bxi_isa isa);
 const bxi_primitives *bxi_cpu_primitives(void);
+
+/* Copies a tile with any strides. */
+static inline void bxi_move_tile(bxi_tile target, bxi_tile source, int64_t height, int64_t width,
+                                 bx_dtype dtype) {
+    bxi_cpu_primitives()->moves[bxi_element_size(dtype)]((bxi_tile[]){target, source}, height, width);
+}
 
 /* Whether a result is too large to be still cached when it is next read, and so is better streamed. */
 bool bxi_is_worth_streaming(size_t bytes);

@@ -8,9 +8,10 @@ enum {
     SPAN_VECTORS = 4
 };
 
-#define STEP_SUM(type, total, value, k)                                                                      \
-    ((total) + (value) * (type)(pass->scale * filter->weights[span.weight + (k)*filter->weight_step]))
-#define STEP_MAX(type, total, value, k) SELECT(((value) > (total)) | ((value) != (value)), value, total)
+#define WEIGHT_SUM(k) (pass->scale * filter->weights[span.weight + (k)*filter->weight_step])
+#define WEIGHT_MAX(k) 1.0
+#define STEP_SUM(type, total, value, weight) ((total) + (value) * (type)(weight))
+#define STEP_MAX(type, total, value, weight) SELECT(((value) > (total)) | ((value) != (value)), value, total)
 
 /* A block is `vectors` vectors of one output cell, each with `lanes` lanes in use. */
 #define DEFINE_SPAN_PASS(name, type, start)                                                                  \
@@ -23,10 +24,12 @@ enum {
             if (pass->accumulate) totals[i] = LOAD_LANES(type, out + i * lanes, lanes);                      \
         }                                                                                                    \
         for (int64_t k = 0; k < span.count; k++) {                                                           \
+            const double weight = WEIGHT_##name(k);                                                          \
+            if (weight == 0) continue; /* so that an infinity there gives no NaN */                          \
             const type *cell = in + (span.first - pass->origin + k * filter->step) * pass->in_stride;        \
             UNROLLED(i, vectors) {                                                                           \
                 type##_vector value = LOAD_LANES(type, cell + i * lanes, lanes);                             \
-                totals[i] = STEP_##name(type, totals[i], value, k);                                          \
+                totals[i] = STEP_##name(type, totals[i], value, weight);                                     \
             }                                                                                                \
         }                                                                                                    \
         UNROLLED(i, vectors) STORE_LANES(type, out + i * lanes, totals[i], lanes);                           \

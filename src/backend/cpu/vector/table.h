@@ -13,6 +13,7 @@ const bxi_primitives PRIMITIVES = {
     .conversions = {CONVERSION_ENTRIES},
     .moves = {MOVE_ENTRIES},
     .stream = stream_bytes,
+    .largest_magnitude = largest_magnitude,
     .folds = {FOLD_ENTRIES},
     .multiply = {PRODUCT_ENTRIES},
     .span_sums = {SPAN_SUM_ENTRIES},
