@@ -69,9 +69,10 @@ typedef struct bxi_backend {
     void *(*allocate_pinned)(int index, size_t bytes);
     void (*free_pinned)(int index, void *data);
 
-    /* Optional: chooses how to run these launches by timing them, on memory of its own. */
+    /* These two are optional, and take some launches on one device. The first chooses how to run each by
+     * timing. */
     bx_status (*tune)(const bxi_launch *launches, size_t count);
-    /* Optional: builds, in parallel and without running them, the kernels that these launches will need. */
+    /* Builds, in parallel and without running them, the kernels that the launches will need. */
     bx_status (*prepare)(const bxi_launch *launches, size_t count);
 
     /*

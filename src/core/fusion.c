@@ -1,5 +1,8 @@
 #include "core/fusion.h"
 
+#include "base/memory.h"
+#include "core/backend.h"
+
 void bxi_mark_sources(const bxi_program *program, int target, bool *is_needed) {
     is_needed[target] = true;
     for (int i = target; i >= 0; i--) {
@@ -61,6 +64,16 @@ void bxi_find_cuts(const bxi_program *program, int link, const bxi_array *out, i
     for (int i = link + 1; i < program->length; i++)
         is_cut[i] = is_cut[i] && survives_storing(program, i, dtype, out, out_count) &&
                     is_only_way(program, link, i, out_count) && !follows_reduction(program, i);
+}
+
+int bxi_last_cut(const bxi_stage *epilogue, int end) {
+    if (!epilogue->loop) return BXI_CUT_NOTHING;
+    const bxi_program *program = &epilogue->loop->program;
+    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
+    bxi_find_cuts(program, BXI_CUT_NOTHING, epilogue->out, epilogue->out_count, is_cut);
+    int cut = (end < program->length ? end : program->length) - 1;
+    while (cut > BXI_CUT_NOTHING && !is_cut[cut]) cut--;
+    return cut;
 }
 
 static bool is_laid_out_as_link(const bxi_stage *epilogue, int output) {
@@ -140,6 +153,58 @@ static void keep_needed(bxi_stage_launch *self, const bxi_array *inputs) {
     }
     program->length = length;
     for (int j = 0; j < self->launch.out_count; j++) program->results[j] = moved_to[program->results[j]];
+}
+
+void bxi_launch_up_to_cut(bxi_stage_launch *result, const bxi_stage *epilogue, int cut) {
+    start_launch(result, epilogue, epilogue->in->device);
+    bxi_program *head = &result->loop.program;
+    result->loop.reduced = head->row_outputs = 0;
+    memset(head->results, 0, sizeof head->results);
+    head->results[0] = (uint8_t)cut;
+    result->out[result->launch.out_count++] = *epilogue->in;
+    keep_needed(result, epilogue->in);
+}
+
+static void store_number(bx_dtype dtype, void *data, int64_t index, double value) {
+    if (dtype == BX_F64) ((double *)data)[index] = value;
+    if (dtype == BX_F32) ((float *)data)[index] = (float)value;
+    if (dtype == BX_I64) ((int64_t *)data)[index] = (int64_t)value;
+    if (dtype == BX_I32) ((int32_t *)data)[index] = (int32_t)value;
+}
+
+bx_status bxi_evaluate_cut(const bxi_stage *epilogue, int cut, double *values, int64_t count) {
+    /* Each input is a line of its own in one block, in its compute dtype, so that nothing is rounded. */
+    size_t line_bytes = (size_t)count * sizeof(double);
+    bxi_storage block = {.bytes = (size_t)(epilogue->in_count + 1) * line_bytes, .borrowed = true};
+    if (!(block.data = bxi_malloc(block.bytes))) return BX_ERROR_MEMORY;
+    bxi_array lines[BXI_LOOP_MAX_INPUTS + 1];
+    bxi_loop loop = *epilogue->loop;
+    loop.shape = BX_SHAPE(count);
+    for (int i = 0; i <= epilogue->in_count; i++) {
+        bx_dtype dtype = i < epilogue->in_count ? bxi_compute_dtype(epilogue->in[i].dtype) : BX_F64;
+        lines[i] = bxi_array_dense(dtype, BX_CPU, &loop.shape, BX_LAYOUT_ROW_MAJOR);
+        lines[i].storage = &block;
+        lines[i].offset = (int64_t)((size_t)i * line_bytes / bx_dtype_size(dtype));
+    }
+    bool is_needed[BXI_LOOP_MAX_INSTRUCTIONS] = {false};
+    bxi_mark_sources(&loop.program, cut, is_needed);
+    for (bxi_instruction *load = loop.program.code; load <= loop.program.code + cut; load++) {
+        if (!is_needed[load - loop.program.code] || (load->opcode != BXI_LOAD && load->opcode != BXI_INDEX))
+            continue;
+        const bxi_array *line = &lines[load->operands[0]];
+        load->opcode = BXI_LOAD;
+        load->dtype = (uint8_t)line->dtype;
+        for (int64_t k = 0; k < count; k++)
+            store_number(line->dtype, bxi_array_data(line), k, values[load->operands[0] * count + k]);
+    }
+    bxi_stage_launch head;
+    bxi_launch_up_to_cut(&head, &(bxi_stage){.loop = &loop, .in = lines, .in_count = epilogue->in_count},
+                         cut);
+    head.out[0] = lines[epilogue->in_count];
+    bx_status status = bxi_backend_of(BX_CPU)->launch(&head.launch);
+    if (status == BX_OK) memcpy(values, bxi_array_data(head.out), line_bytes);
+    free(block.data);
+    return status;
 }
 
 bool bxi_launch_after_cut(bxi_stage_launch *result, const bxi_stage *epilogue, int cut,

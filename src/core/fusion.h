@@ -47,6 +47,9 @@ enum {
 /* Marks the cuts of a program whose register `link` is a load. `out` are its outputs. */
 void bxi_find_cuts(const bxi_program *program, int link, const bxi_array *out, int out_count, bool *is_cut);
 
+/* The epilogue's last cut before register `end`. BXI_CUT_NOTHING if there is none, or no epilogue. */
+int bxi_last_cut(const bxi_stage *epilogue, int end);
+
 /* Marks `target`, and every register that it is computed from. */
 void bxi_mark_sources(const bxi_program *program, int target, bool *is_needed);
 
@@ -68,6 +71,15 @@ typedef struct bxi_stage_launch {
 
 /* Computes a factor into the memory of `home`, whose storage and offset the link takes. */
 void bxi_launch_of_prologue(bxi_stage_launch *result, const bxi_stage *prologue, const bxi_array *home);
+
+/* The part of an epilogue that computes register `cut`, with the link as its first input and its output. */
+void bxi_launch_up_to_cut(bxi_stage_launch *result, const bxi_stage *epilogue, int cut);
+
+/*
+ * Computes register `cut` on the host. `values` has `count` numbers for each of the epilogue's inputs in
+ * turn, though none is read that the register does not depend on. The results replace the link's.
+ */
+bx_status bxi_evaluate_cut(const bxi_stage *epilogue, int cut, double *values, int64_t count);
 
 /* Finishes an epilogue whose register `cut` is in the memory of `home`. False if nothing is left to do. */
 bool bxi_launch_after_cut(bxi_stage_launch *result, const bxi_stage *epilogue, int cut,

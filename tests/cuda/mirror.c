@@ -1,17 +1,23 @@
 #include "cuda/mirror.h"
 
+#include "base/scope.h"
 #include "core/backend.h"
+#include "core/product.h"
 #include "parts.h"
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #if BORAX_HAVE_CUDA
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/dispatch.h"
+#include "backend/cuda/product/product.h"
+#include "backend/cuda/product/trial.h"
 #endif
 
 static bx_device target;
 static int trial_number;
+static const char *candidate_name = "";
 static void (*current_trial)(void);
 
 void require_nvrtc(void) {
@@ -23,7 +29,7 @@ void require_nvrtc(void) {
 }
 
 static void count_trial(void) {
-    if (target.kind != BX_DEVICE_CPU || !trial_number) current_trial();
+    if (target.kind != BX_DEVICE_CPU || !trial_number || getenv("BORAX_TEST_THOROUGH")) current_trial();
     trial_number++;
 }
 
@@ -65,7 +71,7 @@ static const bxi_array *array_of(const bxi_launch *launch, int i) {
 }
 
 /* Arrays that share a storage on the CPU share one on the GPU. */
-static void upload(bxi_array *copies, const bxi_launch *launch) {
+static bxi_launch upload(bxi_array *copies, const bxi_launch *launch) {
     for (int i = 0; i < launch->in_count + launch->out_count; i++) {
         bxi_storage *original = array_of(launch, i)->storage;
         int first = 0;
@@ -78,6 +84,11 @@ static void upload(bxi_array *copies, const bxi_launch *launch) {
         require(copies[i].storage);
         if (first == i) transfer(copies[i].storage, original);
     }
+    bxi_launch moved = *launch;
+    moved.device = target;
+    moved.in = copies;
+    moved.out = copies + launch->in_count;
+    return moved;
 }
 
 static _Noreturn void report(const bxi_launch *launch, int output, int64_t offset, double got, double want) {
@@ -88,8 +99,8 @@ static _Noreturn void report(const bxi_launch *launch, int output, int64_t offse
         (void)fprintf(stderr, "array %d: %s %s, strides %s\n", i, bx_dtype_name(array->dtype),
                       BXI_SHAPE_TEXT(array->shape), BXI_SHAPE_TEXT(strides));
     }
-    test_fail("trial %d, kernel %d: output %d holds %.17g at offset %lld, not %.17g", trial_number,
-              (int)launch->kernel, output, got, (long long)offset, want);
+    test_fail("trial %d, kernel %d %s: output %d holds %.17g at offset %lld, not %.17g", trial_number,
+              (int)launch->kernel, candidate_name, output, got, (long long)offset, want);
 }
 
 static void compare(const bxi_launch *launch, int output, bxi_storage *on_gpu, double tolerance) {
@@ -107,9 +118,33 @@ static void compare(const bxi_launch *launch, int output, bxi_storage *on_gpu, d
         assert_memory_equal(result.storage->data, expected->storage->data, on_gpu->bytes);
 }
 
+/* Runs a fusion's loops apart from their product, so that the reference owes nothing to fusing. */
+static void run_on_cpu(const bxi_launch *launch) {
+    if (!launch->fusion) {
+        assert_ok(bxi_launch_kernel(launch));
+        return;
+    }
+    bxi_product product;
+    bxi_stage_launch loop;
+    bxi_product_init(&product, launch);
+    bxi_array *arrays = product.arrays, *result = &arrays[BXI_ROLE_RESULT];
+    for (bxi_role role = BXI_ROLE_LEFT; role <= BXI_ROLE_RIGHT; role++) {
+        if (!product.prologues[role].loop) continue;
+        arrays[role].storage = dense_array(arrays[role].dtype, &arrays[role].shape).storage;
+        bxi_launch_of_prologue(&loop, &product.prologues[role], &arrays[role]);
+        assert_ok(bxi_launch_kernel(&loop.launch));
+    }
+    if (product.epilogue.loop) result->storage = dense_array(result->dtype, &result->shape).storage;
+    assert_ok(launch_on_cpu(launch->kernel, launch->attrs, arrays,
+                            bxi_product_array(&product, BXI_ROLE_BIAS) ? 3 : 2, result, 1));
+    if (bxi_launch_after_cut(&loop, &product.epilogue, BXI_CUT_NOTHING, result))
+        assert_ok(bxi_launch_kernel(&loop.launch));
+}
+
 static void replay_from_graph(const bxi_launch *launch) {
     const bxi_backend *backend = bxi_backend_of(target);
     bxi_object *graph = NULL;
+    if (bxi_kernel_is_product(launch->kernel)) assert_ok(backend->tune(launch, 1));
     assert_ok(backend->prepare(launch, 1));
     assert_ok(backend->capture_begin(target.index));
     assert_ok(backend->capture_end(target.index, bxi_launch_kernel(launch), &graph));
@@ -123,7 +158,7 @@ static void compile_only(const bxi_launch *launch) {
     const bxi_gpu gpu = {.architecture = bxi_nvrtc_target(draw(0, 1) ? 90 : 75), .processors = 2};
     assert_ok(bxi_cuda_precompile(&gpu, launch, 1));
 #endif
-    assert_ok(bxi_launch_kernel(launch));
+    run_on_cpu(launch);
 }
 
 static void mirror(const bxi_launch *launch, double tolerance, bool compiled) {
@@ -132,16 +167,12 @@ static void mirror(const bxi_launch *launch, double tolerance, bool compiled) {
         return;
     }
     bxi_array copies[BXI_LOOP_MAX_ARRAYS];
-    upload(copies, launch);
-    bxi_launch moved = *launch;
-    moved.device = target;
-    moved.in = copies;
-    moved.out = copies + launch->in_count;
+    bxi_launch moved = upload(copies, launch);
     if (compiled)
         replay_from_graph(&moved);
     else
         assert_ok(bxi_launch_kernel(&moved));
-    assert_ok(bxi_launch_kernel(launch));
+    run_on_cpu(launch);
     for (int j = 0; j < launch->out_count; j++) compare(launch, j, moved.out[j].storage, tolerance);
     for (int i = 0; i < launch->in_count + launch->out_count; i++) bxi_array_release(&copies[i]);
 }
@@ -153,3 +184,89 @@ void mirror_launch(bxi_launch launch, double tolerance) {
 void mirror_compiled(bxi_launch launch, double tolerance) {
     mirror(&launch, tolerance, true);
 }
+
+#if BORAX_HAVE_CUDA
+enum {
+    MOST_CANDIDATES = 160
+};
+
+#define MOST_PLAIN_MULTIPLICATIONS 4e9
+
+typedef struct gathering {
+    bxi_cuda_offers offers;
+    int count, next;
+    bool is_refused; /* the latest to run failed the tuner's check */
+    bxi_cuda_candidate candidates[MOST_CANDIDATES];
+} gathering;
+
+static bx_status gather(bxi_cuda_offers *offers, const bxi_cuda_candidate *candidate) {
+    gathering *all = (gathering *)offers;
+    require(all->count < MOST_CANDIDATES);
+    all->candidates[all->count++] = *candidate;
+    bxi_retain(candidate->plan);
+    return BX_OK;
+}
+
+static bool tuner_refuses(bxi_launcher *launcher, const bxi_product *product,
+                          const bxi_cuda_candidate *candidate) {
+    if (candidate->is_trusted) return false;
+    bxi_cuda_trial trial;
+    assert_ok(bxi_cuda_trial_begin(&trial, launcher, product));
+    char reason[256];
+    bx_scope attempt = bxi_attempt_begin();
+    bxi_cuda_trial_check(&trial, candidate);
+    bool refuses = bxi_attempt_end(attempt, reason, sizeof reason) != BX_OK;
+    bxi_cuda_trial_end(&trial);
+    if (refuses && getenv("BORAX_TEST_THOROUGH"))
+        (void)fprintf(stderr, "kernel %d, %s: refused %s, as %s\n", (int)product->kernel,
+                      bx_dtype_name(product->arrays->dtype), candidate->name, reason);
+    return refuses;
+}
+
+static bx_status run_next_candidate(bxi_launcher *launcher, const bxi_product *product, void *context) {
+    gathering *all = context;
+    bool is_small = bxi_product_multiplications(product) <= MOST_PLAIN_MULTIPLICATIONS;
+    for (bxi_cuda_fit fit = BXI_FIT_BEST;
+         all->next == 0 && fit >= (is_small ? BXI_FIT_LAST_RESORT : BXI_FIT_GOOD); fit--)
+        BXI_TRY(bxi_cuda_ask_methods(launcher, bxi_cuda_methods, product, fit, &all->offers));
+    const bxi_cuda_candidate *candidate = &all->candidates[all->next++];
+    require(candidate->method);
+    candidate_name = candidate->name;
+    all->is_refused = tuner_refuses(launcher, product, candidate);
+    return all->is_refused ? BX_OK : bxi_cuda_run_candidate(launcher, product, candidate);
+}
+
+int mirror_every_candidate(bxi_launch launch, double tolerance) {
+    static gathering all;
+    all = (gathering){.offers.take = gather};
+    bxi_array copies[BXI_LOOP_MAX_ARRAYS];
+    bxi_launch moved = upload(copies, &launch);
+    run_on_cpu(&launch);
+    bxi_stream *stream = NULL;
+    assert_ok(bxi_stream_enter(target.index, &stream));
+    int accepted = 0;
+    do {
+        for (int j = 0; j < moved.out_count; j++) {
+            bxi_array output = moved.out[j];
+            for (int axis = 0; axis < output.shape.rank; axis++)
+                if (!output.strides[axis]) output.shape.dims[axis] = 1;
+            assert_ok(bxi_array_fill(&output, bxi_real_number(0.3)));
+        }
+        bxi_launcher launcher = {.gpu = stream->gpu, .stream = stream};
+        assert_ok(bxi_launcher_finish(
+            &launcher, bxi_cuda_rewrite_and_solve(&launcher, &moved, run_next_candidate, &all)));
+        for (int j = 0; j < launch.out_count && !all.is_refused; j++)
+            compare(&launch, j, moved.out[j].storage, tolerance);
+        accepted += !all.is_refused;
+    } while (all.next < all.count);
+    candidate_name = "";
+    for (int i = 0; i < all.count; i++) bxi_release(all.candidates[i].plan);
+    for (int i = 0; i < launch.in_count + launch.out_count; i++) bxi_array_release(&copies[i]);
+    return accepted;
+}
+#else
+int mirror_every_candidate(bxi_launch launch, double tolerance) {
+    (void)launch, (void)tolerance;
+    test_skip("no CUDA");
+}
+#endif

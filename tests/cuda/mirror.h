@@ -17,6 +17,12 @@ void mirror_launch(bxi_launch launch, double tolerance);
 /* As mirror_launch, but prepared first, and replayed from a CUDA graph. */
 void mirror_compiled(bxi_launch launch, double tolerance);
 
+/*
+ * As mirror_launch, on a GPU, for each candidate of each method that fits a product. One of a library's may
+ * instead fail the tuner's check. Gives how many were compared.
+ */
+int mirror_every_candidate(bxi_launch launch, double tolerance);
+
 /* Whole numbers from `low` to `high`. Half of these are dense and aligned, as the fast kernels want. */
 bxi_array drawn_array(bx_dtype dtype, const bx_shape *shape, int64_t low, int64_t high);
 

@@ -1,21 +1,49 @@
 /* Matmul and convolution. Small whole numbers keep every sum exact, in TF32 too. */
-#include "cuda/mirror.h"
+#include "cuda/fusions.h"
 
-/* Appends the inputs of a random epilogue, and gives the error that it may add. */
-static double draw_epilogue(bxi_epilogue *epilogue, bxi_launch *launch, bxi_array *in, int bias_axis) {
-    const bxi_array *out = launch->out;
-    *epilogue = (bxi_epilogue){(int32_t)(draw(0, 4) ? draw(0, 1) : BXI_ACTIVATION_GELU_TANH), !draw(0, 2)};
-    if (draw(0, 2))
-        in[launch->in_count++] = drawn_array(out->dtype, &(bx_shape){1, {out->shape.dims[bias_axis]}}, -3, 3);
-    if (epilogue->has_residual) in[launch->in_count++] = drawn_array(out->dtype, &out->shape, -3, 3);
-    return epilogue->activation == BXI_ACTIVATION_GELU_TANH ? rounding_of(out->dtype) : 0;
+#include <math.h>
+
+typedef enum thoroughness {
+    THE_CHOSEN,      /* candidate, eagerly or after timing */
+    EVERY_CANDIDATE, /* on a GPU */
+    EVERY_CANDIDATE_WITH_SPECIALS,
+} thoroughness;
+
+static thoroughness tested;
+
+static void run_product_trials(bx_device device, void (*trial)(void), int count, thoroughness how) {
+    tested = how;
+    mirror_trials(device, trial, count);
 }
 
-static void check(bxi_launch launch, double tolerance) {
-    launch.out_count = 1;
-    launch.tf32 = draw(0, 1);
+/* Weights are left alone, since only some methods multiply them by the padding's zeros. */
+static void plant_specials(const bxi_array *array) {
+    static const double specials[] = {NAN, INFINITY, -INFINITY};
+    for (size_t i = 0; i < BXI_COUNT(specials); i++)
+        set_element(array, draw(0, bxi_array_numel(array) - 1), specials[i]);
+}
+
+static void check(bxi_kernel kernel, const bxi_conv_attrs *attrs, bxi_array left, bxi_array right,
+                  bxi_array result) {
+    static fused_product fused;
+    if (tested == EVERY_CANDIDATE_WITH_SPECIALS) {
+        bxi_array original = left;
+        left = drawn_dense(left.dtype, &left.shape, bxi_array_nearest_layout(&left), 0, 0);
+        assert_ok(bxi_array_copy(&left, &original));
+        plant_specials(&left);
+    }
+    bxi_array factors[] = {left, right};
+    draw_fusion(
+        &fused,
+        &(bxi_launch){.kernel = kernel, .attrs = attrs, .in = factors, .out = &result, .tf32 = draw(0, 1)});
     bx_set_deterministic(!draw(0, 5));
-    (draw(0, 3) ? mirror_launch : mirror_compiled)(launch, tolerance);
+    /* Winograd's method would round the CPU's answers. */
+    bx_set_winograd(false);
+    if (tested == THE_CHOSEN)
+        (draw(0, 2) ? mirror_launch : mirror_compiled)(fused.launch, fused.rounding);
+    else
+        require(mirror_every_candidate(fused.launch, fused.rounding) > 0);
+    bx_set_winograd(true);
 }
 
 static bxi_array draw_factor(const bxi_array *out, int64_t rows, int64_t columns) {
@@ -37,33 +65,22 @@ static void matmul_trial(void) {
             n = shape.dims[shape.rank - 1] = DRAW_FROM(sizes);
     int64_t k = m * n < 300 ? 5000 : DRAW_FROM(sizes);
     bxi_array out = drawn_dense(draw_float_dtype(), &shape, BX_LAYOUT_ROW_MAJOR, 0, 0);
-    bxi_array in[4] = {draw_factor(&out, m, k), draw_factor(&out, k, n)};
-    bxi_epilogue epilogue;
-    bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue,
-                         .in = in,          .in_count = 2,      .out = &out};
-    double tolerance = draw_epilogue(&epilogue, &launch, in, shape.rank - 1);
-    check(launch, tolerance);
+    check(BXI_KERNEL_MATMUL, NULL, draw_factor(&out, m, k), draw_factor(&out, k, n), out);
 }
 
 static void large_batch_trial(void) {
     bxi_array out = drawn_dense(draw_float_dtype(), &(bx_shape){3, {65536 + draw(0, 9), 2, 3}},
                                 BX_LAYOUT_ROW_MAJOR, 0, 0);
-    bxi_array in[4] = {
-        draw_factor(&out, 2, 4),
-        drawn_dense(out.dtype, &(bx_shape){3, {out.shape.dims[0], 4, 3}}, BX_LAYOUT_ROW_MAJOR, -1, 1)};
-    bxi_epilogue epilogue;
-    bxi_launch launch = {BXI_KERNEL_MATMUL, .attrs = &epilogue, .attrs_size = sizeof epilogue,
-                         .in = in,          .in_count = 2,      .out = &out};
-    double tolerance = draw_epilogue(&epilogue, &launch, in, 2);
-    check(launch, tolerance);
+    check(BXI_KERNEL_MATMUL, NULL, draw_factor(&out, 2, 4),
+          drawn_dense(out.dtype, &(bx_shape){3, {out.shape.dims[0], 4, 3}}, BX_LAYOUT_ROW_MAJOR, -1, 1), out);
 }
 
-DEVICE_TEST(a_batch_may_outgrow_a_grids_axis) {
-    mirror_trials(device, large_batch_trial, 6);
+KERNEL_TEST(a_batch_may_outgrow_a_grids_axis) {
+    run_product_trials(device, large_batch_trial, 6, THE_CHOSEN);
 }
 
-DEVICE_TEST(matmul_matches_the_cpu) {
-    mirror_trials(device, matmul_trial, 40);
+KERNEL_TEST(matmul_matches_the_cpu) {
+    run_product_trials(device, matmul_trial, 40, THE_CHOSEN);
 }
 
 enum {
@@ -71,11 +88,6 @@ enum {
     W,
     Y
 };
-
-/* Winograd's method, which cuDNN and the CPU may use for f32, rounds. */
-static double rounding_in(bx_dtype dtype) {
-    return dtype == BX_F32 ? 1e-4 : 0;
-}
 
 /* The windows that make a convolution a matmul. */
 typedef enum window_kind {
@@ -112,17 +124,9 @@ static void check_all_passes(bxi_conv_attrs attrs, const bx_shape *shapes) {
                               : drawn_array(dtype, &shapes[i], -1, 1);
         out[i] = draw(0, 3) ? drawn_dense(dtype, &shapes[i], layout, 0, 0) : dense_array(dtype, &shapes[i]);
     }
-    double rounding = rounding_in(dtype);
-    check((bxi_launch){BXI_KERNEL_CONV_DATA_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[Y], given[W]},
-                       .in_count = 2, .out = &out[X]},
-          rounding);
-    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = (bxi_array[]){given[X], given[Y]},
-                       .in_count = 2, .out = &out[W]},
-          rounding);
-    bxi_array in[4] = {given[X], given[W]};
-    bxi_launch forward = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 2, .out = &out[Y]};
-    rounding += draw_epilogue(&attrs.epilogue, &forward, in, 1);
-    check(forward, rounding);
+    check(BXI_KERNEL_CONV_DATA_GRAD, &attrs, given[Y], given[W], out[X]);
+    check(BXI_KERNEL_CONV_WEIGHT_GRAD, &attrs, given[X], given[Y], out[W]);
+    check(BXI_KERNEL_CONV, &attrs, given[X], given[W], out[Y]);
 }
 
 static void conv_trial(void) {
@@ -139,8 +143,8 @@ static void conv_trial(void) {
     check_all_passes(attrs, shapes);
 }
 
-DEVICE_TEST(convolution_matches_the_cpu) {
-    mirror_trials(device, conv_trial, 35);
+KERNEL_TEST(convolution_matches_the_cpu) {
+    run_product_trials(device, conv_trial, 35, THE_CHOSEN);
 }
 
 static void depthwise_trial(void) {
@@ -166,8 +170,8 @@ static void depthwise_trial(void) {
     check_all_passes(attrs, shapes);
 }
 
-DEVICE_TEST(depthwise_convolution_matches_the_cpu) {
-    mirror_trials(device, depthwise_trial, 30);
+KERNEL_TEST(depthwise_convolution_matches_the_cpu) {
+    run_product_trials(device, depthwise_trial, 12, THE_CHOSEN);
 }
 
 /* Some of cuDNN's engines accept these problems, and then give wrong results. */
@@ -179,11 +183,17 @@ static void weight_gradient_trial(void) {
     bxi_array in[] = {drawn_dense(dtype, &(bx_shape){4, {2, 64, 22, 18}}, layout, -1, 1),
                       drawn_dense(dtype, &y, layout, -1, 1)};
     bxi_array dw = drawn_dense(dtype, &(bx_shape){4, {16, 64 / attrs.groups, 5, 5}}, layout, 0, 0);
-    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = in, .in_count = 2, .out = &dw}, 0);
+    check(BXI_KERNEL_CONV_WEIGHT_GRAD, &attrs, in[0], in[1], dw);
 }
 
 GPU_TEST(weight_gradients_avoid_unsound_engines) {
-    mirror_trials(device, weight_gradient_trial, 25);
+    run_product_trials(device, weight_gradient_trial, 25, THE_CHOSEN);
+    run_product_trials(device, weight_gradient_trial, 6, EVERY_CANDIDATE);
+}
+
+static bx_dtype draw_tensor_core_dtype(void) {
+    static const bx_dtype dtypes[] = {BX_F32, BX_F16, BX_BF16};
+    return DRAW_FROM(dtypes);
 }
 
 /* First layers, whose few channels are folded. */
@@ -203,16 +213,11 @@ static void check_stem(int rank, int64_t side) {
         attrs.window.dilation[axis] = 1;
         shapes[X].dims[axis + 2] = (outputs - 1) * stride + taps - padding + draw(0, stride - 1);
     }
-    bx_dtype dtype = (bx_dtype)draw(BX_F32, BX_F16);
+    bx_dtype dtype = draw_tensor_core_dtype();
     bxi_array x = drawn_array(dtype, &shapes[X], -1, 1),
               y = drawn_dense(dtype, &shapes[Y], BX_LAYOUT_CHANNELS_LAST, -1, 1);
-    bxi_array in[4] = {x, y}, dw = dense_array(dtype, &shapes[W]);
-    check((bxi_launch){BXI_KERNEL_CONV_WEIGHT_GRAD, .attrs = &attrs, .in = in, .in_count = 2, .out = &dw},
-          rounding_in(dtype));
-    in[1] = drawn_array(dtype, &shapes[W], -1, 1);
-    bxi_launch forward = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .in_count = 2, .out = &y};
-    double rounding = draw_epilogue(&attrs.epilogue, &forward, in, 1);
-    check(forward, rounding + rounding_in(dtype));
+    check(BXI_KERNEL_CONV_WEIGHT_GRAD, &attrs, x, y, dense_array(dtype, &shapes[W]));
+    check(BXI_KERNEL_CONV, &attrs, x, drawn_array(dtype, &shapes[W], -1, 1), y);
 }
 
 static void stem_trial(void) {
@@ -224,13 +229,71 @@ static void large_stem_trial(void) {
     check_stem(4, 430);
 }
 
-DEVICE_TEST(first_layers_match_the_cpu) {
-    mirror_trials(device, stem_trial, 30);
+KERNEL_TEST(first_layers_match_the_cpu) {
+    run_product_trials(device, stem_trial, 30, THE_CHOSEN);
 }
 
 GPU_TEST(large_first_layers_match_the_cpu) {
-    mirror_trials(device, large_stem_trial, 3);
+    run_product_trials(device, large_stem_trial, 3, THE_CHOSEN);
 }
+
+/* ---- Every candidate, and not only the one that wins ---- */
+
+GPU_TEST(every_candidate_for_a_matmul_matches_the_cpu) {
+    run_product_trials(device, matmul_trial, 10, EVERY_CANDIDATE);
+    run_product_trials(device, matmul_trial, 15, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+GPU_TEST(every_candidate_for_a_convolution_matches_the_cpu) {
+    run_product_trials(device, conv_trial, 5, EVERY_CANDIDATE);
+}
+
+GPU_TEST(every_candidate_for_a_convolution_passes_nan_and_infinity_on) {
+    run_product_trials(device, conv_trial, 5, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+GPU_TEST(every_candidate_for_a_depthwise_convolution_passes_nan_and_infinity_on) {
+    run_product_trials(device, depthwise_trial, 3, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+GPU_TEST(every_candidate_for_a_first_layer_passes_nan_and_infinity_on) {
+    run_product_trials(device, stem_trial, 5, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+/* Libraries pick other kernels, and split sums in other ways, once there is work for every multiprocessor. */
+static void full_matmul_trial(void) {
+    bxi_array out = drawn_dense(draw_tensor_core_dtype(), &BX_SHAPE(draw(3000, 3100), 8 * draw(90, 100)),
+                                BX_LAYOUT_ROW_MAJOR, 0, 0);
+    int64_t k = 8 * draw(60, 100);
+    check(BXI_KERNEL_MATMUL, NULL, draw_factor(&out, out.shape.dims[0], k),
+          draw_factor(&out, k, out.shape.dims[1]), out);
+}
+
+static void full_conv_trial(void) {
+    int64_t stride = draw(1, 2), groups = draw(0, 3) ? 1 : 64, side = 56 / stride;
+    bxi_conv_attrs attrs = {.window = {{stride, stride}, {1, 1}, {1, 1}, {1, 1}}, .groups = groups};
+    bx_dtype dtype = draw_tensor_core_dtype();
+    bx_shape shapes[] = {BX_SHAPE(8, 64, 56, 56), BX_SHAPE(64, 64 / groups, 3, 3),
+                         BX_SHAPE(8, 64, side, side)};
+    bxi_array arrays[3];
+    for (int result = X; result <= Y; result++) {
+        for (int i = X; i <= Y; i++)
+            arrays[i] = drawn_dense(dtype, &shapes[i], BX_LAYOUT_CHANNELS_LAST, -1, 1);
+        if (result == X) check(BXI_KERNEL_CONV_DATA_GRAD, &attrs, arrays[Y], arrays[W], arrays[X]);
+        if (result == W) check(BXI_KERNEL_CONV_WEIGHT_GRAD, &attrs, arrays[X], arrays[Y], arrays[W]);
+        if (result == Y) check(BXI_KERNEL_CONV, &attrs, arrays[X], arrays[W], arrays[Y]);
+    }
+}
+
+GPU_TEST(every_candidate_for_a_matmul_that_fills_the_gpu_matches_the_cpu) {
+    run_product_trials(device, full_matmul_trial, 3, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+GPU_TEST(every_candidate_for_a_convolution_that_fills_the_gpu_matches_the_cpu) {
+    run_product_trials(device, full_conv_trial, 2, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+/* ---- Precision ---- */
 
 /* 1 + 2^-12 needs more digits than TF32 has. */
 static void precision_trial(void) {
@@ -241,7 +304,7 @@ static void precision_trial(void) {
         bxi_array out = drawn_dense(BX_F32, &in[0].shape, layout, 0, 0);
         assert_ok(bxi_array_fill(&in[0], bxi_real_number(1 + 0x1p-12)));
         for (int64_t i = 0; i < 128; i++) set_element(&in[1], i * 129, 1);
-        bxi_conv_attrs attrs = {{.stride = {1, 1}, .dilation = {1, 1}}, 1, {BXI_ACTIVATION_RELU}};
+        bxi_conv_attrs attrs = {.window = {.stride = {1, 1}, .dilation = {1, 1}}, .groups = 1};
         bxi_launch launch = {BXI_KERNEL_CONV, .attrs = &attrs, .in = in,
                              .in_count = 3,   .out = &out,     .out_count = 1};
         mirror_launch(launch, 0);
@@ -261,4 +324,27 @@ static void precision_trial(void) {
 
 GPU_TEST(f32_products_never_round_to_tf32_unasked) {
     mirror_trials(device, precision_trial, 1);
+}
+
+static void rectified_nan_trial(void) {
+    static fused_product fused;
+    static const bx_dtype dtypes[] = {BX_F32, BX_BF16, BX_F16};
+    for (size_t i = 0; i < 2 * BXI_COUNT(dtypes); i++) {
+        int64_t pad = (int64_t)i % 2;
+        bxi_conv_attrs attrs = {.window = {{1, 1}, {1, 1}, {pad, pad}, {pad, pad}}, .groups = 1};
+        bx_shape images = BX_SHAPE(4, 64, 16, 16), filters = BX_SHAPE(64, 64, 1 + 2 * pad, 1 + 2 * pad);
+        bxi_array in[] = {drawn_dense(dtypes[i / 2], &images, BX_LAYOUT_CHANNELS_LAST, -1, 1),
+                          drawn_dense(dtypes[i / 2], &filters, BX_LAYOUT_CHANNELS_LAST, -1, 1)};
+        bxi_array out = drawn_dense(dtypes[i / 2], &images, BX_LAYOUT_CHANNELS_LAST, 0, 0);
+        plant_specials(&in[0]);
+        add_relu(&fused,
+                 &(bxi_launch){BXI_KERNEL_CONV, .attrs = &attrs, .in = in, .out = &out, .tf32 = true});
+        mirror_compiled(fused.launch, 0);
+    }
+}
+
+GPU_TEST(a_fused_relu_keeps_nan) {
+    bx_set_winograd(false);
+    mirror_trials(device, rectified_nan_trial, 1);
+    bx_set_winograd(true);
 }

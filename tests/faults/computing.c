@@ -160,8 +160,7 @@ static void forget_plans(bx_device device) {
     bxi_stream *stream = device.kind == BX_DEVICE_CUDA ? bxi_stream_peek(device.index) : NULL;
     if (!stream) return;
     bxi_cache_clear(&stream->functions);
-    bxi_cache_clear(&stream->convolutions);
-    bxi_cache_clear(&stream->products);
+    bxi_cache_clear(&stream->choices);
 #else
     (void)device;
 #endif

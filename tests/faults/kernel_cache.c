@@ -4,7 +4,7 @@
 
 #if BORAX_HAVE_CUDA
 #include "backend/cuda/jit/compile.h"
-#include "backend/cuda/product/tuning.h"
+#include "backend/cuda/product/choices.h"
 #include "faults/file_system.h"
 #include "io/files.h"
 
@@ -23,11 +23,15 @@ enum {
 static const bxi_gpu gpu = {.architecture = 90, .processors = 132};
 
 static void remember(int problem, int choice) {
-    bxi_cuda_remember_choice(&gpu, &(bxi_cuda_question){&problem, sizeof problem}, choice);
+    bxi_cuda_record record = {.candidate = {(char)choice}};
+    bxi_cuda_remember_choice(&gpu, &(bxi_cuda_key){.count = 1, .words = {(uint64_t)problem}}, &record);
 }
 
 static int recall(int problem) {
-    return bxi_cuda_recall_choice(&gpu, &(bxi_cuda_question){&problem, sizeof problem});
+    bxi_cuda_record record;
+    bool is_there =
+        bxi_cuda_recall_choice(&gpu, &(bxi_cuda_key){.count = 1, .words = {(uint64_t)problem}}, &record);
+    return is_there ? record.candidate[0] : -1;
 }
 
 static void use_cache(const char *most_bytes) {

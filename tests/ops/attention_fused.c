@@ -6,7 +6,8 @@
 #include "parts.h"
 
 #if BORAX_HAVE_CUDA
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/dispatch.h"
+#include "backend/cuda/product/product.h"
 #endif
 
 typedef enum fused_option {
@@ -152,8 +153,8 @@ COMPILE_TEST(the_fused_attention_kernels_compile) {
         launches[1] = launches[0];
         launches[1].kernel = BXI_KERNEL_ATTENTION_GRAD;
         launches[1].in_count += 4;
-        assert_true(bxi_cuda_attention_fits(&gpu, &launches[0]));
-        assert_false(bxi_cuda_attention_fits(&(bxi_gpu){.architecture = 75}, &launches[0]));
+        assert_true(bxi_cuda_has_method(&gpu, &launches[0]));
+        assert_false(bxi_cuda_has_method(&(bxi_gpu){.architecture = 75}, &launches[0]));
         assert_ok(bxi_cuda_precompile(&gpu, launches, 2));
     }
 }

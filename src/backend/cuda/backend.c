@@ -1,6 +1,8 @@
 #include "core/backend.h"
 
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/dispatch.h"
+#include "backend/cuda/product/product.h"
+#include "backend/cuda/runtime/allocator.h"
 #include "backend/cuda/runtime/graph.h"
 #include "backend/cuda/runtime/inspect.h"
 #include "backend/cuda/vendor/cublas.h"
@@ -104,31 +106,6 @@ static bx_status transfer(bxi_stream *stream, const bxi_array *target, const bxi
 
 /* ---- Launches ---- */
 
-bx_status bxi_cuda_dispatch(bxi_launcher *launcher, const bxi_launch *launch) {
-    switch (launch->kernel) {
-    case BXI_KERNEL_LOOP: return bxi_cuda_loop(launcher, launch);
-    case BXI_KERNEL_LOOP_BATCH: return bxi_cuda_loop_batch(launcher, launch);
-    case BXI_KERNEL_MATMUL: return bxi_cuda_matmul(launcher, launch);
-    case BXI_KERNEL_CONV:
-    case BXI_KERNEL_CONV_DATA_GRAD:
-    case BXI_KERNEL_CONV_WEIGHT_GRAD: return bxi_cuda_conv(launcher, launch);
-    case BXI_KERNEL_MAX_POOL:
-    case BXI_KERNEL_MAX_POOL_INDEX:
-    case BXI_KERNEL_MAX_POOL_GRAD:
-    case BXI_KERNEL_MEAN_POOL:
-    case BXI_KERNEL_MEAN_POOL_GRAD: return bxi_cuda_pool(launcher, launch);
-    case BXI_KERNEL_RESIZE:
-    case BXI_KERNEL_RESIZE_GRAD: return bxi_cuda_resize(launcher, launch);
-    case BXI_KERNEL_GATHER: return bxi_cuda_gather(launcher, launch);
-    case BXI_KERNEL_SCATTER: return bxi_cuda_scatter(launcher, launch);
-    case BXI_KERNEL_CUMSUM: return bxi_cuda_cumsum(launcher, launch);
-    case BXI_KERNEL_ARGSORT: return bxi_cuda_argsort(launcher, launch);
-    case BXI_KERNEL_ATTENTION:
-    case BXI_KERNEL_ATTENTION_GRAD: return bxi_cuda_attention(launcher, launch);
-    default: return bxi_fail(BX_ERROR_UNSUPPORTED, "the GPU has no kernel number %d", (int)launch->kernel);
-    }
-}
-
 static bx_status launch_kernel(const bxi_launch *launch) {
     bxi_stream *stream = NULL;
     BXI_TRY(bxi_stream_enter(launch->device.index, &stream));
@@ -147,12 +124,6 @@ static bx_status launch_kernel(const bxi_launch *launch) {
     bxi_cuda_range_end();
     bx_status published = bxi_stream_publish(stream);
     return bxi_launcher_finish(&launcher, status == BX_OK ? published : status);
-}
-
-static bool supports(const bxi_launch *launch) {
-    if (launch->kernel == BXI_KERNEL_LOOP_BATCH) return true;
-    return launch->kernel == BXI_KERNEL_ATTENTION &&
-           bxi_cuda_attention_fits(bxi_gpu_at(launch->device.index), launch);
 }
 
 /* ---- Streams ---- */
@@ -205,7 +176,8 @@ const bxi_backend bxi_cuda_backend = {
     .memory_set_limit = bxi_cuda_memory_set_limit,
     .memory_trim = bxi_cuda_memory_trim,
     .launch = launch_kernel,
-    .supports = supports,
+    .supports = bxi_cuda_supports,
+    .fuses = bxi_cuda_fuses,
     .synchronize = synchronize,
     .time = bxi_cuda_time,
     .get_stream = get_stream,
@@ -213,6 +185,7 @@ const bxi_backend bxi_cuda_backend = {
     .acquire = acquire,
     .allocate_pinned = allocate_pinned,
     .free_pinned = free_pinned,
+    .tune = bxi_cuda_tune,
     .prepare = bxi_cuda_prepare,
     .capture_begin = bxi_cuda_capture_begin,
     .capture_end = bxi_cuda_capture_end,

@@ -45,14 +45,18 @@ else()
     set_source_files_properties(src/backend/cuda/runtime/libraries.c PROPERTIES
                                 COMPILE_DEFINITIONS BXI_CUDA_ROOTS="${cuda_roots}")
 
-    borax_add_sources(src/backend/cuda/backend.c src/backend/cuda/*/*.c)
+    borax_add_sources(src/backend/cuda/backend.c src/backend/cuda/dispatch.c src/backend/cuda/*/*.c)
 
     # NVRTC compiles these at run time. NAME.cu or NAME.h becomes the string bxi_cuda_NAME_text.
     file(GLOB kernel_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_LIST_DIR}/*/*.cu
          ${CMAKE_CURRENT_LIST_DIR}/*/*_shared.h)
+    set(declarations "")
     foreach(source ${kernel_sources})
         cmake_path(GET source STEM name)
         borax_embed_text(borax_objects bxi_cuda_${name}_text ${source})
+        string(APPEND declarations "extern const char bxi_cuda_${name}_text[];\n")
     endforeach()
+    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/cuda_texts.h
+         CONTENT "/* The kernels' sources. Written by CMake. */\n${declarations}")
 endif()
 borax_record_part(CUDA ${BORAX_HAVE_CUDA})

@@ -1,16 +1,8 @@
 /* Launches attention.cu, specialised on the dtype, the head sizes and the options. */
-#include "backend/cuda/kernels.h"
+#include "backend/cuda/product/method.h"
+#include "base/memory.h"
 
 #include "backend/cuda/attention/attention_shared.h"
-
-extern const char bxi_cuda_attention_shared_text[], bxi_cuda_tensor_cores_text[],
-    bxi_cuda_attention_tiles_text[], bxi_cuda_attention_text[];
-
-enum {
-    QUERY,
-    KEY,
-    VALUE
-};
 
 enum {
     WIDEST_HEAD = 128, /* wider totals do not fit a thread's registers */
@@ -41,14 +33,18 @@ static int64_t columns_of(const bxi_array *array) {
     return array->shape.dims[array->shape.rank - 1];
 }
 
-bool bxi_cuda_attention_fits(const bxi_gpu *gpu, const bxi_launch *launch) {
-    bool fits = gpu->architecture >= OLDEST_ARCHITECTURE && bxi_is_half(launch->in[QUERY].dtype);
-    for (int i = QUERY; i <= VALUE; i++) {
-        const bxi_array *array = &launch->in[i];
+static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
+    static const bxi_role operands[] = {BXI_ROLE_LEFT, BXI_ROLE_RIGHT, BXI_ROLE_VALUE};
+    *cut = BXI_CUT_NOTHING;
+    if (product->kernel != BXI_KERNEL_ATTENTION && product->kernel != BXI_KERNEL_ATTENTION_GRAD)
+        return BXI_FIT_NONE;
+    bool fits = gpu->architecture >= OLDEST_ARCHITECTURE && bxi_is_half(product->arrays[BXI_ROLE_LEFT].dtype);
+    for (size_t i = 0; i < BXI_COUNT(operands); i++) {
+        const bxi_array *array = &product->arrays[operands[i]];
         fits &= bxi_array_numel(array) > 0 && rows_of(array) <= LONGEST_SEQUENCE &&
                 columns_of(array) <= WIDEST_HEAD;
     }
-    return fits;
+    return fits ? BXI_FIT_GOOD : BXI_FIT_NONE;
 }
 
 static void write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
@@ -89,19 +85,20 @@ static bxi_cuda_matrices tiles_of(const bxi_array *array, attention_spec *spec) 
     return matrices_of(array);
 }
 
-/* Describes what both directions read. Gives the next input. */
-static const bxi_array *describe(const bxi_launch *launch, attention_spec *spec,
-                                 bxi_cuda_attention_arguments *arguments) {
-    const bxi_attention_attrs *attrs = launch->attrs;
-    const bxi_array *in = launch->in, *next = &in[VALUE + 1];
+/* Describes what both directions read. */
+static void describe(const bxi_product *product, attention_spec *spec,
+                     bxi_cuda_attention_arguments *arguments) {
+    const bxi_attention_attrs *attrs = &product->attention;
+    const bxi_array *arrays = product->arrays, *query = &arrays[BXI_ROLE_LEFT],
+                    *key = &arrays[BXI_ROLE_RIGHT], *value = &arrays[BXI_ROLE_VALUE];
     memset(spec, 0, sizeof *spec);
     spec->spec.write = write_source;
     spec->spec.size = sizeof *spec;
-    spec->dtype = in[QUERY].dtype;
-    spec->bias_dtype = attrs->has_bias ? next->dtype : spec->dtype;
-    spec->features = (int32_t)columns_of(&in[QUERY]);
-    spec->values = (int32_t)columns_of(&in[VALUE]);
-    spec->batch_rank = in[QUERY].shape.rank - 2;
+    spec->dtype = query->dtype;
+    spec->bias_dtype = attrs->has_bias ? arrays[BXI_ROLE_BIAS].dtype : spec->dtype;
+    spec->features = (int32_t)columns_of(query);
+    spec->values = (int32_t)columns_of(value);
+    spec->batch_rank = query->shape.rank - 2;
     spec->aligned = true;
     spec->has_bias = attrs->has_bias;
     spec->has_mask = attrs->has_mask;
@@ -110,20 +107,19 @@ static const bxi_array *describe(const bxi_launch *launch, attention_spec *spec,
 
     *arguments = (bxi_cuda_attention_arguments){
         .drop_below = attrs->drop_below,
-        .queries = (int)rows_of(&in[QUERY]),
-        .keys = (int)rows_of(&in[KEY]),
+        .queries = (int)rows_of(query),
+        .keys = (int)rows_of(key),
         .scale = (float)attrs->scale,
         .keep_scale = (float)attrs->keep_scale,
     };
-    arguments->query = tiles_of(&in[QUERY], spec);
-    arguments->key = tiles_of(&in[KEY], spec);
-    arguments->value = tiles_of(&in[VALUE], spec);
-    if (attrs->has_bias) arguments->bias = matrices_of(next++);
-    if (attrs->has_mask) arguments->mask = matrices_of(next++);
-    if (attrs->has_seeds) arguments->seeds = matrices_of(next++);
+    arguments->query = tiles_of(query, spec);
+    arguments->key = tiles_of(key, spec);
+    arguments->value = tiles_of(value, spec);
+    arguments->bias = matrices_of(&arrays[BXI_ROLE_BIAS]);
+    arguments->mask = matrices_of(&arrays[BXI_ROLE_MASK]);
+    arguments->seeds = matrices_of(&arrays[BXI_ROLE_SEEDS]);
     for (int axis = 0; axis < spec->batch_rank; axis++)
-        arguments->batch[axis] = bxi_cuda_axis_of(in[QUERY].shape.dims[axis]);
-    return next;
+        arguments->batch[axis] = bxi_cuda_axis_of(query->shape.dims[axis]);
 }
 
 static bx_status run_pass(bxi_launcher *launcher, attention_pass pass, attention_spec *spec,
@@ -138,22 +134,27 @@ static bx_status run_pass(bxi_launcher *launcher, attention_pass pass, attention
     return bxi_cuda_run(launcher, &spec->spec, (bxi_cuda_grid){blocks, BXI_ATTENTION_THREADS, 1}, arguments);
 }
 
-bx_status bxi_cuda_attention(bxi_launcher *launcher, const bxi_launch *launch) {
+static bx_status run(bxi_launcher *launcher, const bxi_product *product,
+                     const bxi_cuda_candidate *candidate) {
+    (void)candidate;
+    const bxi_array *arrays = product->arrays;
     attention_spec spec;
     bxi_cuda_attention_arguments arguments;
-    const bxi_array *rest = describe(launch, &spec, &arguments);
-    const bxi_array *saved = launch->kernel == BXI_KERNEL_ATTENTION ? launch->out : rest + 1;
-    arguments.y = tiles_of(&saved[0], &spec);
-    arguments.peak = matrices_of(&saved[1]);
-    arguments.log_sum = matrices_of(&saved[2]);
-    if (launch->kernel == BXI_KERNEL_ATTENTION) return run_pass(launcher, FORWARD, &spec, &arguments);
+    describe(product, &spec, &arguments);
+    arguments.y = tiles_of(&arrays[BXI_ROLE_RESULT], &spec);
+    arguments.peak = matrices_of(&arrays[BXI_ROLE_PEAK]);
+    arguments.log_sum = matrices_of(&arrays[BXI_ROLE_LOG_SUM]);
+    if (product->kernel == BXI_KERNEL_ATTENTION) return run_pass(launcher, FORWARD, &spec, &arguments);
 
-    arguments.dy = tiles_of(rest, &spec);
-    arguments.dquery = tiles_of(&launch->out[QUERY], &spec);
-    arguments.dkey = tiles_of(&launch->out[KEY], &spec);
-    arguments.dvalue = tiles_of(&launch->out[VALUE], &spec);
-    BXI_TRY(bxi_cuda_scratch(launcher, (size_t)bxi_array_numel(&saved[1]) * BXI_ATTENTION_ROW_STATE_BYTES,
+    arguments.dy = tiles_of(&arrays[BXI_ROLE_RESULT_GRAD], &spec);
+    arguments.dquery = tiles_of(&arrays[BXI_ROLE_QUERY_GRAD], &spec);
+    arguments.dkey = tiles_of(&arrays[BXI_ROLE_KEY_GRAD], &spec);
+    arguments.dvalue = tiles_of(&arrays[BXI_ROLE_VALUE_GRAD], &spec);
+    BXI_TRY(bxi_cuda_scratch(launcher,
+                             (size_t)bxi_array_numel(&arrays[BXI_ROLE_PEAK]) * BXI_ATTENTION_ROW_STATE_BYTES,
                              &arguments.row_states));
     BXI_TRY(run_pass(launcher, QUERY_GRAD, &spec, &arguments));
     return run_pass(launcher, KEY_GRAD, &spec, &arguments);
 }
+
+const bxi_cuda_method bxi_cuda_tiled_attention = {.name = "tiled attention", .fit = fit, .run = run};

@@ -83,14 +83,14 @@ bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *te
     int width = choose_width(launch, channels_last, widest);
     bool packed = channels_last && width % 2 == 0;
     bxi_cuda_template kernel = {
-        .library = bxi_cuda_images_text,
-        .text = text,
         .name = name,
+        .sources = {bxi_cuda_images_shared_text, bxi_cuda_images_text, text},
         .dtype = launch->in->dtype,
         .wide = bxi_cuda_is_wide(launch->out),
-        .option_count = 4,
-        .options = {launch->out->shape.rank - 2, channels_last, width,
-                    packed ? BXI_ACCESS_PACKED : BXI_ACCESS_STRIDED},
+        .numbers = {{"SPATIAL", launch->out->shape.rank - 2},
+                    {"CHANNELS_LAST", channels_last},
+                    {"WIDTH", width},
+                    {"ACCESS", packed ? BXI_ACCESS_PACKED : BXI_ACCESS_STRIDED}},
     };
     for (int i = 0; i < launch->in_count; i++) kernel.wide |= bxi_cuda_is_wide(&launch->in[i]);
     bxi_cuda_images out = bxi_cuda_images_of(launch->out);

@@ -54,7 +54,7 @@ template <class Offset, int SPATIAL> struct Cell {
 };
 
 // The template parameters that pooling and resizing start with; see bxi_cuda_images_begin.
-#define LAYOUT_PARAMETERS class Offset, int SPATIAL, int CHANNELS_LAST, int WIDTH, int ACCESS
+#define LAYOUT_PARAMETERS TYPE(Offset), NUMBER(SPATIAL), NUMBER(CHANNELS_LAST), NUMBER(WIDTH), NUMBER(ACCESS)
 
 // Declares `cell`, this thread's share of the output, or ends a thread that has none.
 #define FIND_CELL(cell)                                                                                      \

@@ -2,13 +2,13 @@
 #ifndef BORAX_CUDA_IMAGE_IMAGES_H
 #define BORAX_CUDA_IMAGE_IMAGES_H
 
-#include "backend/cuda/jit/launcher.h"
+#include "backend/cuda/jit/template.h"
+
+#include "backend/cuda/image/images_shared.h"
 
 enum {
     BXI_CUDA_WIDEST_CELL = 8
 };
-
-extern const char bxi_cuda_images_text[];
 
 bxi_cuda_images bxi_cuda_images_of(const bxi_array *array);
 
@@ -33,9 +33,5 @@ bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi
 /* The kernel with its LAYOUT_PARAMETERS chosen, WIDTH being at most `widest`, and the output's cells. */
 bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *text, const char *name,
                                         int widest, bxi_cuda_cells *cells);
-
-static inline void bxi_cuda_add_option(bxi_cuda_template *kernel, int option) {
-    kernel->options[kernel->option_count++] = option;
-}
 
 #endif

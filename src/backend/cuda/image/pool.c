@@ -1,8 +1,6 @@
 #include "backend/cuda/image/images.h"
 #include "backend/cuda/kernels.h"
 
-extern const char bxi_cuda_pool_text[];
-
 /* As in pool.cu. */
 enum {
     ANY_SIZE = 0,
@@ -88,9 +86,9 @@ bx_status bxi_cuda_pool(bxi_launcher *launcher, const bxi_launch *launch) {
     for (int axis = 2; attrs->adaptive && axis < x->shape.rank; axis++)
         kernel.wide |= x->shape.dims[axis] + 1 > INT32_MAX / (y->shape.dims[axis] + 1);
 
-    bxi_cuda_add_option(&kernel, size_class(attrs, x->shape.rank - 2));
+    bxi_cuda_set_number(&kernel, "SIZE", size_class(attrs, x->shape.rank - 2));
     if (which == BXI_KERNEL_MAX_POOL || which == BXI_KERNEL_MAX_POOL_INDEX)
-        bxi_cuda_add_option(&kernel, which == BXI_KERNEL_MAX_POOL_INDEX);
+        bxi_cuda_set_number(&kernel, "FINDS", which == BXI_KERNEL_MAX_POOL_INDEX);
     if (which == BXI_KERNEL_MAX_POOL_GRAD) {
         kernel.index_dtype = launch->in[1].dtype;
         arguments.positions = bxi_cuda_images_of(&launch->in[1]);

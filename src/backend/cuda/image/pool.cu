@@ -91,7 +91,8 @@ Offset position_of(const Arguments &args, Offset depth, Offset height, Offset ac
 }
 
 // Writes the maxima, or with FINDS their positions.
-template <class T, LAYOUT_PARAMETERS, int SIZE, int FINDS> __global__ void max_pool(const Arguments args) {
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE), NUMBER(FINDS)>
+__global__ void max_pool(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, window_of);
     bool is_empty = runs[DEPTH].count <= 0 || runs[HEIGHT].count <= 0 || runs[ACROSS].count <= 0;
@@ -122,7 +123,7 @@ template <class T, LAYOUT_PARAMETERS, int SIZE, int FINDS> __global__ void max_p
         cell.template write<ACCESS>(args.y, pack<T>(best));
 }
 
-template <class T, class Index, LAYOUT_PARAMETERS, int SIZE>
+template <class Given, TYPE(T), TYPE(Index), LAYOUT_PARAMETERS, NUMBER(SIZE)>
 __global__ void max_pool_grad(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, readers_of);
@@ -151,7 +152,7 @@ void write_tile(const Arguments &args, const Cell<Offset, 2> &cell, const Wide<T
     }
 }
 
-template <class T, class Index, LAYOUT_PARAMETERS, int SIZE>
+template <class Given, TYPE(T), TYPE(Index), LAYOUT_PARAMETERS, NUMBER(SIZE)>
 __global__ void max_pool_grad_tiled(const Arguments args) {
     FIND_CELL(cell);
     Offset top = tile_start(args, cell, HEIGHT), left = tile_start(args, cell, ACROSS);
@@ -172,7 +173,8 @@ __global__ void max_pool_grad_tiled(const Arguments args) {
     write_tile<T, ACCESS>(args, cell, sums);
 }
 
-template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool(const Arguments args) {
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE)>
+__global__ void mean_pool(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, window_of);
     Wide<T> sums[WIDTH] = {};
@@ -185,7 +187,8 @@ template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool(const 
     cell.template write<ACCESS>(args.y, pack<T>(sums));
 }
 
-template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool_grad(const Arguments args) {
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE)>
+__global__ void mean_pool_grad(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, readers_of);
     Wide<T> sums[WIDTH] = {};
@@ -205,7 +208,8 @@ template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool_grad(c
     cell.template write<ACCESS>(args.x, pack<T>(sums));
 }
 
-template <class T, LAYOUT_PARAMETERS, int SIZE> __global__ void mean_pool_grad_tiled(const Arguments args) {
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE)>
+__global__ void mean_pool_grad_tiled(const Arguments args) {
     FIND_CELL(cell);
     Wide<T> sums[2][2][WIDTH] = {};
     EACH(up, SIZE - 1) EACH(back, SIZE - 1) {

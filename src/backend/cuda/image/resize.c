@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-extern const char bxi_cuda_resize_text[];
-
 enum {
     LONGEST_CHUNK = 6,
     ANTIALIASED_FILTERS = 2 /* how far resize.cu puts them after the plain ones */
@@ -15,9 +13,10 @@ typedef struct tiling {
     int channels, rows, threads;
 } tiling;
 
-static const tiling plain_tiling = {BXI_CUDA_WIDEST_CELL, 1, 128};
+static const tiling plain_tiling = {.channels = BXI_CUDA_WIDEST_CELL, .rows = 1, .threads = 128};
 static const tiling interpolation_tilings[] = {
-    [BX_LAYOUT_ROW_MAJOR] = {4, 4, 256}, [BX_LAYOUT_CHANNELS_LAST] = {BXI_CUDA_WIDEST_CELL, 2, 256}};
+    [BX_LAYOUT_ROW_MAJOR] = {.channels = 4, .rows = 4, .threads = 256},
+    [BX_LAYOUT_CHANNELS_LAST] = {.channels = BXI_CUDA_WIDEST_CELL, .rows = 2, .threads = 256}};
 
 static bxi_cuda_sampling sampling_of(const bxi_resize_attrs *attrs, int axis) {
     double step = attrs->step[axis];
@@ -50,15 +49,16 @@ bx_status bxi_cuda_resize(bxi_launcher *launcher, const bxi_launch *launch) {
         is_general || is_nearest ? plain_tiling : interpolation_tilings[bxi_array_nearest_layout(y)];
     bxi_cuda_template kernel =
         bxi_cuda_images_begin(launch, bxi_cuda_resize_text, name, tile.channels, &arguments.cells);
-    bxi_cuda_add_option(&kernel, attrs.filter + (attrs.antialias ? ANTIALIASED_FILTERS : 0));
+    bxi_cuda_set_number(&kernel, "FILTER", attrs.filter + (attrs.antialias ? ANTIALIASED_FILTERS : 0));
     if (is_general) {
-        bxi_cuda_add_option(&kernel, transposed);
-        bxi_cuda_add_option(&kernel, chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
+        bxi_cuda_set_number(&kernel, "TRANSPOSED", transposed);
+        bxi_cuda_set_number(&kernel, "CHUNK",
+                            chunk_of(&attrs, &arguments.axes[BXI_CUDA_IMAGE_RANK - 1], transposed));
     } else if (!is_nearest) {
         arguments.rows = bxi_cuda_cells_take_rows(&arguments.cells, launcher->gpu, tile.rows);
         bool is_adjacent =
             attrs.filter == BXI_FILTER_LINEAR && arguments.x.strides[BXI_CUDA_IMAGE_RANK - 1] == 1;
-        bxi_cuda_add_option(&kernel, is_adjacent);
+        bxi_cuda_set_number(&kernel, "ADJACENT", is_adjacent);
     }
 
     bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments.cells.count, tile.threads), tile.threads, 1};

@@ -130,7 +130,7 @@ template <class Real, class Offset, int FILTER, bool TRANSPOSED> struct Taps {
 };
 
 // Runs of any length, taken CHUNK taps of the last axis at a time.
-template <class T, LAYOUT_PARAMETERS, int FILTER, int TRANSPOSED, int CHUNK>
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(FILTER), NUMBER(TRANSPOSED), NUMBER(CHUNK)>
 __global__ void resize(const Arguments args) {
     using Real = Wide<T>;
     constexpr int ROWS = SPATIAL == 1 || WIDTH * CHUNK > 20 || is_antialiased(FILTER) ? 1 : 2;
@@ -192,7 +192,7 @@ template <class Real, class Offset, int FILTER> struct Stencil {
 
 // The plain forward filters. A thread walks down a few rows, whose taps mostly hit the cache lines of the
 // last. With ADJACENT, a row's taps are neighbours in memory, and so share an address.
-template <class T, LAYOUT_PARAMETERS, int FILTER, int ADJACENT>
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(FILTER), NUMBER(ADJACENT)>
 __global__ void interpolate(const Arguments args) {
     constexpr int SIDE = 2 * radius_of(FILTER),
                   TAPS = SIDE * (SPATIAL > 1 ? SIDE : 1) * (SPATIAL > 2 ? SIDE : 1);
@@ -225,7 +225,8 @@ __global__ void interpolate(const Arguments args) {
     }
 }
 
-template <class T, LAYOUT_PARAMETERS, int FILTER> __global__ void resize_nearest(const Arguments args) {
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(FILTER)>
+__global__ void resize_nearest(const Arguments args) {
     FIND_CELL(cell);
     auto source = cell;
     EACH_SPATIAL(axis)

@@ -1,8 +1,9 @@
 /* Gather, scatter, cumulative sums and sorting. axis.cu names each kernel's arrays. */
+#include "backend/cuda/jit/template.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/runtime/fault.h"
 
-extern const char bxi_cuda_axis_text[];
+#include "backend/cuda/index/axis_shared.h"
 
 enum {
     LONGEST_SEARCHED_LINE = 32, /* of updates; longer ones are sorted by target first */
@@ -68,8 +69,10 @@ static bxi_cuda_points points_of(const walk *arrays, const bxi_array *leader) {
 }
 
 static bxi_cuda_template kernel_for(const walk *arrays, const char *name) {
-    return (bxi_cuda_template){
-        .text = bxi_cuda_axis_text, .name = name, .dtype = arrays->arrays[0].dtype, .wide = arrays->wide};
+    return (bxi_cuda_template){.name = name,
+                               .sources = {bxi_cuda_axis_shared_text, bxi_cuda_axis_text},
+                               .dtype = arrays->arrays[0].dtype,
+                               .wide = arrays->wide};
 }
 
 /* ---- Gather and scatter, whose first arrays are the source, the indices and the target ---- */
@@ -88,15 +91,16 @@ static bool moves_packs(const walk *arrays, const bxi_loop_nest *nest, int width
     return fits;
 }
 
-/* Sets the kernel's first option, its WIDTH. `size` is that of the indexed axis. */
+/* Sets the kernel's WIDTH. `size` is that of the indexed axis. */
 static bx_status run_indexed(bxi_launcher *launcher, bxi_cuda_template *kernel, const walk *arrays,
                              const bxi_array *leader, int64_t size) {
     bxi_loop_nest nest;
     order_points(&nest, arrays, leader);
     int width = BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(leader->dtype);
-    kernel->options[0] = moves_packs(arrays, &nest, width) ? width : 1;
+    if (!moves_packs(arrays, &nest, width)) width = 1;
+    bxi_cuda_set_number(kernel, "WIDTH", width);
     kernel->index_dtype = arrays->arrays[1].dtype;
-    bxi_cuda_index_arguments arguments = {.points = describe_points(arrays, &nest, kernel->options[0]),
+    bxi_cuda_index_arguments arguments = {.points = describe_points(arrays, &nest, width),
                                           .length = arrays->shape.dims[arrays->axis]};
     if (!launcher->dry_run) BXI_TRY(bxi_cuda_fault_bounds(launcher->stream, size, &arguments.bounds));
     return bxi_cuda_run_template(launcher, kernel, bxi_cuda_grid_of(arguments.points.count), &arguments);
@@ -109,7 +113,6 @@ bx_status bxi_cuda_gather(bxi_launcher *launcher, const bxi_launch *launch) {
     add_array(&arrays, &launch->in[1], false);
     add_array(&arrays, launch->out, false);
     bxi_cuda_template kernel = kernel_for(&arrays, "gather");
-    kernel.option_count = 1;
     return run_indexed(launcher, &kernel, &arrays, launch->out, launch->in[0].shape.dims[attrs->axis]);
 }
 
@@ -183,9 +186,8 @@ bx_status bxi_cuda_scatter(bxi_launcher *launcher, const bxi_launch *launch) {
     add_array(&arrays, &ranks, false);
     bxi_cuda_template kernel = kernel_for(&arrays, "scatter");
     kernel.wide |= length > INT32_MAX / 2;
-    kernel.option_count = 3;
-    kernel.options[1] = attrs->combine;
-    kernel.options[2] = sorted;
+    bxi_cuda_set_number(&kernel, "COMBINE", attrs->combine);
+    bxi_cuda_set_number(&kernel, "SORTED", sorted);
     return run_indexed(launcher, &kernel, &arrays, updates, size);
 }
 
@@ -206,8 +208,8 @@ static bx_status scan(bxi_launcher *launcher, const bxi_array *target, const bxi
     arguments.segments = bxi_cuda_divide_up(arguments.length, arguments.segment_length);
 
     bxi_cuda_template kernel = kernel_for(&lines, "scan");
-    kernel.option_count = 2;
-    kernel.options[0] = lanes;
+    bxi_cuda_set_number(&kernel, "LANES", lanes);
+    bxi_cuda_set_number(&kernel, "STORES", false);
     bxi_cuda_grid grid = bxi_cuda_grid_of(count * arguments.segments * lanes);
     if (arguments.segments > 1) {
         bxi_array totals = bxi_array_dense(bxi_compute_dtype(source->dtype), source->device,
@@ -217,7 +219,7 @@ static bx_status scan(bxi_launcher *launcher, const bxi_array *target, const bxi
         BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));
         BXI_TRY(scan(launcher, &totals, &totals, 1));
     }
-    kernel.options[1] = true;
+    bxi_cuda_set_number(&kernel, "STORES", true);
     return bxi_cuda_run_template(launcher, &kernel, grid, &arguments);
 }
 

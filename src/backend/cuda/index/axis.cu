@@ -32,7 +32,7 @@ inline void report(const bxi_cuda_bounds &bounds, i64 index) {
 
 // ---- Gather. A point is a pack of WIDTH elements that share an index ----
 
-template <class T, class Index, class Offset, int WIDTH>
+template <class Given, TYPE(T), TYPE(Index), TYPE(Offset), NUMBER(WIDTH)>
 __global__ void gather(const bxi_cuda_index_arguments args) {
     enum {
         SOURCE,
@@ -65,7 +65,7 @@ using Combiner =
            Choose<COMBINE == 1, Sum, Choose<COMBINE == 2, Product, Choose<COMBINE == 3, Maximum, Minimum>>>>;
 
 // With SORTED, ORDER lists each line's updates by target. Otherwise lines are short, and are searched whole.
-template <class T, class Index, class Offset, int WIDTH, int COMBINE, int SORTED>
+template <class Given, TYPE(T), TYPE(Index), TYPE(Offset), NUMBER(WIDTH), NUMBER(COMBINE), NUMBER(SORTED)>
 __global__ void scatter(const bxi_cuda_index_arguments args) {
     enum {
         UPDATES,
@@ -112,7 +112,7 @@ __global__ void scatter(const bxi_cuda_index_arguments args) {
 // ---- Cumulative sums. LANES threads, one or a warp, walk a segment of a line ----
 
 // Without STORES, finds each segment's total. With it, `totals` holds their cumulative sums.
-template <class T, class Offset, int LANES, int STORES>
+template <class Given, TYPE(T), TYPE(Offset), NUMBER(LANES), NUMBER(STORES)>
 __global__ void scan(const bxi_cuda_scan_arguments args) {
     enum {
         SOURCE,
@@ -191,7 +191,7 @@ template <class Offset> void put_entry(const bxi_cuda_sort_arguments &args, u64 
 }
 
 // Sorts runs in shared memory. A tile holds several short lines, or part of a long one.
-template <class T, class Offset> __global__ void sort_tiles(const bxi_cuda_sort_arguments args) {
+template <class Given, TYPE(T), TYPE(Offset)> __global__ void sort_tiles(const bxi_cuda_sort_arguments args) {
     await_predecessor();
     __shared__ Entry buffers[2][BXI_CUDA_SORT_TILE];
     int run = (int)args.run, side = 0;
@@ -225,7 +225,7 @@ template <class T, class Offset> __global__ void sort_tiles(const bxi_cuda_sort_
     });
 }
 
-template <class T, class Offset> __global__ void merge_runs(const bxi_cuda_sort_arguments args) {
+template <class Given, TYPE(T), TYPE(Offset)> __global__ void merge_runs(const bxi_cuda_sort_arguments args) {
     await_predecessor();
     u64 number = thread_number<i64>(), line = number / args.length;
     if (line >= (u64)args.lines.count) return;

@@ -2,6 +2,17 @@
 
 #define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); i++)
 
+// A kernel that is a template takes its parameters by name, from the struct `Given` that the launcher writes.
+#define TYPE(name) class name = typename Given::name
+#define NUMBER(name) int name = Given::name
+
+// Lets a kernel's parameter be indexed, or its address taken, where it is rather than in each thread's copy.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 template <bool FIRST, class A, class B> struct Choice { using type = A; };
 template <class A, class B> struct Choice<false, A, B> { using type = B; };
 template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::type;
@@ -255,6 +266,24 @@ template <class Fold, class T> T fold_along_x(T value) {
 #pragma unroll 1
     for (unsigned warp = 1; warp < warps; warp++) value = Fold::fold(value, mine[warp]);
     return value;
+}
+
+// ---- What the expressions of loop programs call ----
+
+// A product that is never contracted into a fused multiply-add.
+inline f32 rounded_product(f32 a, f32 b) {
+    return __fmul_rn(a, b);
+}
+
+inline f64 rounded_product(f64 a, f64 b) {
+    return __dmul_rn(a, b);
+}
+
+inline i64 integer_power(i64 base, i64 exponent) {
+    if (exponent < 0) return base == -1 ? 1 - 2 * (exponent & 1) : base == 1;
+    u64 power = 1;
+    for (u64 factor = base; exponent; exponent /= 2, factor *= factor) power *= exponent & 1 ? factor : 1;
+    return (i64)power;
 }
 
 // BXI_PHILOX.

@@ -10,7 +10,6 @@
 #include <string.h>
 
 enum {
-    MOST_ARCHITECTURES = 128,
     COMPILER_STACK = 64 << 20,
     MOST_QUOTED_ERRORS = 5
 };
@@ -21,28 +20,12 @@ uint64_t bxi_cuda_compilation_count(void) {
     return compilations;
 }
 
-int bxi_nvrtc_version(void) {
-    int major = 0, minor = 0;
-    bxi_nvrtc.nvrtcVersion(&major, &minor);
-    return major * 1000 + minor * 10;
-}
-
-int bxi_nvrtc_target(int architecture) {
-    int known[MOST_ARCHITECTURES], count = 0, best = 0;
-    if (bxi_nvrtc.nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > MOST_ARCHITECTURES ||
-        bxi_nvrtc.nvrtcGetSupportedArchs(known) != NVRTC_SUCCESS)
-        return 0;
-    for (int i = 0; i < count; i++)
-        if (known[i] <= architecture && known[i] > best) best = known[i];
-    return best;
-}
-
 static uint64_t hash_text(const char *text, uint64_t seed) {
     return bxi_hash(text, strlen(text) + 1, seed);
 }
 
 bxi_cuda_digest bxi_cuda_digest_of(const bxi_cuda_source *source, int architecture) {
-    const int tools[] = {architecture, bxi_nvrtc_version()};
+    const int tools[] = {architecture, source->needs_exact_architecture, bxi_nvrtc_version()};
     bxi_cuda_digest digest;
     for (size_t i = 0; i < BXI_COUNT(digest.words); i++) {
         uint64_t hash =
@@ -166,8 +149,13 @@ static bx_status run_compiler(const bxi_cuda_source *source, int architecture, b
     /* For a GPU newer than the compiler, the driver finishes the job from PTX. */
     int target = bxi_nvrtc_target(architecture);
     bool native = target / 10 == architecture / 10;
+    if (source->needs_exact_architecture && target != architecture)
+        return bxi_fail(BX_ERROR_UNSUPPORTED,
+                        "the kernel %s needs an NVRTC that knows compute capability %d.%d", source->entry,
+                        architecture / 10, architecture % 10);
     char target_flag[32];
-    (void)snprintf(target_flag, sizeof target_flag, "-arch=%s_%d", native ? "sm" : "compute", target);
+    (void)snprintf(target_flag, sizeof target_flag, "-arch=%s_%d%s", native ? "sm" : "compute", target,
+                   source->needs_exact_architecture ? "a" : "");
     /* Left to itself, NVRTC raises the stack limit of the whole process while it works. */
     const char *const fixed[] = {target_flag, "-modify-stack-limit=false"};
     size_t count = BXI_COUNT(fixed) + source->flag_count;

@@ -9,17 +9,12 @@ typedef struct bxi_cuda_source {
     const char *entry; /* the kernel */
     const char *const *flags;
     size_t flag_count;
+    bool needs_exact_architecture; /* it uses instructions that later GPUs lack, as with sm_90a */
 } bxi_cuda_source;
 
 typedef struct bxi_cuda_digest {
     uint64_t words[2];
 } bxi_cuda_digest;
-
-/* These two need NVRTC loaded. A version reads as 13000. */
-int bxi_nvrtc_version(void);
-
-/* The newest architecture that NVRTC knows and such a GPU can run, or zero. */
-int bxi_nvrtc_target(int architecture);
 
 /* Covers the source, its flags, the architecture and the compiler's version. NVRTC is loaded. */
 bxi_cuda_digest bxi_cuda_digest_of(const bxi_cuda_source *source, int architecture);

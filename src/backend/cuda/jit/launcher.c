@@ -3,7 +3,9 @@
 #include "backend/cuda/runtime/inspect.h"
 #include "base/memory.h"
 
-extern const char bxi_cuda_common_shared_text[], bxi_cuda_common_text[];
+enum {
+    LARGEST_PORTABLE_CLUSTER = 8
+};
 
 bx_status bxi_launcher_finish(bxi_launcher *launcher, bx_status status) {
     while (launcher->scratch_count) bxi_release(launcher->scratch[--launcher->scratch_count]);
@@ -44,7 +46,12 @@ bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_kernel_spec *spec, CUfunc
     const char *flags[] = {"-std=c++17", "-default-device",
                            spec->rounds_products ? "-fmad=false" : "-fmad=true", "-minimal"};
     bool knows_minimal = bxi_nvrtc_version() >= 12040;
-    bxi_cuda_source source = {strings[0], "borax.cu", strings[1], flags, BXI_COUNT(flags) - !knows_minimal};
+    bxi_cuda_source source = {.text = strings[0],
+                              .file_name = "borax.cu",
+                              .entry = strings[1],
+                              .flags = flags,
+                              .flag_count = BXI_COUNT(flags) - !knows_minimal,
+                              .needs_exact_architecture = spec->needs_exact_architecture};
 
     if (strings[0] && strings[1]) bxi_cuda_dump_source(strings[0], strings[1]);
     bxi_cuda_image *image = NULL;
@@ -71,11 +78,20 @@ static bool find_function(bxi_stream *stream, const bxi_kernel_spec *spec, CUfun
     return true;
 }
 
+/* All that there is, since specs that differ only in how much they take share a function. */
+static bx_status allow_shared_memory(const bxi_gpu *gpu, CUfunction function) {
+    int fixed_bytes = 0;
+    BXI_TRY(BXI_DRIVER(cuFuncGetAttribute, &fixed_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function));
+    return BXI_DRIVER(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                      gpu->most_shared_bytes - fixed_bytes);
+}
+
 static bx_status add_function(bxi_stream *stream, const bxi_kernel_spec *spec, CUfunction *function) {
     BXI_TRY(bxi_cuda_build(stream->gpu, spec, function));
-    if (spec->shared_bytes)
-        BXI_TRY(BXI_DRIVER(cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                           (int)spec->shared_bytes));
+    if (spec->shared_bytes) BXI_TRY(allow_shared_memory(stream->gpu, *function));
+    if (spec->cluster_blocks > LARGEST_PORTABLE_CLUSTER)
+        BXI_TRY(BXI_DRIVER(cuFuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                           1));
     cached_function *cached = bxi_malloc(sizeof *cached);
     if (!cached) return BX_ERROR_MEMORY;
     bxi_object_init(&cached->object, free);
@@ -108,6 +124,22 @@ bx_status bxi_cuda_limit_to_resident(bxi_launcher *launcher, const bxi_kernel_sp
     return BX_OK;
 }
 
+/* Gives how many attributes the launch needs. */
+static unsigned describe_launch(CUlaunchAttribute *attributes, const bxi_gpu *gpu,
+                                const bxi_kernel_spec *spec) {
+    unsigned count = 0;
+    if (spec->is_cooperative)
+        attributes[count++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value.cooperative = 1};
+    else if (spec->starts_early && gpu->overlaps_kernels)
+        attributes[count++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                                  .value.programmaticStreamSerializationAllowed = 1};
+    if (spec->cluster_blocks)
+        attributes[count++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                                .value.clusterDim = {.x = spec->cluster_blocks, .y = 1, .z = 1}};
+    return count;
+}
+
 bx_status bxi_cuda_run(bxi_launcher *launcher, const bxi_kernel_spec *spec, bxi_cuda_grid grid,
                        void *arguments) {
     if (grid.blocks > INT32_MAX)
@@ -121,27 +153,21 @@ bx_status bxi_cuda_run(bxi_launcher *launcher, const bxi_kernel_spec *spec, bxi_
                    : note_spec(launcher->dry_run, spec);
     if (!find_function(launcher->stream, spec, &function))
         BXI_TRY(add_function(launcher->stream, spec, &function));
-    CUlaunchAttribute overlap = {CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                                 .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig shape = {(unsigned)grid.blocks,
-                            1,
-                            1,
-                            (unsigned)grid.x,
-                            (unsigned)grid.y,
-                            1,
-                            spec->shared_bytes,
-                            bxi_stream_target(launcher->stream),
-                            &overlap,
-                            spec->starts_early && launcher->gpu->overlaps_kernels};
-    return BXI_DRIVER(cuLaunchKernelEx, &shape, function, &arguments, NULL);
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = {.gridDimX = (unsigned)grid.blocks,
+                             .gridDimY = 1,
+                             .gridDimZ = 1,
+                             .blockDimX = (unsigned)grid.x,
+                             .blockDimY = (unsigned)grid.y,
+                             .blockDimZ = 1,
+                             .sharedMemBytes = spec->shared_bytes,
+                             .hStream = bxi_stream_target(launcher->stream),
+                             .attrs = attributes,
+                             .numAttrs = describe_launch(attributes, launcher->gpu, spec)};
+    return BXI_DRIVER(cuLaunchKernelEx, &config, function, &arguments, NULL);
 }
 
-/* ---- Templates ---- */
-
-typedef struct template_spec {
-    bxi_kernel_spec spec;
-    bxi_cuda_template kernel;
-} template_spec;
+/* ---- Source ---- */
 
 const char *bxi_cuda_type_name(bx_dtype dtype) {
     return dtype == BX_BOOL ? "boolean" : bx_dtype_name(dtype);
@@ -151,23 +177,6 @@ void bxi_cuda_write_prelude(bxi_text *source) {
     bxi_text_printf(source, "%s%s", bxi_cuda_common_shared_text, bxi_cuda_common_text);
 }
 
-static void write_template(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
-    const bxi_cuda_template *kernel = &((const template_spec *)spec)->kernel;
-    bxi_cuda_write_prelude(source);
-    bxi_text_printf(source, "%s%s", kernel->library ? kernel->library : "", kernel->text);
-    bxi_text_printf(entry, "%s<%s", kernel->name, bxi_cuda_type_name(kernel->dtype));
-    if (kernel->index_dtype) bxi_text_printf(entry, ", %s", bxi_cuda_type_name(kernel->index_dtype));
-    bxi_text_printf(entry, ", %s", kernel->wide ? "i64" : "i32");
-    for (int i = 0; i < kernel->option_count; i++) bxi_text_printf(entry, ", %d", kernel->options[i]);
-    bxi_text_printf(entry, ">");
-}
-
-bx_status bxi_cuda_run_template(bxi_launcher *launcher, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
-                                void *arguments) {
-    template_spec key = {{write_template, sizeof key, .starts_early = true}, *kernel};
-    return bxi_cuda_run(launcher, &key.spec, grid, arguments);
-}
-
 /* ---- Sizes and addresses ---- */
 
 bxi_cuda_axis bxi_cuda_axis_of(int64_t size) {
@@ -175,6 +184,13 @@ bxi_cuda_axis bxi_cuda_axis_of(int64_t size) {
     uint64_t power = (uint64_t)bxi_cuda_power_above(size);
     return (bxi_cuda_axis){size, (unsigned)(((power - (uint64_t)size) << 32) / (uint64_t)size + 1),
                            (unsigned)__builtin_ctzll(power)};
+}
+
+bxi_cuda_scalar bxi_cuda_scalar_of(bxi_number number, bx_dtype dtype) {
+    bxi_cuda_scalar scalar = {.as_i64 = number.integer};
+    if (bxi_compute_dtype(dtype) == BX_F64) scalar.as_f64 = number.real;
+    if (bxi_compute_dtype(dtype) == BX_F32) scalar.as_f32 = (float)number.real;
+    return scalar;
 }
 
 bool bxi_cuda_is_wide(const bxi_array *array) {

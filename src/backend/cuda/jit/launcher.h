@@ -12,9 +12,10 @@
 #include "backend/cuda/runtime/stream.h"
 #include "base/text.h"
 #include "core/kernel.h"
+#include "cuda_texts.h"
 
 enum {
-    BXI_CUDA_MOST_SCRATCH = 16,
+    BXI_CUDA_MOST_SCRATCH = 32,
     BXI_CUDA_PACK_BYTES = 16,
     BXI_CUDA_BUSY_THREADS = 1024, /* per multiprocessor, to keep the memory busy */
 };
@@ -22,10 +23,13 @@ enum {
 /* The start of a struct whose `size` bytes, padding included, say which kernel is meant. */
 typedef struct bxi_kernel_spec {
     void (*write)(const struct bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry);
-    uint16_t size;
-    bool rounds_products;  /* forbids fused multiply-adds */
-    bool starts_early;     /* it calls await_predecessor before it touches memory */
-    uint32_t shared_bytes; /* dynamic shared memory per block */
+    uint32_t size;
+    uint32_t shared_bytes;         /* dynamic shared memory per block, up to the GPU's most_shared_bytes */
+    uint32_t cluster_blocks;       /* that share each other's shared memory, from Hopper on; zero for none */
+    bool rounds_products;          /* forbids fused multiply-adds */
+    bool starts_early;             /* it calls await_predecessor before it touches memory */
+    bool needs_exact_architecture; /* it is built as for sm_90a, which wgmma needs */
+    bool is_cooperative;           /* its blocks wait for each other, so all must be resident at once */
 } bxi_kernel_spec;
 
 typedef struct bxi_kernel_specs {
@@ -69,19 +73,13 @@ bx_status bxi_cuda_limit_to_resident(bxi_launcher *launcher, const bxi_kernel_sp
 /* Compiles a spec into the kernel cache. With `function`, also loads it on the GPU, which is current. */
 bx_status bxi_cuda_build(const bxi_gpu *gpu, const bxi_kernel_spec *spec, CUfunction *function);
 
-/* ---- Kernels that are templates in the .cu files ---- */
+/* Builds what a dry run noted, on several threads, and empties the list. With `loads`, the GPU is current. */
+bx_status bxi_cuda_build_noted(const bxi_gpu *gpu, bxi_kernel_specs *specs, bool loads);
+void bxi_kernel_specs_clear(bxi_kernel_specs *specs);
 
-/* Stands for name<dtype, index dtype, Offset, options...>, which starts by calling await_predecessor. */
-typedef struct bxi_cuda_template {
-    const char *library; /* source that `text` builds on; may be NULL */
-    const char *text, *name;
-    bx_dtype dtype, index_dtype;
-    int32_t wide; /* whether Offset is i64 */
-    int32_t option_count, options[8];
-} bxi_cuda_template;
-
-bx_status bxi_cuda_run_template(bxi_launcher *launcher, const bxi_cuda_template *kernel, bxi_cuda_grid grid,
-                                void *arguments);
+/* Has `run` queue a launch, waits, and gives the time that the GPU spent on it. */
+bx_status bxi_cuda_time(const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch),
+                        double *seconds);
 
 /* Appends common_shared.h and common.cu. */
 void bxi_cuda_write_prelude(bxi_text *source);
@@ -109,13 +107,17 @@ static inline int64_t bxi_cuda_power_above(int64_t count) {
 }
 
 static inline bxi_cuda_grid bxi_cuda_grid_of(int64_t threads) {
-    return (bxi_cuda_grid){bxi_cuda_divide_up(threads, BXI_CUDA_BLOCK), BXI_CUDA_BLOCK, 1};
+    return (bxi_cuda_grid){
+        .blocks = bxi_cuda_divide_up(threads, BXI_CUDA_BLOCK), .x = BXI_CUDA_BLOCK, .y = 1};
 }
 
 bxi_cuda_axis bxi_cuda_axis_of(int64_t size);
 
 /* Whether the array's count or offsets need more than 32 bits. */
 bool bxi_cuda_is_wide(const bxi_array *array);
+
+/* A number as kernels take it, for an instruction of that dtype. */
+bxi_cuda_scalar bxi_cuda_scalar_of(bxi_number number, bx_dtype dtype);
 
 /* The first element's address. A storage that has no memory yet counts as aligned. */
 static inline uintptr_t bxi_cuda_address(const bxi_array *array) {

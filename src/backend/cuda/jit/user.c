@@ -39,8 +39,11 @@ static bx_cuda_kernel *create(const char *text, const char *name, const bx_cuda_
         bx_cuda_kernel_free(kernel);
         return NULL;
     }
-    kernel->source = (bxi_cuda_source){strings[0], strings[1], strings[2], (const char *const *)strings + 3,
-                                       opts->flag_count};
+    kernel->source = (bxi_cuda_source){.text = strings[0],
+                                       .file_name = strings[1],
+                                       .entry = strings[2],
+                                       .flags = (const char *const *)strings + BXI_COUNT(fixed),
+                                       .flag_count = opts->flag_count};
     return kernel;
 }
 

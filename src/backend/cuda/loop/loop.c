@@ -6,12 +6,6 @@ enum {
     FEWEST_TRIMMED_SPLITS = 4 /* with fewer, rounding down wastes more than a second wave */
 };
 
-static uint64_t scalar_word(bxi_number number, bx_dtype dtype) {
-    uint64_t word = (uint64_t)number.integer;
-    if (dtype == BX_F64) memcpy(&word, &number.real, sizeof word);
-    return dtype == BX_F32 ? bxi_float_bits((float)number.real) : word;
-}
-
 /* Gives the end of the words. */
 static uint64_t *pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const bxi_launch *launch) {
     const bxi_loop_spec *kernel = &tiling->kernel;
@@ -35,7 +29,8 @@ static uint64_t *pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const
         const bxi_instruction *instruction = &loop->program.code[i];
         if (instruction->opcode == BXI_SCALAR)
             *word++ =
-                scalar_word(loop->scalars[instruction->operands[0]], bxi_compute_dtype(instruction->dtype));
+                (uint64_t)bxi_cuda_scalar_of(loop->scalars[instruction->operands[0]], instruction->dtype)
+                    .as_i64;
     }
     *word++ = 0;
     return word;
@@ -154,10 +149,4 @@ bx_status bxi_cuda_conform(bxi_launcher *launcher, bxi_array *array, bx_layout l
     *array = bxi_array_dense(source.dtype, source.device, &source.shape, layout);
     BXI_TRY(bxi_cuda_scratch_array(launcher, array));
     return bxi_cuda_copy(launcher, array, &source);
-}
-
-bx_status bxi_cuda_epilogue(bxi_launcher *launcher, const bxi_launch *product, bxi_epilogue_parts parts) {
-    bxi_epilogue_loop epilogue;
-    return bxi_epilogue_loop_init(&epilogue, product, parts) ? bxi_cuda_loop(launcher, &epilogue.launch)
-                                                             : BX_OK;
 }

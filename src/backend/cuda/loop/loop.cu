@@ -19,12 +19,7 @@ struct Arguments : bxi_cuda_loop_header {
         i64 origin; // an address, or for an array without storage its offset
         i64 strides[RANK];
     } arrays[ARRAYS];
-    union {
-        f64 as_f64;
-        f32 as_f32;
-        i64 as_i64;
-        i32 as_i32;
-    } scalars[SCALARS + 1];
+    bxi_cuda_scalar scalars[SCALARS + 1];
 };
 
 struct Members {
@@ -40,13 +35,6 @@ struct Members {
         return members[member];
     }
 };
-
-// Lets a parameter be indexed where it is, rather than in a copy for each thread.
-#if __CUDA_ARCH__ >= 700
-#define IN_PLACE __grid_constant__
-#else
-#define IN_PLACE
-#endif
 
 // A position among the axes from FIRST to before END.
 template <int FIRST, int END> struct Position {
@@ -201,11 +189,4 @@ template <class Fold, class T> void fold_partials(const Worker &worker, int redu
 
 template <class T> void load_totals(const Worker &worker, int reduction, T (&values)[ROWS]) {
     EACH(v, ROWS) values[v] = worker.active ? worker.total<T>(reduction, v) : 0;
-}
-
-inline i64 integer_power(i64 base, i64 exponent) {
-    if (exponent < 0) return base == -1 ? 1 - 2 * (exponent & 1) : base == 1;
-    u64 power = 1;
-    for (u64 factor = base; exponent; exponent /= 2, factor *= factor) power *= exponent & 1 ? factor : 1;
-    return (i64)power;
 }

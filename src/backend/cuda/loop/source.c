@@ -1,15 +1,6 @@
 /* Writes a loop program as a kernel, in the terms of loop.cu. Register i is named ri. */
+#include "backend/cuda/jit/expression.h"
 #include "backend/cuda/loop/tiling.h"
-
-#include <stdio.h>
-
-extern const char bxi_cuda_loop_text[];
-
-#define EXPRESSION(name, arity, expression) [BXI_##name] = #expression,
-static const char *const float_expressions[BXI_OPCODE_COUNT] = {BXI_FLOAT_ROWS(EXPRESSION)
-                                                                    BXI_COMPARISON_ROWS(EXPRESSION)};
-static const char *const integer_expressions[BXI_OPCODE_COUNT] = {BXI_INTEGER_ROWS(EXPRESSION)
-                                                                      BXI_COMPARISON_ROWS(EXPRESSION)};
 
 typedef struct writer {
     bxi_text *text;
@@ -19,28 +10,17 @@ typedef struct writer {
     bxi_loop_stages stages;
     bool held[BXI_LOOP_MAX_INSTRUCTIONS]; /* computed by an earlier pass over resident rows */
     bool loaded[BXI_LOOP_MAX_INSTRUCTIONS];
-    unsigned exact_in[BXI_LOOP_MAX_INSTRUCTIONS]; /* a bit for each dtype */
+    bxi_expressions expressions;
 } writer;
 
 #define PRINT(...) bxi_text_printf(out->text, __VA_ARGS__)
 
-typedef struct name {
-    char text[24];
-} name;
-
-static name name_of(const writer *out, int i) {
-    name result;
-    const char *subscript = !out->stages.varies[i] ? "[ROW]" : out->kernel->resident ? "[u][v]" : "";
-    (void)snprintf(result.text, sizeof result.text, "r%d%s", i, subscript);
-    return result;
-}
-
-static bx_dtype dtype_of(const writer *out, int i) {
-    return bxi_compute_dtype((bx_dtype)out->code[i].dtype);
+static bxi_register_name name_of(const writer *out, int i) {
+    return bxi_register_name_of(&out->expressions, i);
 }
 
 static const char *type_of(const writer *out, int i) {
-    return bxi_cuda_type_name(dtype_of(out, i));
+    return bxi_register_type(&out->expressions, i);
 }
 
 static const char *fold_of(const writer *out, int i) {
@@ -52,12 +32,10 @@ static bool is_reduction_of_pass(const writer *out, int i, int pass) {
     return bxi_opcode_is_reduction(out->code[i].opcode) && out->stages.stage[i] == pass;
 }
 
-/* Which scalar, or which reduction, instruction i is. */
+/* Which of the reductions instruction i is. */
 static int ordinal_of(const writer *out, int i) {
-    bool reduces = bxi_opcode_is_reduction(out->code[i].opcode);
     int ordinal = 0;
-    while (i-- > 0)
-        ordinal += reduces ? bxi_opcode_is_reduction(out->code[i].opcode) : out->code[i].opcode == BXI_SCALAR;
+    while (i-- > 0) ordinal += bxi_opcode_is_reduction(out->code[i].opcode);
     return ordinal;
 }
 
@@ -68,79 +46,16 @@ static void print_access(writer *out, const char *method, int slot, const char *
           more_parameters, slot);
 }
 
-static void print_table_row(writer *out, int i) {
-    const bxi_instruction *instruction = &out->code[i];
-    int first = instruction->operands[0];
-    bool is_float = bxi_is_float(dtype_of(out, first));
-    const char *expression = (is_float ? float_expressions : integer_expressions)[instruction->opcode];
-    PRINT("{ using T = %s; %sT a = %s", type_of(out, first), is_float ? "" : "using U = Unsigned<T>; ",
-          name_of(out, first).text);
-    if (bxi_opcode_arity(instruction->opcode) > 1)
-        PRINT(", b = %s", name_of(out, instruction->operands[1]).text);
-    PRINT("; %s = %s; }\n", name_of(out, i).text, expression ? expression : "no_such_instruction");
-}
-
-static bool is_zero(const writer *out, int i) {
-    return out->code[i].opcode == BXI_SCALAR && out->kernel->zero_scalars >> out->code[i].operands[0] & 1U;
-}
-
-/* The dtypes known to hold each register exactly. Fusing leaves many roundings that change nothing. */
-static void find_exact_dtypes(writer *out) {
-    for (int i = 0; i < out->length; i++) {
-        const uint8_t *operands = out->code[i].operands;
-        bx_dtype dtype = (bx_dtype)out->code[i].dtype;
-        switch (out->code[i].opcode) {
-        case BXI_LOAD: out->exact_in[i] = 1U << out->kernel->operands[operands[0]].dtype; break;
-        case BXI_SCALAR: out->exact_in[i] = is_zero(out, i) ? ~0U : 0; break;
-        case BXI_CAST:
-            out->exact_in[i] = 1U << dtype;
-            if (dtype == dtype_of(out, operands[0])) out->exact_in[i] |= out->exact_in[operands[0]];
-            break;
-        case BXI_MAXIMUM:
-        case BXI_MINIMUM: out->exact_in[i] = out->exact_in[operands[0]] & out->exact_in[operands[1]]; break;
-        case BXI_WHERE: out->exact_in[i] = out->exact_in[operands[1]] & out->exact_in[operands[2]]; break;
-        default: break;
-        }
-    }
-}
-
-static bool is_idle_cast(const writer *out, int i) {
-    int source = out->code[i].operands[0];
-    return dtype_of(out, i) == dtype_of(out, source) && out->exact_in[source] >> out->code[i].dtype & 1U;
-}
-
 static void print_instruction(writer *out, int i) {
-    const bxi_instruction *instruction = &out->code[i];
-    const uint8_t *operands = instruction->operands;
+    int slot = out->code[i].operands[0];
     bool varies = out->stages.varies[i];
-    if (instruction->opcode > BXI_REDUCE_MIN) {
-        print_table_row(out, i);
-        return;
-    }
-    PRINT("%s = ", name_of(out, i).text);
-    switch (instruction->opcode) {
-    case BXI_LOAD: PRINT("x%d%s[v]", i, varies ? "[u]" : ""); break;
-    case BXI_INDEX:
-        PRINT(varies ? "worker.index(%d, v, AT(%d))" : "worker.index(%d, v)", operands[0], operands[0]);
-        break;
-    case BXI_SCALAR:
-        if (is_zero(out, i))
-            PRINT("0");
-        else
-            PRINT("args.scalars[%d].as_%s", ordinal_of(out, i), type_of(out, i));
-        break;
-    case BXI_CAST:
-        if (is_idle_cast(out, i))
-            PRINT("%s", name_of(out, operands[0]).text);
-        else
-            PRINT("widen(narrow<%s>(%s))", bxi_cuda_type_name((bx_dtype)instruction->dtype),
-                  name_of(out, operands[0]).text);
-        break;
-    default:
-        PRINT(instruction->opcode == BXI_WHERE ? "%s ? %s : %s" : "philox(%s, %s, %s)",
-              name_of(out, operands[0]).text, name_of(out, operands[1]).text, name_of(out, operands[2]).text);
-    }
-    PRINT(";\n");
+    if (out->code[i].opcode == BXI_LOAD)
+        PRINT("%s = x%d%s[v];\n", name_of(out, i).text, i, varies ? "[u]" : "");
+    else if (out->code[i].opcode == BXI_INDEX)
+        PRINT(varies ? "%s = worker.index(%d, v, AT(%d));\n" : "%s = worker.index(%d, v);\n",
+              name_of(out, i).text, slot, slot);
+    else
+        bxi_print_expression(out->text, &out->expressions, i);
 }
 
 /* The values that are the same all along a row, and are known after `stage` passes. */
@@ -281,19 +196,26 @@ static void print_settings(writer *out) {
 
 void bxi_loop_write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
     const bxi_loop_spec *kernel = (const bxi_loop_spec *)spec;
-    writer state = {source, kernel, kernel->program.code, kernel->program.length}, *out = &state;
+    writer state = {.text = source,
+                    .kernel = kernel,
+                    .code = kernel->program.code,
+                    .length = kernel->program.length},
+           *out = &state;
     bxi_loop_nest nest = {.rank = 1, .reduced = 1};
     for (int i = 0; i < kernel->in_count; i++) nest.strides[i][0] = kernel->operands[i].varies;
     bxi_loop_stages_build(&out->stages, &kernel->program, &nest);
     out->sweeps = bxi_loop_sweeps(&kernel->program, &out->stages, kernel->out_count);
 
-    find_exact_dtypes(out);
+    bxi_expressions_init(&out->expressions, &kernel->program, kernel->zero_scalars, false);
+    for (int i = 0; i < out->length; i++)
+        out->expressions.subscripts[i] = !out->stages.varies[i] ? "[ROW]" : kernel->resident ? "[u][v]" : "";
 
     bxi_text_printf(entry, "loop");
     bxi_cuda_write_prelude(source);
     print_settings(out);
-    PRINT("%s\nextern \"C\" __global__ void __launch_bounds__(BXI_CUDA_LARGEST_BLOCK) loop(const %s) {\n",
-          bxi_cuda_loop_text, kernel->batched ? "IN_PLACE Members all" : "Arguments args");
+    PRINT("%s%s\nextern \"C\" __global__ void __launch_bounds__(BXI_CUDA_LARGEST_BLOCK) loop(const %s) {\n",
+          bxi_cuda_loop_shared_text, bxi_cuda_loop_text,
+          kernel->batched ? "IN_PLACE Members all" : "Arguments args");
     PRINT("unsigned block = blockIdx.x;\n%s",
           kernel->batched ? "const Arguments &args = all.find(block);\n" : "");
     PRINT("const Worker worker(args, block);\nawait_predecessor();\n");

@@ -1,5 +1,7 @@
 #include "backend/cuda/loop/tiling.h"
 
+#include "backend/cuda/jit/expression.h"
+
 enum {
     WARP = BXI_CUDA_WARP,
     BLOCK = BXI_CUDA_BLOCK,
@@ -17,21 +19,6 @@ int bxi_loop_sweeps(const bxi_program *program, const bxi_loop_stages *stages, i
         if (!bxi_has_axis(program->row_outputs, j) && stages->stage[program->results[j]] == stages->passes)
             return stages->passes + 1;
     return stages->passes;
-}
-
-static uint32_t find_zero_scalars(const bxi_loop *loop) {
-    uint32_t slots = 0;
-    const bxi_instruction *code = loop->program.code;
-    for (int i = 0; i < loop->program.length; i++) {
-        if (code[i].opcode != BXI_MAXIMUM && code[i].opcode != BXI_WHERE) continue;
-        for (int k = 0; k < bxi_opcode_arity(code[i].opcode); k++) {
-            const bxi_instruction *operand = &code[code[i].operands[k]];
-            if (operand->opcode == BXI_SCALAR && bxi_is_float(operand->dtype) &&
-                bxi_is_same_number(loop->scalars[operand->operands[0]], bxi_real_number(0)))
-                slots |= 1U << operand->operands[0];
-        }
-    }
-    return slots;
 }
 
 static int array_count(const bxi_launch *launch) {
@@ -238,9 +225,11 @@ void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, in
     size_t program_size = bxi_program_size(&loop->program);
     memset(kernel, 0, offsetof(bxi_loop_spec, program));
     memcpy(&kernel->program, &loop->program, program_size);
-    kernel->spec = (bxi_kernel_spec){bxi_loop_write_source,
-                                     (uint16_t)(offsetof(bxi_loop_spec, program) + program_size), true, true};
-    kernel->zero_scalars = find_zero_scalars(loop);
+    kernel->spec = (bxi_kernel_spec){.write = bxi_loop_write_source,
+                                     .size = (uint32_t)(offsetof(bxi_loop_spec, program) + program_size),
+                                     .rounds_products = true,
+                                     .starts_early = true};
+    kernel->zero_scalars = bxi_find_zero_scalars(loop);
     kernel->in_count = (uint8_t)launch->in_count;
     kernel->out_count = (uint8_t)launch->out_count;
 

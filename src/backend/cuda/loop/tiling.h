@@ -4,6 +4,8 @@
 
 #include "backend/cuda/jit/launcher.h"
 
+#include "backend/cuda/loop/loop_shared.h"
+
 /* Rows split among blocks take a PARTIAL and a FINISH kernel for each pass, then perhaps an APPLY. */
 typedef enum bxi_loop_phase {
     BXI_PHASE_WHOLE = 0,

@@ -2,40 +2,21 @@
 #ifndef BORAX_CUDA_PRODUCT_CONV_H
 #define BORAX_CUDA_PRODUCT_CONV_H
 
-#include "backend/cuda/jit/launcher.h"
-#include "core/epilogue.h"
+#include "backend/cuda/product/method.h"
 
-typedef enum bxi_conv_operand {
-    BXI_CONV_X = 0, /* or its gradient, as with the next two */
-    BXI_CONV_W,
-    BXI_CONV_Y,
-    BXI_CONV_BIAS,
-    BXI_CONV_RESIDUAL,
-    BXI_CONV_OPERANDS
-} bxi_conv_operand;
+/* Whether its multiplications take less time than a call of a library would. */
+bool bxi_cuda_conv_is_tiny(const bxi_product *conv);
 
-/* A launch's arrays by bxi_conv_operand; absent ones have no storage. */
-typedef struct bxi_conv_operands {
-    bxi_array arrays[BXI_CONV_OPERANDS];
-    bxi_conv_operand result;
-} bxi_conv_operands;
+/* Whether it is a first layer that stem.c runs as it is, so that folding its channels would be wasted. */
+bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_product *conv);
 
-bxi_conv_operands bxi_conv_operands_of(const bxi_launch *launch);
+/* Makes an array dense in the layout, and aligned: a copy of an input, or fresh memory for the result. */
+bx_status bxi_cuda_stage(bxi_launcher *launcher, bxi_product *conv, bxi_role role, bx_layout layout);
 
-/* Makes the first `count` operands dense in one layout, and aligned. Unstaging delivers the result. */
-bx_status bxi_conv_stage(bxi_launcher *launcher, bxi_conv_operands *operands, int count, bx_layout layout);
-bx_status bxi_conv_unstage(bxi_launcher *launcher, const bxi_conv_operands *operands,
-                           const bxi_launch *launch);
+/* Likewise for the factors and the result. */
+bx_status bxi_cuda_stage_all(bxi_launcher *launcher, bxi_product *conv, bx_layout layout);
 
-/* What is left of the epilogue for a kernel that adds the bias and, if it `rectifies`, applies relu. */
-bxi_epilogue_parts bxi_conv_after_bias_and_relu(const bxi_launch *launch, bool *rectifies);
-
-/* Other forms of a convolution, each for the launches that its test accepts. */
-bool bxi_cuda_conv_folds(const bxi_launch *launch);
-bool bxi_cuda_conv_is_matmul(const bxi_launch *launch);
-bool bxi_cuda_conv_is_depthwise(const bxi_launch *launch);
-bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_launch *launch);
-bxi_cuda_kernel_function bxi_cuda_conv_stem, bxi_cuda_conv_folded, bxi_cuda_conv_as_matmul,
-    bxi_cuda_conv_depthwise;
+/* Copies the staged result to the original's, unless they are one. */
+bx_status bxi_cuda_unstage(bxi_launcher *launcher, const bxi_product *original, const bxi_product *staged);
 
 #endif

@@ -4,9 +4,9 @@
 #include "backend/cuda/product/conv.h"
 #include "base/memory.h"
 
-#include <math.h>
+#include "backend/cuda/product/depthwise_shared.h"
 
-extern const char bxi_cuda_depthwise_text[];
+#include <math.h>
 
 enum {
     DOWN = 0,
@@ -32,17 +32,16 @@ static int reach_of(const geometry *g, int axis) {
     return (int)bxi_cuda_divide_up(g->taps[axis], g->stride[axis]);
 }
 
-bool bxi_cuda_conv_is_depthwise(const bxi_launch *launch) {
-    const bxi_conv_attrs *attrs = launch->attrs;
-    bxi_conv_operands given = bxi_conv_operands_of(launch);
-    const bxi_array *w = &given.arrays[BXI_CONV_W];
+static bool is_depthwise(const bxi_product *conv) {
+    const bxi_conv_attrs *attrs = &conv->conv;
+    const bxi_array *w = bxi_conv_w(conv);
     if (attrs->groups == 1 || w->shape.dims[0] != attrs->groups || w->shape.dims[1] != 1 ||
         w->shape.rank > 4 || w->dtype == BX_F64)
         return false;
     for (int axis = 0; axis < w->shape.rank - 2; axis++) {
         int64_t stride = attrs->window.stride[axis];
         if (stride > MOST_STRIDE || (stride > 1 && attrs->window.dilation[axis] > 1) ||
-            attrs->window.dilation[axis] > given.arrays[BXI_CONV_X].shape.dims[axis + 2] ||
+            attrs->window.dilation[axis] > bxi_conv_x(conv)->shape.dims[axis + 2] ||
             attrs->window.dilation[axis] > MOST_GAP / attrs->groups)
             return false;
     }
@@ -50,17 +49,25 @@ bool bxi_cuda_conv_is_depthwise(const bxi_launch *launch) {
            (w->shape.rank == 3 || w->shape.dims[3] <= MOST_TAPS_ACROSS);
 }
 
+static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
+    (void)gpu;
+    if (!bxi_product_is_conv(product) || !is_depthwise(product) || bxi_cuda_conv_is_tiny(product))
+        return BXI_FIT_NONE;
+    if (product->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD) *cut = bxi_cuda_embeddable_cut(&product->epilogue);
+    return BXI_FIT_BEST;
+}
+
 /* Gives the steps that cover one phase of the target. */
 static int64_t describe_axis(bxi_cuda_slide *slide, geometry *g, int axis, const bxi_window *window,
-                             const bxi_conv_operands *staged) {
-    const bxi_array *source = &staged->arrays[g->spreads ? BXI_CONV_Y : BXI_CONV_X],
-                    *target = &staged->arrays[g->spreads ? BXI_CONV_X : BXI_CONV_Y];
+                             const bxi_product *staged) {
+    const bxi_array *source = g->spreads ? bxi_conv_y(staged) : bxi_conv_x(staged),
+                    *target = g->spreads ? bxi_conv_x(staged) : bxi_conv_y(staged);
     if (axis + 2 == source->shape.rank) {
         *slide = (bxi_cuda_slide){bxi_cuda_axis_of(1), .source_size = 1, .target_size = 1};
         return g->taps[axis] = g->stride[axis] = 1;
     }
     int64_t stride = window->stride[axis], dilation = window->dilation[axis], pad = window->pad_lo[axis];
-    g->taps[axis] = (int)staged->arrays[BXI_CONV_W].shape.dims[axis + 2];
+    g->taps[axis] = (int)bxi_conv_w(staged)->shape.dims[axis + 2];
     g->stride[axis] = (int)stride;
     *slide = (bxi_cuda_slide){.phases = bxi_cuda_axis_of(dilation),
                               .source_origin = g->spreads ? pad / stride : -pad,
@@ -69,7 +76,11 @@ static int64_t describe_axis(bxi_cuda_slide *slide, geometry *g, int axis, const
                               .target_origin = g->spreads ? -(pad % stride) : 0,
                               .target_size = target->shape.dims[axis + 2],
                               .target_stride = target->strides[axis + 2]};
-    /* A step down reads the last rows that its window needs; a step across reads from the first. */
+    /*
+     * A window lasts several steps. Going down, the earlier steps have read all but its last rows, so a
+     * step's own reading starts that far ahead. Going across, a strip reads all its cells at once, and when
+     * it spreads, those start that far before its first target.
+     */
     int64_t lead = (reach_of(g, axis) - 1) * dilation;
     if (axis == DOWN && !g->spreads) slide->source_origin += lead * stride;
     if (axis == ACROSS && g->spreads) slide->source_origin -= lead;
@@ -124,8 +135,8 @@ static int64_t choose_steps_down(const geometry *g, int64_t steps, int64_t strip
 }
 
 static void share_out(bxi_cuda_depthwise_arguments *arguments, geometry *g, const bxi_gpu *gpu,
-                      const bxi_window *window, const bxi_conv_operands *staged) {
-    const bxi_array *x = &staged->arrays[BXI_CONV_X];
+                      const bxi_window *window, const bxi_product *staged) {
+    const bxi_array *x = bxi_conv_x(staged);
     bxi_cuda_slide *down = &arguments->down, *across = &arguments->across;
     int64_t steps_down = describe_axis(down, g, DOWN, window, staged),
             steps_across = describe_axis(across, g, ACROSS, window, staged);
@@ -139,7 +150,7 @@ static void share_out(bxi_cuda_depthwise_arguments *arguments, geometry *g, cons
     int64_t strips = arguments->packs.size * across->phases.size * across->tiles.size * down->phases.size;
     arguments->images = arguments->images_at_once = x->shape.dims[0];
     /* Each thread of a weight gradient leaves sums to add up, so there are no more than fill the GPU. */
-    if (staged->result == BXI_CONV_W) {
+    if (g->reads_target) {
         int64_t each = bxi_cuda_divide_up(arguments->images, bxi_cuda_max(resident / strips, 1));
         arguments->images_at_once = bxi_cuda_divide_up(arguments->images, each);
     }
@@ -165,8 +176,8 @@ static bx_status sum_slots(bxi_launcher *launcher, const bxi_array *dw, const bx
         launcher, &(bxi_launch){.attrs = &loop, .in = &in, .in_count = 1, .out = &out, .out_count = 1});
 }
 
-static bx_status run(bxi_launcher *launcher, const bxi_cuda_template *kernel,
-                     bxi_cuda_depthwise_arguments *arguments) {
+static bx_status run_kernel(bxi_launcher *launcher, bxi_cuda_template *kernel,
+                            bxi_cuda_depthwise_arguments *arguments) {
     bxi_cuda_grid grid = {bxi_cuda_divide_up(arguments->threads, BXI_CUDA_DEPTHWISE_BLOCK),
                           BXI_CUDA_DEPTHWISE_BLOCK, 1};
     return bxi_cuda_run_template(launcher, kernel, grid, arguments);
@@ -181,18 +192,21 @@ static bx_status run_weight_gradient(bxi_launcher *launcher, const bxi_array *dw
     BXI_TRY(bxi_cuda_scratch_array(launcher, &sums));
     arguments->weights = bxi_array_data(&sums);
     kernel->name = "depthwise_weight_gradient";
-    BXI_TRY(run(launcher, kernel, arguments));
+    BXI_TRY(run_kernel(launcher, kernel, arguments));
     return sum_slots(launcher, dw, &sums);
 }
 
-bx_status bxi_cuda_conv_depthwise(bxi_launcher *launcher, const bxi_launch *launch) {
-    const bxi_conv_attrs *attrs = launch->attrs;
-    bxi_conv_operands staged = bxi_conv_operands_of(launch);
-    if (staged.result == BXI_CONV_W) staged.arrays[BXI_CONV_W].storage = NULL; /* any strides will do */
-    BXI_TRY(bxi_conv_stage(launcher, &staged, BXI_CONV_BIAS, BX_LAYOUT_CHANNELS_LAST));
-    const bxi_array *x = &staged.arrays[BXI_CONV_X], *w = &staged.arrays[BXI_CONV_W],
-                    *y = &staged.arrays[BXI_CONV_Y], *bias = &staged.arrays[BXI_CONV_BIAS];
-    geometry g = {.spreads = staged.result == BXI_CONV_X, .reads_target = staged.result == BXI_CONV_W};
+static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_cuda_candidate *candidate) {
+    bxi_product staged = *conv;
+    bool is_weight_gradient = conv->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD;
+    BXI_TRY(bxi_cuda_stage(launcher, &staged, BXI_ROLE_LEFT, BX_LAYOUT_CHANNELS_LAST));
+    BXI_TRY(bxi_cuda_stage(launcher, &staged, BXI_ROLE_RIGHT, BX_LAYOUT_CHANNELS_LAST));
+    /* The loop that adds up a weight gradient writes any strides. */
+    if (!is_weight_gradient)
+        BXI_TRY(bxi_cuda_stage(launcher, &staged, BXI_ROLE_RESULT, BX_LAYOUT_CHANNELS_LAST));
+    const bxi_array *x = bxi_conv_x(&staged), *w = bxi_conv_w(&staged), *y = bxi_conv_y(&staged),
+                    *bias = &staged.arrays[BXI_ROLE_BIAS];
+    geometry g = {.spreads = conv->kernel == BXI_KERNEL_CONV_DATA_GRAD, .reads_target = is_weight_gradient};
     const bxi_array *source = g.spreads ? y : x, *target = g.spreads ? x : y;
     bxi_cuda_depthwise_arguments arguments = {.source = bxi_array_data(source),
                                               .target = bxi_array_data(target),
@@ -201,24 +215,28 @@ bx_status bxi_cuda_conv_depthwise(bxi_launcher *launcher, const bxi_launch *laun
                                               .source_image_stride = source->strides[0],
                                               .target_image_stride = target->strides[0],
                                               .bias_stride = bias->strides[0]};
-    share_out(&arguments, &g, launcher->gpu, &attrs->window, &staged);
+    share_out(&arguments, &g, launcher->gpu, &conv->conv.window, &staged);
 
     bxi_cuda_window windows[BXI_CUDA_IMAGE_RANK];
-    bxi_cuda_template kernel = {
-        .text = bxi_cuda_depthwise_text,
-        .name = "depthwise",
-        .dtype = w->dtype,
-        .wide = bxi_cuda_windows_of(windows, x, &attrs->window, &w->shape.dims[2]) || bxi_cuda_is_wide(x) ||
-                bxi_cuda_is_wide(y) || bxi_cuda_is_wide(w) || arguments.threads > INT32_MAX,
-        .option_count = 6,
-        .options = {g.taps[DOWN], g.taps[ACROSS], g.stride[DOWN], g.stride[ACROSS], g.width, g.tile}};
-    if (staged.result == BXI_CONV_W) return run_weight_gradient(launcher, launch->out, &kernel, &arguments);
-
-    bool rectifies = false;
-    bxi_epilogue_parts rest = bxi_conv_after_bias_and_relu(launch, &rectifies);
-    bxi_cuda_add_option(&kernel, g.spreads);
-    bxi_cuda_add_option(&kernel, rectifies);
-    BXI_TRY(run(launcher, &kernel, &arguments));
-    BXI_TRY(bxi_conv_unstage(launcher, &staged, launch));
-    return bxi_cuda_epilogue(launcher, launch, rest);
+    bxi_cuda_template kernel = {.name = "depthwise",
+                                .sources = {bxi_cuda_depthwise_shared_text, bxi_cuda_depthwise_text},
+                                .dtype = w->dtype,
+                                .wide =
+                                    bxi_cuda_windows_of(windows, x, &conv->conv.window, &w->shape.dims[2]) ||
+                                    bxi_cuda_is_wide(x) || bxi_cuda_is_wide(y) || bxi_cuda_is_wide(w) ||
+                                    arguments.threads > INT32_MAX,
+                                .numbers = {{"TAPS_DOWN", g.taps[DOWN]},
+                                            {"TAPS_ACROSS", g.taps[ACROSS]},
+                                            {"STRIDE_DOWN", g.stride[DOWN]},
+                                            {"STRIDE_ACROSS", g.stride[ACROSS]},
+                                            {"WIDTH", g.width},
+                                            {"TILE", g.tile},
+                                            {"SPREADS", g.spreads}}};
+    kernel.wide |= bxi_cuda_embed_epilogue(&kernel.epilogue, &arguments.epilogue, &conv->epilogue,
+                                           candidate->cut, bxi_cuda_bias_axis(conv), g.width);
+    if (is_weight_gradient) return run_weight_gradient(launcher, w, &kernel, &arguments);
+    BXI_TRY(run_kernel(launcher, &kernel, &arguments));
+    return bxi_cuda_unstage(launcher, conv, &staged);
 }
+
+const bxi_cuda_method bxi_cuda_depthwise_conv = {.name = "depthwise", .fit = fit, .run = run};

@@ -189,11 +189,11 @@ void read_weights(f32 (&weights)[TAPS][WIDTH], const bxi_cuda_depthwise_argument
 }
 
 #define DEPTHWISE_PARAMETERS                                                                                 \
-    class T, class Offset, int TAPS_DOWN, int TAPS_ACROSS, int STRIDE_DOWN, int STRIDE_ACROSS, int WIDTH,    \
-        int TILE
+    TYPE(T), TYPE(Offset), NUMBER(TAPS_DOWN), NUMBER(TAPS_ACROSS), NUMBER(STRIDE_DOWN),                      \
+        NUMBER(STRIDE_ACROSS), NUMBER(WIDTH), NUMBER(TILE)
 #define DEPTHWISE_BOUNDS __launch_bounds__(BXI_CUDA_DEPTHWISE_BLOCK, BXI_CUDA_DEPTHWISE_BLOCKS)
 
-template <DEPTHWISE_PARAMETERS, int SPREADS, int RECTIFIES>
+template <class Given, DEPTHWISE_PARAMETERS, NUMBER(SPREADS)>
 __global__ void DEPTHWISE_BOUNDS depthwise(const bxi_cuda_depthwise_arguments args) {
     using Down = Slide<TAPS_DOWN, STRIDE_DOWN, SPREADS>;
     using Mine = Share<T, Offset, Down, Slide<TAPS_ACROSS, STRIDE_ACROSS, SPREADS>, WIDTH, TILE>;
@@ -213,12 +213,15 @@ __global__ void DEPTHWISE_BOUNDS depthwise(const bxi_cuda_depthwise_arguments ar
     auto finish = [&](Offset step) {
         EACH(line, Down::WRITES) {
             typename Mine::Target::Cells cells;
+            Offset row = mine.target_row_at(step, line);
             EACH(cell, Mine::TARGETS) {
-                f32(&values)[WIDTH] = sums[line][cell];
-                if (RECTIFIES) EACH(i, WIDTH) values[i] = values[i] < 0 ? 0 : values[i];
-                cells[cell] = pack<T>(values);
+                Offset column = mine.target_column + cell * (Offset)args.across.phases.size;
+                if (!EPILOGUE_READS_INPUTS || target.cells_in(row, step >= 0) >> cell & 1)
+                    finish_sums<Offset>(sums[line][cell], args.epilogue,
+                                        {mine.image, mine.channel, row, column});
+                cells[cell] = pack<T>(sums[line][cell]);
             }
-            target.write(cells, mine.target_row_at(step, line), step >= 0);
+            target.write(cells, row, step >= 0);
         }
     };
 
@@ -243,11 +246,40 @@ __global__ void DEPTHWISE_BOUNDS depthwise(const bxi_cuda_depthwise_arguments ar
     }
 }
 
+// One tap's sums, from only the cells of dy that exist. It is slow, but makes no NaN of its own.
+template <class T, class Offset, class Down, class Across, int WIDTH, int TILE, class Mine>
+Pack<f32, WIDTH> sum_tap_plainly(const bxi_cuda_depthwise_arguments &args, int down, int across) {
+    f32 sums[WIDTH] = {};
+    Offset gap = (Offset)args.across.phases.size;
+#pragma unroll 1
+    for (Mine mine(args); mine.image < (Offset)args.images; mine.image += (Offset)args.images_at_once) {
+        const T *x = (const T *)args.source + mine.image * args.source_image_stride + mine.channel;
+        const T *dy = (const T *)args.target + mine.image * args.target_image_stride + mine.channel;
+#pragma unroll 1
+        for (Offset number = 0; mine.has(number / TILE); number++) {
+            Offset step = number / TILE, cell = number % TILE;
+            u64 target_row = mine.target_row_at(step), target_column = mine.target_column + cell * gap;
+            u64 source_row = mine.source_row_at(step - (Down::REACH - 1), down);
+            u64 source_column = mine.source_column + (cell * Across::READS + across) * gap;
+            if (target_row >= args.down.target_size || target_column >= args.across.target_size ||
+                source_row >= args.down.source_size || source_column >= args.across.source_size)
+                continue;
+            const T *first =
+                x + source_row * args.down.source_stride + source_column * args.across.source_stride;
+            const T *second =
+                dy + target_row * args.down.target_stride + target_column * args.across.target_stride;
+            EACH(i, WIDTH) sums[i] += widen(first[i]) * widen(second[i]);
+        }
+    }
+    return pack<f32>(sums);
+}
+
 // Reads the target too, which is dy. Each thread writes its own sums, to `weights`: f32 [slot][tap][channel].
-template <DEPTHWISE_PARAMETERS>
+template <class Given, DEPTHWISE_PARAMETERS>
 __global__ void DEPTHWISE_BOUNDS depthwise_weight_gradient(const bxi_cuda_depthwise_arguments args) {
     using Down = Slide<TAPS_DOWN, STRIDE_DOWN, false>;
-    using Mine = Share<T, Offset, Down, Slide<TAPS_ACROSS, STRIDE_ACROSS, false>, WIDTH, TILE>;
+    using Across = Slide<TAPS_ACROSS, STRIDE_ACROSS, false>;
+    using Mine = Share<T, Offset, Down, Across, WIDTH, TILE>;
     constexpr int TAPS = TAPS_DOWN * TAPS_ACROSS, NEWEST = Down::REACH - 1;
     await_predecessor();
     if (thread_number<Offset>() >= (Unsigned<Offset>)args.threads) return;
@@ -279,4 +311,13 @@ __global__ void DEPTHWISE_BOUNDS depthwise_weight_gradient(const bxi_cuda_depthw
     i64 channels = args.packs.size * WIDTH;
     f32 *out = (f32 *)args.weights + (i64)mine.slot * TAPS * channels + mine.channel;
     EACH(tap, TAPS) * (Pack<f32, WIDTH> *)(out + tap * channels) = pack<f32>(sums[tap]);
+
+    // Cells beyond the strip were taken as zeros, which make NaN of an infinity that no window holds.
+    bool has_nan = false;
+    EACH(tap, TAPS) EACH(i, WIDTH) has_nan |= sums[tap][i] != sums[tap][i];
+#pragma unroll 1
+    for (int tap = 0; has_nan && tap < TAPS; tap++)
+        *(Pack<f32, WIDTH> *)(out + tap * channels) =
+            sum_tap_plainly<T, Offset, Down, Across, WIDTH, TILE, Mine>(args, tap / TAPS_ACROSS,
+                                                                        tap % TAPS_ACROSS);
 }

@@ -3,7 +3,7 @@
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/product/conv.h"
 
-extern const char bxi_cuda_stem_text[], bxi_cuda_tensor_cores_text[];
+#include "backend/cuda/product/stem_shared.h"
 
 enum {
     OLDEST_ARCHITECTURE = 80,
@@ -13,6 +13,8 @@ enum {
     MOST_PRODUCTS = 14, /* for one cell of y; each takes eight registers of weights */
     FEW_PRODUCTS = 4,
     MOST_PATCH_CELLS = 1024,
+    LEAST_CELLS = 2048, /* of y */
+    FILTERS_PER_THREAD = BXI_CUDA_STEM_FILTERS / 8,
     WARPS = BXI_CUDA_STEM_BLOCK / BXI_CUDA_WARP,
 };
 
@@ -24,28 +26,35 @@ static int64_t tiles_along(const bx_shape *y, int axis) {
     return bxi_cuda_divide_up(y->dims[axis], axis == 2 ? BXI_CUDA_STEM_ROWS : BXI_CUDA_STEM_COLUMNS);
 }
 
-bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_launch *launch) {
-    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
-    const bx_shape *x = &launch->in[0].shape, *w = &launch->in[1].shape, *y = &launch->out->shape;
+bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_product *conv) {
+    if (conv->kernel != BXI_KERNEL_CONV) return false;
+    const bxi_window *window = &conv->conv.window;
+    const bxi_array *result = bxi_conv_y(conv);
+    const bx_shape *x = &bxi_conv_x(conv)->shape, *w = &bxi_conv_w(conv)->shape, *y = &result->shape;
     int64_t stride = window->stride[0];
-    if (launch->kernel != BXI_KERNEL_CONV || !bxi_is_half(launch->out->dtype) || x->rank != 4 ||
-        gpu->architecture < OLDEST_ARCHITECTURE || x->dims[1] > MOST_CHANNELS || w->dims[1] != x->dims[1] ||
-        w->dims[0] % FILTER_UNIT || stride != window->stride[1] || stride > MOST_PATCH_CELLS ||
-        window->dilation[0] > 1 || window->dilation[1] > 1 || products_of(w) > MOST_PRODUCTS)
+    if (!bxi_is_half(result->dtype) || bxi_array_numel(result) / w->dims[0] < LEAST_CELLS ||
+        bxi_product_terms(conv) <= MOST_CHANNELS || x->rank != 4 || gpu->architecture < OLDEST_ARCHITECTURE ||
+        x->dims[1] > MOST_CHANNELS || w->dims[1] != x->dims[1] || w->dims[0] % FILTER_UNIT ||
+        stride != window->stride[1] || stride > MOST_PATCH_CELLS || window->dilation[0] > 1 ||
+        window->dilation[1] > 1 || products_of(w) > MOST_PRODUCTS)
         return false;
     int64_t patch = ((BXI_CUDA_STEM_ROWS - 1) * stride + w->dims[2]) *
                     ((BXI_CUDA_STEM_COLUMNS - 1) * stride + w->dims[3]);
     return patch <= MOST_PATCH_CELLS && y->dims[3] >= BXI_CUDA_STEM_COLUMNS / 2 &&
            y->dims[0] * tiles_along(y, 2) * tiles_along(y, 3) <= INT32_MAX &&
-           bxi_cuda_conforms(launch->out, BX_LAYOUT_CHANNELS_LAST);
+           bxi_cuda_conforms(result, BX_LAYOUT_CHANNELS_LAST);
 }
 
-bx_status bxi_cuda_conv_stem(bxi_launcher *launcher, const bxi_launch *launch) {
-    const bxi_window *window = &((const bxi_conv_attrs *)launch->attrs)->window;
-    const bxi_array *x = &launch->in[0], *w = &launch->in[1], *y = launch->out;
-    bool rectifies = false;
-    const bxi_array *bias = bxi_epilogue_of(launch).bias;
-    bxi_epilogue_parts rest = bxi_conv_after_bias_and_relu(launch, &rectifies);
+static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
+    if (!bxi_cuda_conv_is_stem(gpu, product)) return BXI_FIT_NONE;
+    *cut = bxi_cuda_embeddable_cut(&product->epilogue);
+    return BXI_FIT_BEST;
+}
+
+static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_cuda_candidate *candidate) {
+    const bxi_window *window = &conv->conv.window;
+    const bxi_array *x = bxi_conv_x(conv), *w = bxi_conv_w(conv), *y = bxi_conv_y(conv);
+    const bxi_array *bias = bxi_product_array(conv, BXI_ROLE_BIAS);
     bxi_cuda_stem_arguments arguments = {
         .x = bxi_cuda_images_of(x),
         .w = bxi_cuda_images_of(w),
@@ -67,17 +76,22 @@ bx_status bxi_cuda_conv_stem(bxi_launcher *launcher, const bxi_launch *launch) {
     arguments.tiles_at_once = per_group * WARPS;
 
     bxi_cuda_window windows[BXI_CUDA_IMAGE_RANK];
-    bxi_cuda_template kernel = {.library = bxi_cuda_tensor_cores_text,
-                                .text = bxi_cuda_stem_text,
-                                .name = "stem",
+    bxi_cuda_template kernel = {.name = "stem",
+                                .sources = {bxi_cuda_images_shared_text, bxi_cuda_tensor_cores_text,
+                                            bxi_cuda_stem_shared_text, bxi_cuda_stem_text},
                                 .dtype = y->dtype,
                                 .wide = bxi_cuda_windows_of(windows, x, window, &w->shape.dims[2]) ||
                                         bxi_cuda_is_wide(x) || bxi_cuda_is_wide(w) || bxi_cuda_is_wide(y),
-                                .option_count = 6,
-                                .options = {(int)x->shape.dims[1], (int)w->shape.dims[2],
-                                            (int)w->shape.dims[3], (int)window->stride[0], per_processor,
-                                            rectifies}};
-    bxi_cuda_grid grid = {per_group * arguments.filter_groups.size, BXI_CUDA_STEM_BLOCK, 1};
-    BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));
-    return bxi_cuda_epilogue(launcher, launch, rest);
+                                .numbers = {{"CHANNELS", x->shape.dims[1]},
+                                            {"HEIGHT", w->shape.dims[2]},
+                                            {"WIDTH", w->shape.dims[3]},
+                                            {"STRIDE", window->stride[0]},
+                                            {"BLOCKS", per_processor}}};
+    kernel.wide |= bxi_cuda_embed_epilogue(&kernel.epilogue, &arguments.epilogue, &conv->epilogue,
+                                           candidate->cut, bxi_cuda_bias_axis(conv), FILTERS_PER_THREAD);
+    bxi_cuda_grid grid = {
+        .blocks = per_group * arguments.filter_groups.size, .x = BXI_CUDA_STEM_BLOCK, .y = 1};
+    return bxi_cuda_run_template(launcher, &kernel, grid, &arguments);
 }
+
+const bxi_cuda_method bxi_cuda_stem_conv = {.name = "first layer", .fit = fit, .run = run};

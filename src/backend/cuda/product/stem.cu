@@ -63,7 +63,8 @@ void read_patch(Cell<T> *patch, const bxi_cuda_images &x, Offset image, Offset t
     }
 }
 
-template <class T, class Offset, int CHANNELS, int HEIGHT, int WIDTH, int STRIDE, int BLOCKS, int RECTIFIES>
+template <class Given, TYPE(T), TYPE(Offset), NUMBER(CHANNELS), NUMBER(HEIGHT), NUMBER(WIDTH), NUMBER(STRIDE),
+          NUMBER(BLOCKS)>
 __global__ void __launch_bounds__(BXI_CUDA_STEM_BLOCK, BLOCKS) stem(const bxi_cuda_stem_arguments args) {
     constexpr int SPANS = (WIDTH + CELLS_PER_PRODUCT - 1) / CELLS_PER_PRODUCT,
                   WARPS = BXI_CUDA_STEM_BLOCK / BXI_CUDA_WARP;
@@ -109,12 +110,10 @@ __global__ void __launch_bounds__(BXI_CUDA_STEM_BLOCK, BLOCKS) stem(const bxi_cu
             }
             EACH(half, 2) EACH(k, 2) {
                 f32 values[FILTERS_PER_THREAD];
-                EACH(i, FILTERS_PER_THREAD) {
-                    f32 sum = sums[half][i / 2][i % 2 * 2 + k];
-                    values[i] = RECTIFIES && sum < 0 ? 0 : sum;
-                }
+                EACH(i, FILTERS_PER_THREAD) values[i] = sums[half][i / 2][i % 2 * 2 + k];
                 Offset column = left + half * HALF + 2 * member + k;
                 if (!has_filters || column >= (Offset)args.y.sizes[4]) continue;
+                finish_sums<Offset>(values, args.epilogue, {(Offset)image, filter, top + row, column});
                 Offset offset = (Offset)image * (Offset)args.y.strides[0] +
                                 (top + row) * (Offset)args.y.strides[3] + column * (Offset)args.y.strides[4] +
                                 filter;

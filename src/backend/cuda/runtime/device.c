@@ -1,7 +1,5 @@
 #include "backend/cuda/runtime/device.h"
 
-#include "backend/cuda/jit/compile.h"
-
 #include <pthread.h>
 
 static bxi_gpu gpus[BXI_MAX_GPUS];
@@ -43,6 +41,7 @@ static bx_status start(bxi_gpu *gpu, int index) {
     BXI_TRY(BXI_DRIVER(cuDeviceTotalMem, &gpu->memory_bytes, gpu->handle));
     gpu->architecture = architecture_of(gpu->handle);
     gpu->processors = attribute(gpu->handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    gpu->most_shared_bytes = attribute(gpu->handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     gpu->overlaps_kernels = bxi_nvrtc_target(gpu->architecture) >= 90 && bxi_driver_version() >= 12030;
     if (!bxi_nvrtc_target(gpu->architecture))
         return bxi_fail(BX_ERROR_DEVICE,

@@ -15,6 +15,7 @@ typedef struct bxi_gpu {
     int architecture; /* 90 for compute capability 9.0 */
     int processors;
     bool overlaps_kernels; /* whether one may start before its predecessor ends, in graphs too */
+    int most_shared_bytes; /* that one block may ask for */
     size_t memory_bytes;
     CUdevice handle;
     CUcontext context;

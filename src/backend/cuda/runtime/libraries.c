@@ -8,6 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_ARCHITECTURES = 128
+};
+
 bxi_driver_functions bxi_driver;
 bxi_nvrtc_functions bxi_nvrtc;
 
@@ -158,6 +162,37 @@ const char *bxi_cuda_library_load(bxi_cuda_library *library) {
 
 const char *bxi_nvrtc_load(void) {
     return bxi_cuda_library_load(&nvrtc);
+}
+
+int bxi_nvrtc_version(void) {
+    int major = 0, minor = 0;
+    bxi_nvrtc.nvrtcVersion(&major, &minor);
+    return major * 1000 + minor * 10;
+}
+
+/* A Jetson's code runs on no other GPU, though its number lies among theirs. */
+static bool is_jetson(int architecture) {
+    static const int jetsons[] = {53, 62, 72, 87, 88, 101, 110};
+    for (size_t i = 0; i < BXI_COUNT(jetsons); i++)
+        if (jetsons[i] == architecture) return true;
+    return false;
+}
+
+int bxi_cuda_pick_target(int architecture, const int *known, int count) {
+    int best = 0;
+    for (int i = 0; i < count; i++) {
+        bool runs = is_jetson(known[i]) ? known[i] == architecture : known[i] <= architecture;
+        if (runs && known[i] > best) best = known[i];
+    }
+    return best;
+}
+
+int bxi_nvrtc_target(int architecture) {
+    int known[MOST_ARCHITECTURES], count = 0;
+    if (bxi_nvrtc.nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS || count > MOST_ARCHITECTURES ||
+        bxi_nvrtc.nvrtcGetSupportedArchs(known) != NVRTC_SUCCESS)
+        return 0;
+    return bxi_cuda_pick_target(architecture, known, count);
 }
 
 bool bxi_cuda_library_serves(const char *problem, atomic_flag *warned) {

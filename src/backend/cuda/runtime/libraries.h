@@ -16,8 +16,9 @@
     F(cuEventCreate) F(cuEventRecord) F(cuEventSynchronize) F(cuEventElapsedTime) \
     F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemFreeHost) F(cuMemsetD8Async) \
     F(cuPointerGetAttribute) F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyPeerAsync) \
-    F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuFuncSetAttribute) F(cuLaunchKernel) \
-    F(cuLaunchKernelEx) F(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
+    F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuFuncGetAttribute) F(cuFuncSetAttribute) \
+    F(cuLaunchKernel) F(cuLaunchKernelEx) F(cuTensorMapEncodeTiled) F(cuTensorMapEncodeIm2col) \
+    F(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
     F(cuStreamBeginCapture) F(cuStreamEndCapture) F(cuGraphInstantiateWithFlags) F(cuGraphLaunch) \
     F(cuGraphDestroy) F(cuGraphExecDestroy)
 
@@ -62,6 +63,15 @@ typedef struct bxi_cuda_library {
 const char *bxi_cuda_library_load(bxi_cuda_library *library);
 const char *bxi_driver_load(void);
 const char *bxi_nvrtc_load(void);
+
+/* These two need NVRTC loaded. A version reads as 13000. */
+int bxi_nvrtc_version(void);
+
+/* The newest architecture that NVRTC knows and such a GPU can run, or zero. */
+int bxi_nvrtc_target(int architecture);
+
+/* Likewise, among the architectures given. */
+int bxi_cuda_pick_target(int architecture, const int *known, int count);
 
 /* Whether a library that has a slower stand-in loaded, given its problem. Warns once that it did not. */
 bool bxi_cuda_library_serves(const char *problem, atomic_flag *warned);

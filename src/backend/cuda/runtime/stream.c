@@ -10,7 +10,7 @@
 
 enum {
     KERNELS_PER_STREAM = 4096,
-    PLANS_PER_STREAM = 1024
+    CHOICES_PER_STREAM = 4096
 };
 
 typedef struct stream_list {
@@ -62,8 +62,7 @@ static bx_status create(const bxi_gpu *gpu, bxi_stream **result) {
     *stream = (bxi_stream){.gpu = gpu,
                            .lock = PTHREAD_MUTEX_INITIALIZER,
                            .functions = BXI_CACHE_INIT(KERNELS_PER_STREAM),
-                           .convolutions = BXI_CACHE_INIT(PLANS_PER_STREAM),
-                           .products = BXI_CACHE_INIT(PLANS_PER_STREAM)};
+                           .choices = BXI_CACHE_INIT(CHOICES_PER_STREAM)};
     bx_status status = BXI_DRIVER(cuStreamCreate, &stream->own_handle, CU_STREAM_NON_BLOCKING);
     if (status == BX_OK) status = BXI_DRIVER(cuEventCreate, &stream->event, CU_EVENT_DISABLE_TIMING);
     if (status != BX_OK) {

@@ -48,7 +48,7 @@ struct bxi_stream {
     void *cudnn, *cublas;
     CUstream cudnn_stream;
     CUevent timers[2];
-    bxi_cache functions, convolutions, products;
+    bxi_cache functions, choices; /* loaded kernels, and the candidate that runs each product */
     struct bxi_cuda_pool *pools;
 };
 

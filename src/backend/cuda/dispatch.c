@@ -1,0 +1,64 @@
+#include "backend/cuda/dispatch.h"
+
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/product/product.h"
+
+static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
+    [BXI_KERNEL_LOOP] = bxi_cuda_loop,
+    [BXI_KERNEL_LOOP_BATCH] = bxi_cuda_loop_batch,
+    [BXI_KERNEL_MATMUL] = bxi_cuda_product,
+    [BXI_KERNEL_CONV] = bxi_cuda_product,
+    [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cuda_product,
+    [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cuda_product,
+    [BXI_KERNEL_ATTENTION] = bxi_cuda_product,
+    [BXI_KERNEL_ATTENTION_GRAD] = bxi_cuda_product,
+    [BXI_KERNEL_MAX_POOL] = bxi_cuda_pool,
+    [BXI_KERNEL_MAX_POOL_INDEX] = bxi_cuda_pool,
+    [BXI_KERNEL_MAX_POOL_GRAD] = bxi_cuda_pool,
+    [BXI_KERNEL_MEAN_POOL] = bxi_cuda_pool,
+    [BXI_KERNEL_MEAN_POOL_GRAD] = bxi_cuda_pool,
+    [BXI_KERNEL_RESIZE] = bxi_cuda_resize,
+    [BXI_KERNEL_RESIZE_GRAD] = bxi_cuda_resize,
+    [BXI_KERNEL_GATHER] = bxi_cuda_gather,
+    [BXI_KERNEL_SCATTER] = bxi_cuda_scatter,
+    [BXI_KERNEL_CUMSUM] = bxi_cuda_cumsum,
+    [BXI_KERNEL_ARGSORT] = bxi_cuda_argsort,
+};
+
+bx_status bxi_cuda_dispatch(bxi_launcher *launcher, const bxi_launch *launch) {
+    if (kernels[launch->kernel]) return kernels[launch->kernel](launcher, launch);
+    return bxi_fail(BX_ERROR_UNSUPPORTED, "the GPU has no kernel number %d", (int)launch->kernel);
+}
+
+bool bxi_cuda_supports(const bxi_launch *launch) {
+    if (!bxi_kernel_is_product(launch->kernel)) return kernels[launch->kernel] != NULL;
+    return bxi_cuda_has_method(bxi_gpu_at(launch->device.index), launch);
+}
+
+/* A dry run learns which kernels the launches need, so that they can be compiled side by side. */
+static bx_status build_kernels(const bxi_gpu *gpu, bxi_stream *stream, const bxi_launch *launches,
+                               size_t count) {
+    bxi_kernel_specs specs = {0};
+    bx_status status = BX_OK;
+    for (size_t i = 0; i < count && status == BX_OK; i++) {
+        if (!kernels[launches[i].kernel]) continue;
+        bxi_launcher launcher = {.gpu = gpu, .stream = stream, .dry_run = &specs};
+        status = bxi_launcher_finish(&launcher, bxi_cuda_dispatch(&launcher, &launches[i]));
+    }
+    if (status == BX_OK) status = bxi_cuda_build_noted(gpu, &specs, stream != NULL);
+    bxi_kernel_specs_clear(&specs);
+    return status;
+}
+
+bx_status bxi_cuda_prepare(const bxi_launch *launches, size_t count) {
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(launches->device.index, &stream));
+    BXI_TRY(build_kernels(stream->gpu, stream, launches, count));
+    return bxi_stream_publish(stream);
+}
+
+bx_status bxi_cuda_precompile(const bxi_gpu *gpu, const bxi_launch *launches, size_t count) {
+    const char *problem = bxi_nvrtc_load();
+    if (problem) return bxi_fail(BX_ERROR_UNSUPPORTED, "%s", problem);
+    return build_kernels(gpu, NULL, launches, count);
+}

@@ -1,0 +1,22 @@
+/* Random fusions of the kinds that networks have, some of which NVIDIA's libraries can take. */
+#ifndef BORAX_TESTS_CUDA_FUSIONS_H
+#define BORAX_TESTS_CUDA_FUSIONS_H
+
+#include "core/fusion.h"
+#include "cuda/mirror.h"
+
+/* It points into itself. */
+typedef struct fused_product {
+    bxi_launch launch;
+    bxi_fusion fusion;
+    bxi_array in[BXI_LOOP_MAX_INPUTS], out[BXI_LOOP_MAX_OUTPUTS];
+    double rounding; /* the error that the fusion may add to exact sums */
+} fused_product;
+
+/* Gives a launch of two factors a bias and a fusion, each of them only sometimes. */
+void draw_fusion(fused_product *fused, const bxi_launch *bare);
+
+/* Gives it a relu and nothing else. */
+void add_relu(fused_product *fused, const bxi_launch *bare);
+
+#endif
