@@ -7,6 +7,7 @@
  *   or BX_ERROR_DEVICE for tensors that do not fit. Any call may fail with BX_ERROR_MEMORY.
  * - A failure marks the innermost scope and sets bx_last_error.
  * - It is safe on many threads at once, while none of them changes its arguments.
+ * - What it calls a thread's, such as scopes and errors, belongs to that thread's context: see context.h.
  * - A `release` callback among its options is called exactly once, at once if the call fails.
  *
  * Later versions add functions, enumerators and members at the end of structs that start with `size`. Other

@@ -38,7 +38,8 @@ BX_API bx_grads *bx_pullback(bx_tape *tape, bx_list outputs, bx_list upstream, c
 /** Stops recording, keeping what was recorded for a later backward pass. */
 BX_API void bx_tape_stop(bx_tape *tape);
 
-/** Frees a tape early, on the thread that made it. NULL is ignored. */
+/** Frees a tape early. While it records, or a scope owns it, only the thread that made it may. NULL is
+ * ignored. */
 BX_API void bx_tape_free(bx_tape *tape);
 
 /** A fresh handle on the gradient for `input`. It is an error if the set has none for it. */

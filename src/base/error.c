@@ -2,7 +2,6 @@
 
 #include "base/memory.h"
 #include "base/scope.h"
-#include "base/threads.h"
 
 #include <pthread.h>
 #include <stdarg.h>
@@ -14,10 +13,6 @@ enum {
     PATH_CAPACITY = 256,
     LOG_CAPACITY = 1024
 };
-
-static _Thread_local bxi_error *latest_error;
-static _Thread_local bxi_location *innermost_location;
-static _Thread_local bxi_thread_exit thread_exit;
 
 static bxi_error out_of_memory = {.status = BX_ERROR_MEMORY, .message = "out of host memory"};
 
@@ -52,20 +47,15 @@ static struct listeners current_listeners(void) {
     return copy;
 }
 
-static void forget_latest_error(void) {
-    bxi_release(latest_error);
-    latest_error = NULL;
-}
-
 void bxi_set_latest_error(bxi_error *error) {
-    bxi_retain(error);
-    forget_latest_error();
-    latest_error = error;
-    bxi_at_thread_exit(&thread_exit, forget_latest_error);
+    bx_context *context = bxi_current_context();
+    bxi_error *earlier = context->latest_error;
+    context->latest_error = bxi_retain(error);
+    bxi_release(earlier);
 }
 
 bxi_error *bxi_latest_error(void) {
-    return latest_error;
+    return bxi_current_context()->latest_error;
 }
 
 bxi_error *bxi_out_of_memory_error(void) {
@@ -146,9 +136,9 @@ static bool ends_in_number(const char *path) {
 
 void bxi_raise(bx_status status, const char *format, ...) {
     char buffer[PATH_CAPACITY];
-    const char *path = format_path(innermost_location, NULL, buffer);
+    const char *path = format_path(bxi_current_context()->location, NULL, buffer);
     const char *op = bxi_scope_op() ? bxi_scope_op() : "";
-    const char *kind = *op && innermost_location ? innermost_location->kind : NULL;
+    const char *kind = *op && bxi_current_context()->location ? bxi_current_context()->location->kind : NULL;
     char remark[PATH_CAPACITY] = "";
     if (kind && ends_in_number(path)) (void)snprintf(remark, sizeof remark, " (in %s)", kind);
     if (kind && !*path) path = kind;
@@ -183,16 +173,16 @@ bx_status bx_raise(bx_status status, const char *message) {
 }
 
 const char *bx_last_error(void) {
-    return latest_error ? latest_error->message : "";
+    return bxi_latest_error() ? bxi_latest_error()->message : "";
 }
 
 bx_status bx_last_status(void) {
-    return latest_error ? latest_error->status : BX_OK;
+    return bxi_latest_error() ? bxi_latest_error()->status : BX_OK;
 }
 
 void bx_clear_error(void) {
     bxi_scope_note_error(NULL);
-    forget_latest_error();
+    bxi_set_latest_error(NULL);
 }
 
 void bx_set_error_hook(bx_error_hook hook, void *context) {
@@ -229,24 +219,25 @@ bool bxi_debug_enabled(void) {
 }
 
 void bxi_location_push(bxi_location *location) {
-    location->parent = innermost_location;
-    innermost_location = location;
+    location->parent = bxi_current_context()->location;
+    bxi_current_context()->location = location;
 }
 
 void bxi_location_pop(const bxi_location *location) {
-    innermost_location = location->parent;
+    bxi_current_context()->location = location->parent;
 }
 
 const bxi_location *bxi_location_innermost(void) {
-    return innermost_location;
+    return bxi_current_context()->location;
 }
 
 void bxi_location_reset(void) {
-    innermost_location = NULL;
+    bxi_current_context()->location = NULL;
 }
 
 bool bxi_location_name_variable(uint64_t id, const void *storage, char *name, size_t capacity) {
-    for (const bxi_location *location = innermost_location; location; location = location->parent) {
+    for (const bxi_location *location = bxi_current_context()->location; location;
+         location = location->parent) {
         const char *leaf = location->name_variable ? location->name_variable(location, id, storage) : NULL;
         if (!leaf) continue;
         char buffer[PATH_CAPACITY];

@@ -2,7 +2,7 @@
 #ifndef BORAX_BASE_MEMORY_H
 #define BORAX_BASE_MEMORY_H
 
-#include <borax/base.h>
+#include <borax/context.h>
 
 #include <stdlib.h>
 
@@ -19,6 +19,12 @@ void *bxi_try_calloc(size_t count, size_t size);
 
 /* Grows the array that `items` points to so that it holds `needed` items. On failure it is unchanged. */
 bx_status bxi_reserve(void *items, size_t *capacity, size_t needed, size_t item_size);
+
+/*
+ * For an allocator that has failed `attempt` + 1 times in a row, and holds none of its locks: asks the
+ * program's hook to free something. Returns whether to try again.
+ */
+bool bxi_ask_for_memory(bx_device device, size_t bytes, int attempt);
 
 /* For tests: the allocation after the next `count`, on any thread, fails. Negative turns that off. */
 void bxi_fail_allocation_after(long count);

@@ -1,6 +1,6 @@
 #include "base/recycle.h"
 
-#include "base/error.h"
+#include "base/context.h"
 #include "base/memory.h"
 #include "base/threads.h"
 
@@ -20,7 +20,7 @@ typedef struct spare {
     struct spare *next;
 } spare;
 
-static _Thread_local struct {
+static BXI_FAST_THREAD_LOCAL struct {
     spare *newest[CLASSES];
     int counts[CLASSES];
     bxi_thread_exit exit;

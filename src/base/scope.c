@@ -1,22 +1,8 @@
 #include "base/scope.h"
 
 #include "base/memory.h"
-#include "base/threads.h"
 
 #include <stdio.h>
-
-/* Scopes this shallow need no allocation, so opening one cannot fail. */
-enum {
-    RESERVED_FRAMES = 48
-};
-
-_Thread_local bxi_frame *bxi_innermost;
-
-static _Thread_local struct {
-    bx_scope last_token;
-    bxi_thread_exit exit;
-    bxi_frame reserved[RESERVED_FRAMES];
-} scopes;
 
 /* Returns the scope's error, with its reference. */
 static bxi_error *close_innermost(void) {
@@ -29,29 +15,29 @@ static bxi_error *close_innermost(void) {
     bxi_error *error = closing->error;
     if (closing->is_attempt) bxi_release(closing->error_before_attempt);
     bxi_innermost = closing->parent;
-    if (closing->depth >= RESERVED_FRAMES) free(closing);
+    if (closing->depth >= BXI_RESERVED_FRAMES) free(closing);
     return error;
 }
 
-static void close_all(void) {
+void bxi_close_all_scopes(void) {
     while (bxi_innermost) bxi_release(close_innermost());
 }
 
 bx_scope bx_scope_begin(void) {
-    bxi_frame *parent = bxi_innermost;
+    bx_context *context = bxi_current_context();
+    bxi_frame *parent = context->innermost;
     int depth = parent ? parent->depth + 1 : 0;
-    bxi_frame *opened = depth < RESERVED_FRAMES ? &scopes.reserved[depth] : bxi_malloc(sizeof *opened);
+    bxi_frame *opened = depth < BXI_RESERVED_FRAMES ? &context->reserved[depth] : bxi_malloc(sizeof *opened);
     if (!opened) return 0;
     /* Member by member: zeroing the whole frame first is a measurable part of a small op. */
     opened->owned.previous = opened->owned.next = &opened->owned;
     opened->parent = parent;
-    opened->token = ++scopes.last_token;
+    opened->token = ++context->last_token;
     opened->depth = depth;
     opened->error = opened->error_before_attempt = NULL;
     opened->op = parent ? parent->op : NULL;
     opened->is_attempt = parent && parent->is_attempt;
-    if (!scopes.exit.registered) bxi_at_thread_exit(&scopes.exit, close_all);
-    bxi_innermost = opened;
+    context->innermost = opened;
     return opened->token;
 }
 
@@ -75,7 +61,7 @@ bool bxi_scope_unwind_to(bx_scope scope) {
     const bxi_frame *target = bxi_innermost;
     while (target && target->token != scope) target = target->parent;
     if (!target) {
-        bxi_raise(BX_ERROR_ARGUMENT, "the scope has already ended, or belongs to another thread");
+        bxi_raise(BX_ERROR_ARGUMENT, "the scope has already ended, or belongs to another thread or context");
         return false;
     }
     while (bxi_innermost != target) {

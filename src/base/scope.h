@@ -2,28 +2,9 @@
 #ifndef BORAX_BASE_SCOPE_H
 #define BORAX_BASE_SCOPE_H
 
-#include "base/error.h"
+#include "base/context.h"
 
-/* The first member of anything that a scope can own. */
-typedef struct bxi_owned {
-    struct bxi_owned *previous, *next; /* NULL when the caller owns it */
-    const void *owner;
-    void (*destroy)(struct bxi_owned *owned);
-} bxi_owned;
-
-/* An open scope. It is in this header because every op asks about it many times, too often for calls. */
-typedef struct bxi_frame {
-    bxi_owned owned; /* the head of a circular list, oldest first */
-    struct bxi_frame *parent;
-    bx_scope token;
-    int depth;
-    bxi_error *error;
-    const char *op;
-    bool is_attempt;
-    bxi_error *error_before_attempt;
-} bxi_frame;
-
-extern _Thread_local bxi_frame *bxi_innermost;
+#define bxi_innermost (bxi_current_context()->innermost)
 
 static inline void bxi_link_owned(bxi_owned *owned, bxi_frame *owner) {
     owned->owner = owner;
@@ -85,6 +66,9 @@ bx_scope bxi_attempt_begin(void);
 
 /* Gives the attempt's status, and its message if `message` is not NULL. bx_last_error is as it was before. */
 bx_status bxi_attempt_end(bx_scope scope, char *message, size_t capacity);
+
+/* For context.c. */
+void bxi_close_all_scopes(void);
 
 /* For error.c. */
 const char *bxi_scope_op(void);

@@ -1,14 +1,13 @@
 #include "base/spelling.h"
 
-#include "base/error.h"
+#include "base/context.h"
 
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
 enum {
-    LONGEST_NAME = 63,
-    MOST_MISSES = 4
+    LONGEST_NAME = 63
 };
 
 size_t bxi_edit_distance(const char *typed, size_t length, const char *name) {
@@ -28,22 +27,20 @@ size_t bxi_edit_distance(const char *typed, size_t length, const char *name) {
     return costs[length];
 }
 
-/* A ring, which holds the misses numbered from `first_miss` up to `next_miss`. */
-static _Thread_local bxi_miss misses[MOST_MISSES];
-static _Thread_local size_t first_miss, next_miss;
-
 void bxi_misses_add(const bxi_miss *miss) {
-    misses[next_miss++ % MOST_MISSES] = *miss;
-    if (next_miss - first_miss > MOST_MISSES) first_miss++;
+    bxi_misses *kept = &bxi_current_context()->misses;
+    kept->ring[kept->next++ % BXI_MOST_MISSES] = *miss;
+    if (kept->next - kept->first > BXI_MOST_MISSES) kept->first++;
 }
 
 size_t bxi_misses_mark(void) {
-    return next_miss;
+    return bxi_current_context()->misses.next;
 }
 
 void bxi_misses_undo(size_t mark) {
-    next_miss = mark;
-    if (first_miss > mark) first_miss = mark;
+    bxi_misses *kept = &bxi_current_context()->misses;
+    kept->next = mark;
+    if (kept->first > mark) kept->first = mark;
 }
 
 void bxi_raise_miss(bx_status status, const char *start, const bxi_miss *miss) {
@@ -55,8 +52,9 @@ void bxi_raise_miss(bx_status status, const char *start, const bxi_miss *miss) {
 /* One with no near name may have been a look for an optional member, such as a bias. */
 static const bxi_miss *likeliest_miss(const char *what) {
     const bxi_miss *found = NULL;
-    for (size_t i = first_miss; i < next_miss; i++) {
-        const bxi_miss *miss = &misses[i % MOST_MISSES];
+    const bxi_misses *kept = &bxi_current_context()->misses;
+    for (size_t i = kept->first; i < kept->next; i++) {
+        const bxi_miss *miss = &kept->ring[i % BXI_MOST_MISSES];
         if (strcmp(miss->what, what) == 0 && (!found || *miss->nearest || !*found->nearest)) found = miss;
     }
     return found;
@@ -70,5 +68,5 @@ void bxi_raise_null(const char *thing, const char *what) {
         bxi_raise_miss(BX_ERROR_ARGUMENT, start, miss);
     else
         bxi_raise(BX_ERROR_ARGUMENT, "%s", start);
-    first_miss = next_miss;
+    bxi_current_context()->misses.first = bxi_misses_mark();
 }

@@ -13,8 +13,16 @@ typedef struct bxi_miss {
     char owner[48], name[96], nearest[96];
 } bxi_miss;
 
+#define BXI_MOST_MISSES 4
+
+/* The misses numbered from `first` up to `next`. */
+typedef struct bxi_misses {
+    size_t first, next;
+    bxi_miss ring[BXI_MOST_MISSES];
+} bxi_misses;
+
 /*
- * The thread keeps its latest few. Code that may miss on purpose, such as a layer, runs between a mark and
+ * The context keeps its latest few. Code that may miss on purpose, such as a layer, runs between a mark and
  * its undoing, so that its misses are not blamed later.
  */
 void bxi_misses_add(const bxi_miss *miss);

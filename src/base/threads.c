@@ -1,6 +1,7 @@
 #include "base/threads.h"
 
 #include "base/cgroup.h"
+#include "base/context.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -17,7 +18,6 @@ static size_t usable_memory;
 static bool is_forked_child;
 static pthread_key_t exit_key;
 static bool has_exit_key;
-static _Thread_local int chosen_threads;
 
 static void read_limits(void) {
     bxi_cgroup_limits limits = bxi_cgroup_read("/proc/self/cgroup", "/sys/fs/cgroup");
@@ -48,13 +48,14 @@ size_t bxi_usable_memory(void) {
 
 int bxi_thread_count(void) {
     if (is_forked_child) return 1;
-    if (chosen_threads) return chosen_threads;
+    int chosen = bxi_current_context()->thread_count;
+    if (chosen) return chosen;
     pthread_once(&limits_once, read_limits);
     return default_threads;
 }
 
 void bxi_set_thread_count(int count) {
-    chosen_threads = count;
+    bxi_current_context()->thread_count = count;
 }
 
 bool bxi_is_forked_child(void) {

@@ -12,7 +12,7 @@ int bxi_usable_cores(void);
 /* Physical memory, or the cgroup's limit if that is lower. */
 size_t bxi_usable_memory(void);
 
-/* The threads that this thread's CPU kernels may use: one in a forked child, whose OpenMP pool is gone. */
+/* The threads that this context's CPU kernels may use: one in a forked child, whose OpenMP pool is gone. */
 int bxi_thread_count(void);
 void bxi_set_thread_count(int count);
 

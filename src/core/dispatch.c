@@ -7,8 +7,6 @@ enum {
     INLINE_INPUTS = 8
 };
 
-_Thread_local bxi_dispatch_context bxi_context;
-
 bx_precision bx_set_precision(bx_precision precision) {
     bx_precision previous = bxi_context.precision;
     if ((unsigned)precision <= BX_PRECISION_F16)

@@ -20,7 +20,7 @@ typedef struct memo {
     bx_shape shapes[BXI_LOOP_MAX_OUTPUTS];
 } memo;
 
-static _Thread_local struct {
+static BXI_FAST_THREAD_LOCAL struct {
     bxi_cache loops;
     bxi_thread_exit exit;
 } kept = {BXI_CACHE_INIT(MOST_LOOPS)};

@@ -3,15 +3,12 @@
 #include "base/error.h"
 #include "core/backend.h"
 
-static _Thread_local uint64_t launch_count;
-_Thread_local bxi_launch_watcher *bxi_watcher;
-
 void bxi_count_launch(void) {
-    launch_count++;
+    bxi_current_context()->launch_count++;
 }
 
 uint64_t bx_launch_count(void) {
-    return launch_count;
+    return bxi_current_context()->launch_count;
 }
 
 bool bxi_launch_is_supported(const bxi_launch *launch) {
@@ -20,7 +17,7 @@ bool bxi_launch_is_supported(const bxi_launch *launch) {
 }
 
 bx_status bxi_launch_kernel(const bxi_launch *launch) {
-    launch_count++;
+    bxi_current_context()->launch_count++;
     bxi_launch_watcher *watcher = bxi_watcher;
     if (!watcher) return bxi_backend_of(launch->device)->launch(launch);
     bxi_watcher = NULL;

@@ -9,6 +9,7 @@
 #ifndef BORAX_CORE_KERNEL_H
 #define BORAX_CORE_KERNEL_H
 
+#include "base/context.h"
 #include "core/array.h"
 #include "core/loop.h"
 
@@ -197,7 +198,7 @@ typedef struct bxi_launch_watcher {
                        bx_status (*run)(const bxi_launch *launch));
 } bxi_launch_watcher;
 
-extern _Thread_local bxi_launch_watcher *bxi_watcher;
+#define bxi_watcher (bxi_current_context()->watcher)
 
 /* Runs a kernel on the launch's device. */
 bx_status bxi_launch_kernel(const bxi_launch *launch);

@@ -1,4 +1,4 @@
-/* The per-thread stack of transform levels that dispatch walks. */
+/* A context's stack of transform levels that dispatch walks. */
 #ifndef BORAX_CORE_LEVEL_H
 #define BORAX_CORE_LEVEL_H
 
@@ -29,14 +29,8 @@ struct bxi_level {
     uint64_t serial;
 };
 
-typedef struct bxi_dispatch_context {
-    bxi_level *top;
-    struct bxi_sink *sink; /* where the bottom of the stack sends its work; NULL runs it */
-    bx_precision precision;
-    bool skips_lineage; /* results count as constants to later tapes; see core/lineage.h */
-} bxi_dispatch_context;
-
-extern _Thread_local bxi_dispatch_context bxi_context;
+/* The levels, the sink and the precision of the context in force. */
+#define bxi_context (bxi_current_context()->dispatch)
 
 void bxi_level_push(bxi_level *level, const bxi_level_kind *kind);
 

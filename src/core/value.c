@@ -1,5 +1,6 @@
 #include "core/value.h"
 
+#include "base/context.h"
 #include "base/recycle.h"
 
 _Static_assert(sizeof(bxi_value) <= BXI_MOST_RECYCLED_BYTES, "values are recycled");
@@ -11,7 +12,7 @@ enum {
 
 uint64_t bxi_new_id(void) {
     static atomic_uint_fast64_t next_block = ID_BLOCK;
-    static _Thread_local uint64_t next;
+    static BXI_FAST_THREAD_LOCAL uint64_t next;
     if (next % ID_BLOCK == 0) next = atomic_fetch_add(&next_block, ID_BLOCK);
     return next++;
 }

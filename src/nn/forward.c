@@ -3,18 +3,16 @@
 
 #include "base/spelling.h"
 
-static _Thread_local bxi_observer *current_observer;
-
 bxi_observer *bxi_set_observer(bxi_observer *observer) {
-    bxi_observer *previous = current_observer;
-    current_observer = observer;
+    bxi_observer *previous = bxi_current_context()->observer;
+    bxi_current_context()->observer = observer;
     return previous;
 }
 
 void bxi_observe_step(const char *name, const char *kind, int64_t parameters, const bx_tensor *output) {
-    if (!current_observer) return;
+    if (!bxi_current_context()->observer) return;
     bx_layer_info step = {.path = name, .kind = kind, .shape = bx_shape_of(output), .parameters = parameters};
-    current_observer->step(current_observer, &step);
+    bxi_current_context()->observer->step(bxi_current_context()->observer, &step);
 }
 
 static const char *name_variable(const bxi_location *location, uint64_t id, const void *storage) {
@@ -87,8 +85,8 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
     if (module->opts.forward) BXI_TRY(bxi_check_input(inputs.count ? inputs.items[0] : NULL));
     for (size_t i = 0; i < module->slot_count && !module->opts.copies_inputs; i++)
         if (module->slots[i].role == BX_ROLE_PARAMETER) BXI_TRY(check_device(&module->slots[i], inputs));
-    if (!current_observer) return check_values(module);
-    bxi_flag_read(current_observer->is_watching);
+    if (!bxi_current_context()->observer) return check_values(module);
+    bxi_flag_read(bxi_current_context()->observer->is_watching);
     return BX_OK;
 }
 
@@ -105,7 +103,7 @@ static void run(bx_module *module, bx_list inputs, bx_tensor **outputs, size_t c
     if (module->opts.forward_many) inputs = padded_with_nulls(inputs, module->opts.input_count);
     if (!inputs.items) return;
     bxi_module_note_use(module);
-    bxi_observer *observer = current_observer;
+    bxi_observer *observer = bxi_current_context()->observer;
     if (observer) observer->enter(observer, module);
     if (module->opts.forward)
         outputs[0] = module->opts.forward(module, inputs.items[0]);

@@ -139,8 +139,27 @@ void bxi_tapes_visit_inputs(void (*visit)(bx_tensor *input, void *context), void
 
 /* ---- Starting and ending ---- */
 
+/* Only its own context can take a tape off the stack of levels. */
+static bx_status stop(bx_tape *tape) {
+    if (!tape->is_recording) return BX_OK;
+    if (tape->context != bxi_current_context()->serial)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "the tape is recording on another thread or context: stop or free it there");
+    bxi_level_remove(&tape->level);
+    atomic_store_explicit(&tape->is_recording, false, memory_order_release);
+    return BX_OK;
+}
+
 void bx_tape_stop(bx_tape *tape) {
-    if (tape) bxi_level_remove(&tape->level);
+    if (tape) stop(tape);
+}
+
+/* Tapes that no scope owned outlive their context, and may then be freed anywhere. */
+static void stop_all_tapes(void) {
+    for (bxi_level *level = bxi_context.top, *below; level; level = below) {
+        below = level->below;
+        if (level->kind == &tape_kind) stop((bx_tape *)level);
+    }
 }
 
 void bxi_tape_close(bx_tape *tape) {
@@ -162,7 +181,7 @@ static void destroy_tape(bxi_owned *owned) {
 }
 
 void bx_tape_free(bx_tape *tape) {
-    if (!tape || tape == &no_memory) return;
+    if (!tape || tape == &no_memory || stop(tape)) return;
     bxi_disown(&tape->owned);
     destroy_tape(&tape->owned);
 }
@@ -201,7 +220,10 @@ bx_tape *bx_record(bx_list inputs) {
     if (tape && !bxi_failed()) add_inputs(tape, inputs);
     bx_status status = bxi_scope_finish(scope);
     if (!tape) return &no_memory;
-    tape->thread = &bxi_context;
+    bx_context *context = bxi_current_context();
+    tape->context = context->serial;
+    context->stop_tapes = stop_all_tapes;
+    atomic_init(&tape->is_recording, status == BX_OK);
     bxi_own(&tape->owned, destroy_tape);
     if (status == BX_OK)
         bxi_level_push(&tape->level, &tape_kind);
@@ -214,8 +236,8 @@ bx_status bxi_tape_check(const bx_tape *tape) {
     if (!tape) return bxi_fail(BX_ERROR_ARGUMENT, "the tape is NULL");
     if (tape == &no_memory) return bxi_reraise(bxi_out_of_memory_error());
     if (tape->error) return bxi_reraise(tape->error);
-    if (tape->thread != &bxi_context)
-        return bxi_fail(BX_ERROR_ARGUMENT, "the tape belongs to another thread");
+    if (tape->context != bxi_current_context()->serial)
+        return bxi_fail(BX_ERROR_ARGUMENT, "the tape belongs to another thread or context");
     if (!tape->is_closed) return BX_OK;
     return bxi_fail(BX_ERROR_ARGUMENT,
                     "an earlier backward pass closed the tape: see bx_pullback's keep_tape");

@@ -36,7 +36,8 @@ struct bx_tape {
     bxi_level level;
     bxi_owned owned;
     bxi_error *error;
-    const bxi_dispatch_context *thread;
+    uint64_t context; /* the serial number of the one that it belongs to */
+    atomic_bool is_recording;
     bool is_paused, is_closed;
     bx_tensor **inputs; /* input i has slot i */
     size_t input_count;

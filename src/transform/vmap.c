@@ -11,16 +11,14 @@ typedef struct vmap_level {
     bool shares_draws;
 } vmap_level;
 
-static _Thread_local uint64_t last_that_draws = UINT64_MAX;
-
 uint64_t bxi_share_draws_after(uint64_t serial) {
-    uint64_t previous = last_that_draws;
-    if (serial < previous) last_that_draws = serial;
+    uint64_t previous = bxi_current_context()->last_vmap_that_draws;
+    if (serial < previous) bxi_current_context()->last_vmap_that_draws = serial;
     return previous;
 }
 
 void bxi_restore_draws(uint64_t previous) {
-    last_that_draws = previous;
+    bxi_current_context()->last_vmap_that_draws = previous;
 }
 
 static bx_tensor *wrap(const vmap_level *self, bx_tensor *batch) {
@@ -64,8 +62,8 @@ static void apply_rule(const vmap_level *self, const bxi_call *call) {
 
 static void apply_vmap(bxi_level *level, const bxi_call *call) {
     const vmap_level *self = (const vmap_level *)level;
-    bool varies =
-        call->op->flags & BXI_OP_PER_SLICE && !self->shares_draws && level->serial <= last_that_draws;
+    bool varies = call->op->flags & BXI_OP_PER_SLICE && !self->shares_draws &&
+                  level->serial <= bxi_current_context()->last_vmap_that_draws;
     for (int i = 0; i < call->in_count && !varies; i++)
         varies = bxi_value_belongs_to(call->in[i]->value, level->serial);
     if (!varies) {

@@ -117,6 +117,7 @@ static void tear_down(void) {
     bxi_location_reset();
     bx_set_error_hook(NULL, NULL);
     bx_set_log_callback(NULL, NULL);
+    bx_set_memory_hook(NULL, NULL);
     bx_set_precision(BX_PRECISION_FULL);
     bx_set_deterministic(false);
     bx_set_threads(0);

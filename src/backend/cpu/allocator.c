@@ -171,10 +171,11 @@ static block *take(size_t bytes) {
 
 void *bxi_cpu_allocate(size_t bytes) {
     block *header = NULL;
-    if (bytes <= LARGEST_BYTES && !bxi_allocation_must_fail()) {
+    for (int attempt = 0; bytes <= LARGEST_BYTES; attempt++) {
         lock();
-        header = take(bytes);
+        header = bxi_allocation_must_fail() ? NULL : take(bytes);
         unlock();
+        if (header || !bxi_ask_for_memory(BX_CPU, bytes, attempt)) break;
     }
     if (!header) {
         bx_memory_info stats;

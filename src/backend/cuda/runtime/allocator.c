@@ -161,7 +161,7 @@ static CUresult find_block(device_heap *heap, bxi_stream *stream, size_t size, b
     return add_segment(heap, stream->gpu, pool, size, block);
 }
 
-static bx_status take_block(bxi_stream *stream, size_t bytes, bxi_cuda_block **block) {
+static bx_status take_block(bxi_stream *stream, size_t bytes, int attempt, bxi_cuda_block **block) {
     block_pool *pools = stream->pools ? NULL : bxi_calloc(2, sizeof *pools);
     if (!stream->pools && !pools) return BX_ERROR_MEMORY;
     device_heap *heap = lock_heap(stream->gpu->index);
@@ -184,6 +184,11 @@ static bx_status take_block(bxi_stream *stream, size_t bytes, bxi_cuda_block **b
     pthread_mutex_unlock(&heap->lock);
     if (*block) return BX_OK;
     BXI_TRY(bxi_driver_check(result, "cuMemAlloc"));
+    if (bxi_ask_for_memory(BX_CUDA(stream->gpu->index), bytes, attempt)) {
+        /* The hook may have freed memory on another GPU, which left that one current. */
+        BXI_TRY(bxi_driver_check(bxi_gpu_bind(stream->gpu), "cuCtxSetCurrent"));
+        return take_block(stream, bytes, attempt + 1, block);
+    }
     return bxi_fail(BX_ERROR_MEMORY,
                     "out of memory on cuda:%d: %zu bytes are needed, with %zu in use and a limit of %zu",
                     stream->gpu->index, bytes, live, limit);
@@ -241,7 +246,7 @@ bx_status bxi_cuda_allocate(bxi_storage *storage) {
     bxi_stream *stream = NULL;
     BXI_TRY(bxi_stream_enter(storage->device.index, &stream));
     bxi_cuda_block *block = stream->graph ? take_from_graph(stream->graph, storage->bytes) : NULL;
-    if (!block) BXI_TRY(take_block(stream, storage->bytes, &block));
+    if (!block) BXI_TRY(take_block(stream, storage->bytes, 0, &block));
     block->capture = stream->graph ? stream->graph->number : 0;
 
     bx_status status = bxi_stream_write(stream, &block->usage);

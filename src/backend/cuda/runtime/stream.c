@@ -4,7 +4,6 @@
 #include "backend/cuda/runtime/graph.h"
 #include "base/memory.h"
 #include "base/scope.h"
-#include "base/threads.h"
 
 #include <stdio.h>
 
@@ -23,14 +22,12 @@ typedef struct stream_list {
 
 static stream_list lists[BXI_MAX_GPUS];
 static pthread_mutex_t lists_lock = PTHREAD_MUTEX_INITIALIZER;
-static _Thread_local bxi_stream *held[BXI_MAX_GPUS];
-static _Thread_local bxi_thread_exit at_exit;
 
 static uint64_t bit_of(const bxi_stream *stream) {
     return UINT64_C(1) << stream->slot;
 }
 
-/* The next thread must inherit neither the caller's stream, nor a capture, nor errors. */
+/* The next context must inherit neither the caller's stream, nor a capture, nor errors. */
 static void reset(bxi_stream *stream) {
     if (!stream->graph && stream->handle == stream->own_handle && !stream->watched_count) return;
     char message[256];
@@ -40,10 +37,12 @@ static void reset(bxi_stream *stream) {
     bxi_stream_set_handle(stream, NULL);
     if (stream->watched_count) bxi_stream_wait(stream);
     if (bxi_attempt_end(attempt, message, sizeof message) != BX_OK)
-        bxi_log(BX_LOG_WARNING, "a thread ended without seeing this error: %s", message);
+        bxi_log(BX_LOG_WARNING, "a thread or context ended without seeing this error: %s", message);
 }
 
 static void give_back_streams(void) {
+    bx_context *context = bxi_current_context();
+    bxi_stream **held = context->streams;
     for (int i = 0; i < BXI_MAX_GPUS && !bxi_cuda_is_forked(); i++) {
         bxi_stream *stream = held[i];
         if (!stream) continue;
@@ -54,6 +53,8 @@ static void give_back_streams(void) {
         lists[i].idle = stream;
         pthread_mutex_unlock(&lists_lock);
     }
+    context->streams = NULL;
+    free(held);
 }
 
 static bx_status create(const bxi_gpu *gpu, bxi_stream **result) {
@@ -87,20 +88,27 @@ bx_status bxi_stream_enter(int index, bxi_stream **stream) {
         return bxi_fail(BX_ERROR_DEVICE, "cuda:%d cannot be used: %s", index, bxi_driver_load());
     const bxi_gpu *gpu = bxi_gpu_at(index);
     BXI_TRY(bxi_driver_check(bxi_gpu_bind(gpu), "cuCtxSetCurrent"));
+    bx_context *context = bxi_current_context();
+    if (!context->streams) {
+        context->streams = bxi_calloc(BXI_MAX_GPUS, sizeof(bxi_stream *));
+        if (!context->streams) return BX_ERROR_MEMORY;
+        context->give_back_streams = give_back_streams;
+    }
+    bxi_stream **held = context->streams;
     if (!held[index]) {
         pthread_mutex_lock(&lists_lock);
         held[index] = lists[index].idle;
         if (held[index]) lists[index].idle = held[index]->next_idle;
         pthread_mutex_unlock(&lists_lock);
         if (!held[index]) BXI_TRY(create(gpu, &held[index]));
-        bxi_at_thread_exit(&at_exit, give_back_streams);
     }
     *stream = held[index];
     return BX_OK;
 }
 
 bxi_stream *bxi_stream_peek(int index) {
-    return held[index];
+    bxi_stream *const *held = bxi_current_context()->streams;
+    return held ? held[index] : NULL;
 }
 
 /*

@@ -1,6 +1,7 @@
 /*
- * A thread's ordered work on one GPU: a CUDA stream, with the library handles and plans that serve it. When
- * the thread exits, the next new thread takes it over. Streams are never destroyed.
+ * A context's ordered work on one GPU: a CUDA stream, with the library handles and plans that serve it. It
+ * moves between threads with its context, and when that ends, the next new one takes it over. Streams are
+ * never destroyed.
  */
 #ifndef BORAX_CUDA_RUNTIME_STREAM_H
 #define BORAX_CUDA_RUNTIME_STREAM_H
