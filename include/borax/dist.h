@@ -74,7 +74,7 @@ BX_API bx_device bx_dist_device(const bx_dist *group);
 typedef enum bx_dist_reduction {
     BX_DIST_SUM = 0,
     BX_DIST_MEAN = 1, /**< integers give f32 */
-    BX_DIST_MAX = 2,  /**< these two have no gradient, and may or may not pass a NaN on */
+    BX_DIST_MAX = 2,  /**< these two have no gradient, and pass a NaN on */
     BX_DIST_MIN = 3,
 } bx_dist_reduction;
 

@@ -26,6 +26,7 @@ typedef enum bx_init_rule {
     BX_INIT_FUNCTION = 13,    /**< whatever `function` returns */
 } bx_init_rule;
 
+/** A rule refuses a number that it has no use for. */
 typedef struct bx_init_opts {
     size_t size;
     bx_init_rule rule;

@@ -159,6 +159,12 @@ static void place_numbers(bx_tensor **in, int count) {
             in[i] = bxi_constant(in[i]->value->number, in[i]->array->dtype, placed->array->device, &BX_RANK0);
 }
 
+/* What later calls need to know of how the results were made, to catch mistakes. */
+static void note_history(const bxi_call *call) {
+    bxi_lineage_note_call(call);
+    if (call->op->view) call->out[0]->value->squash = call->in[0]->value->squash;
+}
+
 bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload, bx_list inputs,
                        bx_tensor **out, int out_count) {
     for (int i = 0; i < out_count; i++) out[i] = NULL;
@@ -181,7 +187,7 @@ bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload,
         bxi_call call = {op, attrs, payload, in, out, in_count, out_count, tf32};
         bxi_call_top(&call);
         bxi_context.precision = precision;
-        if (!bxi_context.skips_lineage && !bxi_failed()) bxi_lineage_note_call(&call);
+        if (!bxi_context.skips_lineage && !bxi_failed()) note_history(&call);
     }
     return bxi_scope_return_all(scope, out, (size_t)out_count);
 }

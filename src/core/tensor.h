@@ -44,6 +44,12 @@ static inline bool bxi_is_number(const bx_tensor *x) {
     return x->value && x->value->weak;
 }
 
+/* For an op's fresh result, which may be an error. Returns `x`. */
+static inline bx_tensor *bxi_mark_squashed(bx_tensor *x, bxi_squash squash) {
+    if (x->value->kind != BXI_VALUE_ERROR) x->value->squash = (uint8_t)squash;
+    return x;
+}
+
 /* A stored, dense array as a tensor. */
 bx_tensor *bxi_tensor_stored(const bxi_array *array);
 

@@ -30,6 +30,7 @@ bxi_value *bxi_value_create(bxi_value_kind kind, const bxi_array *array) {
     bxi_object_init(&value->object, destroy_value);
     value->kind = kind;
     value->weak = false;
+    value->squash = BXI_SQUASH_NONE;
     value->id = bxi_new_id();
     value->array = *array;
     value->array.storage = kind == BXI_VALUE_STORED ? bxi_retain(array->storage) : NULL;

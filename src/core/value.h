@@ -13,10 +13,18 @@ typedef enum bxi_value_kind {
     BXI_VALUE_ERROR,
 } bxi_value_kind;
 
+/* The function whose results a value holds, where a loss that expects logits would apply it again. */
+typedef enum bxi_squash {
+    BXI_SQUASH_NONE = 0,
+    BXI_SQUASH_SIGMOID,
+    BXI_SQUASH_SOFTMAX,
+} bxi_squash;
+
 typedef struct bxi_value {
     bxi_object object;
     bxi_value_kind kind;
-    bool weak; /* a C number, which takes the dtype and device of what it meets */
+    bool weak;      /* a C number, which takes the dtype and device of what it meets */
+    uint8_t squash; /* a bxi_squash; views keep it */
     /* What differentiation knows it by. All of a variable's values have the variable's id. */
     uint64_t id;
     uint64_t origin; /* see core/lineage.h; dispatch sets it before anyone else sees the value */

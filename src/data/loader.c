@@ -171,6 +171,7 @@ bx_status bx_loader_next(bx_loader *loader, bx_tensor **fields) {
     }
     size_t count = loader->batcher.field_count;
     for (size_t i = 0; i < count; i++) fields[i] = NULL;
+    if (bxi_check_not_recording("taking a batch")) return bxi_scope_return_all(scope, fields, count);
     int64_t position = loader->position;
     bxi_dispatch_context transforms = bxi_suspend_transforms();
     if ((has_workers(loader) ? take_from_workers(loader, fields) : make_here(loader, fields)) == BX_OK)

@@ -6,6 +6,8 @@
 #include "dist/group.h"
 #include "ops/rules.h"
 
+#include <math.h>
+
 typedef struct collective_attrs {
     bxi_callback_attrs kernel;
     bxi_collective collective;
@@ -173,6 +175,20 @@ bx_tensor *bxi_finish_sum(bx_dist *group, const bxi_pending_sum *pending) {
 
 /* ---- Public functions ---- */
 
+/* MPI and NCCL do not say what a NaN does to a maximum, so whether there is one travels beside the numbers.
+ */
+static bx_tensor *extreme_of_floats(bx_dist *group, bx_tensor *x, bx_dist_reduction reduction) {
+    bx_tensor *is_nan = bx_isnan(x), *marks = bx_cast(is_nan, bx_dtype_of(x));
+    bx_tensor *both = bx_concat(
+        BX_LIST(bx_reshape(bx_where(is_nan, bx_scalar(0), x), BX_SHAPE(bx_numel(x))),
+                bx_reshape(reduction == BX_DIST_MAX ? marks : bx_neg(marks), BX_SHAPE(bx_numel(x)))),
+        0);
+    bx_tensor *halves[2];
+    bx_split(run_collective(group, both, (bxi_collective){BXI_ALL_REDUCE, (int)reduction}), 0, NULL, halves,
+             2);
+    return bx_reshape(bx_where(bx_cast(halves[1], BX_BOOL), bx_scalar(NAN), halves[0]), bx_shape_of(x));
+}
+
 bx_tensor *bx_dist_all_reduce(bx_dist *group, bx_tensor *x, bx_dist_reduction reduction) {
     bx_scope scope = bxi_enter("dist_all_reduce", BX_LIST(x));
     if ((unsigned)reduction > BX_DIST_MIN)
@@ -180,6 +196,8 @@ bx_tensor *bx_dist_all_reduce(bx_dist *group, bx_tensor *x, bx_dist_reduction re
     if (bx_dtype_of(x) == BX_BOOL && reduction < BX_DIST_MAX)
         return bxi_reject(scope, BX_ERROR_DTYPE,
                           "bools have only a maximum and a minimum: cast them to add them");
+    if (!bxi_failed() && reduction >= BX_DIST_MAX && bxi_is_float(bx_dtype_of(x)))
+        return bx_scope_return(scope, extreme_of_floats(group, x, reduction));
     if (bxi_failed() || reduction != BX_DIST_MEAN)
         return bx_scope_return(scope,
                                run_collective(group, x, (bxi_collective){BXI_ALL_REDUCE, (int)reduction}));

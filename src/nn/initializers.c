@@ -177,10 +177,36 @@ static bx_tensor *draw(const request *r, const bx_init_opts *opts) {
     return NULL;
 }
 
+/* An option that the rule ignores is a mistake, such as `gain` where `value` or `deviation` was meant. */
+static bx_status check_options(const bx_init_opts *opts) {
+    bx_init_rule rule = opts->rule;
+    bool is_normal = rule == BX_INIT_NORMAL || rule == BX_INIT_TRUNCATED_NORMAL;
+    bool is_unscaled = is_normal || rule == BX_INIT_CONSTANT || rule == BX_INIT_UNIFORM ||
+                       rule == BX_INIT_SPARSE || rule == BX_INIT_FUNCTION;
+    const struct {
+        const char *name;
+        bool is_set, is_used;
+    } members[] = {
+        {"gain", opts->gain != 0, !is_unscaled},
+        {"value", opts->value != 0, rule == BX_INIT_CONSTANT},
+        {"mean", opts->mean != 0, is_normal},
+        {"deviation", opts->deviation != 0, is_normal || rule == BX_INIT_SPARSE},
+        {"low", opts->low != 0, rule == BX_INIT_UNIFORM || rule == BX_INIT_TRUNCATED_NORMAL},
+        {"high", opts->high != 0, rule == BX_INIT_UNIFORM || rule == BX_INIT_TRUNCATED_NORMAL},
+        {"sparsity", opts->sparsity != 0, rule == BX_INIT_SPARSE},
+    };
+    for (size_t i = 0; i < BXI_COUNT(members); i++)
+        if (members[i].is_set && !members[i].is_used)
+            return bxi_fail(BX_ERROR_ARGUMENT,
+                            "this initialiser has no use for the option `%s`: see bx_init_rule",
+                            members[i].name);
+    return BX_OK;
+}
+
 bx_tensor *bx_initialize(bx_tensor *generator, bx_shape shape, bx_dtype dtype, const bx_init_opts *opts) {
     bx_init_opts options;
     bx_scope scope = bxi_enter("initialize", BX_LIST(generator));
-    if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || bxi_shape_check(&shape))
+    if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || check_options(&options) || bxi_shape_check(&shape))
         return bx_scope_return(scope, NULL);
     if (!dtype) dtype = BX_F32;
     if (!bxi_is_float(dtype) && options.rule != BX_INIT_CONSTANT && options.rule != BX_INIT_FUNCTION)

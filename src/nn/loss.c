@@ -149,6 +149,16 @@ bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const 
     return scope;
 }
 
+bx_status bxi_check_logits(const bx_tensor *prediction, bx_scores scores, bxi_squash squash) {
+    if (scores != BX_SCORES_LOGITS || !prediction->value || prediction->value->squash != squash) return BX_OK;
+    const char *name = squash == BXI_SQUASH_SIGMOID ? "sigmoid" : "softmax";
+    return bxi_fail(
+        BX_ERROR_ARGUMENT,
+        "the prediction comes from a %s, but this loss takes logits and would apply another: leave the "
+        "%s out, or set .scores = BX_SCORES_PROBABILITIES",
+        name, name);
+}
+
 bx_status bxi_loss_match(bx_tensor **prediction, bx_tensor **target) {
     const bxi_array *a = (*prediction)->array, *b = (*target)->array;
     if (!bxi_shape_equal(&a->shape, &b->shape))

@@ -45,6 +45,9 @@ enum {
 bx_scope bxi_loss_enter(const char *name, bx_list inputs, unsigned takes, const bx_loss_opts *given,
                         bx_loss_opts *opts);
 
+/* Refuses the results of `squash` where they are taken as logits, to which the loss applies it itself. */
+bx_status bxi_check_logits(const bx_tensor *prediction, bx_scores scores, bxi_squash squash);
+
 /* Checks that the shapes are equal, and casts both to their common float dtype. */
 bx_status bxi_loss_match(bx_tensor **prediction, bx_tensor **target);
 

@@ -202,7 +202,9 @@ static bx_tensor *total_weight(bx_tensor *weights) {
 }
 
 static bx_tensor *evaluate(problem *job) {
-    if (find_classes(job) || read_target(job)) return NULL;
+    if (bxi_check_logits(job->prediction, job->opts.scores, BXI_SQUASH_SOFTMAX) || find_classes(job) ||
+        read_target(job))
+        return NULL;
     if (job->class_weights &&
         (bx_rank(job->class_weights) != 1 || bx_numel(job->class_weights) != job->classes)) {
         bxi_raise(BX_ERROR_SHAPE, "`weight` has shape %s, but there are %" PRId64 " classes",

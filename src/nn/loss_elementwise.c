@@ -109,13 +109,24 @@ bx_tensor *bx_poisson_loss(bx_tensor *prediction, bx_tensor *target, const bx_lo
 
 /* ---- Margins ---- */
 
+/* A target of 0 adds a constant, so with labels of 0 and 1 the first class would never be learnt. */
+static bx_tensor *margin_loss(const char *name, bxi_loss loss, bx_tensor *prediction, bx_tensor *target,
+                              const bx_loss_opts *opts) {
+    bx_dtype dtype = bx_dtype_of(target);
+    if (dtype != BX_BOOL && dtype != BX_U8) return plain_loss(name, loss, prediction, target, opts);
+    bx_scope scope = bxi_scope_begin_op(name);
+    return bxi_reject(scope, BX_ERROR_DTYPE,
+                      "targets are -1 and 1, which %s cannot hold: give 2 * target - 1 as floats",
+                      bx_dtype_name(dtype));
+}
+
 TERM(hinge, bx_relu(one_minus(bx_mul(p, t))))
 TERM(hinge_dp, bx_where(bx_less(bx_mul(p, t), bx_scalar(1)), bx_neg(t), bx_scalar(0)))
 TERM(hinge_dt, hinge_dp(t, p, loss))
 
 bx_tensor *bx_hinge_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts) {
     static const bxi_loss_kind kind = {hinge, {hinge_dp, hinge_dt}};
-    return plain_loss("hinge_loss", (bxi_loss){&kind}, prediction, target, opts);
+    return margin_loss("hinge_loss", (bxi_loss){&kind}, prediction, target, opts);
 }
 
 TERM(squared_hinge, bx_square(hinge(p, t, loss)))
@@ -124,7 +135,7 @@ TERM(squared_hinge_dt, squared_hinge_dp(t, p, loss))
 
 bx_tensor *bx_squared_hinge_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts) {
     static const bxi_loss_kind kind = {squared_hinge, {squared_hinge_dp, squared_hinge_dt}};
-    return plain_loss("squared_hinge_loss", (bxi_loss){&kind}, prediction, target, opts);
+    return margin_loss("squared_hinge_loss", (bxi_loss){&kind}, prediction, target, opts);
 }
 
 TERM(shortfall, bx_relu(bx_sub(bx_scalar(loss->parameter), p)))
@@ -203,7 +214,9 @@ static bx_tensor *binary_loss(const char *name, bx_tensor *prediction, bx_tensor
     bx_scope scope =
         bxi_loss_enter(name, BX_LIST(prediction, target),
                        BXI_LOSS_SCORES | BXI_LOSS_SMOOTHING | BXI_LOSS_POSITIVE_WEIGHT, opts, &options);
-    if (bxi_failed() || bxi_check_gamma(gamma)) return bx_scope_return(scope, NULL);
+    if (bxi_failed() || bxi_check_gamma(gamma) ||
+        bxi_check_logits(prediction, options.scores, BXI_SQUASH_SIGMOID))
+        return bx_scope_return(scope, NULL);
     if (options.scores == BX_SCORES_LOG_PROBABILITIES)
         return bxi_reject(scope, BX_ERROR_ARGUMENT,
                           "a binary loss takes logits or probabilities, not their logarithms");

@@ -163,6 +163,21 @@ static bx_status report(loader *self, const char *source) {
     return bx_last_status();
 }
 
+/* Allowing both missing and unused keys would let the wrong file, or the wrong names, load nothing at all. */
+static bx_status check_something_fits(const loader *self, const char *source) {
+    const char *wanted = NULL;
+    for (size_t i = 0; i < self->members.count; i++) {
+        const bxi_member *member = &self->members.items[i];
+        if (self->is_matched[i]) return BX_OK;
+        if (!wanted && !may_be_absent(self, member->slot) && !bxi_is_skipped(&self->opts, member->path))
+            wanted = member->path;
+    }
+    if (!wanted || !bx_dict_count(self->dict)) return BX_OK;
+    return bxi_fail(BX_ERROR_FORMAT,
+                    "%s has none of the model's variables: its keys are like \"%s\", not \"%s%s\"", source,
+                    bx_dict_name(self->dict, 0), self->opts.prefix, wanted);
+}
+
 static bxi_value *prepare_loaded(const bxi_member *member, void *context) {
     const loader *self = context;
     const bx_tensor *variable = member->slot->variable;
@@ -189,7 +204,7 @@ static void load(loader *self, const char *source) {
     if (!self->opts.prefix) return;
     for (size_t i = 0; i < bx_dict_count(self->dict); i++) match_key(self, bx_dict_name(self->dict, i));
     find_missing(self);
-    if (report(self, source) == BX_OK && !bxi_failed())
+    if (report(self, source) == BX_OK && !check_something_fits(self, source) && !bxi_failed())
         bxi_members_rebind(&self->members, prepare_loaded, self);
 }
 

@@ -157,8 +157,13 @@ static bx_tensor *softsign_divisor(bx_tensor *x) {
     return bx_add_scalar(bx_abs(x), 1);
 }
 
-ACTIVATION(bx_sigmoid, Y, bx_reciprocal(bx_add_scalar(bx_exp(bx_neg(v->a)), 1)),
-           bx_mul(v->g, bx_mul(v->y, one_minus(v->y))))
+ROW(bx_sigmoid, Y, bx_reciprocal(bx_add_scalar(bx_exp(bx_neg(v->a)), 1)),
+    bx_mul(v->g, bx_mul(v->y, one_minus(v->y))))
+
+bx_tensor *bx_sigmoid(bx_tensor *x) {
+    return bxi_mark_squashed(bxi_elementwise_apply(&bx_sigmoid_row, BX_LIST(x), 0, 0), BXI_SQUASH_SIGMOID);
+}
+
 ACTIVATION(bx_hardsigmoid, A, clipped(affine(v->a, 1.0 / 6, 0.5), 0, 1),
            bxi_only_where(inside(v->a, -3, 3), bx_mul_scalar(v->g, 1.0 / 6)))
 ACTIVATION(bx_logsigmoid, A, bx_sub(bx_minimum(v->a, bx_scalar(0)), softplus_tail(v->a)),

@@ -90,7 +90,7 @@ static bx_tensor *along_axis(const bxi_op *op, bx_tensor *x, int axis) {
 }
 
 bx_tensor *bx_softmax(bx_tensor *x, int axis) {
-    return along_axis(&op_softmax, x, axis);
+    return bxi_mark_squashed(along_axis(&op_softmax, x, axis), BXI_SQUASH_SOFTMAX);
 }
 
 bx_tensor *bx_log_softmax(bx_tensor *x, int axis) {

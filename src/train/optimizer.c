@@ -314,6 +314,7 @@ bx_tensor *bx_optimizer_scale_loss(bx_optimizer *optimizer, bx_tensor *loss) {
     if (bxi_failed() || bxi_check_input(loss)) return bx_scope_return(scope, NULL);
     bx_tensor *scale = optimizer->tallies[BXI_TALLY_LOSS_SCALE];
     if (!scale) return bx_scope_return(scope, loss);
+    optimizer->has_scaled_a_loss = true;
     bx_dtype dtype = bxi_compute_dtype(bx_dtype_of(loss));
     return bx_scope_return(
         scope, bx_mul(bx_cast(loss, dtype), bx_to_device(bx_cast(scale, dtype), bx_device_of(loss))));

@@ -48,6 +48,7 @@ struct bx_optimizer {
     bxi_group *groups;
     size_t group_count, group_capacity;
     uint64_t id;
+    bool has_scaled_a_loss;
     const bx_dict *restored_from; /* only to compare: storing there again replaces its own state */
     bxi_optimizer_link link;
     bxi_flag *grouping; /* changes with the groups, so that compiled steps trace again */

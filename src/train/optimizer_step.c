@@ -324,6 +324,11 @@ static bx_status match_gradients(step *job, const bx_grads *grads) {
     BXI_TRY(bx_grads_check(grads));
     BXI_TRY(bxi_optimizer_check_unswapped(self, "step"));
     BXI_TRY(bxi_optimizer_check_newcomers(self, grads));
+    if (self->opts.loss_scale > 0 && !self->has_scaled_a_loss && bxi_grads_are_computed(grads))
+        return bxi_fail(
+            BX_ERROR_ARGUMENT,
+            "the gradients would be divided by a loss scale that the loss was never multiplied by: pass "
+            "bx_optimizer_scale_loss(optimizer, loss) to the backward pass");
     bx_list inputs = bx_grads_inputs(grads), values = bx_grads_values(grads);
     const bxi_reach *reach = bxi_grads_reach(grads);
     bool any = false;

@@ -28,9 +28,13 @@ bx_status bxi_schedule_resolve(const bx_schedule_opts *given, bx_schedule_opts *
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "a warm-up of %" PRId64 " leaves nothing of the schedule's %" PRId64 " steps",
                         resolved->warmup, resolved->steps);
-    if (resolved->decay == 0) resolved->decay = DEFAULT_DECAY;
+    if (kind == BX_SCHEDULE_CONSTANT && !resolved->function &&
+        (resolved->decay != 0 || resolved->floor.value != 0))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "a schedule with no `kind` is constant, and has no use for `decay` or `floor`");
+    if (resolved->decay == 0 && kind == BX_SCHEDULE_STEP) resolved->decay = DEFAULT_DECAY;
     if (!resolved->floor.is_set) resolved->floor = BX_SOME(kind == BX_SCHEDULE_ONE_CYCLE ? CYCLE_FLOOR : 0);
-    if (resolved->decay > 0 && isfinite(resolved->decay) && resolved->floor.value >= 0 &&
+    if (resolved->decay >= 0 && isfinite(resolved->decay) && resolved->floor.value >= 0 &&
         isfinite(resolved->floor.value))
         return BX_OK;
     return bxi_fail(BX_ERROR_ARGUMENT,

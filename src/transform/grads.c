@@ -7,6 +7,7 @@ struct bx_grads {
     bxi_owned owned;
     bxi_error *error;
     bxi_map index; /* from an input's identity */
+    bool is_by_hand;
     size_t count;
     bxi_reach *reach;   /* after the items */
     bx_tensor *items[]; /* the inputs, then their gradients */
@@ -81,7 +82,13 @@ bx_grads *bx_grads_new(bx_list inputs, bx_list values) {
     for (size_t i = 0; i < values.count && !bxi_failed(); i++)
         if (values.items[i] && !bxi_check_input(values.items[i]))
             bxi_check_alike(values.items[i]->array, "a gradient", inputs.items[i]->array, "its input");
-    return bxi_scope_return_grads(scope, inputs, values, NULL);
+    bx_grads *grads = bxi_scope_return_grads(scope, inputs, values, NULL);
+    if (grads != &no_memory) grads->is_by_hand = true;
+    return grads;
+}
+
+bool bxi_grads_are_computed(const bx_grads *grads) {
+    return !grads->is_by_hand;
 }
 
 bx_status bx_grads_check(const bx_grads *grads) {

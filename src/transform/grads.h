@@ -20,6 +20,9 @@ typedef struct bxi_reach {
 /* In the order of bx_grads_inputs. Borrowed. */
 const bxi_reach *bxi_grads_reach(const bx_grads *grads);
 
+/* Whether a backward pass made the set, rather than bx_grads_new. */
+bool bxi_grads_are_computed(const bx_grads *grads);
+
 /* As bx_grad, but NULL with no error for an input that the loss missed. */
 bx_tensor *bxi_grad_if_reached(const bx_grads *grads, const bx_tensor *input);
 

@@ -2,6 +2,7 @@
 #include "dist/launch.h"
 #include "dist/launcher.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 static void check_values(bx_dist *group, bx_device device, bx_dtype dtype) {
@@ -162,4 +163,13 @@ TEST(cores_are_divided_among_the_ranks_that_may_use_them) {
         CPU_SET(core, &all[3].cores);
     }
     for (int rank = 0; rank < 4; rank++) assert_true(bxi_share_of_cores(all, 4, rank) == (rank < 3 ? 2 : 6));
+}
+
+DEVICE_TEST(one_ranks_nan_reaches_every_extreme) {
+    bx_dist *group = ON_RANKS(2);
+    if (!group) return;
+    bx_tensor *x = bx_dist_rank(group) ? VECTOR(device, NAN, 1, -2) : VECTOR(device, 1, NAN, -3);
+    assert_elements(bx_dist_all_reduce(group, x, BX_DIST_MAX), NAN, NAN, -2);
+    assert_elements(bx_dist_all_reduce(group, x, BX_DIST_MIN), NAN, NAN, -3);
+    assert_ok(bx_dist_leave(group));
 }

@@ -232,3 +232,81 @@ DEVICE_TEST(a_position_fits_only_its_own_loader) {
     bx_dataset_free(set);
     bx_dataset_free(other);
 }
+
+static void squash_twice(bx_list inputs, bx_tensor **outputs, void *context) {
+    (void)context;
+    outputs[0] = bx_cross_entropy(bx_softmax(inputs.items[0], 1), inputs.items[1], NULL);
+}
+
+DEVICE_TEST(probabilities_are_not_taken_as_logits) {
+    bx_tensor *x = sample_tensor(device, BX_SHAPE(2, 2), 1),
+              *labels = TYPED_TENSOR(BX_I64, device, BX_SHAPE(2), 0, 1), *loss;
+    bx_tensor *targets = VECTOR(device, 0, 1, 1, 0), *logits = bx_flatten(x, 0, 1),
+              *chances = bx_flatten(bx_sigmoid(x), 0, 1);
+    const bx_loss_opts *as_probabilities = BX_OPTS(loss, .scores = BX_SCORES_PROBABILITIES);
+    assert_refused(bx_binary_cross_entropy(chances, targets, NULL), BX_ERROR_ARGUMENT, "from a sigmoid",
+                   "BX_SCORES_PROBABILITIES");
+    assert_matches(bx_binary_cross_entropy(chances, targets, as_probabilities),
+                   bx_binary_cross_entropy(logits, targets, NULL));
+    assert_refused(bx_focal_loss(bx_softmax(x, 1), labels, 2, NULL), BX_ERROR_ARGUMENT, "from a softmax");
+    assert_matches(bx_cross_entropy(bx_softmax(x, 1), labels, as_probabilities),
+                   bx_cross_entropy(x, labels, NULL));
+    bx_compiled *compiled = bx_compile(squash_twice, NULL, 1, NULL);
+    assert_error(bx_call(compiled, BX_LIST(x, labels), &loss), BX_ERROR_ARGUMENT, "from a softmax");
+    bx_compiled_free(compiled);
+    assert_refused(bx_hinge_loss(logits, bx_cast(targets, BX_BOOL), NULL), BX_ERROR_DTYPE, "-1 and 1");
+}
+
+DEVICE_TEST(a_loss_scale_needs_a_scaled_loss) {
+    bx_tensor *w = bx_variable(VECTOR(device, 1));
+    bx_optimizer *sgd =
+        bx_optimizer_new(BX_RULE_SGD, BX_LIST(w), BX_OPTS(optimizer, .lr = 0.25, .loss_scale = 1024));
+    bx_tape *tape = bx_record(BX_LIST(w));
+    assert_error(bx_optimizer_step(sgd, bx_backward(tape, bx_square(w))), BX_ERROR_ARGUMENT,
+                 "bx_optimizer_scale_loss");
+    tape = bx_record(BX_LIST(w));
+    assert_ok(bx_optimizer_step(sgd, bx_backward(tape, bx_optimizer_scale_loss(sgd, bx_square(w)))));
+    assert_elements(w, 0.5);
+    bx_optimizer_free(sgd);
+    bx_free(w);
+}
+
+static void take_batch(bx_list inputs, bx_tensor **outputs, void *loader) {
+    (void)inputs;
+    bx_loader_next(loader, outputs);
+}
+
+DEVICE_TEST(a_compiled_function_cannot_take_its_own_batch) {
+    bx_dataset *set = bx_dataset_from_tensors(BX_LIST(VECTOR(BX_CPU, 1, 2, 3)), NULL);
+    bx_loader *loader = bx_loader_new(set, BX_OPTS(loader, .batch = 1, .device = device));
+    bx_compiled *compiled = bx_compile(take_batch, loader, 1, NULL);
+    bx_tensor *batch;
+    assert_error(bx_call(compiled, BX_NO_TENSORS, &batch), BX_ERROR_TRANSFORM, "taking a batch", "only once");
+    assert_int_equal(bx_loader_position(loader), 0);
+    bx_compiled_free(compiled);
+    bx_loader_free(loader);
+    bx_dataset_free(set);
+}
+
+DEVICE_TEST(a_lenient_load_must_find_something) {
+    bx_module *layer = ready(bx_nn_dense(1, 1, NULL), device);
+    const bx_module_state_opts *lenient = BX_OPTS(module_state, .allow_missing = true, .allow_unused = true);
+    bx_dict *dict = bx_dict_new();
+    assert_ok(bx_dict_set(dict, "kernel", TENSOR(device, BX_SHAPE(1, 1), 7)));
+    assert_error(bx_module_restore(layer, dict, lenient), BX_ERROR_FORMAT, "none of", "kernel", "weight");
+    assert_ok(bx_dict_set(dict, "bias", VECTOR(device, 7)));
+    assert_ok(bx_module_restore(layer, dict, lenient));
+    assert_elements(bx_module_variable(layer, "bias"), 7);
+    bx_dict_free(dict);
+}
+
+TEST(options_that_would_be_ignored_are_refused) {
+    bx_tensor *generator = bx_generator(1, device);
+    assert_refused(bx_initialize(generator, BX_SHAPE(2), BX_F32, BX_INIT(NORMAL, .gain = 0.02)),
+                   BX_ERROR_ARGUMENT, "`gain`");
+    assert_refused(bx_initialize(generator, BX_SHAPE(2), BX_F32, BX_OPTS(init, .value = 1)),
+                   BX_ERROR_ARGUMENT, "`value`");
+    assert_refused(bx_schedule_factor(bx_integer(1), BX_OPTS(schedule, .steps = 30, .decay = 0.1)),
+                   BX_ERROR_ARGUMENT, "no `kind`");
+    bx_free(generator);
+}
