@@ -65,7 +65,7 @@ bxi_error *bxi_out_of_memory_error(void) {
 bx_status bxi_reraise(bxi_error *error) {
     bx_status status = error->status; /* the latest error may be its only owner */
     bxi_scope_note_error(error);
-    /* Inside an op, whatever follows its first error is only a consequence of it. */
+    /* Within one op, later errors are only consequences of the first, so the first stays the latest error. */
     bxi_set_latest_error(bxi_scope_op() ? bxi_scope_error() : error);
     return status;
 }

@@ -41,7 +41,9 @@ __attribute__((constructor(101))) static void draw_secret(void) {
     if (getrandom(secret, sizeof secret, GRND_NONBLOCK) > 0) secret[1] |= 1U;
 }
 
-/* In a product that keeps only its low half, a change to the top bit has the same effect whatever the seed.
+/*
+ * Folds the high half of a 128-bit product into the low. With the low half alone, flipping an input's top bit
+ * would have the same effect for every secret, which would let a file plant collisions.
  */
 static uint64_t mix_secretly(uint64_t bits) {
     __uint128_t product = (__uint128_t)(bits ^ secret[0]) * secret[1];

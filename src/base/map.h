@@ -23,7 +23,10 @@ void bxi_map_clear(bxi_map *map);
 /* Fast, the same in every process, and not cryptographic. */
 uint64_t bxi_hash(const void *bytes, size_t count, uint64_t seed);
 
-/* For tables in memory that compare their keys. It is weaker, but no word waits for the one before. */
+/*
+ * A faster and weaker hash, for tables in memory that also compare their keys. It mixes each word
+ * independently, so the processor can work on several at once.
+ */
 uint64_t bxi_quick_hash(const void *bytes, size_t count);
 
 /*

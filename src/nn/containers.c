@@ -201,7 +201,7 @@ bx_module *bx_nn_flatten(void) {
     return bxi_function_layer("Flatten", flatten_samples);
 }
 
-/* One sample settles a size of -1, which an empty batch could not. */
+/* A size of -1 is worked out from one sample's shape, since an empty batch would leave it undetermined. */
 static bx_tensor *reshape_forward(bx_module *self, bx_tensor *x) {
     bx_shape sample = bx_shape_of(x);
     int64_t samples = bx_dim(x, 0);

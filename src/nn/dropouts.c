@@ -59,7 +59,7 @@ bx_module *bx_nn_alpha_dropout(double probability, const bx_dropout_opts *opts) 
     return BXI_READ_OPTIONS(config.dropout, opts) ? bxi_module_error() : new_dropout("AlphaDropout", config);
 }
 
-/* Seeds are drawn wherever a whole block fits, and each grows into one. */
+/* Random cells are drawn among the places where a whole block fits, and each is then widened into a block. */
 static bx_tensor *drop_blocks(const settings *config, bx_tensor *x, bx_tensor *generator) {
     bx_shape seeds = bx_shape_of(x), window = {seeds.rank - 2};
     if (window.rank < 1 || window.rank > BX_MAX_SPATIAL_RANK) {

@@ -61,7 +61,7 @@ bx_module *bx_nn_embedding(int64_t count, int64_t features, const bx_nn_embeddin
     return new_table("Embedding", *BX_OPTS(module, .forward = look_up), BX_SHAPE(count, features), opts);
 }
 
-/* The bag of each position: how many have started by then, less one. */
+/* The bag that each position belongs to: the number of offsets at or before it, less one. */
 static bx_tensor *bags_from_offsets(bx_tensor *offsets, int64_t length) {
     bx_tensor *none =
         bx_zeros(BX_SHAPE(length + 1), BX_OPTS(tensor, .dtype = BX_I64, .device = bx_device_of(offsets)));

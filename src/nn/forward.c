@@ -41,7 +41,10 @@ static bool has_forward(const bx_module *module) {
     return module->opts.forward || module->opts.forward_many;
 }
 
-/* A child that runs checks itself. One that only holds variables is checked here. */
+/*
+ * Refuses variables that have no value yet. A child with a forward function checks its own when it runs, so
+ * only the others are checked here.
+ */
 static bx_status check_values(const bx_module *module) {
     for (size_t i = 0; i < module->slot_count; i++) {
         const bxi_slot *slot = &module->slots[i];
@@ -56,7 +59,10 @@ static bx_status check_values(const bx_module *module) {
     return BX_OK;
 }
 
-/* An op would refuse it too, but by then a parameter may have become some nameless product of itself. */
+/*
+ * Checks a parameter's device before the layer runs. An op would refuse it too, but it may by then be a
+ * transposed or cast copy, which the message could not name.
+ */
 static bx_status check_device(const bxi_slot *slot, bx_list inputs) {
     const bxi_variable *variable = slot->variable->variable;
     const bx_tensor *elsewhere = NULL;

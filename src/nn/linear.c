@@ -15,7 +15,7 @@ typedef struct settings {
     bx_conv_opts conv;
 } settings;
 
-/* A layer as its constructor sees it, before the caller's options. */
+/* What a constructor decides about its layer, before the caller's options are applied. */
 typedef struct blueprint {
     const char *kind;
     bx_module_opts module;

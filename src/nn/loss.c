@@ -211,7 +211,10 @@ bx_tensor *bxi_loss_reduce(bx_tensor *losses, const bx_loss_opts *opts) {
 
 /* ---- The term of cross-entropy and the focal losses ---- */
 
-/* 1 - p, but 1 where `*certain`, so that no derivative of a power is infinite. */
+/*
+ * 1 - p, the base of the focal factor. Where p is 1 it sets `*certain` and gives 1 instead of 0, at which the
+ * power's derivative could be infinite.
+ */
 static bx_tensor *doubt(bx_tensor *log_p, bx_tensor **certain) {
     *certain = bx_greater_equal(log_p, bx_scalar(0));
     return bx_where(*certain, bx_scalar(1), bx_neg(bx_expm1(log_p)));

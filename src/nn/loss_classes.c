@@ -170,7 +170,9 @@ static bx_tensor *weighted_losses(const problem *job, bx_dtype dtype) {
     return bxi_loss_apply(&loss, p, shares);
 }
 
-/* Gathering counts negative indices from the end, so those are moved out of its reach. */
+/*
+ * A gather counts negative indices from the end. These are moved beyond its range, so that it refuses them.
+ */
 static void gather_position_body(const bxi_call *call) {
     const int64_t *attrs = call->attrs, ignore_index = attrs[0], classes = attrs[1];
     bx_tensor *t = call->in[0], *zero = bx_integer(0);
@@ -221,7 +223,10 @@ static bx_tensor *evaluate(problem *job) {
     bx_tensor *weights = indexed ? sample_weights(job, wide) : NULL;
     if (weights && job->opts.reduction == BX_LOSS_MEAN && !job->opts.weight)
         return bx_cast(bx_div(bx_sum(bx_cast(losses, wide), NULL), total_weight(weights)), dtype);
-    /* This changes no value, but keeps a compiler from dropping the check. */
+    /*
+     * Only the gather behind `weights` checks the indices on a GPU. Using its result here changes no value,
+     * but keeps the compiler from dropping it as dead code.
+     */
     if (weights) losses = bx_where(bx_isnan(weights), bx_scalar(NAN), losses);
     return bx_cast(bxi_loss_reduce(bx_reshape(losses, job->samples), &job->opts), dtype);
 }

@@ -40,7 +40,10 @@ static void destroy_module(void *object) {
     free(module);
 }
 
-/* Not bxi_new_id, whose numbers rise within one thread only. */
+/*
+ * Revisions are compared across threads, so they come from one counter. bxi_new_id rises only within a
+ * thread.
+ */
 static void note_edit(bx_module *module) {
     static atomic_uint_fast64_t latest;
     module->revision = ++latest;
@@ -182,7 +185,10 @@ static bx_status receive(const bx_module *parent, const char *name, bx_module *c
     return BX_OK;
 }
 
-/* A tree that was offered to itself keeps its last reference, since the caller still uses it. */
+/*
+ * Frees a child that could not be added. If it was refused for containing its would-be parent, the caller
+ * still uses that tree, so its last reference is kept.
+ */
 static void drop_refused(const bx_module *parent, bx_module *child) {
     if (child && (!contains(child, parent) || bxi_is_shared(child))) bx_module_free(child);
 }
@@ -214,7 +220,7 @@ bx_module *bx_module_add(bx_module *self, const char *name, bx_module *child) {
     return self ? bxi_module_poison(self) : bxi_module_error();
 }
 
-/* The old name's key stays in the map, where it acts as a collision. */
+/* The map cannot remove a key. The old one stays, and look-ups pass over it as they do a collision. */
 bx_status bxi_module_rename_slot(bx_module *module, bxi_slot *slot, const char *name) {
     uint64_t key;
     BXI_TRY(check_name_is_free(module, name, &key));

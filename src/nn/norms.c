@@ -171,7 +171,10 @@ static bx_tensor *initial_lengths(bx_tensor *generator, bx_shape shape, void *di
     return lengths_of(direction, shape);
 }
 
-/* The lengths start as the direction's, now or when that gets its value. */
+/*
+ * Adds weight norm's NAME_g. It starts as the norms of NAME_v, so that the weight is unchanged: at once if
+ * that has a value, and otherwise when it is initialised.
+ */
 static void add_lengths(bx_module *layer, const char *name, bx_shape shape, bx_tensor *direction) {
     if (bxi_has_value(direction)) {
         bx_module_register(layer, name, lengths_of(direction, shape), BX_ROLE_PARAMETER);

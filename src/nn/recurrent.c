@@ -43,7 +43,10 @@ static void rnn_step(const settings *config, bx_tensor *from_input, bx_tensor *f
     state[0] = config->opts.activation(bx_add(from_input, from_hidden));
 }
 
-/* Reset, update and candidate, from the input and then from the hidden state, and h. */
+/*
+ * The inputs are the reset, update and candidate terms from x, the same three from the hidden state, and then
+ * h.
+ */
 static void gru_gates(const bxi_call *call) {
     bx_tensor *const *input = call->in, *const *hidden = call->in + 3, *h = call->in[6];
     bx_tensor *reset = bx_sigmoid(bx_add(input[0], hidden[0])),
@@ -61,7 +64,7 @@ static void gru_step(const settings *config, bx_tensor *from_input, bx_tensor *f
     bxi_fuse(gru_gates, NULL, 0, (bx_list){BXI_COUNT(parts), parts}, state, 1);
 }
 
-/* Input, forget, cell and output gates, and c. */
+/* The inputs are the input, forget, cell and output gates before their activations, and then c. */
 static void lstm_gates(const bxi_call *call) {
     bx_tensor *const *gate = call->in;
     bx_tensor *c =
@@ -92,7 +95,10 @@ enum {
     PARAMETERS
 };
 
-/* A cell's parameters have no suffix, which a negative layer stands for. */
+/*
+ * PyTorch's name, such as "weight_ih_l0_reverse". A negative layer means a lone cell, whose names have no
+ * suffix.
+ */
 static const char *parameter_name(int which, int64_t layer, bool reverse, char name[NAME_CAPACITY]) {
     static const char *const stems[PARAMETERS] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
     if (layer < 0) return stems[which];
@@ -172,7 +178,10 @@ static bx_tensor *advance(const settings *config, bx_tensor *const *p, bx_tensor
     return active ? next[MOST_STATES] : next[0];
 }
 
-/* One layer in one direction, over x [time, N, in]. The inputs' share of every step is one product. */
+/*
+ * One layer in one direction, over x [time, N, in]. x's part of the gates does not depend on the state, so
+ * one product computes it for every step.
+ */
 static bx_tensor *run_direction(const bx_module *self, int64_t layer, bool reverse, bx_tensor *x,
                                 bx_tensor *active, bx_tensor **state) {
     size_t time = (size_t)bx_dim(x, 0);

@@ -206,7 +206,10 @@ bx_tensor *bxi_only_where(bx_tensor *condition, bx_tensor *x) {
     return bx_where(condition, x, bxi_weak_number((bxi_number){0}, BX_BOOL));
 }
 
-/* The share of the gradient for an operand that loses when it is `low`, and ties when it equals `high`. */
+/*
+ * One operand's part of `g` in a maximum or minimum: none where low < high, half where they are equal, and
+ * otherwise all.
+ */
 static bx_tensor *share_unless_less(bx_tensor *g, bx_tensor *low, bx_tensor *high) {
     return bx_where(bx_less(low, high), bx_scalar(0),
                     bx_where(bx_equal(low, high), bx_mul_scalar(g, 0.5), g));

@@ -29,9 +29,10 @@ static bx_tensor *unless(bx_tensor *allowed, bx_tensor *log_probability) {
 }
 
 /*
- * From the paths at each move's origin [N, moves, states], whether the move is allowed, and the frame's
- * emissions, to the paths that arrive at each state, before and after emitting. No derivative is NaN where
- * none arrives.
+ * One frame of CTC's recurrence, in log space. A state is reached by a few moves: staying, stepping or
+ * skipping. The inputs are the paths at each move's origin [N, moves, states], whether each move is allowed,
+ * and the frame's emissions. The outputs are the paths that arrive at each state, before and after they emit.
+ * A state that none reaches has a derivative of zero, not NaN.
  */
 static void step_body(const bxi_call *call) {
     bx_tensor *origins = unless(call->in[1], call->in[0]), *zero = bx_scalar(0);
@@ -81,7 +82,10 @@ static bx_tensor *advance(walk *self, bx_tensor *emissions, int64_t frame) {
 
 static void compose_likelihood(const bxi_call *call) {
     walk forwards = begin_walk(call, false);
-    /* One step past the end brings the paths that end on the last label to the last blank. */
+    /*
+     * A path may end on the last label or on the last blank. One extra frame moves the former to the blank,
+     * so that one state holds them all.
+     */
     for (int64_t frame = 0; frame <= bx_dim(call->in[EMISSIONS], 1) && !bxi_failed(); frame++)
         bx_free(advance(&forwards, call->in[EMISSIONS], frame));
     call->out[0] = bx_gather(bx_squeeze(forwards.paths, 1), call->in[LAST], 1);
@@ -125,7 +129,8 @@ static const bxi_op op_likelihood = {
     .vmap = bxi_vmap_over_samples,
 };
 
-/* Indices that a gather from `count` elements will refuse if they are negative, as it does those too large.
+/*
+ * A gather counts negative indices from the end. These are moved beyond its range, so that it refuses them.
  */
 static bx_tensor *without_wrapping(bx_tensor *indices, int64_t count) {
     return bx_where(bx_less(indices, bx_integer(0)), bx_sub(indices, bx_integer(count)), indices);

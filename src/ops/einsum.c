@@ -266,7 +266,9 @@ static double elements_in(const problem *self, label_set labels) {
     return count;
 }
 
-/* Replaces the pair of terms whose product frees the most memory, or takes the least. */
+/*
+ * Multiplies two terms, choosing the pair whose product is smallest compared with the two that it replaces.
+ */
 static void contract_cheapest_pair(problem *self) {
     label_set lasting = count_uses(self).thrice, summed = 0;
     size_t first = 0, second = 0;

@@ -59,7 +59,10 @@ static bx_tensor *apply_partial(const bxi_call *call, int input, bx_tensor *g) {
     v.g = g;
     if (row->partials_are_single_ops) return row->partials[input](&v);
 
-    /* The tape has kept only the shapes of what is not read, so `g` stands in for it. */
+    /*
+     * The tape keeps only the shape of an operand that this derivative does not read. `g` has that shape and
+     * real elements, so it is passed in such an operand's place.
+     */
     uint32_t reads = row->op.reads[input];
     return bxi_apply(&op_partial, &(partial_attrs){row->partials[input], v.p, v.q},
                      BX_LIST(reads & BXI_READS_A ? v.a : g, reads & BXI_READS_B ? v.b : g,
@@ -121,7 +124,9 @@ static bx_status choose_shape(bx_list operands, bx_shape *shape) {
 
 static bx_tensor *conform(const bxi_elementwise *row, bx_tensor *x, const bxi_array *common) {
     if (!bxi_is_number(x)) return bxi_broadcast_to(bxi_as_dtype(x, common->dtype), &common->shape);
-    /* Arithmetic on half types keeps a number's f32 digits, but a comparison must see what would be stored.
+    /*
+     * A C number that meets a half type is not rounded to it for arithmetic, which runs in f32. For a
+     * comparison it is, so that x == 0.1 holds where x was made from 0.1.
      */
     bool keeps_digits = bxi_is_float(common->dtype) && row->domain != BXI_COMPARES;
     bxi_number number = keeps_digits ? x->value->number : bxi_round_number(x->value->number, common->dtype);

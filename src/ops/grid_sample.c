@@ -36,7 +36,10 @@ static bx_tensor *bring_inside(const sampler *how, bx_tensor *coordinate, int64_
     return clip(coordinate, last);
 }
 
-/* The weight of the cell `offset` past the one at or below a point, which is `fraction` past that one. */
+/*
+ * The interpolation weight of one cell. `offset` counts cells from the one at or below the sampled point, and
+ * `fraction` is how far the point lies past that one.
+ */
 static bx_tensor *tap_weight(int taps, bx_tensor *offset, bx_tensor *fraction) {
     const double a = -0.75;
     bx_tensor *d =

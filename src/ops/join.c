@@ -11,7 +11,9 @@ static int axis_of(const bxi_call *call) {
     return *(const int *)call->attrs;
 }
 
-/* A constant part, such as a gradient that is zero, has no layout for the result to follow. */
+/*
+ * The result takes the layout of a stored part. A constant, such as a zero gradient, has no layout to give.
+ */
 static bx_status infer_concat(const bxi_call *call, bxi_array *out) {
     const bxi_array *model = call->in[0]->array;
     bx_shape shape = model->shape;

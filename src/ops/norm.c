@@ -111,8 +111,9 @@ static bx_status check_running(const request *self) {
 }
 
 /*
- * One exchange carries each part's count, sum and sum of squares. Those are made from its own mean and
- * centred squares, in f64, which has digits to spare when the whole batch's mean is taken out again.
+ * Batch norm over a batch that several ranks hold. Each sends its count, sum and sum of squares in one all-
+ * reduce. It sums squares about its own mean, and converts them to plain squares in f64, so that little is
+ * lost when the whole batch's mean is subtracted afterwards.
  */
 static bx_tensor *normalise_among_peers(const request *self, bx_tensor *weight, bx_tensor *bias,
                                         bxi_axis_mask axes) {

@@ -59,8 +59,9 @@ static bx_tensor *first_of_each_row(bx_tensor *x, bxi_axis_mask axes) {
 }
 
 /*
- * Sums are measured from an origin near the mean, so that they do not cancel. For half-precision data a
- * member of the row is near enough, which leaves one pass. Wider data takes a first pass for a rough mean.
+ * The variance is mean(d^2) - mean(d)^2, where d is x less a reference value. That subtraction loses digits
+ * unless the reference is near the mean. Half-precision data is summed in f32, which has enough spare digits
+ * for the row's first element to serve, so one pass does. Wider data takes an earlier pass for a rough mean.
  */
 static void compose_normalise(const bxi_call *call) {
     const norm_attrs *attrs = call->attrs;
@@ -82,7 +83,7 @@ static void compose_normalise(const bxi_call *call) {
     call->out[2] = variance;
 }
 
-/* The bodies below take every operand. */
+/* The gradient's fused bodies. Their inputs are all six operands, from X to UPSTREAM. */
 
 static bx_tensor *standardised(const bxi_call *call) {
     return bx_mul(centred(call, operand(call, MEAN)), inverse_deviation(call, operand(call, VARIANCE)));
@@ -121,7 +122,10 @@ static bx_tensor *as_gradient_of(const bx_tensor *input, bx_tensor *terms) {
     return bxi_as_dtype(bxi_sum_to(terms, &input->array->shape), input->array->dtype);
 }
 
-/* Higher derivatives reach the data through the statistics that the first derivative used. */
+/*
+ * The part of x's gradient that comes through the mean and variance outputs. Only a second derivative has
+ * one, since the first is computed from those outputs.
+ */
 static bx_tensor *through_statistics(const bxi_call *call, bx_tensor *const *grad_out) {
     const norm_attrs *attrs = call->attrs;
     const bxi_array *x = call->in[X]->array;
@@ -191,7 +195,10 @@ static void compose_normalise_with(const bxi_call *call) {
     call->out[0] = normalised(call, operand(call, MEAN), operand(call, VARIANCE));
 }
 
-/* The data is not read here: its place is taken by the upstream gradient. */
+/*
+ * With fixed statistics, x's gradient does not depend on x. So the caller passes the upstream gradient as
+ * operand X.
+ */
 static void scaled_upstream_body(const bxi_call *call) {
     bx_tensor *scale = weighted(call, inverse_deviation(call, operand(call, VARIANCE)));
     call->out[0] = bxi_as_dtype(bx_mul(operand(call, X), scale), call->in[X]->array->dtype);

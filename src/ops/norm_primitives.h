@@ -19,7 +19,10 @@ bxi_normalised bxi_normalise(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, b
 bx_tensor *bxi_normalise_with(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *mean,
                               bx_tensor *variance, double epsilon);
 
-/* If the call is of that op, gives its operands, with NULL for what it lacks. */
+/*
+ * For the compiler: whether a call is bxi_normalise_with's. If so, it gives the operands, with NULL for those
+ * absent.
+ */
 typedef struct bxi_given_statistics {
     bx_tensor *weight, *bias, *mean, *variance;
     double epsilon;
@@ -27,7 +30,7 @@ typedef struct bxi_given_statistics {
 
 bool bxi_match_normalise_with(const bxi_call *call, bxi_given_statistics *operands);
 
-/* Others that hold the rest of a batch. `sum` adds a tensor up over them all, and differentiates. */
+/* The ranks that hold the rest of a batch. `sum` is a differentiable all-reduce over them. */
 typedef struct bxi_peers {
     bxi_object *group; /* NULL if there are none */
     bx_tensor *(*sum)(bxi_object *group, bx_tensor *x);

@@ -36,7 +36,10 @@ static bx_tensor *at_positions(bx_tensor *x, bx_tensor *positions) {
                           bx_reshape(taken, bx_shape_of(positions)));
 }
 
-/* Finding the positions again costs less than keeping them would cost inference. */
+/*
+ * The gradient finds the maxima's positions again, so that the forward pass need not write them during
+ * inference.
+ */
 static bx_tensor *positions_of(const bxi_call *call) {
     return bxi_apply(&op_max_pool_index, call->attrs, BX_LIST(call->in[0]));
 }
@@ -179,7 +182,9 @@ bx_tensor *bx_max_unpool(bx_tensor *x, bx_tensor *indices, bx_shape size) {
                           BXI_SHAPE_TEXT(indices->array->shape), BXI_SHAPE_TEXT(shape));
     for (int axis = 0; axis < size.rank; axis++) shape.dims[axis + 2] = size.dims[axis];
 
-    /* A spare cell at the end takes what has the index -1. Any other index that would reach it is moved on.
+    /*
+     * The index -1 means no position, so its elements go to a spare last cell, which is dropped. A bad index
+     * that would land there too is moved out of range, so that the scatter refuses it.
      */
     int64_t cells = bxi_shape_numel(&size);
     bx_tensor *flat = bx_flatten(indices, 2, -1);

@@ -88,7 +88,7 @@ static bx_tensor *draw(bx_tensor *generator, const bx_shape *shape, const distri
     bx_device device = generator->array->device;
     bx_tensor *result =
         bxi_fuse_one(draw_body, self, sizeof *self, BX_LIST(generator, positions(device, shape)));
-    /* The positions of a pair are 0 and 1: nothing for the seed, and one for the count. */
+    /* A generator is [seed, count of draws]. Adding [0, 1] advances the count, and needs no upload. */
     if (!bxi_failed()) bx_assign(generator, bx_add(generator, bxi_iota(device, &BX_SHAPE(2))));
     return result;
 }
@@ -116,7 +116,9 @@ static bx_tensor *uniform(bx_tensor *bits, const distribution *self) {
     bx_dtype dtype = (bx_dtype)self->dtype;
     int digits = dtype == BX_F64 ? 53 : 24;
     bx_tensor *unit = fraction(bxi_shift_right(bits, RANDOM_BITS - digits), digits, bxi_compute_dtype(dtype));
-    /* The abs changes no value, but stops one device fusing the product with the sum where another does not.
+    /*
+     * The product is never negative. The abs only keeps a compiler from making it and the sum one fused
+     * multiply-add, which would round differently from device to device.
      */
     bx_tensor *offset = bx_abs(bx_mul_scalar(unit, self->second.real - self->first.real));
     bx_tensor *value = bx_cast(bx_add_scalar(offset, self->first.real), dtype);

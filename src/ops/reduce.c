@@ -116,7 +116,9 @@ static bx_tensor *all(bx_tensor *x, const request *what) {
 
 static bx_tensor *variance(bx_tensor *x, const request *what) {
     double count = (double)bxi_count_over(&x->array->shape, what->axes);
-    /* The offsets' own sum takes out the mean's rounding, which can rival the spread of data far from zero.
+    /*
+     * The corrected two-pass formula. For data far from zero, the mean's rounding error can be as large as
+     * the spread. The offsets from the mean would sum to zero without that error, so their sum measures it.
      */
     bx_tensor *offsets = bx_sub(x, mean(x, what)), *excess = sum(offsets, what);
     bx_tensor *spread =

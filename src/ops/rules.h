@@ -72,7 +72,10 @@ bx_tensor *bxi_along_channels(bx_tensor *vector, int rank);
 /* The i64 index along one axis of `like`, with size 1 along the others. It takes no memory. */
 bx_tensor *bxi_positions_along(const bxi_array *like, int axis);
 
-/* The dtype that tensors promote to as in PyTorch, where C numbers and rank 0 count only by their kind. */
+/*
+ * The common dtype, by PyTorch's rule: a C number or a rank-0 tensor can turn integers into floats, but
+ * cannot widen a tensor of its own kind.
+ */
 bx_dtype bxi_promote(bx_list tensors);
 
 /* Promotes a product's operands in place, and lowers them under mixed precision, before any broadcast. */

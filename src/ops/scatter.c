@@ -143,7 +143,7 @@ static const bxi_op op_scatter_nonlinear = {
     .vmap = bxi_vmap_along_axis,
 };
 
-/* The value that combining leaves no trace of. */
+/* The mode's identity element, such as 0 for a sum, which exclude_base puts in place of the base. */
 static bx_tensor *identity_of(bx_scatter_mode mode, const bxi_array *base) {
     static const int64_t lowest[BXI_DTYPE_COUNT] = {
         [BX_I64] = INT64_MIN, [BX_I32] = INT32_MIN, [BX_I8] = INT8_MIN};

@@ -9,7 +9,9 @@ static bxi_axis_mask axes_of(const bxi_call *call) {
     return *(const bxi_axis_mask *)call->attrs;
 }
 
-/* x less its row's maximum, and the sum of its exponentials. A wholly masked row stays so, with a sum of 1.
+/*
+ * Returns x less its row's maximum, and sets `total` to the sum of that row's exponentials. A row that is all
+ * -infinity is left as it is and given a total of 1, which avoids NaN.
  */
 static bx_tensor *shift_rows(const bxi_call *call, bx_tensor **total) {
     bx_tensor *x = call->in[0], *highest = bxi_max_over(x, axes_of(call));

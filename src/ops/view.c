@@ -224,7 +224,9 @@ static void above_diagonal_body(const bxi_call *call) {
     call->out[0] = bx_greater(bx_sub(call->in[1], call->in[0]), call->in[2]);
 }
 
-/* The mask is made apart from its use, so that a tape saves one small matrix. */
+/*
+ * The mask is computed as a tensor of its own, so that a tape saves that one small matrix and nothing of x.
+ */
 static bx_tensor *triangle(const char *name, bx_tensor *x, int64_t diagonal, bool keep_above) {
     bx_scope scope = bxi_enter(name, BX_LIST(x));
     if (bxi_failed()) return bx_scope_return(scope, NULL);

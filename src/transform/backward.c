@@ -19,7 +19,10 @@ static void accumulate(pass *self, size_t slot, bx_tensor *term) {
     *sum = bxi_retain(term->value);
 }
 
-/* Handles that no scope owns, which cost less than real ones. Their values are the node's. */
+/*
+ * Handles on a node's values, which are cheaper than real ones since no scope owns them. One block holds the
+ * pointers to them, as many NULL pointers for gradients, the handles, and a bool for each.
+ */
 static bx_tensor **borrow_values(const bxi_tape_node *node, size_t count) {
     bx_tensor **list = bxi_scope_alloc(count, 2 * sizeof(bx_tensor *) + sizeof(bx_tensor) + sizeof(bool));
     if (!list) return NULL;

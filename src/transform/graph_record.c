@@ -143,7 +143,9 @@ static void observe_flag(bxi_level *level, bxi_flag *flag, int value) {
     bxi_map_put(&self->known, (uintptr_t)flag, 0);
 }
 
-/* A variable that the callback made and freed starts afresh at each run, so each run must leave it as it was.
+/*
+ * A variable that the callback made and freed is new at each eager run, but one plan reuses it. So the graph
+ * ends by assigning it its first value again.
  */
 static bx_status restore_local_variables(recorder *self) {
     for (size_t i = 0; i < self->graph->variable_count; i++) {

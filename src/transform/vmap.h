@@ -9,8 +9,9 @@ bx_status bxi_vmap_with_shared_draws(bx_function f, void *context, bx_list input
                                      size_t output_count);
 
 /*
- * Has every vmap that started after the level with this serial number share its draws, until the result is
- * passed to bxi_restore_draws. What a backward pass draws again must be what its tape saw.
+ * A backward pass that repeats a random draw, as a checkpoint's does, must get what the forward pass got. A
+ * vmap that started after the tape would give each slice its own draws. So this has every vmap that started
+ * after the level with this serial number share its draws, until the result is passed to bxi_restore_draws.
  */
 uint64_t bxi_share_draws_after(uint64_t serial);
 void bxi_restore_draws(uint64_t previous);
