@@ -68,6 +68,8 @@ void find_weights_folder(const char *source, const char *weights, char folder[BX
         (void)snprintf(folder, BX_MAX_PATH, "%.*s.", slash ? (int)(slash + 1 - place) : 0, place);
     else
         *folder = '\0';
+    if (weights && is_folder(source) && !has_file(folder, "split.json"))
+        (void)snprintf(folder, BX_MAX_PATH, "%s", source);
 }
 
 static bool show_scan(int64_t done, int64_t total, void *context) {

@@ -14,7 +14,8 @@
 bx_status open_images(const char *path, bx_dataset_images_opts opts, const bx_preprocess_opts *preprocess,
                       const bx_config *known, bx_dataset **training, bx_dataset **held_out);
 
-/* The folder that MODEL's weights lie in, and so its split.json. Empty for a name. `weights` may be NULL. */
+/* The folder for MODEL's split.json: that of its weights, or else its own. Empty for a name. `weights` may be
+ * NULL. */
 void find_weights_folder(const char *source, const char *weights, char folder[BX_MAX_PATH]);
 
 /* From here on, a signal to end makes the callbacks return false. A second SIGINT or SIGTERM kills. */

@@ -11,7 +11,9 @@
 #include "formats/json.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define HASH_NAME "XXH3-64"
 
@@ -114,6 +116,7 @@ typedef struct named_split {
     const char *folder;
     uint64_t fingerprint;
     bxi_map held_out;
+    bool is_still_there; /* some held-out file is where it was */
     bxi_text scratch;
 } named_split;
 
@@ -143,7 +146,7 @@ static bx_status add_if_alike(bxi_sides *sides, named_split *split, bxi_source *
 }
 
 static bx_status resolve_names(bxi_sides *sides, named_split *split, bxi_source *source) {
-    if (is_its_folder(split, source)) return add_if_alike(sides, split, source);
+    if (!split->is_still_there || is_its_folder(split, source)) return add_if_alike(sides, split, source);
     bx_scope attempt = bxi_attempt_begin();
     bx_dataset *original = bx_dataset_from_folder(split->folder, BX_OPTS(dataset_images, .skip_check = true));
     if (bxi_attempt_end(attempt, NULL, 0) == BX_ERROR_MEMORY)
@@ -151,6 +154,13 @@ static bx_status resolve_names(bxi_sides *sides, named_split *split, bxi_source 
     bx_status status = original ? add_if_alike(sides, split, original->source) : BX_OK;
     bx_dataset_free(original);
     return status != BX_OK || sides->held_out.count ? status : add_if_alike(sides, split, source);
+}
+
+static bool has_file(const char *folder, const char *name) {
+    char path[PATH_MAX];
+    struct stat about;
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && stat(path, &about) == 0 &&
+           S_ISREG(about.st_mode);
 }
 
 static bx_status read_names(bxi_sides *sides, const bxi_input *input, const json_t *document,
@@ -165,7 +175,9 @@ static bx_status read_names(bxi_sides *sides, const bxi_input *input, const json
     bx_status status = BX_OK;
     for (size_t i = 0; i < json_array_size(names) && status == BX_OK; i++) {
         const char *name = json_string_value(json_array_get(names, i));
-        if (name) status = bxi_map_put(&split.held_out, key_of(&split, name), i);
+        if (!name) continue;
+        status = bxi_map_put(&split.held_out, key_of(&split, name), i);
+        split.is_still_there = split.is_still_there || has_file(split.folder, name);
     }
     if (status == BX_OK) status = resolve_names(sides, &split, source);
     bxi_map_clear(&split.held_out);

@@ -169,10 +169,11 @@ static bx_status take_classes(const surveyor *self, const bxi_branch *folder) {
     return bx_scope_status();
 }
 
-static bx_status take_splits(const surveyor *self, const part *training, const part *held_out) {
-    if (training) BXI_TRY(bxi_refuse_masks(training->classes.items, training->classes.count));
-    if (training && !held_out) return take_classes(self, &training->inside);
-    BXI_TRY(bxi_refuse_masks(held_out->classes.items, held_out->classes.count));
+static bx_status take_splits(surveyor *self, const part *training, const part *held_out) {
+    branches classes = (training ? training : held_out)->classes;
+    if (!self->opts->as_splits && count_among(&self->given, classes) < classes.count)
+        BXI_TRY(bxi_refuse_masks(classes.items, classes.count, "as_splits"));
+    if (!held_out) return take_classes(self, &training->inside);
     *self->found =
         (bxi_survey){.layout = BX_DATA_SPLIT,
                      .training = {training ? training->inside.path : NULL},
@@ -293,7 +294,7 @@ static bx_status read_tree(surveyor *self, bxi_branch root) {
     BXI_TRY(bx_scope_status());
     if (self->opts->as_classes || siblings.count < 2 || count_among(&self->given, siblings) == siblings.count)
         return take_classes(self, &self->top);
-    BXI_TRY(bxi_refuse_masks(siblings.items, siblings.count));
+    if (!self->opts->as_splits) BXI_TRY(bxi_refuse_masks(siblings.items, siblings.count, "as_classes"));
     if (!(self->parts = bxi_scope_alloc(siblings.count, sizeof *self->parts))) return BX_ERROR_MEMORY;
     for (; self->count < siblings.count; self->count++) {
         const bxi_branch *folder = &siblings.items[self->count];

@@ -44,7 +44,8 @@ bx_status bxi_find_idx(const char *folder, const bxi_folder_listing *listing, co
 
 /* ---- survey_masks.c ---- */
 
-/* Refuses folders of which one holds the masks of another's images. */
-bx_status bxi_refuse_masks(const bxi_branch *folders, size_t count);
+/* Refuses folders of which one holds the masks of another's images. `way_out` is the option that overrules
+ * it. */
+bx_status bxi_refuse_masks(const bxi_branch *folders, size_t count, const char *way_out);
 
 #endif

@@ -84,7 +84,8 @@ static bx_status are_masks(const bxi_branch *pictures, const bxi_branch *masks, 
     return BX_OK;
 }
 
-static bx_status find_masks_of(const bxi_branch *pictures, const bxi_branch *folders, size_t count) {
+static bx_status find_masks_of(const bxi_branch *pictures, const bxi_branch *folders, size_t count,
+                               const char *way_out) {
     bxi_map stems = {0};
     for (size_t i = 0; i < pictures->image_count && !bxi_failed(); i++)
         bxi_map_put(&stems, key_of_stem(pictures, i, false), i);
@@ -95,15 +96,15 @@ static bx_status find_masks_of(const bxi_branch *pictures, const bxi_branch *fol
             bxi_raise(BX_ERROR_UNSUPPORTED,
                       "this is segmentation data, and Borax trains only classifiers from folders: %s holds "
                       "the masks of "
-                      "the images in %s. If they really are two classes, give `as_classes`",
-                      masks->path, pictures->path);
+                      "the images in %s. If they really are two classes, give `%s`",
+                      masks->path, pictures->path, way_out);
     }
     bxi_map_clear(&stems);
     return bx_scope_status();
 }
 
-bx_status bxi_refuse_masks(const bxi_branch *folders, size_t count) {
+bx_status bxi_refuse_masks(const bxi_branch *folders, size_t count, const char *way_out) {
     for (size_t i = 0; count > 1 && count <= MOST_FOLDERS && i < count; i++)
-        BXI_TRY(find_masks_of(&folders[i], folders, count));
+        BXI_TRY(find_masks_of(&folders[i], folders, count, way_out));
     return BX_OK;
 }

@@ -104,6 +104,11 @@ bx_tensor *bxi_classification_loss(const bxi_run *run, bx_list batch, bx_tensor 
     bx_tensor *logits = bxi_classify(run->model, batch.items[0], bx_dataset_class_count(run->training));
     bx_tensor *losses = bx_cross_entropy(
         logits, targets, BX_OPTS(loss, .reduction = BX_LOSS_NONE, .smoothing = run->recipe.smoothing));
+    if (!bxi_failed() && run->opts.config && bx_dim(logits, 1) != bx_dataset_class_count(run->training))
+        bxi_raise(BX_ERROR_SHAPE,
+                  "the model has %" PRId64 " outputs for %" PRId64
+                  " classes, so its config could not describe it: make it with that many",
+                  bx_dim(logits, 1), bx_dataset_class_count(run->training));
     if (bxi_failed()) return losses;
 
     bx_tensor *labels = bx_rank(targets) > 1 ? bx_argmax(targets, BX_OVER(1)) : targets;

@@ -58,6 +58,8 @@ static const struct {
     {NUMBER(whole_image), .is_of_format_2 = true},
     {NUMBER(pixel_mean), .is_of_format_2 = true},
     {NUMBER(pixel_std), .is_of_format_2 = true},
+    {NUMBER(height), .is_of_format_2 = true},
+    {NUMBER(width), .is_of_format_2 = true},
 #undef NUMBER
 };
 
@@ -106,6 +108,8 @@ static bx_status read_options(const bxi_run *run, bxi_recipe *asked) {
     if (opts->lr != 0) asked->lr = opts->lr;
     if (opts->smoothing != 0) asked->smoothing = opts->smoothing;
     if (opts->weight_decay.is_set) asked->weight_decay = weight_decay;
+    asked->height = (double)run->preprocess.height;
+    asked->width = (double)run->preprocess.width;
     if (opts->equal_weights) asked->weigh_classes = false;
     if (opts->keep_last) asked->keep_best = false;
     if (opts->keep_preprocessing) asked->whole_image = false;
@@ -188,6 +192,10 @@ bx_status bxi_recipe_choose(bxi_run *run, const bx_dict *saved) {
     BXI_TRY(choose_defaults(run));
     BXI_TRY(read_options(run, &asked));
     if (saved) BXI_TRY(restore_recipe(run, saved));
+    if (saved && bxi_is_of_format_1(saved)) {
+        run->recipe.height = asked.height;
+        run->recipe.width = asked.width;
+    }
     for (size_t i = 0; i < BXI_COUNT(numbers); i++) {
         double wanted = *number_in(&asked, i), *chosen = number_in(&run->recipe, i);
         if (isnan(wanted)) continue;

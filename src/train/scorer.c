@@ -12,6 +12,7 @@
 #include <borax/activation.h>
 #include <borax/elementwise.h>
 #include <borax/loss.h>
+#include <borax/models.h>
 #include <borax/predict.h>
 #include <borax/reduce.h>
 #include <borax/shape.h>
@@ -211,7 +212,25 @@ static bx_status check_for_nan(bx_module *model) {
     return BX_OK;
 }
 
+/* A folder with only some of the classes numbers them in its own way, unless it is given the model's. */
+static bx_status check_class_order(const bx_module *model, const bx_dataset *dataset) {
+    const bx_config *config = bx_model_config(model);
+    for (int64_t i = 0;
+         dataset->source->root && bx_config_has_labels(config) && i < bx_dataset_class_count(dataset); i++) {
+        const char *name = bx_dataset_class_name(dataset, i), *label = bx_config_label(config, i);
+        if (!label || strcmp(name, label) == 0) continue;
+        for (int64_t k = 0; k < bx_config_class_count(config); k++)
+            if (bx_config_label(config, k) && strcmp(name, bx_config_label(config, k)) == 0)
+                return bxi_fail(BX_ERROR_ARGUMENT,
+                                "\"%s\" is class %" PRId64 " of the set but %" PRId64
+                                " of the model: open the folder with the model's labels as its `classes`",
+                                name, i, k);
+    }
+    return BX_OK;
+}
+
 static bx_status evaluate(bxi_scorer *scorer, bx_score *score, const bx_evaluate_opts *opts) {
+    BXI_TRY(check_class_order(scorer->model, scorer->dataset));
     bx_status status =
         bxi_scorer_run(scorer, (bx_progress){sizeof(bx_progress)}, opts->progress, opts->context);
     if (status != BX_OK) return bxi_failed() ? status : bxi_fail(status, "scoring was stopped");

@@ -47,19 +47,43 @@ DEVICE_TEST(a_model_folder_gives_its_recorded_results) {
     require(fabs(number_after(classified.out, "\"probability\":") - 0.888482399) < 1e-5);
 }
 
-DEVICE_TEST(a_run_resumes_within_its_epoch) {
-    copy_file(KEPT("run/checkpoint.safetensors"), "run/checkpoint.safetensors");
+static bx_module *resume_run(const char *checkpoint, const double losses[3], bx_device device) {
+    copy_file(checkpoint, "run/checkpoint.safetensors");
     bx_module *model = scoped(small_convnet(device));
     assert_ok(train_small_convnet(model, KEPT("shades"), test_temporary_path("run"), NULL));
-    assert_near(bx_module_variable(model, "5.bias"), -0.1182232, 0.1013944);
-    assert_near(bx_module_variable(model, "1.running_mean"), 0.002719123, 0.01141898);
     const char *line = file_contents(test_temporary_path("run/metrics.jsonl"), NULL);
     assert_int_equal(count_lines(line), 3);
-    const double losses[] = {0.59320116, 0.276318394, 0.102823284};
     for (int epoch = 0; epoch < 3; epoch++) {
         require(line && fabs(number_after(line, "\"train_loss\":") - losses[epoch]) < 1e-4);
         line = strchr(line + 1, '\n');
     }
+    return model;
+}
+
+DEVICE_TEST(a_run_resumes_within_its_epoch) {
+    bx_module *model = resume_run(KEPT("run/checkpoint.safetensors"),
+                                  (double[]){0.59320116, 0.276318394, 0.102823284}, device);
+    assert_near(bx_module_variable(model, "5.bias"), -0.1182232, 0.1013944);
+    assert_near(bx_module_variable(model, "1.running_mean"), 0.002719123, 0.01141898);
+
+    model = resume_run(FIXTURE("format2/run/checkpoint.safetensors"),
+                       (double[]){0.618072819, 0.253875872, 0.109687187}, device);
+    assert_near(bx_module_variable(model, "5.bias"), -0.113986, 0.09715719);
+    assert_near(bx_module_variable(model, "1.running_mean"), -0.0003597269, 0.01292614);
+}
+
+TEST(images_keep_the_hashes_that_a_split_recorded) {
+    test_needs("PNG");
+    test_needs("JPEG");
+    copy_file(FIXTURE("images/baseline.jpg"), "set/a/0"), copy_file(FIXTURE("images/turned.jpg"), "set/a/1");
+    copy_file(FIXTURE("images/interlaced16.png"), "set/a/2"),
+        copy_file(FIXTURE("images/turned.png"), "set/a/3");
+    copy_file(FIXTURE("images/palette1.png"), "set/a/4");
+    bx_dataset *unseen = bx_dataset_from_folder(
+        test_temporary_path("set"), BX_OPTS(dataset_images, .split = FIXTURE("format2/split.json")));
+    assert_int_equal(bx_dataset_count(unseen), 1);
+    assert_string_equal(bx_dataset_file(unseen, 0), "a/4");
+    bx_dataset_free(unseen);
 }
 
 static void resume_own_loop(const char *path, const char *prefix, bx_device device) {

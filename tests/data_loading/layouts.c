@@ -119,6 +119,8 @@ TEST(images_beside_their_masks_are_not_two_classes) {
     const char *const roots[] = {"named", "unnamed", "inside", "outside"};
     for (size_t i = 0; i < sizeof roots / sizeof *roots; i++)
         assert_error(try_to_open(roots[i]), BX_ERROR_UNSUPPORTED, "segmentation", "holds the masks");
+    assert_string_equal(reading_of("inside", BX_OPTS(dataset_images, .as_splits = true)),
+                        "img lab / 6 used, 0 not");
     put_tree("faces", "masks no_masks", 2);
     assert_string_equal(reading_of("faces", NULL), "masks no_masks / 4 used, 0 not");
 }

@@ -198,7 +198,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
     "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
-    "checkpoint": (None, "train/checkpoint.c train/optimizer_state.c train/recipe.c", []),
+    "checkpoint": (None, "train/checkpoint.c train/optimizer_st*.c train/recipe.c train/run_[ds]*.c", []),
 }
 
 
@@ -223,8 +223,8 @@ def write(build: Path) -> None:
         if not seeds:
             made = folder / "0"
             subprocess.run([build / "borax-fuzz", f"--format={name}", f"--write-seed={made}"], check=True)
-            # A split names its temporary folder, which would make each run differ.
-            made.write_bytes(re.sub(rb'"folder": "[^"]*"', b'"folder": "images"', made.read_bytes()))
+        if name == "split":
+            (folder / "1").write_text('{"folder": "images", "fingerprint": "0", "held_out": ["a/1.png"]}')
         entries = sorted(word for word in {*words(sources), *others} if 0 < len(word) <= 64)
         lines = ('"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in entries)
         (build / "dict" / f"{name}.dict").write_text("".join(lines))

@@ -179,3 +179,26 @@ DEVICE_TEST(a_nan_weight_is_an_error_even_where_no_sample_reaches_it) {
     assert_ok(bx_model_save(lenet, test_temporary_path("broken"), NULL));
     assert_fails(BORAX("eval", "--model", "broken", "--data", "set", "--json", ON(device)), 1, "conv1.bias");
 }
+
+TEST(a_model_and_a_set_that_disagree_are_refused) {
+    put_class("set/dark", 4, 60), put_class("set/light", 4, 190), put_class("some/light", 1, 191);
+    bx_dataset *set = bx_dataset_from_folder(test_temporary_path("set"), NULL);
+    bx_module *wide = scoped(bx_model_new("lenet", NULL)),
+              *model = scoped(bx_model_new("lenet", BX_OPTS(model, .classes = 2)));
+    assert_error(bx_train(wide, set, NULL, RUN, BX_OPTS(train, bx_model_config(wide))), BX_ERROR_SHAPE,
+                 "10 outputs for 2 classes");
+    bx_config *config = bx_model_config(model);
+    assert_ok(bx_train(model, set, NULL, RUN, BX_OPTS(train, config, .epochs = 1, .eager = true)));
+
+    bx_dataset *some = bx_dataset_from_folder(test_temporary_path("some"), NULL);
+    bx_score score = {sizeof score};
+    bx_preprocess_opts input = {sizeof input};
+    assert_ok(bx_config_preprocess(config, &input));
+    assert_error(bx_evaluate(model, some, &score, BX_OPTS(evaluate, &input)), BX_ERROR_ARGUMENT,
+                 "\"light\" is class 0 of the set but 1");
+    input.width = 29;
+    assert_ok(bx_config_set_preprocess(config, &input));
+    assert_error(bx_train(model, set, NULL, RUN, BX_OPTS(train, config, .resume = true)), BX_ERROR_ARGUMENT,
+                 "width 28", "with 29");
+    bx_dataset_free(set), bx_dataset_free(some);
+}
