@@ -1,6 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(borax_cli_objects OBJECT ${sources})
-target_link_libraries(borax_cli_objects PUBLIC borax m OpenMP::OpenMP_C)
+target_link_libraries(borax_cli_objects PUBLIC borax m OpenMP::OpenMP_C ${BORAX_JANSSON_LIBRARY}
+                                               ${BORAX_UTF8PROC_LIBRARY})
+target_include_directories(borax_cli_objects SYSTEM PRIVATE ${BORAX_JANSSON_INCLUDE_DIR} ${BORAX_UTF8PROC_INCLUDE_DIR})
 
 borax_add_program(borax_cli borax)
 target_link_libraries(borax_cli PRIVATE borax_cli_objects)

@@ -73,28 +73,26 @@ static const char *label_of(const classifier *self, int64_t index, int64_t class
     return label ? label : number;
 }
 
-static void print_guesses(const classifier *self, const char *path, const guess *guesses, int64_t classes) {
-    bool json = self->given.json;
-    if (json) {
-        printf("{\"file\": ");
-        print_json_string(path);
-        printf(", \"top\": [");
-    } else {
-        print_name(stdout, path);
-    }
+static void print_json_guesses(const classifier *self, const char *path, const guess *guesses,
+                               int64_t classes) {
+    json_t *top = json_array();
     for (int64_t i = 0; i < self->top && i < classes; i++) {
         char number[24];
-        const char *label = label_of(self, guesses[i].index, classes, number);
-        if (json) {
-            printf("%s{\"index\": %" PRId64 ", \"label\": ", i ? ", " : "", guesses[i].index);
-            print_json_string(label);
-            printf(", \"probability\": %.9g}", guesses[i].probability);
-        } else {
-            printf("\n  %5.1f%%  ", 100 * guesses[i].probability);
-            print_name(stdout, label);
-        }
+        append_value(top, json_pack("{sI so so}", "index", (json_int_t)guesses[i].index, "label",
+                                    text_value(label_of(self, guesses[i].index, classes, number)),
+                                    "probability", number_value(guesses[i].probability)));
     }
-    puts(json ? "]}" : "");
+    print_json(json_pack("{so so}", "file", text_value(path), "top", top));
+}
+
+static void print_guesses(const classifier *self, const char *path, const guess *guesses, int64_t classes) {
+    print_name(stdout, path);
+    for (int64_t i = 0; i < self->top && i < classes; i++) {
+        char number[24];
+        printf("\n  %5.1f%%  ", 100 * guesses[i].probability);
+        print_name(stdout, label_of(self, guesses[i].index, classes, number));
+    }
+    putchar('\n');
 }
 
 static void report(classifier *self, const char *path, const double *probabilities, int64_t classes,
@@ -107,7 +105,7 @@ static void report(classifier *self, const char *path, const double *probabiliti
     }
     qsort(guesses, (size_t)classes, sizeof *guesses, likeliest_first);
     explain_device();
-    print_guesses(self, path, guesses, classes);
+    (self->given.json ? print_json_guesses : print_guesses)(self, path, guesses, classes);
 }
 
 static void report_batch(classifier *self, const char *const *paths, size_t count, bx_tensor *logits) {

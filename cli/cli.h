@@ -4,6 +4,8 @@
 
 #include <borax/borax.h>
 
+#include <jansson.h>
+
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
@@ -100,10 +102,8 @@ void show_library_notes(void);
 /* A name from outside, with control characters replaced, so that it stays on its line. */
 void print_name(FILE *stream, const char *text);
 
-/* JSON values on stdout. NULL and what is not finite become null, and bytes that are not UTF-8 U+FFFD. */
-void print_json_string(const char *text);
-void print_json_number(double value);
-void print_json_shape(bx_shape shape);
+/* As [1, 3, 224], on stdout. */
+void print_shape(bx_shape shape);
 
 /* On a terminal only: draws a bar and its details over the last, at most ten times a second. */
 void show_bar(const char *title, int64_t done, int64_t total, const char *format, ...) PRINTF_LIKE(4);
@@ -111,6 +111,19 @@ void clear_bar(void);
 
 /* A bx_download_callback: a bar on a terminal, and otherwise one note for each large file. */
 bool show_download(const char *file, uint64_t done, uint64_t total, void *context);
+
+/* ---- JSON. A function that is given a value takes it over, and exits if memory has run out. ---- */
+
+/* NULL and what is not finite become null, and bytes that are not UTF-8 U+FFFD. */
+json_t *text_value(const char *text);
+json_t *number_value(double number);
+json_t *shape_value(bx_shape shape);
+
+void append_value(json_t *array, json_t *value);
+void set_member(json_t *object, const char *key, json_t *value);
+
+/* One line on stdout. */
+void print_json(json_t *object);
 
 /* ---- Files ---- */
 
@@ -121,7 +134,7 @@ bool has_file(const char *folder, const char *name);
 bool has_extension(const char *path, const char *extensions);
 
 #define IMAGE_EXTENSIONS ".jpg .jpeg .png .webp .heic .heif"
-#define WEIGHT_EXTENSIONS ".safetensors .pth .pt .bin .ckpt .pth.tar"
+#define WEIGHT_EXTENSIONS ".safetensors .pth .pt .bin .ckpt .pth.tar .npz"
 
 /* Raises an error if `output` is the file `input`, by whatever path or link. `input` may be NULL. */
 bx_status check_not_input(const char *output, const char *input);

@@ -9,6 +9,14 @@ static void convert_weights(const char *in, const char *out, const char *entry) 
     bx_dict_free(weights);
 }
 
+static bx_tensor *read_npz_array(const char *path, const char *entry) {
+    if (!entry) return bx_read_npy(path, NULL);
+    bx_dict *arrays = bx_read_weights(path, BX_OPTS(weights, .entry = entry));
+    bx_tensor *array = bx_dict_get(arrays, entry);
+    bx_dict_free(arrays);
+    return array;
+}
+
 static void write_array(const char *path, bx_tensor *array) {
     if (has_extension(path, ".npy"))
         bx_write_npy(path, array, NULL);
@@ -23,7 +31,8 @@ static int convert(const command *self, int argc, char **argv) {
     const char *entry = NULL;
     reading_flags flags = {0};
     const option options[] = {
-        {"entry", "KEY", "the part of a PyTorch checkpoint to take, such as state_dict_ema", .text = &entry},
+        {"entry", "KEY", "the part of a checkpoint to take, such as state_dict_ema, or an array of an .npz",
+         .text = &entry},
         READING_OPTIONS(&flags),
         {0},
     };
@@ -31,16 +40,18 @@ static int convert(const command *self, int argc, char **argv) {
     const char *in = given.operands.items[0], *out = given.operands.items[1];
     if (check_not_input(out, in) != BX_OK) return fail_with_last_error();
 
-    if (has_extension(in, WEIGHT_EXTENSIONS)) {
+    bool takes_one_array = has_extension(in, ".npz") && !has_extension(out, ".safetensors");
+    if (has_extension(in, WEIGHT_EXTENSIONS) && !takes_one_array) {
         if (!has_extension(out, ".safetensors"))
             exit_with_usage(self, "weights convert to .safetensors, not to %s", out);
         convert_weights(in, out, entry);
         return STATUS_DONE;
     }
-    if (entry) exit_with_usage(self, "--entry is for PyTorch checkpoints, not %s", in);
+    if (entry && !takes_one_array)
+        exit_with_usage(self, "--entry is for PyTorch checkpoints and .npz files, not %s", in);
     if (!has_extension(out, ".npy .csv .tsv .png .jpg .jpeg"))
         exit_with_usage(self, "an array converts to .npy, .csv, .tsv, .png or .jpg, not to %s", out);
-    bx_tensor *array = read_array(self, in, &flags);
+    bx_tensor *array = takes_one_array ? read_npz_array(in, entry) : read_array(self, in, &flags);
     if (!array)
         exit_with_usage(self, "the extension of %s is not that of an image, a table, an array or weights",
                         in);
@@ -56,6 +67,7 @@ const command convert_command = {
         "Converts by extension:\n"
         "  an image to .npy         u8, height x width x 3, upright; .png and .jpg go the other way\n"
         "  .csv or .npy to either   CSV numbers become f64, rows x columns, without the header\n"
+        "  .npz to .npy or .csv     its only array, or the one that --entry names; .safetensors takes all\n"
         "  .pth to .safetensors     nothing in the checkpoint is executed",
     .least_operands = 2,
     .most_operands = 2,

@@ -11,12 +11,10 @@ static void print_device(bx_device device, const bx_device_info *info, bool json
                info->libraries);
         return;
     }
-    printf("{\"device\": \"%s\", \"usable\": true, \"model\": ", bx_device_name(device));
-    print_json_string(info->model);
-    printf(", \"processors\": %d, \"memory_bytes\": %zu, \"fast_bf16\": %s, \"libraries\": ",
-           info->processors, info->memory_bytes, info->fast_bf16 ? "true" : "false");
-    print_json_string(info->libraries);
-    printf("}\n");
+    print_json(json_pack("{ss sb so si sI sb so}", "device", bx_device_name(device), "usable", true, "model",
+                         text_value(info->model), "processors", info->processors, "memory_bytes",
+                         (json_int_t)info->memory_bytes, "fast_bf16", info->fast_bf16, "libraries",
+                         text_value(info->libraries)));
 }
 
 static void print_unusable(const char *name, const char *reason, bool json) {
@@ -24,9 +22,7 @@ static void print_unusable(const char *name, const char *reason, bool json) {
         printf("%-7s unusable: %s\n", name, reason);
         return;
     }
-    printf("{\"device\": \"%s\", \"usable\": false, \"reason\": ", name);
-    print_json_string(reason);
-    printf("}\n");
+    print_json(json_pack("{ss sb so}", "device", name, "usable", false, "reason", text_value(reason)));
 }
 
 static void describe(bx_device device, const char *name, bool json) {

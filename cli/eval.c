@@ -35,34 +35,29 @@ static double share(int64_t part, int64_t whole) {
     return whole ? (double)part / (double)whole : NAN;
 }
 
-static void print_json_member(const char *key, double value) {
-    printf(", \"%s\": ", key);
-    print_json_number(value);
-}
-
 static void print_json_score(const bx_score *score, const bx_class_score *classes,
                              const bx_dataset *dataset) {
     bx_dataset_info left_out = {sizeof left_out};
     bx_dataset_describe(dataset, &left_out);
-    printf("{\"samples\": %" PRId64, score->samples);
-    print_json_member("top1", score->top1);
-    print_json_member("loss", score->loss);
-    print_json_member("balanced_accuracy", score->balanced_accuracy);
-    print_json_member("trained_on", (double)left_out.trained_on);
-    print_json_member("damaged", (double)left_out.damaged);
-    printf(", \"classes\": [");
+    json_t *line = json_pack("{sI}", "samples", (json_int_t)score->samples), *list = json_array();
+    set_member(line, "top1", number_value(score->top1));
+    set_member(line, "loss", number_value(score->loss));
+    set_member(line, "balanced_accuracy", number_value(score->balanced_accuracy));
+    set_member(line, "trained_on", number_value((double)left_out.trained_on));
+    set_member(line, "damaged", number_value((double)left_out.damaged));
     for (int64_t i = 0; i < bx_dataset_class_count(dataset); i++) {
         const bx_class_score *counts = &classes[i];
-        printf("%s{\"index\": %" PRId64 ", \"label\": ", i ? ", " : "", i);
-        print_json_string(bx_dataset_class_name(dataset, i));
-        print_json_member("samples", (double)counts->samples);
-        print_json_member("right", (double)counts->right);
-        print_json_member("recall", share(counts->right, counts->samples));
-        print_json_member("precision", share(counts->right, counts->predicted));
-        print_json_member("f1", share(2 * counts->right, counts->samples + counts->predicted));
-        putchar('}');
+        json_t *row = json_pack("{sI so}", "index", (json_int_t)i, "label",
+                                text_value(bx_dataset_class_name(dataset, i)));
+        set_member(row, "samples", number_value((double)counts->samples));
+        set_member(row, "right", number_value((double)counts->right));
+        set_member(row, "recall", number_value(share(counts->right, counts->samples)));
+        set_member(row, "precision", number_value(share(counts->right, counts->predicted)));
+        set_member(row, "f1", number_value(share(2 * counts->right, counts->samples + counts->predicted)));
+        append_value(list, row);
     }
-    puts("]}");
+    set_member(line, "classes", list);
+    print_json(line);
 }
 
 static void print_score(const bx_score *score, const bx_class_score *classes, const bx_dataset *dataset) {

@@ -35,20 +35,16 @@ static range measure(bx_tensor *x) {
 }
 
 static void print_json_tensor(const table *self, const char *name, bx_tensor *x) {
-    printf("{\"name\": ");
-    print_json_string(name);
-    printf(", \"dtype\": \"%s\", \"shape\": ", bx_dtype_name(bx_dtype_of(x)));
-    print_json_shape(bx_shape_of(x));
+    json_t *line = json_pack("{so ss so}", "name", text_value(name), "dtype", bx_dtype_name(bx_dtype_of(x)),
+                             "shape", shape_value(bx_shape_of(x)));
     if (self->has_values) {
         range found = measure(x);
-        const char *keys[] = {"min", "max", "mean", "non_finite"};
-        const double values[] = {found.min, found.max, found.mean, found.non_finite};
-        for (size_t i = 0; i < COUNT_OF(keys); i++) {
-            printf(", \"%s\": ", keys[i]);
-            print_json_number(values[i]);
-        }
+        set_member(line, "min", number_value(found.min));
+        set_member(line, "max", number_value(found.max));
+        set_member(line, "mean", number_value(found.mean));
+        set_member(line, "non_finite", number_value(found.non_finite));
     }
-    puts("}");
+    print_json(line);
 }
 
 static void print_text_tensor(const table *self, const char *name, bx_tensor *x) {
@@ -91,11 +87,7 @@ static void print_metadata(const bx_dict *dict, bool json) {
     for (size_t i = 0; i < bx_dict_metadata_count(dict); i++) {
         const char *key = bx_dict_metadata_key(dict, i), *value = bx_dict_metadata(dict, key);
         if (json) {
-            printf("{\"metadata\": ");
-            print_json_string(key);
-            printf(", \"value\": ");
-            print_json_string(value);
-            puts("}");
+            print_json(json_pack("{so so}", "metadata", text_value(key), "value", text_value(value)));
         } else {
             print_name(stdout, key);
             printf(": ");
@@ -131,13 +123,8 @@ static void inspect_file(table *self, const char *path, const reading_flags *fla
 static void print_json_layer(const bx_layer_info *layer, void *context) {
     (void)context;
     if (!layer->is_leaf && layer->depth > 0) return;
-    printf("{\"layer\": ");
-    print_json_string(layer->path);
-    printf(", \"kind\": ");
-    print_json_string(layer->kind);
-    printf(", \"shape\": ");
-    print_json_shape(layer->shape);
-    printf(", \"parameters\": %" PRId64 "}\n", layer->parameters);
+    print_json(json_pack("{so so so sI}", "layer", text_value(layer->path), "kind", text_value(layer->kind),
+                         "shape", shape_value(layer->shape), "parameters", (json_int_t)layer->parameters));
 }
 
 static void print_variables(table *self, bx_module *model) {
@@ -156,7 +143,7 @@ static void print_layers(bx_module *model, bx_list inputs, bool json) {
     printf("\nfor %s of shape", inputs.count == 1 ? "an input" : "inputs");
     for (size_t i = 0; i < inputs.count; i++) {
         putchar(' ');
-        print_json_shape(bx_shape_of(inputs.items[i]));
+        print_shape(bx_shape_of(inputs.items[i]));
     }
     puts(":");
     bx_module_summary(model, inputs, stdout, NULL);

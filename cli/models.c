@@ -12,13 +12,11 @@ static void print_row(const bx_model_info *info) {
            info->tag ? info->tag : "(no published weights)");
 }
 
-static void print_json(const bx_model_info *info) {
-    printf("{\"name\": \"%s\", \"family\": \"%s\", \"parameters\": %" PRId64 ", \"input_size\": ", info->name,
-           info->family, info->parameters);
-    print_json_shape(BX_SHAPE(info->channels, info->height, info->width));
-    printf(", \"classes\": %" PRId64 ", \"tag\": ", info->classes);
-    print_json_string(info->tag);
-    printf("}\n");
+static void print_json_row(const bx_model_info *info) {
+    print_json(json_pack("{ss ss sI so sI so}", "name", info->name, "family", info->family, "parameters",
+                         (json_int_t)info->parameters, "input_size",
+                         shape_value(BX_SHAPE(info->channels, info->height, info->width)), "classes",
+                         (json_int_t)info->classes, "tag", text_value(info->tag)));
 }
 
 static int list_models(const command *self, int argc, char **argv) {
@@ -31,7 +29,7 @@ static int list_models(const command *self, int argc, char **argv) {
         if (bx_model_describe(name, &info) != BX_OK) return fail_with_last_error();
         if (listed++ == 0 && !given.json)
             printf("%-26s %-14s %10s  %-10s %s\n", "name", "family", "parameters", "input", "default tag");
-        (given.json ? print_json : print_row)(&info);
+        (given.json ? print_json_row : print_row)(&info);
     }
     return listed ? STATUS_DONE : fail("no model's name contains '%s'", text);
 }

@@ -43,32 +43,31 @@ bx_module *open_onnx(const arguments *given, const char *path, const char *weigh
 
 /* ---- inspect ---- */
 
-static void print_size(const bx_onnx_port *port, int axis, bool json) {
-    if (port->shape.dims[axis] >= 0)
-        printf("%" PRId64, port->shape.dims[axis]);
-    else if (json)
-        print_json_string(port->size_names[axis]);
-    else
-        print_name(stdout, port->size_names[axis] ? port->size_names[axis] : "?");
+static const char *dtype_of(const bx_onnx_port *port) {
+    return port->dtype ? bx_dtype_name(port->dtype) : "any";
 }
 
-static void print_port(const char *kind, const bx_onnx_port *port, bool json) {
-    const char *dtype = port->dtype ? bx_dtype_name(port->dtype) : "any";
-    if (json) {
-        printf("{\"%s\": ", kind);
-        print_json_string(port->name);
-        printf(", \"dtype\": \"%s\", \"shape\": ", dtype);
-    } else {
-        printf("%s ", kind);
-        print_name(stdout, port->name);
-        printf(": %s ", dtype);
-    }
-    printf("%s", port->shape.rank >= 0 ? "[" : json ? "null" : "of any rank");
+static void print_json_port(const char *kind, const bx_onnx_port *port) {
+    json_t *shape = port->shape.rank < 0 ? json_null() : json_array();
+    for (int axis = 0; axis < port->shape.rank; axis++)
+        append_value(shape, port->shape.dims[axis] >= 0 ? json_integer(port->shape.dims[axis])
+                                                        : text_value(port->size_names[axis]));
+    print_json(
+        json_pack("{so ss so}", kind, text_value(port->name), "dtype", dtype_of(port), "shape", shape));
+}
+
+static void print_port(const char *kind, const bx_onnx_port *port) {
+    printf("%s ", kind);
+    print_name(stdout, port->name);
+    printf(": %s %s", dtype_of(port), port->shape.rank >= 0 ? "[" : "of any rank");
     for (int axis = 0; axis < port->shape.rank; axis++) {
         if (axis) printf(", ");
-        print_size(port, axis, json);
+        if (port->shape.dims[axis] >= 0)
+            printf("%" PRId64, port->shape.dims[axis]);
+        else
+            print_name(stdout, port->size_names[axis] ? port->size_names[axis] : "?");
     }
-    printf("%s%s\n", port->shape.rank >= 0 ? "]" : "", json ? "}" : "");
+    puts(port->shape.rank >= 0 ? "]" : "");
 }
 
 void print_onnx_interface(const bx_module *model, bool json) {
@@ -76,9 +75,8 @@ void print_onnx_interface(const bx_module *model, bool json) {
     bx_onnx_port port = {sizeof port};
     if (bx_onnx_describe(model, &info) != BX_OK) return;
     if (json) {
-        printf("{\"opset\": %" PRId64 ", \"nodes\": %zu, \"producer\": ", info.opset, info.node_count);
-        print_json_string(info.producer);
-        puts("}");
+        print_json(json_pack("{sI sI so}", "opset", (json_int_t)info.opset, "nodes",
+                             (json_int_t)info.node_count, "producer", text_value(info.producer)));
     } else {
         printf("ONNX opset %" PRId64 ", %zu nodes%s", info.opset, info.node_count,
                *info.producer ? ", from " : "");
@@ -86,9 +84,9 @@ void print_onnx_interface(const bx_module *model, bool json) {
         putchar('\n');
     }
     for (size_t i = 0; i < info.input_count && bx_onnx_input(model, i, &port) == BX_OK; i++)
-        print_port("input", &port, json);
+        (json ? print_json_port : print_port)("input", &port);
     for (size_t i = 0; i < info.output_count && bx_onnx_output(model, i, &port) == BX_OK; i++)
-        print_port("output", &port, json);
+        (json ? print_json_port : print_port)("output", &port);
     if (!json) putchar('\n');
 }
 

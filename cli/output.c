@@ -1,9 +1,8 @@
-/* Messages and progress on stderr, and JSON on stdout. */
+/* Messages and progress on stderr, and text on stdout. */
 #include "cli.h"
 
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -116,49 +115,7 @@ bool show_download(const char *file, uint64_t done, uint64_t total, void *contex
     return true;
 }
 
-/* ---- JSON ---- */
-
-/* The length of the well-formed UTF-8 sequence that starts with a byte above ASCII, or 0. */
-static int sequence_length(const unsigned char *c) {
-    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    int length = *c >= 0xf0 ? 4 : *c >= 0xe0 ? 3 : 2;
-    if (*c < 0xc0 || *c > 0xf4) return 0;
-    uint32_t code = *c & (0x7fU >> length);
-    for (int i = 1; i < length; i++) {
-        if ((c[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (c[i] & 0x3fU);
-    }
-    bool is_surrogate = code >= 0xd800 && code < 0xe000;
-    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
-}
-
-void print_json_string(const char *text) {
-    if (!text) {
-        printf("null");
-        return;
-    }
-    putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c;) {
-        int length = *c < 0x80 ? 1 : sequence_length(c);
-        if (length == 0 || *c < ' ')
-            printf("\\u%04x", length ? *c : 0xfffdU);
-        else
-            printf("%s%.*s", *c == '"' || *c == '\\' ? "\\" : "", length, (const char *)c);
-        c += length ? length : 1;
-    }
-    putchar('"');
-}
-
-void print_json_number(double value) {
-    if (!isfinite(value))
-        printf("null");
-    else if (value == floor(value) && fabs(value) < 1e19)
-        printf("%.0f", value);
-    else
-        printf("%.9g", value);
-}
-
-void print_json_shape(bx_shape shape) {
+void print_shape(bx_shape shape) {
     putchar('[');
     for (int i = 0; i < shape.rank; i++) printf("%s%" PRId64, i ? ", " : "", shape.dims[i]);
     putchar(']');

@@ -149,15 +149,13 @@ static bx_status write_result(const job *self, const char *path, bx_tensor *resu
     bx_status status = bx_write_npy(path, result, NULL);
     if (status != BX_OK) return status;
     if (self->given.json) {
-        printf("{\"file\": ");
-        print_json_string(path);
-        printf(", \"shape\": ");
+        print_json(json_pack("{so so}", "file", text_value(path), "shape", shape_value(bx_shape_of(result))));
     } else {
         print_name(stdout, path);
         printf("  ");
+        print_shape(bx_shape_of(result));
+        putchar('\n');
     }
-    print_json_shape(bx_shape_of(result));
-    puts(self->given.json ? "}" : "");
     return BX_OK;
 }
 
@@ -180,10 +178,9 @@ static void print_profile(job *self, bx_tensor **results) {
     for (size_t i = 0; self->given.json && i < bx_profile_count(profile); i++) {
         bx_profile_entry entry = {sizeof entry};
         bx_profile_at(profile, i, &entry);
-        printf("{\"op\": ");
-        print_json_string(entry.op);
-        printf(", \"calls\": %.0f, \"launches\": %.0f, \"ms\": %.6f}\n", (double)entry.calls,
-               (double)entry.launches, 1e3 * entry.seconds);
+        print_json(json_pack("{so sI sI so}", "op", text_value(entry.op), "calls", (json_int_t)entry.calls,
+                             "launches", (json_int_t)entry.launches, "ms",
+                             number_value(1e3 * entry.seconds)));
     }
     bx_profile_free(profile);
 }

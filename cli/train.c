@@ -20,24 +20,18 @@ typedef struct job {
     bx_train_result result;
 } job;
 
-static void print_json_score(const char *name, const bx_score *score) {
-    printf(", \"%s_loss\": ", name);
-    print_json_number(score ? score->loss : NAN);
-    printf(", \"%s_top1\": ", name);
-    print_json_number(score ? score->top1 : NAN);
-}
-
 static void print_epoch(const bx_progress *progress, bool json) {
     const bx_score *training = progress->training, *validation = progress->validation;
     if (json) {
-        printf("{\"epoch\": %" PRId64, progress->epoch);
-        print_json_score("train", training);
-        print_json_score("val", validation);
-        printf(", \"val_balanced_accuracy\": ");
-        print_json_number(validation ? validation->balanced_accuracy : NAN);
-        printf(", \"samples_per_second\": ");
-        print_json_number(progress->samples_per_second);
-        puts("}");
+        json_t *line = json_pack("{sI}", "epoch", (json_int_t)progress->epoch);
+        set_member(line, "train_loss", number_value(training->loss));
+        set_member(line, "train_top1", number_value(training->top1));
+        set_member(line, "val_loss", number_value(validation ? validation->loss : NAN));
+        set_member(line, "val_top1", number_value(validation ? validation->top1 : NAN));
+        set_member(line, "val_balanced_accuracy",
+                   number_value(validation ? validation->balanced_accuracy : NAN));
+        set_member(line, "samples_per_second", number_value(progress->samples_per_second));
+        print_json(line);
     } else {
         printf("epoch %" PRId64 "/%" PRId64 "  loss %.4f  accuracy %.1f%%", progress->epoch, progress->epochs,
                training->loss, 100 * training->top1);

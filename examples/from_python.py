@@ -1,4 +1,4 @@
-"""Calls Borax through ctypes, and exchanges tensors with NumPy and PyTorch through DLPack, without a copy.
+"""Calls Borax through ctypes, and exchanges tensors with NumPy and PyTorch through DLPack.
 
 python examples/from_python.py [build/libborax.so]
 """
@@ -14,6 +14,7 @@ import torch
 
 Pointer = ctypes.c_void_p
 CAPSULE, USED_CAPSULE = b"dltensor_versioned", b"used_dltensor_versioned"
+LEGACY_CAPSULE, USED_LEGACY_CAPSULE = b"dltensor", b"used_dltensor"
 DLPACK_CPU, DLPACK_CUDA = 1, 2
 CUDA_DEFAULT_STREAM = 1
 
@@ -27,7 +28,7 @@ class List(ctypes.Structure):
 
 
 class DLPackOptions(ctypes.Structure):
-    _fields_ = (("size", ctypes.c_size_t), ("stream", Pointer))
+    _fields_ = (("size", ctypes.c_size_t), ("stream", Pointer), ("share", ctypes.c_bool))
 
 
 def declare(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> Any:
@@ -43,6 +44,8 @@ scope_end = declare(borax, "bx_scope_end", ctypes.c_int, ctypes.c_uint64)
 device_of = declare(borax, "bx_device_of", Device, Pointer)
 from_dlpack = declare(borax, "bx_from_dlpack", Pointer, Pointer, ctypes.POINTER(DLPackOptions))
 to_dlpack = declare(borax, "bx_to_dlpack", Pointer, Pointer, ctypes.POINTER(DLPackOptions))
+to_dlpack_legacy = declare(borax, "bx_to_dlpack_legacy", Pointer, Pointer, ctypes.POINTER(DLPackOptions))
+from_dlpack_legacy = declare(borax, "bx_from_dlpack_legacy", Pointer, Pointer, ctypes.POINTER(DLPackOptions))
 matmul = declare(borax, "bx_matmul", Pointer, Pointer, Pointer)
 tanh = declare(borax, "bx_tanh", Pointer, Pointer)
 total = declare(borax, "bx_sum", Pointer, Pointer, Pointer)
@@ -67,41 +70,48 @@ def scope() -> Iterator[None]:
             raise RuntimeError(last_error().decode())
 
 
-def options(stream: int | None) -> DLPackOptions:
-    return DLPackOptions(ctypes.sizeof(DLPackOptions), stream)
+def options(stream: int | None, share: bool = False) -> DLPackOptions:
+    return DLPackOptions(ctypes.sizeof(DLPackOptions), stream, share)
 
 
 def borrow(array: Any) -> int:
     """A Borax tensor on the array's own memory. Renaming the capsule says that Borax will release it."""
     stream = CUDA_DEFAULT_STREAM if array.__dlpack_device__()[0] == DLPACK_CUDA else None
-    capsule = array.__dlpack__(max_version=(1, 0), stream=stream)
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0), stream=stream)
+    except TypeError:  # The producer predates DLPack 1.0.
+        capsule = array.__dlpack__(stream=stream)
+        managed = capsule_pointer(capsule, LEGACY_CAPSULE)
+        capsule_rename(capsule, USED_LEGACY_CAPSULE)
+        return from_dlpack_legacy(managed, options(stream))
     managed = capsule_pointer(capsule, CAPSULE)
     capsule_rename(capsule, USED_CAPSULE)
     return from_dlpack(managed, options(stream))
 
 
 class Export:
-    """A Borax tensor as from_dlpack takes it. The array is read-only, and outlives the scope."""
+    """A Borax tensor as from_dlpack takes it. The array outlives the scope. Never write to a shared one."""
 
-    def __init__(self, tensor: int) -> None:
-        self.tensor = tensor
+    def __init__(self, tensor: int, share: bool = False) -> None:
+        self.tensor, self.share = tensor, share
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = device_of(self.tensor)
         return DLPACK_CUDA if device.kind else DLPACK_CPU, device.index
 
-    def __dlpack__(self, stream: int | None = None, **_: object) -> Any:
-        managed = to_dlpack(self.tensor, options(stream))
+    def __dlpack__(self, stream: int | None = None, max_version: object = None, **_: object) -> Any:
+        export = to_dlpack if max_version else to_dlpack_legacy
+        managed = export(self.tensor, options(stream, self.share))
         if not managed:
             raise BufferError(last_error().decode())
-        return capsule_new(managed, CAPSULE, None)
+        return capsule_new(managed, CAPSULE if max_version else LEGACY_CAPSULE, None)
 
 
 def main() -> None:
     x = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
     with scope():
         product = np.from_dlpack(Export(matmul(borrow(x), borrow(x.T))))
-        shared = np.shares_memory(x, np.from_dlpack(Export(borrow(x))))
+        shared = np.shares_memory(x, np.from_dlpack(Export(borrow(x), share=True)))
     np.testing.assert_allclose(product, x @ x.T, rtol=1e-6)
     print(f"NumPy: the product matches, and a round trip {'shares' if shared else 'copies'} the memory")
 

@@ -1,5 +1,5 @@
 /*
- * Sharing tensors with other libraries through DLPack 1.x, without a copy.
+ * Sharing tensors with other libraries through DLPack.
  *
  * The structs have the layout of DLPack's under other names, so that both headers can be included: cast
  * between pointers to bx_dlpack and DLManagedTensorVersioned.
@@ -29,6 +29,7 @@ enum {
 };
 
 #define BX_DLPACK_READ_ONLY 1U
+#define BX_DLPACK_IS_COPIED 2U
 
 /** DLTensor. */
 typedef struct bx_dlpack_view {
@@ -66,6 +67,11 @@ typedef struct bx_dlpack_opts {
      * It is ignored on the CPU.
      */
     void *stream;
+    /**
+     * Exports only: give the tensor's own memory, marked read-only, and not a copy. The consumer must not
+     * write to it. NumPy sees to that, but PyTorch ignores the mark.
+     */
+    bool share;
 } bx_dlpack_opts;
 
 /**
@@ -81,14 +87,18 @@ BX_API bx_tensor *bx_from_dlpack(bx_dlpack *managed, const bx_dlpack_opts *opts)
 BX_API bx_tensor *bx_from_dlpack_legacy(bx_dlpack_legacy *managed, const bx_dlpack_opts *opts);
 
 /**
- * A read-only export of the present value of `x`, which outlives `x` and never changes, even if `x` is a
- * variable that is assigned later. The consumer calls its deleter once, on any thread. NULL on failure. Only
- * a reversed view is copied, since PyTorch takes no negative strides.
+ * Exports the present value of `x`: a copy that is the consumer's to change, unless the options ask to share.
+ * A shared export outlives `x` and never changes, even if `x` is a variable that is assigned later. A
+ * reversed view is copied in any case, since PyTorch takes no negative strides. The consumer calls the
+ * deleter once, on any thread. NULL on failure.
  *
  * The options' stream waits for the value, and must outlive the export: the memory is reused only after the
  * work that was queued there when the deleter ran.
  */
 BX_API bx_dlpack *bx_to_dlpack(bx_tensor *x, const bx_dlpack_opts *opts);
+
+/** The same, for a consumer that predates DLPack 1.0, as PyTorch did until 2.9. It has no read-only mark. */
+BX_API bx_dlpack_legacy *bx_to_dlpack_legacy(bx_tensor *x, const bx_dlpack_opts *opts);
 
 BX_END_DECLS
 

@@ -94,16 +94,16 @@ typedef struct bx_weights_opts {
     /**
      * The part of a PyTorch checkpoint to read, such as "state_dict" or "optimizer.state"; "" is all of
      * it. By default it is the state dict, or its average if there is one, whether that is the whole file or
-     * nested in it.
+     * nested in it. For an .npz, the one array to read.
      */
     const char *entry;
 } bx_weights_opts;
 
 /**
- * Reads safetensors, or what torch.save wrote in its zip or older form, told apart by content. Nothing in the
- * file is executed. Tensors in nested containers get dotted names and keep their strides. Numbers and strings
- * beside them, such as "epoch", become metadata. Any other object inside the part that is read is refused by
- * name, with BX_ERROR_UNSUPPORTED. NULL on failure.
+ * Reads safetensors, NumPy's .npz, or what torch.save wrote in its zip or older form, told apart by content.
+ * Nothing in the file is executed. Tensors in nested containers get dotted names and keep their strides.
+ * Numbers and strings beside them, such as "epoch", become metadata. Any other object inside the part that is
+ * read is refused by name, with BX_ERROR_UNSUPPORTED. NULL on failure.
  */
 BX_API bx_dict *bx_read_weights(const char *path, const bx_weights_opts *opts);
 
@@ -117,7 +117,8 @@ typedef struct bx_npy_opts {
 /**
  * A NumPy array of any byte order, axis order and format version, as a row-major tensor. int16 and uint16
  * become i32, and uint32 becomes i64. uint64 becomes i64 and long double f64 if every value fits exactly.
- * Complex numbers, strings, dates, records and objects are refused by name.
+ * Complex numbers, strings, dates, records and objects are refused by name. An .npz of one array is read too;
+ * bx_read_weights reads one of several.
  */
 BX_API bx_tensor *bx_read_npy(const char *path, const bx_npy_opts *opts);
 

@@ -45,7 +45,7 @@ static void destroy_entries(bxi_cache_entry *newest) {
 }
 
 void *bxi_cache_get(bxi_cache *cache, const void *key, size_t key_size) {
-    uint64_t hash = bxi_quick_hash(key, key_size);
+    uint64_t hash = bxi_hash(key, key_size, 0);
     pthread_mutex_lock(&cache->lock);
     bxi_cache_entry *entry = cache->buckets ? *find(cache, key, key_size, hash) : NULL;
     if (entry) {
@@ -87,7 +87,7 @@ void bxi_cache_put_sized(bxi_cache *cache, const void *key, size_t key_size, voi
     bxi_cache_entry *entry = bxi_try_malloc(sizeof *entry + key_size);
     if (!entry) return;
     *entry = (bxi_cache_entry){.object = bxi_retain(object),
-                               .hash = bxi_quick_hash(key, key_size),
+                               .hash = bxi_hash(key, key_size, 0),
                                .key_size = key_size,
                                .bytes = bytes};
     memcpy(entry->key, key, key_size);

@@ -21,7 +21,8 @@ static bx_status note_file(bxi_source *source, const char *path) {
     const char *name = within(source, path);
     struct stat about;
     int64_t size = stat(path, &about) == 0 ? about.st_size : -1;
-    source->fingerprint = bxi_hash(&size, sizeof size, bxi_hash(name, strlen(name), source->fingerprint));
+    source->fingerprint =
+        bxi_stored_hash(&size, sizeof size, bxi_stored_hash(name, strlen(name), source->fingerprint));
     return strchr(name, '/') ? bxi_strings_adopt(&source->files, bxi_strdup(name)) : BX_OK;
 }
 

@@ -200,7 +200,8 @@ void bxi_loader_order(const bx_loader *loader, int64_t order[BXI_ORDER_COUNT]) {
     order[BXI_ORDER_DROP_LAST] = opts->drop_last;
     order[BXI_ORDER_SEED] = (int64_t)opts->seed;
     order[BXI_ORDER_SUBSET] =
-        set->indices ? (int64_t)bxi_hash(set->indices, (size_t)set->count * sizeof *set->indices, 0) : 0;
+        set->indices ? (int64_t)bxi_stored_hash(set->indices, (size_t)set->count * sizeof *set->indices, 0)
+                     : 0;
 }
 
 bx_status bx_loader_seek(bx_loader *loader, int64_t position) {

@@ -6,7 +6,6 @@
 
 typedef enum bxi_markup {
     BXI_MARKUP_PLAIN,
-    BXI_MARKUP_JSON, /* for inside a string */
     BXI_MARKUP_HTML, /* for content, or inside a quoted attribute */
 } bxi_markup;
 

@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/options.h"
 #include "core/backend.h"
+#include "core/kernel.h"
 #include "core/tensor.h"
 
 #include <borax/dlpack.h>
@@ -99,6 +100,7 @@ bx_tensor *bx_from_dlpack_legacy(bx_dlpack_legacy *managed, const bx_dlpack_opts
 
 typedef struct exported {
     bx_dlpack managed;
+    bx_dlpack_legacy legacy;
     bx_buffer buffer;
     bxi_storage *storage;
     void *consumer_stream;
@@ -116,11 +118,18 @@ static void note_consumer_reads(const exported *share) {
     (void)bxi_attempt_end(attempt, NULL, 0);
 }
 
-static void delete_export(bx_dlpack *managed) {
-    exported *share = managed->context;
+static void delete_export(exported *share) {
     note_consumer_reads(share);
     bxi_release(share->storage);
     free(share);
+}
+
+static void delete_versioned(bx_dlpack *managed) {
+    delete_export(managed->context);
+}
+
+static void delete_legacy(bx_dlpack_legacy *managed) {
+    delete_export(managed->context);
 }
 
 static bx_dlpack_view view_of(bx_buffer *buffer) {
@@ -137,19 +146,29 @@ static bx_dlpack_view view_of(bx_buffer *buffer) {
     };
 }
 
-/* PyTorch has no negative strides, so a flipped view is the one thing that is copied. */
-static bx_tensor *exportable(bx_tensor *x) {
-    x = bx_snapshot(x);
-    for (int axis = 0; axis < x->array->shape.rank; axis++)
-        if (x->array->strides[axis] < 0 && x->array->shape.dims[axis] > 1)
-            return bx_to_layout(x, BX_LAYOUT_ROW_MAJOR);
-    return x;
+/* PyTorch has no negative strides. */
+static bool is_reversed(const bxi_array *array) {
+    for (int axis = 0; axis < array->shape.rank; axis++)
+        if (array->strides[axis] < 0 && array->shape.dims[axis] > 1) return true;
+    return false;
+}
+
+static bx_tensor *copy_of(bx_tensor *x) {
+    /* This gives a constant its elements, and refuses a transform's symbol. */
+    if (bx_export(x, &(bx_buffer){sizeof(bx_buffer)})) return x;
+    bxi_array array = bxi_array_dense_like(x->array->dtype, &x->array->shape, x->array);
+    if (bxi_array_allocate(&array)) return x;
+    bx_tensor *copy = bxi_array_copy(&array, x->array) ? x : bxi_tensor_stored(&array);
+    bxi_release(array.storage);
+    return copy;
 }
 
 static bx_status export_value(bx_tensor *x, const bx_dlpack_opts *opts, exported *share) {
     bx_dlpack_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
-    x = exportable(x);
+    x = bx_snapshot(x);
+    if (!options.share || is_reversed(x->array)) x = copy_of(x);
+    BXI_TRY(bx_scope_status());
     share->buffer.size = sizeof share->buffer;
     void *home = visit_stream(bx_device_of(x), options.stream);
     (void)bx_export(x, &share->buffer);
@@ -159,12 +178,16 @@ static bx_status export_value(bx_tensor *x, const bx_dlpack_opts *opts, exported
         if (share->buffer.strides[axis] < 0) share->buffer.strides[axis] = 1;
     share->storage = bxi_retain(x->array->storage);
     share->consumer_stream = options.stream;
-    share->managed =
-        (bx_dlpack){MAJOR_VERSION, 0, share, delete_export, BX_DLPACK_READ_ONLY, view_of(&share->buffer)};
+    share->legacy = (bx_dlpack_legacy){view_of(&share->buffer), share, delete_legacy};
+    share->managed = (bx_dlpack){.major = MAJOR_VERSION,
+                                 .context = share,
+                                 .deleter = delete_versioned,
+                                 .flags = options.share ? BX_DLPACK_READ_ONLY : BX_DLPACK_IS_COPIED,
+                                 .view = share->legacy.view};
     return BX_OK;
 }
 
-bx_dlpack *bx_to_dlpack(bx_tensor *x, const bx_dlpack_opts *opts) {
+static exported *new_export(bx_tensor *x, const bx_dlpack_opts *opts) {
     bx_scope scope = bxi_enter("to_dlpack", BX_LIST(x));
     exported *share = bxi_failed() ? NULL : bxi_calloc(1, sizeof *share);
     if (share && export_value(x, opts, share) != BX_OK) {
@@ -172,5 +195,15 @@ bx_dlpack *bx_to_dlpack(bx_tensor *x, const bx_dlpack_opts *opts) {
         share = NULL;
     }
     (void)bxi_scope_finish(scope);
+    return share;
+}
+
+bx_dlpack *bx_to_dlpack(bx_tensor *x, const bx_dlpack_opts *opts) {
+    exported *share = new_export(x, opts);
     return share ? &share->managed : NULL;
+}
+
+bx_dlpack_legacy *bx_to_dlpack_legacy(bx_tensor *x, const bx_dlpack_opts *opts) {
+    exported *share = new_export(x, opts);
+    return share ? &share->legacy : NULL;
 }

@@ -42,6 +42,7 @@ bx_status bxi_input_load(bxi_input *input) {
 
 int bxi_input_try_read(const bxi_input *input, size_t offset, void *data, size_t bytes) {
     if (offset > input->size || bytes > input->size - offset) return ENODATA;
+    if (input->read) return input->read(input->source, offset, data, bytes);
     if (input->data && bytes) {
         memcpy(data, input->data + offset, bytes);
         return 0;
@@ -59,6 +60,7 @@ bx_status bxi_input_read(const bxi_input *input, size_t offset, void *data, size
     int error = bxi_input_try_read(input, offset, data, bytes);
     if (error == ENODATA && input->size == 0) return bxi_damaged(input, "the file is empty");
     if (error == ENODATA) return bxi_damaged(input, "the file is cut short at %zu bytes", input->size);
+    if (error == EILSEQ) return bxi_damaged(input, "its compressed data is damaged");
     if (error) return bxi_file_fail("read", input->name, error);
     return BX_OK;
 }
@@ -117,23 +119,6 @@ bx_status bxi_input_text(const bxi_input *input, char **text) {
     if (strncmp(data, "\xef\xbb\xbf", 3) == 0) memmove(data, data + 3, size - 2);
     *text = data;
     return BX_OK;
-}
-
-bool bxi_is_utf8(const char *text) {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    for (const uint8_t *at = (const uint8_t *)text; *at;) {
-        uint32_t point = *at++;
-        if (point < 0x80) continue;
-        if (point < 0xc0 || point >= 0xf8) return false;
-        int rest = 1 + (point >= 0xe0) + (point >= 0xf0);
-        point &= 0x3fU >> rest;
-        for (int i = 0; i < rest; i++, at++) {
-            if (*at >> 6 != 2) return false;
-            point = point << 6 | (*at & 0x3fU);
-        }
-        if (point < least[rest] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000)) return false;
-    }
-    return true;
 }
 
 bx_tensor *bxi_parse_file(const char *path, bxi_tensor_parser parse) {

@@ -3,6 +3,7 @@
 #define BORAX_FORMATS_INPUT_H
 
 #include "base/error.h"
+#include "base/unicode.h"
 
 #include <borax/tensor.h>
 
@@ -11,6 +12,10 @@ typedef struct bxi_input {
     size_t size;
     FILE *file;          /* NULL for memory */
     const uint8_t *data; /* NULL for a file, until bxi_input_load */
+    /* For an input that is neither, such as a file in an archive. Gives 0, or an errno value: EILSEQ for
+     * damage. */
+    int (*read)(void *source, size_t offset, void *data, size_t bytes);
+    void *source;
 } bxi_input;
 
 /*
@@ -58,8 +63,6 @@ bx_status bxi_input_take(bxi_input_buffer *buffer, size_t offset, void *data, si
 
 /* The input as terminated text for the caller to free, less any byte-order mark. UTF-16 becomes UTF-8. */
 bx_status bxi_input_text(const bxi_input *input, char **text);
-
-bool bxi_is_utf8(const char *text);
 
 /* A parser. The tensor belongs to the innermost scope. */
 typedef bx_status (*bxi_tensor_parser)(bxi_input *input, bx_tensor **result);

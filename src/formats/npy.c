@@ -103,7 +103,7 @@ static bx_status read_header(const bxi_input *input, description *array, size_t 
     uint8_t start[MAGIC_SIZE + 6];
     BXI_TRY(bxi_input_read(input, 0, start, sizeof start));
     if (memcmp(start, "PK", 2) == 0)
-        return bxi_damaged(input, "it is a zip archive, such as .npz, not an npy file");
+        return bxi_damaged(input, "it is a zip archive, but not an .npz of arrays");
     if (memcmp(start, MAGIC, MAGIC_SIZE) != 0) return bxi_damaged(input, "it is not an npy file");
     int version = start[MAGIC_SIZE];
     if (version < 1 || version > 3) return bxi_unsupported(input, "npy version %d is not known", version);
@@ -136,7 +136,7 @@ bx_status bxi_parse_npy(bxi_input *input, bx_tensor **result) {
 }
 
 bx_tensor *bx_read_npy(const char *path, const bx_npy_opts *opts) {
-    return bxi_check_no_options(opts) ? bxi_tensor_error() : bxi_parse_file(path, bxi_parse_npy);
+    return bxi_check_no_options(opts) ? bxi_tensor_error() : bxi_parse_file(path, bxi_parse_npy_or_npz);
 }
 
 static bx_status write_header(bxi_output_file *file, bx_dtype dtype, const bx_shape *shape) {

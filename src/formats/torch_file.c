@@ -110,48 +110,52 @@ static storage *find_storage(const bxi_torch_file *file, const char *key) {
 
 /* ---- The zip form ---- */
 
+typedef struct record_name {
+    char text[512];
+} record_name;
+
 /* Every record lies in one folder, which has the name that the file was first given. */
-static const bxi_zip_entry *find_record(const bxi_torch_file *file, const char *name, const char *key) {
-    char path[512];
-    int length = snprintf(path, sizeof path, "%.*s%s%s", file->folder_length, file->folder, name, key);
-    return (size_t)length < sizeof path ? bxi_zip_find(&file->zip, path) : NULL;
+static record_name name_record(const bxi_torch_file *file, const char *name, const char *key) {
+    record_name path;
+    (void)snprintf(path.text, sizeof path.text, "%.*s%s%s", file->folder_length, file->folder, name, key);
+    return path;
 }
 
 static bx_status read_byte_order(bxi_torch_file *file) {
-    const bxi_zip_entry *order = find_record(file, "/byteorder", "");
-    size_t offset = 0;
+    record_name name = name_record(file, "/byteorder", "");
+    bxi_input order;
     char first = 0;
-    if (!order) return BX_OK;
-    if (order->size > strlen("little")) return bxi_damaged(file->input, "its byte order is damaged");
-    BXI_TRY(bxi_zip_locate(&file->zip, order, &offset));
-    BXI_TRY(bxi_input_read(file->input, offset, &first, 1));
+    if (!bxi_zip_has(file->zip, name.text)) return BX_OK;
+    BXI_TRY(bxi_zip_select(file->zip, name.text, &order));
+    if (order.size > strlen("little")) return bxi_damaged(file->input, "its byte order is damaged");
+    BXI_TRY(bxi_input_read(&order, 0, &first, 1));
     file->big_endian = first == 'b';
-    return bxi_zip_verify(&file->zip, order, NULL);
+    return bxi_zip_verify(file->zip);
 }
 
 static bx_status open_zip_form(bxi_torch_file *file) {
-    file->zip.input = file->input;
-    BXI_TRY(bxi_zip_open(&file->zip));
-    const bxi_zip_entry *pickle = NULL;
-    for (size_t i = 0; i < file->zip.count && !pickle; i++) {
-        const char *name = file->zip.entries[i].name, *slash = strchr(name, '/');
+    BXI_TRY(bxi_zip_open(file->input, &file->zip));
+    const char *name = NULL;
+    for (size_t i = 0; !file->folder && (name = bxi_zip_name(file->zip, i)); i++) {
+        const char *slash = strchr(name, '/');
         if (!slash || strcmp(slash, PICKLE_NAME) != 0) continue;
-        pickle = &file->zip.entries[i];
         file->folder = name;
         file->folder_length = (int)(slash - name);
     }
-    if (!pickle) return bxi_damaged(file->input, "it is a zip archive that torch.save did not write");
-    if (find_record(file, "/constants.pkl", ""))
+    if (!file->folder)
+        return bxi_damaged(file->input, "it is a zip archive that torch.save did not write, nor numpy.savez");
+    if (bxi_zip_has(file->zip, name_record(file, "/constants.pkl", "").text))
         return bxi_unsupported(file->input,
                                "it is a TorchScript program: save the model's state_dict() instead");
-    if (pickle->size > BXI_PY_MAX_BYTES)
-        return bxi_unsupported(file->input, "its pickle takes %zu bytes, and the limit is 512 MiB",
-                               pickle->size);
-    size_t offset = 0;
     BXI_TRY(read_byte_order(file));
-    BXI_TRY(bxi_zip_locate(&file->zip, pickle, &offset));
-    BXI_TRY(bxi_zip_verify(&file->zip, pickle, NULL));
-    BXI_TRY(bxi_unpickle(file->input, &offset, &file->heap, &file->root));
+    bxi_input pickle;
+    size_t offset = 0;
+    BXI_TRY(bxi_zip_select(file->zip, file->folder, &pickle));
+    if (pickle.size > BXI_PY_MAX_BYTES)
+        return bxi_unsupported(file->input, "its pickle takes %zu bytes, and the limit is 512 MiB",
+                               pickle.size);
+    BXI_TRY(bxi_zip_verify(file->zip));
+    BXI_TRY(bxi_unpickle(&pickle, &offset, &file->heap, &file->root));
     return list_storages(file);
 }
 
@@ -197,7 +201,7 @@ bx_status bxi_torch_open(bxi_torch_file *file) {
 
 void bxi_torch_close(bxi_torch_file *file) {
     bxi_py_heap_clear(&file->heap);
-    bxi_zip_close(&file->zip);
+    bxi_zip_close(file->zip);
     free(file->storages);
 }
 
@@ -245,18 +249,16 @@ bool bxi_torch_is_tensor(const bxi_py *value) {
 static bx_status load_storage(bxi_torch_file *file, storage *stored, const element_type *type) {
     if (stored->elements && stored->loaded_type == type) return BX_OK;
     if (stored->elements) return bxi_damaged(file->input, "storage %s is used with two dtypes", stored->key);
-    const bxi_zip_entry *record = file->folder ? find_record(file, "/data/", stored->key) : NULL;
-    if (record && record->size >= stored->bytes) BXI_TRY(bxi_zip_locate(&file->zip, record, &stored->offset));
-    if (!stored->offset) return bxi_damaged(file->input, "storage %s is missing or too short", stored->key);
+    bxi_input record = *file->input;
+    if (file->zip) BXI_TRY(bxi_zip_select(file->zip, name_record(file, "/data/", stored->key).text, &record));
+    if (file->zip ? record.size < stored->bytes : !stored->offset)
+        return bxi_damaged(file->input, "storage %s is missing or too short", stored->key);
     bxi_encoding encoding = type->encoding;
     encoding.big_endian = file->big_endian;
     bx_shape shape = BX_SHAPE((int64_t)(stored->bytes / encoding.size));
-    BXI_TRY(bxi_decode_elements(file->input, stored->offset, encoding, &shape, &stored->elements));
+    BXI_TRY(bxi_decode_elements(&record, stored->offset, encoding, &shape, &stored->elements));
     stored->loaded_type = type;
-    if (!record) return BX_OK;
-    bool as_stored =
-        bxi_encoding_is_native(encoding) && bxi_array_bytes(stored->elements->array) == record->size;
-    return bxi_zip_verify(&file->zip, record, as_stored ? bxi_array_data(stored->elements->array) : NULL);
+    return file->zip ? bxi_zip_verify(file->zip) : BX_OK;
 }
 
 static bool get_size(const bxi_py *sequence, size_t index, int64_t *size) {

@@ -12,7 +12,7 @@ typedef struct bxi_torch_file {
     const bxi_input *input;
     bxi_py_heap heap;
     bxi_py *root;
-    bxi_zip zip;
+    bxi_zip *zip;
     const char *folder; /* starts the names in the zip; NULL in the older form */
     int folder_length;
     bool big_endian;

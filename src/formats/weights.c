@@ -15,6 +15,7 @@ bx_status bxi_parse_weights(bxi_input *input, const bx_weights_opts *opts, bx_di
     BXI_TRY(bxi_input_read(input, 0, start, input->size < sizeof start ? input->size : sizeof start));
     /* A header's length can start like either of PyTorch's forms, but then zeros and JSON follow. */
     bool has_header = memcmp(start + 4, "\0\0\0\0", 4) == 0 && start[8] && strchr("{ \t\r\n", start[8]);
+    if (!has_header && bxi_is_npz(input)) return bxi_parse_npz(input, opts->entry, dict);
     if (!has_header && (memcmp(start, "PK\3\4", 4) == 0 || start[0] == PICKLE_START))
         return bxi_parse_torch(input, opts->entry, dict);
     if (!has_header && memcmp(start + TAR_MAGIC_OFFSET, "ustar", 5) == 0)

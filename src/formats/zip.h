@@ -1,34 +1,30 @@
-/* Where the files of a zip archive lie, so that those stored uncompressed can be read in place. */
+/* The files of a zip archive, through libzip, as inputs for the other parsers. */
 #ifndef BORAX_FORMATS_ZIP_H
 #define BORAX_FORMATS_ZIP_H
 
 #include "formats/input.h"
 
-typedef struct bxi_zip_entry {
-    char *name;
-    size_t header_offset, size;
-    uint32_t checksum;
-    bool stored; /* neither compressed nor encrypted */
-} bxi_zip_entry;
+typedef struct bxi_zip bxi_zip;
 
-/* Starts zeroed, but for `input`. */
-typedef struct bxi_zip {
-    const bxi_input *input;
-    bxi_zip_entry *entries; /* sorted by name */
-    size_t count, capacity;
-} bxi_zip;
+/* Refuses an archive that is over the limits, before anything is unpacked. Close `*zip` after a failure too.
+ */
+bx_status bxi_zip_open(const bxi_input *input, bxi_zip **zip);
 
-/* Close it whether or not this succeeds. */
-bx_status bxi_zip_open(bxi_zip *zip);
+/* NULL is ignored. */
 void bxi_zip_close(bxi_zip *zip);
 
-/* NULL if there is none. */
-const bxi_zip_entry *bxi_zip_find(const bxi_zip *zip, const char *name);
+/* The files' names, in the archive's order. NULL past the last. */
+const char *bxi_zip_name(const bxi_zip *zip, size_t index);
 
-/* Where an entry's bytes start in the input. A compressed one is refused. */
-bx_status bxi_zip_locate(const bxi_zip *zip, const bxi_zip_entry *entry, size_t *offset);
+bool bxi_zip_has(const bxi_zip *zip, const char *name);
 
-/* Compares the checksum of an entry with that of its bytes, if they are `data`, or else of the input's. */
-bx_status bxi_zip_verify(const bxi_zip *zip, const bxi_zip_entry *entry, const void *data);
+/*
+ * Makes `file` an input that unpacks the named file as it is read, which is quick only from front to back. It
+ * has the archive's name, is valid until the next call, and needs no closing.
+ */
+bx_status bxi_zip_select(bxi_zip *zip, const char *name, bxi_input *file);
+
+/* Reads what is left of the selected file, and compares its checksum. */
+bx_status bxi_zip_verify(bxi_zip *zip);
 
 #endif

@@ -33,6 +33,9 @@ bx_status bxi_config_parse_json(const bxi_input *input, struct json_t **document
 /* Takes `document`, which is timm's, even on failure. `input` only names it in messages. NULL on failure. */
 bx_config *bxi_config_from_json(const bxi_input *input, struct json_t *document);
 
+/* Fills in the defaults, and blames the input for a value that is out of range. */
+bx_status bxi_config_check_ranges(const bxi_input *input, bx_preprocess_opts *opts);
+
 /* NULL on failure. */
 bx_config *bxi_config_copy(const bx_config *config);
 

@@ -128,7 +128,7 @@ static bx_status parse_choice(const bxi_input *input, const json_t *settings, co
 }
 
 /* A model with other channel counts takes no images, but is a valid model. */
-static bx_status check_ranges(const bxi_input *input, bx_preprocess_opts *opts) {
+bx_status bxi_config_check_ranges(const bxi_input *input, bx_preprocess_opts *opts) {
     int channels = opts->channels;
     char reason[256];
     if (channels != 1) opts->channels = 3;
@@ -162,7 +162,7 @@ static bx_status parse_preprocess(const bxi_input *input, const json_t *document
     opts->crop_mode = (bx_crop_mode)mode;
     BXI_TRY(parse_statistic(input, settings, "mean", opts->channels, opts->mean));
     BXI_TRY(parse_statistic(input, settings, "std", opts->channels, opts->std));
-    return check_ranges(input, opts);
+    return bxi_config_check_ranges(input, opts);
 }
 
 bx_status bxi_config_parse_json(const bxi_input *input, json_t **document) {

@@ -194,7 +194,9 @@ bx_status bxi_parse_image_processor(const bxi_input *input, const json_t *docume
         return bxi_unsupported(input, "it puts blue before red, which Borax's preprocessing cannot");
     BXI_TRY(read_geometry(&self, preprocess));
     BXI_TRY(read_statistics(&self, preprocess));
-    return read_filter(&self, preprocess);
+    BXI_TRY(read_filter(&self, preprocess));
+    bx_preprocess_opts resolved = *preprocess;
+    return bxi_config_check_ranges(input, &resolved);
 }
 
 bx_status bxi_config_parse_labels(bx_config *config, const bxi_input *input, const json_t *labels) {

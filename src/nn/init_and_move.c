@@ -106,7 +106,8 @@ bx_tensor *bxi_initial_value(const bxi_member *member, uint64_t seed) {
     if (slot->role != BX_ROLE_GENERATOR && slot->init.rule == BX_INIT_CONSTANT)
         return bx_full(array->shape, slot->init.value, BX_LIKE(slot->variable));
 
-    bx_tensor *generator = bx_generator(bxi_hash(member->path, strlen(member->path), seed), array->device);
+    bx_tensor *generator =
+        bx_generator(bxi_stored_hash(member->path, strlen(member->path), seed), array->device);
     bx_tensor *value = slot->role == BX_ROLE_GENERATOR
                            ? bx_snapshot(generator)
                            : bx_initialize(generator, array->shape, array->dtype, &slot->init);

@@ -88,7 +88,7 @@ static bx_status inherit(bxi_run *run) {
 /* ---- Runs of format 1, which divided by position and knew their data by its names ---- */
 
 static uint64_t hash_text(const char *text, uint64_t seed) {
-    return text ? bxi_hash(text, strlen(text), seed) : seed;
+    return text ? bxi_stored_hash(text, strlen(text), seed) : seed;
 }
 
 static uint64_t fingerprint(const bx_dataset *dataset) {
@@ -97,7 +97,7 @@ static uint64_t fingerprint(const bx_dataset *dataset) {
         hash = hash_text(bx_dataset_class_name(dataset, i), hash);
     for (int64_t i = 0; i < bx_dataset_count(dataset); i++) {
         int64_t label = bx_dataset_label(dataset, i);
-        hash = hash_text(bx_dataset_file(dataset, i), bxi_hash(&label, sizeof label, hash));
+        hash = hash_text(bx_dataset_file(dataset, i), bxi_stored_hash(&label, sizeof label, hash));
     }
     return hash;
 }

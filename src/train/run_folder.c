@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "formats/json.h"
 #include "train/checkpoint.h"
 #include "train/run.h"
 
@@ -12,6 +13,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <float.h>
 #include <fnmatch.h>
 #include <locale.h>
 #include <math.h>
@@ -245,7 +247,7 @@ bx_status bxi_run_write_weights(bxi_run *run) {
 
 /* ---- Text ---- */
 
-/* The program's locale may write decimal commas, which neither JSON nor SVG takes. */
+/* The program's locale may write decimal commas, which SVG does not take. */
 static bx_status write_text(const bxi_run *run, run_file file,
                             void (*render)(const bxi_run *run, bxi_text *text)) {
     if (!bxi_run_leads(run)) return BX_OK;
@@ -268,14 +270,13 @@ static void render_metrics(const bxi_run *run, bxi_text *text) {
     for (size_t epoch = 0; epoch < run->epochs_done; epoch++) {
         double row[METRIC_COUNT];
         memcpy(row, &run->history[epoch], sizeof row);
-        bxi_text_printf(text, "{\"epoch\": %zu", epoch + 1);
-        for (size_t i = 0; i < METRIC_COUNT; i++) {
-            if (isfinite(row[i]))
-                bxi_text_printf(text, ", \"%s\": %.9g", keys[i], row[i]);
-            else
-                bxi_text_printf(text, ", \"%s\": null", keys[i]);
-        }
-        bxi_text_printf(text, "}\n");
+        json_t *line = json_pack("{sI}", "epoch", (json_int_t)epoch + 1);
+        for (size_t i = 0; i < METRIC_COUNT; i++)
+            (void)bxi_json_set(line, keys[i], isfinite(row[i]) ? json_real(row[i]) : json_null());
+        char *dumped = bxi_json_dump(line, JSON_REAL_PRECISION(FLT_DECIMAL_DIG));
+        if (dumped) bxi_text_printf(text, "%s\n", dumped);
+        free(dumped);
+        json_decref(line);
     }
 }
 

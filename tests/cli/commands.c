@@ -103,8 +103,8 @@ DEVICE_TEST(classify_reports_each_image_and_names_the_unreadable) {
     assert_true(strstr(result.err, "photos/cut.jpg") && strstr(result.err, "absent.png") &&
                 strstr(result.err, "empty"));
     assert_non_null(
-        strstr(result.out, "{\"file\": \"photos/deep/\\\"b\\\"\\ufffd.png\", \"top\": [{\"index\": "));
-    assert_non_null(strstr(result.out, "\"index\": 1, \"label\": \"\\\"dog\\\"\\u000a\", \"probability\": "));
+        strstr(result.out, "{\"file\": \"photos/deep/\\\"b\\\"\ufffd.png\", \"top\": [{\"index\": "));
+    assert_non_null(strstr(result.out, "\"index\": 1, \"label\": \"\\\"dog\\\"\\n\", \"probability\": "));
 
     bx_preprocess_opts preprocess = {sizeof preprocess};
     bx_config_preprocess(bx_model_config(model), &preprocess);

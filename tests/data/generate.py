@@ -10,6 +10,7 @@ import json
 import os
 import pickle
 import struct
+import zipfile
 import zlib
 from collections import OrderedDict
 from pathlib import Path
@@ -185,7 +186,21 @@ def write_tables(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config) + "\n")
 
 
+def write_archives() -> None:
+    np.savez(HERE / "tables/one.npz", np.array([1.5, -2]))
+    arrays: dict[str, Any] = {"x": ramp(2, 3).numpy(), "conv/bias": np.array([7, 65535], np.uint16)}
+    np.savez_compressed(HERE / "tables/several.npz", **arrays)
+    with (
+        zipfile.ZipFile(HERE / "weights/views.pt") as stored,
+        zipfile.ZipFile(HERE / "weights/deflated.pt", "w", zipfile.ZIP_DEFLATED) as packed,
+    ):
+        packed.writestr("views/", b"")
+        for name in sorted(stored.namelist()):
+            packed.writestr(name, stored.read(name))
+
+
 if __name__ == "__main__":
     for name, write in {"weights": write_weights, "images": write_images, "tables": write_tables}.items():
         (HERE / name).mkdir(exist_ok=True)
         write(HERE / name)
+    write_archives()

@@ -42,6 +42,7 @@ static const target targets[] = {
     {"image"},
     {"onnx", mutate_onnx, use_onnx},
     {"config", mutate_text, use_config},
+    {"processor", mutate_text},
     {"split", mutate_text, use_split, "", seed_split},
     {"checkpoint", mutate_safetensors, use_checkpoint, "safetensors", seed_checkpoint},
 };

@@ -26,7 +26,7 @@ def fixtures(*patterns: str) -> Iterator[bytes]:
 
 
 def safetensors() -> Iterator[bytes]:
-    yield from fixtures("weights/*.safetensors")
+    yield from fixtures("weights/*.safetensors", "tables/*.npz")
     for dtype, size in ("F32", 4), ("U64", 8), ("U32", 4), ("BOOL", 1):
         tensors = {
             "a": {"dtype": dtype, "shape": [2, 1], "data_offsets": [0, 2 * size]},
@@ -96,7 +96,7 @@ def torch() -> Iterator[bytes]:
 
 
 def npy() -> Iterator[bytes]:
-    yield from fixtures("tables/*.npy")
+    yield from fixtures("tables/*.npy", "tables/*.npz")
     for index, descr in enumerate(["<f4", ">f8", "<f2", "<f16", ">u8", "<u4", "|b1", "<c8"]):
         header = repr({"descr": descr, "fortran_order": index % 2 == 0, "shape": (2, 1, 2)}).encode()
         length = struct.pack("<H" if index % 3 == 0 else "<I", len(header))
@@ -186,6 +186,16 @@ def config() -> Iterator[bytes]:
     yield json.dumps(older).encode("utf-16")
 
 
+def processor() -> Iterator[bytes]:
+    shared = {"image_mean": [0.5, 0.4, 0.3], "image_std": 0.5, "id2label": {"0": "a"}, "resample": 3}
+    for own in (
+        {"size": 224, "do_rescale": True, "rescale_factor": 0.004},
+        {"size": 224, "feature_extractor_type": "ConvNextFeatureExtractor", "crop_pct": 0.875},
+        {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": {"height": 224, "width": 224}},
+    ):
+        yield json.dumps(shared | own).encode()
+
+
 # Each format's seeds, the sources whose strings make its dictionary, and any other words.
 FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]] = {
     "safetensors": (safetensors, "formats/safetensors.c formats/weights.c", []),
@@ -197,6 +207,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "image": (image, "image/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
     "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
+    "processor": (processor, "hub/config_transformers.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
     "checkpoint": (None, "train/checkpoint.c train/optimizer_st*.c train/recipe.c train/run_[ds]*.c", []),
 }

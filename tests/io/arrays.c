@@ -93,3 +93,26 @@ TEST(damaged_idx_is_refused) {
         BX_ERROR_FORMAT, "[65023, 3328, 0, 2046820352] is impossible");
     assert_refused(bx_read_idx(put_text("a", "label,pixel"), NULL), BX_ERROR_FORMAT, "not an IDX");
 }
+
+TEST(npz_archives) {
+    bx_dict *arrays = bx_read_weights(FIXTURE("tables/several.npz"), NULL);
+    assert_int_equal(bx_dict_count(arrays), 2);
+    assert_holds(bx_dict_get(arrays, "x"), BX_F32, BX_SHAPE(2, 3), 0, 1, 2, 3, 4, 5);
+    assert_holds(bx_dict_get(arrays, "conv/bias"), BX_I32, BX_SHAPE(2), 7, 65535);
+    bx_dict_free(arrays);
+    arrays = bx_read_weights(FIXTURE("tables/several.npz"), BX_OPTS(weights, .entry = "x"));
+    assert_int_equal(bx_dict_count(arrays), 1);
+    bx_dict_free(arrays);
+    assert_none(bx_read_weights(FIXTURE("tables/several.npz"), BX_OPTS(weights, .entry = "y")),
+                BX_ERROR_INDEX, "no array \"y\"");
+    assert_refused(bx_read_npy(FIXTURE("tables/several.npz"), NULL), BX_ERROR_UNSUPPORTED,
+                   "\"x\" and \"conv/bias\"");
+    assert_holds(bx_read_npy(FIXTURE("tables/one.npz"), NULL), BX_F64, BX_SHAPE(2), 1.5, -2);
+
+    size_t size = 0;
+    char *bytes = file_contents(FIXTURE("tables/one.npz"), &size),
+         *value = memmem(bytes, size, &(double){1.5}, sizeof(double));
+    require(value);
+    *value ^= 1;
+    assert_refused(bx_read_npy(put_file("changed.npz", bytes, size), NULL), BX_ERROR_FORMAT, "checksum");
+}

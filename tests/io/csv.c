@@ -93,6 +93,8 @@ TEST(faults_name_line_column_and_cause) {
         {"name,x\nAnn,\nBo,1\n", "line 2, column 2", "missing"},
         {"name,x\nAnn,<0.1\nBo,1\n", "line 2, column 2", "<0.1"},
         {"name,x\nAnn,1,5\nBo,2,5\n", "line 2, column 3", "the header has 2"},
+        {"x,kind\n1,cat\n2,Cat.\n", "line 3, column 2", "is nearly \"cat\""},
+        {"name,x\nAnn,1\nBo,2\nTotal,3\n", "line 4, column 1", "row of totals"},
         {"id,x\n9007199254740993,1\n", "line 2, column 1", "more digits than f64"},
         {"country,2023,2024\nChad,5,7\n", "line 1", "a header or data"},
         {"0,1,2\n0.5,0.25,1\n", "line 1", "a header or data"},
@@ -132,6 +134,8 @@ TEST(text_is_read_as_classes) {
     }
     assert_holds(read_csv("Survey,\nname,x\n#2,NA\n,2\nAnn,1\n", BX_OPTS(csv, .allow_missing = true)), BX_F64,
                  BX_SHAPE(3, 2), 0, NAN, NAN, 2, 1, 1);
+    assert_holds(read_csv("1,caf\u00e9\n2,cafe\u0301\n3,A\n4,a\n", NULL), BX_F64, BX_SHAPE(4, 2), 1, 2, 2, 2,
+                 3, 0, 4, 1);
     const bx_csv_opts *ids =
         BX_OPTS(csv, .text_columns = (const char *[]){"id", "3"}, .text_column_count = 2);
     assert_holds(read_csv("id,x,code\n9007199254740993,1,A7\n9007199254740992,2,12\n", ids), BX_F64,

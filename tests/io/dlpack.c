@@ -63,10 +63,26 @@ TEST(a_refused_import_is_still_deleted) {
     assert_none(bx_to_dlpack(bx_from_dlpack(NULL, NULL), NULL), BX_ERROR_ARGUMENT, "NULL");
 }
 
+#define SHARED BX_OPTS(dlpack, .share = true)
+
+DEVICE_TEST(an_export_in_either_form_is_the_consumers_own) {
+    bx_tensor *x = ramp_of(BX_F32, device, BX_SHAPE(2));
+    bx_buffer own = {sizeof own};
+    assert_ok(bx_export(x, &own));
+    bx_dlpack *managed = bx_to_dlpack(x, NULL);
+    bx_dlpack_legacy *legacy = bx_to_dlpack_legacy(x, NULL);
+    require(managed && legacy && managed->flags == BX_DLPACK_IS_COPIED);
+    require(managed->view.data != own.data && legacy->view.data != own.data);
+    if (device.kind == BX_DEVICE_CPU) *(float *)managed->view.data = 9;
+    managed->deleter(managed);
+    assert_holds(x, BX_F32, BX_SHAPE(2), 0, 1);
+    assert_holds(bx_from_dlpack_legacy(legacy, NULL), BX_F32, BX_SHAPE(2), 0, 1);
+}
+
 DEVICE_TEST(every_dtype_goes_out_and_back_without_a_copy) {
     for (bx_dtype dtype = BX_F64; dtype <= BX_BOOL; dtype++) {
         bx_tensor *x = ramp_of(dtype, device, BX_SHAPE(2, 1));
-        bx_dlpack *managed = bx_to_dlpack(x, NULL);
+        bx_dlpack *managed = bx_to_dlpack(x, SHARED);
         require(managed && managed->major == 1 && managed->flags == BX_DLPACK_READ_ONLY);
         assert_int_equal(managed->view.device_type,
                          device.kind == BX_DEVICE_CPU ? BX_DLPACK_CPU : BX_DLPACK_CUDA);
@@ -94,7 +110,7 @@ DEVICE_TEST(constants_empty_tensors_and_layouts_are_exported) {
 TEST(a_reversed_view_is_exported_with_positive_strides) {
     const float values[] = {0, 1, 2};
     bx_tensor *reversed = bx_borrow(values + 2, BX_SHAPE(3), BX_OPTS(borrow, .strides = (int64_t[]){-1}));
-    bx_dlpack *managed = bx_to_dlpack(reversed, NULL);
+    bx_dlpack *managed = bx_to_dlpack(reversed, SHARED);
     require(managed && managed->view.strides[0] == 1);
     assert_holds(bx_from_dlpack(managed, NULL), BX_F32, BX_SHAPE(3), 2, 1, 0);
 }
@@ -102,7 +118,7 @@ TEST(a_reversed_view_is_exported_with_positive_strides) {
 DEVICE_TEST(an_exported_variable_is_a_snapshot) {
     bx_tensor *initial = ramp_of(BX_F32, device, BX_SHAPE(2)), *variable = bx_variable(initial);
     bx_free(initial);
-    bx_dlpack *managed = bx_to_dlpack(variable, NULL);
+    bx_dlpack *managed = bx_to_dlpack(variable, SHARED);
     assert_ok(bx_assign(variable, bx_scalar(5)));
     assert_holds(variable, BX_F32, BX_SHAPE(2), 5, 5);
     bx_free(variable);

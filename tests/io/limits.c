@@ -224,8 +224,8 @@ TEST(zip_bombs_and_views) {
     assert_cheaply_refused(read_weights, save_archive(BYTES("J\1\0\0\x10\x85K\0\x85"), 1, false), "2^28");
     assert_cheaply_refused(read_weights, save_archive(BYTES("(NNNNNNNNNt)"), 1, false), "rank 9");
     archive zip = {0};
-    add_record(&zip, "m/data.pkl", &part, 0, false);
-    REPEAT(&zip.directory, "\0", 16 * MIB);
+    for (char name[500]; zip.directory.length < 17 * MIB; add_record(&zip, name, &part, 0, false))
+        (void)snprintf(name, sizeof name, "m/%0400zu", zip.count);
     end_archive(&zip);
     assert_cheaply_refused(read_weights, save(&zip.file, 0), "16 MiB");
 }

@@ -72,6 +72,7 @@ static void add_description(bxi_text *file, const char *name, size_t packed, siz
 }
 
 void add_record(archive *zip, const char *name, bxi_text *part, size_t size, bool is_compressed) {
+    zip->count++;
     ADD(&zip->directory, "PK\1\2\0\0");
     add_description(&zip->directory, name, part->length, size, is_compressed);
     REPEAT(&zip->directory, "\0", 10);
@@ -86,7 +87,9 @@ void add_record(archive *zip, const char *name, bxi_text *part, size_t size, boo
 void end_archive(archive *zip) {
     size_t offset = zip->file.length, size = zip->directory.length;
     add_part(&zip->file, &zip->directory);
-    ADD(&zip->file, "PK\5\6\0\0\0\0\0\0\0\0");
+    ADD(&zip->file, "PK\5\6\0\0\0\0");
+    add_little(&zip->file, zip->count, 2);
+    add_little(&zip->file, zip->count, 2);
     add_little(&zip->file, size, 4);
     add_little(&zip->file, offset, 6);
 }

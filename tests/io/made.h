@@ -27,6 +27,7 @@ const char *save_npy(const char *shape, size_t zeros);
 
 typedef struct archive {
     bxi_text file, directory;
+    size_t count;
 } archive;
 
 /* The directory states `size`, whatever the part holds, and no checksum. */

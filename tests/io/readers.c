@@ -1,7 +1,9 @@
 #include "io/readers.h"
 
 #include "core/host.h"
+#include "formats/json.h"
 #include "formats/parsers.h"
+#include "hub/config.h"
 #include "image/codecs.h"
 
 #include <borax/onnx.h>
@@ -40,9 +42,22 @@ static void parse_config(bxi_input *input) {
     bx_config_free(config);
 }
 
+static void parse_processor(bxi_input *input) {
+    json_t *document = NULL;
+    bx_preprocess_opts preprocess;
+    if (bxi_config_parse_json(input, &document)) return;
+    bx_config *config = bx_config_new("onnx", 0);
+    const json_t *labels = json_object_get(document, "id2label");
+    if (config && labels) (void)bxi_config_parse_labels(config, input, labels);
+    if (config && !bxi_parse_image_processor(input, document, &preprocess))
+        (void)bx_config_set_preprocess(config, &preprocess);
+    bx_config_free(config);
+    json_decref(document);
+}
+
 static void parse_npy(bxi_input *input) {
     bx_tensor *x = NULL;
-    if (bxi_parse_npy(input, &x) == BX_OK) use(x);
+    if (bxi_parse_npy_or_npz(input, &x) == BX_OK) use(x);
 }
 
 static void parse_idx(bxi_input *input) {
@@ -74,6 +89,7 @@ static void parse(const char *format, bxi_input *input) {
                    {"idx", parse_idx},
                    {"csv", parse_csv},
                    {"config", parse_config},
+                   {"processor", parse_processor},
                    {"exif", parse_exif},
                    {"image", parse_image},
                    {"onnx", parse_onnx}};

@@ -93,6 +93,17 @@ TEST(a_changed_byte_fails_the_checksum) {
     assert_none(read_entry(put_file("w.pt", bytes, size), NULL), BX_ERROR_FORMAT, "checksum");
 }
 
+TEST(a_repacked_checkpoint_is_the_same) {
+    bx_dict *stored = read_entry(FIXTURE("weights/views.pt"), NULL),
+            *packed = read_entry(FIXTURE("weights/deflated.pt"), NULL);
+    assert_true(bx_dict_count(stored) > 0 && bx_dict_count(packed) == bx_dict_count(stored));
+    for (size_t i = 0; i < bx_dict_count(stored); i++)
+        assert_identical(bx_dict_get(packed, bx_dict_name(stored, i)),
+                         bx_dict_get(stored, bx_dict_name(stored, i)));
+    bx_dict_free(stored);
+    bx_dict_free(packed);
+}
+
 TEST(other_archives_are_named) {
     char tar[512] = "storages";
     memcpy(tar + 257, "ustar", sizeof "ustar");
@@ -102,9 +113,10 @@ TEST(other_archives_are_named) {
     char *zip = file_contents(FIXTURE("weights/views.pt"), &size);
     char *listed = memmem(zip, size, BYTES("PK\1\2"));
     require(listed);
+    listed[10] = 77;
+    assert_none(read_entry(put_file("w.pt", zip, size), NULL), BX_ERROR_UNSUPPORTED, "method of compression");
     listed[10] = 8;
-    assert_none(read_entry(put_file("w.pt", zip, size), NULL), BX_ERROR_UNSUPPORTED, "data.pkl",
-                "compressed");
+    assert_none(read_entry(put_file("w.pt", zip, size), NULL), BX_ERROR_FORMAT, "damaged");
     listed[46 + strlen("views/")] = 'x';
     assert_none(read_entry(put_file("w.pt", zip, size), NULL), BX_ERROR_FORMAT, "torch.save did not write");
 }

@@ -229,7 +229,7 @@ class Export:
         return device.kind + 1, device.index
 
     def __dlpack__(self, stream: int | None = None, **_: Any) -> Any:
-        managed = self.borax.checked(self.borax.call("to_dlpack", self.x, stream=stream))
+        managed = self.borax.checked(self.borax.call("to_dlpack", self.x, stream=stream, share=True))
         return python.PyCapsule_New(ctypes.c_void_p(managed), CAPSULE, None)
 
 

@@ -39,14 +39,14 @@ size_t bxi_failed_formula_length(const char *text);
 
 /* What the cells of a column have shown so far. Starts zeroed. */
 typedef struct bxi_column_evidence {
-    bool has_number;
+    bool has_number, is_declared_text;
     int32_t lead_of_words; /* over quantities */
 } bxi_column_evidence;
 
 void bxi_column_observe(bxi_column_evidence *column, const bxi_cell *cell);
 
 static inline bool bxi_column_is_text(bxi_column_evidence column) {
-    return !column.has_number && column.lead_of_words > 0;
+    return column.is_declared_text || (!column.has_number && column.lead_of_words > 0);
 }
 
 /* Copies and checks the options of a reader or writer. */
