@@ -55,7 +55,7 @@ int fail_in_terms_of_flags(const char *advice) {
         }
         text[length++] = '-';
         text[length++] = '-';
-        for (at++; *at != '`'; at++) text[length++] = *at == '_' ? (char)'-' : *at;
+        for (at++; *at != '`'; at++) text[length++] = (char)(*at == '_' ? '-' : *at);
     }
     return fail("%.*s%s", (int)length, text, advice);
 }

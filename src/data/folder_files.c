@@ -62,6 +62,7 @@ bx_status bxi_source_label_files(bxi_source *source, const char *path) {
 
 /* The run of a sorted list's paths that lie in a folder. */
 static bx_strings paths_under(const bx_strings *paths, const char *folder) {
+    if (!paths->count) return (bx_strings){0};
     char prefix[PATH_MAX + 1];
     size_t length = (size_t)snprintf(prefix, sizeof prefix, "%s/", folder), first = 0, end = paths->count;
     while (first < end) {
@@ -72,7 +73,7 @@ static bx_strings paths_under(const bx_strings *paths, const char *folder) {
             end = middle;
     }
     while (end < paths->count && strncmp(paths->items[end], prefix, length) == 0) end++;
-    return (bx_strings){.items = end > first ? paths->items + first : NULL, .count = end - first};
+    return (bx_strings){.items = paths->items + first, .count = end - first};
 }
 
 static bool is_text(const char *path) {

@@ -46,9 +46,9 @@ static int compare_entries(const void *a, const void *b) {
 
 static bx_status sort_list(bx_tensor *list, entries *sorted) {
     const row *rows = list ? bxi_read_elements(list) : NULL;
-    sorted->count = bx_dim(list, 0);
-    sorted->items = rows ? bxi_scope_alloc((size_t)sorted->count, sizeof(entry)) : NULL;
+    sorted->items = rows ? bxi_scope_alloc((size_t)bx_dim(list, 0), sizeof(entry)) : NULL;
     if (!sorted->items) return bx_last_status();
+    sorted->count = bx_dim(list, 0);
     for (int64_t i = 0; i < sorted->count; i++) sorted->items[i] = (entry){.sample = rows[i], .index = i};
     qsort(sorted->items, (size_t)sorted->count, sizeof(entry), compare_entries);
     return BX_OK;

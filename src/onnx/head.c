@@ -259,7 +259,8 @@ static Onnx__GraphProto *make_head(const head *self, int64_t classes, int64_t op
     Onnx__NodeProto gemm = node_of("Gemm", gemm_inputs, BXI_COUNT(gemm_inputs), &logits);
     Onnx__AttributeProto broadcast = ONNX__ATTRIBUTE_PROTO__INIT;
     broadcast.name = "broadcast";
-    broadcast.has_type = broadcast.has_i = broadcast.i = true;
+    broadcast.has_type = broadcast.has_i = true;
+    broadcast.i = 1;
     broadcast.type = ONNX__ATTRIBUTE_PROTO__ATTRIBUTE_TYPE__INT;
     gemm.attribute = (Onnx__AttributeProto *[]){&broadcast};
     gemm.n_attribute = opset < GEMM_BROADCASTS_SINCE;

@@ -110,6 +110,7 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
     if (!self->loader) return bx_last_status();
     self->verdicts = bxi_calloc((size_t)bx_dataset_count(dataset), sizeof *self->verdicts);
     self->classes = bxi_calloc((size_t)bx_dataset_class_count(dataset), sizeof *self->classes);
+    if (!self->verdicts || !self->classes) return BX_ERROR_MEMORY;
     if (!opts->eager && bx_loader_batch_count(self->loader) >= BATCHES_WORTH_COMPILING)
         self->compiled = bx_compile(judge_batch, self, 1, NULL);
     return bx_scope_status();
@@ -155,7 +156,7 @@ static bx_status score_batch(bxi_scorer *self) {
 
 static void tally_classes(bxi_scorer *self) {
     int64_t count = bx_dataset_class_count(self->dataset), present = 0;
-    memset(self->classes, 0, (size_t)count * sizeof *self->classes);
+    for (int64_t i = 0; i < count; i++) self->classes[i] = (bx_class_score){0};
     for (int64_t i = 0; i < self->score.samples; i++) {
         bxi_verdict verdict = self->verdicts[i];
         if (verdict.label < 0 || verdict.label >= count) continue;

@@ -102,6 +102,20 @@ DEVICE_TEST(onnx) {
     sweep(device, &(scenario){FIXTURE("onnx/external.onnx"), make_onnx_input, import_and_run});
 }
 
+static const char *saved_model;
+
+static void give_a_new_head_and_save(rig *self) {
+    bx_module_free(self->model);
+    self->model = bx_onnx_load(self->path, BX_OPTS(onnx, .classes = 2));
+    if (bx_module_check(self->model) == BX_OK) bx_onnx_save(self->model, saved_model, NULL);
+}
+
+TEST(onnx_with_a_new_head) {
+    test_needs("ONNX");
+    saved_model = test_temporary_path("saved.onnx");
+    sweep(device, &(scenario){FIXTURE("onnx/external.onnx"), .work = give_a_new_head_and_save});
+}
+
 static void load_folder(rig *self) {
     bx_module_free(self->model);
     self->model = bx_model_load(self->path, BX_OPTS(model, .device = self->device));
@@ -212,4 +226,19 @@ DEVICE_TEST(a_loader) {
 
 DEVICE_TEST(a_loader_with_workers) {
     sweep(device, &(scenario){put_images(), .work = take_a_batch_from_workers});
+}
+
+static void open_parts(rig *self) {
+    bx_dataset *training = NULL, *held_out = NULL;
+    if (bx_dataset_open(self->path, &training, &held_out, NULL) == BX_OK)
+        self->results[0] = bx_full(BX_RANK0, (double)bx_dataset_count(held_out), NULL);
+    bx_dataset_free(training);
+    bx_dataset_free(held_out);
+}
+
+TEST(a_folder_of_parts_that_overlap) {
+    put_class("set/zip/train/cat", 2, 64), put_class("set/zip/train/dog", 2, 192);
+    put_class("set/zip/val/Cat", 1, 64), put_text("set/zip/train/notes/a.txt", "text");
+    bx_set_threads(1);
+    sweep(device, &(scenario){test_temporary_path("set"), .work = open_parts});
 }

@@ -199,7 +199,11 @@ def processor() -> Iterator[bytes]:
 # Each format's seeds, the sources whose strings make its dictionary, and any other words.
 FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]] = {
     "safetensors": (safetensors, "formats/safetensors.c formats/weights.c", []),
-    "torch": (torch, "formats/pickle.c formats/torch_file.c formats/state_dict.c formats/zip.c", [b"\xff" * 4, b"\1\0\x18\0"]),
+    "torch": (
+        torch,
+        "formats/pickle.c formats/torch_file.c formats/state_dict.c formats/zip.c",
+        [b"\xff" * 4, b"\1\0\x18\0"],
+    ),
     "npy": (npy, "formats/npy.c", [b"9223372036854775807", b"1,1,1,1,"]),
     "idx": (idx, "formats/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
     "csv": (csv, "formats/csv/*.c formats/input.c", [b"0" * 100, b'""', b"#REF!"]),
