@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "parts.h"
 
 #include <pthread.h>

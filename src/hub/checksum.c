@@ -1,5 +1,5 @@
 /* The hub names a large file by its SHA-256, and a small one by the SHA-1 that Git gives a blob. */
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "hub/download.h"
 #include "parts.h"
 

@@ -1,6 +1,6 @@
 #include "hub/http.h"
 
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "parts.h"
 
 #include <time.h>

@@ -1,5 +1,5 @@
 /* HEIC. libheif applies the file's own rotation and mirroring, which EXIF only repeats. */
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "image/codecs.h"
 #include "parts.h"
 

@@ -1,4 +1,4 @@
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "image/codecs.h"
 #include "parts.h"
 

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "image/codecs.h"
 #include "parts.h"
 

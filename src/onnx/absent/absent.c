@@ -1,5 +1,5 @@
 /* The importer's functions in a build without protobuf-c or ONNX's schema. */
-#include "base/optional.h"
+#include "base/optional_library.h"
 #include "nn/module.h"
 
 #include <borax/onnx.h>

@@ -1,6 +1,6 @@
 /* Libraries that a build may lack, and those that are loaded on first use. */
-#ifndef BORAX_BASE_OPTIONAL_H
-#define BORAX_BASE_OPTIONAL_H
+#ifndef BORAX_BASE_OPTIONAL_LIBRARY_H
+#define BORAX_BASE_OPTIONAL_LIBRARY_H
 
 #include "base/error.h"
 

@@ -1,4 +1,4 @@
-#include "base/optional.h"
+#include "base/optional_library.h"
 
 #include <dlfcn.h>
 #include <string.h>
