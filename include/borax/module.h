@@ -73,7 +73,7 @@ BX_API bx_status bx_module_to_device(bx_module *module, bx_device device);
 BX_API bx_status bx_module_to_dtype(bx_module *module, bx_dtype dtype);
 
 typedef enum bx_mode {
-    BX_MODE_EVAL = 0,  /**< the mode that a module starts in */
+    BX_MODE_EVAL = 0,  /**< what a module runs in until its mode is set */
     BX_MODE_TRAIN = 1, /**< dropout is on, and batch norm learns its statistics */
 } bx_mode;
 

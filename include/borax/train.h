@@ -179,10 +179,10 @@ typedef struct bx_train_opts {
 } bx_train_opts;
 
 /**
- * Trains a model on its own device, and leaves it in BX_MODE_EVAL. Layers whose parameters are all frozen
- * keep their statistics too. `validation` may be NULL or empty. Copies of training samples are left out of
- * it, unless it is `training` itself. The model ends with the weights of the epoch that had the best balanced
- * accuracy there.
+ * Trains a model on its own device, and leaves it in BX_MODE_EVAL as a new module is: a step of your own
+ * needs bx_module_set_mode first. Layers whose parameters are all frozen keep their statistics too.
+ * `validation` may be NULL or empty. Copies of training samples are left out of it, unless it is `training`
+ * itself. The model ends with the weights of the epoch that had the best balanced accuracy there.
  *
  * docs/training.md lists the folder's files. A loss or weight that is not finite stops the run with
  * BX_ERROR_ARGUMENT, and never reaches a checkpoint. On resuming, only `epochs` and `lr` may change.

@@ -162,7 +162,7 @@ static void place_numbers(bx_tensor **in, int count) {
 /* What later calls need to know of how the results were made, to catch mistakes. */
 static void note_history(const bxi_call *call) {
     bxi_lineage_note_call(call);
-    if (call->op->view) call->out[0]->value->squash = call->in[0]->value->squash;
+    if (call->op->view && call->in_count > 0) call->out[0]->value->squash = call->in[0]->value->squash;
 }
 
 bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload, bx_list inputs,

@@ -91,7 +91,7 @@ static void check_slopes(bx_device device, bx_dtype dtype, host_array factors, h
     const bx_unary_function products[] = {product_by_reduction, product_by_scatter};
     for (int way = 0; way < 2; way++) {
         host_array got = host_read(bx_gradient(products[way], NULL, host_upload(factors, dtype, device)));
-        for (int64_t i = 0; i < got.count; i++) {
+        for (int64_t i = 0; i < expected.count && i < factors.count; i++) {
             double want = expected.at[i];
             bool is_right = isfinite(want)
                                 ? fabs(got.at[i] - want) <= fabs(want) * (dtype == BX_F64 ? 1e-12 : 1e-6)

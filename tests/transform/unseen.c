@@ -14,7 +14,7 @@ static bx_tensor *total(bx_tensor *x) {
 DEVICE_TEST(recording_after_the_forward_pass_is_refused) {
     bx_tensor *plain = VECTOR(device, 2), *variable = bx_variable(plain);
     bx_tensor *inputs[] = {variable, plain, bx_full(BX_SHAPE(1), 2, BX_LIKE(plain)), bx_exp(plain)};
-    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) {
+    for (size_t i = 0; i < sizeof inputs / sizeof(bx_tensor *); i++) {
         bx_tensor *w = inputs[i], *early = bx_square(w);
         assert_incomplete(bx_backward(bx_record(BX_LIST(w)), early), "before bx_record");
         bx_tape *tape = bx_record(BX_LIST(w));
