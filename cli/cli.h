@@ -64,6 +64,7 @@ typedef struct arguments {
     words operands;
     const char *device_name; /* NULL unless it was given, as is the next */
     const char *precision_name;
+    const char *prefix; /* of a checkpoint's keys */
     bx_precision precision;
     bx_dtype dtype; /* of weights and inputs: f64 or f32 */
     int64_t threads;

@@ -27,7 +27,7 @@ bx_module *open_model(const arguments *given, const char *source, const char *we
     bx_module *model = is_onnx(source)
                            ? open_onnx(given, source, weights, device)
                            : bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype,
-                                                           .weights = weights,
+                                                           .weights = weights, .prefix = given->prefix,
                                                            .hub = BX_OPTS(hub, .progress = show_download)));
     /* Weights that were moved or rearranged have left their first copies in the allocator's cache. */
     if (bx_module_check(model) == BX_OK) bx_memory_trim(BX_CPU);

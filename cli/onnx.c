@@ -36,7 +36,8 @@ bx_module *open_onnx(const arguments *given, const char *path, const char *weigh
     char trained[BX_MAX_PATH];
     (void)snprintf(trained, sizeof trained, "%s/model.safetensors", path);
     if (!weights && is_folder(path)) weights = trained;
-    if (!weights || bx_module_check(model) != BX_OK || bx_module_load(model, weights, NULL) == BX_OK)
+    if (!weights || bx_module_check(model) != BX_OK ||
+        bx_module_load(model, weights, BX_OPTS(module_state, .prefix = given->prefix)) == BX_OK)
         return model;
     return bx_module_fail(model, bx_last_status(), bx_last_error());
 }

@@ -72,16 +72,16 @@ static void print_statistic(char text[64], const double *values, int channels) {
     (void)snprintf(text, 64, channels == 1 ? "%.4g" : "%.4g,%.4g,%.4g", values[0], values[1], values[2]);
 }
 
-static void note_assumption(const char *source, const bx_preprocess_opts *opts) {
+static void note_assumption(const char *source, const char *whose, const bx_preprocess_opts *opts) {
     char mean[64], std[64];
     print_statistic(mean, opts->mean, opts->channels);
     print_statistic(std, opts->std, opts->channels);
     note("%s does not say how its images are prepared, and has no preprocessor_config.json beside it. "
-         "Assuming "
-         "ImageNet's preprocessing where no option is given: --size %" PRId64 "x%" PRId64
+         "Assuming %s preprocessing where no option is given: --size %" PRId64 "x%" PRId64
          " --mean %s --std %s --crop-mode %s --crop-pct %g --interpolation %s",
-         source, opts->height, opts->width, mean, std, crop_modes[opts->crop_mode], opts->crop_pct,
-         filters[opts->interpolation]);
+         source, whose, opts->height, opts->width, mean, std,
+         crop_modes[opts->crop_mode == BX_CROP_CENTER_FLOOR ? BX_CROP_CENTER : opts->crop_mode],
+         opts->crop_pct, filters[opts->interpolation]);
 }
 
 bx_config *describe_classifier(const arguments *given, bx_module *model, const char *source,
@@ -102,6 +102,6 @@ bx_config *describe_classifier(const arguments *given, bx_module *model, const c
         return NULL;
     }
     if (is_assumed && !(flags->mean && flags->std && (flags->crop_mode || flags->crop_pct)))
-        note_assumption(source, &opts);
+        note_assumption(source, bx_is_onnx(model) ? "ImageNet's" : "its family's", &opts);
     return config;
 }

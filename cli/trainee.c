@@ -24,13 +24,20 @@ static bx_status make_from_zoo(trainee *self, const char *source, int64_t classe
     int64_t height = 0, width = 0;
     if (self->flags.size && !self->resumes)
         read_size(self->given->command, self->flags.size, &height, &width);
-    const bx_model_opts *opts =
-        BX_OPTS(model, .classes = classes, .height = height, .width = width, .dtype = self->given->dtype,
-                .device = self->device, .seed = (uint64_t)self->seed, .new_classifier = classes > 0,
-                .uninitialized = classes == 0, .weights = self->resumes ? NULL : self->weights,
-                .hub = BX_OPTS(hub, .progress = show_download));
-    self->model =
-        self->is_pretrained && !self->resumes ? bx_model_load(source, opts) : bx_model_new(source, opts);
+    bool loads = self->is_pretrained && !self->resumes;
+    bx_model_opts opts =
+        *BX_OPTS(model, .classes = classes, .height = height, .width = width, .dtype = self->given->dtype,
+                 .device = self->device, .seed = (uint64_t)self->seed, .new_classifier = classes > 0,
+                 .uninitialized = classes == 0, .weights = self->resumes ? NULL : self->weights,
+                 .prefix = self->given->prefix, .hub = BX_OPTS(hub, .progress = show_download));
+    self->model = loads ? bx_model_load(source, &opts) : bx_model_new(source, &opts);
+    /* The head is kept only if it has the data's classes, so a checkpoint may have none, or any other. */
+    if (loads && !opts.new_classifier && bx_module_check(self->model) == BX_ERROR_FORMAT) {
+        bx_clear_error();
+        bx_module_free(self->model);
+        opts.new_classifier = true;
+        self->model = bx_model_load(source, &opts);
+    }
     if (bx_module_check(self->model)) return bx_last_status();
     self->config = bx_find_config(self->model, NULL, NULL);
     return self->config ? apply_preprocess_flags(self->given->command, &self->flags, self->config)

@@ -25,7 +25,7 @@ typedef struct bx_find_config_opts {
  * For an ONNX model they come from the first of these that gives them: its metadata, a
  * preprocessor_config.json beside it, and a config.json beside it. The size and the channels that its graph
  * declares come before all three. If none gives the preprocessing it is ImageNet's, and `*is_assumed`, unless
- * that is NULL, becomes true.
+ * that is NULL, becomes true. So it does for a zoo model whose source gave none, which then has its family's.
  */
 BX_API bx_config *bx_find_config(bx_module *model, bool *is_assumed, const bx_find_config_opts *opts);
 

@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "base/scope.h"
 #include "formats/parsers.h"
+#include "formats/shards.h"
 
 #include <string.h>
 
@@ -24,6 +25,7 @@ bx_status bxi_parse_weights(bxi_input *input, const bx_weights_opts *opts, bx_di
     if (opts->entry && *opts->entry)
         return bxi_fail(BX_ERROR_INDEX, "%s: it has no entry \"%s\", as it is not a PyTorch checkpoint",
                         input->name, opts->entry);
+    if (bxi_is_shard_index(input)) return bxi_parse_shards(input, opts->map, dict);
     return bxi_parse_safetensors(input, opts->map, dict);
 }
 

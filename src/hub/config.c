@@ -6,6 +6,7 @@
 #include "base/options.h"
 #include "base/text.h"
 #include "formats/json.h"
+#include "hub/labels.h"
 #include "image/pixels.h"
 
 #include <inttypes.h>
@@ -134,8 +135,7 @@ bool bx_config_has_labels(const bx_config *config) {
 
 const char *bx_config_label(const bx_config *config, int64_t index) {
     if (index < 0 || index >= bx_config_class_count(config)) return NULL;
-    if (!bx_config_has_labels(config))
-        return config->class_count == BX_IMAGENET_CLASSES ? bx_imagenet_label(index) : NULL;
+    if (!bx_config_has_labels(config)) return bxi_usual_label(config->class_count, index);
     const json_t *labels = get(config, "label_names");
     char key[24];
     (void)snprintf(key, sizeof key, "%" PRId64, index);

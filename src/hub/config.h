@@ -12,6 +12,7 @@ struct bx_config {
     struct json_t *document;
     int64_t class_count;
     bx_preprocess_opts preprocess;
+    bool is_preprocess_assumed; /* nothing that came with the model said how its images are prepared */
     char *weights_file; /* that its model was loaded from, or NULL. A run inherits the split beside it. */
 };
 

@@ -64,7 +64,7 @@ static bx_status follow(bxi_download *d, bxi_http_request request, bxi_http_resp
     request.stall_seconds = d->opts->stall_seconds;
     bxi_http_response previous = {0};
     for (int hop = 0;; hop++) {
-        request.token = is_at_endpoint(d, request.url) ? d->opts->token : NULL;
+        request.token = is_at_endpoint(d, request.url) && !d->was_token_rejected ? d->opts->token : NULL;
         bxi_http_send(d->client, &request, response);
         if (hop) free((char *)request.url);
         inherit_description(&previous, response);
@@ -82,7 +82,10 @@ static bx_status follow(bxi_download *d, bxi_http_request request, bxi_http_resp
     }
 }
 
-static const char *explain(long code) {
+static const char *explain(const bxi_download *d, long code) {
+    if (d->was_token_rejected && (code == 401 || code == 403))
+        return "the token was rejected, and without one the repository is private or does not exist: renew "
+               "the token in HF_TOKEN, or log in again";
     switch (code) {
     case 401:
     case 403: return "the repository does not exist, or needs a token in HF_TOKEN with access to it";
@@ -104,7 +107,7 @@ static bx_status back_off(const bxi_download *d, bxi_http_response *response, in
     long code = response->code;
     bool answered = response->outcome == BXI_HTTP_ANSWERED;
     if (answered)
-        (void)snprintf(response->reason, sizeof response->reason, "%s (HTTP %ld)", explain(code), code);
+        (void)snprintf(response->reason, sizeof response->reason, "%s (HTTP %ld)", explain(d, code), code);
     if (failures >= d->opts->attempts || (answered && code != 408 && code != 429 && code < 500))
         return give_up(d, response->reason);
     double seconds = fmax(fmin(ldexp(d->opts->retry_seconds, failures - 1), MAX_BACKOFF_SECONDS),
@@ -136,10 +139,26 @@ static bx_status read_description(bxi_download *d, bxi_http_response *response) 
     return BX_OK;
 }
 
+/* The hub refuses an expired token even for a public file. */
+static bx_status ask(bxi_download *d, bxi_http_response *response) {
+    bxi_http_request request = {.tick = report_head, .context = d};
+    BXI_TRY(follow(d, request, response));
+    if (response->outcome != BXI_HTTP_ANSWERED || response->code != 401 || !d->opts->token ||
+        d->was_token_rejected)
+        return BX_OK;
+    d->was_token_rejected = true;
+    bxi_log(BX_LOG_WARNING, "the hub rejected your token, which may have expired: trying %s of %s without it",
+            d->file, d->repository);
+    return follow(d, request, response);
+}
+
 bx_status bxi_download_describe(bxi_download *download) {
     for (int failures = 1;; failures++) {
         bxi_http_response response;
-        BXI_TRY(follow(download, (bxi_http_request){.tick = report_head, .context = download}, &response));
+        BXI_TRY(ask(download, &response));
+        download->is_absent =
+            download->is_optional && response.outcome == BXI_HTTP_ANSWERED && response.code == 404;
+        if (download->is_absent) return BX_OK;
         if (response.outcome == BXI_HTTP_ANSWERED && (response.code == 200 || response.location))
             return read_description(download, &response);
         /* Someone who is offline should hear so at once. */

@@ -17,7 +17,9 @@ typedef struct bxi_download {
     const bx_hub_opts *opts; /* with every default filled in */
     const char *repository, *file, *url;
     bxi_http *client;
-    uint64_t done; /* as the progress callback is told */
+    bool is_optional, is_absent; /* the hub's lack of an optional file is no error, and sets the second */
+    bool was_token_rejected;     /* it is not sent again */
+    uint64_t done;               /* as the progress callback is told */
     /* From bxi_download_describe. Both strings are hexadecimal, so they are safe in a path. */
     char commit[BXI_SHA1_DIGITS + 1], hash[BXI_SHA256_DIGITS + 1];
     uint64_t size;

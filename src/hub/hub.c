@@ -5,6 +5,8 @@
  *   refs/REVISION           the commit that a branch or tag stood for
  * Whoever writes a blob holds flock on .locks/models--owner--name/HASH.lock.
  */
+#include "hub/hub.h"
+
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/options.h"
@@ -13,6 +15,7 @@
 #include "base/text.h"
 #include "hub/download.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -51,11 +54,37 @@ static const char *variable(const char *name) {
     return value && *value ? value : NULL;
 }
 
+/* The value of the "$NAME" or "${NAME}" that the text starts with, and its length there. NULL if it is not
+ * set. */
+static const char *reference_at(const char *text, size_t *length) {
+    char name[128];
+    bool has_braces = text[1] == '{';
+    const char *start = text + 1 + has_braces;
+    size_t own = 0;
+    while (isalnum((unsigned char)start[own]) || start[own] == '_') own++;
+    if (own >= sizeof name || (has_braces && start[own] != '}')) return NULL;
+    (void)snprintf(name, sizeof name, "%.*s", (int)own, start);
+    *length = (size_t)(start - text) + own + has_braces;
+    return getenv(name);
+}
+
+/* As in huggingface_hub, a leading "~" and other variables are expanded, since a .env file leaves them as
+ * they are. */
 static const char *folder_variable(fetch *f, const char *name) {
     const char *value = variable(name);
-    return value && strncmp(value, "~/", 2) == 0 && variable("HOME")
-               ? FORMAT(f, "%s%s", variable("HOME"), value + 1)
-               : value;
+    if (!value) return NULL;
+    bxi_text text = {0};
+    if (value[0] == '~' && (!value[1] || value[1] == '/') && variable("HOME")) {
+        bxi_text_printf(&text, "%s", variable("HOME"));
+        value++;
+    }
+    while (*value) {
+        size_t length = 0;
+        const char *inner = *value == '$' ? reference_at(value, &length) : NULL;
+        bxi_text_append(&text, inner ? inner : value, inner ? strlen(inner) : 1);
+        value += inner ? length : 1;
+    }
+    return keep(f, bxi_text_finish(&text));
 }
 
 static bool is_switched_on(const char *name) {
@@ -64,12 +93,17 @@ static bool is_switched_on(const char *name) {
                      !strcasecmp(value, "on"));
 }
 
+#define SPACES " \t\r\n"
+
 /* The first word of a small file, or "" if there is none. */
 static void read_word(const char *path, char *word, size_t capacity) {
     FILE *file = fopen(path, "re");
-    if (!file || !fgets(word, (int)capacity, file)) *word = '\0';
-    word[strcspn(word, " \t\r\n")] = '\0';
+    word[file ? fread(word, 1, capacity - 1, file) : 0] = '\0';
     if (file) (void)fclose(file);
+    const char *start = word + strspn(word, SPACES);
+    size_t length = strcspn(start, SPACES);
+    memmove(word, start, length);
+    word[length] = '\0';
 }
 
 /* Names become paths inside the cache, and must stay there. */
@@ -81,11 +115,15 @@ static bool is_relative_path(const char *path) {
     }
 }
 
+bool bxi_is_repository_name(const char *text) {
+    return is_relative_path(text) && !text[strspn(text, PLAIN_CHARACTERS "/")] &&
+           strchr(text, '/') == strrchr(text, '/') && !strstr(text, "--");
+}
+
 static bx_status check_arguments(const fetch *f) {
     const char *repository = f->download.repository, *file = f->download.file;
     if (!repository || !file) return bxi_fail(BX_ERROR_ARGUMENT, "hub_fetch: an argument is NULL");
-    if (!is_relative_path(repository) || repository[strspn(repository, PLAIN_CHARACTERS "/")] ||
-        strchr(repository, '/') != strrchr(repository, '/') || strstr(repository, "--"))
+    if (!bxi_is_repository_name(repository))
         return bxi_fail(BX_ERROR_ARGUMENT, "\"%s\" is not a repository's name, such as timm/resnet18.a1_in1k",
                         repository);
     if (!is_relative_path(file) || !is_relative_path(f->opts.revision))
@@ -149,15 +187,17 @@ static const char *escape(fetch *f, const char *name, const char *plain) {
 }
 
 static const char *find_token(fetch *f) {
-    char saved[1024] = "";
+    char saved[4096] = "";
     if (!f->opts.token && is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return NULL;
     const char *token = f->opts.token ? f->opts.token : variable("HF_TOKEN");
+    if (!token) token = variable("HUGGING_FACE_HUB_TOKEN");
     if (!token) {
         const char *path = folder_variable(f, "HF_TOKEN_PATH");
         if (path || f->home) read_word(path ? path : FORMAT(f, "%s/token", f->home), saved, sizeof saved);
         token = saved;
     }
-    int length = (int)strcspn(token, " \t\r\n");
+    token += strspn(token, SPACES);
+    int length = (int)strcspn(token, SPACES);
     return length ? FORMAT(f, "%.*s", length, token) : NULL;
 }
 
@@ -263,6 +303,8 @@ static bx_status link_snapshot(fetch *f, const char *path) {
 static bx_status download(fetch *f, const char **path) {
     BXI_TRY(prepare_download(f));
     BXI_TRY(bxi_download_describe(&f->download));
+    *path = "";
+    if (f->download.is_absent) return BX_OK;
     BXI_TRY(lock_blob(f));
     BXI_TRY(ensure_blob(f));
     *path = snapshot_path(f, f->download.commit);
@@ -277,13 +319,14 @@ static bx_status find_or_download(fetch *f, char *path, size_t capacity) {
     if (!f->opts.revision) f->opts.revision = "main";
     BXI_TRY(check_arguments(f));
     BXI_TRY(find_folder(f));
-    bool offline = f->opts.offline || is_switched_on("HF_HUB_OFFLINE");
+    const char *offline_variable = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    bool offline = f->opts.offline || is_switched_on(offline_variable);
     const char *found = offline || !f->opts.refresh ? find_cached(f) : NULL;
     BXI_TRY(memory_status(f));
     if (!found && offline)
         return bxi_fail(BX_ERROR_NETWORK, "%s of %s is not in the cache %s, and %s forbids downloading it",
                         f->download.file, f->download.repository, f->opts.cache,
-                        f->opts.offline ? "offline mode" : "HF_HUB_OFFLINE");
+                        f->opts.offline ? "offline mode" : offline_variable);
     if (!found) BXI_TRY(download(f, &found));
     if (!path || strlen(found) >= capacity)
         return bxi_fail(BX_ERROR_ARGUMENT, "hub_fetch: the path needs %zu bytes, not %zu", strlen(found) + 1,
@@ -292,9 +335,9 @@ static bx_status find_or_download(fetch *f, char *path, size_t capacity) {
     return BX_OK;
 }
 
-bx_status bx_hub_fetch(const char *repository, const char *file, char *path, size_t capacity,
-                       const bx_hub_opts *opts) {
-    fetch f = {.download = {.opts = &f.opts, .repository = repository, .file = file}, .lock = -1};
+static bx_status fetch_file(bxi_download wanted, char *path, size_t capacity, const bx_hub_opts *opts) {
+    fetch f = {.download = wanted, .lock = -1};
+    f.download.opts = &f.opts;
     if (path && capacity) *path = '\0';
     BXI_TRY(BXI_READ_OPTIONS(f.opts, opts));
     bx_status status = find_or_download(&f, path, capacity);
@@ -306,4 +349,15 @@ bx_status bx_hub_fetch(const char *repository, const char *file, char *path, siz
     bxi_http_close(f.download.client);
     bxi_strings_clear(&f.strings);
     return status;
+}
+
+bx_status bx_hub_fetch(const char *repository, const char *file, char *path, size_t capacity,
+                       const bx_hub_opts *opts) {
+    return fetch_file((bxi_download){.repository = repository, .file = file}, path, capacity, opts);
+}
+
+bx_status bxi_hub_fetch_optional(const char *repository, const char *file, char path[BX_MAX_PATH],
+                                 const bx_hub_opts *opts) {
+    return fetch_file((bxi_download){.repository = repository, .file = file, .is_optional = true}, path,
+                      BX_MAX_PATH, opts);
 }

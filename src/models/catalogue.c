@@ -59,6 +59,8 @@ bx_preprocess_opts bxi_variant_preprocess(const bxi_variant *variant) {
     static const bx_preprocess_opts statistics[] = {
         [BXI_STATISTICS_IMAGENET] = {.mean = {0.485, 0.456, 0.406}, .std = {0.229, 0.224, 0.225}},
         [BXI_STATISTICS_HALF] = {.mean = {0.5, 0.5, 0.5}, .std = {0.5, 0.5, 0.5}},
+        [BXI_STATISTICS_CLIP] = {.mean = {0.48145466, 0.4578275, 0.40821073},
+                                 .std = {0.26862954, 0.26130258, 0.27577711}},
         [BXI_STATISTICS_NONE] = {.std = {1, 1, 1}},
     };
     bx_preprocess_opts opts = statistics[variant->statistics];

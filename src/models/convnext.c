@@ -74,7 +74,7 @@ static void build(bxi_net *net, const void *row) {
     bxi_net_begin_head(net);
     bxi_net_add(net, bx_nn_global_mean_pool(), "head.global_pool");
     bxi_net_add(net, bx_nn_flatten(), "head.flatten");
-    bxi_net_add(net, bxi_token_norm(width), "head.norm");
+    bxi_net_add(net, bxi_net_token_norm(net, width), "head.norm");
     bxi_net_add_dense_head(net, width, "head.fc");
     bxi_init_layers(net->root, "Conv", BX_INIT(TRUNCATED_NORMAL, .deviation = 0.02));
     bxi_init_layers(net->root, "Dense", BX_INIT(TRUNCATED_NORMAL, .deviation = 0.02));

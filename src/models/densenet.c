@@ -65,4 +65,11 @@ static void build(bxi_net *net, const void *row) {
     bxi_init_layers(net->root, "Dense", BX_INIT(DEFAULT));
 }
 
-const bxi_family bxi_densenet_family = BXI_FAMILY("DenseNet", build, rows);
+/* Its published files are older than the rule that a layer's name holds no dot. */
+static const bxi_key_rule torchvision_keys[] = {
+    {"denselayer#.norm.#", "denselayer#.norm#"},
+    {"denselayer#.conv.#", "denselayer#.conv#"},
+};
+
+const bxi_family bxi_densenet_family = {
+    "DenseNet", build, rows, BXI_COUNT(rows), sizeof rows[0], .keys = BXI_KEY_TABLE(torchvision_keys, NULL)};

@@ -12,12 +12,13 @@ typedef enum bxi_statistics {
     BXI_STATISTICS_IMAGENET = 0,
     BXI_STATISTICS_HALF, /* mean and deviation 0.5 */
     BXI_STATISTICS_NONE, /* mean 0 and deviation 1 */
+    BXI_STATISTICS_CLIP,
 } bxi_statistics;
 
 /* The first member of each row: a name, and what its default checkpoint's config.json says. */
 typedef struct bxi_variant {
     const char *name;
-    const char *tag; /* NULL if timm publishes no weights */
+    const char *tag; /* NULL if timm has no weights on the hub */
     int size;
     double crop_pct;
     bx_image_filter interpolation;
@@ -35,12 +36,22 @@ typedef struct bxi_variant {
 
 #define BXI_MAX_STAGES 8
 
+/* Where a model of transformers differs from timm's of the same design. All are zero for timm's. */
+typedef struct bxi_quirks {
+    double norm_epsilon; /* of ViT's layer norms, and of ConvNeXt's last */
+    /* The table of positions stays that of an image with this side. Each call resamples it, with no
+     * antialiasing. */
+    int64_t positions_side;
+    bool head_pools_patches; /* the classifier sees the mean patch beside the class token */
+} bxi_quirks;
+
 /* A model being built: a chain, to which the family appends its layers under timm's names. */
 typedef struct bxi_net {
     bx_module *root;
     int64_t channels, classes, height, width;
     bx_optional dropout;
     double stochastic_depth;
+    bxi_quirks quirks;
     /* A family may name subtrees of its checkpoints that it does not build, such as "AuxLogits". */
     const char *ignored[2];
     /* It may also name a table of positions, as in tokens.h, which loading fits to the model's size. */
@@ -76,14 +87,32 @@ void bxi_net_add_dense_head(bxi_net *net, int64_t features, const char *classifi
 /* The usual head: a global mean, and then the above. */
 void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classifier_name);
 
+/*
+ * Renames a run of a key's dotted parts, wherever it lies. A '#' in `theirs` matches a number. In `ours`,
+ * each '#' gives the next of those numbers, and each '+' the next plus one.
+ */
+typedef struct bxi_key_rule {
+    const char *theirs, *ours; /* a key with no `ours` is dropped */
+    int part;                  /* its place among the tensors that are joined, along axis 0, under one name */
+    int64_t window;            /* a matrix becomes filters with this side */
+} bxi_key_rule;
+
+typedef struct bxi_key_table {
+    const bxi_key_rule *rules;
+    size_t count;
+    const char *base; /* such as "vit.", which is dropped from before a match; may be NULL */
+} bxi_key_table;
+
+#define BXI_KEY_TABLE(rules, base)                                                                           \
+    { (rules), BXI_COUNT(rules), (base) }
+
 typedef struct bxi_family {
     const char *name;
     /* The first parameter of rank 4 must be the convolution that reads the image. */
     void (*build)(bxi_net *net, const void *row);
     const void *rows;
     size_t row_count, row_size;
-    /* Optional: timm's key for one of another library's checkpoints, and the value to go with it. Or NULL. */
-    const char *(*translate)(const char *key, bx_tensor **value);
+    bxi_key_table keys;  /* optional: for torchvision's checkpoints */
     const char *pooling; /* timm's name for how its head pools; "avg" by default */
 } bxi_family;
 

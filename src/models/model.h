@@ -13,7 +13,10 @@ typedef struct bxi_entry {
 /* Looks up NAME or NAME.TAG. The tag points into `name`. The error suggests the nearest name. */
 bx_status bxi_catalogue_find(const char *name, bxi_entry *entry);
 
-/* What the variant's default checkpoint asks for. */
+/* The row that has the preprocessing of the entry's tag, or NULL for a tag that the zoo does not know. */
+const bxi_variant *bxi_find_tag(const bxi_entry *entry);
+
+/* What the row's checkpoint asks for. */
 bx_preprocess_opts bxi_variant_preprocess(const bxi_variant *variant);
 
 static inline int64_t bxi_variant_classes(const bxi_variant *variant) {

@@ -23,17 +23,22 @@ bx_tensor *bxi_to_tokens(bx_tensor *x) {
     return bx_flatten(bx_move_axis(x, 1, -1), 1, 2);
 }
 
-bx_tensor *bxi_resample_positions(bx_tensor *positions, bx_shape from, bx_shape to) {
+bx_tensor *bxi_resample_positions(bx_tensor *positions, bx_shape from, bx_shape to, bool antialias) {
     if (from.dims[0] == to.dims[0] && from.dims[1] == to.dims[1]) return positions;
     bx_tensor *patches =
         bx_reshape(bx_slice(positions, 1, 1, BX_END, 1), BX_SHAPE(1, from.dims[0], from.dims[1], -1));
     patches = bx_resize(bx_move_axis(patches, -1, 1),
-                        BX_OPTS(resize, .to = to, .mode = BX_INTERPOLATION_CUBIC, .antialias = true));
+                        BX_OPTS(resize, .to = to, .mode = BX_INTERPOLATION_CUBIC, .antialias = antialias));
     return bx_concat(BX_LIST(bx_slice(positions, 1, 0, 1, 1), bxi_to_tokens(patches)), 1);
 }
 
 bx_module *bxi_token_norm(int64_t width) {
     return bx_nn_layer_norm(BX_SHAPE(width), BX_OPTS(nn_norm, .epsilon = BX_SOME(1e-6)));
+}
+
+bx_module *bxi_net_token_norm(const bxi_net *net, int64_t width) {
+    if (net->quirks.norm_epsilon == 0) return bxi_token_norm(width);
+    return bx_nn_layer_norm(BX_SHAPE(width), BX_OPTS(nn_norm, .epsilon = BX_SOME(net->quirks.norm_epsilon)));
 }
 
 bx_module *bxi_mlp(int64_t width, int64_t hidden) {

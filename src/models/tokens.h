@@ -14,10 +14,13 @@ bx_shape bxi_patch_grid(const bxi_net *net);
 bx_tensor *bxi_to_tokens(bx_tensor *x);
 
 /* A table of positions is [1, 1 + rows * columns, width], the class token's first. This fits it to a grid. */
-bx_tensor *bxi_resample_positions(bx_tensor *positions, bx_shape from, bx_shape to);
+bx_tensor *bxi_resample_positions(bx_tensor *positions, bx_shape from, bx_shape to, bool antialias);
 
 /* Over the last axis, with the epsilon of 1e-6 that all of these families use. */
 bx_module *bxi_token_norm(int64_t width);
+
+/* The same, but with the epsilon of the net's quirks if they have one. */
+bx_module *bxi_net_token_norm(const bxi_net *net, int64_t width);
 
 /* "fc1", gelu and "fc2". */
 bx_module *bxi_mlp(int64_t width, int64_t hidden);

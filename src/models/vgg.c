@@ -81,27 +81,11 @@ static void build(bxi_net *net, const void *row) {
 }
 
 /* torchvision's head is three dense layers. */
-static const char *translate(const char *key, bx_tensor **value) {
-    static const struct {
-        const char *torchvision, *timm;
-        int64_t window;
-    } keys[] = {
-        {"classifier.0.weight", "pre_logits.fc1.weight", POOLED_SIZE},
-        {"classifier.0.bias", "pre_logits.fc1.bias"},
-        {"classifier.3.weight", "pre_logits.fc2.weight", 1},
-        {"classifier.3.bias", "pre_logits.fc2.bias"},
-        {"classifier.6.weight", "head.fc.weight"},
-        {"classifier.6.bias", "head.fc.bias"},
-    };
-    for (size_t i = 0; i < BXI_COUNT(keys); i++) {
-        if (strcmp(key, keys[i].torchvision) != 0) continue;
-        int64_t window = keys[i].window;
-        if (window && bx_rank(*value) == 2 && bx_dim(*value, 1) % (window * window) == 0)
-            *value = bx_reshape(
-                *value, BX_SHAPE(bx_dim(*value, 0), bx_dim(*value, 1) / (window * window), window, window));
-        return keys[i].timm;
-    }
-    return NULL;
-}
+static const bxi_key_rule torchvision_keys[] = {
+    {"classifier.0", "pre_logits.fc1", .window = POOLED_SIZE},
+    {"classifier.3", "pre_logits.fc2", .window = 1},
+    {"classifier.6", "head.fc"},
+};
 
-const bxi_family bxi_vgg_family = {"VGG", build, rows, BXI_COUNT(rows), sizeof rows[0], translate};
+const bxi_family bxi_vgg_family = {
+    "VGG", build, rows, BXI_COUNT(rows), sizeof rows[0], .keys = BXI_KEY_TABLE(torchvision_keys, NULL)};

@@ -54,8 +54,9 @@ static void build(bxi_net *net) {
     bxi_init_layers(net->root, "Conv", BX_INIT(KAIMING_NORMAL, .use_fan_out = true));
 }
 
+/* timm's weights for it are not on the hub, but among its releases on GitHub. */
 static const bxi_singleton rows[] = {
-    {{"legacy_xception", "tf_in1k", BXI_BICUBIC(299, 0.8975), BXI_STATISTICS_HALF}, build, 0.5},
+    {{"legacy_xception", NULL, BXI_BICUBIC(299, 0.8975), BXI_STATISTICS_HALF}, build, 0.5},
 };
 
 const bxi_family bxi_xception_family = BXI_FAMILY("Xception", bxi_singleton_build, rows);

@@ -86,6 +86,7 @@ typedef struct prefix_search {
     size_t count, capacity;
     bxi_map by_prefix;
     size_t supplied_as_is, most_supplied;
+    bool has_bare_key; /* one that is a variable's path with no wrapper */
 } prefix_search;
 
 static bool is_needed(const prefix_search *self, const char *path) {
@@ -113,6 +114,7 @@ static bx_status count_votes(prefix_search *self) {
     for (size_t i = 0; i < bx_dict_count(self->dict); i++) {
         const char *key = bx_dict_name(self->dict, i), *dot = strchr(key, '.');
         self->supplied_as_is += is_needed(self, key);
+        self->has_bare_key |= bxi_members_find(self->members, key) < self->members->count;
         for (int depth = 0; dot && depth < DEEPEST_PREFIX; depth++, dot = strchr(dot + 1, '.'))
             if (!without_wrapper(dot + 1) && is_needed(self, dot + 1))
                 BXI_TRY(add_vote(self, key, (size_t)(dot + 1 - key)));
@@ -167,6 +169,7 @@ static const char *choose(const prefix_search *self, const char *source) {
 
 /* Where one of PyTorch's wrappers holds every variable, the keys beside it are its own. */
 static const char *wrapper_of_all(const prefix_search *self) {
+    if (self->has_bare_key) return "";
     for (const candidate *each = self->candidates; each < self->candidates + self->count; each++)
         if (each->supplied == self->supplied_as_is &&
             bxi_unwrapped_key(each->key) == each->key + each->length)

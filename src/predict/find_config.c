@@ -262,7 +262,10 @@ bx_config *bx_find_config(bx_module *model, bool *is_assumed, const bx_find_conf
     bx_find_config_opts options;
     if (is_assumed) *is_assumed = false;
     if (BXI_READ_OPTIONS(options, opts) || bx_module_check(model)) return NULL;
-    if (bx_model_config(model)) return bxi_config_copy(bx_model_config(model));
+    if (bx_model_config(model)) {
+        if (is_assumed) *is_assumed = bx_model_config(model)->is_preprocess_assumed;
+        return bxi_config_copy(bx_model_config(model));
+    }
     if (!bx_is_onnx(model)) {
         bxi_raise(BX_ERROR_ARGUMENT, "find_config: this %s is neither from the zoo nor from an ONNX file",
                   bx_module_kind(model));

@@ -8,7 +8,7 @@ endif()
 
 # Coverage of the kernels would only distract the fuzzer.
 set(patterns formats/* formats/csv/* image/* hub/* onnx/* onnx/operators/* data/split_file models/load train/checkpoint train/optimizer_state
-             train/recipe train/run_folder train/trainer)
+             models/keys models/transformers nn/keys train/recipe train/run_folder train/trainer)
 list(TRANSFORM patterns REPLACE ".+" ${PROJECT_SOURCE_DIR}/src/\\0.c)
 file(GLOB parsers ${patterns})
 set_source_files_properties(${parsers} TARGET_DIRECTORY borax_objects
@@ -17,7 +17,7 @@ if(NOT BORAX_SANITIZE)
     message(FATAL_ERROR "BORAX_FUZZ needs a sanitizer: add -DBORAX_SANITIZE=address,undefined")
 endif()
 
-add_executable(borax-fuzz fuzz.c folders.c mutate.c onnx_model.c ../io/readers.c)
+add_executable(borax-fuzz fuzz.c folders.c keys.c mutate.c onnx_model.c ../io/readers.c)
 target_include_directories(borax-fuzz PRIVATE ..)
 target_link_libraries(borax-fuzz PRIVATE borax_objects)
 target_link_options(borax-fuzz PRIVATE -fsanitize=fuzzer)

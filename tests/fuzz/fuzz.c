@@ -43,6 +43,9 @@ static const target targets[] = {
     {"onnx", mutate_onnx, use_onnx},
     {"config", mutate_text, use_config},
     {"processor", mutate_text},
+    {"transformers", mutate_text, use_config},
+    {"shards", mutate_text},
+    {"keys", mutate_text, use_keys, ""},
     {"split", mutate_text, use_split, "", seed_split},
     {"checkpoint", mutate_safetensors, use_checkpoint, "safetensors", seed_checkpoint},
 };

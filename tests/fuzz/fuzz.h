@@ -7,6 +7,7 @@
 /* Each uses the bytes as the library's callers would, and leaves any error in the innermost scope. */
 void use_onnx(const uint8_t *data, size_t size);
 void use_config(const uint8_t *data, size_t size);
+void use_keys(const uint8_t *data, size_t size);
 void use_split(const uint8_t *data, size_t size);
 void use_checkpoint(const uint8_t *data, size_t size);
 

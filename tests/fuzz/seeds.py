@@ -167,6 +167,28 @@ def onnx() -> Iterator[bytes]:
     yield from (path.read_bytes() for path in sorted(ONNX_CASES.glob("pytorch-*/*/model.onnx")))
 
 
+def transformers() -> Iterator[bytes]:
+    head = {"architectures": ["ForImageClassification"], "id2label": {"0": "a"}, "problem_type": "regression"}
+    tokens = {"hidden_size": 384, "num_attention_heads": 6, "image_size": [32, 32], "layer_norm_eps": 1e-6}
+    stages = {"depths": [2, 2, 2, 2], "hidden_sizes": [64], "num_channels": 1, "hidden_act": "relu"}
+    for name, settings in ("vit", tokens | head), ("dinov2", tokens), ("resnet", stages), ("convnext", head):
+        yield json.dumps({"model_type": name, **settings}).encode()
+    quirks = {"layer_norm_eps": 1e-12, "image_size": 32, "head_pools_patches": True}
+    yield json.dumps({"architecture": "vit_tiny_patch16_224", "transformers": quirks}).encode()
+
+
+def shards() -> Iterator[bytes]:
+    yield json.dumps({"metadata": {"total_size": 8}, "weight_map": {"a": "1.bin", "b": "2.bin"}}).encode()
+
+
+def keys() -> Iterator[bytes]:
+    parts = [f"vit.encoder.layer.0.attention.attention.{name}.bias" for name in ("query", "key", "value")]
+    layers = ["conv1.weight", "conv1.bias", "conv2._orig_mod.bias", "fc1.parametrizations.weight.original0"]
+    wrapped = [prefix + name for prefix in ("module.model.", "ema.") for name in layers]
+    for names in parts, layers, wrapped, ["resnet.encoder.stages.0.layers.1.layer.2.convolution.weight"]:
+        yield from ("\n".join(names).encode() + b"\n" * padding for padding in range(3))
+
+
 def config() -> Iterator[bytes]:
     yield from fixtures("tables/*.json")
     settings = {
@@ -212,6 +234,9 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
     "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
     "processor": (processor, "hub/config_transformers.c", []),
+    "transformers": (transformers, "models/transformers.c", []),
+    "shards": (shards, "formats/shards.c", [b"../"]),
+    "keys": (keys, "models/transformers.c nn/keys.c models/lenet.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
     "checkpoint": (None, "train/checkpoint.c train/optimizer_st*.c train/recipe.c train/run_[ds]*.c", []),
 }

@@ -8,12 +8,20 @@ char fetched_path[BX_MAX_PATH];
 
 void point_at(const mock_hub *hub) {
     test_needs("CURL");
-    static const char *const names[] = {"HF_HUB_CACHE",   "HUGGINGFACE_HUB_CACHE",
-                                        "HF_HUB_OFFLINE", "HF_HUB_DOWNLOAD_TIMEOUT",
-                                        "HF_TOKEN",       "HF_HUB_DISABLE_IMPLICIT_TOKEN",
-                                        "HF_TOKEN_PATH",  "http_proxy",
-                                        "all_proxy",      "ALL_PROXY",
-                                        "no_proxy",       "NO_PROXY"};
+    static const char *const names[] = {"HF_HUB_CACHE",
+                                        "HUGGINGFACE_HUB_CACHE",
+                                        "HF_HUB_OFFLINE",
+                                        "HF_HUB_DOWNLOAD_TIMEOUT",
+                                        "HF_TOKEN",
+                                        "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+                                        "HF_TOKEN_PATH",
+                                        "http_proxy",
+                                        "all_proxy",
+                                        "ALL_PROXY",
+                                        "no_proxy",
+                                        "NO_PROXY",
+                                        "TRANSFORMERS_OFFLINE",
+                                        "HUGGING_FACE_HUB_TOKEN"};
     for (size_t i = 0; i < BXI_COUNT(names); i++) test_set_environment(names[i], NULL);
     test_set_environment("HF_HOME", test_temporary_path("home"));
     test_set_environment("HF_ENDPOINT", hub->url);

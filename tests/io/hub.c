@@ -259,6 +259,31 @@ TEST(a_download_that_resumes_at_another_host_takes_no_token_there) {
     mock_hub_stop(&store);
 }
 
+TEST(a_rejected_token_is_left_out_and_named) {
+    mock_hub hub = {{{401}, {0}, {0}, {401}, {401}}};
+    start_hub(&hub);
+    (void)put_text("home/token", "\n expired\r\n");
+    assert_fetched(fetch(NULL));
+    require(asked(&hub, 0, "Bearer expired\r\n") && !asked(&hub, 1, "Bearer") && !asked(&hub, 2, "Bearer"));
+    test_set_environment("HUGGING_FACE_HUB_TOKEN", " older ");
+    assert_error(fetch(QUICK(.refresh = true)), BX_ERROR_NETWORK, "token was rejected", "401");
+    require(hub.count == 5 && asked(&hub, 3, "Bearer older\r\n"));
+    mock_hub_stop(&hub);
+}
+
+TEST(variables_are_read_as_huggingface_hub_reads_them) {
+    mock_hub hub = {0};
+    start_hub(&hub);
+    test_set_environment("TRANSFORMERS_OFFLINE", "ON");
+    assert_error(fetch(NULL), BX_ERROR_NETWORK, "TRANSFORMERS_OFFLINE forbids");
+    test_set_environment("HF_HUB_OFFLINE", "0");
+    test_set_environment("PLACE", test_temporary_path("place"));
+    test_set_environment("HF_HUB_CACHE", "${PLACE}/$NOT_SET");
+    assert_fetched(fetch(NULL));
+    assert_non_null(strstr(fetched_path, "place/$NOT_SET/models--"));
+    mock_hub_stop(&hub);
+}
+
 TEST(a_saved_token_can_be_kept_back) {
     mock_hub hub = {0};
     start_hub(&hub);

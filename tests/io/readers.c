@@ -5,6 +5,7 @@
 #include "formats/parsers.h"
 #include "hub/config.h"
 #include "image/codecs.h"
+#include "models/transformers.h"
 
 #include <borax/onnx.h>
 
@@ -55,6 +56,11 @@ static void parse_processor(bxi_input *input) {
     json_decref(document);
 }
 
+static void parse_transformers(bxi_input *input) {
+    const bxi_key_table *keys;
+    bx_config_free(bxi_parse_model_config(input, &keys));
+}
+
 static void parse_npy(bxi_input *input) {
     bx_tensor *x = NULL;
     if (bxi_parse_npy_or_npz(input, &x) == BX_OK) use(x);
@@ -90,6 +96,8 @@ static void parse(const char *format, bxi_input *input) {
                    {"csv", parse_csv},
                    {"config", parse_config},
                    {"processor", parse_processor},
+                   {"transformers", parse_transformers},
+                   {"shards", parse_weights},
                    {"exif", parse_exif},
                    {"image", parse_image},
                    {"onnx", parse_onnx}};

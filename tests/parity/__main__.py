@@ -14,6 +14,7 @@ SUITES = {
     "ops": "every op that PyTorch has: values and gradients, on random shapes and options",
     "zoo": "every model's parameter names, shapes, default tag and preprocessing against timm's",
     "models": "`borax run` and `borax classify` against timm and torchvision",
+    "transformers": "models in the layout of transformers against that library, from photo to output",
     "training": "optimisers, schedules, and ten steps of three models in f64",
     "recipes": "`borax train` and the loader against the same work in PyTorch: accuracy and time",
     "onnx": "models exported from PyTorch against ONNX Runtime, and the onnx package's operator cases",

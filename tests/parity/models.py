@@ -20,7 +20,13 @@ from parity.abi import Library
 from parity.runner import ROOT, Outcome, judge, matching
 from parity.zoo import all_names
 
-PUBLISHED = ["resnet18.a1_in1k", "resnet50.a1_in1k", "vgg19.tv_in1k"]
+PUBLISHED = [
+    "resnet18.a1_in1k",
+    "resnet50.a1_in1k",
+    "vgg19.tv_in1k",
+    "efficientnet_b0.ra_in1k",
+    "mobilenetv3_small_100.lamb_in1k",
+]
 PHOTO = ROOT / "assets" / "chelsea.png"
 
 # Relative L2 errors. In f32, relus that flip move PyTorch's own input gradient by up to 1e-2.
@@ -42,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="*",
         metavar="NAME",
         help="a zoo name or a pattern, such as 'vgg*', for random weights; NAME.TAG for published ones. "
-        "NAME:SIZE overrides --size. By default, three published checkpoints and a model of each design",
+        "NAME:SIZE overrides --size. By default, five published checkpoints and a model of each design",
     )
     parser.add_argument("--weights", type=Path, help="holds NAME.TAG/{config.json,model.safetensors}")
     parser.add_argument("--mode", action="append", choices=MODES, help="by default, all of them")

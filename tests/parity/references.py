@@ -30,6 +30,7 @@ DESIGNS = [
         for size in (64, 65)
     ),
     *("convnext_tiny", "convmixer_768_32:56", "vit_tiny_patch16_224", "vit_small_patch32_224"),
+    "vit_small_patch14_dinov2",
     *("mixer_s32_224", "resmlp_12_224", "gmlp_ti16_224", "alexnet", "squeezenet1_1", "unet_resnet18"),
 ]
 

@@ -55,7 +55,7 @@ def own_description(library: Library, name: str, model: int) -> dict[str, Any]:
     return {
         "tag": info.tag and info.tag.decode(),
         "classes": info.classes,
-        "input_size": (info.channels, info.height, info.width),
+        "input_size": (preprocess.channels, preprocess.height, preprocess.width),
         **{key: getattr(preprocess, key) for key in ("interpolation", "crop_mode", "crop_pct")},
         **{key: tuple(getattr(preprocess, key)) for key in ("mean", "std")},
     }
@@ -64,12 +64,24 @@ def own_description(library: Library, name: str, model: int) -> dict[str, Any]:
 def timm_description(library: Library, name: str) -> dict[str, Any]:
     config = timm.get_pretrained_cfg(name)
     return {
-        "tag": config.tag if config.has_weights else None,
+        "tag": config.tag if config.hf_hub_id else None,
         "classes": config.num_classes,
         "interpolation": library.headers.constants[f"BX_FILTER_{config.interpolation.upper()}"],
         "crop_mode": library.headers.constants[f"BX_CROP_{config.crop_mode.upper()}"],
         **{key: getattr(config, key) for key in ("input_size", "crop_pct", "mean", "std")},
     }
+
+
+def check_tags(library: Library, name: str) -> Outcome:
+    """Each tag's preprocessing, which the zoo knows without a config.json."""
+    actual, expected = {}, {}
+    for tagged in timm.list_pretrained(f"{name}.*"):
+        model = library.call("model_new", tagged, uninitialized=True)
+        own, theirs = own_description(library, name, model), timm_description(library, tagged)
+        library.call("module_free", model)
+        for key in theirs.keys() - {"tag", "classes"}:
+            actual[f"{tagged} {key}"], expected[f"{tagged} {key}"] = own[key], theirs[key]
+    return compare(name, "tags", actual, expected)
 
 
 def check_saved_config(library: Library, name: str, reference: torch.nn.Module) -> Outcome:
@@ -97,5 +109,6 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
         yield compare(
             name, "defaults", own_description(library, name, model), timm_description(library, name)
         )
+        yield check_tags(library, name)
         yield check_saved_config(library, name, reference)
     library.call("module_free", model)
