@@ -8,7 +8,7 @@
 
 enum {
     CHANNELS = 32,
-    SIDE = 9,
+    SIDE = 16,
 };
 
 /* The captured tensors. */
@@ -123,13 +123,33 @@ static bx_tensor *squeezed(bx_tensor *x, bx_tensor *const *c) {
     return bx_mul(y, bx_conv(bx_mean(y, BX_OVER_KEEP(2, 3)), c[POINTWISE], NULL, NULL));
 }
 
-FUNCTION(plain_mean, bx_mean(bx_mul_scalar(dense(x, c), 3), BX_OVER_KEEP(2, 3)))
+FUNCTION(scaled_mean, bx_mean(bx_mul(dense(x, c), c[SCALES]), BX_OVER_KEEP(2, 3)))
 
 DEVICE_TEST(a_loop_that_reduces_is_cut_before_its_reduction) {
     assert_fusions(normalised_sum, .epilogues = 1, .holds_on_gpu = true);
     assert_fusions(squeezed, .epilogues = 1);
     /* Here a cut would save no trip to memory. */
-    assert_fusions(plain_mean, .epilogues = 0);
+    assert_fusions(scaled_mean, .holds_on_gpu = true);
+}
+
+/* Each of the two readers would compute the activation itself. */
+static bx_tensor *excite(bx_tensor *y, bx_tensor *other, bx_tensor *const *c) {
+    return bx_mul(other, bx_conv(bx_mean(y, BX_OVER_KEEP(2, 3)), c[POINTWISE], NULL, NULL));
+}
+
+static bx_tensor *one_activation(bx_tensor *x, bx_tensor *const *c) {
+    bx_tensor *y = bx_relu(dense(x, c));
+    return excite(y, bx_flip(y, BX_AXES(2)), c);
+}
+
+static bx_tensor *two_activations(bx_tensor *x, bx_tensor *const *c) {
+    bx_tensor *y = dense(x, c);
+    return excite(bx_relu(y), bx_maximum(y, bx_scalar(0.5)), c);
+}
+
+DEVICE_TEST(an_activation_that_all_readers_start_with_joins_the_product) {
+    assert_fusions(one_activation, .epilogues = 1, .holds_on_gpu = true);
+    assert_fusions(two_activations, .epilogues = 0);
 }
 
 static bx_tensor *used_twice(bx_tensor *x, bx_tensor *const *c) {

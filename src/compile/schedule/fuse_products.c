@@ -1,7 +1,8 @@
 /*
  * Moves loops into the matmuls and convolutions beside them, wherever the backend has a method that would run
- * them there. The loop that reads a product's result becomes its epilogue, whole or up to a cut. A loop that
- * makes a factor for one product alone becomes a prologue.
+ * them there. The loop that reads a product's result becomes its epilogue, whole or up to a cut. So does an
+ * activation with which all its readers start. A loop that makes a factor for one product alone becomes a
+ * prologue.
  */
 #include "compile/schedule/align.h"
 #include "core/backend.h"
@@ -53,11 +54,13 @@ static size_t next_reader(const fuser *self, const bxi_array *array, size_t posi
     return NOWHERE;
 }
 
-/* Whether a buffer is needed by anything but steps up to `position`. */
+/* Whether a buffer is needed by anything but the steps that read it. */
+static bool is_kept(const bxi_array *array) {
+    return bxi_slot_of(array)->kind != BXI_SLOT_TEMPORARY || bxi_slot_of(array)->is_assigned;
+}
+
 static bool is_needed_after(const fuser *self, const bxi_array *array, size_t position) {
-    const bxi_slot *slot = bxi_slot_of(array);
-    return slot->kind != BXI_SLOT_TEMPORARY || slot->is_assigned ||
-           next_reader(self, array, position) != NOWHERE;
+    return is_kept(array) || next_reader(self, array, position) != NOWHERE;
 }
 
 /* Takes over the step, which may be NULL, and frees the one that was there. */
@@ -255,23 +258,90 @@ static bool fuse_reader_up_to(fuser *self, const pair *steps, int cut) {
     return true;
 }
 
+/* Drafts the reader as `whole`, finds its link and marks its cuts. False unless it loads the result once. */
+static bool study_reader(fuser *self, pair *steps, bool *is_cut) {
+    const bxi_step *reader = self->schedule->steps[steps->reader];
+    const bxi_storage *buffer = steps->product->launch.out->storage;
+    if (!can_join(reader, steps->product) || count_reads(reader, buffer) != 1) return false;
+    bxi_draft_from_step(&self->whole, reader);
+    steps->link = find_load(&self->whole, buffer);
+    if (steps->link < 0) return false;
+    bxi_find_cuts(&self->whole.loop.program, steps->link, bxi_draft_outputs(&self->whole),
+                  self->whole.out_count, is_cut);
+    return true;
+}
+
+/* Studies the reader, and gives its cut that computes what `head` stores, or -1. */
+static int find_activation(fuser *self, pair *steps) {
+    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
+    if (!study_reader(self, steps, is_cut) || bxi_array_distinct_bytes(link_in_whole(self, steps)) <
+                                                  (double)bxi_array_bytes(steps->product->launch.out))
+        return -1;
+    for (int cut = steps->link + 1; cut < self->whole.loop.program.length; cut++) {
+        if (!is_cut[cut]) continue;
+        /* A draft repeats no instruction, so an equal computation ends in the same register. */
+        bxi_transplant copy;
+        self->rest = self->head;
+        bxi_transplant_init(&copy, &self->rest, &self->whole);
+        copy.copies[steps->link] = BXI_CUT_NOTHING;
+        if (bxi_transplant_register(&copy, cut) == self->head.loop.program.results[0] && !self->rest.unfit)
+            return cut;
+    }
+    return -1;
+}
+
+static void drop_activation(fuser *self, pair *steps) {
+    int cut = find_activation(self, steps);
+    bxi_transplant copy;
+    bxi_draft_start(&self->rest, &self->whole);
+    bxi_transplant_init(&copy, &self->rest, &self->whole);
+    copy.copies[cut] = (int16_t)bxi_draft_load(&self->rest, link_in_whole(self, steps));
+    for (int j = 0; j < self->whole.out_count; j++) bxi_transplant_output(&copy, j);
+    const bxi_step *reader = self->schedule->steps[steps->reader];
+    put_step(self, steps->reader, bxi_draft_finish(&self->rest, reader, reader->launch.name));
+}
+
+/*
+ * Loops recompute a cheap activation rather than store it, as the mean and the scaling of squeeze-and-excite
+ * both do. The product can store it at no cost. It reads no other array, so the readers' views do not matter.
+ */
+static bool fuse_shared_activation(fuser *self, pair first, int cut) {
+    const bxi_array *result = first.product->launch.out;
+    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
+    bxi_transplant copy;
+    study_reader(self, &first, is_cut);
+    start_head(self, &first, &copy);
+    int activated = bxi_transplant_register(&copy, cut);
+    if (self->head.in_count > 1) return false;
+    self->head.loop.shape = result->shape;
+    self->head.loop.reduced = 0;
+    self->head.arrays[0] = *result;
+    bxi_draft_store(&self->head, activated, result, false);
+    if (!propose_head(self, &first)) return false;
+
+    pair steps = first;
+    for (; steps.reader != NOWHERE; steps.reader = next_reader(self, result, steps.reader))
+        if (find_activation(self, &steps) < 0) return false;
+    for (steps = first; steps.reader != NOWHERE && !bxi_failed();
+         steps.reader = next_reader(self, result, steps.reader))
+        drop_activation(self, &steps);
+    put_step(self, first.position, proposed_step(self, first.product));
+    return true;
+}
+
 static void fuse_epilogue(fuser *self, size_t position) {
     const bxi_step *product = self->schedule->steps[position];
     const bxi_array *result = product->launch.out;
     pair steps = {.position = position, .reader = next_reader(self, result, position), .product = product};
-    if (steps.reader == NOWHERE || lifetime_of(self, result)->writers != 1) return;
-    const bxi_step *reader = self->schedule->steps[steps.reader];
-    if (!can_join(reader, product) || count_reads(reader, result->storage) != 1) return;
-    bxi_draft_from_step(&self->whole, reader);
-    steps.link = find_load(&self->whole, result->storage);
-    if (steps.link < 0 || fuse_whole_reader(self, &steps) || is_needed_after(self, result, steps.reader))
-        return;
-
     bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
-    const bxi_program *program = &self->whole.loop.program;
-    bxi_find_cuts(program, steps.link, bxi_draft_outputs(&self->whole), self->whole.out_count, is_cut);
-    for (int cut = program->length - 1; cut > steps.link; cut--)
+    if (steps.reader == NOWHERE || lifetime_of(self, result)->writers != 1 ||
+        !study_reader(self, &steps, is_cut) || fuse_whole_reader(self, &steps) || is_kept(result))
+        return;
+    int last = self->whole.loop.program.length - 1;
+    for (int cut = last; cut > steps.link && !is_needed_after(self, result, steps.reader); cut--)
         if (is_cut[cut] && fuse_reader_up_to(self, &steps, cut)) return;
+    for (int cut = last; cut > steps.link; cut--)
+        if (is_cut[cut] && fuse_shared_activation(self, steps, cut)) return;
 }
 
 /* ---- Prologues ---- */
