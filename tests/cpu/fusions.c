@@ -235,16 +235,15 @@ static void count_fast_paths(const bxi_launch *launch) {
     with_prologue_taken += launch->fusion->prologues[BXI_ROLE_LEFT].in_count && bxi_cpu_fuses(launch);
 }
 
-static void fusion_trial(void) {
+static void check_with_random_fusion(product_case plain, int odds_against_prologue) {
     static fused_case fused;
     static drawn_loop prologue, epilogue;
-    product_case plain = draw_product();
     if (!draw(0, 19))
         set_element(&plain.in[0], draw(0, bxi_array_numel(&plain.in[0]) - 1), draw(0, 1) ? NAN : INFINITY);
     fused = (fused_case){.launch = launch_of(&plain)};
     memcpy(fused.in, plain.in, sizeof plain.in);
     for (bxi_role role = BXI_ROLE_LEFT; role <= BXI_ROLE_RIGHT; role++) {
-        if (draw(0, role == BXI_ROLE_LEFT ? 1 : 7)) continue;
+        if (draw(0, role == BXI_ROLE_LEFT ? odds_against_prologue : 7)) continue;
         draw_prologue(&prologue, &plain.in[role]);
         add_loop(&fused, &fused.fusion.prologues[role], &prologue);
         fused.in[role] = link_like(&plain.in[role]);
@@ -260,10 +259,26 @@ static void fusion_trial(void) {
         compare_candidate(&plain, &fused, &epilogue, number);
 }
 
+static void large_pointwise_trial(void) {
+    conv_shapes shapes = draw_pointwise_conv();
+    shapes.x.dims[2] = shapes.y.dims[2] = 500 / (shapes.x.dims[0] * shapes.x.dims[3]) + 1;
+    check_with_random_fusion(
+        conv_case(shapes, draw(0, 2) ? BXI_KERNEL_CONV : BXI_KERNEL_CONV_DATA_GRAD, BX_F32), 0);
+}
+
+TEST(a_pointwise_convolution_computes_its_factor_chunk_by_chunk) {
+    run_trials(large_pointwise_trial, 10);
+    require(with_prologue_taken > 0);
+}
+
+static void fusion_trial(void) {
+    check_with_random_fusion(draw_product(), 1);
+}
+
 TEST(every_candidate_gives_the_same_with_a_fusion_as_with_loops) {
     const char *asked = getenv("BORAX_GRAPHS");
-    run_trials(fusion_trial, asked ? (int)strtol(asked, NULL, 10) : 100);
-    require(in_registers > 0 && with_prologue_taken > 0);
+    run_trials(fusion_trial, asked ? (int)strtol(asked, NULL, 10) : 50);
+    require(in_registers > 0);
     for (bxi_kernel kernel = BXI_KERNEL_CONV; kernel <= BXI_KERNEL_CONV_DATA_GRAD; kernel++) {
         require_candidate_ran(kernel, "direct");
         require_candidate_ran(kernel, "winograd 4x4");

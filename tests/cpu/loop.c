@@ -223,6 +223,24 @@ TEST(float_instructions_match_libm_at_special_values) {
     run_trials(float_rows_trial, 6);
 }
 
+static void exp_trial(void) {
+    bxi_loop loop = {.shape = BX_SHAPE(100003)};
+    bxi_array x = dense_array(BX_F32, &loop.shape), y = dense_array(BX_F32, &loop.shape);
+    float *xs = bxi_array_data(&x), *ys = bxi_array_data(&y);
+    for (int64_t i = 0; i < loop.shape.dims[0]; i++) xs[i] = -110 + (float)i / 500;
+    loop.program.results[0] = emit(&loop, BXI_EXP, BX_F32, emit_load(&loop, &x, 0), 0, 0);
+    run_loop(&loop, &x, 1, &y, 1);
+    for (int64_t i = 0; i < loop.shape.dims[0]; i++) {
+        float nearest = (float)exp((double)xs[i]);
+        if (!(ys[i] >= nextafterf(nearest, 0) && ys[i] <= nextafterf(nearest, INFINITY)))
+            test_fail("exp(%.9g) is %.9g, not %.9g", xs[i], ys[i], nearest);
+    }
+}
+
+TEST(exp_is_within_a_unit_in_the_last_place_from_underflow_to_overflow) {
+    run_trials(exp_trial, 1);
+}
+
 static void saturation_trial(void) {
     static const double values[] = {NAN, 1e30, -1e30, 300.7, -1.9, INFINITY};
     static const struct {

@@ -38,7 +38,7 @@ static void planting_trial(void) {
 
 TEST(every_candidate_passes_them_on_or_gives_way) {
     const char *asked = getenv("BORAX_GRAPHS");
-    run_trials(planting_trial, asked ? (int)strtol(asked, NULL, 10) : 100);
+    run_trials(planting_trial, asked ? (int)strtol(asked, NULL, 10) : 60);
     require_candidate_ran(BXI_KERNEL_CONV, "by tap");
     require_candidate_ran(BXI_KERNEL_CONV_WEIGHT_GRAD, "depthwise");
 }

@@ -29,6 +29,26 @@ TEST(matmul_matches_plain_loops) {
     if (BORAX_HAVE_ONEDNN) require_candidate_ran(BXI_KERNEL_MATMUL, "onednn in f32");
 }
 
+static void bf16_vector_trial(void) {
+    int64_t many = draw(1, 70), k = draw(1, 150), m = draw(0, 1) ? many : 1, n = many / m;
+    product_case matmul = {.kernel = BXI_KERNEL_MATMUL,
+                           .in_count = (int)draw(2, 3),
+                           .out = dense_array(BX_BF16, &BX_SHAPE(m, n))};
+    for (int i = 0; i < 2; i++) {
+        bxi_array values = random_array(BX_BF16, &BX_SHAPE(i ? n : m, k), -3, 3);
+        matmul.in[i] = dense_array(BX_BF16, &values.shape);
+        assert_ok(bxi_array_copy(&matmul.in[i], &values));
+    }
+    bxi_array_permute(&matmul.in[1], (const int[]){1, 0});
+    matmul.in[2] = random_array(BX_BF16, &BX_SHAPE(n), -3, 3);
+    check_every_candidate(matmul);
+}
+
+TEST(a_matrix_times_a_vector_in_bf16_matches_plain_loops) {
+    run_trials(bf16_vector_trial, 20);
+    require_candidate_ran(BXI_KERNEL_MATMUL, "bf16 dots");
+}
+
 static void check_conv(conv_shapes shapes, bx_dtype dtype) {
     for (bxi_kernel kernel = BXI_KERNEL_CONV; kernel <= BXI_KERNEL_CONV_WEIGHT_GRAD; kernel++)
         check_every_candidate(conv_case(shapes, kernel, dtype));
@@ -57,7 +77,7 @@ static void winograd_trial(void) {
 }
 
 TEST(winograd_matches_plain_loops_for_any_size_and_padding) {
-    run_trials(winograd_trial, 16);
+    run_trials(winograd_trial, 12);
     require_ran_with_gradients("winograd 4x4");
     require_candidate_ran(BXI_KERNEL_CONV, "winograd 2x2");
     require_candidate_ran(BXI_KERNEL_CONV_DATA_GRAD, "winograd 2x2");

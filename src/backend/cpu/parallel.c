@@ -65,13 +65,14 @@ static void drain_queues(const void *context, int thread, int64_t begin, int64_t
     }
 }
 
-void bxi_parallel_evenly(int threads, int64_t tasks, bxi_task_range *run, const void *context) {
+void bxi_parallel_stealing(int threads, int64_t tasks, bxi_task_range *run, const void *context) {
     if (threads == 1 || tasks <= threads) {
         bxi_parallel(threads, tasks, run, context);
         return;
     }
     queue queues[MOST_QUEUES];
-    shared_work work = {queues, (int)bxi_smaller(threads, MOST_QUEUES), run, context};
+    shared_work work = {
+        .queues = queues, .count = (int)bxi_smaller(threads, MOST_QUEUES), .run = run, .context = context};
     for (int i = 0; i < work.count; i++) {
         atomic_init(&queues[i].next, tasks * i / work.count);
         queues[i].end = tasks * (i + 1) / work.count;

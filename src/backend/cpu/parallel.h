@@ -48,8 +48,7 @@ typedef void bxi_task_range(const void *context, int thread, int64_t begin, int6
 /* Gives each of at most `threads` threads one range. A single thread never enters OpenMP. */
 void bxi_parallel(int threads, int64_t tasks, bxi_task_range *run, const void *context);
 
-/* As above, but a task at a time: a thread that has done its range helps with the others, since cores differ
- * in speed. */
-void bxi_parallel_evenly(int threads, int64_t tasks, bxi_task_range *run, const void *context);
+/* As above, a task at a time. A thread that has done its range takes tasks from the others' ranges. */
+void bxi_parallel_stealing(int threads, int64_t tasks, bxi_task_range *run, const void *context);
 
 #endif

@@ -12,7 +12,7 @@ static bxi_span window_at(const bxi_pool_attrs *attrs, int axis, int64_t inputs,
     if (attrs->adaptive) {
         int64_t first = output * inputs / outputs;
         *divisor = bxi_divide_up((output + 1) * inputs, outputs) - first;
-        return (bxi_span){first, *divisor, output};
+        return (bxi_span){.first = first, .count = *divisor, .weight = output};
     }
     const bxi_window *window = &attrs->window;
     int64_t start = output * window->stride[axis] - window->pad_lo[axis];
@@ -22,7 +22,7 @@ static bxi_span window_at(const bxi_pool_attrs *attrs, int axis, int64_t inputs,
     *divisor = attrs->divisor == BXI_COUNT_INPUT ? count : 1;
     if (attrs->divisor == BXI_COUNT_PADDING)
         *divisor = bxi_taps_before(inputs + window->pad_hi[axis], start, step, size);
-    return (bxi_span){start + skipped * step, count, output};
+    return (bxi_span){.first = start + skipped * step, .count = count, .weight = output};
 }
 
 static bx_status build_windows(bxi_axis_filter *filter, const bxi_launch *launch, int axis) {
@@ -57,12 +57,12 @@ static bx_status build_transposed_windows(bxi_axis_filter *filter, const bxi_lau
 }
 
 bx_status bxi_cpu_max_pool(const bxi_launch *launch) {
-    return bxi_separable_run(launch, build_windows, true);
+    return bxi_separable_run(launch, build_windows, BXI_TAKE_MAXIMUM);
 }
 
 bx_status bxi_cpu_mean_pool(const bxi_launch *launch) {
     bool forward = launch->kernel == BXI_KERNEL_MEAN_POOL;
-    return bxi_separable_run(launch, forward ? build_windows : build_transposed_windows, false);
+    return bxi_separable_run(launch, forward ? build_windows : build_transposed_windows, BXI_ADD_WEIGHTED);
 }
 
 /* A task is one output pixel. */
@@ -71,29 +71,29 @@ static void find_maxima(const void *context, int thread, int64_t begin, int64_t 
     const bxi_launch *launch = context;
     const bxi_axis_filter *axes = ((const bxi_separable *)launch->attrs)->axes;
     const bxi_array *x = launch->in;
-    void (*find)(const bxi_contest *) = bxi_cpu_primitives()->contests[x->dtype];
+    void (*find)(const bxi_window_argmax *) = bxi_cpu_primitives()->window_argmax[x->dtype];
     int64_t channels = x->shape.dims[1], image_size = bxi_array_numel(x) / x->shape.dims[0];
     int64_t output[BXI_MAX_SPATIAL], image = begin, *out = bxi_array_data(launch->out);
     for (int i = BXI_MAX_SPATIAL - 1; i >= 0; image /= axes[i--].outputs) output[i] = image % axes[i].outputs;
     const void *in = bxi_array_data(x);
     for (int64_t pixel = begin; pixel < end; pixel++) {
-        bxi_contest contest;
-        contest.in = bxi_advance(in, image * image_size, x->dtype);
-        contest.lanes = channels;
-        contest.winners = out + pixel * channels;
-        contest.first = 0;
+        bxi_window_argmax window;
+        window.in = bxi_advance(in, image * image_size, x->dtype);
+        window.lanes = channels;
+        window.positions = out + pixel * channels;
+        window.first = 0;
         bool is_empty = false;
         for (int64_t i = BXI_MAX_SPATIAL - 1, stride = 1; i >= 0; stride *= axes[i--].inputs) {
             const bxi_span *span = &axes[i].spans[output[i]];
-            contest.first += span->first * stride;
-            contest.counts[i] = span->count;
-            contest.steps[i] = axes[i].step * stride;
+            window.first += span->first * stride;
+            window.counts[i] = span->count;
+            window.steps[i] = axes[i].step * stride;
             is_empty |= !span->count;
         }
         if (is_empty)
-            for (int64_t channel = 0; channel < channels; channel++) contest.winners[channel] = -1;
+            for (int64_t channel = 0; channel < channels; channel++) window.positions[channel] = -1;
         else
-            find(&contest);
+            find(&window);
         int axis = BXI_MAX_SPATIAL - 1;
         while (axis >= 0 && ++output[axis] == axes[axis].outputs) output[axis--] = 0;
         image += axis < 0;

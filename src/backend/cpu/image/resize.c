@@ -43,7 +43,7 @@ static bxi_span weigh_nearest(const resampling *axis, int64_t output, double *we
     double at = (double)output + (axis->attrs->filter == BXI_FILTER_NEAREST_CENTRE ? 0.5 : 0);
     weights[0] = 1;
     /* PyTorch rounds to f32 here, which decides the cell where the product is nearly whole. */
-    return (bxi_span){clamp_cell(axis, (int64_t)(float)(at * (float)axis->step)), 1};
+    return (bxi_span){.first = clamp_cell(axis, (int64_t)(float)(at * (float)axis->step)), .count = 1};
 }
 
 /* Taps beyond an edge fall on the edge's cell. */
@@ -55,7 +55,7 @@ static bxi_span weigh_interpolated(const resampling *axis, int64_t output, doubl
     int64_t first = clamp_cell(axis, low);
     for (int64_t cell = low; cell <= high; cell++)
         weights[clamp_cell(axis, cell) - first] += filter_value(axis->attrs, (double)cell - at);
-    return (bxi_span){first, clamp_cell(axis, high) - first + 1};
+    return (bxi_span){.first = first, .count = clamp_cell(axis, high) - first + 1};
 }
 
 /* Taps beyond an edge are dropped, and the rest are scaled to a sum of one. */
@@ -68,12 +68,12 @@ static bxi_span weigh_antialiased(const resampling *axis, int64_t output, double
         total += weights[k] =
             filter_value(axis->attrs, ((double)(first + k) + 0.5 - centre) / stretch_of(axis));
     for (int64_t k = 0; k < count && total != 0; k++) weights[k] /= total;
-    return (bxi_span){first, count};
+    return (bxi_span){.first = first, .count = count};
 }
 
 static bx_status build_taps(bxi_axis_filter *filter, const bxi_launch *launch, int axis_number) {
     const bxi_resize_attrs *attrs = launch->attrs;
-    resampling axis = {attrs, filter->inputs, attrs->step[axis_number]};
+    resampling axis = {.attrs = attrs, .inputs = filter->inputs, .step = attrs->step[axis_number]};
     int64_t most_taps = is_nearest(attrs) ? 1 : (int64_t)fmin(2 * radius_of(&axis) + 2, (double)axis.inputs);
     filter->weight_step = 1;
     filter->weights = bxi_calloc((size_t)filter->outputs, (size_t)most_taps * sizeof *filter->weights);
@@ -86,7 +86,7 @@ static bx_status build_taps(bxi_axis_filter *filter, const bxi_launch *launch, i
         span.weight = output * most_taps;
         while (span.count && filter->weights[span.weight + span.count - 1] == 0) span.count--;
         while (span.count && filter->weights[span.weight] == 0)
-            span = (bxi_span){span.first + 1, span.count - 1, span.weight + 1};
+            span = (bxi_span){.first = span.first + 1, .count = span.count - 1, .weight = span.weight + 1};
         filter->spans[output] = span;
     }
     return BX_OK;
@@ -129,7 +129,8 @@ static bx_status build_transposed_taps(bxi_axis_filter *filter, const bxi_launch
 
 bx_status bxi_cpu_resize(const bxi_launch *launch) {
     if (launch->kernel == BXI_KERNEL_RESIZE_GRAD)
-        return bxi_separable_run(launch, build_transposed_taps, false);
+        return bxi_separable_run(launch, build_transposed_taps, BXI_ADD_WEIGHTED);
     /* The maximum of one cell is an exact copy, in any dtype. */
-    return bxi_separable_run(launch, build_taps, is_nearest(launch->attrs));
+    return bxi_separable_run(launch, build_taps,
+                             is_nearest(launch->attrs) ? BXI_TAKE_MAXIMUM : BXI_ADD_WEIGHTED);
 }

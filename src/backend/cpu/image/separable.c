@@ -24,10 +24,12 @@ typedef struct piece {
     int64_t first, count, origin, reach;
 } piece;
 
+typedef void span_combiner(const bxi_span_pass *pass);
+
 typedef struct filtering {
     const bxi_separable *filters;
     bx_dtype dtype;
-    void (*combine)(const bxi_span_pass *pass);
+    span_combiner *combine;
     const void *in;
     void *out;
     int64_t channels; /* in a cell of the arrays */
@@ -80,8 +82,16 @@ static void combine_rows(const filtering *job, int64_t row, piece part, void *ta
 }
 
 static void combine_cells(const filtering *job, piece part, int64_t lanes, const void *source, void *target) {
-    job->combine(&(bxi_span_pass){&job->filters->axes[2], part.first, part.count, lanes, source, part.origin,
-                                  lanes, target, false, 1, job->filters->lowest});
+    job->combine(&(bxi_span_pass){.filter = &job->filters->axes[2],
+                                  .first = part.first,
+                                  .count = part.count,
+                                  .lanes = lanes,
+                                  .in = source,
+                                  .origin = part.origin,
+                                  .in_stride = lanes,
+                                  .out = target,
+                                  .scale = 1,
+                                  .lowest = job->filters->lowest});
 }
 
 /* A task is one piece of one band. */
@@ -101,11 +111,14 @@ static void filter_pieces(const void *context, int thread, int64_t begin, int64_
         if (rows == 1) {
             combine_cells(job, part, job->channels, first, job->streams ? second : out);
         } else {
-            if (part.reach) move((bxi_tile[]){{second, 1, rows}, {first, part.reach, 1}}, rows, part.reach);
+            if (part.reach)
+                move((bxi_tile[]){{.data = second, .row = 1, .column = rows},
+                                  {.data = first, .row = part.reach, .column = 1}},
+                     rows, part.reach);
             combine_cells(job, part, rows, second, first);
-            bxi_tile target =
-                job->streams ? (bxi_tile){second, part.count, 1} : (bxi_tile){out, out_width, 1};
-            move((bxi_tile[]){target, {first, 1, rows}}, rows, part.count);
+            bxi_tile target = job->streams ? (bxi_tile){.data = second, .row = part.count, .column = 1}
+                                           : (bxi_tile){.data = out, .row = out_width, .column = 1};
+            move((bxi_tile[]){target, {.data = first, .row = 1, .column = rows}}, rows, part.count);
         }
         for (int64_t i = 0; job->streams && i < rows; i++)
             bxi_cpu_primitives()->stream(bxi_advance(out, i * out_width, job->dtype),
@@ -114,17 +127,32 @@ static void filter_pieces(const void *context, int thread, int64_t begin, int64_
     }
 }
 
+/* Whether some span has a weight of zero, as a cubic filter has for the neighbours of a cell that it hits. */
+static bool has_gaps(const bxi_axis_filter *filter) {
+    for (const bxi_span *span = filter->spans; span < filter->spans + filter->outputs; span++)
+        for (int64_t k = 0; k < span->count && (k == 0 || filter->weight_step); k++)
+            if (filter->weights[span->weight + k * filter->weight_step] == 0) return true;
+    return false;
+}
+
+static span_combiner *combiner_for(const bxi_separable *filters, bx_dtype dtype) {
+    const bxi_primitives *primitives = bxi_cpu_primitives();
+    if (filters->rule == BXI_TAKE_MAXIMUM) return primitives->span_maxima[dtype];
+    for (int i = 0; i < BXI_MAX_SPATIAL; i++)
+        if (has_gaps(&filters->axes[i])) return primitives->span_sums_with_gaps[dtype];
+    return primitives->span_sums[dtype];
+}
+
 static bx_status filter_dense(const bxi_launch *launch) {
     const bxi_separable *filters = launch->attrs;
     const bxi_array *in = launch->in, *out = launch->out;
     const bxi_axis_filter *width = &filters->axes[2];
-    const bxi_primitives *primitives = bxi_cpu_primitives();
     bool last = bxi_array_has_layout(in, BX_LAYOUT_CHANNELS_LAST) &&
                 bxi_array_has_layout(out, BX_LAYOUT_CHANNELS_LAST);
     filtering job = {
         .filters = filters,
         .dtype = out->dtype,
-        .combine = (filters->takes_maximum ? primitives->span_maxima : primitives->span_sums)[out->dtype],
+        .combine = combiner_for(filters, out->dtype),
         .in = bxi_array_data(in),
         .out = bxi_array_data(out),
         .channels = last ? out->shape.dims[1] : 1,
@@ -180,10 +208,10 @@ void bxi_separable_clear(bxi_separable *filters) {
     }
 }
 
-bx_status bxi_separable_run(const bxi_launch *launch, bxi_axis_builder *build, bool takes_maximum) {
+bx_status bxi_separable_run(const bxi_launch *launch, bxi_axis_builder *build, bxi_span_rule rule) {
     bxi_separable filters;
     bx_status status = bxi_separable_build(&filters, launch, build);
-    filters.takes_maximum = takes_maximum;
+    filters.rule = rule;
     bxi_launch planned = *launch;
     planned.attrs = &filters;
     /* An output with one pixel is in both layouts, so the input has the first say. */

@@ -5,10 +5,15 @@
 #include "backend/cpu/vector/filters.h"
 #include "core/kernel.h"
 
+typedef enum bxi_span_rule {
+    BXI_ADD_WEIGHTED, /* for floats only */
+    BXI_TAKE_MAXIMUM,
+} bxi_span_rule;
+
 /* Depth, height and width. Images of a lower rank have one cell along the first of these. */
 typedef struct bxi_separable {
     bxi_axis_filter axes[BXI_MAX_SPATIAL];
-    bool takes_maximum; /* instead of a weighted sum, which is for floats only */
+    bxi_span_rule rule;
     bxi_number lowest;
 } bxi_separable;
 
@@ -20,6 +25,6 @@ bx_status bxi_separable_build(bxi_separable *filters, const bxi_launch *launch, 
 void bxi_separable_clear(bxi_separable *filters);
 
 /* Builds the filters and applies them. */
-bx_status bxi_separable_run(const bxi_launch *launch, bxi_axis_builder *build, bool takes_maximum);
+bx_status bxi_separable_run(const bxi_launch *launch, bxi_axis_builder *build, bxi_span_rule rule);
 
 #endif

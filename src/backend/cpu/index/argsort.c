@@ -1,5 +1,4 @@
-/* Elements become unsigned keys in the wanted order. Long lines get a radix sort, and short ones a merge
- * sort. */
+/* Elements become unsigned keys in the wanted order. Long lines get a radix sort, others a merge sort. */
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/index/lines.h"
 #include "backend/cpu/kernels.h"
@@ -89,7 +88,8 @@ static void sort_lines(const void *context, const bxi_bundle *bundle) {
     for (int64_t line = 0; line < bundle->lines; line++) {
         for (int64_t j = 0; j < length; j++)
             entries[j] = (entry){
-                key_of(source.data, job->dtype, j * source.row + line * source.column) ^ job->flip, j};
+                .key = key_of(source.data, job->dtype, j * source.row + line * source.column) ^ job->flip,
+                .position = j};
         const entry *sorted =
             (length < LEAST_RADIX_LENGTH ? merge_sort : radix_sort)(entries, entries + length, length);
         for (int64_t j = 0; j < length; j++)
@@ -101,8 +101,9 @@ static bx_status sort_widened(const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     int64_t count = bxi_array_numel(launch->out), length = launch->out->shape.dims[attrs->axis];
     int threads = bxi_threads_for(count / length, 64 * (double)count);
-    sorting job = {launch->in->dtype, attrs->descending ? UINT64_MAX : 0,
-                   bxi_cpu_allocate(2 * (size_t)threads * (size_t)length * sizeof(entry))};
+    sorting job = {.dtype = launch->in->dtype,
+                   .flip = attrs->descending ? UINT64_MAX : 0,
+                   .scratch = bxi_cpu_allocate(2 * (size_t)threads * (size_t)length * sizeof(entry))};
     if (!job.scratch) return BX_ERROR_MEMORY;
     bxi_walk_lines(&(bxi_line_walk){.arrays = {launch->out, launch->in},
                                     .axis = attrs->axis,

@@ -99,9 +99,17 @@ static visitor *const combiners[][BXI_DTYPE_COUNT] = {
     [BXI_COMBINE_MIN] = BY_DTYPE(min),
 };
 
-static bx_status run_indexed(bxi_line_walk walk, bool has_gaps) {
+typedef enum negative_index {
+    COUNTS_FROM_END,
+    MEANS_NO_ELEMENT,
+} negative_index;
+
+static bx_status run_indexed(bxi_line_walk walk, negative_index negative) {
     index_fault fault = {false};
-    indexing job = {walk.arrays[2]->shape.dims[walk.axis], walk.arrays[1]->dtype == BX_I64, has_gaps, &fault};
+    indexing job = {.size = walk.arrays[2]->shape.dims[walk.axis],
+                    .wide = walk.arrays[1]->dtype == BX_I64,
+                    .has_gaps = negative == MEANS_NO_ELEMENT,
+                    .fault = &fault};
     int64_t count = bxi_array_numel(walk.arrays[0]);
     walk.context = &job;
     walk.threads = bxi_threads_for(walk.divisible ? count : count / walk.arrays[0]->shape.dims[walk.axis],
@@ -118,7 +126,7 @@ bx_status bxi_cpu_gather(const bxi_launch *launch) {
                                        .axis = attrs->axis,
                                        .divisible = true,
                                        .visit = getters[bxi_element_size(launch->out->dtype)]},
-                       false);
+                       COUNTS_FROM_END);
 }
 
 static bx_status scatter_into_base(const bxi_launch *launch) {
@@ -130,7 +138,7 @@ static bx_status scatter_into_base(const bxi_launch *launch) {
     return run_indexed((bxi_line_walk){.arrays = {&launch->in[2], &launch->in[1], launch->out},
                                        .axis = attrs->axis,
                                        .visit = visit},
-                       false);
+                       COUNTS_FROM_END);
 }
 
 bx_status bxi_cpu_scatter(const bxi_launch *launch) {
@@ -155,7 +163,7 @@ static bx_status scatter_over_planes(const bxi_launch *launch) {
     return run_indexed((bxi_line_walk){.arrays = {&dy, &positions, &dx},
                                        .axis = 2,
                                        .visit = combiners[BXI_COMBINE_ADD][dx.dtype]},
-                       true);
+                       MEANS_NO_ELEMENT);
 }
 
 bx_status bxi_cpu_max_pool_grad(const bxi_launch *launch) {

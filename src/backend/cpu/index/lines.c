@@ -37,8 +37,9 @@ static void visit_bundles(const void *context, int thread, int64_t begin, int64_
         for (int i = 0; i < job->count; i++) {
             int64_t offset = 0;
             for (int axis = 0; axis <= last; axis++) offset += index[axis] * nest->strides[i][axis];
-            bundle.tiles[i] = (bxi_tile){bxi_advance(data[i], offset, walk->arrays[i]->dtype),
-                                         walk->arrays[i]->strides[walk->axis], nest->strides[i][last]};
+            bundle.tiles[i] = (bxi_tile){.data = bxi_advance(data[i], offset, walk->arrays[i]->dtype),
+                                         .row = walk->arrays[i]->strides[walk->axis],
+                                         .column = nest->strides[i][last]};
         }
         walk->visit(walk->context, &bundle);
     }

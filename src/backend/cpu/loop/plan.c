@@ -131,8 +131,7 @@ static void describe_registers(bxi_loop_plan *plan) {
     }
 }
 
-/* Gives the first instruction that may write an output: the last to need an input that an output overwrites.
- */
+/* An output may overwrite an input. Gives the first instruction after which no such input is needed. */
 static int protect_inputs(bxi_loop_plan *plan) {
     const bxi_program *program = &plan->loop->program;
     int first_writer = 0;
@@ -179,10 +178,22 @@ static void bind_outputs(bxi_loop_plan *plan, int first_writer) {
     }
 }
 
-static uint32_t reserve(bxi_loop_plan *plan, int64_t elements) {
+/* Registers of any dtype share buffers. */
+static size_t widest_element(const bxi_loop_plan *plan) {
+    size_t widest = sizeof(float);
+    for (int i = 0; i < plan->loop->program.length; i++)
+        if (bxi_element_size(plan->registers[i].dtype) > widest)
+            widest = bxi_element_size(plan->registers[i].dtype);
+    for (int j = 0; j < plan->launch->out_count; j++)
+        if (bxi_element_size(plan->launch->out[j].dtype) > widest)
+            widest = bxi_element_size(plan->launch->out[j].dtype);
+    return widest;
+}
+
+static uint32_t reserve(bxi_loop_plan *plan, int64_t elements, size_t size) {
     size_t offset = plan->workspace_bytes;
     /* The odd line keeps equal positions in different buffers out of one cache set. */
-    plan->workspace_bytes += bxi_whole_lines((size_t)elements * sizeof(double)) | BXI_CACHE_LINE;
+    plan->workspace_bytes += bxi_whole_lines((size_t)elements * size) | BXI_CACHE_LINE;
     return (uint32_t)offset;
 }
 
@@ -191,14 +202,17 @@ static void assign_buffers(bxi_loop_plan *plan) {
     uint32_t idle[BXI_LOOP_MAX_INSTRUCTIONS];
     int idle_count = 0;
     plan->workspace_bytes = plan->totals_bytes;
-    plan->spare_buffer = reserve(plan, plan->width * plan->height);
+    size_t size = widest_element(plan);
+    plan->spare_buffer = reserve(plan, plan->width * plan->height, size);
     for (int i = 0; i < program->length; i++) {
         bxi_loop_register *reg = &plan->registers[i];
         if (reg->transient && idle_count)
             reg->buffer = idle[--idle_count];
         else
-            reg->buffer = reserve(plan, (bxi_has_axis(reg->axes, plan->x) ? plan->width : 1) *
-                                            (bxi_has_axis(reg->axes, plan->y) ? plan->height : 1));
+            reg->buffer = reserve(plan,
+                                  (bxi_has_axis(reg->axes, plan->x) ? plan->width : 1) *
+                                      (bxi_has_axis(reg->axes, plan->y) ? plan->height : 1),
+                                  size);
         const uint8_t *operands = program->code[i].operands;
         for (int k = 0; k < reg->arity; k++) {
             const bxi_loop_register *operand = &plan->registers[operands[k]];

@@ -26,9 +26,10 @@ typedef struct bxi_loop_register {
     uint8_t stage;    /* the passes that must be complete first */
     uint8_t last_use; /* the last instruction that reads it */
     int8_t output;    /* the output that it is computed straight into, or -1 */
-    bool transient; /* fills the tile, and lends its buffer to later registers, so each tile computes it anew
-                     */
-    bool copied;    /* a load that cannot point at its input, which an output overwrites */
+    /* It varies over the whole tile, and lends its buffer to later registers. So each tile computes it anew.
+     */
+    bool transient;
+    bool copied; /* a load that cannot point at its input, which an output overwrites */
     uint32_t buffer;
     uint32_t totals; /* for a reduction */
 } bxi_loop_register;

@@ -1,5 +1,4 @@
-/* Small elementwise loops over arrays that are all laid out alike, where planning would cost more than the
- * work. */
+/* A shortcut for small elementwise loops over arrays that lie alike, which planning would slow down. */
 #include "backend/cpu/loop/tile.h"
 
 #include "backend/cpu/allocator.h"
@@ -63,8 +62,9 @@ bool bxi_run_small_loop(const bxi_launch *launch) {
             int arity = bxi_opcode_arity(instruction->opcode);
             if (!arity) return false;
             for (int k = 0; k < arity; k++) {
-                tiles[k + 1] =
-                    (bxi_tile){values[instruction->operands[k]], 0, steps[instruction->operands[k]]};
+                tiles[k + 1] = (bxi_tile){.data = values[instruction->operands[k]],
+                                          .row = 0,
+                                          .column = steps[instruction->operands[k]]};
                 steps[i] |= steps[instruction->operands[k]];
             }
             map = bxi_map_for(primitives, instruction->opcode,
@@ -75,7 +75,7 @@ bool bxi_run_small_loop(const bxi_launch *launch) {
         values[i] = i == last ? bxi_array_data(out) : buffers + used;
         used += bxi_whole_lines((size_t)width * bxi_element_size(dtype));
         if (i < last && used > sizeof buffers) return false;
-        tiles[0] = (bxi_tile){values[i], 0, steps[i]};
+        tiles[0] = (bxi_tile){.data = values[i], .row = 0, .column = steps[i]};
         if (map)
             map(tiles, 1, width);
         else

@@ -15,12 +15,14 @@ typedef struct extent {
 } extent;
 
 static extent extent_of(const bxi_loop_worker *worker, unsigned axes) {
-    return (extent){bxi_has_axis(axes, worker->plan->y) ? worker->height : 1,
-                    bxi_has_axis(axes, worker->plan->x) ? worker->width : 1};
+    return (extent){.height = bxi_has_axis(axes, worker->plan->y) ? worker->height : 1,
+                    .width = bxi_has_axis(axes, worker->plan->x) ? worker->width : 1};
 }
 
 static bxi_tile buffer_tile(const bxi_loop_worker *worker, uint32_t offset, extent size) {
-    return (bxi_tile){worker->workspace + offset, size.height > 1 ? size.width : 0, size.width > 1};
+    return (bxi_tile){.data = worker->workspace + offset,
+                      .row = size.height > 1 ? size.width : 0,
+                      .column = size.width > 1};
 }
 
 static bxi_tile spare_tile(const bxi_loop_worker *worker, extent size) {
@@ -42,8 +44,10 @@ static bxi_tile array_tile(const bxi_loop_worker *worker, int array, bx_dtype dt
                           .row = size.height > 1 ? worker->link.row : 0,
                           .column = size.width > 1};
     const int64_t *strides = plan->nest.strides[array];
-    return (bxi_tile){plan->data[array] + array_offset(worker, array) * (int64_t)bxi_element_size(dtype),
-                      size.height > 1 ? strides[plan->y] : 0, size.width > 1 ? strides[plan->x] : 0};
+    return (bxi_tile){.data =
+                          plan->data[array] + array_offset(worker, array) * (int64_t)bxi_element_size(dtype),
+                      .row = size.height > 1 ? strides[plan->y] : 0,
+                      .column = size.width > 1 ? strides[plan->x] : 0};
 }
 
 static bxi_tile output_tile(const bxi_loop_worker *worker, int output, extent size) {
@@ -60,11 +64,11 @@ static bool is_walkable(bxi_tile tile, extent size) {
 static inline void apply(bxi_tile_map *map, bxi_tile *tiles, int count, extent size) {
     if (size.height > 1 && size.width == 1) {
         for (int i = 0; i < count; i++) tiles[i] = bxi_tile_transposed(tiles[i]);
-        size = (extent){1, size.height};
+        size = (extent){.height = 1, .width = size.height};
     } else if (size.height > 1) {
         bool flat = true;
         for (int i = 0; i < count; i++) flat &= tiles[i].row == tiles[i].column * size.width;
-        if (flat) size = (extent){1, size.height * size.width};
+        if (flat) size = (extent){.height = 1, .width = size.height * size.width};
     }
     map(tiles, size.height, size.width);
 }
@@ -184,7 +188,8 @@ void bxi_tile_compute(bxi_loop_worker *worker, int index) {
 static bool stream(const bxi_loop_worker *worker, bxi_tile target, bxi_tile source, bx_dtype dtype,
                    extent size) {
     if (target.column != 1 || source.column != 1) return false;
-    if (target.row == size.width && source.row == size.width) size = (extent){1, size.height * size.width};
+    if (target.row == size.width && source.row == size.width)
+        size = (extent){.height = 1, .width = size.height * size.width};
     size_t bytes = (size_t)size.width * bxi_element_size(dtype);
     if (bytes < LEAST_STREAMED_ROW) return false;
     for (int64_t y = 0; y < size.height; y++)
@@ -217,13 +222,13 @@ void bxi_tile_store(const bxi_loop_worker *worker, int output) {
 bxi_number bxi_lowest_number(bx_dtype dtype) {
     static const int64_t lowest[BXI_DTYPE_COUNT] = {
         [BX_I64] = INT64_MIN, [BX_I32] = INT32_MIN, [BX_I8] = INT8_MIN};
-    return (bxi_number){-INFINITY, lowest[dtype]};
+    return (bxi_number){.real = -INFINITY, .integer = lowest[dtype]};
 }
 
 bxi_number bxi_highest_number(bx_dtype dtype) {
     static const int64_t highest[BXI_DTYPE_COUNT] = {
         [BX_I64] = INT64_MAX, [BX_I32] = INT32_MAX, [BX_I8] = INT8_MAX, [BX_U8] = UINT8_MAX, [BX_BOOL] = 1};
-    return (bxi_number){INFINITY, highest[dtype]};
+    return (bxi_number){.real = INFINITY, .integer = highest[dtype]};
 }
 
 static bx_dtype totals_dtype(const bxi_loop_register *reg) {
@@ -236,8 +241,8 @@ static const bxi_tile_folds *folds_of(const bxi_loop_plan *plan, int index, bx_d
 
 static bxi_number identity_of(const bxi_instruction *reduction) {
     switch (reduction->opcode) {
-    case BXI_REDUCE_SUM: return (bxi_number){0, 0};
-    case BXI_REDUCE_PROD: return (bxi_number){1, 1};
+    case BXI_REDUCE_SUM: return (bxi_number){.real = 0, .integer = 0};
+    case BXI_REDUCE_PROD: return (bxi_number){.real = 1, .integer = 1};
     case BXI_REDUCE_MAX: return bxi_lowest_number(reduction->dtype);
     default: return bxi_highest_number(reduction->dtype);
     }
@@ -247,15 +252,17 @@ void bxi_totals_reset(const bxi_loop_plan *plan, int index, char *totals) {
     const bxi_loop_register *reg = &plan->registers[index];
     bxi_number identity = identity_of(&plan->loop->program.code[index]);
     void *value = bxi_is_float(reg->dtype) ? (void *)&identity.real : (void *)&identity.integer;
-    plan->primitives->moves[sizeof(double)]((bxi_tile[]){{totals + reg->totals, 0, 1}, {value, 0, 0}}, 1,
-                                            plan->total_count);
+    plan->primitives->moves[sizeof(double)](
+        (bxi_tile[]){{.data = totals + reg->totals, .row = 0, .column = 1},
+                     {.data = value, .row = 0, .column = 0}},
+        1, plan->total_count);
 }
 
 void bxi_totals_add_tile(const bxi_loop_worker *worker, int index, char *totals) {
     const bxi_loop_plan *plan = worker->plan;
     const bxi_loop_register *reg = &plan->registers[index];
     const bxi_tile_folds *folds = folds_of(plan, index, reg->dtype);
-    extent size = {worker->height, worker->width};
+    extent size = {.height = worker->height, .width = worker->width};
     bxi_tile tile = worker->values[plan->loop->program.code[index].operands[0]];
     if (size.width > 1 && !tile.column) {
         move(worker, spare_tile(worker, size), tile, reg->dtype, size);
@@ -269,7 +276,9 @@ void bxi_totals_add_tile(const bxi_loop_worker *worker, int index, char *totals)
         folds->columns(totals, &tile, size.height, size.width);
     } else {
         for (int64_t y = 0; y < size.height; y++) {
-            bxi_tile row = {(char *)tile.data + y * tile.row * (int64_t)bxi_element_size(reg->dtype), 0, 1};
+            bxi_tile row = {.data = (char *)tile.data + y * tile.row * (int64_t)bxi_element_size(reg->dtype),
+                            .row = 0,
+                            .column = 1};
             folds->columns(totals + y * size.width * (int64_t)sizeof(double), &row, 1, size.width);
         }
     }
@@ -278,7 +287,9 @@ void bxi_totals_add_tile(const bxi_loop_worker *worker, int index, char *totals)
 void bxi_totals_merge_chunks(const bxi_loop_plan *plan, int index, char *totals) {
     const bxi_loop_register *reg = &plan->registers[index];
     char *first = totals + reg->totals;
-    bxi_tile others = {first + plan->totals_bytes, (int64_t)(plan->totals_bytes / sizeof(double)), 1};
+    bxi_tile others = {.data = first + plan->totals_bytes,
+                       .row = (int64_t)(plan->totals_bytes / sizeof(double)),
+                       .column = 1};
     folds_of(plan, index, totals_dtype(reg))->columns(first, &others, plan->chunks - 1, plan->total_count);
 }
 
@@ -286,6 +297,7 @@ void bxi_totals_read(bxi_loop_worker *worker, int index, char *totals) {
     const bxi_loop_register *reg = &worker->plan->registers[index];
     extent size = extent_of(worker, reg->axes);
     bxi_tile target = worker->values[index] = buffer_tile(worker, reg->buffer, size);
-    convert(worker, target, reg->dtype, (bxi_tile){totals + reg->totals, target.row, target.column},
+    convert(worker, target, reg->dtype,
+            (bxi_tile){.data = totals + reg->totals, .row = target.row, .column = target.column},
             totals_dtype(reg), size);
 }

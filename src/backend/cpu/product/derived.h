@@ -23,8 +23,7 @@ typedef enum bxi_weight_order {
     BXI_WEIGHTS_FOUND_FINITE, /* no copy, but a note that they are */
 } bxi_weight_order;
 
-/* All that a copy's layout depends on, besides the weights' shape. It has no padding, since it is in a key.
- */
+/* What a copy's layout depends on, besides the weights' shape. As part of a key, it has no padding. */
 typedef struct bxi_weight_form {
     int64_t order; /* bxi_weight_order */
     int64_t groups, width, tile;

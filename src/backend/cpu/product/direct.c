@@ -24,6 +24,8 @@ enum {
     SHORT_CHUNK_ROWS = 66,
     LONG_CHUNK_ROWS = 240,
     LEAST_CHUNKS_TO_SHARE = 4,
+    /* With fewer, a chunk is much of the whole factor, and a loop of its own makes that as fast. */
+    LEAST_PROLOGUE_ROWS = 2 * LONG_CHUNK_ROWS,
 };
 
 /* The fewest channels with which vectors along them beat oneDNN's ways with narrow convolutions. */
@@ -123,7 +125,8 @@ static void gather_chunk(const direct_job *job, int thread, bxi_range chunk, bxi
                                  .a = locate_windows(job, thread, chunk),
                                  .a_step = 1,
                                  .b_step = panels->width};
-    bxi_range ahead = next_inputs(job, chunk);
+    bool fetches_inputs = job->is_resident && job->windows.data;
+    bxi_range ahead = fetches_inputs ? next_inputs(job, chunk) : (bxi_range){0};
     for (bxi_range some = {0, strip.begin}; some.end < strip.end;) {
         some = bxi_range_from(some.end, job->sink.has_loop ? job->block_panels : panels->count, strip.end);
         bxi_block block = {.rows = chunk, .columns = bxi_strip_columns(panels, some)};
@@ -136,7 +139,7 @@ static void gather_chunk(const direct_job *job, int thread, bxi_range chunk, bxi
             product.c.offset = column - block.columns.begin;
             product.b = job->weights + panel * bxi_panel_size(panels);
             product.finish = bxi_finish_from(job->sink.finish, column);
-            if (job->is_resident && job->windows.data) {
+            if (fetches_inputs) {
                 bxi_range part =
                     bxi_part_of(bxi_range_length(ahead), bxi_range_length(strip), panel - strip.begin);
                 product.ahead = job->windows.data + ahead.begin + part.begin;
@@ -310,7 +313,7 @@ static bx_status convolve(direct_job *job, const bxi_cpu_problem *problem) {
     plan_prologue(job, problem);
     BXI_TRY(bxi_workspace_allocate(&job->workspace, job->windows.pixel_stride + job->depth, threads));
     job->windows.outside = job->workspace.zeros;
-    bxi_parallel_evenly(threads, job->grid.down * job->grid.across, scatters(conv) ? scatter : gather, job);
+    bxi_parallel_stealing(threads, job->grid.down * job->grid.across, scatters(conv) ? scatter : gather, job);
     bxi_workspace_free(&job->workspace);
     return BX_OK;
 }
@@ -366,7 +369,9 @@ static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
         .forms = {[BXI_ROLE_LEFT] = bxi_should_merge_rows(conv) ? NULL : &bxi_channels_last_form,
                   [BXI_ROLE_BIAS] = &bxi_row_major_form}};
     /* A larger window would compute each pixel several times. */
-    candidates->share.prologues[BXI_ROLE_LEFT] = left->dtype == BX_F32 && bxi_conv_is_pointwise(conv);
+    candidates->share.prologues[BXI_ROLE_LEFT] =
+        left->dtype == BX_F32 && bxi_conv_is_pointwise(conv) &&
+        bxi_array_numel(left) >= LEAST_PROLOGUE_ROWS * left->shape.dims[1];
     return 1;
 }
 

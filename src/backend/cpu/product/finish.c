@@ -10,8 +10,7 @@ static bool is_f32(const bxi_loop *loop, int index, bxi_opcode opcode) {
     return loop->program.code[index].opcode == opcode && loop->program.code[index].dtype == BX_F32;
 }
 
-/* If the register combines another with a scalar by that opcode, gives the scalar and moves on to the other.
- */
+/* If the register is `opcode` of a scalar and another register, gives the scalar and moves to that one. */
 static bool step_back(const bxi_loop *loop, int *index, bxi_opcode opcode, float *scalar) {
     const bxi_instruction *code = loop->program.code;
     for (int k = 0; k < 2 && is_f32(loop, *index, opcode); k++) {

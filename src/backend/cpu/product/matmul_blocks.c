@@ -59,7 +59,10 @@ static void multiply_blocks(const void *context, int thread, int64_t begin, int6
                                  .c = bxi_sink_place(&job->sink, thread, block, 0),
                                  .accumulate = job->bias != NULL};
         if (job->bias) fill_with_bias(job->bias, &part, left);
-        bxi_gemm(job->sink.dtype, &part);
+        if (job->a->dtype == BX_BF16)
+            bxi_cpu_primitives()->dot_bf16(&part);
+        else
+            bxi_gemm(job->sink.dtype, &part);
         bxi_sink_finish(&job->sink, thread, block, part.c);
     }
 }
@@ -107,7 +110,13 @@ static int offer(const bxi_product *product, bxi_cpu_candidate *candidates) {
         .cost = needs_no_library ? multiplications : SLOWDOWN * multiplications,
         .share = bxi_sink_share(product),
         .forms = {[BXI_ROLE_LEFT] = form, [BXI_ROLE_RIGHT] = form, [BXI_ROLE_BIAS] = &as_it_lies}};
-    return 1;
+    if (product->arrays[BXI_ROLE_LEFT].dtype != BX_BF16 || !bxi_matmul_is_dot_products(product)) return 1;
+    /* Reading the matrix takes all the time, and unconverted it is half as large. */
+    candidates[1] = (bxi_cpu_candidate){.name = "bf16 dots",
+                                        .cost = multiplications / 2,
+                                        .share = candidates->share,
+                                        .forms = {[BXI_ROLE_BIAS] = &as_it_lies}};
+    return 2;
 }
 
 const bxi_cpu_method bxi_cpu_matmul_blocks = {.name = "blocks", .offer = offer, .run = run};

@@ -26,14 +26,14 @@ typedef struct slab {
     float *data;
 } slab;
 
-bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool transposed) {
+bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool is_backward) {
     const bxi_packed_primitives *primitives = bxi_cpu_packed_primitives();
     int64_t filters = w->shape.dims[0] / groups, channels = w->shape.dims[1];
     bxi_panels panels = {.groups = groups,
                          .taps = bxi_array_numel(w) / (w->shape.dims[0] * channels),
-                         .depth = transposed ? filters : channels,
-                         .columns = transposed ? channels : filters,
-                         .transposed = transposed};
+                         .depth = is_backward ? filters : channels,
+                         .columns = is_backward ? channels : filters,
+                         .is_backward = is_backward};
     int64_t vectors = bxi_divide_up(panels.columns, primitives->lanes);
     panels.per_group = bxi_divide_up(vectors, primitives->panel_vectors);
     panels.width = bxi_divide_up(vectors, panels.per_group) * primitives->lanes;
@@ -43,20 +43,32 @@ bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool transposed) {
 
 static slab slab_at(const packing *job, int thread, int64_t task) {
     int64_t first = task % job->slabs * job->slab_depth;
-    return (slab){task / job->slabs, first, bxi_smaller(job->slab_depth, job->panels->depth - first),
-                  job->scratch + thread * job->slab_depth * job->panels->taps * job->panels->width};
+    return (slab){.panel = task / job->slabs,
+                  .first = first,
+                  .depth = bxi_smaller(job->slab_depth, job->panels->depth - first),
+                  .data = job->scratch + thread * job->slab_depth * job->panels->taps * job->panels->width};
 }
 
-/* Copies between a slab and the plain weights, in pieces that are contiguous in those along one axis. */
-static void exchange(const packing *job, slab part, bool to_plain) {
+/* An axis of a slab, with its strides there and in the plain weights. */
+typedef struct slab_axis {
+    int64_t count, plain, slab;
+} slab_axis;
+
+typedef enum direction {
+    TO_SLAB,
+    TO_PLAIN,
+} direction;
+
+/* Copies between a slab and the plain weights. The inner axis is the one that is contiguous there. */
+static void exchange(const packing *job, slab part, direction way) {
     const bxi_panels *panels = job->panels;
     float *plain = job->plain + part.panel / panels->per_group * job->group_stride +
                    part.panel % panels->per_group * panels->width * job->column_stride +
                    part.first * job->depth_stride;
-    struct {
-        int64_t count, plain, slab;
-    } by_depth = {part.depth, job->depth_stride, panels->taps * panels->width},
-      by_tap = {panels->taps, job->tap_stride, panels->width}, outer = by_tap, inner = by_depth;
+    slab_axis by_depth = {
+        .count = part.depth, .plain = job->depth_stride, .slab = panels->taps * panels->width};
+    slab_axis by_tap = {.count = panels->taps, .plain = job->tap_stride, .slab = panels->width};
+    slab_axis outer = by_tap, inner = by_depth;
     if (panels->taps > 1 && job->tap_stride == 1) {
         outer = by_depth;
         inner = by_tap;
@@ -65,12 +77,12 @@ static void exchange(const packing *job, slab part, bool to_plain) {
             outer.count = 1;
         }
     }
-    bxi_tile_map *move = bxi_cpu_primitives()->moves[sizeof(float)];
     for (int64_t i = 0; i < outer.count; i++) {
-        bxi_tile tiles[2];
-        tiles[to_plain] = (bxi_tile){part.data + i * outer.slab, inner.slab, 1};
-        tiles[!to_plain] = (bxi_tile){plain + i * outer.plain, inner.plain, job->column_stride};
-        move(tiles, inner.count, bxi_panel_columns(panels, part.panel));
+        bxi_tile in_slab = {.data = part.data + i * outer.slab, .row = inner.slab, .column = 1};
+        bxi_tile in_plain = {
+            .data = plain + i * outer.plain, .row = inner.plain, .column = job->column_stride};
+        bxi_move_tile(way == TO_SLAB ? in_slab : in_plain, way == TO_SLAB ? in_plain : in_slab, inner.count,
+                      bxi_panel_columns(panels, part.panel), BX_F32);
     }
 }
 
@@ -83,12 +95,17 @@ static float *packed_rows(const packing *job, slab part, int64_t tap) {
 static void transform_slab(const packing *job, slab part) {
     const bxi_panels *panels = job->panels;
     int64_t width = panels->width, taps = panels->taps;
-    bxi_points forward = {part.data, width, taps * width},
-               flipped = {part.data + (taps - 1) * width, -width, taps * width};
-    bxi_points points = {job->packed + (part.panel * panels->depth + part.first) * width,
-                         bxi_point_stride(panels->count * panels->depth * width), width};
+    bxi_points forward = {.data = part.data, .point_stride = width, .item_stride = taps * width};
+    bxi_points flipped = {
+        .data = part.data + (taps - 1) * width, .point_stride = -width, .item_stride = taps * width};
+    bxi_points points = {.data = job->packed + (part.panel * panels->depth + part.first) * width,
+                         .point_stride = bxi_point_stride(panels->count * panels->depth * width),
+                         .item_stride = width};
     bxi_cpu_packed_primitives()->by_tile[job->tile].filters_to_points(
-        &(bxi_filter_transform){part.depth, width, panels->transposed ? flipped : forward, points});
+        &(bxi_filter_transform){.count = part.depth,
+                                .width = width,
+                                .taps = panels->is_backward ? flipped : forward,
+                                .points = points});
 }
 
 static void note_largest(const packing *job, slab part) {
@@ -107,12 +124,12 @@ static void pack_slabs(const void *context, int thread, int64_t begin, int64_t e
         if (taps == 1) part.data = packed_rows(job, part, 0);
         if (bxi_panel_columns(job->panels, part.panel) < width)
             memset(part.data, 0, (size_t)(part.depth * taps * width) * sizeof(float));
-        exchange(job, part, false);
+        exchange(job, part, TO_SLAB);
         note_largest(job, part);
         if (job->tile) transform_slab(job, part);
         for (int64_t tap = 0; !job->tile && taps > 1 && tap < taps; tap++)
-            move((bxi_tile[]){{packed_rows(job, part, tap), width, 1},
-                              {part.data + tap * width, taps * width, 1}},
+            move((bxi_tile[]){{.data = packed_rows(job, part, tap), .row = width, .column = 1},
+                              {.data = part.data + tap * width, .row = taps * width, .column = 1}},
                  part.depth, width);
     }
 }
@@ -124,7 +141,7 @@ static void unpack_slabs(const void *context, int thread, int64_t begin, int64_t
     /* Each row of the slab is a sum over the copies. */
     bxi_axis_filter over_copies = {
         .step = 1, .spans = &(bxi_span){.count = job->copies}, .weights = &(double){1}};
-    bxi_span_pass sum = {&over_copies, .count = 1, .lanes = width, .in_stride = size, .scale = 1};
+    bxi_span_pass sum = {.filter = &over_copies, .count = 1, .lanes = width, .in_stride = size, .scale = 1};
     void (*add_up)(const bxi_span_pass *) = bxi_cpu_primitives()->span_sums[BX_F32];
     for (int64_t task = begin; task < end; task++) {
         slab part = slab_at(job, thread, task);
@@ -134,7 +151,7 @@ static void unpack_slabs(const void *context, int thread, int64_t begin, int64_t
                 sum.out = part.data + (k * panels->taps + tap) * width;
                 add_up(&sum);
             }
-        exchange(job, part, true);
+        exchange(job, part, TO_PLAIN);
     }
 }
 
@@ -142,8 +159,8 @@ static void unpack_slabs(const void *context, int thread, int64_t begin, int64_t
 static bx_status run_slabs(packing job, const bxi_array *w, bxi_task_range *run) {
     const bxi_panels *panels = job.panels;
     job.plain = bxi_array_data(w);
-    job.column_stride = w->strides[panels->transposed];
-    job.depth_stride = w->strides[!panels->transposed];
+    job.column_stride = w->strides[panels->is_backward];
+    job.depth_stride = w->strides[!panels->is_backward];
     job.group_stride = w->shape.dims[0] / panels->groups * w->strides[0];
     for (int axis = 2; axis < w->shape.rank; axis++)
         if (w->shape.dims[axis] > 1) job.tap_stride = w->strides[axis];
@@ -164,7 +181,7 @@ bx_status bxi_weights_pack(const bxi_array *w, const bxi_panels *panels, int til
                                                 .groups = panels->groups,
                                                 .width = panels->width,
                                                 .tile = tile,
-                                                .is_backward = panels->transposed});
+                                                .is_backward = panels->is_backward});
     *packed = bxi_derived_find(w, &key);
     if (*packed) return BX_OK;
 

@@ -6,16 +6,18 @@
 #include "backend/cpu/product/derived.h"
 #include "backend/cpu/vector/packed_primitives.h"
 
-/* How [O, C / groups, window...] is cut up. Columns are the channels that a pass writes, and depth those it
- * reads. */
+/*
+ * How weights [O, C / groups, window...] are cut up. As a matrix, they have a column for each channel that
+ * the kernel writes, and for each tap a row for each channel that it reads. The latter count is the depth.
+ */
 typedef struct bxi_panels {
     int64_t groups, taps;
     int64_t depth, columns, per_group; /* of one group */
     int64_t width, count;
-    bool transposed; /* as in the data gradient: the columns are C */
+    bool is_backward; /* as in the data gradient: the columns are C */
 } bxi_panels;
 
-bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool transposed);
+bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool is_backward);
 
 /* A panel's first column among those of all groups, and how many it has. */
 static inline int64_t bxi_panel_start(const bxi_panels *panels, int64_t panel) {

@@ -35,7 +35,8 @@ static bool is_one_window(const bxi_product *conv) {
             return false;
         has_one_tap &= taps == 1;
     }
-    return has_one_tap || (w->dtype == BX_F32 && bxi_array_has_layout(w, bxi_array_nearest_layout(w)));
+    bool has_fast_dots = w->dtype == BX_F32 || w->dtype == BX_BF16;
+    return has_one_tap || (has_fast_dots && bxi_array_has_layout(w, bxi_array_nearest_layout(w)));
 }
 
 /* A matrix times a vector only has to read the weights, and is fastest unpacked. */

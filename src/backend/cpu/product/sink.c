@@ -14,8 +14,7 @@ bool bxi_epilogue_overwrites_input(const bxi_stage *epilogue) {
     return false;
 }
 
-/* The epilogue as it is or, if there is none, a copy to the result. Either way the link is the first input.
- */
+/* The epilogue or, if there is none, a copy to the result. Either way, the link is the first input. */
 static void launch_from_link(bxi_stage_launch *self, const bxi_product *product) {
     const bxi_stage *epilogue = &product->epilogue;
     if (epilogue->loop) {
@@ -40,7 +39,9 @@ static void launch_from_link(bxi_stage_launch *self, const bxi_product *product)
                                 .out_count = 1};
 }
 
-/* An array that can take the sums as they are, or NULL. Sets `has_loop`, and the loop if there is an array.
+/*
+ * Gives an array that can take the sums as they are, and sets the loop that finishes them there, if one is
+ * needed. Gives NULL if there is no such array. A loop is then needed, and the caller sets it.
  */
 static const bxi_array *find_home(bxi_sink *sink, const bxi_product *product, bxi_sink_needs needs) {
     const bxi_array *result = &product->arrays[BXI_ROLE_RESULT];

@@ -48,8 +48,7 @@ void bxi_sink_finish(const bxi_sink *sink, int thread, bxi_block block, bxi_tile
 /* Whether an epilogue's output is one of its inputs too, so that no block can be finished twice. */
 bool bxi_epilogue_overwrites_input(const bxi_stage *epilogue);
 
-/* Fills in all of `finish` but its bias, if the epilogue does nothing else. Its link is a dense f32 matrix.
- */
+/* Fills in all of `finish` but its bias, if the epilogue does no more. Its link is a dense f32 matrix. */
 bool bxi_recognise_finish(const bxi_stage *epilogue, bxi_finish *finish);
 
 #endif

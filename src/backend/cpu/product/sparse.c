@@ -2,8 +2,8 @@
  * A vector with many zeros, as relu leaves, times large weights: the weights that would meet a zero are not
  * read. They get a second copy, transposed so that each element of the vector meets one long row.
  *
- * The dot products of vector/gemv.h sum the terms of each lane in turn, and then the lanes. So does this, so
- * that the two give the same bits.
+ * The dot products of vector/typed_gemm.h sum the terms of each lane in turn, and then the lanes. So does
+ * this, so that the two give the same bits.
  */
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/parallel.h"
@@ -45,8 +45,9 @@ static void transpose_slabs(const void *context, int thread, int64_t begin, int6
         int64_t rows = bxi_smaller(SLAB_ROWS, job->depth - top);
         float *slab = job->transposed + top * job->pitch;
         if (job->columns < job->pitch) memset(slab, 0, (size_t)(rows * job->pitch) * sizeof(float));
-        bxi_tile tiles[] = {{slab, job->pitch, 1}, {(float *)bxi_array_data(w) + top, 1, w->strides[1]}};
-        bxi_cpu_primitives()->moves[sizeof(float)](tiles, rows, job->columns);
+        bxi_tile tiles[] = {{.data = slab, .row = job->pitch, .column = 1},
+                            {.data = (float *)bxi_array_data(w) + top, .row = 1, .column = w->strides[1]}};
+        bxi_move_tile(tiles[0], tiles[1], rows, job->columns, BX_F32);
         if (!isfinite(bxi_cpu_primitives()->largest_magnitude(slab, rows * job->pitch)))
             atomic_store(job->is_finite, false);
     }
@@ -120,7 +121,7 @@ static bx_status multiply(sparse_job *job) {
         job->lane_starts[lane + 1] = count;
     }
     int64_t tasks = job->lanes * bxi_divide_up(job->pitch, STRIP_COLUMNS);
-    bxi_parallel_evenly(bxi_threads_for(tasks, (double)(job->depth * job->columns)), tasks, sum_lanes, job);
+    bxi_parallel_stealing(bxi_threads_for(tasks, (double)(job->depth * job->columns)), tasks, sum_lanes, job);
     add_lanes(job);
     bxi_cpu_free(job->sums);
     return BX_OK;

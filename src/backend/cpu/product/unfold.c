@@ -40,9 +40,14 @@ typedef struct block {
 static block block_at(const convolution *conv, int thread, int64_t group, int64_t pixel, int64_t end,
                       int64_t tap) {
     int64_t taps = bxi_smaller(conv->block_taps, conv->taps - tap);
-    return (block){
-        group, pixel, bxi_smaller(BLOCK_PIXELS, end - pixel),
-        tap,   taps,  {conv->scratch + (size_t)thread * conv->scratch_bytes, taps * conv->channels, 1}};
+    return (block){.group = group,
+                   .pixel = pixel,
+                   .pixels = bxi_smaller(BLOCK_PIXELS, end - pixel),
+                   .tap = tap,
+                   .taps = taps,
+                   .unfolded = (bxi_tile){.data = conv->scratch + (size_t)thread * conv->scratch_bytes,
+                                          .row = taps * conv->channels,
+                                          .column = 1}};
 }
 
 static void split_position(const convolution *conv, const int64_t *sizes, int64_t position, int64_t *index) {
@@ -76,8 +81,11 @@ static void add_cells(const convolution *conv, void *target, const void *source)
         for (int64_t i = 0; i < conv->channels; i++) ((float *)target)[i] += ((const float *)source)[i];
 }
 
-/* Fills the block's matrix from x or, when `folding`, adds it into x. */
-static void exchange(const convolution *conv, const block *part, bool folding) {
+typedef enum direction {
+    UNFOLD, /* fills the block's matrix from x */
+    FOLD,   /* adds it into x */
+} direction;
+static void exchange(const convolution *conv, const block *part, direction way) {
     size_t bytes = (size_t)conv->channels * bxi_element_size(conv->dtype);
     char *cells = part->unfolded.data;
     int64_t output[BXI_MAX_SPATIAL] = {0}, first_tap[BXI_MAX_SPATIAL] = {0}, tap[BXI_MAX_SPATIAL];
@@ -93,7 +101,7 @@ static void exchange(const convolution *conv, const block *part, bool folding) {
                 continue;
             }
             char *x = (char *)conv->x + (size_t)((image_start + pixel) * conv->groups + part->group) * bytes;
-            if (folding)
+            if (way == FOLD)
                 add_cells(conv, x, cells);
             else
                 memcpy(cells, x, bytes);
@@ -106,13 +114,15 @@ static void exchange(const convolution *conv, const block *part, bool folding) {
 static bxi_tile outputs_of(const convolution *conv, const block *part, int64_t filter) {
     int64_t row = conv->groups * conv->filters;
     return (bxi_tile){
-        bxi_advance(conv->y, part->pixel * row + part->group * conv->filters + filter, conv->dtype), row, 1};
+        .data = bxi_advance(conv->y, part->pixel * row + part->group * conv->filters + filter, conv->dtype),
+        .row = row,
+        .column = 1};
 }
 
 static bxi_tile weights_of(const convolution *conv, const block *part, int64_t filter) {
     int64_t row = conv->taps * conv->channels;
     int64_t offset = (part->group * conv->filters + filter) * row + part->tap * conv->channels;
-    return (bxi_tile){bxi_advance(conv->w, offset, conv->dtype), row, 1};
+    return (bxi_tile){.data = bxi_advance(conv->w, offset, conv->dtype), .row = row, .column = 1};
 }
 
 /* A task is a block of pixels of one group. */
@@ -122,11 +132,14 @@ static void forward(const void *context, int thread, int64_t begin, int64_t end)
         for (int64_t tap = 0; tap < conv->taps; tap += conv->block_taps) {
             block part = block_at(conv, thread, task % conv->groups, task / conv->groups * BLOCK_PIXELS,
                                   conv->images * conv->out_pixels, tap);
-            exchange(conv, &part, false);
-            bxi_gemm(conv->dtype,
-                     &(bxi_gemm_problem){part.pixels, conv->filters, part.unfolded.row, part.unfolded,
-                                         bxi_tile_transposed(weights_of(conv, &part, 0)),
-                                         outputs_of(conv, &part, 0), conv->has_bias || tap > 0});
+            exchange(conv, &part, UNFOLD);
+            bxi_gemm(conv->dtype, &(bxi_gemm_problem){.m = part.pixels,
+                                                      .n = conv->filters,
+                                                      .k = part.unfolded.row,
+                                                      .a = part.unfolded,
+                                                      .b = bxi_tile_transposed(weights_of(conv, &part, 0)),
+                                                      .c = outputs_of(conv, &part, 0),
+                                                      .accumulate = conv->has_bias || tap > 0});
         }
 }
 
@@ -138,10 +151,14 @@ static void data_gradient(const void *context, int thread, int64_t begin, int64_
         for (int64_t pixel = first; pixel < last; pixel += BLOCK_PIXELS)
             for (int64_t tap = 0; tap < conv->taps; tap += conv->block_taps) {
                 block part = block_at(conv, thread, task % conv->groups, pixel, last, tap);
-                bxi_gemm(conv->dtype, &(bxi_gemm_problem){part.pixels, part.unfolded.row, conv->filters,
-                                                          outputs_of(conv, &part, 0),
-                                                          weights_of(conv, &part, 0), part.unfolded, false});
-                exchange(conv, &part, true);
+                bxi_gemm(conv->dtype, &(bxi_gemm_problem){.m = part.pixels,
+                                                          .n = part.unfolded.row,
+                                                          .k = conv->filters,
+                                                          .a = outputs_of(conv, &part, 0),
+                                                          .b = weights_of(conv, &part, 0),
+                                                          .c = part.unfolded,
+                                                          .accumulate = false});
+                exchange(conv, &part, FOLD);
             }
     }
 }
@@ -155,11 +172,15 @@ static void weight_gradient(const void *context, int thread, int64_t begin, int6
         int64_t filter = task / conv->groups / tap_blocks * BLOCK_FILTERS;
         for (int64_t pixel = 0; pixel < last; pixel += BLOCK_PIXELS) {
             block part = block_at(conv, thread, group, pixel, last, tap);
-            exchange(conv, &part, false);
-            bxi_gemm(conv->dtype, &(bxi_gemm_problem){
-                                      bxi_smaller(BLOCK_FILTERS, conv->filters - filter), part.unfolded.row,
-                                      part.pixels, bxi_tile_transposed(outputs_of(conv, &part, filter)),
-                                      part.unfolded, weights_of(conv, &part, filter), pixel > 0});
+            exchange(conv, &part, UNFOLD);
+            bxi_gemm(conv->dtype,
+                     &(bxi_gemm_problem){.m = bxi_smaller(BLOCK_FILTERS, conv->filters - filter),
+                                         .n = part.unfolded.row,
+                                         .k = part.pixels,
+                                         .a = bxi_tile_transposed(outputs_of(conv, &part, filter)),
+                                         .b = part.unfolded,
+                                         .c = weights_of(conv, &part, filter),
+                                         .accumulate = pixel > 0});
         }
     }
 }

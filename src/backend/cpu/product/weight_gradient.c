@@ -1,8 +1,8 @@
 /*
  * Weight gradients, direct and by Winograd's transform. Both sum products of x and dy over pixels, or tiles.
  *
- * A thread takes a share of those and a strip of dw's panels. It copies or transforms them a block at a time,
- * and adds their products to its share's own copy of dw. The copies are added up in order at the end.
+ * A thread takes a portion of those and a strip of dw's panels. It copies or transforms them a block at a
+ * time, and adds their products to its portion's own copy of dw. The copies are added up in order at the end.
  */
 #include "backend/cpu/product/direct.h"
 #include "backend/cpu/product/method.h"
@@ -12,7 +12,7 @@
 #include "backend/cpu/vector/primitives.h"
 #include "base/error.h"
 
-/* A block is of pixels or tiles, and a band is of the rows of dw's panels. */
+/* A block is some pixels or tiles, summed over together. A band is some rows of dw's panels. */
 enum {
     BLOCK_PIXELS = 128,
     BAND_COLUMNS = 192,
@@ -52,8 +52,7 @@ static bxi_pixel_table locate(const portion *part, const bxi_windows *windows, s
                               region(part, table));
 }
 
-/* Copies columns [first, first + count) of the windows' rows, which are the taps' channels one after another.
- */
+/* As a row of a matrix, a window is its taps' channels one after another. Copies some of those columns. */
 static void unfold(const portion *part, bxi_pixel_table pixels, int64_t run, int64_t first, int64_t count) {
     const gradient_job *job = part->job;
     float *target = region(part, job->x_block);
@@ -77,13 +76,15 @@ static void add_pixels(const portion *part) {
     const bxi_panels *panels = &job->panels;
     int64_t count = part->items.end - part->items.begin, channels = job->dy.pixel_stride;
     for (int64_t panel = part->strip.begin; panel < part->strip.end; panel++) {
-        bxi_tile source = {job->dy.data + part->items.begin * channels + bxi_panel_start(panels, panel),
-                           channels, 1};
+        bxi_tile source = {.data =
+                               job->dy.data + part->items.begin * channels + bxi_panel_start(panels, panel),
+                           .row = channels,
+                           .column = 1};
         int64_t columns = bxi_panel_columns(panels, panel);
         if (columns < panels->width)
             memset(dy_panel(part, panel), 0, (size_t)(count * panels->width) * sizeof(float));
-        bxi_cpu_primitives()->moves[sizeof(float)](
-            (bxi_tile[]){{dy_panel(part, panel), panels->width, 1}, source}, count, columns);
+        bxi_move_tile((bxi_tile){.data = dy_panel(part, panel), .row = panels->width, .column = 1}, source,
+                      count, columns, BX_F32);
     }
     bxi_pixel_table pixels = locate(part, &job->x, job->x_table);
     int64_t rows = panels->taps * panels->depth, run = rows / bxi_window_taps(&job->x);
@@ -131,10 +132,14 @@ static void add_band(const portion *part, bxi_panel_product product, int64_t top
         product.ahead_count = product.depth * dy.item_stride;
         primitives->multiply(&product);
     }
-    bxi_points taps = {part->sums + panel * bxi_panel_size(panels) + top * panels->width,
-                       panels->depth * panels->width, panels->width};
+    bxi_points taps = {.data = part->sums + panel * bxi_panel_size(panels) + top * panels->width,
+                       .point_stride = panels->depth * panels->width,
+                       .item_stride = panels->width};
     primitives->points_to_filters(&(bxi_filter_transform){
-        product.rows, columns, taps, bxi_points_at(job->product_points, region(part, job->products), 0)});
+        .count = product.rows,
+        .width = columns,
+        .taps = taps,
+        .points = bxi_points_at(job->product_points, region(part, job->products), 0)});
 }
 
 static void add_tiles(const portion *part) {
@@ -145,8 +150,10 @@ static void add_tiles(const portion *part) {
     bxi_pixel_table x = locate(part, &job->x, job->x_table), dy = locate(part, &job->dy, job->dy_table);
     for (int64_t panel = part->strip.begin; panel < part->strip.end; panel++) {
         dy.offset = bxi_panel_start(panels, panel);
-        primitives->outputs_to_points(
-            &(bxi_tile_transform){count, bxi_panel_columns(panels, panel), dy, dy_points_of(part, panel)});
+        primitives->outputs_to_points(&(bxi_tile_transform){.tiles = count,
+                                                            .channels = bxi_panel_columns(panels, panel),
+                                                            .pixels = dy,
+                                                            .points = dy_points_of(part, panel)});
     }
     bxi_points x_points = bxi_points_at(job->x_points, region(part, job->x_block), 0);
     bxi_panel_product product = {
@@ -160,7 +167,7 @@ static void add_tiles(const portion *part) {
     for (; x.offset < panels->depth; x.offset += product.rows) {
         product.rows = bxi_smaller(BAND_CHANNELS, panels->depth - x.offset);
         primitives->by_tile[BXI_LARGE_TILE].inputs_to_points(
-            &(bxi_tile_transform){count, product.rows, x, x_points});
+            &(bxi_tile_transform){.tiles = count, .channels = product.rows, .pixels = x, .points = x_points});
         for (int64_t panel = part->strip.begin; panel < part->strip.end; panel++)
             add_band(part, product, x.offset, panel);
     }

@@ -54,8 +54,7 @@ bxi_pixel_table bxi_rows_locate(float *first, int64_t stride, int64_t count, flo
 /* With few channels, a tap is too short a run to work on, so a whole row of a window should be one. */
 bool bxi_should_merge_rows(const bxi_product *conv);
 
-/* Moves the windows to a copy of x with padded rows. x may have any strides. Release `copy` even after a
- * failure. */
+/* Moves the windows to a padded copy of x, which may have any strides. Release `copy` in any case. */
 bx_status bxi_merge_rows(bxi_windows *windows, const bxi_array *x, bxi_array *copy);
 
 #endif

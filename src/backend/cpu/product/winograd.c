@@ -23,8 +23,7 @@
 #define FETCH_COST_PER_LANE 2.25
 #define TRANSFORM_COST 16.0
 
-/* The transforms multiply by under 2^12 in all, which leaves room for a sum of 2^35 products of such numbers.
- */
+/* The transforms multiply by under 2^12 in all, so a sum of 2^35 products of such numbers is finite. */
 #define LARGEST_FACTOR 0x1p40F
 
 enum {
@@ -265,7 +264,7 @@ static bx_status convolve(winograd_job *job, const bxi_cpu_problem *problem) {
     if (job->shares_batches)
         status = run_shared_batches(job, threads);
     else
-        bxi_parallel_evenly(threads, job->batches, run_own_batches, job);
+        bxi_parallel_stealing(threads, job->batches, run_own_batches, job);
     bxi_workspace_free(&job->workspace);
     return status;
 }

@@ -15,7 +15,7 @@ bx_status bxi_workspace_allocate(bxi_workspace *workspace, int64_t zeros, int pa
 }
 
 bxi_grid bxi_grid_for(int threads, int64_t rows, int64_t panels, int64_t panel_width) {
-    bxi_grid best = {1, 1};
+    bxi_grid best = {.down = 1, .across = 1};
     double least = INFINITY;
     for (int64_t across = 1; across <= bxi_smaller(threads, panels); across++) {
         int64_t down = bxi_smaller(threads / across, rows);
@@ -24,7 +24,7 @@ bxi_grid bxi_grid_for(int threads, int64_t rows, int64_t panels, int64_t panel_w
         double cost = height * width + FETCH_COST * (height + width);
         if (cost >= least) continue;
         least = cost;
-        best = (bxi_grid){down, across};
+        best = (bxi_grid){.down = down, .across = across};
     }
     return best;
 }

@@ -2,11 +2,9 @@
 #ifndef BORAX_BACKEND_CPU_VECTOR_CONVERSIONS_H
 #define BORAX_BACKEND_CPU_VECTOR_CONVERSIONS_H
 
-#include "backend/cpu/vector/maps.h"
 #include "backend/cpu/vector/transpose.h"
 
-/* Truncates, and gives zero for NaN. `high` may round up as a float, so only values below it are converted.
- */
+/* Truncates, and gives zero for NaN. `high` may round up as a float, so only lower values are converted. */
 #define SATURATE(type, a, low, high)                                                                         \
     ((a) >= (T)(high) ? (type)(high) : (type)((a) > (T)(low) ? (a) : (a) == (a) ? (T)(low) : 0))
 
@@ -31,7 +29,19 @@
     ROW(I8, I32, a) ROW(U8, I32, a) ROW(BOOL, I32, a != 0)
 // clang-format on
 
-#define DEFINE_CONVERSION(from, to, expression) DEFINE_MAP_1(convert_##from##_to_##to, from, to, expression)
+/* Defines convert_F32_to_BF16 and so on. */
+#define DEFINE_CONVERSION(from, to, expression)                                                              \
+    TILE_MAP(convert_##from##_to_##to) {                                                                     \
+        typedef from T;                                                                                      \
+        EACH_ROW(y, height) {                                                                                \
+            __typeof__(to) *out = ROW_OF(to, tiles[0], y);                                                   \
+            const T *in = ROW_OF(T, tiles[1], y);                                                            \
+            EACH_LANE(x, width) {                                                                            \
+                T a = in[x];                                                                                 \
+                out[x] = (to)(expression);                                                                   \
+            }                                                                                                \
+        }                                                                                                    \
+    }
 CONVERSION_ROWS(DEFINE_CONVERSION)
 
 #define CONVERSION_ENTRY(from, to, expression) [BX_##from][BX_##to] = convert_##from##_to_##to,
@@ -94,7 +104,5 @@ DEFINE_MOVE(8)
 DEFINE_MOVE(16)
 DEFINE_MOVE(32)
 DEFINE_MOVE(64)
-
-#define MOVE_ENTRIES [1] = move_8, [2] = move_16, [4] = move_32, [8] = move_64
 
 #endif

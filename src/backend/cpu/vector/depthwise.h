@@ -10,10 +10,10 @@ enum {
 };
 
 /*
- * Both passes meet every input with each output and tap that it belongs to. Forward adds to the `outputs`,
- * and the weight gradient, `correlating`, to the taps.
+ * The forward pass and the weight gradient go over the same triples of an input, an output and a tap, so they
+ * share their loops. Forward adds to the output, and the weight gradient, `correlating`, adds to the tap.
  */
-SPECIALISED void meet(F32_vector input, F32_vector *output, F32_vector *tap, const bool correlating) {
+SPECIALISED void add_term(F32_vector input, F32_vector *output, F32_vector *tap, const bool correlating) {
     if (correlating)
         *tap += input * *output;
     else
@@ -21,7 +21,7 @@ SPECIALISED void meet(F32_vector input, F32_vector *output, F32_vector *tap, con
 }
 
 /* Loads each input once. */
-SPECIALISED void meet_unrolled_row(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
+SPECIALISED void add_unrolled_taps(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
                                    float *weights, int64_t start, int64_t lanes, const int window,
                                    const int stride, const bool correlating) {
     F32_vector taps[WIDEST_UNROLLED];
@@ -32,7 +32,7 @@ SPECIALISED void meet_unrolled_row(F32_vector *outputs, const bxi_depthwise_row 
             F32_vector input = load_words(in + offset, lanes);
             UNROLLED(i, RUN_PIXELS) {
                 if (j >= i * stride && j < i * stride + window)
-                    meet(input, &outputs[i], &taps[j - i * stride], correlating);
+                    add_term(input, &outputs[i], &taps[j - i * stride], correlating);
             }
         }
         offset += row->channels;
@@ -40,7 +40,7 @@ SPECIALISED void meet_unrolled_row(F32_vector *outputs, const bxi_depthwise_row 
     if (correlating) UNROLLED(k, window) * (F32_vector *)(weights + k * row->padded_channels) = taps[k];
 }
 
-SPECIALISED void meet_any_row(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
+SPECIALISED void add_any_taps(F32_vector *outputs, const bxi_depthwise_row *row, const float *in,
                               float *weights, int64_t start, int64_t pixels, int64_t lanes,
                               const bool correlating) {
     for (int64_t k = 0; k < row->window; k++) {
@@ -48,14 +48,14 @@ SPECIALISED void meet_any_row(F32_vector *outputs, const bxi_depthwise_row *row,
         UNROLLED(i, RUN_PIXELS) {
             int64_t column = start + i * row->stride + k * row->dilation;
             if ((uint64_t)column < (uint64_t)row->in_width && (!correlating || i < pixels))
-                meet(load_words(in + column * row->channels, lanes), &outputs[i], tap, correlating);
+                add_term(load_words(in + column * row->channels, lanes), &outputs[i], tap, correlating);
         }
     }
 }
 
 /* A `window` of zero stands for any window, stride and dilation. */
-SPECIALISED void meet_run(const bxi_depthwise_row *row, int64_t left, int64_t x, int64_t lanes,
-                          const int window, const int stride, const bool correlating) {
+SPECIALISED void add_run(const bxi_depthwise_row *row, int64_t left, int64_t x, int64_t lanes,
+                         const int window, const int stride, const bool correlating) {
     F32_vector outputs[RUN_PIXELS], bias = correlating ? (F32_vector){0} : bias_at(&row->finish, x, lanes);
     float *out = row->out + left * row->channels + x;
     UNROLLED(i, RUN_PIXELS)
@@ -65,9 +65,9 @@ SPECIALISED void meet_run(const bxi_depthwise_row *row, int64_t left, int64_t x,
         const float *in = row->in + y * row->row_step + x;
         float *weights = row->weights + y * row->window * row->padded_channels + x;
         if (window)
-            meet_unrolled_row(outputs, row, in, weights, start, lanes, window, stride, correlating);
+            add_unrolled_taps(outputs, row, in, weights, start, lanes, window, stride, correlating);
         else
-            meet_any_row(outputs, row, in, weights, start, row->out_width - left, lanes, correlating);
+            add_any_taps(outputs, row, in, weights, start, row->out_width - left, lanes, correlating);
     }
     UNROLLED(i, RUN_PIXELS) {
         if (!correlating && left + i < row->out_width)
@@ -75,11 +75,12 @@ SPECIALISED void meet_run(const bxi_depthwise_row *row, int64_t left, int64_t x,
     }
 }
 
+/* Defines convolve_3_by_1, correlate_5_by_2 and so on, for a window's width and stride. */
 #define DEFINE_ROW(name, window, stride, correlating)                                                        \
     static void name##_##window##_by_##stride(const bxi_depthwise_row *given) {                              \
         const bxi_depthwise_row row = *given;                                                                \
         for (int64_t left = 0; left < row.out_width; left += RUN_PIXELS)                                     \
-            EACH_VECTOR(x, row.channels, meet_run(&row, left, x, lanes, window, stride, correlating));       \
+            EACH_VECTOR(x, row.channels, add_run(&row, left, x, lanes, window, stride, correlating));        \
     }
 #define DEFINE_ROWS(window, stride)                                                                          \
     DEFINE_ROW(convolve, window, stride, false)                                                              \
@@ -90,7 +91,7 @@ SPECIALISED void meet_run(const bxi_depthwise_row *row, int64_t left, int64_t x,
 
 DEPTHWISE_SHAPES(DEFINE_ROWS)
 
-static void meet_row(const bxi_depthwise_row *row, bool correlating) {
+static void add_row(const bxi_depthwise_row *row, bool correlating) {
     static void (*const rows[WIDEST_UNROLLED + 1][3][2])(const bxi_depthwise_row *) = {
         DEPTHWISE_SHAPES(ROWS_ENTRY)};
     bool listed = !row->stops_at_end && row->dilation == 1 && row->window <= WIDEST_UNROLLED &&
@@ -99,11 +100,11 @@ static void meet_row(const bxi_depthwise_row *row, bool correlating) {
 }
 
 static void convolve_row(const bxi_depthwise_row *row) {
-    meet_row(row, false);
+    add_row(row, false);
 }
 
 static void correlate_row(const bxi_depthwise_row *row) {
-    meet_row(row, true);
+    add_row(row, true);
 }
 
 #endif

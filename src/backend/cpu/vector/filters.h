@@ -4,8 +4,7 @@
 
 #include "core/dtype.h"
 
-/* The cells that one output reads: first + k * step for k below count, by weights[weight + k * weight_step].
- */
+/* One output reads `count` cells. The k-th is first + k * step, with weights[weight + k * weight_step]. */
 typedef struct bxi_span {
     int64_t first, count, weight;
 } bxi_span;
@@ -29,13 +28,15 @@ typedef struct bxi_span_pass {
     bxi_number lowest;         /* the maximum of nothing */
 } bxi_span_pass;
 
-/* Finds, in each lane, the position of a window's first maximum or first NaN. Positions fit the elements'
- * width. */
-typedef struct bxi_contest {
+/*
+ * Finds, in each lane, the position of a window's first maximum or first NaN. The positions must fit in an
+ * integer that is as wide as the elements.
+ */
+typedef struct bxi_window_argmax {
     const void *in; /* dense cells */
     int64_t lanes;
     int64_t first, counts[3], steps[3]; /* the window's positions, along three axes; it is not empty */
-    int64_t *winners;
-} bxi_contest;
+    int64_t *positions;
+} bxi_window_argmax;
 
 #endif

@@ -9,30 +9,6 @@ enum {
     LANES = LANES_OF(F32)
 };
 
-/* In both, a `value` that is NaN stays so. */
-
-SPECIALISED F32_vector at_least(F32_vector value, float bound) {
-    F32_vector low = bound - (F32_vector){0};
-#if VECTOR_BYTES == 64
-    return _mm512_max_ps(low, value);
-#elif VECTOR_BYTES == 32
-    return _mm256_max_ps(low, value);
-#else
-    return SELECT(value < low, low, value);
-#endif
-}
-
-SPECIALISED F32_vector at_most(F32_vector value, float bound) {
-    F32_vector high = bound - (F32_vector){0};
-#if VECTOR_BYTES == 64
-    return _mm512_min_ps(high, value);
-#elif VECTOR_BYTES == 32
-    return _mm256_min_ps(high, value);
-#else
-    return SELECT(value > high, high, value);
-#endif
-}
-
 /* `kind` is the clamp's. A caller that passes a constant there gets code without branches. */
 SPECIALISED F32_vector clamped(F32_vector value, const bxi_clamp *clamp, bxi_clamp_kind kind) {
     if (kind == BXI_CLAMP_NONE) return value;
@@ -50,18 +26,5 @@ SPECIALISED void store_finished(const bxi_finish *finish, float *target, F32_vec
     if (finish->residual) value += load_words(finish->residual + (target - finish->origin), lanes);
     store_words(target, clamped(value, &finish->clamp, finish->clamp.kind), lanes);
 }
-
-/* Runs `statement` for each vector of `count` elements, with a constant `lanes` for all but the last. */
-#define EACH_VECTOR(x, count, statement)                                                                     \
-    do {                                                                                                     \
-        int64_t x = 0;                                                                                       \
-        for (const int64_t lanes = LANES; (x) + lanes <= (count); (x) += lanes) {                            \
-            statement;                                                                                       \
-        }                                                                                                    \
-        const int64_t lanes = (count) - (x);                                                                 \
-        if (lanes) {                                                                                         \
-            statement;                                                                                       \
-        }                                                                                                    \
-    } while (0)
 
 #endif

@@ -14,7 +14,7 @@ enum {
 #define FOLD_MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
 #define FOLD_MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 
-/* `element` and `total` are unsigned where the fold must wrap. */
+/* Defines fold_rows_SUM_F32 and the like. `element` and `total` are unsigned where the fold must wrap. */
 #define DEFINE_FOLDS(name, type, element, total)                                                             \
     SPECIALISED element fold_row_##name##_##type(const element *in, int64_t width) {                         \
         element result = in[0];                                                                              \

@@ -1,77 +1,80 @@
-/* A matrix product for any strides, blocked for registers and the first-level cache. */
+/* Matrix products for any strides, without packed weights or a library. */
 #ifndef BORAX_BACKEND_CPU_VECTOR_GEMM_H
 #define BORAX_BACKEND_CPU_VECTOR_GEMM_H
 
-#include "backend/cpu/vector/gemv.h"
+#include "backend/cpu/vector/lanes.h"
 
 enum {
     BLOCK_ROWS = 4,
     PANEL_DEPTH = 128,
+    DOT_ROWS = 8,
+    PARTIAL_SUMS = 4,
 };
 
-/* Two vectors' width of b is packed as a panel, and multiplied with a few rows of a at a time. */
-#define DEFINE_PRODUCT(type)                                                                                 \
-    typedef union type##_panel_row {                                                                         \
-        type##_vector vectors[2];                                                                            \
-        type lanes[2 * (VECTOR_BYTES / sizeof(type))];                                                       \
-    } type##_panel_row;                                                                                      \
-    SPECIALISED void multiply_block_##type(const bxi_gemm_problem *part, const type##_panel_row *panel,      \
-                                           int64_t top, const int rows) {                                    \
-        type##_vector low[BLOCK_ROWS] = {{0}}, high[BLOCK_ROWS] = {{0}};                                     \
-        for (int64_t k = 0; k < part->k; k++) {                                                              \
-            UNROLLED(i, rows) {                                                                              \
-                type a = ROW_OF(type, part->a, top + i)[k * part->a.column];                                 \
-                low[i] += a * panel[k].vectors[0];                                                           \
-                high[i] += a * panel[k].vectors[1];                                                          \
-            }                                                                                                \
-        }                                                                                                    \
-        UNROLLED(i, rows) {                                                                                  \
-            type##_panel_row sums = {{low[i], high[i]}};                                                     \
-            __typeof__(type) *out = ROW_OF(type, part->c, top + i);                                          \
-            for (int64_t j = 0, x = 0; j < 2 && x < part->n; j++, x += LANES_OF(type)) {                     \
-                int64_t lanes = bxi_smaller(LANES_OF(type), part->n - x);                                    \
-                if (part->accumulate) sums.vectors[j] += LOAD_LANES(type, out + x, lanes);                   \
-                STORE_LANES(type, out + x, sums.vectors[j], lanes);                                          \
-            }                                                                                                \
-        }                                                                                                    \
-    }                                                                                                        \
-    static void multiply_panel_##type(bxi_gemm_problem part) {                                               \
-        type##_panel_row panel[PANEL_DEPTH];                                                                 \
-        EACH_ROW(k, part.k) {                                                                                \
-            const type *b = ROW_OF(type, part.b, k);                                                         \
-            panel[k].vectors[0] = panel[k].vectors[1] = (type##_vector){0};                                  \
-            if (part.b.column == 1) {                                                                        \
-                const int64_t lanes = LANES_OF(type);                                                        \
-                panel[k].vectors[0] = LOAD_LANES(type, b, bxi_smaller(lanes, part.n));                       \
-                if (part.n > lanes) panel[k].vectors[1] = LOAD_LANES(type, b + lanes, part.n - lanes);       \
-                continue;                                                                                    \
-            }                                                                                                \
-            for (int64_t x = 0; x < part.n; x++) panel[k].lanes[x] = b[x * part.b.column];                   \
-        }                                                                                                    \
-        int64_t top = 0;                                                                                     \
-        for (; top + BLOCK_ROWS <= part.m; top += BLOCK_ROWS)                                                \
-            multiply_block_##type(&part, panel, top, BLOCK_ROWS);                                            \
-        for (; top < part.m; top++) multiply_block_##type(&part, panel, top, 1);                             \
-    }                                                                                                        \
-    static void multiply_##type(const bxi_gemm_problem *product) {                                           \
-        if ((product->m == 1 || product->n == 1) && multiply_vector_##type(*product)) return;                \
-        const int64_t width = sizeof(type##_panel_row) / sizeof(type);                                       \
-        for (int64_t k = 0; k < product->k; k += PANEL_DEPTH)                                                \
-            for (int64_t left = 0; left < product->n; left += width) {                                       \
-                bxi_gemm_problem part = *product;                                                            \
-                part.k = bxi_smaller(PANEL_DEPTH, product->k - k);                                           \
-                part.n = bxi_smaller(width, product->n - left);                                              \
-                part.a.data = (type *)part.a.data + k * part.a.column;                                       \
-                part.b.data = ROW_OF(type, part.b, k) + left * part.b.column;                                \
-                part.c.data = (type *)part.c.data + left;                                                    \
-                part.accumulate |= k > 0;                                                                    \
-                multiply_panel_##type(part);                                                                 \
-            }                                                                                                \
+/* The transpose of a b is the transpose of b times that of a. */
+static inline bxi_gemm_problem transposed_product(const bxi_gemm_problem *product) {
+    return (bxi_gemm_problem){.m = product->n,
+                              .n = product->m,
+                              .k = product->k,
+                              .a = bxi_tile_transposed(product->b),
+                              .b = bxi_tile_transposed(product->a),
+                              .c = bxi_tile_transposed(product->c),
+                              .accumulate = product->accumulate};
+}
+
+#define T F32
+#define VECTOR F32_vector
+#define TYPED(name) name##_F32
+#include "backend/cpu/vector/typed_gemm.h"
+
+#define T F64
+#define VECTOR F64_vector
+#define TYPED(name) name##_F64
+#include "backend/cpu/vector/typed_gemm.h"
+
+/* ---- bf16. A 32-bit lane holds two elements, and each is the upper half of an f32 ---- */
+
+SPECIALISED F32_vector first_halves(F32_vector pairs) {
+    typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+    return (F32_vector)((words)pairs << 16);
+}
+
+SPECIALISED F32_vector second_halves(F32_vector pairs) {
+    return (F32_vector)((I32_vector)pairs & ~0xffff);
+}
+
+SPECIALISED void add_pairs(F32_vector *sums, const bxi_gemm_problem *product, int64_t top, int64_t pair,
+                           int64_t lanes, const int rows) {
+    F32_vector b = load_words((const BF16 *)product->b.data + 2 * pair, lanes);
+    UNROLLED(i, rows) {
+        F32_vector a = load_words(ROW_OF(BF16, product->a, top + i) + 2 * pair, lanes);
+        sums[i] += first_halves(a) * first_halves(b);
+        sums[i] += second_halves(a) * second_halves(b);
     }
+}
 
-DEFINE_PRODUCT(F32)
-DEFINE_PRODUCT(F64)
+SPECIALISED void dot_rows_BF16(const bxi_gemm_problem *product, int64_t top, const int rows) {
+    const int64_t pairs = product->k / 2, last = product->k - 1;
+    F32_vector sums[DOT_ROWS];
+    UNROLLED(i, rows) sums[i] = (F32_vector){0};
+    int64_t pair = 0;
+    for (; pair + LANES_OF(F32) <= pairs; pair += LANES_OF(F32))
+        add_pairs(sums, product, top, pair, LANES_OF(F32), rows);
+    if (pair < pairs) add_pairs(sums, product, top, pair, pairs - pair, rows);
+    UNROLLED(i, rows) {
+        float total = add_lanes_F32(sums[i]);
+        if (product->k % 2)
+            total += bxi_bf16_to_float(ROW_OF(BF16, product->a, top + i)[last]) *
+                     bxi_bf16_to_float(((const BF16 *)product->b.data)[last]);
+        store_total_F32(product, top + i, total);
+    }
+}
 
-#define PRODUCT_ENTRIES [BX_F32] = multiply_F32, [BX_F64] = multiply_F64
+static inline void dot_products_BF16(const bxi_gemm_problem *given) {
+    const bxi_gemm_problem product = given->n > 1 ? transposed_product(given) : *given;
+    int64_t top = 0;
+    for (; top + DOT_ROWS <= product.m; top += DOT_ROWS) dot_rows_BF16(&product, top, DOT_ROWS);
+    for (; top < product.m; top++) dot_rows_BF16(&product, top, 1);
+}
 
 #endif

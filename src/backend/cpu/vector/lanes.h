@@ -1,4 +1,5 @@
-/* Loading and storing vectors, and the first lanes of one without touching the memory beyond. */
+/* Operations on vectors, among them loading and storing the first lanes without touching the memory beyond.
+ */
 #ifndef BORAX_BACKEND_CPU_VECTOR_LANES_H
 #define BORAX_BACKEND_CPU_VECTOR_LANES_H
 
@@ -9,6 +10,8 @@
 #endif
 
 #define LANES_OF(type) ((int64_t)(VECTOR_BYTES / sizeof(type)))
+
+#define WORDS_IN(type) ((int64_t)sizeof(type) / 4)
 
 typedef F32_vector unaligned_vector __attribute__((aligned(1), may_alias));
 
@@ -46,13 +49,49 @@ SPECIALISED void store_words(void *target, F32_vector value, int64_t count) {
 #endif
 }
 
-#define LOAD_LANES(type, source, count)                                                                      \
-    ((type##_vector)load_words(source, (count) * ((int64_t)sizeof(type) / 4)))
+#define LOAD_LANES(type, source, count) ((type##_vector)load_words(source, (count)*WORDS_IN(type)))
 #define STORE_LANES(type, target, value, count)                                                              \
-    store_words(target, (F32_vector)(value), (count) * ((int64_t)sizeof(type) / 4))
+    store_words(target, (F32_vector)(value), (count)*WORDS_IN(type))
 
 /* Lane by lane, `mask ? a : b`, where the mask comes from a comparison. */
 #define SELECT(mask, a, b)                                                                                   \
     ((__typeof__(a))(((mask) & (__typeof__(mask))(a)) | (~(mask) & (__typeof__(mask))(b))))
+
+/* In both, a `value` that is NaN stays so. */
+
+SPECIALISED F32_vector at_least(F32_vector value, float bound) {
+    F32_vector low = bound - (F32_vector){0};
+#if VECTOR_BYTES == 64
+    return _mm512_max_ps(low, value);
+#elif VECTOR_BYTES == 32
+    return _mm256_max_ps(low, value);
+#else
+    return SELECT(value < low, low, value);
+#endif
+}
+
+SPECIALISED F32_vector at_most(F32_vector value, float bound) {
+    F32_vector high = bound - (F32_vector){0};
+#if VECTOR_BYTES == 64
+    return _mm512_min_ps(high, value);
+#elif VECTOR_BYTES == 32
+    return _mm256_min_ps(high, value);
+#else
+    return SELECT(value > high, high, value);
+#endif
+}
+
+/* Runs `statement` for each vector of `count` floats, with a constant `lanes` for all but the last. */
+#define EACH_VECTOR(x, count, statement)                                                                     \
+    do {                                                                                                     \
+        int64_t x = 0;                                                                                       \
+        for (const int64_t lanes = LANES_OF(F32); (x) + lanes <= (count); (x) += lanes) {                    \
+            statement;                                                                                       \
+        }                                                                                                    \
+        const int64_t lanes = (count) - (x);                                                                 \
+        if (lanes) {                                                                                         \
+            statement;                                                                                       \
+        }                                                                                                    \
+    } while (0)
 
 #endif

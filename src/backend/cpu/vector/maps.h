@@ -1,10 +1,12 @@
-/* Elementwise instructions over tiles, generated from the rows of core/opcode.h. */
+/* Elementwise instructions over tiles: a table for each compute dtype, from the rows of core/opcode.h. */
 #ifndef BORAX_BACKEND_CPU_VECTOR_MAPS_H
 #define BORAX_BACKEND_CPU_VECTOR_MAPS_H
 
 #include "backend/cpu/vector/common.h"
 
 #include <tgmath.h>
+
+/* Two functions that the rows use and C lacks. */
 
 #define rsqrt(a) (1 / sqrt(a))
 
@@ -19,97 +21,7 @@ static int64_t integer_power(int64_t base, int64_t exponent) {
     return (int64_t)result;
 }
 
-/* The names that a row's expression may use. */
-#define ROW_TYPES(type)                                                                                      \
-    typedef type T;                                                                                          \
-    typedef __typeof__(_Generic((T)0, I32 : (uint32_t)0, default : (uint64_t)0)) U __attribute__((unused))
-
-#define DEFINE_MAP_1(name, type, result, expression)                                                         \
-    TILE_MAP(name) {                                                                                         \
-        ROW_TYPES(type);                                                                                     \
-        EACH_ROW(y, height) {                                                                                \
-            __typeof__(result) *out = ROW_OF(result, tiles[0], y);                                           \
-            const T *as = ROW_OF(T, tiles[1], y);                                                            \
-            EACH_LANE(x, width) {                                                                            \
-                T a = as[x];                                                                                 \
-                out[x] = (result)(expression);                                                               \
-            }                                                                                                \
-        }                                                                                                    \
-    }
-
-#define BINARY_ROWS(result, expression, a_of_x, b_of_x)                                                      \
-    EACH_ROW(y, height) {                                                                                    \
-        __typeof__(result) *out = ROW_OF(result, tiles[0], y);                                               \
-        const T *as = ROW_OF(T, tiles[1], y), *bs = ROW_OF(T, tiles[2], y);                                  \
-        __attribute__((unused)) const T first_a = *as, first_b = *bs;                                        \
-        EACH_LANE(x, width) {                                                                                \
-            T a = (a_of_x), b = (b_of_x);                                                                    \
-            out[x] = (result)(expression);                                                                   \
-        }                                                                                                    \
-    }
-
-#define DEFINE_MAP_2(name, type, result, expression)                                                         \
-    TILE_MAP(name) {                                                                                         \
-        ROW_TYPES(type);                                                                                     \
-        if (!tiles[2].column) {                                                                              \
-            BINARY_ROWS(result, expression, as[x], first_b)                                                  \
-        } else if (!tiles[1].column) {                                                                       \
-            BINARY_ROWS(result, expression, first_a, bs[x])                                                  \
-        } else {                                                                                             \
-            BINARY_ROWS(result, expression, as[x], bs[x])                                                    \
-        }                                                                                                    \
-    }
-
-#define DEFINE_FLOAT_MAPS(name, arity, expression)                                                           \
-    DEFINE_MAP_##arity(map_##name##_F32, F32, F32, expression)                                               \
-        DEFINE_MAP_##arity(map_##name##_F64, F64, F64, expression)
-#define DEFINE_INTEGER_MAPS(name, arity, expression)                                                         \
-    DEFINE_MAP_##arity(map_##name##_I32, I32, I32, expression)                                               \
-        DEFINE_MAP_##arity(map_##name##_I64, I64, I64, expression)
-#define DEFINE_COMPARISON_MAPS(name, arity, expression)                                                      \
-    DEFINE_MAP_2(map_##name##_F32, F32, I32, expression)                                                     \
-    DEFINE_MAP_2(map_##name##_F64, F64, I32, expression)                                                     \
-    DEFINE_MAP_2(map_##name##_I32, I32, I32, expression)                                                     \
-    DEFINE_MAP_2(map_##name##_I64, I64, I32, expression)
-
-BXI_FLOAT_ROWS(DEFINE_FLOAT_MAPS)
-BXI_INTEGER_ROWS(DEFINE_INTEGER_MAPS)
-BXI_COMPARISON_ROWS(DEFINE_COMPARISON_MAPS)
-
-#define WHERE_ROWS(a_of_x, b_of_x, c_of_x)                                                                   \
-    EACH_ROW(y, height) {                                                                                    \
-        T *out = ROW_OF(T, tiles[0], y);                                                                     \
-        const I32 *as = ROW_OF(I32, tiles[1], y);                                                            \
-        const T *bs = ROW_OF(T, tiles[2], y), *cs = ROW_OF(T, tiles[3], y);                                  \
-        __attribute__((unused)) const T first_b = *bs, first_c = *cs;                                        \
-        EACH_LANE(x, width) {                                                                                \
-            T b = (b_of_x), c = (c_of_x);                                                                    \
-            out[x] = (a_of_x) ? b : c;                                                                       \
-        }                                                                                                    \
-    }
-
-#define DEFINE_WHERE(type)                                                                                   \
-    TILE_MAP(map_WHERE_##type) {                                                                             \
-        typedef type T;                                                                                      \
-        const int64_t b_step = tiles[2].column, c_step = tiles[3].column;                                    \
-        if (!tiles[1].column) {                                                                              \
-            WHERE_ROWS(*as, bs[x * b_step], cs[x * c_step])                                                  \
-        } else if (b_step && c_step) {                                                                       \
-            WHERE_ROWS(as[x], bs[x], cs[x])                                                                  \
-        } else if (b_step) {                                                                                 \
-            WHERE_ROWS(as[x], bs[x], first_c)                                                                \
-        } else if (c_step) {                                                                                 \
-            WHERE_ROWS(as[x], first_b, cs[x])                                                                \
-        } else {                                                                                             \
-            WHERE_ROWS(as[x], first_b, first_c)                                                              \
-        }                                                                                                    \
-    }
-
-DEFINE_WHERE(F32)
-DEFINE_WHERE(F64)
-DEFINE_WHERE(I32)
-DEFINE_WHERE(I64)
-
+/* Philox4x32-10, with the multipliers and key increments of its authors. */
 SPECIALISED int64_t philox(uint64_t key, uint64_t high, uint64_t low) {
     uint32_t k0 = (uint32_t)key, k1 = (uint32_t)(key >> 32);
     uint32_t c0 = (uint32_t)low, c1 = (uint32_t)(low >> 32), c2 = (uint32_t)high, c3 = (uint32_t)(high >> 32);
@@ -141,14 +53,28 @@ TILE_MAP(map_PHILOX_I64) {
     }
 }
 
-#define MAP_ENTRY(name, type) [BXI_##name][BX_##type] = map_##name##_##type,
-#define FLOAT_MAP_ENTRIES(name, ...) MAP_ENTRY(name, F32) MAP_ENTRY(name, F64)
-#define INTEGER_MAP_ENTRIES(name, ...) MAP_ENTRY(name, I32) MAP_ENTRY(name, I64)
-#define EVERY_MAP_ENTRY(name, ...) FLOAT_MAP_ENTRIES(name, 0) INTEGER_MAP_ENTRIES(name, 0)
+#define ARITHMETIC_ROWS BXI_FLOAT_ROWS
 
-#define MAP_ENTRIES                                                                                          \
-    BXI_FLOAT_ROWS(FLOAT_MAP_ENTRIES)                                                                        \
-    BXI_INTEGER_ROWS(INTEGER_MAP_ENTRIES)                                                                    \
-    BXI_COMPARISON_ROWS(EVERY_MAP_ENTRY) EVERY_MAP_ENTRY(WHERE, 3) MAP_ENTRY(PHILOX, I64)
+#define T F32
+#define TYPED(name) name##_F32
+#include "backend/cpu/vector/typed_maps.h"
+
+#define T F64
+#define TYPED(name) name##_F64
+#include "backend/cpu/vector/typed_maps.h"
+
+#undef ARITHMETIC_ROWS
+#define ARITHMETIC_ROWS BXI_INTEGER_ROWS
+
+#define T I32
+#define U uint32_t
+#define TYPED(name) name##_I32
+#include "backend/cpu/vector/typed_maps.h"
+
+#define T I64
+#define U uint64_t
+#define TYPED(name) name##_I64
+#define OTHER_MAPS [BXI_PHILOX] = map_PHILOX_I64,
+#include "backend/cpu/vector/typed_maps.h"
 
 #endif

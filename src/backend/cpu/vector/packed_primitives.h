@@ -69,8 +69,7 @@ typedef struct bxi_panel_product {
     bxi_finish finish;
 } bxi_panel_product;
 
-/* sums [columns] = vector times matrix, over the listed rows only. Rows and sums are whole, aligned vectors.
- */
+/* sums [columns] = vector times matrix, over the listed rows. Rows and sums are whole, aligned vectors. */
 typedef struct bxi_sparse_product {
     const float *vector, *matrix;
     const int64_t *rows;
@@ -78,7 +77,9 @@ typedef struct bxi_sparse_product {
     float *sums;
 } bxi_sparse_product;
 
-/* Element x of point p of item i is at data[p * point_stride + i * item_stride + x], padded to whole vectors.
+/*
+ * Tiles or filters, the items, after a Winograd transform. Channel x of point p of item i is at
+ * data[p * point_stride + i * item_stride + x]. The channels are padded to whole vectors.
  */
 typedef struct bxi_points {
     float *data;
@@ -107,8 +108,7 @@ typedef struct bxi_depthwise_row {
     int64_t channels, padded_channels, in_width, out_width, height, row_step;
     int64_t window, stride, dilation, pad; /* along the row */
     bxi_finish finish;
-    /* A weight gradient is faster with zeros for dy beyond the row's end, but those must not meet an
-     * infinity. */
+    /* A weight gradient is faster if it pads dy's row with zeros, but they must not meet an infinity. */
     bool stops_at_end;
 } bxi_depthwise_row;
 

@@ -105,6 +105,7 @@ SPECIALISED void multiply_block(const bxi_panel_product *product, int64_t top, l
 
 typedef void block_function(const bxi_panel_product *product, int64_t top, lookahead *next);
 
+/* Defines block_6x4 and so on, for a number of rows and of vectors. */
 #define DEFINE_BLOCK(rows, vectors)                                                                          \
     static void block_##rows##x##vectors(const bxi_panel_product *product, int64_t top, lookahead *next) {   \
         multiply_block(product, top, next, rows, vectors);                                                   \
@@ -127,11 +128,11 @@ static void multiply_panel(const bxi_panel_product *product) {
     static block_function *const blocks[PANEL_VECTORS][BXI_BLOCK_ROWS] = {BLOCK_SHAPES(BLOCK_ENTRY)};
     block_function *const *by_rows = blocks[(product->columns - 1) / LANES];
     uint32_t count = (uint32_t)bxi_divide_up(product->rows, BXI_BLOCK_ROWS);
-    lookahead next = {(const char *)product->b, 0};
+    lookahead next = {.address = (const char *)product->b, .step = 0};
     if (product->ahead) {
         int64_t turns = count * product->taps * (product->depth / STEPS);
         int64_t step = turns ? bxi_divide_up(product->ahead_count * (int64_t)sizeof(float), turns) : 0;
-        next = (lookahead){(const char *)product->ahead, bxi_smaller(step, 64 * STEPS)};
+        next = (lookahead){.address = (const char *)product->ahead, .step = bxi_smaller(step, 64 * STEPS)};
     }
     /* Blocks of nearly equal height, since a low one cannot keep the multipliers busy. */
     uint32_t height = (uint32_t)product->rows / count, taller = (uint32_t)product->rows % count;

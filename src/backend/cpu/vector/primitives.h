@@ -1,5 +1,7 @@
-/* The vectorised inner loops of every kernel. The files in vector/ are compiled once for each instruction
- * set. */
+/*
+ * The vectorised inner loops of loops, filters and unpacked products, as a table of functions. The templates
+ * in this folder are compiled once for each instruction set, and each gives one such table.
+ */
 #ifndef BORAX_BACKEND_CPU_VECTOR_PRIMITIVES_H
 #define BORAX_BACKEND_CPU_VECTOR_PRIMITIVES_H
 
@@ -26,7 +28,7 @@ typedef struct bxi_tile {
 } bxi_tile;
 
 static inline bxi_tile bxi_tile_transposed(bxi_tile tile) {
-    return (bxi_tile){tile.data, tile.column, tile.row};
+    return (bxi_tile){.data = tile.data, .row = tile.column, .column = tile.row};
 }
 
 /*
@@ -41,8 +43,7 @@ typedef struct bxi_tile_folds {
     void (*columns)(void *totals, const bxi_tile *tile, int64_t height, int64_t width);
 } bxi_tile_folds;
 
-/* c [m, n] = a [m, k] b [k, n], or with `accumulate` c plus that. c's column stride is 1, and k is not zero.
- */
+/* c [m, n] = a [m, k] b [k, n], or c plus that. c's column stride is 1, and k is not zero. */
 typedef struct bxi_gemm_problem {
     int64_t m, n, k;
     bxi_tile a, b, c;
@@ -52,10 +53,11 @@ typedef struct bxi_gemm_problem {
 #define BXI_REDUCTION_COUNT (BXI_REDUCE_MIN - BXI_REDUCE_SUM + 1)
 
 typedef struct bxi_primitives {
-    /* By the operands' compute dtype; for a where, by that of the choices. */
-    bxi_tile_map *maps[BXI_OPCODE_COUNT][BXI_DTYPE_COUNT];
+    /* By the operands' compute dtype, and then by opcode. A where goes by the dtype of its choices. */
+    bxi_tile_map *const *maps[BXI_DTYPE_COUNT];
     /* Where not NULL, these replace `maps` with calls to a vector maths library. */
-    bxi_tile_map *library_maps[BXI_OPCODE_COUNT][BXI_DTYPE_COUNT];
+    bxi_tile_map *const *library_maps[BXI_DTYPE_COUNT];
+    bxi_tile_map *exp_f32; /* replaces both */
     /* [from][to]: from each compute dtype to any dtype, and from each dtype to its compute dtype. */
     bxi_tile_map *conversions[BXI_DTYPE_COUNT][BXI_DTYPE_COUNT];
     /* Copies with any strides, by the element's size in bytes. */
@@ -66,15 +68,20 @@ typedef struct bxi_primitives {
     float (*largest_magnitude)(const float *values, int64_t count);
     bxi_tile_folds folds[BXI_REDUCTION_COUNT][BXI_DTYPE_COUNT];
     void (*multiply[BXI_DTYPE_COUNT])(const bxi_gemm_problem *product);
+    /* For a product whose m or n is 1, with a and b in bf16 and contiguous along k, and c in f32. */
+    void (*dot_bf16)(const bxi_gemm_problem *product);
     void (*span_sums[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
+    /* These skip a cell whose weight is zero, since it may hold an infinity. */
+    void (*span_sums_with_gaps[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
     void (*span_maxima[BXI_DTYPE_COUNT])(const bxi_span_pass *pass);
-    void (*contests[BXI_DTYPE_COUNT])(const bxi_contest *contest);
+    void (*window_argmax[BXI_DTYPE_COUNT])(const bxi_window_argmax *window);
 } bxi_primitives;
 
 /* NULL for what is not a plain elementwise instruction. */
 static inline bxi_tile_map *bxi_map_for(const bxi_primitives *primitives, bxi_opcode opcode, bx_dtype dtype) {
-    bxi_tile_map *map = primitives->library_maps[opcode][dtype];
-    return map ? map : primitives->maps[opcode][dtype];
+    if (opcode == BXI_EXP && dtype == BX_F32) return primitives->exp_f32;
+    bxi_tile_map *const *library = primitives->library_maps[dtype];
+    return library && library[opcode] ? library[opcode] : primitives->maps[dtype][opcode];
 }
 
 typedef enum bxi_isa {

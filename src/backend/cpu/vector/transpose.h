@@ -35,8 +35,7 @@ SPECIALISED void transpose_square(F32 *out, int64_t out_row, const F32 *in, int6
     }
 }
 
-/* The target's rows and the source's columns are contiguous. Declines a tile that would leave most lanes
- * idle. */
+/* The target's rows and the source's columns are contiguous. False if most lanes would be idle. */
 static bool transpose_by_vectors(bxi_tile target, bxi_tile source, int64_t height, int64_t width) {
     const int64_t side = LANES_OF(F32);
     if (height <= side / 2 || width <= side / 2) return false;

@@ -1,5 +1,4 @@
-/* The transforms of Winograd's convolutions, each applied down the columns of a tile and then along its rows.
- */
+/* Winograd's transforms. Each is applied down the columns of a tile, and then along its rows. */
 #ifndef BORAX_BACKEND_CPU_VECTOR_WINOGRAD_H
 #define BORAX_BACKEND_CPU_VECTOR_WINOGRAD_H
 
@@ -91,7 +90,9 @@ SPECIALISED void transposed_filter_line(line out, const line in) {
 
 /* ---- Tiles ---- */
 
-/* From a square of side `from` to one of side `to`. `load` and `store` see `cell`, and `store` sees `value`.
+/*
+ * Transforms a square of side `from` into one of side `to`. The expression `load` gives the input numbered
+ * `cell`, and the statement `store` puts `value` in the output numbered `cell`.
  */
 #define TRANSFORM_SQUARE(transform_line, from, to, load, store)                                              \
     do {                                                                                                     \
@@ -135,6 +136,7 @@ SPECIALISED void find_pixels(float **pixels, const bxi_tile_transform *job, int6
         }                                                                                                    \
     }
 
+/* Defines large_inputs_to_points, large_points_to_outputs and large_filters_to_points, or the small ones. */
 #define DEFINE_TRANSFORMS(size, side)                                                                        \
     DEFINE_TO_POINTS(size##_inputs_to_points, size##_input_line, (side) + 2, (side) + 2)                     \
     SPECIALISED void finish_##size##_tile(const bxi_tile_transform *job, int64_t tile, float *const *pixels, \
