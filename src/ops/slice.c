@@ -1,4 +1,6 @@
 /* Taking and replacing evenly spaced positions along an axis. */
+#include "ops/slice.h"
+
 #include "core/execute.h"
 #include "ops/rules.h"
 
@@ -43,6 +45,14 @@ static const bxi_op op_slice = {
     .jvp = bxi_jvp_linear,
     .vmap = vmap_next_axis,
 };
+
+bool bxi_takes_a_run(const bxi_op *op, const void *attrs, int *axis, int64_t *start) {
+    const slice_attrs *slice = attrs;
+    if (op != &op_slice || slice->step != 1) return false;
+    *axis = (int)slice->axis;
+    *start = slice->start;
+    return true;
+}
 
 static bx_status infer_update(const bxi_call *call, bxi_array *out) {
     const bxi_array *base = call->in[0]->array;

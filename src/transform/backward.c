@@ -1,22 +1,26 @@
 /* The backward pass. Its ops go through the whole stack of levels, so other transforms apply to it. */
 #include "ops/rules.h"
+#include "ops/slice.h"
+#include "transform/gradient_sum.h"
 #include "transform/tape.h"
 #include "transform/vmap.h"
 
 typedef struct pass {
     bx_tape *tape;
-    bxi_value **sums;               /* by slot: the gradient so far, or NULL */
+    bxi_gradient_sum *sums;         /* by slot */
     bxi_gradient_listener listener; /* optional */
     void *context;
     size_t *uses; /* with a listener, by input: its places among the operands of the nodes that are left */
 } pass;
 
-static void accumulate(pass *self, size_t slot, bx_tensor *term) {
-    bxi_value **sum = &self->sums[slot];
-    if (*sum) term = bx_add(bxi_tensor_of(*sum), term);
-    if (bxi_failed()) return;
-    bxi_release(*sum);
-    *sum = bxi_retain(term->value);
+/* False, having done nothing, unless the node takes a run of its input's positions, and not an empty one. */
+static bool pass_on_slice(pass *self, const bxi_tape_node *node, bx_tensor *gradient) {
+    int axis;
+    int64_t start;
+    if (!bxi_takes_a_run(node->op, node->attrs, &axis, &start) || bx_numel(gradient) == 0) return false;
+    const bxi_taped_value *sliced = &node->values[0];
+    bxi_gradient_sum_add_slice(&self->sums[sliced->slot], &sliced->value->array.shape, axis, start, gradient);
+    return true;
 }
 
 /*
@@ -43,11 +47,9 @@ static void run_rule(pass *self, const bxi_tape_node *node) {
     for (size_t i = 0; i < count; i++) {
         size_t slot = node->values[i].slot;
         needed[i] = slot != BXI_NO_SLOT;
-        if (i < in_count || !needed[i] || !self->sums[slot]) continue;
-        grads[i] = bxi_tensor_adopt(self->sums[slot]);
-        self->sums[slot] = NULL;
+        if (i >= in_count && needed[i]) grads[i] = bxi_gradient_sum_take(&self->sums[slot]);
     }
-    if (bxi_failed()) return;
+    if (bxi_failed() || pass_on_slice(self, node, grads[in_count])) return;
 
     bxi_context.precision = node->tf32 ? BX_PRECISION_TF32 : BX_PRECISION_FULL;
     node->op->vjp(&(bxi_call){node->op, node->attrs, node->payload, values, values + in_count, node->in_count,
@@ -57,25 +59,21 @@ static void run_rule(pass *self, const bxi_tape_node *node) {
         if (needed[i] && grads[i] && !bxi_check_input(grads[i]) &&
             !bxi_check_alike(grads[i]->array, "the gradient from its vjp rule", values[i]->array,
                              "the input"))
-            accumulate(self, node->values[i].slot, grads[i]->variable ? bx_snapshot(grads[i]) : grads[i]);
+            bxi_gradient_sum_add(&self->sums[node->values[i].slot],
+                                 grads[i]->variable ? bx_snapshot(grads[i]) : grads[i]);
 }
 
 static bool is_reached(const pass *self, const bxi_tape_node *node) {
     for (int i = 0; i < node->out_count; i++) {
         size_t slot = node->values[node->in_count + i].slot;
-        if (slot != BXI_NO_SLOT && self->sums[slot]) return true;
+        if (slot != BXI_NO_SLOT && !bxi_gradient_sum_is_empty(&self->sums[slot])) return true;
     }
     return false;
 }
 
-static bx_tensor *gradient_of(const pass *self, size_t input) {
-    return self->sums[input] ? bxi_tensor_of(self->sums[input]) : NULL;
-}
-
 static void announce(pass *self, size_t input) {
-    if (!bxi_failed()) self->listener(input, gradient_of(self, input), self->context);
-    bxi_release(self->sums[input]);
-    self->sums[input] = NULL;
+    bx_tensor *gradient = bxi_gradient_sum_take(&self->sums[input]);
+    if (!bxi_failed()) self->listener(input, gradient, self->context);
 }
 
 /* Counts a node's uses of the tape's inputs or, once it has been passed, takes them off again. */
@@ -113,6 +111,7 @@ static void walk_back(pass *self, bool keep_tape) {
         tape->node_count--;
         bxi_tape_node_free(node);
     }
+    for (size_t i = 0; i < tape->input_count; i++) bxi_gradient_sum_settle(&self->sums[i]);
     bxi_context.precision = precision;
     bxi_context.skips_lineage = skipped_lineage;
 }
@@ -146,7 +145,7 @@ static void seed(pass *self, bx_list outputs, bx_list upstream) {
         if (gradient->variable) gradient = bx_snapshot(gradient);
         if (!bxi_failed() && !bxi_check_alike(gradient->array, "an upstream gradient", array, "its output") &&
             bxi_map_get(&self->tape->slots, bxi_identity_of(output), &slot))
-            accumulate(self, slot, gradient);
+            bxi_gradient_sum_add(&self->sums[slot], gradient);
     }
 }
 
@@ -154,16 +153,17 @@ static void seed(pass *self, bx_list outputs, bx_list upstream) {
 static bx_tensor **differentiate(bx_tape *tape, bx_list outputs, bx_list upstream, bool keep_tape) {
     bx_tensor **values = bxi_scope_tensors(tape->input_count);
     size_t slot_count = tape->slot_count;
-    pass self = {tape, bxi_scope_alloc(slot_count, sizeof(bxi_value *))};
+    pass self = {tape, bxi_scope_alloc(slot_count, sizeof(bxi_gradient_sum))};
     if (!values || !self.sums) return NULL;
     tape->is_paused = true;
     seed(&self, outputs, upstream);
     uint64_t draws = bxi_share_draws_after(tape->level.serial);
     walk_back(&self, keep_tape);
+    for (size_t i = 0; i < tape->input_count && !bxi_failed(); i++)
+        values[i] = bxi_gradient_sum_take(&self.sums[i]);
     bxi_restore_draws(draws);
     tape->is_paused = false;
-    for (size_t i = 0; i < tape->input_count && !bxi_failed(); i++) values[i] = gradient_of(&self, i);
-    for (size_t i = 0; i < slot_count; i++) bxi_release(self.sums[i]);
+    for (size_t i = 0; i < slot_count; i++) bxi_gradient_sum_clear(&self.sums[i]);
     return values;
 }
 
@@ -182,7 +182,7 @@ void bxi_backward_to(bx_tape *tape, bx_tensor *loss, bx_tensor *upstream, bxi_gr
                      void *context) {
     bx_tape_stop(tape);
     size_t slot_count = tape->slot_count;
-    pass self = {tape, bxi_scope_alloc(slot_count, sizeof(bxi_value *)), listener, context,
+    pass self = {tape, bxi_scope_alloc(slot_count, sizeof(bxi_gradient_sum)), listener, context,
                  bxi_scope_alloc(tape->input_count, sizeof(size_t))};
     if (self.sums && self.uses) {
         seed(&self, BX_LIST(loss), BX_LIST(upstream));
@@ -190,7 +190,7 @@ void bxi_backward_to(bx_tape *tape, bx_tensor *loss, bx_tensor *upstream, bxi_gr
         for (size_t i = 0; i < tape->input_count; i++)
             if (self.uses[i] == 0) announce(&self, i);
         walk_back(&self, false);
-        for (size_t i = 0; i < slot_count; i++) bxi_release(self.sums[i]);
+        for (size_t i = 0; i < slot_count; i++) bxi_gradient_sum_clear(&self.sums[i]);
     }
     bxi_tape_close(tape);
 }
