@@ -134,7 +134,8 @@ bool has_file(const char *folder, const char *name);
 /* Whether the path ends in one of the space-separated extensions, in any case: ".pth .pt". */
 bool has_extension(const char *path, const char *extensions);
 
-#define IMAGE_EXTENSIONS ".jpg .jpeg .png .webp .heic .heif"
+#define IMAGE_EXTENSIONS                                                                                     \
+    ".jpg .jpeg .jpe .jfif .png .webp .heic .heif .hif .avif .gif .tif .tiff .bmp .pbm .pgm .ppm .pnm"
 #define WEIGHT_EXTENSIONS ".safetensors .pth .pt .bin .ckpt .pth.tar .npz"
 
 /* Raises an error if `output` is the file `input`, by whatever path or link. `input` may be NULL. */
@@ -162,7 +163,7 @@ typedef struct reading_flags {
     {"pixels", "FORM", "of an image: rgb, deep (16 bits) or indices (a mask)", .text = &(flags)->pixels}
 // clang-format on
 
-/* The array in an npy, CSV, image or IDX file, by its name. NULL, with no error, for any other name. */
+/* The array in an npy, CSV, image or IDX file, by its name. NULL, with no error, for any other file. */
 bx_tensor *read_array(const command *self, const char *path, const reading_flags *flags);
 
 /* ---- Models ---- */

@@ -17,13 +17,15 @@ static bx_tensor *read_npz_array(const char *path, const char *entry) {
     return array;
 }
 
-static void write_array(const char *path, bx_tensor *array) {
+static void write_array(const char *path, bx_tensor *array, const reading_flags *flags) {
     if (has_extension(path, ".npy"))
         bx_write_npy(path, array, NULL);
     else if (has_extension(path, ".csv .tsv"))
         bx_write_csv(path, array, NULL, BX_OPTS(csv, .delimiter = has_extension(path, ".tsv") ? '\t' : ','));
     else
-        bx_write_image(path, array, NULL);
+        bx_write_image(
+            path, array,
+            BX_OPTS(encode_image, .depth = flags->pixels && bx_dtype_of(array) == BX_I32 ? 16 : 8));
 }
 
 /* Failure is left in the scope. */
@@ -53,9 +55,9 @@ static int convert(const command *self, int argc, char **argv) {
         exit_with_usage(self, "an array converts to .npy, .csv, .tsv, .png or .jpg, not to %s", out);
     bx_tensor *array = takes_one_array ? read_npz_array(in, entry) : read_array(self, in, &flags);
     if (!array)
-        exit_with_usage(self, "the extension of %s is not that of an image, a table, an array or weights",
-                        in);
-    if (bx_status_of(array) == BX_OK) write_array(out, array);
+        exit_with_usage(
+            self, "%s is not an image, and its extension is not that of a table, an array or weights", in);
+    if (bx_status_of(array) == BX_OK) write_array(out, array, &flags);
     return STATUS_DONE;
 }
 

@@ -83,5 +83,10 @@ bx_tensor *read_array(const command *self, const char *path, const reading_flags
     if (has_extension(path, ".csv .tsv")) return read_table(self, path, flags);
     if (has_extension(path, IMAGE_EXTENSIONS)) return read_image(self, path, flags);
     if (has_extension(path, "-ubyte -ubyte.gz .idx .idx.gz")) return bx_read_idx(path, NULL);
+    if (has_extension(path, WEIGHT_EXTENSIONS)) return NULL;
+    /* An image is known by its content, whatever its name. */
+    bx_tensor *image = read_image(self, path, flags);
+    if (bx_status_of(image) == BX_OK) return image;
+    bx_clear_error();
     return NULL;
 }

@@ -44,6 +44,10 @@ static int refuse_input(const bx_module *model, const char *name, size_t length)
 static bx_tensor *read_input(const job *self, const char *path, bx_device device) {
     bx_tensor *x = bx_read_npy(path, NULL);
     bool is_from_zoo = bx_model_input_shape(self->model).rank > 0;
+    if (is_from_zoo && bx_dtype_of(x) == BX_U8)
+        bx_raise(
+            BX_ERROR_DTYPE,
+            "the input is u8 pixels, and the model takes preprocessed floats: `borax classify` takes images");
     if (is_from_zoo || (self->given.dtype == BX_F64 && bx_dtype_is_float(bx_dtype_of(x))))
         x = bx_cast(x, self->given.dtype);
     return bx_to_device(x, device);

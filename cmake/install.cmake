@@ -3,6 +3,8 @@
 include(CMakePackageConfigHelpers)
 
 get_target_property(dependencies borax_objects LINK_LIBRARIES)
+# An archive must come before those that it needs, as libpng before zlib, and the later folders need the earlier.
+list(REVERSE dependencies)
 add_library(borax_static STATIC $<TARGET_OBJECTS:borax_objects>)
 target_link_libraries(borax_static PRIVATE ${dependencies})
 target_include_directories(borax_static PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -14,7 +14,7 @@ declare -A packages=(
     [build]="gcc libc6-dev cmake ninja-build pkgconf|pkg-config ca-certificates
              libjansson-dev zlib1g-dev libzip-dev libcsv-dev libxxhash-dev libutf8proc-dev
              libdnnl-dev libopenblas-openmp-dev libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev
-             libjpeg-dev libpng-dev libwebp-dev libheif-dev libopenmpi-dev openmpi-bin
+             libjpeg-dev libpng-dev libwebp-dev libheif-dev libgif-dev libtiff-dev libopenmpi-dev openmpi-bin
              libonnx-dev libprotobuf-c-dev protobuf-c-compiler"
     [test]="libcmocka-dev dataset-fashion-mnist libonnx-testdata"
     [clang]="clang libomp-dev libclang-rt-dev llvm"
@@ -24,7 +24,7 @@ declare -A packages=(
     [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db abigail-tools"
 )
 # After Debian 12 and Ubuntu 22.04, libheif's decoders are packages of their own.
-grep -qsE 'bookworm|jammy' /etc/os-release || packages[build]+=" libheif-plugin-libde265"
+grep -qsE 'bookworm|jammy' /etc/os-release || packages[build]+=" libheif-plugin-libde265 libheif-plugin-dav1d"
 
 note() { printf '%s\n' "$*" >&2; }
 have() { command -v "$1" >/dev/null; }

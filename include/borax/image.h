@@ -35,8 +35,8 @@ typedef struct bx_decode_image_opts {
 } bx_decode_image_opts;
 
 /**
- * Decodes JPEG, PNG, WebP or HEIC, told apart by content, into an upright image on the CPU. Alpha is dropped,
- * and an animation gives its first frame. A file that is cut short is an error.
+ * Decodes JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF, BMP or PNM, told apart by content, into an upright image on
+ * the CPU. Alpha is dropped, and an animation gives its first frame. A file that is cut short is an error.
  */
 BX_API bx_tensor *bx_read_image(const char *path, const bx_decode_image_opts *opts);
 
@@ -44,7 +44,7 @@ BX_API bx_tensor *bx_read_image(const char *path, const bx_decode_image_opts *op
 BX_API bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_image_opts *opts);
 
 typedef enum bx_image_format {
-    BX_IMAGE_DEFAULT = 0, /**< JPEG for a path that ends in .jpg or .jpeg; otherwise PNG */
+    BX_IMAGE_DEFAULT = 0, /**< JPEG for .jpg or .jpeg, an error for another format's extension, or else PNG */
     BX_IMAGE_PNG = 1,
     BX_IMAGE_JPEG = 2,
 } bx_image_format;

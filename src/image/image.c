@@ -9,25 +9,29 @@
 #include <string.h>
 
 enum {
-    SIGNATURE_SIZE = 12,
+    SIGNATURE_SIZE = 18,
     MAX_FILE_BYTES = 1 << 30,
     HEADER_BYTES = 16 << 20,
     DEFAULT_QUALITY = 90
 };
 
-/* In a signature, ? stands for any byte. */
+/* In a signature, ? stands for any byte, _ for a zero, # for a digit, and a space for any white space. */
 static const struct {
-    const char *name, *signature;
+    const char *signature;
     bx_status (*decode)(bxi_decoding *job);
+    bool reads_in_place; /* so that a large file need not be loaded */
 } formats[] = {
-    {"JPEG", "\xff\xd8\xff", bxi_decode_jpeg},
-    {"PNG", "\x89PNG", bxi_decode_png},
-    {"WebP", "RIFF????WEBP", bxi_decode_webp},
-    {"HEIC", "????ftyp", bxi_decode_heif},
-    {"GIF", "GIF8"},
-    {"BMP", "BM"},
-    {"TIFF", "II*"},
-    {"TIFF", "MM?*"},
+    {"\xff\xd8\xff", bxi_decode_jpeg},
+    {"\x89PNG", bxi_decode_png},
+    {"RIFF????WEBP", bxi_decode_webp},
+    {"????ftyp", bxi_decode_heif},
+    {"GIF8#a", bxi_decode_gif},
+    {"BM?????????????___", bxi_decode_bmp},
+    {"P# ", bxi_decode_pnm},
+    {"II*_", bxi_decode_tiff, .reads_in_place = true},
+    {"MM_*", bxi_decode_tiff, .reads_in_place = true},
+    {"II+_", bxi_decode_tiff, .reads_in_place = true},
+    {"MM_+", bxi_decode_tiff, .reads_in_place = true},
 };
 
 /* ---- Decoding ---- */
@@ -40,16 +44,36 @@ bx_status bxi_decoding_check_size(bxi_decoding *job, int64_t height, int64_t wid
                        width, height, job->max_pixels);
 }
 
+bx_status bxi_decoding_apply_palette(bxi_decoding *job, const bxi_palette *palette) {
+    if (job->pixels == BX_PIXELS_INDICES) return BX_OK;
+    bxi_pixels indices = job->image;
+    bx_status status = bxi_pixels_allocate(&job->image, indices.height, indices.width, 3);
+    for (int64_t i = 0; status == BX_OK && i < indices.height * indices.width; i++)
+        memcpy(job->image.data + 3 * i, palette->colours[indices.data[i]], 3);
+    free(indices.data);
+    return status;
+}
+
+static bool matches(char pattern, uint8_t byte) {
+    switch (pattern) {
+    case '?': return true;
+    case '_': return byte == 0;
+    case '#': return byte >= '0' && byte <= '9';
+    case ' ': return byte && strchr(" \t\r\n", byte);
+    default: return (uint8_t)pattern == byte;
+    }
+}
+
 static bool has_signature(const uint8_t *start, const char *signature) {
     for (size_t i = 0; signature[i]; i++)
-        if (signature[i] != '?' && (uint8_t)signature[i] != start[i]) return false;
+        if (!matches(signature[i], start[i])) return false;
     return true;
 }
 
 bool bxi_starts_as_image(const char *path) {
-    uint8_t start[SIGNATURE_SIZE];
+    uint8_t start[SIGNATURE_SIZE] = {0};
     FILE *file = fopen(path, "rbe");
-    bool is_read = file && fread(start, sizeof start, 1, file) == 1;
+    bool is_read = file && fread(start, 1, sizeof start, file) > 0;
     if (file) (void)fclose(file);
     for (size_t i = 0; is_read && i < BXI_COUNT(formats); i++)
         if (has_signature(start, formats[i].signature)) return true;
@@ -73,20 +97,19 @@ static bx_status check_header(bxi_decoding *job, bx_status (*decode)(bxi_decodin
 }
 
 static bx_status decode_as_stored(bxi_input *input, bxi_decoding *job) {
-    uint8_t start[SIGNATURE_SIZE];
-    BXI_TRY(bxi_input_read(input, 0, start, sizeof start));
+    uint8_t start[SIGNATURE_SIZE] = {0};
+    if (!input->size) return bxi_damaged(input, "the file is empty");
+    BXI_TRY(bxi_input_read(input, 0, start, input->size < sizeof start ? input->size : sizeof start));
     for (size_t i = 0; i < BXI_COUNT(formats); i++) {
         if (!has_signature(start, formats[i].signature)) continue;
-        if (!formats[i].decode)
-            return bxi_unsupported(input, "it is a %s image, and Borax reads JPEG, PNG, WebP and HEIC",
-                                   formats[i].name);
+        if (formats[i].reads_in_place) return formats[i].decode(job);
         if (input->size > MAX_FILE_BYTES)
             return bxi_damaged(input, "it takes %zu bytes, and the limit for an image is 1 GiB", input->size);
         BXI_TRY(check_header(job, formats[i].decode));
         BXI_TRY(bxi_input_load(input));
         return formats[i].decode(job);
     }
-    return bxi_damaged(input, "it is not a JPEG, PNG, WebP or HEIC image");
+    return bxi_damaged(input, "it is not a JPEG, PNG, WebP, HEIC, AVIF, GIF, TIFF, BMP or PNM image");
 }
 
 bx_status bxi_reduce_pixels(bxi_pixels *image, int64_t min_side) {
@@ -142,7 +165,8 @@ bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, 
     bx_status status = decode_as_stored(input, &job);
     if (status == BX_OK) status = give_wanted_form(&job);
     if (status == BX_OK) status = bxi_reduce_pixels(&job.image, job.min_side);
-    if (status == BX_OK) status = bxi_turn_upright(&job.image, job.orientation);
+    if (status == BX_OK)
+        status = bxi_turn_upright(&job.image, job.orientation ? job.orientation : job.xmp_orientation);
     if (status == BX_OK)
         *image = job.image;
     else
@@ -186,6 +210,9 @@ static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encod
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an image format", (int)options.format);
     if (!options.format && extension && (!strcasecmp(extension, ".jpg") || !strcasecmp(extension, ".jpeg")))
         options.format = BX_IMAGE_JPEG;
+    if (!options.format && extension && strcasecmp(extension, ".png") != 0 &&
+        bxi_has_image_extension(extension))
+        return bxi_fail(BX_ERROR_UNSUPPORTED, "Borax writes .png and .jpg files, not %s", extension);
     bxi_pixels image;
     BXI_TRY(bxi_pixels_of(tensor, &image));
     if (options.depth && options.depth != 8 && (options.depth != 16 || options.format == BX_IMAGE_JPEG))

@@ -9,6 +9,8 @@
 #include <setjmp.h>
 #include <string.h>
 
+#define XMP_PREFIX "http://ns.adobe.com/xap/1.0/"
+
 /* Real files have about ten scans. Each costs a pass over the image, however few bytes it has. */
 enum {
     MAX_SCANS = 256,
@@ -58,6 +60,9 @@ static bx_status read_markers(bxi_decoding *job, bool has_many_scans) {
         if (length > (size_t)(end - at)) break;
         if (code == JPEG_APP0 + 1 && length > 2 && !scans && !job->orientation)
             job->orientation = bxi_exif_orientation(at + 2, length - 2);
+        if (code == JPEG_APP0 + 1 && length > 2 + sizeof XMP_PREFIX && !scans &&
+            memcmp(at + 2, XMP_PREFIX, sizeof XMP_PREFIX) == 0)
+            job->xmp_orientation = bxi_xmp_orientation(at + 2, length - 2);
         if (code == START_OF_SCAN && ++scans > MAX_SCANS)
             return bxi_damaged(job->input, "it has more than the limit of %d scans", MAX_SCANS);
         at += length < 2 ? 2 : length;

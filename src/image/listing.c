@@ -12,10 +12,10 @@
 #include <fts.h>
 #include <string.h>
 
-/* Formats that Borax cannot decode are listed too, so that they are reported rather than lost. */
-static bool has_image_extension(const char *name) {
-    static const char *const extensions[] = {".jpg",  ".jpeg", ".jpe",  ".jfif", ".png", ".webp", ".heic",
-                                             ".heif", ".hif",  ".avif", ".bmp",  ".gif", ".tif",  ".tiff"};
+bool bxi_has_image_extension(const char *name) {
+    static const char *const extensions[] = {".jpg",  ".jpeg", ".jpe", ".jfif", ".png", ".webp",
+                                             ".heic", ".heif", ".hif", ".avif", ".bmp", ".gif",
+                                             ".tif",  ".tiff", ".pbm", ".pgm",  ".ppm", ".pnm"};
     const char *extension = strrchr(name, '.');
     for (size_t i = 0; extension && i < BXI_COUNT(extensions); i++)
         if (strcasecmp(extension, extensions[i]) == 0) return true;
@@ -32,7 +32,7 @@ static bool has_extension(const char *name) {
 }
 
 static bool is_image(const FTSENT *entry) {
-    if (has_image_extension(entry->fts_name)) return true;
+    if (bxi_has_image_extension(entry->fts_name)) return true;
     return !has_extension(entry->fts_name) && entry->fts_info == FTS_F &&
            bxi_starts_as_image(entry->fts_path);
 }

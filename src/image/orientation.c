@@ -1,4 +1,4 @@
-/* Cameras store pixels as the sensor saw them, and say in EXIF which way is up. */
+/* Cameras store pixels as the sensor saw them, and say in EXIF or XMP which way is up. */
 #include "image/codecs.h"
 
 #include <stdlib.h>
@@ -26,6 +26,21 @@ int bxi_exif_orientation(const uint8_t *exif, size_t size) {
         size_t width = bxi_load_unsigned(exif + at + 2, 2, big) == TYPE_LONG ? 4 : 2;
         uint64_t value = bxi_load_unsigned(exif + at + 8, width, big);
         return value <= 8 ? (int)value : 0;
+    }
+    return 0;
+}
+
+/* It is an attribute or an element: tiff:Orientation="6", or <tiff:Orientation>6<. */
+int bxi_xmp_orientation(const uint8_t *xmp, size_t size) {
+    static const char name[] = "tiff:Orientation";
+    for (const uint8_t *at = xmp, *end = xmp + size;
+         (at = memmem(at, (size_t)(end - at), name, strlen(name)));) {
+        at += strlen(name);
+        if (end - at < 3) break;
+        const uint8_t *digit = *at == '>'                                      ? at + 1
+                               : *at == '=' && (at[1] == '"' || at[1] == '\'') ? at + 2
+                                                                               : NULL;
+        if (digit && *digit >= '1' && *digit <= '8') return *digit - '0';
     }
     return 0;
 }

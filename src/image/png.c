@@ -74,7 +74,8 @@ static bx_status decompress(png_structp png, png_infop info, bxi_decoding *job) 
     png_uint_32 size = 0;
     png_bytep exif = NULL;
     if (png_get_eXIf_1(png, info, &size, &exif)) job->orientation = bxi_exif_orientation(exif, size);
-    return check_memory(png);
+    BXI_TRY(check_memory(png));
+    return job->orientation ? BX_OK : bxi_read_png_text(job);
 }
 
 static bx_status decompress_guarded(png_structp png, png_infop info, bxi_decoding *job) {

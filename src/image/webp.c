@@ -29,6 +29,10 @@ static bx_status decode_frame(bxi_decoding *job, const WebPDemuxer *file, const 
     if (WebPDemuxGetChunk(file, "EXIF", 1, &exif))
         job->orientation = bxi_exif_orientation(exif.chunk.bytes, exif.chunk.size);
     WebPDemuxReleaseChunkIterator(&exif);
+    WebPChunkIterator xmp;
+    if (WebPDemuxGetChunk(file, "XMP ", 1, &xmp))
+        job->xmp_orientation = bxi_xmp_orientation(xmp.chunk.bytes, xmp.chunk.size);
+    WebPDemuxReleaseChunkIterator(&xmp);
     return BX_OK;
 }
 

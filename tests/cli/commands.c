@@ -165,6 +165,8 @@ TEST(run_explains_wrong_inputs_and_writes_nothing) {
                  "[N, 3, height, width], not [2]");
     assert_fails(BORAX("run", "model", "--out", "out", "--input", "x.npy", "--grad", "fc.wieght"), 1,
                  "'fc.wieght'");
+    write_array("pixels.npy", bx_zeros(BX_SHAPE(1, 3, 8, 8), BX_OPTS(tensor, BX_U8)));
+    assert_fails(BORAX("run", "model", "--out", "out", "--input", "pixels.npy"), 1, "preprocessed floats");
     assert_fails(BORAX("run", "model", "--out", "x.npy/out", "--input", "x.npy"), 1, "x.npy/out");
     assert_int_not_equal(access(test_temporary_path("out"), F_OK), 0);
 }

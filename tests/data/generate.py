@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import pillow_heif
 import torch
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from safetensors.torch import save_file
 
 HERE = Path(__file__).parent
@@ -168,6 +168,52 @@ def write_images(folder: Path) -> None:
     palette.save(folder / "palette1.png", bits=1, transparency=1)
 
 
+def bitmap(bits: int, compression: int, table: bytes, data: bytes, height: int = 2) -> bytes:
+    """Four pixels wide. Pillow writes no runs, no masks and no rows from the top."""
+    colours = len(table) // 4 if bits <= 8 else 0
+    header = struct.pack("<IiiHHI5I", 40, 4, height, 1, bits, compression, len(data), 0, 0, colours, 0)
+    offset = 14 + len(header) + len(table)
+    return b"BM" + struct.pack("<3I", offset + len(data), 0, offset) + header + table + data
+
+
+def write_more_images(folder: Path) -> None:
+    quarters = np.array([[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]], np.uint8)
+    image = Image.fromarray(quarters.repeat(8, 0).repeat(16, 1))
+    mask = Image.fromarray(np.array([[0, 1], [2, 3]], np.uint8).repeat(8, 0).repeat(16, 1))
+    mask.putpalette(quarters.tobytes())
+    for name in "colour.bmp", "colour.ppm", "lossy.avif":
+        image.save(folder / name)
+    image.save(folder / "lzw.tif", compression="tiff_lzw")
+    image.convert("CMYK").save(folder / "cmyk.tif", compression="tiff_adobe_deflate")
+    image.convert("YCbCr").save(folder / "lossy.tif", compression="jpeg", quality=95)
+    mask.save(folder / "interlaced.gif", interlace=True, optimize=False)
+    mask.save(folder / "palette.bmp")
+    mask.save(folder / "palette.tif", compression="packbits")
+    Image.fromarray(np.array([[0x8080, 0x0FFF]], ">u2")).save(folder / "grey16.tif")
+    Image.fromarray(np.array([[0.25, 1]], np.float32)).save(folder / "floats.tif")
+    (folder / "grey16.pgm").write_bytes(b"P5 2 1 65535\n\x80\x80\x0f\xff")
+    (folder / "text.ppm").write_bytes(b"P3\n# four colours\n2 2\n7\n7 0 0  0 7 0\n0 0 7  7 7 7\n")
+
+    palette = bytes.fromhex("0000ff00 00ff0000 ff000000 ffffff00")
+    (folder / "runs8.bmp").write_bytes(bitmap(8, 1, palette, bytes.fromhex("0202 0203 0000 0004 00000101 0001")))
+    (folder / "runs4.bmp").write_bytes(bitmap(4, 2, palette, bytes.fromhex("0004 2233 0000 0002 0200 0211 0001")))
+    rows = struct.pack("<8H", *np.repeat([0xF800, 0x07E0, 0x001F, 0xFFFF], 2))
+    (folder / "masks.bmp").write_bytes(bitmap(16, 3, struct.pack("<3I", 0xF800, 0x07E0, 0x001F), rows, -2))
+
+    xmp, exif = '<rdf:Description tiff:Orientation="6"/>', Image.Exif()
+    exif[0x112] = 6
+    in_xmp, in_profile = PngImagePlugin.PngInfo(), PngImagePlugin.PngInfo()
+    in_xmp.add_itxt("XML:com.adobe.xmp", "<tiff:Orientation>6</tiff:Orientation>", zip=True)
+    in_profile.add_text("Raw profile type exif", f"\nexif\n  32\n{exif.tobytes().hex()}\n", zip=True)
+    image.save(folder / "turned_xmp.png", pnginfo=in_xmp)
+    image.save(folder / "turned_profile.png", pnginfo=in_profile)
+    image.save(folder / "turned_xmp.jpg", quality=95, xmp=xmp.encode())
+    image.save(folder / "turned_xmp.webp", lossless=True, xmp=xmp.encode())
+    image.save(folder / "turned_xmp.tif", compression="tiff_lzw", tiffinfo={700: xmp.encode()})
+    image.save(folder / "turned.tif", compression="tiff_lzw", exif=exif)
+    image.save(folder / "turned.avif", exif=exif)
+
+
 def write_tables(folder: Path) -> None:
     np.save(folder / "fortran.npy", np.asfortranarray(np.arange(6, dtype=">i2").reshape(2, 3)))
     idx = struct.pack(">4B2I3B", 0, 0, 8, 2, 1, 3, 7, 8, 9)
@@ -204,3 +250,4 @@ if __name__ == "__main__":
         (HERE / name).mkdir(exist_ok=True)
         write(HERE / name)
     write_archives()
+    write_more_images(HERE / "images")

@@ -32,6 +32,10 @@ static void use_entry(const uint8_t *data, size_t size) {
     bx_dict_free(dict);
 }
 
+static void use_mask(const uint8_t *data, size_t size) {
+    (void)bx_decode_image(data, size, BX_OPTS(decode_image, .pixels = BX_PIXELS_INDICES));
+}
+
 static const target targets[] = {
     {"safetensors", mutate_safetensors},
     {"torch", NULL, use_entry},
@@ -39,7 +43,7 @@ static const target targets[] = {
     {"idx"},
     {"csv", mutate_text},
     {"exif"},
-    {"image"},
+    {"image", NULL, use_mask},
     {"onnx", mutate_onnx, use_onnx},
     {"config", mutate_text, use_config},
     {"processor", mutate_text},

@@ -124,7 +124,7 @@ def csv() -> Iterator[bytes]:
 
 
 def exif() -> Iterator[bytes]:
-    yield from fixtures("images/*.exif")
+    yield from fixtures("images/*.exif", "images/turned*.png")
     yield (
         b"II*\0"
         + struct.pack("<IH", 8, 2)
@@ -134,7 +134,7 @@ def exif() -> Iterator[bytes]:
 
 
 def image() -> Iterator[bytes]:
-    return fixtures("images/*.jpg", "images/*.png", "images/*.webp")
+    return fixtures(*(f"images/*.{kind}" for kind in ("jpg", "png", "webp", "gif", "tif", "bmp", "p?m")))
 
 
 def read_varint(stream: io.BytesIO) -> int:
@@ -230,7 +230,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "idx": (idx, "formats/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
     "csv": (csv, "formats/csv/*.c formats/input.c", [b"0" * 100, b'""', b"#REF!"]),
     "exif": (exif, "image/orientation.c", [b"\1\x12", b"\x12\1"]),
-    "image": (image, "image/image.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
+    "image": (image, "image/image.c image/png_text.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
     "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
     "processor": (processor, "hub/config_transformers.c", []),
@@ -247,7 +247,7 @@ def words(patterns: str) -> Iterator[bytes]:
     for path in (path for pattern in patterns.split() for path in (ROOT / "src").glob(pattern)):
         source = re.sub(r"(?s)#include.*?\n|/\*.*?\*/|'\"'", "", path.read_text())
         for literal in re.findall(r'"((?:[^"\\\n]|\\.)+)"', source):
-            text = literal.encode().decode("unicode_escape").encode("latin-1")
+            text = literal.encode().decode("unicode_escape").encode("latin-1", "ignore")
             if b"%" not in text and (b" " not in text or "onnx" in patterns):
                 yield from text.split(b" ")
 

@@ -69,13 +69,69 @@ TEST(heic_is_turned_once) {
     assert_corners(read_fixture("turned.heic"), 32, 16, "BRWG", 6);
 }
 
+TEST(bmp_and_pnm) {
+    const char *const small[] = {"runs8.bmp", "runs4.bmp", "masks.bmp"}, *const usual[] = {"colour.bmp",
+                                                                                           "palette.bmp",
+                                                                                           "colour.ppm"};
+    for (size_t i = 0; i < BXI_COUNT(small); i++) assert_corners(read_fixture(small[i]), 2, 4, "RGBW", 0);
+    for (size_t i = 0; i < BXI_COUNT(usual); i++) assert_corners(read_fixture(usual[i]), 16, 32, "RGBW", 0);
+    assert_corners(read_fixture("text.ppm"), 2, 2, "RGBW", 0);
+    assert_holds(bx_decode_image(BYTES("P1 2 1 10"), NULL), BX_U8, BX_SHAPE(1, 2, 3), 0, 0, 0, 255, 255, 255);
+    assert_holds(bx_decode_image(BYTES("P4 1 2\n\x80\0"), NULL), BX_U8, BX_SHAPE(2, 1, 3), 0, 0, 0, 255, 255,
+                 255);
+}
+
+TEST(gif_tiff_and_avif) {
+    const char *const exact[] = {"interlaced.gif", "lzw.tif", "cmyk.tif", "palette.tif"};
+    for (size_t i = 0; i < BXI_COUNT(exact); i++) assert_corners(read_fixture(exact[i]), 16, 32, "RGBW", 0);
+    assert_corners(read_fixture("lossy.tif"), 16, 32, "RGBW", 6);
+    assert_refused(read_fixture("floats.tif"), BX_ERROR_UNSUPPORTED, "floats from 0 to 1");
+    assert_corners(read_fixture("lossy.avif"), 16, 32, "RGBW", 8);
+    assert_corners(read_fixture("turned.avif"), 32, 16, "BRWG", 8);
+}
+
+TEST(orientation_is_found_outside_exif_blocks) {
+    const char *const names[] = {"turned_xmp.png",  "turned_profile.png", "turned_xmp.jpg",
+                                 "turned_xmp.webp", "turned_xmp.tif",     "turned.tif"};
+    for (size_t i = 0; i < BXI_COUNT(names); i++) assert_corners(read_fixture(names[i]), 32, 16, "BRWG", 6);
+}
+
+TEST(every_format_keeps_indices_and_depth_on_request) {
+    const char *const masks[] = {FIXTURE("images/palette.bmp"), FIXTURE("images/interlaced.gif"),
+                                 FIXTURE("images/palette.tif")};
+    for (size_t i = 0; i < BXI_COUNT(masks); i++) {
+        bx_tensor *mask = bx_read_image(masks[i], BX_OPTS(decode_image, .pixels = BX_PIXELS_INDICES));
+        assert_holds(bx_slice(bx_slice(mask, 0, 7, 9, 1), 1, 15, 17, 1), BX_U8, BX_SHAPE(2, 2), 0, 1, 2, 3);
+    }
+    const char *const deep[] = {FIXTURE("images/grey16.pgm"), FIXTURE("images/grey16.tif")};
+    for (size_t i = 0; i < BXI_COUNT(deep); i++) {
+        assert_holds(bx_read_image(deep[i], BX_OPTS(decode_image, .pixels = BX_PIXELS_DEEP)), BX_I32,
+                     BX_SHAPE(1, 2, 3), 0x8080, 0x8080, 0x8080, 4095, 4095, 4095);
+        assert_holds(bx_read_image(deep[i], NULL), BX_U8, BX_SHAPE(1, 2, 3), 128, 128, 128, 15, 15, 15);
+    }
+}
+
+TEST(no_format_gives_part_of_a_picture_or_hides_under_another_name) {
+    const char *const paths[] = {FIXTURE("images/colour.bmp"),     FIXTURE("images/runs8.bmp"),
+                                 FIXTURE("images/colour.ppm"),     FIXTURE("images/text.ppm"),
+                                 FIXTURE("images/interlaced.gif"), FIXTURE("images/grey16.tif")};
+    for (size_t i = 0; i < BXI_COUNT(paths); i++) {
+        size_t size = 0;
+        const char *whole = file_contents(paths[i], &size);
+        assert_refused(bx_decode_image(whole, size - (strstr(paths[i], ".gif") ? 10 : 3), NULL),
+                       BX_ERROR_FORMAT, "cut short");
+    }
+    assert_error(bx_write_image(test_temporary_path("a.bmp"), read_fixture("colour.bmp"), NULL),
+                 BX_ERROR_UNSUPPORTED, ".bmp");
+}
+
 TEST(content_decides_the_format) {
     size_t size = 0;
     const char *png = file_contents(FIXTURE("images/alpha.png"), &size);
     assert_corners(bx_read_image(put_file("a.jpg", png, size), NULL), 16, 32, "RGBW", 0);
     assert_refused(bx_read_image(put_text("a.jpg", ""), NULL), BX_ERROR_FORMAT, "a.jpg", "empty");
     assert_refused(bx_read_image(put_text("a.jpg", "<html>Not found"), NULL), BX_ERROR_FORMAT, "not a JPEG");
-    assert_refused(bx_read_image(put_text("a.jpg", "GIF89a......"), NULL), BX_ERROR_UNSUPPORTED, "GIF");
+    assert_refused(bx_read_image(put_text("a.jpg", "P7\nWIDTH 1"), NULL), BX_ERROR_UNSUPPORTED, "P7");
     assert_refused(bx_read_image(test_temporary_path("b.jpg"), NULL), BX_ERROR_FILE, "b.jpg");
 }
 

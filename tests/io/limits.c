@@ -284,6 +284,25 @@ TEST(jpeg_pixels_and_scans) {
     assert_cheaply_refused(read_image, save_jpeg(16384, 256, 0), "256 scans");
 }
 
+TEST(pixels_of_plainer_formats) {
+    for (size_t zeros = 0; zeros <= 500 * MIB; zeros += 500 * MIB) {
+        ADD(&file, "P6 20000 20000 255\n");
+        assert_cheaply_refused(read_image, save(&file, zeros), "20000 x 20000 pixels");
+        ADD(&file, "BM\0\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0\x20\x4e\0\0\x20\x4e\0\0\1\0\x18\0");
+        assert_cheaply_refused(read_image, save(&file, zeros + 100), "20000 x 20000 pixels");
+    }
+    ADD(&file, "P6 16000 16000 255\n");
+    assert_cheaply_refused(read_image, save(&file, 100), "cut short");
+    test_needs("GIF");
+    ADD(&file, "GIF89a\x20\x4e\x20\x4e\0\0\0,\0\0\0\0\1\0\1\0\0\2");
+    assert_cheaply_refused(read_image, save(&file, 500 * MIB), "20000 x 20000 pixels");
+    test_needs("TIFF");
+    ADD(&file, "II*"
+               "\0\x08\0\0\0\3\0\0\1\3\0\1\0\0\0\x20\x4e\0\0\1\1\3\0\1\0\0\0\x20\x4e\0\0\x11\1\4\0\1\0\0\0"
+               "\x40\0\0\0");
+    assert_cheaply_refused(read_image, save(&file, 500 * MIB), "20000 x 20000 pixels");
+}
+
 TEST(webp_pixels) {
     test_needs("WEBP");
     ADD(&file, "RIFF\x16\0\0\x20WEBPVP8X\x0a\0\0\0\2\0\0\0\xff\x7f\0\xff\x7f\0");

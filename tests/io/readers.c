@@ -73,12 +73,16 @@ static void parse_idx(bxi_input *input) {
 
 static void parse_exif(bxi_input *input) {
     (void)bxi_exif_orientation(input->data, input->size);
+    (void)bxi_xmp_orientation(input->data, input->size);
+    (void)bxi_read_png_text(&(bxi_decoding){input});
 }
 
 static void parse_image(bxi_input *input) {
-    bx_tensor *image =
-        bx_decode_image(input->data, input->size, BX_OPTS(decode_image, .max_pixels = MOST_ELEMENTS));
-    use(bx_preprocess(image, BX_OPTS(preprocess, .height = 5)));
+    bx_tensor *image = bx_decode_image(input->data, input->size,
+                                       BX_OPTS(decode_image, .max_pixels = MOST_ELEMENTS,
+                                               .pixels = input->size % 2 ? BX_PIXELS_DEEP : BX_PIXELS_RGB));
+    use(bx_preprocess(image,
+                      BX_OPTS(preprocess, .height = 5, .depth = bx_dtype_of(image) == BX_I32 ? 16 : 8)));
 }
 
 static void parse_onnx(bxi_input *input) {

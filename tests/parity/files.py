@@ -170,6 +170,10 @@ def image_forms() -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield from (("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA"))
     yield from (("PNG", "P", {"bits": bits, "transparency": 0}) for bits in (1, 2, 4))
     yield "PNG", "RGB", {"transparency": (0, 0, 0)}
+    yield from ((kind, mode, {}) for kind in ("BMP", "GIF") for mode in ("1", "L", "P", "RGB", "RGBA"))
+    yield from (("PPM", mode, {}) for mode in ("1", "L", "RGB"))
+    for mode, packing in itertools.product(("1", "L", "LA", "P", "RGB", "RGBA", "CMYK"), ("raw", "tiff_lzw")):
+        yield "TIFF", mode, {"compression": packing}
     for mode, lossless in itertools.product(("RGB", "RGBA"), (False, True)):
         yield "WEBP", mode, {"lossless": lossless}
     for kind in ("PNG", "WEBP"):

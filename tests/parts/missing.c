@@ -28,6 +28,8 @@ TEST(reading_images) {
     CHECK(bx_read_image(FIXTURE("images/lossy.webp"), NULL), BORAX_HAVE_WEBP & BORAX_HAVE_WEBPDEMUX,
           "libwebp-dev");
     CHECK(bx_read_image(FIXTURE("images/turned.heic"), NULL), BORAX_HAVE_HEIF, "libheif-dev");
+    CHECK(bx_read_image(FIXTURE("images/interlaced.gif"), NULL), BORAX_HAVE_GIF, "libgif-dev");
+    CHECK(bx_read_image(FIXTURE("images/lzw.tif"), NULL), BORAX_HAVE_TIFF, "libtiff-dev");
 }
 
 TEST(writing_images) {

@@ -26,6 +26,8 @@ static const struct {
     PART(WEBP, "libwebp-dev"),
     PART(WEBPDEMUX, "libwebp-dev"),
     PART(HEIF, "libheif-dev"),
+    PART(GIF, "libgif-dev"),
+    PART(TIFF, "libtiff-dev"),
     PART(ONNX, "libonnx-dev"),
 };
 

@@ -8,10 +8,16 @@ else()
     borax_add_sources(src/backend/cpu/vendor/onednn_absent.c)
 endif()
 
-# Debian keeps each build of OpenBLAS in a folder of its own. The pthread one would start a second thread pool.
-borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_config.h LIBRARY openblas
+# The pthread build of OpenBLAS would start a second thread pool. Debian keeps the OpenMP one in a folder of its
+# own, and Fedora names it libopenblaso.
+if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
+    pkg_check_modules(openblas QUIET openblas)
+endif()
+borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_config.h LIBRARY openblaso openblas
+                       SUBFOLDERS openblas
                        HINTS /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp
-                             /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp)
+                             /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp
+                             ${openblas_INCLUDE_DIRS} ${openblas_LIBRARY_DIRS})
 
 # Most of libmvec's functions, this one among them, came with glibc 2.35.
 include(CheckLibraryExists)
