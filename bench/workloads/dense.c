@@ -18,9 +18,7 @@ static bx_tensor *graph_loss(const subject *self, bx_list inputs) {
     bx_tensor *sources = inputs.items[2], *targets = inputs.items[3];
     for (size_t i = 0; i < 2; i++) {
         h = apply_layer(self, i, h);
-        bx_tensor *messages = bx_take(h, sources, 0);
-        bx_tensor *rows = bx_broadcast(bx_unsqueeze(targets, 1), bx_shape_of(messages));
-        h = bx_scatter(h, rows, messages, 0, BX_OPTS(scatter, .mode = BX_SCATTER_ADD));
+        h = bx_index_add(h, targets, bx_take(h, sources, 0), 0);
         h = bx_relu(bx_mul_scalar(h, 0.1));
     }
     return bx_cross_entropy(apply_layer(self, 2, h), labels, NULL);

@@ -41,6 +41,18 @@ typedef struct bx_scatter_opts {
 BX_API bx_tensor *bx_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,
                              const bx_scatter_opts *opts);
 
+/**
+ * bx_scatter by whole slices, as bx_take reads them: `base` is [before..., n, after...], and `updates` is
+ * broadcast to [before..., indices' shape..., after...]. By its mode, this is PyTorch's index_copy,
+ * index_fill or index_reduce.
+ */
+BX_API bx_tensor *bx_index_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,
+                                   const bx_scatter_opts *opts);
+
+/** bx_index_scatter with BX_SCATTER_ADD: each slice of `updates` is added to the slice that its index names.
+ */
+BX_API bx_tensor *bx_index_add(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis);
+
 /** [indices' shape..., classes] on the device of `indices`, which a GPU named in the options must be. */
 BX_API bx_tensor *bx_one_hot(bx_tensor *indices, int64_t classes, const bx_tensor_opts *opts);
 

@@ -17,6 +17,7 @@ static const pass passes[] = {
     {"dead-code", bxi_pass_dead_code},
     {"thin-products", bxi_pass_thin_products},
     {"layout", bxi_pass_layout},
+    {"scatters", bxi_pass_scatters},
     {"epilogues", bxi_pass_epilogues},
     {"dead-code", bxi_pass_dead_code},
     {"fold-constants", .on_schedule = bxi_pass_fold_constants},

@@ -100,13 +100,26 @@ static bool any_empty(const bxi_array *arrays, int count) {
     return false;
 }
 
+/*
+ * Gives memory to a constant or a ramp. A scatter's base is often zeros, and its indices or updates a
+ * broadcast, so for that kernel each distinct element is stored once.
+ */
+static bxi_array stored_input(const bxi_value *value, bxi_kernel kernel) {
+    if (value->kind == BXI_VALUE_STORED) return value->array;
+    if (kernel != BXI_KERNEL_SCATTER) return *row_major_copy(value)->array;
+    bxi_value distinct = {.kind = value->kind, .array = value->array, .number = value->number};
+    for (int axis = 0; axis < distinct.array.shape.rank; axis++)
+        if (value->kind == BXI_VALUE_CONSTANT || !distinct.array.strides[axis])
+            distinct.array.shape.dims[axis] = 1;
+    bxi_array stored = *row_major_copy(&distinct)->array;
+    if (!bxi_failed()) bxi_array_broadcast(&stored, &value->array.shape);
+    return stored;
+}
+
 /* `arrays` holds the outputs, and has room for the inputs after them. */
 static void launch_kernel(const bxi_call *call, bxi_array *arrays) {
     bxi_array *out = arrays, *in = arrays + call->out_count;
-    for (int i = 0; i < call->in_count; i++) {
-        const bxi_value *value = call->in[i]->value;
-        in[i] = *(value->kind == BXI_VALUE_STORED ? &value->array : row_major_copy(value)->array);
-    }
+    for (int i = 0; i < call->in_count; i++) in[i] = stored_input(call->in[i]->value, call->op->kernel);
     if (bxi_failed()) return;
 
     if (call->op->kernel != BXI_KERNEL_CALLBACK && any_empty(arrays, call->out_count + call->in_count)) {

@@ -52,9 +52,16 @@ typedef enum bxi_kernel {
      * the end. One out of range is BX_ERROR_INDEX; a GPU reports that at the next wait, and stays usable.
      */
     BXI_KERNEL_GATHER,  /* x, indices -> y[.., j, ..] = x[.., indices[.., j, ..], ..] */
-    BXI_KERNEL_SCATTER, /* base, indices, updates -> base with updates combined into it, in order of j */
+    BXI_KERNEL_SCATTER, /* bxi_scatter_input -> base with updates combined into it, in order of j */
     BXI_KERNEL_CUMSUM,  /* x -> inclusive sums; floats and i64 */
     BXI_KERNEL_ARGSORT, /* x -> i64 positions. Stable in both directions; NaN is the largest */
+    BXI_KERNEL_TOP_K,   /* x -> the first of those positions, as many as the output holds */
+    /*
+     * Optional. Indices into an axis of `size` -> the positions that they stand for, in ascending order, and
+     * the j that each came from. The sort is stable, and an index out of range stands for `size`. Both
+     * outputs have the dtype that bxi_sorted_index_dtype gives.
+     */
+    BXI_KERNEL_SORT_INDICES,
 
     /*
      * bxi_attention_attrs. Optional: launched only where the backend's `supports` says so. Every array has
@@ -176,8 +183,29 @@ typedef enum bxi_combine {
 typedef struct bxi_axis_attrs {
     int32_t axis;
     int32_t combine;    /* bxi_combine, for scatter */
-    int32_t descending; /* for argsort */
+    int64_t descending; /* for argsort and top-k */
+    int64_t size;       /* top-k's k, or the size of the axis that sorted indices point into */
 } bxi_axis_attrs;
+
+/* A scatter's inputs. Only a backend that sorts indices is given more than the first three. */
+typedef enum bxi_scatter_input {
+    BXI_SCATTER_BASE,
+    BXI_SCATTER_INDICES,
+    BXI_SCATTER_UPDATES,
+    BXI_SCATTER_TARGETS, /* this and the next are what BXI_KERNEL_SORT_INDICES makes of the indices */
+    BXI_SCATTER_ORDER,
+    BXI_SCATTER_SOURCES, /* indices by which the updates are gathered first; not with BXI_COMBINE_SET */
+    BXI_SCATTER_WEIGHTS, /* floats that multiply what is gathered */
+    BXI_SCATTER_INPUT_COUNT
+} bxi_scatter_input;
+
+enum {
+    BXI_LONGEST_UNSORTED_SCATTER = 32 /* updates to a line: so few are searched faster than sorted */
+};
+
+static inline bx_dtype bxi_sorted_index_dtype(int64_t length, int64_t size) {
+    return length < INT32_MAX && size < INT32_MAX ? BX_I32 : BX_I64;
+}
 
 /*
  * The bias has the query's dtype or its compute dtype. Seeds are i64 [batch..., 1, 1]: query i keeps key j,

@@ -78,8 +78,8 @@ static bx_tensor *combine_scattered(bx_module *self, bx_tensor *indices, bx_tens
         bag_of = bx_where(bx_equal(indices, bx_integer((int64_t)padding.value)), bx_integer(bags), bag_of);
     bx_tensor *rows = look_up(self, indices),
               *empty = bx_zeros(BX_SHAPE(bags + 1, bx_dim(rows, 1)), BX_LIKE(rows));
-    bx_tensor *combined = bx_scatter(empty, bx_broadcast(bx_unsqueeze(bag_of, 1), bx_shape_of(rows)), rows, 0,
-                                     BX_OPTS(scatter, .mode = modes[config->mode], .exclude_base = true));
+    bx_tensor *combined = bx_index_scatter(
+        empty, bag_of, rows, 0, BX_OPTS(scatter, .mode = modes[config->mode], .exclude_base = true));
     return bx_slice(combined, 0, 0, bags, 1);
 }
 

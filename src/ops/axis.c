@@ -29,6 +29,18 @@ bx_status bxi_check_indexing(const bx_tensor *x, const bx_tensor *indices, int *
     return BX_OK;
 }
 
+bx_tensor *bxi_spread_indices(const bx_tensor *x, bx_tensor *indices, int *axis, bx_shape *slices) {
+    bx_shape spread = x->array->shape, line = spread;
+    if (bxi_check_indices(indices, "indices") || bxi_axis_resolve(axis, spread.rank)) return NULL;
+    *slices = spread;
+    bxi_shape_remove(slices, *axis);
+    for (int i = 0; i < bx_rank(indices); i++)
+        if (bxi_shape_insert(slices, *axis + i, bx_dim(indices, i))) return NULL;
+    spread.dims[*axis] = bx_numel(indices);
+    for (int i = 0; i < line.rank; i++) line.dims[i] = i == *axis ? spread.dims[i] : 1;
+    return bx_broadcast(bx_reshape(bxi_as_indices(indices, x->array->device), line), spread);
+}
+
 bx_tensor *bxi_convert(bx_tensor *x, bx_dtype dtype, bx_device device) {
     if (!bxi_is_number(x)) return bxi_as_dtype(x, dtype);
     return bxi_constant(bxi_round_number(x->value->number, dtype), dtype, device, &BX_RANK0);

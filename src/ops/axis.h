@@ -12,6 +12,12 @@ bx_status bxi_check_indices(const bx_tensor *indices, const char *name);
 /* Checks that `indices` suit a gather from `x`, and resolves the axis. */
 bx_status bxi_check_indexing(const bx_tensor *x, const bx_tensor *indices, int *axis);
 
+/*
+ * Turns indices of whole slices of `x` into those of their elements, as a view, and resolves the axis.
+ * `slices` gets the shape of what they select. NULL on failure.
+ */
+bx_tensor *bxi_spread_indices(const bx_tensor *x, bx_tensor *indices, int *axis, bx_shape *slices);
+
 /* bxi_as_dtype, except that a C number becomes a constant on `device`. */
 bx_tensor *bxi_convert(bx_tensor *x, bx_dtype dtype, bx_device device);
 

@@ -1,6 +1,6 @@
 /* Reading by position: gather, and the ops made of it. */
 #include "core/level.h"
-#include "ops/axis.h"
+#include "ops/scatter.h"
 
 #include <borax/index.h>
 
@@ -20,7 +20,7 @@ static void gather_vjp(const bxi_call *call, bx_tensor *const *grad_out, const b
                             BX_OPTS(scatter, .mode = BX_SCATTER_ADD));
 }
 
-static const bxi_op op_gather = {
+const bxi_op bxi_op_gather = {
     .name = "gather",
     .attrs_size = sizeof(bxi_axis_attrs),
     .infer = infer_gather,
@@ -36,23 +36,14 @@ bx_tensor *bx_gather(bx_tensor *x, bx_tensor *indices, int axis) {
     if (bxi_failed() || bxi_check_indexing(x, indices, &axis)) return bx_scope_return(scope, NULL);
     indices = bxi_as_indices(indices, x->array->device);
     return bx_scope_return(scope,
-                           bxi_apply(&op_gather, &(bxi_axis_attrs){.axis = axis}, BX_LIST(x, indices)));
+                           bxi_apply(&bxi_op_gather, &(bxi_axis_attrs){.axis = axis}, BX_LIST(x, indices)));
 }
 
 bx_tensor *bx_take(bx_tensor *x, bx_tensor *indices, int axis) {
     bx_scope scope = bxi_enter("take", BX_LIST(x, indices));
-    if (bxi_failed() || bxi_check_indices(indices, "indices") || bxi_axis_resolve(&axis, bx_rank(x)))
-        return bx_scope_return(scope, NULL);
-
-    bx_shape result = x->array->shape, gathered = result, line = result;
-    bxi_shape_remove(&result, axis);
-    for (int i = 0; i < bx_rank(indices); i++)
-        if (bxi_shape_insert(&result, axis + i, bx_dim(indices, i))) return bx_scope_return(scope, NULL);
-    gathered.dims[axis] = bx_numel(indices);
-    for (int i = 0; i < line.rank; i++) line.dims[i] = i == axis ? gathered.dims[i] : 1;
-
-    bx_tensor *spread = bx_broadcast(bx_reshape(bxi_as_indices(indices, x->array->device), line), gathered);
-    return bx_scope_return(scope, bx_reshape(bx_gather(x, spread, axis), result));
+    bx_shape result;
+    bx_tensor *spread = bxi_failed() ? NULL : bxi_spread_indices(x, indices, &axis, &result);
+    return bx_scope_return(scope, spread ? bx_reshape(bx_gather(x, spread, axis), result) : NULL);
 }
 
 bx_tensor *bx_embedding(bx_tensor *weight, bx_tensor *indices, const bx_embedding_opts *opts) {

@@ -8,6 +8,10 @@
 #include <borax/reduce.h>
 #include <borax/resize.h>
 
+enum {
+    FEWEST_CHANNELS_IN_ROWS = 4
+};
+
 typedef struct sampler {
     int64_t size[BX_MAX_SPATIAL_RANK];
     int32_t rank, taps; /* 1, 2 or 4 along each axis */
@@ -90,6 +94,26 @@ static void blend_body(const bxi_call *call) {
     call->out[0] = bx_cast(bx_sum(bx_mul(values, call->in[1]), BX_OVER_KEEP(2)), call->in[0]->array->dtype);
 }
 
+static bool view_unchanged(const bxi_call *call, bxi_array *array) {
+    (void)call, (void)array;
+    return true;
+}
+
+static void channels_last_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                              bx_tensor **grad_in) {
+    (void)call, (void)needed;
+    grad_in[0] = bx_to_layout(grad_out[0], BX_LAYOUT_CHANNELS_LAST);
+}
+
+/* Changes nothing but the layout of the gradient that passes back through it. */
+static const bxi_op op_gradient_in_rows = {
+    .name = "gradient_in_rows",
+    .view = view_unchanged,
+    .vjp = channels_last_vjp,
+    .jvp = bxi_jvp_linear,
+    .vmap = bxi_vmap_unchanged,
+};
+
 /* Samples x at a coordinate [N, points] per spatial axis, in cells, and gives the result its shape. */
 static bx_tensor *sample_cells(bx_tensor *x, const sampler *how, bx_tensor *const *coordinates,
                                bx_shape result) {
@@ -105,9 +129,14 @@ static bx_tensor *sample_cells(bx_tensor *x, const sampler *how, bx_tensor *cons
     int64_t channels = bx_dim(x, 1), count = bx_dim(taps[POSITIONS], 2);
     bx_tensor *positions =
         bx_broadcast(bx_flatten(taps[POSITIONS], 2, 3), BX_SHAPE(samples, channels, count * points));
+    /* With a cell's channels side by side, they are read, and their gradients added, as whole rows. */
+    bool in_rows = channels >= FEWEST_CHANNELS_IN_ROWS;
+    bx_tensor *cells = bx_flatten(in_rows ? bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST) : x, 2, -1);
     bx_tensor *values =
-        bx_reshape(bx_gather(bx_flatten(x, 2, -1), positions, 2), BX_SHAPE(samples, channels, count, points));
+        bx_reshape(bx_gather(cells, positions, 2), BX_SHAPE(samples, channels, count, points));
+    if (in_rows) values = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(values));
     bx_tensor *blended = bxi_fuse_one(blend_body, NULL, 0, BX_LIST(values, taps[WEIGHTS], taps[INSIDE]));
+    if (in_rows) blended = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(blended));
     return bx_to_layout(bx_reshape(blended, result), bxi_array_nearest_layout(x->array));
 }
 

@@ -1,5 +1,6 @@
 /* Writing by position: scatter, and one-hot. */
-#include "ops/axis.h"
+#include "ops/scatter.h"
+
 #include "ops/product_of_others.h"
 
 #include <borax/index.h>
@@ -113,19 +114,11 @@ static void nonlinear_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx
             put(targets_of(call), BX_SCATTER_ADD, tangent_out[0], bx_mul(tangent_in[UPDATES], by.updates));
 }
 
-/* A base of zeros has no layout, so a gradient keeps that of its updates. */
-static bx_status infer_scatter(const bxi_call *call, bxi_array *out) {
-    const bxi_array *base = call->in[BASE]->array;
-    bool is_constant = call->in[BASE]->value->kind == BXI_VALUE_CONSTANT;
-    *out = bxi_array_dense_like(base->dtype, &base->shape, is_constant ? call->in[UPDATES]->array : base);
-    return BX_OK;
-}
-
 static const bxi_op op_scatter_linear = {
     .name = "scatter",
     .attrs_size = sizeof(bxi_axis_attrs),
-    .infer = infer_scatter,
-    .kernel = BXI_KERNEL_SCATTER,
+    .infer = bxi_infer_scatter,
+    .compose = bxi_run_scatter,
     .vjp = linear_vjp,
     .reads = {[BASE] = BXI_IN(INDICES), [UPDATES] = BXI_IN(INDICES)},
     .jvp = bxi_jvp_linear,
@@ -136,8 +129,8 @@ static const bxi_op op_scatter_nonlinear = {
     .name = "scatter_reduce",
     .attrs_size = sizeof(bxi_axis_attrs),
     .flags = BXI_OP_READS_ALL,
-    .infer = infer_scatter,
-    .kernel = BXI_KERNEL_SCATTER,
+    .infer = bxi_infer_scatter,
+    .compose = bxi_run_scatter,
     .vjp = nonlinear_vjp,
     .jvp = nonlinear_jvp,
     .vmap = bxi_vmap_along_axis,
@@ -169,15 +162,18 @@ static bx_tensor *scatter_mean(targets at, bx_tensor *base, bx_tensor *updates, 
     return bx_cast(is_float ? bx_div(sum, count) : bx_floor_div(sum, count), array->dtype);
 }
 
+static bool broadcasts_to(const bx_tensor *x, const bx_shape *shape) {
+    bx_shape both = *shape;
+    return bxi_shape_broadcast(&both, &x->array->shape) && bxi_shape_equal(&both, shape);
+}
+
 static bx_status check_updates(const bx_tensor *base, const bx_tensor *indices, const bx_tensor *updates,
                                bx_scatter_mode mode) {
     if ((unsigned)mode > BX_SCATTER_MEAN)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a scatter mode", mode);
     if (mode == BX_SCATTER_MEAN && base->array->dtype == BX_BOOL)
         return bxi_fail(BX_ERROR_DTYPE, "a mean needs numbers, not bool");
-    bx_shape shape = indices->array->shape;
-    if (!bxi_shape_broadcast(&shape, &updates->array->shape) ||
-        !bxi_shape_equal(&shape, &indices->array->shape))
+    if (!broadcasts_to(updates, &indices->array->shape))
         return bxi_fail(BX_ERROR_SHAPE, "updates of shape %s do not broadcast to indices of shape %s",
                         BXI_SHAPE_TEXT(updates->array->shape), BXI_SHAPE_TEXT(indices->array->shape));
     return BX_OK;
@@ -200,7 +196,7 @@ bx_tensor *bx_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, i
 
     const bxi_array *array = base->array;
     targets at = {bxi_as_indices(indices, array->device), axis};
-    updates = bx_broadcast(bxi_convert(updates, array->dtype, array->device), indices->array->shape);
+    updates = bxi_broadcast_to(bxi_convert(updates, array->dtype, array->device), &indices->array->shape);
     if (options.exclude_base && options.mode != BX_SCATTER_SET)
         base = put(at, BX_SCATTER_SET, base, identity_of(options.mode, array));
     if (options.mode == BX_SCATTER_MEAN)
@@ -209,6 +205,36 @@ bx_tensor *bx_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, i
     bxi_axis_attrs attrs = {.axis = axis, .combine = (int32_t)combines[options.mode]};
     const bxi_op *op = options.mode <= BX_SCATTER_ADD ? &op_scatter_linear : &op_scatter_nonlinear;
     return bx_scope_return(scope, bxi_apply(op, &attrs, BX_LIST(base, at.indices, updates)));
+}
+
+static bx_tensor *scatter_slices(const char *name, bx_tensor *base, bx_tensor *indices, bx_tensor *updates,
+                                 int axis, const bx_scatter_opts *opts) {
+    bx_scope scope = bxi_enter(name, BX_LIST(base, indices, updates));
+    bx_shape slices;
+    bx_tensor *spread = bxi_failed() ? NULL : bxi_spread_indices(base, indices, &axis, &slices);
+    if (bxi_failed() || bxi_check_same_device(BX_LIST(base, indices, updates)))
+        return bx_scope_return(scope, NULL);
+    if (!broadcasts_to(updates, &slices))
+        return bxi_reject(
+            scope, BX_ERROR_SHAPE,
+            "updates of shape %s do not broadcast to %s, the slices that indices of shape %s select "
+            "along axis %d of shape %s",
+            BXI_SHAPE_TEXT(updates->array->shape), BXI_SHAPE_TEXT(slices),
+            BXI_SHAPE_TEXT(indices->array->shape), axis, BXI_SHAPE_TEXT(base->array->shape));
+    updates = bxi_broadcast_to(bxi_convert(updates, base->array->dtype, base->array->device), &slices);
+    if (bxi_failed()) return bx_scope_return(scope, NULL);
+    return bx_scope_return(
+        scope, bx_scatter(base, spread, bxi_as_shape(updates, &spread->array->shape), axis, opts));
+}
+
+bx_tensor *bx_index_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,
+                            const bx_scatter_opts *opts) {
+    return scatter_slices("index_scatter", base, indices, updates, axis, opts);
+}
+
+bx_tensor *bx_index_add(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis) {
+    return scatter_slices("index_add", base, indices, updates, axis,
+                          BX_OPTS(scatter, .mode = BX_SCATTER_ADD));
 }
 
 bx_tensor *bx_one_hot(bx_tensor *indices, int64_t classes, const bx_tensor_opts *opts) {

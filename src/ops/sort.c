@@ -65,6 +65,24 @@ bx_tensor *bx_sort(bx_tensor *x, int axis, const bx_sort_opts *opts) {
     return bx_scope_return(scope, bx_gather(x, bx_argsort(x, axis, opts), axis));
 }
 
+static bx_status infer_top_k(const bxi_call *call, bxi_array *out) {
+    const bxi_axis_attrs *attrs = call->attrs;
+    const bxi_array *x = call->in[0]->array;
+    bx_shape shape = x->shape;
+    shape.dims[attrs->axis] = attrs->size;
+    *out = bxi_array_dense(BX_I64, x->device, &shape, BX_LAYOUT_ROW_MAJOR);
+    return BX_OK;
+}
+
+static const bxi_op op_top_k = {
+    .name = "top_k",
+    .attrs_size = sizeof(bxi_axis_attrs),
+    .flags = BXI_OP_NO_GRADIENT,
+    .infer = infer_top_k,
+    .kernel = BXI_KERNEL_TOP_K,
+    .vmap = bxi_vmap_along_axis,
+};
+
 static void find_top_k(bx_tensor *x, int64_t k, int axis, const bx_top_k_opts *opts, bx_tensor **results) {
     bx_top_k_opts options;
     if (BXI_READ_OPTIONS(options, opts) || bxi_axis_resolve(&axis, bx_rank(x))) return;
@@ -73,9 +91,8 @@ static void find_top_k(bx_tensor *x, int64_t k, int axis, const bx_top_k_opts *o
                   BXI_SHAPE_TEXT(x->array->shape));
         return;
     }
-    bx_tensor *order = bx_argsort(x, axis, BX_OPTS(sort, .descending = !options.smallest));
-    /* A copy, so that the results do not keep the whole order alive. */
-    results[1] = bx_to_layout(bx_slice(order, axis, 0, k, 1), BX_LAYOUT_ROW_MAJOR);
+    bxi_axis_attrs attrs = {.axis = axis, .descending = !options.smallest, .size = k};
+    results[1] = bxi_apply(&op_top_k, &attrs, BX_LIST(x));
     results[0] = bx_gather(x, results[1], axis);
 }
 

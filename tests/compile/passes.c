@@ -267,3 +267,43 @@ GPU_TEST(batch_updates) {
         bx_free(parameters[1][i]);
     }
 }
+
+/* The captures are each edge's source, target and weight. */
+static bx_tensor *pass_messages(bx_tensor *x, void *context) {
+    bx_tensor *const *c = context;
+    x = bx_index_add(x, c[1], bx_take(x, c[0], 0), 0);
+    x = bx_index_add(bx_zeros(bx_shape_of(x), BX_LIKE(x)), c[1], bx_mul(c[2], bx_take(x, c[0], 0)), 0);
+    return bx_sum(bx_square(x), NULL);
+}
+
+FUNCTION(message_gradient, bx_gradient(pass_messages, (void *)c, x))
+FUNCTION(largest_message,
+         bx_index_scatter(x, c[1], bx_take(x, c[0], 0), 0, BX_OPTS(scatter, .mode = BX_SCATTER_MAX)))
+
+static int count_of(const char *text, const char *word) {
+    int count = 0;
+    for (; (text = strstr(text, word)); text++) count++;
+    return count;
+}
+
+DEVICE_TEST(scatters) {
+    enum {
+        NODES = 150,
+        EDGES = 600,
+        FEATURES = 16
+    };
+    static plan_report report;
+    bx_tensor *generator = bx_generator(1, device);
+    const bx_tensor_opts *integers = BX_OPTS(tensor, .dtype = BX_I64, .device = device);
+    trial self = {.f = message_gradient,
+                  .x = sample_tensor(device, BX_SHAPE(NODES, FEATURES), 1),
+                  .captured = {bx_random_integers(generator, BX_SHAPE(EDGES), -NODES, NODES, integers),
+                               bx_random_integers(generator, BX_SHAPE(EDGES), 0, NODES, integers),
+                               sample_tensor(device, BX_SHAPE(EDGES, 1), 2)}};
+    compile_with(&self, "scatters dead-code", &report);
+    if (device.kind != BX_DEVICE_CPU &&
+        (count_of(report.text, "= sort_indices") != 2 || count_of(report.text, "= gather")))
+        test_fail("expected a sort for each index, and no gather:\n%s", report.text);
+    self.f = largest_message;
+    assert_launches(&self, "scatters dead-code", 2);
+}

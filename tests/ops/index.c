@@ -78,6 +78,24 @@ static host_array scattered(const host_array *in, const void *data) {
     return result;
 }
 
+static bx_tensor *run_index_scatter(bx_tensor *const *in, const void *data) {
+    const axis_case *self = data;
+    return bx_index_scatter(in[0], in[1], in[2], self->axis,
+                            BX_OPTS(scatter, self->mode, self->exclude_base));
+}
+
+static bx_tensor *run_index_add(bx_tensor *const *in, const void *data) {
+    return bx_index_add(in[0], in[1], in[2], ((const axis_case *)data)->axis);
+}
+
+/* Along the middle axis of three. The updates' shape is a tail of that of the slices. */
+static host_array scattered_slices(const host_array *in, const void *data) {
+    int64_t columns = in->shape.dims[2];
+    host_array indices = host_zeros(BX_SHAPE(in->shape.dims[0], in[1].count, columns));
+    for (int64_t i = 0; i < indices.count; i++) indices.at[i] = in[1].at[i / columns % in[1].count];
+    return scattered((host_array[]){in[0], indices, in[2]}, data);
+}
+
 static bx_tensor *run_one_hot(bx_tensor *const *in, const void *data) {
     (void)data;
     return bx_one_hot(in[0], 5, BX_LIKE(in[1]));
@@ -164,6 +182,7 @@ static host_array sorted(const host_array *in, const void *data) {
 // clang-format off
 #define ALONG(...) .data = (&(axis_case){__VA_ARGS__})
 #define SCATTER(...) run_scatter, scattered, ALONG(1, __VA_ARGS__), .inputs = {INPUT(ANY, 4, 2), {DIMS(ANY, 5, 2), -4, 4, BX_I64}, INPUT(ANY, 5, 2)}
+#define SLICES(...) run_index_scatter, scattered_slices, ALONG(1, __VA_ARGS__), .inputs = {INPUT(ANY, 4, 2), {DIMS(5), -4, 4, BX_I64}, INPUT(ANY, 5, 2)}
 
 static const op_row rows[] = {
     {"gather", run_gather, gathered, ALONG(1), .inputs = {INPUT(ANY, 4, 3), {DIMS(ANY, 6, 3), -4, 4, BX_I64}}, ANY_DTYPE},
@@ -182,6 +201,11 @@ static const op_row rows[] = {
     {"scatter/min_without_base", SCATTER(BX_SCATTER_MIN, true), ANY_DTYPE},
     {"scatter/mean_without_base", SCATTER(BX_SCATTER_MEAN, true)},
     {"scatter/any_count_broadcast", run_scatter, scattered, ALONG(0, BX_SCATTER_ADD), .inputs = {INPUT(4, 3), {DIMS(ANY, 3), 0, 4, BX_I32}, INPUT(3)}},
+    {"index_scatter", SLICES(BX_SCATTER_SET), ANY_DTYPE},
+    {"index_scatter/max", SLICES(BX_SCATTER_MAX)},
+    {"index_scatter/mean_without_base", SLICES(BX_SCATTER_MEAN, true)},
+    {"index_add", run_index_add, scattered_slices, ALONG(1, BX_SCATTER_ADD), .inputs = {INPUT(2, 4, 3), {DIMS(ANY, 2), -4, 4, BX_I32}, INPUT(2, ANY, 2, 3)}, ANY_DTYPE},
+    {"index_add/sorted_and_broadcast", run_index_add, scattered_slices, ALONG(1, BX_SCATTER_ADD), .inputs = {INPUT(ANY, 20, 2), {DIMS(35), -20, 20, BX_I64}, INPUT(35, 2)}},
     {"one_hot", run_one_hot, one_hot, .inputs = {{DIMS(ANY, 2), 0, 5, BX_I64}, INPUT(1)}, ANY_DTYPE},
     {"masked_select", run_masked_select, selected, .inputs = {INPUT(2, ANY, 4), {DIMS(ANY, 4), 0, 2, BX_BOOL}}, .traits = OP_INTEGERS | OP_BOOLS | OP_DATA_DEPENDENT},
     {"cumsum", run_cumsum, running_sums, ALONG(1), .inputs = {INPUT(2, ANY, 3)}, ANY_DTYPE},
@@ -276,6 +300,36 @@ DEVICE_TEST(an_index_out_of_range_is_reported_and_leaves_the_device_usable) {
     assert_elements(bx_take(x, INDICES(1), 0), 6);
 }
 
+/* Enough indices for a GPU to sort them: the first is `first`, and the others are `rest`. */
+static bx_tensor *many_indices(bx_device device, double first, double rest) {
+    host_array indices = host_zeros(BX_SHAPE(100));
+    for (int64_t i = 0; i < indices.count; i++) indices.at[i] = i ? rest : first;
+    return host_upload(indices, BX_I64, device);
+}
+
+DEVICE_TEST(a_kept_sort_follows_its_indices_and_their_errors) {
+    bx_tensor *x = VECTOR(device, 0, 0, 0), *one = bx_scalar(1),
+              *indices = bx_variable(many_indices(device, -1, 1));
+    assert_elements(bx_index_add(x, indices, one, 0), 0, 99, 1);
+    assert_elements(bx_index_add(VECTOR(device, 0, 0), indices, one, 0), 0, 100);
+    assert_ok(bx_assign(indices, many_indices(device, 1, 0)));
+    assert_elements(bx_index_add(x, indices, one, 0), 99, 1, 0);
+    assert_ok(bx_assign(indices, many_indices(device, 17, 0)));
+    for (int use = 0; use < 2; use++)
+        assert_error(status_after_waiting(bx_index_add(x, indices, one, 0), device), BX_ERROR_INDEX,
+                     "index_add", "17");
+}
+
+GPU_TEST(eager_code_sorts_an_index_once) {
+    bx_tensor *x = VECTOR(device, 0, 0, 0), *indices = many_indices(device, 2, 0);
+    bx_tensor *updates = sample_tensor(device, BX_SHAPE(100), 1);
+    for (int use = 0; use < 2; use++) {
+        uint64_t before = bx_launch_count();
+        assert_ok(bx_status_of(bx_index_add(x, indices, updates, 0)));
+        assert_int_equal(bx_launch_count() - before, use ? 1 : 2);
+    }
+}
+
 DEVICE_TEST(indexing_refuses_bad_arguments) {
     bx_tensor *x = sample_tensor(device, BX_SHAPE(2, 3), 1), *one = INDICES(0), *values;
     bx_tensor *column = bx_zeros(BX_SHAPE(2, 1), BX_LIKE(one));
@@ -288,6 +342,10 @@ DEVICE_TEST(indexing_refuses_bad_arguments) {
     assert_refused(bx_gather(x, NULL, 0), BX_ERROR_ARGUMENT, "gather", "NULL");
     assert_refused(bx_scatter(x, column, x, 1, NULL), BX_ERROR_SHAPE, "scatter", "[2, 3]", "[2, 1]");
     assert_refused(bx_scatter(x, column, column, 1, BX_OPTS(scatter, 9)), BX_ERROR_ARGUMENT, "scatter", "9");
+    assert_refused(bx_index_add(x, one, x, 0), BX_ERROR_SHAPE, "index_add", "[2, 3]", "[1, 3]");
+    assert_refused(bx_index_add(x, x, x, 0), BX_ERROR_DTYPE, "index_add", "integers");
+    assert_refused(bx_index_scatter(x, one, bx_scalar(1), 2, NULL), BX_ERROR_SHAPE, "index_scatter",
+                   "axis 2");
     assert_refused(bx_one_hot(one, -2, NULL), BX_ERROR_ARGUMENT, "one_hot", "-2");
     assert_refused(bx_one_hot(one, INT64_MAX, NULL), BX_ERROR_SHAPE, "one_hot", "too many");
     assert_refused(bx_masked_select(x, x), BX_ERROR_DTYPE, "masked_select", "bool", "f32");

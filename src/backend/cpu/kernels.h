@@ -13,7 +13,7 @@ bx_status bxi_cpu_max_pool_grad(const bxi_launch *launch);
 bx_status bxi_cpu_gather(const bxi_launch *launch);
 bx_status bxi_cpu_scatter(const bxi_launch *launch);
 bx_status bxi_cpu_cumsum(const bxi_launch *launch);
-bx_status bxi_cpu_argsort(const bxi_launch *launch);
+bx_status bxi_cpu_argsort(const bxi_launch *launch); /* and top-k */
 
 /* Each of these serves its gradients too. */
 bx_status bxi_cpu_product(const bxi_launch *launch); /* matmuls and convolutions */

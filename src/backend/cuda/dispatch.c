@@ -23,6 +23,8 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_SCATTER] = bxi_cuda_scatter,
     [BXI_KERNEL_CUMSUM] = bxi_cuda_cumsum,
     [BXI_KERNEL_ARGSORT] = bxi_cuda_argsort,
+    [BXI_KERNEL_TOP_K] = bxi_cuda_top_k,
+    [BXI_KERNEL_SORT_INDICES] = bxi_cuda_sort_indices,
 };
 
 bx_status bxi_cuda_dispatch(bxi_launcher *launcher, const bxi_launch *launch) {

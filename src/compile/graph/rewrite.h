@@ -44,6 +44,7 @@ bxi_graph *bxi_pass_expand(const bxi_graph *graph);
 bxi_graph *bxi_pass_fold_norms(const bxi_graph *graph);
 bxi_graph *bxi_pass_thin_products(const bxi_graph *graph);
 bxi_graph *bxi_pass_layout(const bxi_graph *graph);
+bxi_graph *bxi_pass_scatters(const bxi_graph *graph);
 bxi_graph *bxi_pass_epilogues(const bxi_graph *graph);
 bxi_graph *bxi_pass_dead_code(const bxi_graph *graph);
 

@@ -195,6 +195,37 @@ def scatter(
     return base.scatter_reduce(*arguments, SCATTER_MODES[mode], include_self=not exclude_base)
 
 
+def scattered_slices(draw: Draw, mode: str) -> list[Any]:
+    base, indices, axis = taken(draw).arguments
+    if mode == "BX_SCATTER_SET":
+        indices = draw.integers([base.shape[axis]], 0, 99).argsort()[: (base.shape[axis] + 1) // 2]
+    make = draw.normal if mode == "BX_SCATTER_MUL" and draw.dtype.is_floating_point else draw.tensor
+    return [base, indices, make(draw.broadcastable(take(base, indices, axis).shape)), axis]
+
+
+def in_any_mode(draw: Draw) -> Call:
+    mode = draw.choice(list(SCATTER_MODES))
+    return Call(*scattered_slices(draw, mode), mode=mode, exclude_base=draw.coin())
+
+
+def flat_slices(base: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor, axis: int) -> torch.Tensor:
+    """The updates as PyTorch takes them, with one axis for all the indices."""
+    shape = resized_along(list(base.shape), axis, indices.numel())
+    return updates.expand_as(take(base, indices, axis)).reshape(shape)
+
+
+def index_add(base: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor, axis: int) -> torch.Tensor:
+    return base.index_add(axis, indices.flatten().long() % base.shape[axis], flat_slices(base, indices, updates, axis))
+
+
+def index_scatter(
+    base: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor, axis: int, mode: str, exclude_base: bool
+) -> torch.Tensor:
+    slices = flat_slices(base, indices, updates, axis)
+    spread = indices.reshape(resized_along([1] * base.dim(), axis, -1)).expand_as(slices)
+    return scatter(base, spread, slices, axis, mode, exclude_base)
+
+
 def classes(draw: Draw) -> Call:
     count = draw.randint(1, 9)
     return Call(draw.integers(draw.shape(), 0, count - 1), count, dtype=draw.dtype)
@@ -319,6 +350,8 @@ ROWS = {
     "take": Row(take, taken, EVERY),
     "gather": Row(lambda x, indices, axis: x.gather(axis, indices.long() % x.shape[axis]), gathered, EVERY),
     "scatter": Row(scatter, scattered, (*FLOATS, torch.int64, torch.int32)),
+    "index_scatter": Row(index_scatter, in_any_mode, (*FLOATS, torch.int64, torch.int32)),
+    "index_add": Row(index_add, lambda draw: Call(*scattered_slices(draw, "BX_SCATTER_ADD")), NUMBERS),
     "one_hot": Row(creation(lambda *given, dtype: F.one_hot(*given).to(dtype)), classes, EVERY),
     "masked_select": Row(torch.masked_select, masked, EVERY),
     "embedding": Row(lambda table, at, padding_index=None: F.embedding(at, table, padding_index), embedded),

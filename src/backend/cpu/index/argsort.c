@@ -11,6 +11,7 @@ enum {
     DIGIT_BITS = 8,
     DIGITS = 1 << DIGIT_BITS,
     LEAST_RADIX_LENGTH = 256,
+    LEAST_SPARE_ENTRIES = 8, /* in the short list of top-k */
 };
 
 typedef struct entry {
@@ -20,8 +21,9 @@ typedef struct entry {
 
 typedef struct sorting {
     bx_dtype dtype;
-    uint64_t flip;  /* all ones when descending */
-    entry *scratch; /* two lines for each thread */
+    uint64_t flip;            /* all ones when descending */
+    int64_t length, capacity; /* of a line, and of a buffer */
+    entry *scratch;           /* two buffers for each thread */
 } sorting;
 
 static uint64_t float_key(double value) {
@@ -80,30 +82,55 @@ static entry *radix_sort(entry *from, entry *to, int64_t length) {
     return from;
 }
 
+/* Sorts `count` entries, whose buffer is the first of a thread's two, and gives the result. */
+static entry *sort_entries(const sorting *job, entry *entries, int64_t count) {
+    return (count < LEAST_RADIX_LENGTH ? merge_sort : radix_sort)(entries, entries + job->capacity, count);
+}
+
+/*
+ * Top-k keeps a short list. Whenever that is full it is cut to its best k, and from then on a key must beat
+ * the last of those to get in. Most of a long line fails that one comparison.
+ */
+static const entry *sort_line(const sorting *job, entry *entries, bxi_tile source, int64_t line,
+                              int64_t kept) {
+    int64_t count = 0;
+    uint64_t bar = 0;
+    bool has_bar = false;
+    for (int64_t j = 0; j < job->length; j++) {
+        uint64_t key = key_of(source.data, job->dtype, j * source.row + line * source.column) ^ job->flip;
+        if (has_bar && key >= bar) continue;
+        if (count == job->capacity) {
+            memmove(entries, sort_entries(job, entries, count), (size_t)kept * sizeof *entries);
+            count = kept;
+            bar = entries[kept - 1].key;
+            has_bar = true;
+        }
+        entries[count++] = (entry){.key = key, .position = j};
+    }
+    return sort_entries(job, entries, count);
+}
+
 static void sort_lines(const void *context, const bxi_bundle *bundle) {
     const sorting *job = context;
     const bxi_tile target = bundle->tiles[0], source = bundle->tiles[1];
-    int64_t length = bundle->end;
-    entry *entries = job->scratch + 2 * length * bundle->thread;
+    entry *entries = job->scratch + 2 * job->capacity * bundle->thread;
     for (int64_t line = 0; line < bundle->lines; line++) {
-        for (int64_t j = 0; j < length; j++)
-            entries[j] = (entry){
-                .key = key_of(source.data, job->dtype, j * source.row + line * source.column) ^ job->flip,
-                .position = j};
-        const entry *sorted =
-            (length < LEAST_RADIX_LENGTH ? merge_sort : radix_sort)(entries, entries + length, length);
-        for (int64_t j = 0; j < length; j++)
+        const entry *sorted = sort_line(job, entries, source, line, bundle->end);
+        for (int64_t j = 0; j < bundle->end; j++)
             ((int64_t *)target.data)[j * target.row + line * target.column] = sorted[j].position;
     }
 }
 
 static bx_status sort_widened(const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
-    int64_t count = bxi_array_numel(launch->out), length = launch->out->shape.dims[attrs->axis];
+    int64_t count = bxi_array_numel(launch->in), length = launch->in->shape.dims[attrs->axis];
+    int64_t capacity = bxi_smaller(length, 2 * launch->out->shape.dims[attrs->axis] + LEAST_SPARE_ENTRIES);
     int threads = bxi_threads_for(count / length, 64 * (double)count);
     sorting job = {.dtype = launch->in->dtype,
                    .flip = attrs->descending ? UINT64_MAX : 0,
-                   .scratch = bxi_cpu_allocate(2 * (size_t)threads * (size_t)length * sizeof(entry))};
+                   .length = length,
+                   .capacity = capacity,
+                   .scratch = bxi_cpu_allocate(2 * (size_t)threads * (size_t)capacity * sizeof(entry))};
     if (!job.scratch) return BX_ERROR_MEMORY;
     bxi_walk_lines(&(bxi_line_walk){.arrays = {launch->out, launch->in},
                                     .axis = attrs->axis,

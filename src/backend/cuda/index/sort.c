@@ -1,0 +1,139 @@
+/* Chooses among the sorts of sort.cu by the length of a line, and runs the passes of the longest. */
+#include "backend/cuda/index/sort.h"
+
+enum {
+    DIGITS = 1 << BXI_SORT_DIGIT_BITS,
+    MOST_ITEMS = 16, /* keys that a thread holds */
+    ITEM_STEP = 2,   /* tiles come in few sizes, since each is a kernel to compile */
+    LONGEST_IN_WARPS = BXI_CUDA_WARP * MOST_ITEMS,
+    LONGEST_IN_BLOCKS = BXI_CUDA_BLOCK * MOST_ITEMS,
+    MOST_UNSUMMED_TILES = 32, /* a block adds so few counts itself faster than a kernel is launched */
+    BUSY_TILES = 4,           /* for each multiprocessor */
+};
+
+typedef struct sort_job {
+    bxi_launcher *launcher;
+    bxi_cuda_template kernel;
+    bxi_cuda_sort_arguments arguments;
+    size_t key_bytes;
+} sort_job;
+
+static bx_status run(sort_job *job, const char *name, bxi_cuda_grid grid) {
+    job->kernel.name = name;
+    return bxi_cuda_run_template(job->launcher, &job->kernel, grid, &job->arguments);
+}
+
+/* More items to a lane take fewer shuffles, and more lanes to a line make wider accesses to memory. */
+static bx_status sort_in_warps(sort_job *job) {
+    int64_t slots = bxi_cuda_power_above(job->arguments.length), items = 2;
+    while (items * items * 2 < slots) items *= 2;
+    job->arguments.lanes = bxi_cuda_divide_up(slots, items);
+    bxi_cuda_set_number(&job->kernel, "ITEMS", items);
+    return run(job, "sort_in_warps", bxi_cuda_grid_of(job->arguments.lines.count * job->arguments.lanes));
+}
+
+static bx_status sort_in_blocks(sort_job *job) {
+    int64_t steps = bxi_cuda_divide_up(job->arguments.length, (int64_t)BXI_CUDA_BLOCK * ITEM_STEP);
+    bxi_cuda_set_number(&job->kernel, "ITEMS", steps * ITEM_STEP);
+    return run(job, "sort_in_blocks", bxi_cuda_grid_of(job->arguments.lines.count * BXI_CUDA_BLOCK));
+}
+
+static bx_status sum_counts(sort_job *job) {
+    bxi_cuda_template kernel = {.name = "sum_counts", .wide = job->kernel.wide};
+    memcpy(kernel.sources, job->kernel.sources, sizeof kernel.sources);
+    bxi_cuda_grid grid = {.blocks = job->arguments.lines.count * (DIGITS / BXI_SORT_SUMMED_DIGITS),
+                          .x = BXI_SORT_SUMMED_DIGITS,
+                          .y = BXI_SORT_SUMMED_SLICES};
+    return bxi_cuda_run_template(job->launcher, &kernel, grid, &job->arguments);
+}
+
+/* What a pass writes takes the place of what the pass before it read. */
+static bx_status swap_buffers(sort_job *job, size_t offset_bytes) {
+    bxi_cuda_sort_arguments *arguments = &job->arguments;
+    void *keys = arguments->keys, *positions = arguments->positions;
+    arguments->keys = arguments->sorted_keys;
+    arguments->positions = arguments->sorted_positions;
+    arguments->sorted_keys = keys;
+    arguments->sorted_positions = positions;
+    if (keys || arguments->shift + BXI_SORT_DIGIT_BITS >= arguments->bits) return BX_OK;
+    size_t count = (size_t)(arguments->lines.count * arguments->length);
+    BXI_TRY(bxi_cuda_scratch(job->launcher, count * job->key_bytes, &arguments->sorted_keys));
+    return bxi_cuda_scratch(job->launcher, count * offset_bytes, &arguments->sorted_positions);
+}
+
+static bx_status sort_in_passes(sort_job *job) {
+    bxi_cuda_sort_arguments *arguments = &job->arguments;
+    int64_t lines = arguments->lines.count;
+    size_t offset_bytes = job->kernel.wide ? sizeof(int64_t) : sizeof(int32_t);
+    /* The largest tile fits shared memory only with 32-bit keys and positions. */
+    bool takes_most =
+        job->key_bytes + offset_bytes == 2 * sizeof(int32_t) &&
+        lines * arguments->length / LONGEST_IN_BLOCKS >= (int64_t)BUSY_TILES * job->launcher->gpu->processors;
+    int64_t items = takes_most ? MOST_ITEMS : MOST_ITEMS / 2;
+    int64_t tiles = bxi_cuda_divide_up(arguments->length, items * BXI_CUDA_BLOCK);
+    bool sums = tiles > MOST_UNSUMMED_TILES;
+    arguments->tiles = bxi_cuda_parts_of(&arguments->lines, BXI_SORT_ELEMENTS, tiles);
+    bxi_cuda_set_number(&job->kernel, "ITEMS", items);
+    size_t totals_bytes = (size_t)lines * DIGITS * offset_bytes;
+    BXI_TRY(bxi_cuda_scratch(job->launcher, totals_bytes * (size_t)tiles, &arguments->counts));
+    if (sums) BXI_TRY(bxi_cuda_scratch(job->launcher, totals_bytes, &arguments->totals));
+
+    bxi_cuda_grid grid = bxi_cuda_grid_of_parts(&arguments->tiles);
+    for (; arguments->shift < arguments->bits; arguments->shift += BXI_SORT_DIGIT_BITS) {
+        BXI_TRY(swap_buffers(job, offset_bytes));
+        bxi_cuda_set_number(&job->kernel, "FIRST", arguments->shift == 0);
+        bxi_cuda_set_number(&job->kernel, "LAST", false);
+        BXI_TRY(run(job, "count_digits", grid));
+        if (sums) BXI_TRY(sum_counts(job));
+        bxi_cuda_set_number(&job->kernel, "LAST", arguments->shift + BXI_SORT_DIGIT_BITS >= arguments->bits);
+        BXI_TRY(run(job, "move_by_digit", grid));
+        job->kernel.dtype = BX_I32; /* only the first pass reads elements, so all dtypes share the others */
+    }
+    return BX_OK;
+}
+
+bx_status bxi_cuda_sort(bxi_launcher *launcher, const bxi_cuda_sorting *sorting) {
+    const bxi_array *elements = sorting->elements, *positions = sorting->positions;
+    int axis = sorting->attrs.axis;
+    bxi_cuda_walk walk = bxi_cuda_walk_of_lines(&elements->shape, axis);
+    bxi_cuda_add_lines(&walk, BXI_SORT_ELEMENTS, elements);
+    bxi_cuda_add_lines(&walk, BXI_SORT_POSITIONS, positions);
+    if (sorting->targets) bxi_cuda_add_lines(&walk, BXI_SORT_TARGETS, sorting->targets);
+    if (sorting->labels) bxi_cuda_add_lines(&walk, BXI_SORT_LABELS, sorting->labels);
+
+    bool of_indices = sorting->targets != NULL;
+    size_t element_bytes = bx_dtype_size(elements->dtype), place_bytes = bx_dtype_size(positions->dtype);
+    sort_job job = {
+        .launcher = launcher,
+        .kernel = {.sources = {bxi_cuda_walk_shared_text, bxi_cuda_sort_shared_text, bxi_cuda_walk_text,
+                               bxi_cuda_keys_text, bxi_cuda_sort_text},
+                   .dtype = elements->dtype,
+                   .wide = walk.wide},
+        .arguments = {.lines = bxi_cuda_points_of(&walk, BXI_SORT_ELEMENTS),
+                      .length = elements->shape.dims[axis],
+                      .kept = positions->shape.dims[axis],
+                      .size = sorting->attrs.size,
+                      .flip = bxi_cuda_key_flip(elements->dtype, sorting->attrs.descending),
+                      .bits = of_indices ? 64 - __builtin_clzll((uint64_t)sorting->attrs.size)
+                                         : 8 * (int)element_bytes},
+        .key_bytes = of_indices ? place_bytes : bx_dtype_size(bxi_compute_dtype(elements->dtype)),
+    };
+    bxi_cuda_set_number(&job.kernel, "OF_INDICES", of_indices);
+    bxi_cuda_set_number(&job.kernel, "KEY_BYTES", (int64_t)job.key_bytes);
+    bxi_cuda_set_number(&job.kernel, "PLACE_BYTES", (int64_t)place_bytes);
+    if (job.arguments.length <= LONGEST_IN_WARPS) return sort_in_warps(&job);
+    return job.arguments.length <= LONGEST_IN_BLOCKS ? sort_in_blocks(&job) : sort_in_passes(&job);
+}
+
+bx_status bxi_cuda_argsort(bxi_launcher *launcher, const bxi_launch *launch) {
+    return bxi_cuda_sort(launcher, &(bxi_cuda_sorting){.elements = launch->in,
+                                                       .positions = launch->out,
+                                                       .attrs = *(const bxi_axis_attrs *)launch->attrs});
+}
+
+bx_status bxi_cuda_sort_indices(bxi_launcher *launcher, const bxi_launch *launch) {
+    return bxi_cuda_sort(launcher, &(bxi_cuda_sorting){.elements = launch->in,
+                                                       .targets = &launch->out[0],
+                                                       .positions = &launch->out[1],
+                                                       .attrs = *(const bxi_axis_attrs *)launch->attrs});
+}
