@@ -80,6 +80,10 @@ typedef enum bxi_kernel {
      */
     BXI_KERNEL_LOOP_BATCH,
 
+    /* bxi_recurrence_attrs; floats only. core/recurrence.h gives the arrays, whose dtypes differ. */
+    BXI_KERNEL_RECURRENCE,
+    BXI_KERNEL_RECURRENCE_GRAD,
+
     BXI_KERNEL_COUNT
 } bxi_kernel;
 

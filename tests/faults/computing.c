@@ -68,6 +68,26 @@ DEVICE_TEST(inference_with_attention) {
     sweep(device, &(scenario){.set_up = start_transformer, .work = infer});
 }
 
+static void start_recurrent(rig *self) {
+    self->model = bx_nn_gru(8, 4, BX_OPTS(nn_recurrent, .bidirectional = true));
+    assert_ok(bx_module_to_device(self->model, self->device));
+    assert_ok(bx_module_init(self->model, 1));
+    self->images = sample_tensor(self->device, BX_SHAPE(3, 2, 8), 2);
+}
+
+static bx_tensor *first_step_times_last(bx_tensor *x, void *model) {
+    bx_tensor *steps = bx_forward(model, x);
+    return bx_sum(bx_mul(bx_select(steps, 0, 0), bx_select(steps, 0, -1)), NULL);
+}
+
+static void differentiate_steps(rig *self) {
+    self->results[0] = bx_to_device(bx_gradient(first_step_times_last, self->model, self->images), BX_CPU);
+}
+
+DEVICE_TEST(a_recurrent_layers_gradient) {
+    sweep(device, &(scenario){.set_up = start_recurrent, .work = differentiate_steps});
+}
+
 static void step(rig *self) {
     training_step(BX_LIST(self->images, self->labels), self->results, self);
 }

@@ -197,6 +197,20 @@ MODELS = {
         "adam",
         {"lr": 0.01},
     ),
+    "gru": Subject(
+        lambda: torch.nn.GRU(6, 8, 2, bidirectional=True, batch_first=True),
+        lambda bx: bx.call("nn_gru", 6, 8, layers=2, bidirectional=True, batch_first=True),
+        (3, 7, 6),
+        "adam",
+        {"lr": 0.01},
+    ),
+    "rnn": Subject(
+        lambda: torch.nn.RNN(6, 8, 2),
+        lambda bx: bx.call("nn_rnn", 6, 8, layers=2),
+        (7, 3, 6),
+        "adam",
+        {"lr": 0.01},
+    ),
     # The keys' bias has no true gradient: a larger epsilon keeps Adam from magnifying its rounding errors.
     "transformer": Subject(
         lambda: torch.nn.TransformerEncoderLayer(16, 4, 32, 0),

@@ -91,6 +91,8 @@ static bx_status launch_kernel(const bxi_launch *launch) {
         [BXI_KERNEL_CUMSUM] = bxi_cpu_cumsum,
         [BXI_KERNEL_ARGSORT] = bxi_cpu_argsort,
         [BXI_KERNEL_TOP_K] = bxi_cpu_argsort,
+        [BXI_KERNEL_RECURRENCE] = bxi_cpu_recurrence,
+        [BXI_KERNEL_RECURRENCE_GRAD] = bxi_cpu_recurrence,
     };
     if (!kernels[launch->kernel])
         return bxi_fail(BX_ERROR_UNSUPPORTED, "the CPU has no kernel number %d", (int)launch->kernel);

@@ -19,6 +19,7 @@ bx_status bxi_cpu_argsort(const bxi_launch *launch); /* and top-k */
 bx_status bxi_cpu_product(const bxi_launch *launch); /* matmuls and convolutions */
 bx_status bxi_cpu_mean_pool(const bxi_launch *launch);
 bx_status bxi_cpu_resize(const bxi_launch *launch);
+bx_status bxi_cpu_recurrence(const bxi_launch *launch);
 
 /* As `fuses` in bxi_backend. */
 bool bxi_cpu_fuses(const bxi_launch *launch);

@@ -25,6 +25,8 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_ARGSORT] = bxi_cuda_argsort,
     [BXI_KERNEL_TOP_K] = bxi_cuda_top_k,
     [BXI_KERNEL_SORT_INDICES] = bxi_cuda_sort_indices,
+    [BXI_KERNEL_RECURRENCE] = bxi_cuda_recurrence,
+    [BXI_KERNEL_RECURRENCE_GRAD] = bxi_cuda_recurrence,
 };
 
 bx_status bxi_cuda_dispatch(bxi_launcher *launcher, const bxi_launch *launch) {

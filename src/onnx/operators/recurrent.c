@@ -1,5 +1,6 @@
-/* RNN, GRU and LSTM, unrolled over time. */
+/* RNN, GRU and LSTM: one op for the sequence where their options allow, and otherwise unrolled over time. */
 #include "onnx/operator.h"
+#include "ops/recurrence.h"
 
 #include <string.h>
 #include <strings.h>
@@ -16,7 +17,8 @@ enum {
 };
 
 enum {
-    MOST_ACTIVATIONS = 3
+    MOST_ACTIVATIONS = 3,
+    MOST_GATES = 4
 };
 
 /* It has one of the two functions. The second takes the first `parameter_count` of alpha and beta. */
@@ -44,6 +46,8 @@ typedef struct cell_kind {
     state (*step)(const cell *self, bx_tensor *from_input, state before);
     size_t activation_count;
     const char *activations[MOST_ACTIVATIONS];
+    bxi_cell whole_sequence;
+    int gate_order[MOST_GATES]; /* where the file has each of that cell's gates */
 } cell_kind;
 
 /* ---- Activations ---- */
@@ -169,7 +173,7 @@ static state lstm_step(const cell *self, bx_tensor *from_input, state before) {
     return (state){bx_mul(lstm_gate(self, sums, 1, memory), apply(&self->activations[2], memory)), memory};
 }
 
-/* ---- Layers ---- */
+/* ---- Unrolled ---- */
 
 static bx_tensor *of_direction(const bxi_onnx_call *op, size_t input, int axis, size_t direction) {
     return op->in[input] ? bx_select(op->in[input], axis, (int64_t)direction) : NULL;
@@ -216,33 +220,121 @@ static bx_tensor *run_direction(const bxi_onnx_call *op, const cell_kind *kind, 
     return bxi_failed() ? NULL : bx_stack((bx_list){(size_t)steps, outputs}, 0);
 }
 
-static bx_tensor *recur(const bxi_onnx_call *op, const cell_kind *kind) {
-    int way = bxi_attribute_choice(op, "direction", "forward reverse bidirectional");
-    int layout = bxi_attribute_int(op, "layout", 0) != 0;
-    size_t count = way == 2 ? 2 : 1;
+/* Gives [time, directions, batch, width]. */
+static bx_tensor *run_unrolled(const bxi_onnx_call *op, const cell_kind *kind, bxi_direction way,
+                               int layout) {
+    size_t count = way == BXI_DIRECTION_BOTH ? 2 : 1;
     bx_tensor *outputs[2], *hiddens[2], *memories[2];
     for (size_t i = 0; i < count; i++) {
         state last;
-        outputs[i] = run_direction(op, kind, i, way == 1 || i == 1, &last);
+        outputs[i] = run_direction(op, kind, i, bxi_cell_is_reversed(way, (int64_t)i), &last);
         hiddens[i] = last.hidden;
         memories[i] = last.memory;
     }
     op->out[1] = bx_stack((bx_list){count, hiddens}, layout);
     if (op->out_count > 2) op->out[2] = bx_stack((bx_list){count, memories}, layout);
-    bx_tensor *y = bx_stack((bx_list){count, outputs}, 1);
+    return bx_stack((bx_list){count, outputs}, 1);
+}
+
+/* ---- As one op ---- */
+
+static bool has_activations(const bxi_onnx_call *op, const cell_kind *kind, size_t directions,
+                            const char *const *names) {
+    for (size_t direction = 0; direction < directions; direction++) {
+        cell self = {op};
+        choose_activations(&self, kind, direction);
+        for (size_t i = 0; i < MOST_ACTIVATIONS && names[i]; i++)
+            if (self.activations[i].name && strcmp(self.activations[i].name, names[i]) != 0) return false;
+    }
+    return true;
+}
+
+static bool has_shape(bx_tensor *x, bx_shape shape) {
+    return !x || bxi_shape_equal(&x->array->shape, &shape);
+}
+
+/* Anything else is left to the unrolled ops, which refuse it or broadcast it. */
+static bool has_plain_shapes(const bxi_onnx_call *op, int gates, int64_t directions, int layout) {
+    bx_tensor *const *in = op->in;
+    if (bx_rank(in[INPUT]) != 3 || bx_rank(in[STATE_WEIGHT]) != 3) return false;
+    int64_t batch = bx_dim(in[INPUT], !layout), width = bx_dim(in[STATE_WEIGHT], 2), rows = gates * width;
+    bx_shape state_shape = layout ? BX_SHAPE(batch, directions, width) : BX_SHAPE(directions, batch, width);
+    return bxi_is_float(bx_dtype_of(in[INPUT])) && width > 0 &&
+           has_shape(in[INPUT_WEIGHT], BX_SHAPE(directions, rows, bx_dim(in[INPUT], 2))) &&
+           has_shape(in[STATE_WEIGHT], BX_SHAPE(directions, rows, width)) &&
+           has_shape(in[BIAS], BX_SHAPE(directions, 2 * rows)) && has_shape(in[LENGTHS], BX_SHAPE(batch)) &&
+           has_shape(in[FIRST_STATE], state_shape) && has_shape(in[FIRST_MEMORY], state_shape);
+}
+
+/* A lone step, as streaming models take, does not repay putting the weights in another order. */
+static bool fits_one_op(const bxi_onnx_call *op, const cell_kind *kind, int layout,
+                        bxi_recurrent_layer *layer) {
+    size_t directions = layer->direction == BXI_DIRECTION_BOTH ? 2 : 1;
+    static const char *const rectified[MOST_ACTIVATIONS] = {"Relu"};
+    layer->cell = kind->whole_sequence;
+    if (op->in[PEEPHOLES] || bxi_attribute_real(op, "clip", 0) > 0 ||
+        bxi_attribute_int(op, "input_forget", 0) ||
+        (layer->cell == BXI_CELL_GRU && !bxi_attribute_int(op, "linear_before_reset", 0)) ||
+        !has_plain_shapes(op, bxi_cell_gates(layer->cell), (int64_t)directions, layout) ||
+        bx_dim(op->in[INPUT], layout) < 2)
+        return false;
+    if (has_activations(op, kind, directions, kind->activations)) return true;
+    layer->cell = BXI_CELL_RELU;
+    return kind->whole_sequence == BXI_CELL_TANH && has_activations(op, kind, directions, rectified);
+}
+
+static bx_tensor *in_gate_order(const cell_kind *kind, bx_tensor *x) {
+    size_t count = (size_t)bxi_cell_gates(kind->whole_sequence);
+    bx_tensor *given[MOST_GATES], *ordered[MOST_GATES];
+    if (!x || count == 1) return x;
+    bx_split(x, 1, NULL, given, count);
+    for (size_t i = 0; i < count; i++) ordered[i] = given[kind->gate_order[i]];
+    return bx_concat((bx_list){count, ordered}, 1);
+}
+
+static bx_tensor *with_axes_swapped(bx_tensor *x, bool swaps) {
+    return x && swaps ? bx_transpose(x, 0, 1) : x;
+}
+
+static bx_tensor *run_as_one_op(const bxi_onnx_call *op, const cell_kind *kind, int layout,
+                                bxi_recurrent_layer layer) {
+    bx_tensor *biases[2] = {NULL, NULL};
+    if (op->in[BIAS]) bx_split(op->in[BIAS], 1, NULL, biases, 2);
+    layer.input_weight = in_gate_order(kind, op->in[INPUT_WEIGHT]);
+    layer.hidden_weight = in_gate_order(kind, op->in[STATE_WEIGHT]);
+    layer.input_bias = in_gate_order(kind, biases[0]);
+    layer.hidden_bias = in_gate_order(kind, biases[1]);
+    bxi_cell_state ends = {with_axes_swapped(op->in[FIRST_STATE], layout),
+                           with_axes_swapped(op->in[FIRST_MEMORY], layout)};
+    bx_tensor *y = bxi_recur(&layer, with_axes_swapped(op->in[INPUT], layout), op->in[LENGTHS], &ends);
+    op->out[1] = with_axes_swapped(ends.hidden, layout);
+    if (op->out_count > 2) op->out[2] = with_axes_swapped(ends.memory, layout);
+    return bx_transpose(y, 1, 2);
+}
+
+/* ---- The operators ---- */
+
+static bx_tensor *recur(const bxi_onnx_call *op, const cell_kind *kind) {
+    bxi_recurrent_layer layer = {.direction =
+                                     bxi_attribute_choice(op, "direction", "forward reverse bidirectional")};
+    int layout = bxi_attribute_int(op, "layout", 0) != 0;
+    bx_tensor *y = fits_one_op(op, kind, layout, &layer) ? run_as_one_op(op, kind, layout, layer)
+                                                         : run_unrolled(op, kind, layer.direction, layout);
     return layout ? bx_move_axis(y, 2, 0) : y;
 }
 
 static bx_tensor *rnn(const bxi_onnx_call *op) {
-    return recur(op, &(cell_kind){rnn_step, 1, {"Tanh"}});
+    return recur(op, &(cell_kind){rnn_step, 1, {"Tanh"}, BXI_CELL_TANH});
 }
 
 static bx_tensor *gru(const bxi_onnx_call *op) {
-    return recur(op, &(cell_kind){gru_step, 2, {"Sigmoid", "Tanh"}});
+    return recur(op, &(cell_kind){gru_step, 2, {"Sigmoid", "Tanh"}, BXI_CELL_GRU, .gate_order = {1, 0, 2}});
 }
 
 static bx_tensor *lstm(const bxi_onnx_call *op) {
-    return recur(op, &(cell_kind){lstm_step, 3, {"Sigmoid", "Tanh", "Tanh"}});
+    return recur(
+        op,
+        &(cell_kind){lstm_step, 3, {"Sigmoid", "Tanh", "Tanh"}, BXI_CELL_LSTM, .gate_order = {0, 2, 3, 1}});
 }
 
 #define COMMON                                                                                               \
