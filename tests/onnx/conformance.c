@@ -32,10 +32,10 @@ typedef struct shard {
 } shard;
 
 static const shard shards[] = {
-    {"node_cases_1", {"node"}, 0, NODE_SHARDS, 203},
-    {"node_cases_2", {"node"}, 1, NODE_SHARDS, 203},
-    {"node_cases_3", {"node"}, 2, NODE_SHARDS, 203},
-    {"node_cases_4", {"node"}, 3, NODE_SHARDS, 203},
+    {"node_cases_1", {"node"}, 0, NODE_SHARDS, 209},
+    {"node_cases_2", {"node"}, 1, NODE_SHARDS, 209},
+    {"node_cases_3", {"node"}, 2, NODE_SHARDS, 209},
+    {"node_cases_4", {"node"}, 3, NODE_SHARDS, 209},
     {"pytorch_cases", {"pytorch-converted", "pytorch-operator"}, 0, 1, 117},
 };
 

@@ -423,6 +423,14 @@ TEST(classify_fits_images_to_the_model) {
     assert_fails(BORAX("classify", "--model", fixture("reshape.onnx"), photo), 1, "batch of images");
 }
 
+/* The model's logits are its channels' means, in hundreds of levels. */
+TEST(classify_gives_bytes_to_a_model_that_takes_them) {
+    const char *photo = test_temporary_path("plain.png");
+    bx_tensor *colour = TYPED_TENSOR(BX_U8, device, BX_SHAPE(3), 200, 100, 0);
+    assert_ok(bx_write_image(photo, bx_broadcast(colour, BX_SHAPE(20, 30, 3)), NULL));
+    assert_prints(BORAX("classify", "--model", fixture("bytes.onnx"), photo), "66.5%", "24.5%", "9.0%");
+}
+
 TEST(inspect_shows_the_interface_and_the_layers) {
     assert_prints(BORAX("inspect", fixture("classifier.onnx")), "opset 17",
                   "input images: f32 [batch, 3, 8, 8]", "conv.weight", "BatchNormalization", "[1, 2, 4, 4]");

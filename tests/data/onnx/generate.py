@@ -186,6 +186,13 @@ OTHERS = {
     "reshape": """
         <ir_version: 8, opset_import: ["": 17]>
         reshape (float[6] x, int64[2] shape) => (float[a, b] y) { [view] y = Reshape (x, shape) }""",
+    "bytes": """
+        <ir_version: 8, opset_import: ["": 13]>
+        bytes (uint8[batch, 8, 8, 3] images) => (float[batch, 3] logits) <float step = {0.01}> {
+            levels = Cast <to = 1> (images)
+            means = ReduceMean <axes = [1, 2], keepdims = 0> (levels)
+            logits = Mul (means, step)
+        }""",
     "masks": """
         <ir_version: 8, opset_import: ["": 17]>
         masks (float[2] hidden) => (float[2] stored, float[2] written)
