@@ -112,7 +112,7 @@ BX_API bool bx_get_deterministic(void);
 
 /**
  * For the whole process: whether the CPU may run 3x3 convolutions by Winograd's method, as it does by default
- * where that is faster. It rounds differently, and an infinity or NaN spoils the 4x4 tiles that it lies near.
+ * where that is faster. It rounds differently from the other methods.
  */
 BX_API void bx_set_winograd(bool enabled);
 BX_API bool bx_get_winograd(void);

@@ -91,8 +91,7 @@ static void drop_region(void) {
     pool.region_bytes = 0;
 }
 
-/* Blocks are cut from a larger region so that they share huge pages: faults on small ones cost more than a
- * kernel. */
+/* Blocks are cut from a larger region, to share huge pages. Faults on small pages can outlast a kernel. */
 static block *system_allocate(size_t bytes) {
     if (bytes < MAPPED_BYTES) return aligned_alloc(BXI_CACHE_LINE, bytes + BXI_CACHE_LINE);
     size_t total = mapped_size(bytes);

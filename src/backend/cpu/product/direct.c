@@ -50,7 +50,7 @@ typedef struct direct_job {
     bxi_grid grid;
     bxi_workspace workspace;
     size_t window_table, row_table, discarded, factor, prologue_registers;
-    bool has_prologue;
+    bool is_pointwise, has_prologue;
     bxi_launch prologue;
     bxi_loop_plan prologue_plan;
     bxi_sink sink;
@@ -63,6 +63,10 @@ static void *region(const direct_job *job, int thread, size_t offset) {
 /* Runs a product a slice of its panel at a time, so that the slice stays cached for all the rows. */
 static void multiply_in_slices(const bxi_panel_product *whole) {
     void (*multiply)(const bxi_panel_product *) = bxi_cpu_packed_primitives()->multiply;
+    if (whole->ahead && whole->taps * whole->depth * whole->b_step <= SLICE_WEIGHTS) {
+        multiply(whole);
+        return;
+    }
     int64_t most_rows = SLICE_WEIGHTS / whole->b_step;
     int64_t depth = bxi_divide_up(whole->depth, bxi_divide_up(whole->depth, most_rows));
     int64_t taps = depth < whole->depth ? 1 : most_rows / depth;
@@ -98,16 +102,17 @@ static bxi_range next_chunk(const direct_job *job, int64_t begin, int64_t end) {
 
 /* ---- Gathering: the forward pass, and a data gradient with unit strides ---- */
 
-/* With a prologue, each window is one pixel, and the chunk's pixels are computed into the workspace. */
+/* A pointwise convolution's windows are its pixels. A prologue computes those into the workspace. */
 static bxi_pixel_table locate_windows(const direct_job *job, int thread, bxi_range chunk) {
     float **table = region(job, thread, job->window_table);
+    int64_t count = bxi_range_length(chunk), channels = job->windows.pixel_stride;
+    if (!job->is_pointwise) return bxi_windows_locate(&job->windows, chunk.begin, count, table);
     if (!job->has_prologue)
-        return bxi_windows_locate(&job->windows, chunk.begin, bxi_range_length(chunk), table);
-    bxi_tile pixels = {
-        .data = region(job, thread, job->factor), .row = job->windows.pixel_stride, .column = 1};
+        return bxi_rows_locate(job->windows.data + chunk.begin * channels, channels, count, table);
+    bxi_tile pixels = {.data = region(job, thread, job->factor), .row = channels, .column = 1};
     bxi_run_block(&job->prologue_plan, region(job, thread, job->prologue_registers),
-                  (bxi_block){.rows = chunk, .columns = {0, pixels.row}}, pixels);
-    return bxi_rows_locate(pixels.data, pixels.row, bxi_range_length(chunk), table);
+                  (bxi_block){.rows = chunk, .columns = {0, channels}}, pixels);
+    return bxi_rows_locate(pixels.data, channels, count, table);
 }
 
 /* The elements of the images that the next chunk will be the first to read. */
@@ -135,7 +140,7 @@ static void gather_chunk(const direct_job *job, int thread, bxi_range chunk, bxi
         for (int64_t panel = some.begin; panel < some.end; panel++) {
             int64_t column = bxi_panel_start(panels, panel);
             product.columns = bxi_panel_columns(panels, panel);
-            product.a.offset = panel / panels->per_group * panels->depth;
+            product.a.offset = bxi_panel_group(panels, panel) * panels->depth;
             product.c.offset = column - block.columns.begin;
             product.b = job->weights + panel * bxi_panel_size(panels);
             product.finish = bxi_finish_from(job->sink.finish, column);
@@ -181,7 +186,7 @@ static void scatter_chunk(const direct_job *job, bxi_pixel_table dy, bxi_pixel_t
     for (int64_t panel = strip.begin; panel < strip.end; panel++)
         for (int64_t tap = 0; tap < panels->taps; tap++) {
             product.columns = bxi_panel_columns(panels, panel);
-            product.a.offset = panel / panels->per_group * panels->depth;
+            product.a.offset = bxi_panel_group(panels, panel) * panels->depth;
             product.c.pointers = targets.pointers + tap * targets.tap_stride;
             product.c.offset = bxi_panel_start(panels, panel) - bxi_panel_start(panels, strip.begin);
             product.b = job->weights + (panel * panels->taps + tap) * panels->depth * panels->width;
@@ -335,13 +340,14 @@ static bx_status run(const bxi_cpu_problem *problem, const bxi_cpu_candidate *ca
     bool is_backward = conv->kernel == BXI_KERNEL_CONV_DATA_GRAD;
     direct_job job;
     job.windows = is_backward && !scatters(conv) ? backward_windows_of(conv) : bxi_windows_of(conv);
+    job.is_pointwise = bxi_conv_is_pointwise(conv);
     job.panels = bxi_panels_of(bxi_conv_w(conv), conv->conv.groups, is_backward);
     bxi_derived *weights;
     BXI_TRY(bxi_weights_pack(bxi_conv_w(conv), &job.panels, BXI_NO_TILE, &weights));
     job.weights = weights->data;
     bxi_array padded = {0};
     bx_status status = BX_OK;
-    if (!isfinite(weights->largest) && !bxi_conv_is_pointwise(conv))
+    if (!isfinite(weights->largest) && !job.is_pointwise)
         *outcome = BXI_MEETS_INFINITY;
     else if (bxi_should_merge_rows(conv))
         status = bxi_merge_rows(&job.windows, bxi_conv_x(conv), &padded);

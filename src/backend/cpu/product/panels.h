@@ -19,14 +19,20 @@ typedef struct bxi_panels {
 
 bxi_panels bxi_panels_of(const bxi_array *w, int64_t groups, bool is_backward);
 
+/* Small layers ask often enough for a division to show. */
+static inline int64_t bxi_panel_group(const bxi_panels *panels, int64_t panel) {
+    return panel < panels->per_group ? 0 : panel / panels->per_group;
+}
+
 /* A panel's first column among those of all groups, and how many it has. */
 static inline int64_t bxi_panel_start(const bxi_panels *panels, int64_t panel) {
-    return panel / panels->per_group * panels->columns + panel % panels->per_group * panels->width;
+    int64_t group = bxi_panel_group(panels, panel);
+    return group * panels->columns + (panel - group * panels->per_group) * panels->width;
 }
 
 static inline int64_t bxi_panel_columns(const bxi_panels *panels, int64_t panel) {
-    int64_t left = panels->columns - panel % panels->per_group * panels->width;
-    return left < panels->width ? left : panels->width;
+    int64_t group_end = (bxi_panel_group(panels, panel) + 1) * panels->columns;
+    return bxi_smaller(panels->width, group_end - bxi_panel_start(panels, panel));
 }
 
 /* The columns of some panels that follow each other. */
