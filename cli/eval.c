@@ -83,10 +83,10 @@ static int score_data(const evaluation *self, bx_module *model, bx_dataset *data
     bx_score score = {sizeof score};
     bx_class_score *classes = calloc((size_t)bx_dataset_class_count(dataset), sizeof *classes);
     if (!classes) return fail("out of memory");
-    bx_status status =
-        bx_evaluate(model, dataset, &score,
-                    BX_OPTS(evaluate, .preprocess = &self->preprocess, .batch = self->batch,
-                            .eager = self->given.eager, .progress = show_progress, .classes = classes));
+    bx_status status = bx_evaluate(model, dataset, &score,
+                                   BX_OPTS(evaluate, .preprocess = &self->preprocess, .batch = self->batch,
+                                           .eager = self->given.eager, .progress = show_progress,
+                                           .classes = classes, .config = self->config));
     clear_bar();
     if (status == BX_OK) {
         explain_device();

@@ -89,6 +89,8 @@ typedef struct bx_evaluate_opts {
     void *context;
     bx_dist *group; /**< ranks with equal models, which each take a `batch` at a time and all get the score */
     bx_class_score *classes; /**< unless NULL, gets an entry for each of the set's classes */
+    const bx_config
+        *config; /**< how outputs are read, as bx_find_config gives it; the model's own by default */
 } bx_evaluate_opts;
 
 /**

@@ -96,7 +96,6 @@ static bx_status refuse(const bxi_zip *zip, int code) {
         return bxi_unsupported(input, "its zip directory is over the limit of 16 MiB");
     if (zip->read_error) return bxi_file_fail("read", input->name, zip->read_error);
     switch (code) {
-    /* libzip also says so of a directory that claims more files than there is memory for. */
     case ZIP_ER_MEMORY: return bxi_fail(BX_ERROR_MEMORY, "out of memory reading %s", input->name);
     case ZIP_ER_NOZIP:
         return bxi_damaged(input, "the file is cut short or damaged: its zip directory is missing");

@@ -79,7 +79,7 @@ static void judge_batch(bx_list batch, bx_tensor **outputs, void *scorer) {
     bx_tensor *logits =
         bx_cast(logits_for(self->model, batch.items[0], bx_dataset_class_count(self->dataset), true), BX_F64);
     if (bxi_failed()) return;
-    bx_tensor *log_probabilities = bx_class_log_probabilities(self->model, NULL, logits);
+    bx_tensor *log_probabilities = bx_class_log_probabilities(self->model, self->config, logits);
     /* One logit is the second class's against the first. */
     if (bx_dim(logits, 1) == 1 && bx_dataset_class_count(self->dataset) == 2)
         log_probabilities = bx_concat(BX_LIST(bx_logsigmoid(bx_neg(logits)), log_probabilities), 1);
@@ -99,6 +99,7 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
     bx_tensor_opts place = bxi_model_placement(model);
     int64_t batch = opts->batch ? opts->batch : is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
     self->model = model;
+    self->config = opts->config;
     self->dataset = dataset;
     self->group = opts->group;
     int ranks = bx_dist_size(self->group);

@@ -18,8 +18,9 @@ typedef struct bxi_mistake {
 
 typedef struct bxi_scorer {
     bx_module *model;
-    bx_dataset *dataset; /* borrowed, as is the model */
-    bx_dist *group;      /* borrowed too; NULL when alone */
+    const bx_config *config; /* borrowed; may be NULL */
+    bx_dataset *dataset;     /* borrowed, as is the model */
+    bx_dist *group;          /* borrowed too; NULL when alone */
     bx_loader *loader;
     bx_compiled *compiled; /* NULL when eager */
 

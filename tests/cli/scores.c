@@ -132,7 +132,6 @@ TEST(the_graph_says_whether_outputs_are_probabilities) {
         write_model(cases[i].model);
         assert_float_equal(first_probability(BORAX("classify", "--model", "m.onnx", PLAIN, "set")),
                            cases[i].probability, 1e-6);
-        if (cases[i].model.key) continue;
         outcome result = BORAX("eval", "--model", "m.onnx", PLAIN, "--data", "set");
         assert_float_equal(number_after(result, "{", "\"loss\": "), -log(cases[i].probability), 1e-5);
     }

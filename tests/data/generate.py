@@ -222,6 +222,7 @@ def write_tables(folder: Path) -> None:
     (folder / "german.csv").write_text(
         'Titel\r\n\r\n"a ""b""";c\r\n1,5;-2e3\r\n3.000,25;nan\r\n', "utf-8-sig"
     )
+    (folder / "classes.csv").write_text(",length,species\n0,5.1,virginica\n1,4.9,setosa\n2,6,setosa\n\n")
     settings = {"input_size": [3, 8, 8], "interpolation": "bilinear", "crop_pct": 0.9, "std": [1, 2, 3]}
     config = {
         "architecture": "m",

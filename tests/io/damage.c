@@ -24,6 +24,14 @@ static const sample samples[] = {
     {"image", "images/progressive.jpg"},
     {"image", "images/turned.png"},
     {"image", "images/turned.webp"},
+    {"image", "images/turned_xmp.png"},
+    {"image", "images/runs4.bmp", 2},
+    {"image", "images/grey16.pgm"},
+    {"image", "images/interlaced.gif", 4},
+    {"image", "images/grey16.tif"},
+    {"torch", "weights/deflated.pt"},
+    {"torch", "tables/several.npz"},
+    {"csv", "tables/classes.csv", SIZE_MAX},
 };
 
 static char message[1024];

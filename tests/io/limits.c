@@ -217,6 +217,20 @@ static const char *save_archive(const char *view, size_t view_size, size_t state
     return save(&zip.file, 0);
 }
 
+TEST(a_zip_that_claims_millions_of_files) {
+    ADD(&file, "PK\3\4PK\6\6");
+    add_little(&file, 44, 8);
+    REPEAT(&file, "\0", 12);
+    add_little(&file, 1 << 26, 8);
+    add_little(&file, 1 << 26, 8);
+    add_little(&file, 4, 8);
+    add_little(&file, 0, 8);
+    ADD(&file, "PK\6\7\0\0\0\0\4\0\0\0\0\0\0\0\1\0\0\0PK\5\6\0\0\0\0");
+    REPEAT(&file, "\xff", 12);
+    ADD(&file, "\0\0");
+    assert_cheaply_refused(read_weights, save(&file, 0), "zip directory");
+}
+
 TEST(zip_bombs_and_views) {
     assert_cheaply_refused(read_weights, save_archive(BYTES("))"), 2000 * MIB, true), "compressed");
     assert_cheaply_refused(read_weights, save_archive(BYTES("))"), 2000 * MIB, false),
