@@ -44,7 +44,7 @@ product_case draw_product(void);
 bxi_launch launch_of(const product_case *product);
 
 /* In row-major order. Taps in the padding are left out. */
-double *plain_result(const product_case *product);
+double *plain_result(const product_case *given);
 
 enum {
     THE_CHEAPEST = -1 /* as a candidate's number: whichever the backend chooses */
@@ -59,7 +59,7 @@ bool run_candidate(const bxi_launch *launch, int number);
 /* Only the large tile's transforms round whole numbers, in proportion to the largest result. */
 bool candidate_rounds(const bxi_launch *launch, int number);
 
-/* Fails unless a candidate with this name has finished a launch of this kernel since the test began. */
+/* Fails unless a candidate with this name has finished a launch of this kernel in this process. */
 void require_candidate_ran(bxi_kernel kernel, const char *name);
 
 #endif

@@ -208,16 +208,16 @@ static void compare_candidate(const product_case *plain, const fused_case *fused
     bxi_launch unfused = launch_of(plain);
     if (!run_candidate(&unfused, number)) return;
     bxi_array in[BXI_LOOP_MAX_INPUTS], before[MOST_OUTPUTS], expected[MOST_OUTPUTS];
+    const int out_count = epilogue->out_count;
     memcpy(in, epilogue->in, sizeof in);
     in[0] = plain->out;
-    for (int j = 0; j < epilogue->out_count; j++) {
+    for (int j = 0; j < out_count; j++) {
         before[j] = twin_of(&epilogue->out[j]);
         expected[j] = twin_of(&epilogue->out[j]);
     }
-    assert_ok(launch_on_cpu(BXI_KERNEL_LOOP, &epilogue->loop, in, epilogue->in_count, expected,
-                            epilogue->out_count));
+    assert_ok(launch_on_cpu(BXI_KERNEL_LOOP, &epilogue->loop, in, epilogue->in_count, expected, out_count));
     require(run_candidate(&fused->launch, number));
-    for (int j = 0; j < epilogue->out_count; j++) {
+    for (int j = 0; j < out_count; j++) {
         const bxi_array *output = &epilogue->out[j];
         expect_elements(output, elements_of(&expected[j]),
                         epilogue->is_gated ? rounding_of(output->dtype) : 0);

@@ -124,8 +124,7 @@ static void store_run(const winograd_job *job, int thread, bxi_range tiles, bxi_
     const bxi_window_axis *height = &job->tiling.outputs.axes[1], *width = &job->tiling.outputs.axes[2];
     int64_t side = job->side, count = bxi_range_length(tiles), tile_row = tiles.begin / width->outputs;
     int64_t top = tile_row % height->outputs * side, left = tiles.begin % width->outputs * side;
-    int64_t lines = bxi_smaller(side, height->inputs - top),
-            length = bxi_smaller(count * side, width->inputs - left);
+    int64_t lines = height->inputs - top, length = bxi_smaller(count * side, width->inputs - left);
     int64_t first_pixel = (tile_row / height->outputs * height->inputs + top) * width->inputs + left;
 
     bxi_block blocks[BXI_LARGE_TILE];
@@ -147,7 +146,7 @@ static void store_run(const winograd_job *job, int thread, bxi_range tiles, bxi_
                               .points = products,
                               .finish = bxi_finish_from(job->sink.finish, columns.begin),
                               .unused = unused});
-    for (int64_t i = 0; i < lines; i++) bxi_sink_finish(&job->sink, thread, blocks[i], sums[i]);
+    for (int64_t i = 0; i < side && i < lines; i++) bxi_sink_finish(&job->sink, thread, blocks[i], sums[i]);
 }
 
 /* From the points of some tiles' inputs to the outputs of some panels. */
