@@ -6,9 +6,10 @@
 
 typedef struct bxi_zip bxi_zip;
 
-/* Refuses an archive that is over the limits, before anything is unpacked. Close `*zip` after a failure too.
+/* Refuses an archive that is over the limits, before anything is unpacked. Close `*opened` after a failure
+ * too.
  */
-bx_status bxi_zip_open(const bxi_input *input, bxi_zip **zip);
+bx_status bxi_zip_open(const bxi_input *input, bxi_zip **opened);
 
 /* NULL is ignored. */
 void bxi_zip_close(bxi_zip *zip);

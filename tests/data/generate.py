@@ -195,8 +195,12 @@ def write_more_images(folder: Path) -> None:
     (folder / "text.ppm").write_bytes(b"P3\n# four colours\n2 2\n7\n7 0 0  0 7 0\n0 0 7  7 7 7\n")
 
     palette = bytes.fromhex("0000ff00 00ff0000 ff000000 ffffff00")
-    (folder / "runs8.bmp").write_bytes(bitmap(8, 1, palette, bytes.fromhex("0202 0203 0000 0004 00000101 0001")))
-    (folder / "runs4.bmp").write_bytes(bitmap(4, 2, palette, bytes.fromhex("0004 2233 0000 0002 0200 0211 0001")))
+    (folder / "runs8.bmp").write_bytes(
+        bitmap(8, 1, palette, bytes.fromhex("0202 0203 0000 0004 00000101 0001"))
+    )
+    (folder / "runs4.bmp").write_bytes(
+        bitmap(4, 2, palette, bytes.fromhex("0004 2233 0000 0002 0200 0211 0001"))
+    )
     rows = struct.pack("<8H", *np.repeat([0xF800, 0x07E0, 0x001F, 0xFFFF], 2))
     (folder / "masks.bmp").write_bytes(bitmap(16, 3, struct.pack("<3I", 0xF800, 0x07E0, 0x001F), rows, -2))
 

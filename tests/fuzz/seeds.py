@@ -230,7 +230,11 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "idx": (idx, "formats/idx.c", [b"\xff" * 4, b"\x7f\xff\xff\xff"]),
     "csv": (csv, "formats/csv/*.c formats/input.c", [b"0" * 100, b'""', b"#REF!"]),
     "exif": (exif, "image/orientation.c", [b"\1\x12", b"\x12\1"]),
-    "image": (image, "image/image.c image/png_text.c", [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"]),
+    "image": (
+        image,
+        "image/image.c image/png_text.c",
+        [b"\xff\xda", b"\xff\xe1", b"\xff\xd9", b"eXIf", b"EXIF"],
+    ),
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
     "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
     "processor": (processor, "hub/config_transformers.c", []),

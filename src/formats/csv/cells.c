@@ -82,6 +82,16 @@ static bool take_exponent(bxi_cell *rest, long *exponent) {
     return true;
 }
 
+/* snprintf would take a quarter of the time that reading a table does. */
+static void write_exponent(char *text, long exponent) {
+    *text++ = 'e';
+    if (exponent < 0) *text++ = '-';
+    long place = 1;
+    while (labs(exponent) / place >= 10) place *= 10;
+    for (; place; place /= 10) *text++ = (char)('0' + labs(exponent) / place % 10);
+    *text = '\0';
+}
+
 static bool magnitude_of(bxi_cell rest, char decimal_mark, double *value) {
     char digits[MAX_DIGITS + 24];
     size_t count = 0;
@@ -94,7 +104,7 @@ static bool magnitude_of(bxi_cell rest, char decimal_mark, double *value) {
     }
     if (!count || !take_exponent(&rest, &exponent) || rest.length) return false;
     /* With the point folded into the exponent, strtod has nothing left that depends on the locale. */
-    (void)snprintf(digits + count, sizeof digits - count, "e%ld", exponent);
+    write_exponent(digits + count, exponent);
     *value = strtod(digits, NULL);
     return isfinite(*value);
 }

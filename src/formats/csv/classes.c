@@ -57,7 +57,8 @@ bx_status bxi_csv_read_class(bxi_csv_reader *self, const bxi_cell *cell, size_t 
     uint64_t key = bxi_name_key(cell->text, index);
     if (!bxi_map_get(&self->class_numbers, key, &number)) {
         char *text = bxi_normalize_text(cell->text, false);
-        if (text && bxi_map_get(&self->class_numbers, bxi_name_key(text, index), &number))
+        if (!text) return BX_ERROR_MEMORY;
+        if (bxi_map_get(&self->class_numbers, bxi_name_key(text, index), &number))
             free(text);
         else
             BXI_TRY(add_class(self, column, line, text));

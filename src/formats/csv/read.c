@@ -71,7 +71,7 @@ static bx_status read_cell(bxi_csv_reader *self, const bxi_cell *cell, size_t li
     else if (is_text)
         BXI_TRY(bxi_csv_read_class(self, cell, line, column, &value));
     else
-        fault = read_number(cell, opts->decimal_mark, self->count < self->table->columns, &value);
+        fault = read_number(cell, opts->decimal_mark, self->rows == 0, &value);
     if (fault) return bxi_csv_bad_cell(&self->layout, line, column, *cell, fault);
     BXI_TRY(bxi_reserve(&self->values, &self->capacity, self->count + 1, sizeof value));
     self->values[self->count++] = value;
@@ -82,6 +82,7 @@ static bx_status read_row(bxi_csv_reader *self, const bxi_csv_row *row) {
     bxi_cell cell = {0};
     for (size_t column = 0; column < self->end && bxi_csv_next_cell(&self->layout.splitter, &cell); column++)
         if (column >= self->first) BXI_TRY(read_cell(self, &cell, row->start.line, column));
+    self->rows++;
     if (row->cells >= self->end && row->end <= self->end) return BX_OK;
     size_t cells = row->cells < self->end ? row->cells : row->end;
     return bxi_damaged(self->layout.input,
@@ -107,7 +108,7 @@ static bx_status read_table(bxi_csv_reader *self, const char *text) {
     bx_table *table = self->table;
     for (size_t i = 0; i < table->columns; i++)
         if (table->classes[i]) BXI_TRY(bxi_csv_sort_classes(self, i));
-    bx_shape shape = BX_SHAPE((int64_t)(self->count / table->columns), (int64_t)table->columns);
+    bx_shape shape = BX_SHAPE(self->rows, (int64_t)table->columns);
     table->values = bx_keep(bx_from_host(self->values, shape, BX_OPTS(tensor, .dtype = BX_F64)));
     return bx_scope_status();
 }

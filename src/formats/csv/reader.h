@@ -16,6 +16,7 @@ typedef struct bxi_csv_reader {
     size_t last_line;
     double *values;
     size_t count, capacity;
+    int64_t rows;
     bx_table *table;
 } bxi_csv_reader;
 
