@@ -100,7 +100,7 @@ static bool is_needed(const prefix_search *self, const char *path) {
 static bx_status add_vote(prefix_search *self, const char *key, size_t length) {
     uint64_t hash = bxi_hash(key, length, bxi_name_key("", 0)) | 1;
     size_t index = self->count;
-    if (!bxi_map_get(&self->by_prefix, hash, &index)) {
+    if (!self->candidates || !bxi_map_get(&self->by_prefix, hash, &index)) {
         BXI_TRY(bxi_reserve(&self->candidates, &self->capacity, self->count + 1, sizeof(candidate)));
         BXI_TRY(bxi_map_put(&self->by_prefix, hash, self->count));
         self->candidates[index = self->count++] = (candidate){key, length};

@@ -160,7 +160,8 @@ def with_initialisers(model: bytes, tensors: list[bytes]) -> bytes:
 
 def onnx() -> Iterator[bytes]:
     """ONNX's own cases give shapes and settings as inputs, which become constants here."""
-    yield from fixtures("onnx/*.onnx")
+    # That one expands to the limit for functions, as would each mutation of it, slowly.
+    yield from (model for model in fixtures("onnx/*.onnx") if b"doubling" not in model)
     for case in sorted(ONNX_CASES.glob("node/*")):
         inputs = [path.read_bytes() for path in sorted(case.glob("test_data_set_0/input_*.pb"))]
         yield with_initialisers((case / "model.onnx").read_bytes(), inputs[1:] or inputs)

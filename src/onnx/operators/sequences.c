@@ -69,7 +69,7 @@ static bx_tensor *length(const bxi_onnx_call *op) {
 static bx_tensor *element(const bxi_onnx_call *op) {
     bxi_ints places = places_in(op, 0);
     size_t position = position_in(op, 1, places.count, places.count);
-    if (bxi_failed()) return NULL;
+    if (bxi_failed() || !places.at) return NULL;
     bxi_onnx_value value = element_at(op, places.at[position]);
     return bxi_onnx_give(op, &value, 1);
 }
@@ -145,6 +145,7 @@ static bx_tensor *map(const bxi_onnx_call *op) {
     bxi_ints *given = bxi_scope_alloc(op->in_count, sizeof *given);
     int64_t *places = bxi_scope_alloc(op->out_count * steps, sizeof *places);
     bxi_onnx_value *values = body ? bxi_scope_alloc(op->in_count + body->output_count, sizeof *values) : NULL;
+    if (!values) return NULL;
     for (size_t i = 0; i < op->in_count && !bxi_failed(); i++) {
         values[i] = bxi_onnx_input_value(op, i);
         if (bxi_check_input(op->in[i]) || !values[i].is_sequence) continue;
