@@ -146,6 +146,7 @@ static const char *text_of(const candidate *prefix) {
 
 /* If none fits, the first that holds the most names gives the clearest error. */
 static const char *choose(const prefix_search *self, const char *source) {
+    if (self->count == 0) return "";
     const candidate *first = NULL, *fitting = NULL;
     size_t compared = 0;
     for (const candidate *each = self->candidates; each < self->candidates + self->count; each++) {
@@ -169,7 +170,7 @@ static const char *choose(const prefix_search *self, const char *source) {
 
 /* Where one of PyTorch's wrappers holds every variable, the keys beside it are its own. */
 static const char *wrapper_of_all(const prefix_search *self) {
-    if (self->has_bare_key) return "";
+    if (self->has_bare_key || self->count == 0) return "";
     for (const candidate *each = self->candidates; each < self->candidates + self->count; each++)
         if (each->supplied == self->supplied_as_is &&
             bxi_unwrapped_key(each->key) == each->key + each->length)

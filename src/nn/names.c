@@ -42,7 +42,8 @@ static size_t length_like(const char *typed, const char *name) {
 static void search_below(search *self, const bx_module *module, const char *rest) {
     for (size_t i = 0; i < module->slot_count && self->wanted == BXI_LOOK_FOR_VARIABLE; i++)
         consider(self, rest, strlen(rest), module->slots[i].name);
-    for (const bxi_child *child = module->children; child < module->children + module->child_count; child++) {
+    for (size_t i = 0; i < module->child_count; i++) {
+        const bxi_child *child = &module->children[i];
         size_t length = *child->name ? length_like(rest, child->name) : 0;
         if (length != strlen(child->name) || memcmp(rest, child->name, length) != 0) {
             if (rest[length] || self->wanted == BXI_LOOK_FOR_LAYER) consider(self, rest, length, child->name);
