@@ -56,6 +56,7 @@ typedef enum bxi_kernel {
     BXI_KERNEL_CUMSUM,  /* x -> inclusive sums; floats and i64 */
     BXI_KERNEL_ARGSORT, /* x -> i64 positions. Stable in both directions; NaN is the largest */
     BXI_KERNEL_TOP_K,   /* x -> the first of those positions, as many as the output holds */
+    BXI_KERNEL_SORT,    /* Optional. x -> its elements at those positions, all of them */
     /*
      * Optional. Indices into an axis of `size` -> the positions that they stand for, in ascending order, and
      * the j that each came from. The sort is stable, and an index out of range stands for `size`. Both
@@ -187,18 +188,18 @@ typedef enum bxi_combine {
 typedef struct bxi_axis_attrs {
     int32_t axis;
     int32_t combine;    /* bxi_combine, for scatter */
-    int64_t descending; /* for argsort and top-k */
+    int64_t descending; /* for sorts and top-k */
     int64_t size;       /* top-k's k, or the size of the axis that sorted indices point into */
 } bxi_axis_attrs;
 
-/* A scatter's inputs. Only a backend that sorts indices is given more than the first three. */
+/* A scatter's inputs. Only a backend that sorts indices is given more than three, and never to set. */
 typedef enum bxi_scatter_input {
     BXI_SCATTER_BASE,
     BXI_SCATTER_INDICES,
     BXI_SCATTER_UPDATES,
     BXI_SCATTER_TARGETS, /* this and the next are what BXI_KERNEL_SORT_INDICES makes of the indices */
     BXI_SCATTER_ORDER,
-    BXI_SCATTER_SOURCES, /* indices by which the updates are gathered first; not with BXI_COMBINE_SET */
+    BXI_SCATTER_SOURCES, /* indices by which the updates are gathered first */
     BXI_SCATTER_WEIGHTS, /* floats that multiply what is gathered */
     BXI_SCATTER_INPUT_COUNT
 } bxi_scatter_input;

@@ -151,13 +151,22 @@ static bx_tensor *identity_of(bx_scatter_mode mode, const bxi_array *base) {
     return bxi_constant(number, base->dtype, base->device, &BX_RANK0);
 }
 
-static bx_tensor *scatter_mean(targets at, bx_tensor *base, bx_tensor *updates, bool exclude_base) {
+/* How many numbers each mean is of. Where whole slices share an index, they share a count. */
+static bx_tensor *count_terms(targets at, const bxi_array *base, bool by_slices, bool exclude_base) {
+    bx_shape shape = base->shape;
+    for (int axis = 0; by_slices && axis < shape.rank; axis++) {
+        if (axis == at.axis) continue;
+        shape.dims[axis] = 1;
+        at.indices = bx_slice(at.indices, axis, 0, 1, 1);
+    }
+    bx_tensor *start = bxi_constant(bxi_integer_number(!exclude_base), BX_I64, base->device, &shape);
+    return bx_maximum(put(at, BX_SCATTER_ADD, start, bx_integer(1)), bx_integer(1));
+}
+
+static bx_tensor *scatter_mean(targets at, bx_tensor *base, bx_tensor *updates, bx_tensor *count) {
     const bxi_array *array = base->array;
     bool is_float = bxi_is_float(array->dtype);
     bx_tensor *wide = bx_cast(base, is_float ? bxi_compute_dtype(array->dtype) : BX_I64);
-    bx_tensor *counted =
-        bxi_constant(bxi_integer_number(!exclude_base), BX_I64, array->device, &array->shape);
-    bx_tensor *count = bx_maximum(put(at, BX_SCATTER_ADD, counted, bx_integer(1)), bx_integer(1));
     bx_tensor *sum = put(at, BX_SCATTER_ADD, wide, updates);
     return bx_cast(is_float ? bx_div(sum, count) : bx_floor_div(sum, count), array->dtype);
 }
@@ -179,8 +188,9 @@ static bx_status check_updates(const bx_tensor *base, const bx_tensor *indices, 
     return BX_OK;
 }
 
-bx_tensor *bx_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,
-                      const bx_scatter_opts *opts) {
+/* With `by_slices`, the indices are known to differ only along the axis. */
+static bx_tensor *scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,
+                          const bx_scatter_opts *opts, bool by_slices) {
     static const bxi_combine combines[] = {
         [BX_SCATTER_SET] = BXI_COMBINE_SET, [BX_SCATTER_ADD] = BXI_COMBINE_ADD,
         [BX_SCATTER_MUL] = BXI_COMBINE_MUL, [BX_SCATTER_MAX] = BXI_COMBINE_MAX,
@@ -200,11 +210,17 @@ bx_tensor *bx_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, i
     if (options.exclude_base && options.mode != BX_SCATTER_SET)
         base = put(at, BX_SCATTER_SET, base, identity_of(options.mode, array));
     if (options.mode == BX_SCATTER_MEAN)
-        return bx_scope_return(scope, scatter_mean(at, base, updates, options.exclude_base));
+        return bx_scope_return(
+            scope, scatter_mean(at, base, updates, count_terms(at, array, by_slices, options.exclude_base)));
 
     bxi_axis_attrs attrs = {.axis = axis, .combine = (int32_t)combines[options.mode]};
     const bxi_op *op = options.mode <= BX_SCATTER_ADD ? &op_scatter_linear : &op_scatter_nonlinear;
     return bx_scope_return(scope, bxi_apply(op, &attrs, BX_LIST(base, at.indices, updates)));
+}
+
+bx_tensor *bx_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,
+                      const bx_scatter_opts *opts) {
+    return scatter(base, indices, updates, axis, opts, false);
 }
 
 static bx_tensor *scatter_slices(const char *name, bx_tensor *base, bx_tensor *indices, bx_tensor *updates,
@@ -212,7 +228,7 @@ static bx_tensor *scatter_slices(const char *name, bx_tensor *base, bx_tensor *i
     bx_scope scope = bxi_enter(name, BX_LIST(base, indices, updates));
     bx_shape slices;
     bx_tensor *spread = bxi_failed() ? NULL : bxi_spread_indices(base, indices, &axis, &slices);
-    if (bxi_failed() || bxi_check_same_device(BX_LIST(base, indices, updates)))
+    if (!spread || bxi_failed() || bxi_check_same_device(BX_LIST(base, indices, updates)))
         return bx_scope_return(scope, NULL);
     if (!broadcasts_to(updates, &slices))
         return bxi_reject(
@@ -224,7 +240,7 @@ static bx_tensor *scatter_slices(const char *name, bx_tensor *base, bx_tensor *i
     updates = bxi_broadcast_to(bxi_convert(updates, base->array->dtype, base->array->device), &slices);
     if (bxi_failed()) return bx_scope_return(scope, NULL);
     return bx_scope_return(
-        scope, bx_scatter(base, spread, bxi_as_shape(updates, &spread->array->shape), axis, opts));
+        scope, scatter(base, spread, bxi_as_shape(updates, &spread->array->shape), axis, opts, true));
 }
 
 bx_tensor *bx_index_scatter(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis,

@@ -14,7 +14,7 @@ bx_status bxi_infer_scatter(const bxi_call *call, bxi_array *out);
 /* Runs a scatter's call. Eager code sorts an index once, and keeps the result until the index changes. */
 void bxi_run_scatter(const bxi_call *call);
 
-/* Whether the kernel would sort the call's indices. */
+/* Whether the kernel would sort the call's indices. Setting seldom needs that, and is left to the kernel. */
 bool bxi_scatter_sorts(const bxi_call *call);
 
 /* A view without the lines that repeat others, as those of a broadcast do. */

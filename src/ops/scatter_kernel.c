@@ -40,7 +40,8 @@ static int axis_of(const bxi_call *call) {
 
 bool bxi_scatter_sorts(const bxi_call *call) {
     const bxi_array *indices = call->in[BXI_SCATTER_INDICES]->array;
-    return indices->shape.dims[axis_of(call)] > BXI_LONGEST_UNSORTED_SCATTER &&
+    return ((const bxi_axis_attrs *)call->attrs)->combine != BXI_COMBINE_SET &&
+           indices->shape.dims[axis_of(call)] > BXI_LONGEST_UNSORTED_SCATTER &&
            bxi_array_numel(indices) > 0 &&
            bxi_launch_is_supported(
                &(bxi_launch){.kernel = BXI_KERNEL_SORT_INDICES, .device = indices->device});

@@ -4,7 +4,7 @@
 #include <borax/index.h>
 #include <borax/sort.h>
 
-static bx_status infer_cumsum(const bxi_call *call, bxi_array *out) {
+static bx_status infer_like_input(const bxi_call *call, bxi_array *out) {
     const bxi_array *x = call->in[0]->array;
     *out = bxi_array_dense_like(x->dtype, &x->shape, x);
     return BX_OK;
@@ -21,7 +21,7 @@ static const bxi_op op_cumsum = {
     .name = "cumsum",
     .attrs_size = sizeof(bxi_axis_attrs),
     .precision = BXI_PRECISION_F32,
-    .infer = infer_cumsum,
+    .infer = infer_like_input,
     .kernel = BXI_KERNEL_CUMSUM,
     .vjp = cumsum_vjp,
     .jvp = bxi_jvp_linear,
@@ -59,10 +59,35 @@ bx_tensor *bx_argsort(bx_tensor *x, int axis, const bx_sort_opts *opts) {
     return bx_scope_return(scope, bxi_apply(&op_argsort, &attrs, BX_LIST(x)));
 }
 
+static bx_tensor *gather_in_order(bx_tensor *x, const bxi_axis_attrs *attrs) {
+    return bx_gather(x, bxi_apply(&op_argsort, attrs, BX_LIST(x)), attrs->axis);
+}
+
+static void compose_sort(const bxi_call *call) {
+    call->out[0] = gather_in_order(call->in[0], call->attrs);
+}
+
+/* Its kernel saves the gather, whose reads are scattered. Derivatives need the positions, and so compose it.
+ */
+static const bxi_op op_sort = {
+    .name = "sort",
+    .attrs_size = sizeof(bxi_axis_attrs),
+    .infer = infer_like_input,
+    .kernel = BXI_KERNEL_SORT,
+    .compose = compose_sort,
+    .vmap = bxi_vmap_along_axis,
+};
+
 bx_tensor *bx_sort(bx_tensor *x, int axis, const bx_sort_opts *opts) {
+    bx_sort_opts options;
     bx_scope scope = bxi_enter("sort", BX_LIST(x));
-    if (bxi_failed()) return bx_scope_return(scope, NULL);
-    return bx_scope_return(scope, bx_gather(x, bx_argsort(x, axis, opts), axis));
+    if (bxi_failed() || BXI_READ_OPTIONS(options, opts) || bxi_axis_resolve(&axis, bx_rank(x)))
+        return bx_scope_return(scope, NULL);
+    bxi_axis_attrs attrs = {.axis = axis, .descending = options.descending};
+    bool has_kernel =
+        bxi_launch_is_supported(&(bxi_launch){.kernel = BXI_KERNEL_SORT, .device = x->array->device});
+    return bx_scope_return(scope,
+                           has_kernel ? bxi_apply(&op_sort, &attrs, BX_LIST(x)) : gather_in_order(x, &attrs));
 }
 
 static bx_status infer_top_k(const bxi_call *call, bxi_array *out) {

@@ -175,6 +175,8 @@ static const path_case paths[] = {
     {"scatter/rows",              BXI_KERNEL_SCATTER, BX_F32,  1,      20001,   64,   9, .size = 3001,   .combine = BXI_COMBINE_ADD, .shares_indices = true},
     {"scatter/skewed_rows",       BXI_KERNEL_SCATTER, BX_BF16, 1,      150001,  8,    3, .size = 70000,  .combine = BXI_COMBINE_ADD, .shares_indices = true, .is_skewed = true},
     {"scatter/set_odd_rows",      BXI_KERNEL_SCATTER, BX_F16,  3,      5001,    30,   9, .size = 700,    .combine = BXI_COMBINE_SET, .shares_indices = true, .is_skewed = true},
+    {"scatter/set_elements",      BXI_KERNEL_SCATTER, BX_I8,   3,      200001,  2,    99, .size = 150000, .combine = BXI_COMBINE_SET},
+    {"scatter/set_few_of_many",   BXI_KERNEL_SCATTER, BX_F32,  7,      300,     1,    99, .size = 50000, .combine = BXI_COMBINE_SET, .is_skewed = true},
     {"scatter/skewed_elements",   BXI_KERNEL_SCATTER, BX_I64,  2,      300001,  1,    9, .size = 1000,   .combine = BXI_COMBINE_ADD, .is_skewed = true},
     {"scatter/few_of_many",       BXI_KERNEL_SCATTER, BX_F32,  5,      9001,    1,    1 << 20, .size = 100000, .combine = BXI_COMBINE_MAX, .is_skewed = true},
     {"scatter/short_lines",       BXI_KERNEL_SCATTER, BX_F64,  10001,  30,      1,    2, .size = 9,      .combine = BXI_COMBINE_MUL},

@@ -285,6 +285,22 @@ DEVICE_TEST(nan_sorts_as_the_largest_and_ties_keep_their_order) {
     assert_elements(indices, 1, 2, 0, 3);
 }
 
+/* A GPU makes elements from their keys, which both zeros share, and all NaNs. */
+DEVICE_TEST(sorting_keeps_the_bits_of_elements) {
+    static const int64_t lengths[] = {300, 5000};
+    bx_tensor *special = VECTOR(device, 0.0, -0.0, NAN, -NAN, -INFINITY, 1e-7, -1e-7, -0.0, 0.0);
+    for (bx_dtype dtype = BX_F64; dtype <= BX_BOOL; dtype++) {
+        bx_tensor *numbers = bx_mul_scalar(sample_tensor(device, BX_SHAPE(lengths[dtype % 2]), 1), 100);
+        bx_tensor *x = bx_cast(bx_concat(BX_LIST(special, numbers, special), 0), dtype);
+        const bx_sort_opts *order = BX_OPTS(sort, .descending = dtype % 3 == 0);
+        size_t bytes = (size_t)bx_numel(x) * bx_dtype_size(dtype);
+        static double got[6000], expected[6000];
+        assert_ok(bx_to_host(bx_sort(x, 0, order), got, bytes));
+        assert_ok(bx_to_host(bx_gather(x, bx_argsort(x, 0, order), 0), expected, bytes));
+        assert_memory_equal(got, expected, bytes);
+    }
+}
+
 static bx_status status_after_waiting(bx_tensor *x, bx_device device) {
     return bx_status_of(x) != BX_OK ? bx_status_of(x) : bx_synchronize(device);
 }
@@ -315,6 +331,8 @@ DEVICE_TEST(a_kept_sort_follows_its_indices_and_their_errors) {
     assert_ok(bx_assign(indices, many_indices(device, 1, 0)));
     assert_elements(bx_index_add(x, indices, one, 0), 99, 1, 0);
     assert_ok(bx_assign(indices, many_indices(device, 17, 0)));
+    assert_error(status_after_waiting(bx_index_scatter(x, indices, one, 0, NULL), device), BX_ERROR_INDEX,
+                 "17");
     for (int use = 0; use < 2; use++)
         assert_error(status_after_waiting(bx_index_add(x, indices, one, 0), device), BX_ERROR_INDEX,
                      "index_add", "17");
@@ -327,6 +345,39 @@ GPU_TEST(eager_code_sorts_an_index_once) {
         uint64_t before = bx_launch_count();
         assert_ok(bx_status_of(bx_index_add(x, indices, updates, 0)));
         assert_int_equal(bx_launch_count() - before, use ? 1 : 2);
+    }
+}
+
+static void pass_messages(bx_list inputs, bx_tensor **outputs, void *context) {
+    (void)context;
+    outputs[0] =
+        bx_index_add(inputs.items[0], inputs.items[2], bx_take(inputs.items[0], inputs.items[1], 0), 0);
+}
+
+DEVICE_TEST(a_plan_sorts_each_call_s_indices_and_checks_its_sources) {
+    bx_compiled *compiled = bx_compile(pass_messages, NULL, 1, NULL);
+    bx_tensor *x = VECTOR(device, 1, 10, 100), *sources = many_indices(device, 2, 0), *y;
+    assert_ok(bx_call(compiled, BX_LIST(x, sources, many_indices(device, 0, 1)), &y));
+    assert_elements(y, 101, 109, 100);
+    assert_ok(bx_call(compiled, BX_LIST(x, sources, many_indices(device, 1, -1)), &y));
+    assert_elements(y, 1, 110, 199);
+    bx_call(compiled, BX_LIST(x, many_indices(device, 23, 0), sources), &y);
+    assert_error(status_after_waiting(y, device), BX_ERROR_INDEX, "23");
+    bx_compiled_free(compiled);
+}
+
+DEVICE_TEST(sums_of_many_terms_repeat_bit_for_bit) {
+    enum {
+        COUNT = 200000
+    };
+    bx_tensor *generator = bx_generator(1, device);
+    bx_tensor *x = bx_normal(generator, BX_SHAPE(COUNT), 0, 1, BX_OPTS(tensor, .device = device));
+    bx_tensor *indices = bx_cast(bx_square(x), BX_I64), *zeros = bx_zeros(BX_SHAPE(64), BX_LIKE(x));
+    bx_tensor *first = NULL;
+    for (int run = 0; run < 5; run++) {
+        bx_tensor *sums = bx_concat(BX_LIST(bx_cumsum(x, 0), bx_index_add(zeros, indices, x, 0)), 0);
+        if (!first) first = sums;
+        assert_elements(bx_all(bx_equal(sums, first), NULL), 1);
     }
 }
 

@@ -199,6 +199,7 @@ static const op_row rows[] = {
     {"grid_sample/nearest", SAMPLE(BX_INTERPOLATION_NEAREST), PLANE},
     {"grid_sample/cubic", SAMPLE(BX_INTERPOLATION_CUBIC), PLANE},
     {"grid_sample/cubic_reflection_aligned", SAMPLE(BX_INTERPOLATION_CUBIC, BX_OUTSIDE_REFLECTION, true), PLANE},
+    {"grid_sample/channels_in_rows", SAMPLE(BX_INTERPOLATION_LINEAR), .inputs = {INPUT(ANY, 4, 3, 2), {DIMS(ANY, 3, 3, 2), -1.4, 1.4}}},
     {"grid_sample/3d", SAMPLE(BX_INTERPOLATION_LINEAR), VOLUME},
     {"grid_sample/3d_reflection_aligned", SAMPLE(BX_INTERPOLATION_LINEAR, BX_OUTSIDE_REFLECTION, true), VOLUME},
     {"rotate", run_rotate, rotated, .data = BX_OPTS(grid_sample, BX_INTERPOLATION_LINEAR), .inputs = {INPUT(ANY, 2, 4, 5), INPUT(ANY)}},

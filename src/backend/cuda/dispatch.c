@@ -24,6 +24,7 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_CUMSUM] = bxi_cuda_cumsum,
     [BXI_KERNEL_ARGSORT] = bxi_cuda_argsort,
     [BXI_KERNEL_TOP_K] = bxi_cuda_top_k,
+    [BXI_KERNEL_SORT] = bxi_cuda_sort_elements,
     [BXI_KERNEL_SORT_INDICES] = bxi_cuda_sort_indices,
     [BXI_KERNEL_RECURRENCE] = bxi_cuda_recurrence,
     [BXI_KERNEL_RECURRENCE_GRAD] = bxi_cuda_recurrence,

@@ -5,8 +5,8 @@
 #include "backend/cuda/jit/launcher.h"
 
 bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_loop_batch, bxi_cuda_pool, bxi_cuda_resize, bxi_cuda_gather,
-    bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort, bxi_cuda_top_k, bxi_cuda_sort_indices,
-    bxi_cuda_recurrence;
+    bxi_cuda_scatter, bxi_cuda_cumsum, bxi_cuda_argsort, bxi_cuda_top_k, bxi_cuda_sort_elements,
+    bxi_cuda_sort_indices, bxi_cuda_recurrence;
 
 /* Matmul, the three convolutions and attention, with their fusions. */
 bxi_cuda_kernel_function bxi_cuda_product;

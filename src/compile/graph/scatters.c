@@ -91,8 +91,6 @@ static bxi_updates find_updates(const bxi_rewrite *rewrite, const bxi_node *node
     const bxi_axis_attrs *attrs = call->attrs;
     const bxi_array *indices = call->in[BXI_SCATTER_INDICES]->array;
     bxi_updates stored = {.values = call->in[BXI_SCATTER_UPDATES]};
-    /* Setting reads only the last update of a target, and would miss a bad source among the others. */
-    if (attrs->combine == BXI_COMBINE_SET) return stored;
     size_t updates = node->in[BXI_SCATTER_UPDATES];
     const bxi_node *gather = gather_behind(graph, updates, attrs->axis);
     if (gather) return gathered(rewrite, gather);

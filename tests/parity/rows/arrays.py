@@ -215,7 +215,9 @@ def flat_slices(base: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor
 
 
 def index_add(base: torch.Tensor, indices: torch.Tensor, updates: torch.Tensor, axis: int) -> torch.Tensor:
-    return base.index_add(axis, indices.flatten().long() % base.shape[axis], flat_slices(base, indices, updates, axis))
+    return base.index_add(
+        axis, indices.flatten().long() % base.shape[axis], flat_slices(base, indices, updates, axis)
+    )
 
 
 def index_scatter(

@@ -22,18 +22,20 @@ template <class T> struct Node {
 
     // Blocks start in ascending order, so the one that posts this is running or done.
     T await() const {
-        Bits bits;
-        EACH(i, WORDS) {
-            u64 word = words[i];
-            for (u32 polls = 0; word < WRITTEN; word = words[i]) {
-                if (++polls == MOST_POLLS) __trap();
-#if __CUDA_ARCH__ >= 700
-                __nanosleep(40);
-#endif
+        for (u32 polls = 0;; polls++) {
+            Bits bits;
+            u64 marks = WRITTEN;
+            EACH(i, WORDS) {
+                u64 word = words[i];
+                bits.halves[i] = (u32)word;
+                marks &= word;
             }
-            bits.halves[i] = (u32)word;
+            if (marks) return bits.total;
+            if (polls == MOST_POLLS) __trap();
+#if __CUDA_ARCH__ >= 700
+            __nanosleep(40);
+#endif
         }
-        return bits.total;
     }
 };
 

@@ -8,7 +8,7 @@ _Static_assert((int)BXI_PUT_RESULT == (int)BXI_SCATTER_INPUT_COUNT, "the inputs 
 
 enum {
     LONGEST_WALK = 128,          /* ranks, or blocks of the top level, that one thread may have to combine */
-    MOST_TARGETS_PER_UPDATE = 2, /* beyond this, finding every target's start costs more than it saves... */
+    MOST_TARGETS_PER_UPDATE = 4, /* beyond this, a table of all targets costs more than it saves... */
     FEWEST_SHARING_LINES = 8,    /* ...unless so many lines share the indices */
 };
 
@@ -62,10 +62,15 @@ static bxi_cuda_template kernel_for(const bxi_cuda_walk *walk, const char *name)
                                .wide = walk->wide};
 }
 
+/* Of targets, order, starts and claims. */
+static bx_dtype place_dtype(const scatter_job *job) {
+    return bxi_sorted_index_dtype(job->arguments.length, job->arrays[BXI_PUT_RESULT].shape.dims[job->axis]);
+}
+
 /* The most neighbouring elements of the result that share all their indices and move as one. */
 static int width_of(const bxi_cuda_walk *walk, const bxi_loop_nest *nest) {
-    static const int shared[] = {BXI_PUT_INDICES, BXI_PUT_TARGETS, BXI_PUT_ORDER,     BXI_PUT_SOURCES,
-                                 BXI_PUT_WEIGHTS, BXI_PUT_STARTS,  BXI_PUT_COORDINATE};
+    static const int shared[] = {BXI_PUT_INDICES, BXI_PUT_TARGETS, BXI_PUT_ORDER,  BXI_PUT_SOURCES,
+                                 BXI_PUT_WEIGHTS, BXI_PUT_STARTS,  BXI_PUT_CLAIMS, BXI_PUT_COORDINATE};
     for (size_t i = 0; i < BXI_COUNT(shared); i++)
         if (nest->strides[shared[i]][nest->rank - 1]) return 1;
     int width = BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(walk->arrays[BXI_PUT_RESULT].dtype);
@@ -98,8 +103,7 @@ static bx_status combine(scatter_job *job, const char *name, int64_t length) {
     kernel.index_dtype = source_dtype ? source_dtype : BX_I32;
     bxi_cuda_set_number(&kernel, "WIDTH", width);
     bxi_cuda_set_number(&kernel, "COMBINE", job->combine);
-    bxi_cuda_set_number(&kernel, "PLACE_BYTES",
-                        arrays[BXI_PUT_ORDER].dtype == BX_I64 ? sizeof(int64_t) : sizeof(int32_t));
+    bxi_cuda_set_number(&kernel, "PLACE_BYTES", (int64_t)bx_dtype_size(place_dtype(job)));
     bxi_cuda_set_number(&kernel, "BASE_ACCESS", access_to(&walk, &nest, BXI_PUT_BASE, width));
     bxi_cuda_set_number(&kernel, "UPDATES_ACCESS", access_to(&walk, &nest, BXI_PUT_UPDATES, width));
     bxi_cuda_set_number(&kernel, "GATHERS", source_dtype != 0);
@@ -111,11 +115,12 @@ static bx_status combine(scatter_job *job, const char *name, int64_t length) {
 static bx_status sort_indices(scatter_job *job, int64_t size) {
     bxi_array indices = distinct_lines(job->arrays[BXI_PUT_INDICES], job->axis);
     int64_t length = job->arguments.length;
-    bx_dtype dtype = bxi_sorted_index_dtype(length, size);
+    bx_dtype dtype = place_dtype(job);
     BXI_TRY(add_scratch(job, BXI_PUT_TARGETS, dtype, &indices, length));
     BXI_TRY(add_scratch(job, BXI_PUT_ORDER, dtype, &indices, length));
-    BXI_TRY(bxi_cuda_sort(job->launcher, &(bxi_cuda_sorting){.elements = &indices,
-                                                             .positions = &job->arrays[BXI_PUT_ORDER],
+    BXI_TRY(bxi_cuda_sort(job->launcher, &(bxi_cuda_sorting){.kind = BXI_SORT_FOR_SCATTER,
+                                                             .elements = &indices,
+                                                             .result = &job->arrays[BXI_PUT_ORDER],
                                                              .targets = &job->arrays[BXI_PUT_TARGETS],
                                                              .attrs = {.axis = job->axis, .size = size}}));
     share_among_lines(job, BXI_PUT_TARGETS);
@@ -136,18 +141,50 @@ static bx_status combine_blocks(scatter_job *job) {
     return BX_OK;
 }
 
-static bx_status find_starts(scatter_job *job, const bxi_array *targets, int64_t size) {
-    BXI_TRY(add_scratch(job, BXI_PUT_STARTS, targets->dtype, targets, size + 1));
-    const bxi_array *starts = &job->arrays[BXI_PUT_STARTS];
-    scatter_job search = {.axis = job->axis,
-                          .arrays = {[BXI_PUT_TARGETS] = *targets, [BXI_PUT_STARTS] = *starts}};
-    bxi_cuda_walk walk = walk_of(&search, starts->shape);
-    bxi_cuda_template kernel = kernel_for(&walk, "find_starts");
-    kernel.index_dtype = targets->dtype;
-    job->arguments.points = bxi_cuda_points_of(&walk, BXI_PUT_STARTS);
-    share_among_lines(job, BXI_PUT_STARTS);
+/* Fills the array `table` from the distinct lines of `indices`, with a point for each element of `leader`. */
+static bx_status tabulate(scatter_job *job, const char *name, int table, int indices, int leader) {
+    scatter_job part = {.axis = job->axis};
+    part.arrays[indices] = distinct_lines(job->arrays[indices], job->axis);
+    part.arrays[table] = job->arrays[table];
+    bxi_cuda_walk walk = walk_of(&part, part.arrays[leader].shape);
+    bxi_cuda_template kernel = kernel_for(&walk, name);
+    kernel.index_dtype = part.arrays[indices].dtype;
+    bxi_cuda_set_number(&kernel, "PLACE_BYTES", (int64_t)bx_dtype_size(place_dtype(job)));
+    bxi_loop_nest nest;
+    bxi_cuda_order_points(&nest, &walk, &part.arrays[leader]);
+    job->arguments.points = bxi_cuda_describe_points(&walk, &nest, 1);
+    share_among_lines(job, table);
     return bxi_cuda_run_template(job->launcher, &kernel, bxi_cuda_grid_of(job->arguments.points.count),
                                  &job->arguments);
+}
+
+static bx_status scatter_by_target(scatter_job *job, int64_t size) {
+    bxi_array targets = distinct_lines(job->arrays[BXI_PUT_TARGETS], job->axis);
+    BXI_TRY(add_scratch(job, BXI_PUT_STARTS, place_dtype(job), &targets, size + 1));
+    BXI_TRY(tabulate(job, "find_starts", BXI_PUT_STARTS, BXI_PUT_TARGETS, BXI_PUT_STARTS));
+    return combine(job, "scatter_by_target", size);
+}
+
+static bx_status set_by_claims(scatter_job *job, int64_t size) {
+    bxi_array indices = distinct_lines(job->arrays[BXI_PUT_INDICES], job->axis);
+    BXI_TRY(add_scratch(job, BXI_PUT_CLAIMS, place_dtype(job), &indices, size));
+    BXI_TRY(bxi_cuda_clear(job->launcher, &job->arrays[BXI_PUT_CLAIMS]));
+    BXI_TRY(tabulate(job, "claim_targets", BXI_PUT_CLAIMS, BXI_PUT_INDICES, BXI_PUT_INDICES));
+    return combine(job, "set_claimed", size);
+}
+
+/* Runs a kernel with a point for each update, which writes only the targets that have one. */
+static bx_status update_copy(scatter_job *job, const char *name) {
+    BXI_TRY(bxi_cuda_copy(job->launcher, &job->arrays[BXI_PUT_RESULT], &job->arrays[BXI_PUT_BASE]));
+    return combine(job, name, job->arguments.length);
+}
+
+/* Whether a table with an entry for each target is small beside the rest of the work. */
+static bool tabulates_targets(const scatter_job *job, int64_t size) {
+    const bxi_array *indices = &job->arrays[BXI_PUT_INDICES];
+    bxi_array distinct = distinct_lines(*indices, job->axis);
+    return size / MOST_TARGETS_PER_UPDATE <= job->arguments.length ||
+           bxi_array_numel(indices) / bxi_array_numel(&distinct) >= FEWEST_SHARING_LINES;
 }
 
 static bx_status note_bounds(scatter_job *job, int64_t size) {
@@ -162,8 +199,7 @@ static bx_status note_bounds(scatter_job *job, int64_t size) {
 
 bx_status bxi_cuda_scatter(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
-    const bxi_array *result = launch->out, *base = &launch->in[BXI_SCATTER_BASE],
-                    *indices = &launch->in[BXI_SCATTER_INDICES];
+    const bxi_array *result = launch->out, *indices = &launch->in[BXI_SCATTER_INDICES];
     int64_t length = indices->shape.dims[attrs->axis], size = result->shape.dims[attrs->axis];
     scatter_job job = {.launcher = launcher,
                        .axis = attrs->axis,
@@ -172,21 +208,10 @@ bx_status bxi_cuda_scatter(bxi_launcher *launcher, const bxi_launch *launch) {
                        .arguments = {.length = length, .has_long_indices = indices->dtype == BX_I64}};
     for (int i = 0; i < launch->in_count; i++) job.arrays[i] = launch->in[i];
     BXI_TRY(note_bounds(&job, size));
-    if (launch->in_count <= BXI_SCATTER_TARGETS) {
-        if (length <= BXI_LONGEST_UNSORTED_SCATTER) {
-            BXI_TRY(bxi_cuda_copy(launcher, result, base));
-            return combine(&job, "scatter_unsorted", length);
-        }
-        BXI_TRY(sort_indices(&job, size));
-    }
+    bool is_sorted = launch->in_count > BXI_SCATTER_TARGETS, by_target = tabulates_targets(&job, size);
+    if (!is_sorted && length <= BXI_LONGEST_UNSORTED_SCATTER) return update_copy(&job, "scatter_unsorted");
+    if (job.combine == BXI_COMBINE_SET && by_target) return set_by_claims(&job, size);
+    if (!is_sorted) BXI_TRY(sort_indices(&job, size));
     BXI_TRY(combine_blocks(&job));
-
-    bxi_array targets = distinct_lines(job.arrays[BXI_PUT_TARGETS], job.axis);
-    int64_t sharing_lines = bxi_array_numel(indices) / bxi_array_numel(&targets);
-    if (size / MOST_TARGETS_PER_UPDATE > length && sharing_lines < FEWEST_SHARING_LINES) {
-        BXI_TRY(bxi_cuda_copy(launcher, result, base));
-        return combine(&job, "scatter_by_rank", length);
-    }
-    BXI_TRY(find_starts(&job, &targets, size));
-    return combine(&job, "scatter_by_target", size);
+    return by_target ? scatter_by_target(&job, size) : update_copy(&job, "scatter_by_rank");
 }

@@ -1,4 +1,4 @@
-// Scatter without atomics: one thread combines all the updates of a target, in order. A point is WIDTH
+// Scatter without float atomics: one thread combines all the updates of a target, in order. A point is WIDTH
 // neighbouring elements that share their indices, as those of a row do.
 //
 // An update's rank is its place once its line is sorted by target, so a target's updates are a run of ranks.
@@ -31,7 +31,7 @@ Offset first_rank_of(const Point<Offset> &line, i64 target, Offset low, Offset h
 
 // Index is the type of the sources, and Place that of targets, order and starts.
 template <class Given, TYPE(T), TYPE(Index), TYPE(Offset), NUMBER(WIDTH), NUMBER(COMBINE),
-          NUMBER(PLACE_BYTES), NUMBER(UPDATES_ACCESS), NUMBER(GATHERS), NUMBER(WEIGHS)>
+          NUMBER(PLACE_BYTES), NUMBER(BASE_ACCESS), NUMBER(UPDATES_ACCESS), NUMBER(GATHERS), NUMBER(WEIGHS)>
 struct Combination : Point<Offset> {
     using Place = Choose<PLACE_BYTES == 8, i64, i32>;
     using Elements = Pack<T, WIDTH>;
@@ -137,6 +137,10 @@ struct Combination : Point<Offset> {
         }
     }
 
+    Elements base_at(Offset target) const {
+        return load<WIDTH, BASE_ACCESS>(&this->template in<T>(BXI_PUT_BASE, target), (Offset)args.base_gap);
+    }
+
     Elements &result_at(Offset target) const {
         return (Elements &)this->template in<T>(BXI_PUT_RESULT, target);
     }
@@ -184,14 +188,13 @@ __global__ void combine_blocks(const bxi_cuda_scatter_arguments args) {
 }
 
 // A point for each target. It writes the whole result, so the base needs no copy.
-template <class Given, TYPE(T), TYPE(Offset), NUMBER(WIDTH), NUMBER(BASE_ACCESS)>
+template <class Given, TYPE(T), TYPE(Offset), NUMBER(WIDTH)>
 __global__ void scatter_by_target(const bxi_cuda_scatter_arguments args) {
     if (!has_point<Offset>(args)) return;
     Combination<Given> line(args);
     Offset target = line.coordinate();
     Offset first = line.place_in(BXI_PUT_STARTS, target), end = line.place_in(BXI_PUT_STARTS, target + 1);
-    Pack<T, WIDTH> result =
-        load<WIDTH, BASE_ACCESS>(&line.template in<T>(BXI_PUT_BASE, target), (Offset)args.base_gap);
+    Pack<T, WIDTH> result = line.base_at(target);
     if (first < end) {
         line.start_from(result);
         line.take_run(first, end);
@@ -237,4 +240,29 @@ __global__ void scatter_unsorted(const bxi_cuda_scatter_arguments args) {
     for (Offset j = first; j < (Offset)args.length; j++)
         if (target_of(j) == target) line.take(line.update_at(j));
     line.result_at((Offset)target) = pack<T>(line.values);
+}
+
+// ---- Setting needs no sort, since only a target's last update counts, and an integer maximum finds that
+// ----
+
+// A point for each index. The last go first, so that most updates to a popular target see that they have
+// lost.
+template <class Given, TYPE(Index), TYPE(Offset), NUMBER(PLACE_BYTES)>
+__global__ void claim_targets(const bxi_cuda_scatter_arguments args) {
+    using Claim = Choose<PLACE_BYTES == 8, u64, u32>;
+    if (!has_point<Offset>(args)) return;
+    const Point<Offset> line(args.points, thread_number<Offset>());
+    Offset own = (Offset)args.length - line.offsets[BXI_PUT_COORDINATE];
+    i64 index = line.template in<Index>(BXI_PUT_INDICES, own - 1), target = resolve(args.bounds.size, index);
+    if (target < 0) return report(args.bounds, index);
+    Claim &claim = line.template in<Claim>(BXI_PUT_CLAIMS, (Offset)target);
+    if ((volatile Claim &)claim < (Claim)own) atomicMax(&claim, (Claim)own);
+}
+
+// A point for each target.
+template <class Given, TYPE(Offset)> __global__ void set_claimed(const bxi_cuda_scatter_arguments args) {
+    if (!has_point<Offset>(args)) return;
+    Combination<Given> line(args);
+    Offset target = line.coordinate(), claim = line.place_in(BXI_PUT_CLAIMS, target);
+    line.result_at(target) = claim ? line.update_at(claim - 1) : line.base_at(target);
 }

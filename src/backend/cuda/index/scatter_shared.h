@@ -13,6 +13,7 @@ enum {
     BXI_PUT_WEIGHTS,
     BXI_PUT_RESULT,
     BXI_PUT_STARTS,     /* the first rank of each target, and then the first of a bad index */
+    BXI_PUT_CLAIMS,     /* for each target, one more than the j of its last update, or zero */
     BXI_PUT_PARTIALS,   /* the blocks of each level, one level after another */
     BXI_PUT_COORDINATE, /* no memory: its offset is a point's position along the axis */
 };

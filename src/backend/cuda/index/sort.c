@@ -15,6 +15,7 @@ typedef struct sort_job {
     bxi_launcher *launcher;
     bxi_cuda_template kernel;
     bxi_cuda_sort_arguments arguments;
+    bxi_cuda_sort_kind kind;
     size_t key_bytes;
 } sort_job;
 
@@ -87,53 +88,62 @@ static bx_status sort_in_passes(sort_job *job) {
         if (sums) BXI_TRY(sum_counts(job));
         bxi_cuda_set_number(&job->kernel, "LAST", arguments->shift + BXI_SORT_DIGIT_BITS >= arguments->bits);
         BXI_TRY(run(job, "move_by_digit", grid));
-        job->kernel.dtype = BX_I32; /* only the first pass reads elements, so all dtypes share the others */
+        /* Unless the last gives elements, only the first pass meets them, and all dtypes share the others. */
+        if (job->kind != BXI_SORT_FOR_ELEMENTS) job->kernel.dtype = BX_I32;
     }
     return BX_OK;
 }
 
 bx_status bxi_cuda_sort(bxi_launcher *launcher, const bxi_cuda_sorting *sorting) {
-    const bxi_array *elements = sorting->elements, *positions = sorting->positions;
+    const bxi_array *elements = sorting->elements, *result = sorting->result;
     int axis = sorting->attrs.axis;
     bxi_cuda_walk walk = bxi_cuda_walk_of_lines(&elements->shape, axis);
     bxi_cuda_add_lines(&walk, BXI_SORT_ELEMENTS, elements);
-    bxi_cuda_add_lines(&walk, BXI_SORT_POSITIONS, positions);
-    if (sorting->targets) bxi_cuda_add_lines(&walk, BXI_SORT_TARGETS, sorting->targets);
+    bxi_cuda_add_lines(&walk, BXI_SORT_RESULT, result);
+    if (sorting->kind == BXI_SORT_FOR_SCATTER) bxi_cuda_add_lines(&walk, BXI_SORT_TARGETS, sorting->targets);
     if (sorting->labels) bxi_cuda_add_lines(&walk, BXI_SORT_LABELS, sorting->labels);
 
-    bool of_indices = sorting->targets != NULL;
-    size_t element_bytes = bx_dtype_size(elements->dtype), place_bytes = bx_dtype_size(positions->dtype);
+    bool of_indices = sorting->kind == BXI_SORT_FOR_SCATTER;
+    size_t element_bytes = bx_dtype_size(elements->dtype), place_bytes = bx_dtype_size(result->dtype);
     sort_job job = {
         .launcher = launcher,
+        .kind = sorting->kind,
         .kernel = {.sources = {bxi_cuda_walk_shared_text, bxi_cuda_sort_shared_text, bxi_cuda_walk_text,
                                bxi_cuda_keys_text, bxi_cuda_sort_text},
                    .dtype = elements->dtype,
                    .wide = walk.wide},
         .arguments = {.lines = bxi_cuda_points_of(&walk, BXI_SORT_ELEMENTS),
                       .length = elements->shape.dims[axis],
-                      .kept = positions->shape.dims[axis],
+                      .kept = result->shape.dims[axis],
                       .size = sorting->attrs.size,
                       .flip = bxi_cuda_key_flip(elements->dtype, sorting->attrs.descending),
                       .bits = of_indices ? 64 - __builtin_clzll((uint64_t)sorting->attrs.size)
                                          : 8 * (int)element_bytes},
         .key_bytes = of_indices ? place_bytes : bx_dtype_size(bxi_compute_dtype(elements->dtype)),
     };
-    bxi_cuda_set_number(&job.kernel, "OF_INDICES", of_indices);
+    bxi_cuda_set_number(&job.kernel, "KIND", sorting->kind);
     bxi_cuda_set_number(&job.kernel, "KEY_BYTES", (int64_t)job.key_bytes);
     bxi_cuda_set_number(&job.kernel, "PLACE_BYTES", (int64_t)place_bytes);
     if (job.arguments.length <= LONGEST_IN_WARPS) return sort_in_warps(&job);
     return job.arguments.length <= LONGEST_IN_BLOCKS ? sort_in_blocks(&job) : sort_in_passes(&job);
 }
 
-bx_status bxi_cuda_argsort(bxi_launcher *launcher, const bxi_launch *launch) {
-    return bxi_cuda_sort(launcher, &(bxi_cuda_sorting){.elements = launch->in,
-                                                       .positions = launch->out,
+static bx_status sort_launch(bxi_launcher *launcher, const bxi_launch *launch, bxi_cuda_sort_kind kind) {
+    return bxi_cuda_sort(launcher, &(bxi_cuda_sorting){.kind = kind,
+                                                       .elements = launch->in,
+                                                       .result = &launch->out[launch->out_count - 1],
+                                                       .targets = launch->out,
                                                        .attrs = *(const bxi_axis_attrs *)launch->attrs});
 }
 
+bx_status bxi_cuda_argsort(bxi_launcher *launcher, const bxi_launch *launch) {
+    return sort_launch(launcher, launch, BXI_SORT_FOR_POSITIONS);
+}
+
+bx_status bxi_cuda_sort_elements(bxi_launcher *launcher, const bxi_launch *launch) {
+    return sort_launch(launcher, launch, BXI_SORT_FOR_ELEMENTS);
+}
+
 bx_status bxi_cuda_sort_indices(bxi_launcher *launcher, const bxi_launch *launch) {
-    return bxi_cuda_sort(launcher, &(bxi_cuda_sorting){.elements = launch->in,
-                                                       .targets = &launch->out[0],
-                                                       .positions = &launch->out[1],
-                                                       .attrs = *(const bxi_axis_attrs *)launch->attrs});
+    return sort_launch(launcher, launch, BXI_SORT_FOR_SCATTER);
 }

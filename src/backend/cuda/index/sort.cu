@@ -2,8 +2,8 @@
 // and a radix sort whose passes go through memory. In all of them, slots past a line's end hold the largest
 // key, and stay last since they start last.
 
-// With OF_INDICES the elements are indices, and both results have PLACE_BYTES. Otherwise positions are i64.
-template <class Given, TYPE(T), TYPE(Offset), NUMBER(OF_INDICES), NUMBER(KEY_BYTES), NUMBER(PLACE_BYTES)>
+// KIND is a bxi_cuda_sort_kind. Positions and targets are written with PLACE_BYTES each.
+template <class Given, TYPE(T), TYPE(Offset), NUMBER(KIND), NUMBER(KEY_BYTES), NUMBER(PLACE_BYTES)>
 struct SortedLine : Point<Offset> {
     using Key = Choose<KEY_BYTES == 8, u64, u32>;
     using Place = Choose<PLACE_BYTES == 8, i64, i32>;
@@ -16,7 +16,7 @@ struct SortedLine : Point<Offset> {
 
     Key key_at(Offset position) const {
         T element = this->template in<T>(BXI_SORT_ELEMENTS, position);
-        if constexpr (OF_INDICES)
+        if constexpr (KIND == BXI_SORT_FOR_SCATTER)
             return (Key)smaller<u64>(resolve(args.size, element), args.size);
         else
             return key_of(element) ^ (Key)args.flip;
@@ -24,10 +24,17 @@ struct SortedLine : Point<Offset> {
 
     void put(Offset rank, Key key, Offset position) const {
         if (rank >= args.kept) return;
-        bool has_labels = !OF_INDICES && args.lines.arrays[BXI_SORT_LABELS].data;
-        this->template in<Place>(BXI_SORT_POSITIONS, rank) =
-            has_labels ? (Place)this->template in<i64>(BXI_SORT_LABELS, position) : (Place)position;
-        if (OF_INDICES) this->template in<Place>(BXI_SORT_TARGETS, rank) = (Place)key;
+        if constexpr (KIND == BXI_SORT_FOR_ELEMENTS) {
+            key ^= (Key)args.flip;
+            this->template in<T>(BXI_SORT_RESULT, rank) =
+                is_shared_key<T>(key) ? this->template in<T>(BXI_SORT_ELEMENTS, position)
+                                      : element_of<T>(key);
+        } else {
+            bool has_labels = KIND == BXI_SORT_FOR_POSITIONS && args.lines.arrays[BXI_SORT_LABELS].data;
+            this->template in<Place>(BXI_SORT_RESULT, rank) =
+                has_labels ? (Place)this->template in<i64>(BXI_SORT_LABELS, position) : (Place)position;
+            if (KIND == BXI_SORT_FOR_SCATTER) this->template in<Place>(BXI_SORT_TARGETS, rank) = (Place)key;
+        }
     }
 };
 
@@ -85,7 +92,7 @@ template <int RUN, class Key, int ITEMS> void sort_runs(Entry<Key> (&entries)[IT
     }
 }
 
-template <class Given, TYPE(Offset), NUMBER(OF_INDICES), NUMBER(ITEMS)>
+template <class Given, TYPE(Offset), NUMBER(KIND), NUMBER(ITEMS)>
 __global__ void __launch_bounds__(BXI_CUDA_BLOCK) sort_in_warps(const bxi_cuda_sort_arguments args) {
     using Line = SortedLine<Given>;
     await_predecessor();
@@ -114,7 +121,8 @@ __global__ void __launch_bounds__(BXI_CUDA_BLOCK) sort_in_warps(const bxi_cuda_s
     __syncwarp();
     EACH(u, ITEMS) {
         int rank = u * lanes + lane, position = positions[(threadIdx.x - lane) * ITEMS + rank];
-        if (rank < length) line.put(rank, OF_INDICES ? line.key_at(position) : 0, position);
+        if (rank < length)
+            line.put(rank, KIND == BXI_SORT_FOR_POSITIONS ? 0 : line.key_at(position), position);
     }
 }
 

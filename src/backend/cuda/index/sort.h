@@ -7,10 +7,11 @@
 #include "backend/cuda/index/sort_shared.h"
 
 typedef struct bxi_cuda_sorting {
+    bxi_cuda_sort_kind kind;
     const bxi_array *elements;
-    const bxi_array *positions; /* the result. If its lines are shorter, it takes the first of each */
-    const bxi_array *labels;    /* optional: the i64 to give instead of each position */
-    const bxi_array *targets;   /* if given, this is BXI_KERNEL_SORT_INDICES, and this its first result */
+    const bxi_array *result;  /* if its lines are shorter, it takes the first of each */
+    const bxi_array *labels;  /* optional: the i64 to give instead of each position */
+    const bxi_array *targets; /* only for a scatter: the positions that the sorted indices stand for */
     bxi_axis_attrs attrs;
 } bxi_cuda_sorting;
 

@@ -5,10 +5,17 @@
 /* The lines' arrays. */
 enum {
     BXI_SORT_ELEMENTS,
-    BXI_SORT_POSITIONS, /* the result */
-    BXI_SORT_TARGETS,   /* a second result, when indices are sorted: the positions that they stand for */
-    BXI_SORT_LABELS,    /* optional: the i64 to give instead of each position */
+    BXI_SORT_RESULT,
+    BXI_SORT_TARGETS, /* a second result, when indices are sorted: the positions that they stand for */
+    BXI_SORT_LABELS,  /* optional: the i64 to give instead of each position */
 };
+
+/* What a sort's result holds. */
+typedef enum bxi_cuda_sort_kind {
+    BXI_SORT_FOR_POSITIONS = 0,
+    BXI_SORT_FOR_ELEMENTS,
+    BXI_SORT_FOR_SCATTER, /* positions too, as BXI_KERNEL_SORT_INDICES gives them */
+} bxi_cuda_sort_kind;
 
 /* The lines' arrays in top_k.cu. */
 enum {

@@ -57,7 +57,7 @@ static bx_status choose(bxi_launcher *launcher, const bxi_array *chosen, const b
 bx_status bxi_cuda_top_k(bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     const bxi_array *elements = launch->in, *result = launch->out;
-    bxi_cuda_sorting sorting = {.elements = elements, .positions = result, .attrs = *attrs};
+    bxi_cuda_sorting sorting = {.elements = elements, .result = result, .attrs = *attrs};
     int64_t length = elements->shape.dims[attrs->axis];
     if (length <= LONGEST_SORTED_WHOLE || length / result->shape.dims[attrs->axis] < LEAST_REDUCTION)
         return bxi_cuda_sort(launcher, &sorting);

@@ -63,12 +63,16 @@ bxi_cuda_parts bxi_cuda_parts_of(const bxi_cuda_points *lines, int leader, int64
                             .interleaved = llabs(array->strides[0]) < llabs(array->step)};
 }
 
+bx_status bxi_cuda_clear(bxi_launcher *launcher, const bxi_array *array) {
+    bxi_assignment fill;
+    bxi_assignment_init(&fill, array, NULL, bxi_integer_number(0));
+    return bxi_cuda_loop(launcher, &fill.launch);
+}
+
 bx_status bxi_cuda_zeroed_scratch(bxi_launcher *launcher, size_t bytes, void **data) {
     bxi_array words = {
         .dtype = BX_I32, .shape = {.rank = 1, .dims = {(int64_t)(bytes / sizeof(int32_t))}}, .strides = {1}};
     BXI_TRY(bxi_cuda_scratch_array(launcher, &words));
     *data = bxi_array_data(&words);
-    bxi_assignment fill;
-    bxi_assignment_init(&fill, &words, NULL, bxi_integer_number(0));
-    return bxi_cuda_loop(launcher, &fill.launch);
+    return bxi_cuda_clear(launcher, &words);
 }

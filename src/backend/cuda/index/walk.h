@@ -44,6 +44,9 @@ static inline bxi_cuda_grid bxi_cuda_grid_of_parts(const bxi_cuda_parts *parts) 
     return (bxi_cuda_grid){.blocks = parts->lines.size * parts->per_line.size, .x = BXI_CUDA_BLOCK, .y = 1};
 }
 
+/* Fills an array with zeros. */
+bx_status bxi_cuda_clear(bxi_launcher *launcher, const bxi_array *array);
+
 /* As bxi_cuda_scratch, for zeros. `bytes` is a multiple of four. */
 bx_status bxi_cuda_zeroed_scratch(bxi_launcher *launcher, size_t bytes, void **data);
 
