@@ -18,7 +18,6 @@ static const pass passes[] = {
     {"thin-products", bxi_pass_thin_products},
     {"layout", bxi_pass_layout},
     {"scatters", bxi_pass_scatters},
-    {"epilogues", bxi_pass_epilogues},
     {"dead-code", bxi_pass_dead_code},
     {"fold-constants", .on_schedule = bxi_pass_fold_constants},
     {"split-loops", .on_schedule = bxi_pass_split_loops},

@@ -50,8 +50,8 @@ typedef struct bxi_backend {
     /* Optional: see bxi_launch_is_supported. */
     bool (*supports)(const bxi_launch *launch);
     /*
-     * Whether some method would run all of the launch's fusion inside its product. It reads no storage. Any
-     * fusion can be launched all the same: what the chosen method leaves runs as loops.
+     * Optional: whether some method would run all of the launch's fusion inside its product. It reads no
+     * storage. Any fusion can be launched all the same: what the chosen method leaves runs as loops.
      */
     bool (*fuses)(const bxi_launch *launch);
 

@@ -22,9 +22,8 @@ typedef enum bxi_kernel {
     BXI_KERNEL_CALLBACK, /* bxi_callback_attrs */
 
     /*
-     * bxi_epilogue, or no attributes; floats only.
-     * a [batch..., M, K], b [batch..., K, N], optional bias [N], optional residual -> row-major [batch..., M,
-     * N].
+     * No attributes; floats only.
+     * a [batch..., M, K], b [batch..., K, N], optional bias [N] -> row-major [batch..., M, N].
      */
     BXI_KERNEL_MATMUL,
 
@@ -32,7 +31,7 @@ typedef enum bxi_kernel {
      * bxi_conv_attrs; floats only. x [N, C, in...], w [O, C / groups, window...], y [N, O, out...]. An output
      * is row-major or channels-last. In the gradients, `in` may exceed what the windows reach.
      */
-    BXI_KERNEL_CONV,             /* x, w, optional bias [O], optional residual -> y */
+    BXI_KERNEL_CONV,             /* x, w, optional bias [O] -> y */
     BXI_KERNEL_CONV_DATA_GRAD,   /* dy, w -> dx */
     BXI_KERNEL_CONV_WEIGHT_GRAD, /* x, dy -> dw */
 
@@ -127,26 +126,9 @@ typedef struct bxi_window {
     int64_t pad_lo[BXI_MAX_SPATIAL], pad_hi[BXI_MAX_SPATIAL];
 } bxi_window;
 
-typedef enum bxi_activation {
-    BXI_ACTIVATION_NONE = 0,
-    BXI_ACTIVATION_RELU, /* a vendor's library may turn NaN into zero */
-    BXI_ACTIVATION_GELU_TANH,
-    BXI_ACTIVATION_RELU6, /* these two are for the CPU only */
-    BXI_ACTIVATION_HARDSWISH,
-} bxi_activation;
-
-/* A product's output is activation(product + bias + residual). Zeroed, it adds only the bias. */
-typedef struct bxi_epilogue {
-    int32_t activation; /* bxi_activation */
-    /* The last input, after any bias, has the output's shape and is added. On the CPU it may be the output.
-     */
-    int32_t has_residual;
-} bxi_epilogue;
-
 typedef struct bxi_conv_attrs {
     bxi_window window;
     int64_t groups;
-    bxi_epilogue epilogue; /* zero in the gradients */
 } bxi_conv_attrs;
 
 typedef enum bxi_pool_divisor {

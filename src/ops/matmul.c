@@ -4,8 +4,6 @@
 
 #include <borax/matmul.h>
 
-static const bxi_epilogue no_epilogue;
-
 static bx_tensor *product(bx_tensor *a, bx_tensor *b, bx_tensor *bias);
 
 static bx_status infer_matmul(const bxi_call *call, bxi_array *out) {
@@ -25,8 +23,8 @@ static bx_tensor *transposed(bx_tensor *x) {
 static bx_tensor *product_like(const bxi_array *like, bx_tensor *left, bx_tensor *right) {
     int last = like->shape.rank - 1;
     if (like->strides[last - 1] != 1 || like->strides[last] == 1)
-        return bxi_apply(&bxi_op_matmul, &no_epilogue, BX_LIST(left, right));
-    return transposed(bxi_apply(&bxi_op_matmul, &no_epilogue, BX_LIST(transposed(right), transposed(left))));
+        return bxi_apply(&bxi_op_matmul, NULL, BX_LIST(left, right));
+    return transposed(bxi_apply(&bxi_op_matmul, NULL, BX_LIST(transposed(right), transposed(left))));
 }
 
 static void matmul_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
@@ -58,7 +56,6 @@ static void matmul_vmap(const bxi_call *call, const bool *batched, int64_t size)
 
 const bxi_op bxi_op_matmul = {
     .name = "matmul",
-    .attrs_size = sizeof(bxi_epilogue),
     .precision = BXI_PRECISION_LOWER,
     .infer = infer_matmul,
     .kernel = BXI_KERNEL_MATMUL,
@@ -81,8 +78,8 @@ static bx_tensor *batched_product(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
         return bxi_add_terms(bx_squeeze(sums, -2), bias);
     }
     /* A kernel is not run on an empty input, and so would not add the bias. */
-    if (bias && bx_numel(a) > 0) return bxi_apply(&bxi_op_matmul, &no_epilogue, BX_LIST(a, b, bias));
-    return bxi_add_terms(bxi_apply(&bxi_op_matmul, &no_epilogue, BX_LIST(a, b)), bias);
+    if (bias && bx_numel(a) > 0) return bxi_apply(&bxi_op_matmul, NULL, BX_LIST(a, b, bias));
+    return bxi_add_terms(bxi_apply(&bxi_op_matmul, NULL, BX_LIST(a, b)), bias);
 }
 
 static bx_shape batch_of(const bx_tensor *x) {

@@ -4,7 +4,7 @@
 
 #include "core/op.h"
 
-/* It takes operands with equal batch axes, and an optional bias. Its rules assume a zeroed bxi_epilogue. */
+/* It takes operands with equal batch axes, and an optional bias. */
 extern const bxi_op bxi_op_matmul;
 
 #endif

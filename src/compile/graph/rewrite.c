@@ -24,10 +24,6 @@ const bxi_node *bxi_sole_producer(const bxi_graph *graph, size_t value) {
     return node && node->op && graph->values[value].uses == 1 ? node : NULL;
 }
 
-bool bxi_node_is(const bxi_node *node, const char *name) {
-    return node && node->op && !node->payload && !strcmp(node->op->name, name);
-}
-
 bool *bxi_find_invariants(const bxi_graph *graph) {
     bool *invariant = bxi_scope_alloc(graph->value_count, sizeof *invariant);
     for (size_t i = 0; invariant && i < graph->value_count; i++) {

@@ -29,9 +29,6 @@ static inline bx_tensor *bxi_rewritten(const bxi_rewrite *rewrite, size_t value)
 /* The op that makes a value, if nothing else uses that value. Otherwise NULL. */
 const bxi_node *bxi_sole_producer(const bxi_graph *graph, size_t value);
 
-/* Whether the node, which may be NULL, is Borax's own op of that name. */
-bool bxi_node_is(const bxi_node *node, const char *name);
-
 /*
  * By value: whether it depends on nothing but captures and variables that the graph does not assign. The
  * innermost scope frees it. NULL on failure.
@@ -45,7 +42,6 @@ bxi_graph *bxi_pass_fold_norms(const bxi_graph *graph);
 bxi_graph *bxi_pass_thin_products(const bxi_graph *graph);
 bxi_graph *bxi_pass_layout(const bxi_graph *graph);
 bxi_graph *bxi_pass_scatters(const bxi_graph *graph);
-bxi_graph *bxi_pass_epilogues(const bxi_graph *graph);
 bxi_graph *bxi_pass_dead_code(const bxi_graph *graph);
 
 #endif
