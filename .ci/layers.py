@@ -1,4 +1,4 @@
-"""Checks that each folder includes only the folders that it is built on."""
+"""Checks that each folder includes only the folders that it is built on, and that no kernel dispatches."""
 
 import re
 import sys
@@ -7,10 +7,31 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# Each folder of src/ may include those before it.
-ORDER = "base core backend ops transform compile formats image hub nn dist data models onnx predict train"
+# Each folder may include those before it in its parent's list. The files beside those folders may include any.
+ORDERS = {
+    "src": "base core backend ops transform compile formats image hub nn dist data models onnx predict train",
+    "src/backend/cpu": "vector loop image index product vendor recurrent",
+    "src/backend/cuda": "runtime jit vendor loop image index product attention recurrent",
+    "src/compile": "graph schedule runtime",
+}
 PUBLIC_ONLY = ("include", "cli", "examples", "bench")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
+# These lead to a backend's table of kernels, which a kernel must not come back to.
+DISPATCHERS = re.compile(r"\b(bxi_launch_kernel|bxi_array_(copy|fill|conform)|bxi_backend_of|bxi_cuda_dispatch)\(")
+
+
+def order_objection(source: Path, header: Path) -> str | None:
+    for parent, names in ORDERS.items():
+        if not (source.parent.is_relative_to(parent) and header.parent.is_relative_to(parent)):
+            continue
+        user, used = (path.parent.relative_to(parent).parts[:1] for path in (source, header))
+        order = names.split()
+        for folder in (*user, *used):
+            if folder not in order:
+                return f"{parent}/{folder} has no place in the order in .ci/layers.py"
+        if user and used and order.index(used[0]) > order.index(user[0]):
+            return f"{parent}/{used[0]} is built on {parent}/{user[0]}"
+    return None
 
 
 def objection(source: Path, header: Path) -> str | None:
@@ -22,27 +43,27 @@ def objection(source: Path, header: Path) -> str | None:
         return None if used[0] == user[0] else f"{user[0]}/ uses the public headers only"
     if used[0] != "src":
         return f"the library does not use {used[0]}/"
-    order = ORDER.split()
-    for folder in (user[1], used[1]):
-        if folder not in order:
-            return f"src/{folder} has no place in the order in .ci/layers.py"
-    if order.index(used[1]) > order.index(user[1]):
-        return f"src/{used[1]} is built on src/{user[1]}"
     if user[1] == used[1] == "backend" and len(used) > 3 and user[2] != used[2]:
         return "one backend does not use another"
-    return None
+    return order_objection(source, header)
+
+
+def is_kernel(source: Path) -> bool:
+    """Whether a file lies in one of a backend's folders, below its dispatcher."""
+    return source.is_relative_to("src/backend") and len(source.parts) > 4
 
 
 def violations(source: Path) -> Iterator[str]:
+    relative = source.relative_to(ROOT)
     for number, line in enumerate(source.read_text().splitlines(), 1):
+        if is_kernel(relative) and (call := DISPATCHERS.search(line)):
+            yield f"{relative}:{number}: calls {call[1]}, but a kernel does not go back through a dispatcher"
         if not (match := INCLUDE.match(line)):
             continue
         candidates = (folder / match[1] for folder in (source.parent, ROOT / "src", ROOT / "tests", ROOT))
         header = next((path.resolve() for path in candidates if path.is_file()), None)
-        if header and header.is_relative_to(ROOT):
-            relative = source.relative_to(ROOT)
-            if reason := objection(relative, header.relative_to(ROOT)):
-                yield f"{relative}:{number}: includes {match[1]}, but {reason}"
+        if header and header.is_relative_to(ROOT) and (reason := objection(relative, header.relative_to(ROOT))):
+            yield f"{relative}:{number}: includes {match[1]}, but {reason}"
 
 
 def main() -> int:

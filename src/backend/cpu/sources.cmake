@@ -1,6 +1,5 @@
 borax_add_sources(src/backend/cpu/*.c src/backend/cpu/loop/*.c src/backend/cpu/product/*.c src/backend/cpu/image/*.c
-                  src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c
-                  src/backend/cpu/vendor/gemm.c)
+                  src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c)
 
 borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl)
 if(BORAX_HAVE_ONEDNN)

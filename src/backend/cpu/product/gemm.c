@@ -1,4 +1,4 @@
-#include "backend/cpu/vendor/gemm.h"
+#include "backend/cpu/product/gemm.h"
 #include "parts.h"
 
 #if BORAX_HAVE_OPENBLAS

@@ -1,6 +1,6 @@
 /* One thread's matrix product: on OpenBLAS where that is built in and suits it, else on Borax's own loop. */
-#ifndef BORAX_BACKEND_CPU_VENDOR_GEMM_H
-#define BORAX_BACKEND_CPU_VENDOR_GEMM_H
+#ifndef BORAX_CPU_PRODUCT_GEMM_H
+#define BORAX_CPU_PRODUCT_GEMM_H
 
 #include "backend/cpu/vector/primitives.h"
 #include "core/array.h"

@@ -2,7 +2,7 @@
 #ifndef BORAX_BACKEND_CPU_PRODUCT_MATRICES_H
 #define BORAX_BACKEND_CPU_PRODUCT_MATRICES_H
 
-#include "backend/cpu/vendor/gemm.h"
+#include "backend/cpu/product/gemm.h"
 #include "core/product.h"
 
 /* Of each matrix in a batch. */
