@@ -96,12 +96,17 @@ python_environment() {
     cp "$2" "$folder/requirements.txt"
 }
 
-# Prints 13 or 12, whichever is the newest CUDA for this driver and GPU, or nothing.
-cuda_version_for_driver() {
-    local gpus driver capability
+# Prints the driver's major version and the oldest GPU's compute capability, as "580 75", or nothing.
+driver_and_oldest_gpu() {
+    local gpus
     gpus=$(nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null) || return 0
-    [[ $gpus =~ ^([0-9]+)[0-9.]*,\ ([0-9]+)\.([0-9]) ]] || return 0
-    driver=${BASH_REMATCH[1]} capability=${BASH_REMATCH[2]}${BASH_REMATCH[3]}
+    sed -nE 's/^([0-9]+)[0-9.]*, ([0-9]+)\.([0-9]).*/\1 \2\3/p' <<<"$gpus" | sort -k 2n | sed -n 1p
+}
+
+# Prints 13 or 12, whichever is the newest CUDA for this driver and its GPUs, or nothing.
+cuda_version_for_driver() {
+    local driver capability
+    read -r driver capability < <(driver_and_oldest_gpu) || return 0
     if ((driver >= 580 && capability >= 75)); then
         echo 13
     elif ((driver >= 525)); then
@@ -124,7 +129,11 @@ wants_wheels() {
 
 # fetch_wheels VERSION FOLDER. The folder appears only once it is whole.
 fetch_wheels() {
-    local names=("nvidia-cudnn-cu$1>=9,<10" "nvidia-nccl-cu$1")
+    local capability cudnn_limit=10
+    read -r _ capability < <(driver_and_oldest_gpu)
+    # cuDNN 9.11 dropped the GPUs before Turing.
+    ((capability >= 75)) || cudnn_limit=9.11
+    local names=("nvidia-cudnn-cu$1>=9,<$cudnn_limit" "nvidia-nccl-cu$1")
     case $1 in
     12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas}-cu12) ;;
     13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas}'>=13,<14') ;;

@@ -135,12 +135,4 @@ GPU_TEST(a_cluster_loads_patches_through_a_tensor_map) {
     bx_tensor *padding = bx_mul_scalar(bx_slice(x, 2, 0, 1, 1), 0);
     check_swap(&launcher, &given, true, bx_concat(BX_LIST(padding, bx_slice(x, 2, 0, -1, 1)), 2));
 }
-
-TEST(a_jetsons_target_serves_only_that_jetson) {
-    static const int known[] = {75, 80, 86, 87, 89, 90, 100, 101, 120};
-    assert_int_equal(bxi_cuda_pick_target(103, known, BXI_COUNT(known)), 100);
-    assert_int_equal(bxi_cuda_pick_target(101, known, BXI_COUNT(known)), 101);
-    assert_int_equal(bxi_cuda_pick_target(88, known, BXI_COUNT(known)), 86);
-    assert_int_equal(bxi_cuda_pick_target(70, known, BXI_COUNT(known)), 0);
-}
 #endif

@@ -131,6 +131,40 @@ GPU_TEST(tensors_cross_threads_in_order) {
     require(memory_of(device).live_bytes == live);
 }
 
+static void *gather_out_of_range(void *x) {
+    bx_scope scope = bx_scope_begin();
+    bx_tensor *result = bx_keep(bx_gather(x, bx_cast(x, BX_I64), 0));
+    bx_scope_end(scope);
+    return result;
+}
+
+GPU_TEST(a_bad_index_is_reported_to_the_thread_that_reads_the_result) {
+    pthread_t thread;
+    void *result = NULL;
+    require(!pthread_create(&thread, NULL, gather_out_of_range, VECTOR(device, 0, 7)) &&
+            !pthread_join(thread, &result));
+    float values[2];
+    assert_error(bx_to_host(result, values, sizeof values), BX_ERROR_INDEX, "index 7");
+    bx_free(result);
+}
+
+/* The GPU is kept busy, so each copy's turn comes long after the caller has changed its memory. */
+GPU_TEST(an_upload_has_finished_with_the_callers_memory) {
+    static float values[MIB];
+    static const int64_t counts[] = {1, 1000, MIB / 5, MIB};
+    for (size_t size = 0; size < BXI_COUNT(counts); size++) {
+        bx_tensor *total =
+            bx_min(count_up(bx_zeros(BX_SHAPE(16 * MIB), BX_OPTS(tensor, .device = device)), 20), NULL);
+        for (int round = 1; round <= 12; round++) {
+            for (int64_t i = 0; i < counts[size]; i++) values[i] = (float)round;
+            total = bx_add(total,
+                           bx_from_host(values, BX_SHAPE(counts[size]), BX_OPTS(tensor, .device = device)));
+        }
+        assert_elements(bx_min(total, NULL), 20 + 78);
+        assert_elements(bx_max(total, NULL), 20 + 78);
+    }
+}
+
 GPU_TEST(work_stays_in_order_across_the_callers_streams) {
     void *own = bx_get_stream(device),
          *streams[] = {(void *)1, (void *)2, NULL}; /* CUDA's two default streams */

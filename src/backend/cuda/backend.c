@@ -5,10 +5,9 @@
 #include "backend/cuda/runtime/allocator.h"
 #include "backend/cuda/runtime/graph.h"
 #include "backend/cuda/runtime/inspect.h"
+#include "backend/cuda/runtime/transfer.h"
 #include "backend/cuda/vendor/cublas.h"
 #include "backend/cuda/vendor/cudnn.h"
-#include "base/memory.h"
-#include "base/scope.h"
 
 #include <borax/dlpack.h>
 
@@ -42,74 +41,12 @@ static bx_status describe(int index, bx_device_info *info) {
     return BX_OK;
 }
 
-/* ---- Transfers ---- */
-
-static void *allocate_pinned(int index, size_t bytes) {
-    bx_scope attempt = bxi_attempt_begin();
-    bxi_stream *stream = NULL;
-    void *data = NULL;
-    if (bxi_stream_enter(index, &stream) == BX_OK && !bxi_allocation_must_fail())
-        (void)BXI_DRIVER(cuMemHostAlloc, &data, bytes, CU_MEMHOSTALLOC_PORTABLE);
-    return bxi_attempt_end(attempt, NULL, 0) == BX_OK ? data : NULL;
-}
-
-static void free_pinned(int index, void *data) {
-    bx_scope attempt = bxi_attempt_begin();
-    bxi_stream *stream = NULL;
-    if (bxi_stream_enter(index, &stream) == BX_OK) (void)BXI_DRIVER(cuMemFreeHost, data);
-    bxi_attempt_end(attempt, NULL, 0);
-}
-
-static bx_status upload(bxi_stream *stream, const bxi_array *target, const bxi_array *source) {
-    BXI_TRY(bxi_cuda_order(stream, target->storage, true));
-    BXI_TRY(BXI_DRIVER(cuMemcpyHtoDAsync, bxi_cuda_address(target), bxi_array_data(source),
-                       bxi_array_bytes(target), stream->handle));
-    /* The driver has staged pageable memory by now, but reads pinned memory when the copy's turn comes. */
-    CUmemorytype type = 0;
-    bool is_pinned = bxi_driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                                      bxi_cuda_address(source)) == CUDA_SUCCESS;
-    return is_pinned ? BXI_DRIVER(cuStreamSynchronize, stream->handle) : BX_OK;
-}
-
-static bx_status download(bxi_stream *stream, const bxi_array *target, const bxi_array *source) {
-    BXI_TRY(bxi_cuda_order(stream, source->storage, false));
-    BXI_TRY(BXI_DRIVER(cuMemcpyDtoHAsync, bxi_array_data(target), bxi_cuda_address(source),
-                       bxi_array_bytes(target), stream->handle));
-    return bxi_stream_wait(stream);
-}
-
-/* The copy runs on the target's GPU, while this thread's stream on the source's stands in as its reader. */
-static bx_status copy_between_gpus(const bxi_array *target, const bxi_array *source) {
-    bxi_stream *from = NULL, *to = NULL;
-    BXI_TRY(bxi_stream_enter(source->device.index, &from));
-    BXI_TRY(bxi_cuda_order(from, source->storage, false));
-    BXI_TRY(bxi_stream_publish(from));
-    BXI_TRY(bxi_stream_enter(target->device.index, &to));
-    BXI_TRY(bxi_cuda_order(to, target->storage, true));
-    BXI_TRY(bxi_stream_follow(to, from, NULL));
-    BXI_TRY(BXI_DRIVER(cuMemcpyPeerAsync, bxi_cuda_address(target), to->gpu->context,
-                       bxi_cuda_address(source), from->gpu->context, bxi_array_bytes(target), to->handle));
-    BXI_TRY(bxi_stream_publish(to));
-    BXI_TRY(bxi_stream_enter(source->device.index, &from));
-    BXI_TRY(bxi_stream_follow(from, to, NULL));
-    return bxi_stream_publish(from);
-}
-
-static bx_status transfer(bxi_stream *stream, const bxi_array *target, const bxi_array *source) {
-    if (stream->graph)
-        return bxi_fail(BX_ERROR_TRANSFORM, "cannot copy between devices while capturing a CUDA graph");
-    if (target->device.kind == BX_DEVICE_CPU) return download(stream, target, source);
-    if (source->device.kind != BX_DEVICE_CPU) return copy_between_gpus(target, source);
-    BXI_TRY(upload(stream, target, source));
-    return bxi_stream_publish(stream);
-}
-
 /* ---- Launches ---- */
 
 static bx_status launch_kernel(const bxi_launch *launch) {
     bxi_stream *stream = NULL;
     BXI_TRY(bxi_stream_enter(launch->device.index, &stream));
-    if (launch->kernel == BXI_KERNEL_TRANSFER) return transfer(stream, launch->out, launch->in);
+    if (launch->kernel == BXI_KERNEL_TRANSFER) return bxi_cuda_transfer(stream, launch->out, launch->in);
     /* A graph's arrays are ordered before each replay instead. */
     for (int i = 0; i < launch->in_count && !stream->graph; i++)
         BXI_TRY(bxi_cuda_order(stream, launch->in[i].storage, false));
@@ -183,8 +120,8 @@ const bxi_backend bxi_cuda_backend = {
     .get_stream = get_stream,
     .set_stream = set_stream,
     .acquire = acquire,
-    .allocate_pinned = allocate_pinned,
-    .free_pinned = free_pinned,
+    .allocate_pinned = bxi_cuda_allocate_pinned,
+    .free_pinned = bxi_cuda_free_pinned,
     .tune = bxi_cuda_tune,
     .prepare = bxi_cuda_prepare,
     .capture_begin = bxi_cuda_capture_begin,

@@ -25,7 +25,8 @@ static uint64_t hash_text(const char *text, uint64_t seed) {
 }
 
 bxi_cuda_digest bxi_cuda_digest_of(const bxi_cuda_source *source, int architecture) {
-    const int tools[] = {architecture, source->needs_exact_architecture, bxi_nvrtc_version()};
+    const int tools[] = {architecture, bxi_gpu_imitated_architecture(), source->needs_exact_architecture,
+                         bxi_nvrtc_version()};
     bxi_cuda_digest digest;
     for (size_t i = 0; i < BXI_COUNT(digest.words); i++) {
         uint64_t hash =
@@ -148,7 +149,7 @@ static nvrtcResult compile_on_large_stack(compilation work) {
 static bx_status run_compiler(const bxi_cuda_source *source, int architecture, bxi_cuda_image **image) {
     /* For a GPU newer than the compiler, the driver finishes the job from PTX. */
     int target = bxi_nvrtc_target(architecture);
-    bool native = target / 10 == architecture / 10;
+    bool native = target / 10 == architecture / 10 && architecture != bxi_gpu_imitated_architecture();
     if (source->needs_exact_architecture && target != architecture)
         return bxi_fail(BX_ERROR_UNSUPPORTED,
                         "the kernel %s needs an NVRTC that knows compute capability %d.%d", source->entry,

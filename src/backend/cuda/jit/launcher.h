@@ -7,8 +7,8 @@
 #ifndef BORAX_CUDA_JIT_LAUNCHER_H
 #define BORAX_CUDA_JIT_LAUNCHER_H
 
-#include "backend/cuda/jit/common_shared.h"
 #include "backend/cuda/jit/compile.h"
+#include "backend/cuda/runtime/common_shared.h"
 #include "backend/cuda/runtime/stream.h"
 #include "base/text.h"
 #include "core/kernel.h"

@@ -2,8 +2,8 @@
  * What the parameters of all kernels are made of. Both the host's C and the kernels' CUDA C++ read a file
  * whose name ends in _shared.h, so it includes nothing: what it builds on must come before it.
  */
-#ifndef BORAX_CUDA_JIT_COMMON_SHARED_H
-#define BORAX_CUDA_JIT_COMMON_SHARED_H
+#ifndef BORAX_CUDA_RUNTIME_COMMON_SHARED_H
+#define BORAX_CUDA_RUNTIME_COMMON_SHARED_H
 
 enum {
     BXI_CUDA_WARP = 32,

@@ -1,6 +1,7 @@
 #include "backend/cuda/runtime/device.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 static bxi_gpu gpus[BXI_MAX_GPUS];
 static atomic_bool opened[BXI_MAX_GPUS];
@@ -24,9 +25,20 @@ static int attribute(CUdevice handle, CUdevice_attribute which) {
     return value;
 }
 
+/* What one block may have on the GPUs that BORAX_CUDA_ARCHITECTURE can name. */
+static int shared_bytes_of(int architecture) {
+    if (architecture == 80) return 163 << 10;
+    return (architecture > 80 ? 99 : architecture >= 70 ? 64 : 48) << 10;
+}
+
+int bxi_gpu_imitated_architecture(void) {
+    const char *setting = secure_getenv("BORAX_CUDA_ARCHITECTURE");
+    return setting ? (int)strtol(setting, NULL, 10) : 0;
+}
+
 static int architecture_of(CUdevice handle) {
-    return 10 * attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-           attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+    int real = bxi_cuda_architecture_of(handle), imitated = bxi_gpu_imitated_architecture();
+    return imitated > 0 && imitated < real ? imitated : real;
 }
 
 int bxi_gpu_first_architecture(void) {
@@ -42,6 +54,8 @@ static bx_status start(bxi_gpu *gpu, int index) {
     gpu->architecture = architecture_of(gpu->handle);
     gpu->processors = attribute(gpu->handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     gpu->most_shared_bytes = attribute(gpu->handle, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    if (gpu->architecture < bxi_cuda_architecture_of(gpu->handle))
+        gpu->most_shared_bytes = shared_bytes_of(gpu->architecture);
     gpu->overlaps_kernels = bxi_nvrtc_target(gpu->architecture) >= 90 && bxi_driver_version() >= 12030;
     if (!bxi_nvrtc_target(gpu->architecture))
         return bxi_fail(BX_ERROR_DEVICE,

@@ -30,6 +30,9 @@ const bxi_gpu *bxi_gpu_at(int index);
 /* The architecture of the first GPU, without opening it, or zero. */
 int bxi_gpu_first_architecture(void);
 
+/* The older architecture that kernels are to be built for, as PTX that a newer GPU runs too. Usually zero. */
+int bxi_gpu_imitated_architecture(void);
+
 /* Makes the GPU's context this thread's current one. */
 CUresult bxi_gpu_bind(const bxi_gpu *gpu);
 

@@ -21,6 +21,7 @@ struct bxi_cuda_fault {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t watching = PTHREAD_MUTEX_INITIALIZER; /* guards every stream's list of records */
 static bxi_cuda_fault *unused;
 static char op_names[MOST_OPS + 1][OP_NAME_CAPACITY] = {[MOST_OPS] = "indexing"};
 
@@ -70,7 +71,7 @@ bx_status bxi_cuda_fault_bounds(bxi_stream *stream, int64_t size, bxi_cuda_bound
     return BX_OK;
 }
 
-bx_status bxi_cuda_fault_watch(bxi_stream *stream, bxi_cuda_fault *fault) {
+static bx_status add_watched(bxi_stream *stream, bxi_cuda_fault *fault) {
     for (size_t i = 0; i < stream->watched_count; i++)
         if (stream->watched[i] == fault) return BX_OK;
     BXI_TRY(
@@ -79,18 +80,38 @@ bx_status bxi_cuda_fault_watch(bxi_stream *stream, bxi_cuda_fault *fault) {
     return BX_OK;
 }
 
+bx_status bxi_cuda_fault_watch(bxi_stream *stream, bxi_cuda_fault *fault) {
+    pthread_mutex_lock(&watching);
+    bx_status status = add_watched(stream, fault);
+    pthread_mutex_unlock(&watching);
+    return status;
+}
+
+bx_status bxi_cuda_fault_inherit(bxi_stream *reader, const bxi_stream *writer) {
+    bx_status status = BX_OK;
+    pthread_mutex_lock(&watching);
+    for (size_t i = 0; i < writer->watched_count && status == BX_OK; i++)
+        status = add_watched(reader, writer->watched[i]);
+    pthread_mutex_unlock(&watching);
+    return status;
+}
+
 bx_status bxi_cuda_fault_report(bxi_stream *stream) {
+    if (stream->watched_count == 0) return BX_OK;
     long long index = 0, site = 0;
+    pthread_mutex_lock(&watching);
     for (size_t i = 0; i < stream->watched_count; i++) {
         bxi_cuda_fault *fault = stream->watched[i];
-        if (!site) {
-            site = fault->note[1];
-            index = fault->note[0];
+        /* Another stream's kernel may be about to write a note, which must not be wiped unread. */
+        if (fault->note[1] != 0) {
+            if (!site) index = fault->note[0];
+            if (!site) site = fault->note[1];
+            fault->note[1] = 0;
         }
-        fault->note[1] = 0;
         bxi_release(fault);
     }
     stream->watched_count = 0;
+    pthread_mutex_unlock(&watching);
     if (!site) return BX_OK;
     return bxi_fail(BX_ERROR_INDEX,
                     "index %lld is out of range for an axis of size %lld, in an earlier %s on cuda:%d", index,

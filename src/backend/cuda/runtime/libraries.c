@@ -9,7 +9,8 @@
 #include <string.h>
 
 enum {
-    MOST_ARCHITECTURES = 128
+    MOST_ARCHITECTURES = 128,
+    OLDEST_FOR_CUDA_12 = 50,
 };
 
 bxi_driver_functions bxi_driver;
@@ -65,16 +66,68 @@ static void *open_under(const char *roots, const char *file, const char *compani
     return NULL;
 }
 
-static void *open_version(const bxi_cuda_library *library, int major) {
-    char file[64];
-    (void)snprintf(file, sizeof file, "%s.so.%d", library->stem, major);
-    /* A copy that the host program has loaded comes first: two of one library would clash. */
-    void *handle = dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
-    if (!handle) handle = open_under(secure_getenv("BORAX_CUDA_ROOTS"), file, library->companion);
-    if (!handle) handle = dlopen(file, RTLD_LAZY);
-    if (!handle) handle = open_under(BXI_CUDA_ROOTS ":/usr/local/cuda", file, library->companion);
-    if (!handle) handle = open_under(secure_getenv("VIRTUAL_ENV"), file, library->companion);
-    return handle;
+typedef enum place {
+    ALREADY_LOADED, /* by the host program. Two copies of one library would clash */
+    NAMED_ROOTS,
+    SYSTEM_FOLDERS,
+    BUILD_ROOTS,
+    PYTHON_ENVIRONMENT,
+    PLACES
+} place;
+
+static void *open_in(place where, const char *file, const char *companion) {
+    switch (where) {
+    case ALREADY_LOADED: return dlopen(file, RTLD_LAZY | RTLD_NOLOAD);
+    case NAMED_ROOTS: return open_under(secure_getenv("BORAX_CUDA_ROOTS"), file, companion);
+    case SYSTEM_FOLDERS: return dlopen(file, RTLD_LAZY);
+    case BUILD_ROOTS: return open_under(BXI_CUDA_ROOTS ":/usr/local/cuda", file, companion);
+    default: return open_under(secure_getenv("VIRTUAL_ENV"), file, companion);
+    }
+}
+
+/* The place decides before the version does. `majors` ends with zero. */
+static void *open_any(bxi_cuda_library *library, const int *majors) {
+    for (place where = ALREADY_LOADED; where < PLACES; where++) {
+        for (const int *major = majors; *major; major++) {
+            char file[64];
+            (void)snprintf(file, sizeof file, "%s.so.%d", library->stem, *major);
+            void *handle = open_in(where, file, library->companion);
+            if (!handle) continue;
+            library->found_major = *major;
+            return handle;
+        }
+    }
+    return NULL;
+}
+
+void *bxi_cuda_open_for(bxi_cuda_library *library, int newest_cuda, int oldest_architecture) {
+    if (library->major) return open_any(library, (const int[]){library->major, 0});
+    bool serves_13 = !newest_cuda || newest_cuda >= 13000;
+    if (serves_13 && (!oldest_architecture || oldest_architecture >= BXI_OLDEST_FOR_CUDA_13))
+        return open_any(library, (const int[]){13, 12, 0});
+    void *handle = open_any(library, (const int[]){12, 0});
+    /* CUDA 13 still serves any newer GPU beside the old one. */
+    return handle || !serves_13 ? handle : open_any(library, (const int[]){13, 0});
+}
+
+int bxi_cuda_architecture_of(CUdevice handle) {
+    int major = 0, minor = 0;
+    bxi_driver.cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
+    bxi_driver.cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
+    return 10 * major + minor;
+}
+
+/* Of those that CUDA 12 can use. Zero without any. */
+static int oldest_architecture(void) {
+    int count = 0, oldest = 0;
+    if (!driver_version || bxi_driver.cuDeviceGetCount(&count) != CUDA_SUCCESS) return 0;
+    for (int index = 0; index < count; index++) {
+        CUdevice handle = 0;
+        if (bxi_driver.cuDeviceGet(&handle, index) != CUDA_SUCCESS) continue;
+        int architecture = bxi_cuda_architecture_of(handle);
+        if (architecture >= OLDEST_FOR_CUDA_12 && (!oldest || architecture < oldest)) oldest = architecture;
+    }
+    return oldest;
 }
 
 static bool find_functions(bxi_cuda_library *library, void *handle) {
@@ -91,18 +144,23 @@ static bool find_functions(bxi_cuda_library *library, void *handle) {
 }
 
 static void open_library(bxi_cuda_library *library) {
-    bool only_12 = driver_version && driver_version < 13000;
-    int newest = only_12 ? 12 : 13;
-    void *handle = open_version(library, library->major ? library->major : newest);
-    if (!handle && !library->major && !only_12) handle = open_version(library, 12);
-    const char *versions = only_12 || library->major == 12 ? "12" : library->major == 13 ? "13" : "12 or 13";
-    if (handle)
+    int oldest = oldest_architecture();
+    void *handle = bxi_cuda_open_for(library, driver_version, oldest);
+    if (handle) {
         find_functions(library, handle);
-    else
-        (void)snprintf(library->problem, sizeof library->problem,
-                       "%s (%s.so.%d) was not found: install it for CUDA %s, or name its prefix in "
-                       "BORAX_CUDA_ROOTS",
-                       library->title, library->stem, library->major ? library->major : newest, versions);
+        return;
+    }
+    bool needs_12 = library->major == 12 || (driver_version && driver_version < 13000) ||
+                    (oldest && oldest < BXI_OLDEST_FOR_CUDA_13);
+    const char *versions = needs_12 ? "12" : library->major == 13 ? "13" : "12 or 13";
+    (void)snprintf(
+        library->problem, sizeof library->problem,
+        "%s (%s.so.%d) was not found: install it for CUDA %s, or name its prefix in BORAX_CUDA_ROOTS",
+        library->title, library->stem,
+        library->major ? library->major
+        : needs_12     ? 12
+                       : 13,
+        versions);
 }
 
 static void note_fork(void) {

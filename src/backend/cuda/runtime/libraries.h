@@ -15,7 +15,7 @@
     F(cuStreamCreate) F(cuStreamDestroy) F(cuStreamSynchronize) F(cuStreamWaitEvent) \
     F(cuEventCreate) F(cuEventRecord) F(cuEventSynchronize) F(cuEventElapsedTime) \
     F(cuMemAlloc) F(cuMemFree) F(cuMemHostAlloc) F(cuMemFreeHost) F(cuMemsetD8Async) \
-    F(cuPointerGetAttribute) F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyPeerAsync) \
+    F(cuMemcpyHtoDAsync) F(cuMemcpyDtoHAsync) F(cuMemcpyPeerAsync) \
     F(cuModuleLoadData) F(cuModuleUnload) F(cuModuleGetFunction) F(cuFuncGetAttribute) F(cuFuncSetAttribute) \
     F(cuLaunchKernel) F(cuLaunchKernelEx) F(cuTensorMapEncodeTiled) F(cuTensorMapEncodeIm2col) \
     F(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
@@ -55,9 +55,21 @@ typedef struct bxi_cuda_library {
     const char *companion;    /* a pattern for what it opens by bare name, and may not find beside itself */
     const char *const *names; /* ends with NULL */
     void *functions;          /* a pointer for each name */
+    int found_major;
     atomic_bool tried;
     char problem[400];
 } bxi_cuda_library;
+
+enum {
+    BXI_OLDEST_FOR_CUDA_13 = 75 /* and for cuDNN from 9.11 on */
+};
+
+/* Opens the copy that suits a driver and its oldest GPU, either of which is zero if unknown. NULL if none
+ * does. */
+void *bxi_cuda_open_for(bxi_cuda_library *library, int newest_cuda, int oldest_architecture);
+
+/* 90 for compute capability 9.0. The driver is loaded. */
+int bxi_cuda_architecture_of(CUdevice handle);
 
 /* Each gives NULL once the library's functions are usable, and otherwise why they are not. */
 const char *bxi_cuda_library_load(bxi_cuda_library *library);

@@ -27,17 +27,14 @@ static uint64_t bit_of(const bxi_stream *stream) {
     return UINT64_C(1) << stream->slot;
 }
 
-/* The next context must inherit neither the caller's stream, nor a capture, nor errors. */
+/* The next context must inherit neither the caller's handle nor a capture. An error stays until it is seen. */
 static void reset(bxi_stream *stream) {
-    if (!stream->graph && stream->handle == stream->own_handle && !stream->watched_count) return;
-    char message[256];
+    if (!stream->graph && stream->handle == stream->own_handle) return;
     bx_scope attempt = bxi_attempt_begin();
     bxi_gpu_bind(stream->gpu);
     if (stream->graph) bxi_cuda_capture_end(stream->gpu->index, BX_ERROR_CANCELED, NULL);
     bxi_stream_set_handle(stream, NULL);
-    if (stream->watched_count) bxi_stream_wait(stream);
-    if (bxi_attempt_end(attempt, message, sizeof message) != BX_OK)
-        bxi_log(BX_LOG_WARNING, "a thread or context ended without seeing this error: %s", message);
+    bxi_attempt_end(attempt, NULL, 0);
 }
 
 static void give_back_streams(void) {
@@ -165,7 +162,7 @@ bx_status bxi_stream_read(bxi_stream *stream, bxi_cuda_usage *usage) {
     if (written_by && seen->stream == writer && seen->time >= written_by) return BX_OK;
     BXI_TRY(bxi_stream_follow(stream, writer, &now));
     if (!written_by) usage->written_by = now;
-    return BX_OK;
+    return bxi_cuda_fault_inherit(stream, writer);
 }
 
 bx_status bxi_stream_write(bxi_stream *stream, bxi_cuda_usage *usage) {

@@ -46,6 +46,11 @@ struct bxi_stream {
     bxi_cuda_fault **watched; /* what kernels may have written since the last wait */
     size_t watched_count, watched_capacity;
 
+    /* Pinned memory for small uploads, in two halves, and for each an event after the last copy from it. */
+    char *outbox;
+    size_t outbox_used;
+    CUevent outbox_events[2];
+
     void *cudnn, *cublas;
     CUstream cudnn_stream;
     CUevent timers[2];
