@@ -264,7 +264,53 @@ int mirror_every_candidate(bxi_launch launch, double tolerance) {
     for (int i = 0; i < launch.in_count + launch.out_count; i++) bxi_array_release(&copies[i]);
     return accepted;
 }
+
+static struct {
+    bxi_launch_watcher watcher;
+    int number, most;
+} forcing;
+
+static bx_status run_forced(bxi_launcher *launcher, const bxi_product *product, void *context) {
+    gathering *all = context;
+    *all = (gathering){.offers.take = gather};
+    BXI_TRY(bxi_cuda_ask_methods(launcher, bxi_cuda_methods, product, BXI_FIT_GOOD, &all->offers));
+    require(all->count > 0);
+    if (all->count > forcing.most) forcing.most = all->count;
+    bx_status status = bxi_cuda_run_candidate(launcher, product, &all->candidates[bxi_cuda_min(forcing.number, all->count - 1)]);
+    for (int i = 0; i < all->count; i++) bxi_release(all->candidates[i].plan);
+    return status;
+}
+
+static bx_status watch_products(bxi_launch_watcher *self, const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch)) {
+    static gathering all;
+    (void)self;
+    if (launch->device.kind != BX_DEVICE_CUDA || !bxi_kernel_is_product(launch->kernel)) return run(launch);
+    bxi_stream *stream = NULL;
+    BXI_TRY(bxi_stream_enter(launch->device.index, &stream));
+    bxi_launcher launcher = {.gpu = stream->gpu, .stream = stream};
+    return bxi_launcher_finish(&launcher, bxi_cuda_rewrite_and_solve(&launcher, launch, run_forced, &all));
+}
+
+void force_candidate(int number) {
+    forcing.watcher.watch = watch_products;
+    forcing.number = number;
+    forcing.most = 0;
+    bxi_watcher = &forcing.watcher;
+}
+
+int stop_forcing(void) {
+    bxi_watcher = NULL;
+    return forcing.most;
+}
 #else
+void force_candidate(int number) {
+    (void)number;
+}
+
+int stop_forcing(void) {
+    return 0;
+}
+
 int mirror_every_candidate(bxi_launch launch, double tolerance) {
     (void)launch, (void)tolerance;
     test_skip("no CUDA");

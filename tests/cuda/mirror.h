@@ -23,6 +23,13 @@ void mirror_compiled(bxi_launch launch, double tolerance);
  */
 int mirror_every_candidate(bxi_launch launch, double tolerance);
 
+/*
+ * Until forcing stops, this thread's products on a GPU run on their candidate of that number, or on their last.
+ * Stopping gives the most that any of them had.
+ */
+void force_candidate(int number);
+int stop_forcing(void);
+
 /* Whole numbers from `low` to `high`. Half of these are dense and aligned, as the fast kernels want. */
 bxi_array drawn_array(bx_dtype dtype, const bx_shape *shape, int64_t low, int64_t high);
 

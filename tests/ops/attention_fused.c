@@ -3,6 +3,7 @@
 #include "support/harness.h"
 
 #include "base/memory.h"
+#include "cuda/mirror.h"
 #include "parts.h"
 
 #if BORAX_HAVE_CUDA
@@ -19,6 +20,8 @@ typedef enum fused_option {
     PACKED = 1 << 5,     /* query, key and value are views of one [batch, length, 3, heads, features] */
     TRANSPOSED = 1 << 6, /* their last axes are not contiguous */
     SHARED = 1 << 7,     /* the heads share one key and one value */
+    BY_KEY = 1 << 8,     /* the mask and the bias are the same for every query */
+    MANY_HEADS = 1 << 9, /* more than a GPU has multiprocessors */
 } fused_option;
 
 typedef struct fused_case {
@@ -42,17 +45,34 @@ static const fused_case cases[] = {
     {"fused_attention/huge_bias", BX_F16, 20, 70, 16, 16, WIDE_BIAS},
     {"fused_attention/dropout", BX_F16, 90, 140, 16, 16, DROPOUT},
     {"fused_attention/everything", BX_BF16, 131, 131, 80, 80, CAUSAL | MASKED | BIASED | DROPOUT | PACKED},
+    {"fused_attention/long_causal", BX_BF16, 650, 650, 128, 128, CAUSAL},
+    {"fused_attention/long_causal_few_keys", BX_F16, 400, 100, 64, 64, CAUSAL},
+    {"fused_attention/long_causal_few_queries", BX_F16, 100, 400, 64, 128, CAUSAL},
+    {"fused_attention/padded_with_dropout", BX_F16, 300, 300, 64, 64, MASKED | BY_KEY | DROPOUT | PACKED},
+    {"fused_attention/long_unequal_heads", BX_F16, 97, 270, 40, 88, MASKED},
+    {"fused_attention/bias_by_key", BX_F16, 130, 170, 96, 96, BIASED | BY_KEY},
+    {"fused_attention/long_huge_bias", BX_F16, 70, 140, 16, 16, WIDE_BIAS},
+    {"fused_attention/cross", BX_BF16, 150, 470, 128, 128},
+    {"fused_attention/long_cross", BX_F16, 333, 600, 64, 48},
+    {"fused_attention/many_heads", BX_F16, 260, 260, 24, 24, CAUSAL | MANY_HEADS},
 };
 
 enum {
-    BATCH = 2,
-    HEADS = 3
+    BATCH = 2
 };
+
+static int64_t heads_of(const fused_case *self) {
+    return self->options & MANY_HEADS ? 80 : 3;
+}
+
+static int64_t rows_of_extras(const fused_case *self) {
+    return self->options & BY_KEY ? 1 : self->queries;
+}
 
 static bx_tensor *operand(const fused_case *self, int which, bx_tensor *packed, bx_device device) {
     if (self->options & PACKED) return bx_transpose(bx_select(packed, 2, which), 1, 2);
     bx_shape shape =
-        BX_SHAPE(BATCH, which > 0 && self->options & SHARED ? 1 : HEADS,
+        BX_SHAPE(BATCH, which > 0 && self->options & SHARED ? 1 : heads_of(self),
                  which == 0 ? self->queries : self->keys, which == 2 ? self->values : self->features);
     bx_tensor *x = host_upload(host_random(shape, -2, 2, (uint64_t)which), self->dtype, device);
     return self->options & TRANSPOSED
@@ -61,7 +81,7 @@ static bx_tensor *operand(const fused_case *self, int which, bx_tensor *packed, 
 }
 
 static bx_tensor *bias_for(const fused_case *self, bx_device device) {
-    host_array bias = host_random(BX_SHAPE(HEADS, self->queries, self->keys), -2, 2, 7);
+    host_array bias = host_random(BX_SHAPE(heads_of(self), rows_of_extras(self), self->keys), -2, 2, 7);
     for (int64_t key = 0; key < self->keys; key++)
         bias.at[key] = self->options & WIDE_BIAS ? -3e38 : -INFINITY;
     return host_upload(bias, self->options & WIDE_BIAS ? BX_F32 : self->dtype, device);
@@ -73,8 +93,8 @@ static void attend(bx_list inputs, bx_tensor **outputs, void *context) {
     bx_attention_opts opts = {sizeof opts, .causal = self->options & CAUSAL,
                               .dropout = self->options & DROPOUT ? 0.3 : 0};
     if (self->options & MASKED)
-        opts.mask =
-            bx_greater(sample_tensor(device, BX_SHAPE(BATCH, 1, self->queries, self->keys), 8), bx_scalar(0));
+        opts.mask = bx_greater(sample_tensor(device, BX_SHAPE(BATCH, 1, rows_of_extras(self), self->keys), 8),
+                               bx_scalar(0));
     if (self->options & (BIASED | WIDE_BIAS)) opts.bias = bias_for(self, device);
     opts.generator = bx_generator(3, device);
     outputs[0] = bx_attention(inputs.items[0], inputs.items[1], inputs.items[2], &opts);
@@ -86,27 +106,32 @@ static void run_both_ways(const fused_case *self, bx_tensor *const *tensors, bx_
     assert_ok(bx_vjp(attend, (void *)self, (bx_list){3, tensors}, BX_LIST(tensors[3]), results, results + 1));
 }
 
+static void check_results(const fused_case *self, bx_tensor *const *half, bx_tensor *const *expected) {
+    bx_tensor *found[4], *again[4];
+    run_both_ways(self, half, found);
+    run_both_ways(self, half, again);
+    for (int i = 0; i < 4; i++) assert_matches(found[i], expected[i]);
+    for (int i = 0; i < 4; i++) assert_identical(again[i], found[i]);
+}
+
 static void check_case(bx_device device, const void *data) {
     const fused_case *self = data;
     bxi_poison_allocations(true);
-    bx_tensor *packed = host_upload(
-        host_random(BX_SHAPE(BATCH, self->queries, 3, HEADS, self->features), -2, 2, 5), self->dtype, device);
-    bx_tensor *half[4], *wide[4], *found[4], *again[4], *expected[4];
+    bx_tensor *packed =
+        host_upload(host_random(BX_SHAPE(BATCH, self->queries, 3, heads_of(self), self->features), -2, 2, 5),
+                    self->dtype, device);
+    bx_tensor *half[4], *wide[4], *expected[4];
     for (int i = 0; i < 3; i++) half[i] = operand(self, i, packed, device);
-    half[3] = host_upload(host_random(BX_SHAPE(BATCH, HEADS, self->queries, self->values), -1, 1, 6),
+    half[3] = host_upload(host_random(BX_SHAPE(BATCH, heads_of(self), self->queries, self->values), -1, 1, 6),
                           self->dtype, device);
     for (int i = 0; i < 4; i++) wide[i] = bx_cast(bx_to_device(half[i], BX_CPU), BX_F64);
-    run_both_ways(self, half, found);
-    run_both_ways(self, half, again);
     run_both_ways(self, wide, expected);
-    assert_matches(found[0], expected[0]);
-    /* The kernels take a row's mean gradient from the rounded result. Dropout's scaling is one more rounding
-     * there, which shows in a query that sees a single key, whose gradient is zero by cancellation. */
-    check_matches(__FILE__, __LINE__, "the queries' gradient", found[1], host_read(expected[1]),
-                  tolerance_of(self->dtype) * (self->options & DROPOUT && self->options & CAUSAL ? 2 : 1));
-    assert_matches(found[2], expected[2]);
-    assert_matches(found[3], expected[3]);
-    for (int i = 0; i < 4; i++) assert_identical(again[i], found[i]);
+    check_results(self, half, expected);
+    for (int number = 0, count = 1; number < count; number++) {
+        force_candidate(number);
+        check_results(self, half, expected);
+        count = stop_forcing();
+    }
 }
 
 __attribute__((constructor)) static void register_cases(void) {
@@ -138,24 +163,34 @@ GPU_TEST(fused_attention_works_under_transforms) {
 }
 
 #if BORAX_HAVE_CUDA
-/* Between them, the two variants take both sides of every option. */
+static void compile_attention(int architecture, bx_dtype dtype, bx_shape shape, bool extras) {
+    const bxi_gpu gpu = {.architecture = architecture, .processors = 1};
+    const bxi_attention_attrs attrs = {1, 1, 0, extras, extras, extras, extras};
+    bxi_array rows = bxi_array_dense(dtype, BX_CUDA(0), &shape, BX_LAYOUT_ROW_MAJOR);
+    bxi_array lines =
+        bxi_array_dense(BX_F32, BX_CUDA(0), &BX_SHAPE(2, shape.dims[1], 1), BX_LAYOUT_ROW_MAJOR);
+    bxi_array arrays[10] = {rows, rows, rows, rows, rows, rows, rows, rows, rows, rows};
+    int operands = extras ? 6 : 3;
+    bxi_array *results = &arrays[operands + 1];
+    results[1] = results[2] = lines;
+    bxi_launch launches[2] = {
+        {BXI_KERNEL_ATTENTION, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays, results, operands, 3},
+        {BXI_KERNEL_ATTENTION_GRAD, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays, arrays, operands + 4, 3}};
+    assert_true(bxi_cuda_has_method(&gpu, &launches[0]));
+    assert_false(bxi_cuda_has_method(&(bxi_gpu){.architecture = 75}, &launches[0]));
+    assert_ok(bxi_cuda_precompile(&gpu, launches, 2));
+}
+
+/* Between them, the variants take both sides of every option in both kinds of kernel. */
 COMPILE_TEST(the_fused_attention_kernels_compile) {
     if (bxi_nvrtc_load()) test_skip("no NVRTC");
-    for (int16_t extras = 0; extras < 2; extras++) {
-        const bxi_gpu gpu = {.architecture = extras ? 80 : 90};
-        const bxi_attention_attrs attrs = {1, 1, 0, extras, extras, extras, extras};
-        bxi_array arrays[10];
-        for (int i = 0; i < 10; i++)
-            arrays[i] = bxi_array_dense(extras ? BX_F16 : BX_BF16, BX_CUDA(0), &BX_SHAPE(2, 5, 8 + extras),
-                                        BX_LAYOUT_ROW_MAJOR);
-        bxi_launch launches[2] = {{BXI_KERNEL_ATTENTION, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays,
-                                   arrays, 3 + 3 * extras, 3}};
-        launches[1] = launches[0];
-        launches[1].kernel = BXI_KERNEL_ATTENTION_GRAD;
-        launches[1].in_count += 4;
-        assert_true(bxi_cuda_has_method(&gpu, &launches[0]));
-        assert_false(bxi_cuda_has_method(&(bxi_gpu){.architecture = 75}, &launches[0]));
-        assert_ok(bxi_cuda_precompile(&gpu, launches, 2));
-    }
+    compile_attention(90, BX_BF16, BX_SHAPE(2, 5, 8), false);
+    compile_attention(80, BX_F16, BX_SHAPE(2, 5, 9), true);
+}
+
+COMPILE_TEST(hoppers_attention_kernels_compile) {
+    if (bxi_nvrtc_load()) test_skip("no NVRTC");
+    compile_attention(90, BX_BF16, BX_SHAPE(2, 70, 128), false);
+    compile_attention(90, BX_F16, BX_SHAPE(2, 70, 64), true);
 }
 #endif

@@ -10,6 +10,13 @@ enum {
     BXI_ATTENTION_ROW_STATE_BYTES = 16,
 };
 
+/* The gradient takes two passes, so that each of its results has one owner. */
+typedef enum bxi_attention_pass {
+    BXI_ATTENTION_FORWARD,
+    BXI_ATTENTION_QUERY_GRAD,
+    BXI_ATTENTION_KEY_GRAD, /* and the values' */
+} bxi_attention_pass;
+
 /* A row's elements in shared memory. The 8 extra ones put neighbouring rows in different banks. */
 #define BXI_ATTENTION_PITCH(width) (((width) + 15) / 16 * 16 + 8)
 #define BXI_ATTENTION_TILE_BYTES(width) (BXI_ATTENTION_TILE * BXI_ATTENTION_PITCH(width) * 2)

@@ -17,6 +17,9 @@ template <bool FIRST, class A, class B> struct Choice { using type = A; };
 template <class A, class B> struct Choice<false, A, B> { using type = B; };
 template <bool FIRST, class A, class B> using Choose = typename Choice<FIRST, A, B>::type;
 
+// Passes a lambda a flag that is known at compile time.
+template <bool VALUE> struct Known { static constexpr bool value = VALUE; };
+
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 

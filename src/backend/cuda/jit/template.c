@@ -1,5 +1,7 @@
 #include "backend/cuda/jit/template.h"
 
+#include "backend/cuda/jit/wgmma.h"
+
 #include <inttypes.h>
 
 void bxi_cuda_set_number(bxi_cuda_template *kernel, const char *name, int64_t value) {
@@ -15,6 +17,11 @@ static void write_template(const bxi_kernel_spec *spec, bxi_text *source, bxi_te
     const bxi_cuda_template *kernel = (const bxi_cuda_template *)spec;
     bxi_cuda_write_prelude(source);
     bxi_cuda_write_epilogue(source, &kernel->epilogue);
+    for (int i = 0; i < BXI_CUDA_MOST_WIDTHS && kernel->wgmma_widths[i]; i++) {
+        int first = 0;
+        while (kernel->wgmma_widths[first] != kernel->wgmma_widths[i]) first++;
+        if (first == i) bxi_cuda_write_wgmma(source, kernel->dtype, kernel->wgmma_widths[i]);
+    }
     for (int i = 0; i < BXI_CUDA_MOST_SOURCES && kernel->sources[i]; i++)
         bxi_text_printf(source, "%s", kernel->sources[i]);
     bxi_text_printf(source, "struct Parameters {\nusing Offset = %s;\n", kernel->wide ? "i64" : "i32");

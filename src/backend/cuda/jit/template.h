@@ -6,8 +6,9 @@
 #include "backend/cuda/jit/launcher.h"
 
 enum {
-    BXI_CUDA_MOST_SOURCES = 6,
-    BXI_CUDA_MOST_NUMBERS = 12,
+    BXI_CUDA_MOST_SOURCES = 8,
+    BXI_CUDA_MOST_NUMBERS = 18,
+    BXI_CUDA_MOST_WIDTHS = 4,
 };
 
 typedef struct bxi_cuda_number {
@@ -28,6 +29,7 @@ typedef struct bxi_cuda_template {
     const char *sources[BXI_CUDA_MOST_SOURCES]; /* in order, after common_shared.h and common.cu */
     bx_dtype dtype, index_dtype;                /* T and Index */
     int64_t wide;                               /* whether Offset is i64 rather than i32 */
+    int32_t wgmma_widths[BXI_CUDA_MOST_WIDTHS]; /* of the products of T that it makes; see wgmma.h */
     bxi_cuda_number numbers[BXI_CUDA_MOST_NUMBERS];
     bxi_embedded_epilogue epilogue;
 } bxi_cuda_template;

@@ -51,3 +51,8 @@ inline f32 fast_exp2(f32 x) {
     asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
+
+inline f32 fast_reciprocal(f32 x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}

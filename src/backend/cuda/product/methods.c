@@ -9,6 +9,7 @@
     ROW(bxi_cuda_plain_conv) \
     ROW(bxi_cuda_cublas_matmul) \
     ROW(bxi_cuda_plain_matmul) \
+    ROW(bxi_cuda_hopper_attention) \
     ROW(bxi_cuda_tiled_attention)
 // clang-format on
 

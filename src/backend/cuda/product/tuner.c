@@ -270,7 +270,9 @@ typedef struct noter {
 
 static bx_status note_candidate(bxi_cuda_offers *offers, const bxi_cuda_candidate *candidate) {
     const noter *self = (const noter *)offers;
-    return bxi_cuda_run_candidate(self->launcher, self->product, candidate);
+    bxi_launcher own = {
+        .gpu = self->launcher->gpu, .stream = self->launcher->stream, .dry_run = self->launcher->dry_run};
+    return bxi_launcher_finish(&own, bxi_cuda_run_candidate(&own, self->product, candidate));
 }
 
 bx_status bxi_cuda_note_trial_kernels(bxi_launcher *launcher, const bxi_cuda_method *const *methods,

@@ -261,11 +261,20 @@ __global__ void __launch_bounds__(BXI_ATTENTION_THREADS, IS_NARROW && !HAS_EXTRA
     EACH(c, ValueTile::CHUNKS)
     EACH(i, 8) gradient.states[Sums::row_slot(i)].expected += y.chunks[c][i] * gradient.upstream.chunks[c][i];
     EACH(slot, 2) gradient.states[slot].expected = row_sum(gradient.states[slot].expected);
-    keys.run(gradient);
 
-    // The result was rounded. The keys' gradient need not inherit that error.
+    // The result was rounded, and a run over the keys finds that error. The keys' gradient is spared it. So
+    // are the first causal queries, whose gradients all but cancel: their keys fill one tile, which stays in
+    // place.
+#pragma unroll 1
+    for (int runs = CAUSAL && work.first == 0 ? 2 : 1; runs > 0; runs--) {
+        gradient.totals = {};
+        keys.run(gradient);
+        EACH(slot, 2) {
+            gradient.states[slot].expected += row_sum(gradient.residuals[slot]);
+            gradient.residuals[slot] = 0;
+        }
+    }
     EACH(slot, 2) {
-        gradient.states[slot].expected += row_sum(gradient.residuals[slot]);
         if (lane() % 4 == 0 && work.own_row(slot) < arguments.queries)
             work.row_states()[work.own_row(slot)] = gradient.states[slot];
     }
