@@ -177,7 +177,8 @@ static bool collect(bx_device device, size_t bytes, int attempt, void *context) 
 }
 
 DEVICE_TEST(a_collector_is_asked_before_memory_is_declared_short) {
-    bx_tensor *x = eight_mebibytes(device);
+    /* Large enough to get a segment of its own on a GPU, whose limit counts whole segments. */
+    bx_tensor *x = bx_arange(0, 1, 0x1p-22, BX_OPTS(tensor, .device = device));
     collector gc = {.garbage = bx_keep(bx_neg(x))};
     assert_ok(bx_memory_set_limit(device, memory_of(device).live_bytes + (1U << 20U)));
     bx_set_memory_hook(collect, &gc);

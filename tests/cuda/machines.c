@@ -5,6 +5,7 @@
 #include "backend/cuda/runtime/libraries.h"
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "support/test.h"
 
 #include <dlfcn.h>
