@@ -36,6 +36,20 @@ typedef enum bxi_op_flag {
     BXI_OP_MEMOISED = 1 << 7,    /* a fused op whose attributes point to no data, so its loop can be reused */
 } bxi_op_flag;
 
+/* What the compiler's patterns know an op by, if it has no opcode. */
+typedef enum bxi_op_kind {
+    BXI_KIND_OTHER = 0,
+    BXI_KIND_RESHAPE,
+    BXI_KIND_PERMUTE,
+    BXI_KIND_BROADCAST,
+    BXI_KIND_SQUARE,
+    BXI_KIND_RECIPROCAL,
+    BXI_KIND_IS_NAN,
+    BXI_KIND_MEAN, /* the attributes of these three are a bxi_axis_mask */
+    BXI_KIND_SOFTMAX,
+    BXI_KIND_STRICT_SOFTMAX,
+} bxi_op_kind;
+
 /* For `reads`: the first 16 inputs and outputs. */
 #define BXI_IN(index) (1U << (index))
 #define BXI_OUT(index) (1U << (16 + (index)))
@@ -50,6 +64,7 @@ struct bxi_op {
     size_t attrs_size;
     bxi_precision_class precision;
     unsigned flags;
+    bxi_op_kind kind;
 
     /* Checks the inputs and describes each output as a dense array. Not needed with `view` or `compose`
      * alone. */

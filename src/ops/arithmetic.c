@@ -73,11 +73,11 @@ BXI_DEFINE_FORMULA(reciprocal, bx_div(bx_scalar(1), v->a))
 BXI_DEFINE_FORMULA(reciprocal_partial, bx_neg(bx_mul(v->g, bx_mul(v->y, v->y))))
 
 bx_tensor *bx_reciprocal(bx_tensor *x) {
-    static const bxi_elementwise row = {
-        BXI_FORMULA("reciprocal", .precision = BXI_PRECISION_F32, .reads = {BXI_READS_Y}),
-        BXI_TAKES_REALS,
-        reciprocal,
-        {reciprocal_partial}};
+    static const bxi_elementwise row = {BXI_FORMULA("reciprocal", .kind = BXI_KIND_RECIPROCAL,
+                                                    .precision = BXI_PRECISION_F32, .reads = {BXI_READS_Y}),
+                                        BXI_TAKES_REALS,
+                                        reciprocal,
+                                        {reciprocal_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);
 }
 
@@ -136,11 +136,11 @@ BXI_DEFINE_FORMULA(square, bx_mul(v->a, v->a))
 BXI_DEFINE_FORMULA(square_partial, bx_mul(v->g, bx_add(v->a, v->a)))
 
 bx_tensor *bx_square(bx_tensor *x) {
-    static const bxi_elementwise row = {
-        BXI_FORMULA("square", .precision = BXI_PRECISION_F32, .reads = {BXI_READS_A}),
-        BXI_TAKES_NUMBERS,
-        square,
-        {square_partial}};
+    static const bxi_elementwise row = {BXI_FORMULA("square", .kind = BXI_KIND_SQUARE,
+                                                    .precision = BXI_PRECISION_F32, .reads = {BXI_READS_A}),
+                                        BXI_TAKES_NUMBERS,
+                                        square,
+                                        {square_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);
 }
 

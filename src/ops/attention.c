@@ -209,6 +209,11 @@ static bool has_fused_kernel(const request *self) {
     });
 }
 
+bool bxi_has_attention_kernel(bx_tensor *query, bx_tensor *key, bx_tensor *value) {
+    return has_fused_kernel(
+        &(request){.attrs.scale = 1, .in = {query, key, value}, .count = BXI_ATTENTION_EXTRAS});
+}
+
 bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *value, const bx_attention_opts *opts) {
     request self;
     bx_list operands = BX_LIST(query, key, value);

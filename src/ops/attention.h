@@ -16,6 +16,9 @@ static inline int bxi_attention_input_count(const bxi_attention_attrs *attrs) {
     return BXI_ATTENTION_EXTRAS + attrs->has_bias + attrs->has_mask + attrs->has_seeds;
 }
 
+/* Whether the operands' device has a fused kernel for their dtype and sizes. */
+bool bxi_has_attention_kernel(bx_tensor *query, bx_tensor *key, bx_tensor *value);
+
 /* Gives the result and, if there are three outputs, the two parts of the log-sum-exp. */
 void bxi_compose_attention(const bxi_call *call);
 

@@ -9,10 +9,10 @@
         return bxi_elementwise_apply(&row, BX_LIST(first, second), 0, 0);                                    \
     }
 
-#define PREDICATE(function, expression)                                                                      \
+#define PREDICATE(function, expression, ...)                                                                 \
     BXI_DEFINE_FORMULA(function##_value, expression)                                                         \
     bx_tensor *function(bx_tensor *x) {                                                                      \
-        static const bxi_elementwise row = {BXI_FORMULA(BXI_OP_NAME(function)), BXI_COMPARES,                \
+        static const bxi_elementwise row = {BXI_FORMULA(BXI_OP_NAME(function), __VA_ARGS__), BXI_COMPARES,   \
                                             function##_value};                                               \
         return bxi_elementwise_apply(&row, BX_LIST(x), 0, 0);                                                \
     }
@@ -29,7 +29,7 @@ BINARY(bx_logical_or,    BXI_OR,         BXI_TAKES_BOOLS, a, b)
 BINARY(bx_logical_xor,   BXI_XOR,        BXI_TAKES_BOOLS, a, b)
 
 PREDICATE(bx_logical_not, bx_equal(v->a, bx_integer(0)))
-PREDICATE(bx_isnan,       bx_not_equal(v->a, v->a))
+PREDICATE(bx_isnan,       bx_not_equal(v->a, v->a), .kind = BXI_KIND_IS_NAN)
 PREDICATE(bx_isinf,       bx_equal(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)))
 PREDICATE(bx_isfinite,    bx_less(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)))
 // clang-format on

@@ -61,6 +61,7 @@ static void mean_vjp(const bxi_call *call, bx_tensor *const *grad_out, const boo
 }
 
 static const bxi_op op_mean = {.name = "mean",
+                               .kind = BXI_KIND_MEAN,
                                REDUCTION,
                                .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
                                .compose = compose_mean,

@@ -89,6 +89,9 @@ static inline bx_status bxi_check_optional(const bx_tensor *x) {
     return x ? bxi_check_input(x) : BX_OK;
 }
 
+/* A softmax that gives NaN for a row that is wholly -infinity, where bx_softmax gives zeros. */
+bx_tensor *bxi_strict_softmax(bx_tensor *x, int axis);
+
 /* ---- Reductions that keep their axes and their dtype, so that they fuse ---- */
 
 bx_tensor *bxi_sum_over(bx_tensor *x, bxi_axis_mask axes);

@@ -76,14 +76,31 @@ static void log_softmax_jvp(const bxi_call *call, bx_tensor *const *tangent_in, 
     .attrs_size = sizeof(bxi_axis_mask), .precision = BXI_PRECISION_F32,                                     \
     .flags = BXI_OP_FUSED | BXI_OP_MEMOISED, .reads = {BXI_OUT(0)}, .vmap = bxi_vmap_over_axes
 
-static const bxi_op op_softmax = {
-    .name = "softmax", ALONG_ROWS, .compose = compose_softmax, .vjp = softmax_vjp, .jvp = softmax_jvp};
+static const bxi_op op_softmax = {.name = "softmax",
+                                  .kind = BXI_KIND_SOFTMAX,
+                                  ALONG_ROWS,
+                                  .compose = compose_softmax,
+                                  .vjp = softmax_vjp,
+                                  .jvp = softmax_jvp};
 
 static const bxi_op op_log_softmax = {.name = "log_softmax",
                                       ALONG_ROWS,
                                       .compose = compose_log_softmax,
                                       .vjp = log_softmax_vjp,
                                       .jvp = log_softmax_jvp};
+
+static void compose_strict_softmax(const bxi_call *call) {
+    bx_tensor *is_masked = bx_equal(bxi_max_over(call->in[0], axes_of(call)), bx_scalar(-INFINITY));
+    call->out[0] =
+        bx_where(is_masked, bx_scalar(NAN), bxi_apply(&op_softmax, call->attrs, bxi_inputs_of(call)));
+}
+
+static const bxi_op op_strict_softmax = {.name = "strict_softmax",
+                                         .kind = BXI_KIND_STRICT_SOFTMAX,
+                                         .attrs_size = sizeof(bxi_axis_mask),
+                                         .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
+                                         .compose = compose_strict_softmax,
+                                         .vmap = bxi_vmap_over_axes};
 
 static bx_tensor *along_axis(const bxi_op *op, bx_tensor *x, int axis) {
     bx_scope scope = bxi_enter(op->name, BX_LIST(x));
@@ -97,4 +114,8 @@ bx_tensor *bx_softmax(bx_tensor *x, int axis) {
 
 bx_tensor *bx_log_softmax(bx_tensor *x, int axis) {
     return along_axis(&op_log_softmax, x, axis);
+}
+
+bx_tensor *bxi_strict_softmax(bx_tensor *x, int axis) {
+    return along_axis(bx_numel(x) ? &op_strict_softmax : &op_softmax, x, axis);
 }

@@ -27,6 +27,7 @@ static void reshape_vmap(const bxi_call *call, const bool *batched, int64_t size
 
 static const bxi_op op_reshape = {
     .name = "reshape",
+    .kind = BXI_KIND_RESHAPE,
     .attrs_size = sizeof(bxi_shape_attrs),
     .view = view_reshaped,
     .vjp = reshape_vjp,
@@ -115,6 +116,7 @@ static void permute_vmap(const bxi_call *call, const bool *batched, int64_t size
 
 static const bxi_op op_permute = {
     .name = "permute",
+    .kind = BXI_KIND_PERMUTE,
     .attrs_size = sizeof(bx_axes),
     .view = view_permuted,
     .vjp = permute_vjp,
@@ -181,6 +183,7 @@ static void broadcast_vmap(const bxi_call *call, const bool *batched, int64_t si
 
 static const bxi_op op_broadcast = {
     .name = "broadcast",
+    .kind = BXI_KIND_BROADCAST,
     .attrs_size = sizeof(bxi_shape_attrs),
     .view = view_broadcast,
     .vjp = broadcast_vjp,

@@ -23,11 +23,12 @@ static void apply_expansion(bxi_level *level, const bxi_call *call) {
         bxi_call_top(call);
 }
 
+const bxi_level_kind bxi_expansion = {.apply = apply_expansion};
+
 static bool expand(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call *call) {
     (void)rewrite, (void)node;
-    static const bxi_level_kind kind = {.apply = apply_expansion};
     bxi_level level;
-    bxi_level_push(&level, &kind);
+    bxi_level_push(&level, &bxi_expansion);
     bxi_dispatch(call->op, call->attrs, call->payload, bxi_inputs_of(call), call->out, call->out_count);
     bxi_level_remove(&level);
     return true;

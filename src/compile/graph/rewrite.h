@@ -35,11 +35,16 @@ const bxi_node *bxi_sole_producer(const bxi_graph *graph, size_t value);
  */
 bool *bxi_find_invariants(const bxi_graph *graph);
 
+/* A level that does the work of bxi_pass_expand, for a later pass that calls a composed op. */
+extern const bxi_level_kind bxi_expansion;
+
 /* The passes, one to a file. */
 bxi_graph *bxi_pass_share(const bxi_graph *graph);
 bxi_graph *bxi_pass_expand(const bxi_graph *graph);
+bxi_graph *bxi_pass_patterns(const bxi_graph *graph);
 bxi_graph *bxi_pass_fold_norms(const bxi_graph *graph);
 bxi_graph *bxi_pass_thin_products(const bxi_graph *graph);
+bxi_graph *bxi_pass_join_products(const bxi_graph *graph);
 bxi_graph *bxi_pass_layout(const bxi_graph *graph);
 bxi_graph *bxi_pass_scatters(const bxi_graph *graph);
 bxi_graph *bxi_pass_dead_code(const bxi_graph *graph);

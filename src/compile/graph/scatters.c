@@ -4,7 +4,7 @@
  * graph network's messages are never stored.
  */
 #include "base/memory.h"
-#include "compile/graph/rewrite.h"
+#include "compile/graph/match.h"
 #include "ops/scatter.h"
 
 /* Reshapes keep the order of elements, so indices are known by the value behind them and their final shape.
@@ -22,15 +22,9 @@ typedef struct known_sorts {
     size_t count, capacity;
 } known_sorts;
 
-/* The value that a chain of ops of that name starts from. */
-static size_t behind(const bxi_graph *graph, size_t value, const char *name) {
-    while (bxi_node_is(bxi_producer_of(graph, value), name)) value = bxi_producer_of(graph, value)->in[0];
-    return value;
-}
-
 /* Leaves out a broadcast of the indices, unless it adds axes or repeats them along their lines. */
 static size_t unshared_indices(const bxi_graph *graph, size_t indices, int axis) {
-    size_t narrow = behind(graph, indices, "broadcast");
+    size_t narrow = bxi_behind(graph, indices, BXI_KIND_BROADCAST);
     const bx_shape *before = &graph->values[narrow].array.shape, *after = &graph->values[indices].array.shape;
     return before->rank == after->rank && before->dims[axis] == after->dims[axis] ? narrow : indices;
 }
@@ -40,7 +34,7 @@ static bxi_sorted_indices sort_once(bxi_rewrite *rewrite, const bxi_node *node, 
     known_sorts *known = rewrite->state;
     int axis = ((const bxi_axis_attrs *)call->attrs)->axis;
     size_t indices = unshared_indices(graph, node->in[BXI_SCATTER_INDICES], axis);
-    known_sort wanted = {.origin = behind(graph, indices, "reshape"),
+    known_sort wanted = {.origin = bxi_behind(graph, indices, BXI_KIND_RESHAPE),
                          .shape = graph->values[indices].array.shape,
                          .axis = axis,
                          .size = bx_dim(call->in[BXI_SCATTER_BASE], axis)};
@@ -66,7 +60,7 @@ static const bxi_node *gather_behind(const bxi_graph *graph, size_t value, int a
     size_t origin = value;
     for (size_t previous = BXI_NO_NODE; origin != previous;) {
         previous = origin;
-        origin = behind(graph, behind(graph, origin, "broadcast"), "reshape");
+        origin = bxi_behind(graph, bxi_behind(graph, origin, BXI_KIND_BROADCAST), BXI_KIND_RESHAPE);
     }
     const bxi_node *node = bxi_producer_of(graph, origin);
     bool fits = node && node->op == &bxi_op_gather && ((const bxi_axis_attrs *)node->attrs)->axis == axis &&
@@ -96,7 +90,7 @@ static bxi_updates find_updates(const bxi_rewrite *rewrite, const bxi_node *node
     if (gather) return gathered(rewrite, gather);
 
     const bxi_node *product = bxi_sole_producer(graph, updates);
-    if (!bxi_node_is(product, "mul") || !bxi_is_float(stored.values->array->dtype)) return stored;
+    if (!bxi_has_opcode(product, BXI_MUL) || !bxi_is_float(stored.values->array->dtype)) return stored;
     for (int i = 0; i < 2; i++) {
         gather = gather_behind(graph, product->in[i], attrs->axis);
         bx_tensor *weights = bxi_rewritten(rewrite, product->in[1 - i]);

@@ -75,20 +75,8 @@ static bx_tensor *first_maximum(bx_tensor *x, int axis) {
     return bx_move_axis(marks, -1, axis);
 }
 
-/* A row that is wholly -infinity gives NaN, where bx_softmax gives zeros. */
-static void softmax_body(const bxi_call *call) {
-    int axis = *(const int *)call->attrs;
-    bx_tensor *is_masked = bx_equal(bxi_max_over(call->in[0], 1U << axis), bx_scalar(-INFINITY));
-    call->out[0] = bx_where(is_masked, bx_scalar(NAN), bx_softmax(call->in[0], axis));
-}
-
-static bx_tensor *softmax_along(bx_tensor *x, int axis) {
-    if (bx_numel(x) == 0 || !bx_dtype_is_float(bx_dtype_of(x))) return bx_softmax(x, axis);
-    return bxi_fuse_one(softmax_body, &axis, sizeof axis, BX_LIST(x));
-}
-
 static bx_tensor *softmax(const bxi_onnx_call *op) {
-    return along_axis(op, softmax_along);
+    return along_axis(op, bxi_strict_softmax);
 }
 
 /* The maxima's terms are summed less one, so that the others are not rounded away beside them. */
