@@ -185,6 +185,15 @@ bx_tensor *bx_instance_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx
 
 /* ---- Norms with no state ---- */
 
+static bool has_scattered_groups(const bxi_array *x, int64_t groups) {
+    enum {
+        FEWEST_CELLS = 16 /* with fewer, the channels' statistics are nearly as large as the data */
+    };
+    return bxi_array_nearest_layout(x) == BX_LAYOUT_CHANNELS_LAST && bxi_array_numel(x) > 0 &&
+           x->shape.dims[1] > groups &&
+           bxi_array_numel(x) / x->shape.dims[0] / x->shape.dims[1] >= FEWEST_CELLS;
+}
+
 bx_tensor *bx_group_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, int64_t groups,
                          const bx_norm_opts *opts) {
     bx_scope scope = bxi_enter("group_norm", BX_LIST(x));
@@ -197,10 +206,13 @@ bx_tensor *bx_group_norm(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, int64
                           aligned.dims[1], groups);
     aligned.dims[1] /= groups;
     if (bxi_shape_insert(&aligned, 1, groups)) return bx_scope_return(scope, NULL);
-    bxi_normalised result =
-        bxi_normalise(bxi_split_axis(x, 1, groups), aligned_vector(&self, WEIGHT, &aligned),
-                      aligned_vector(&self, BIAS, &aligned), (1U << aligned.rank) - 4, self.epsilon, true);
-    return bx_scope_return(scope, bx_flatten(result.y, 1, 2));
+    bx_tensor *grouped = bxi_split_axis(x, 1, groups);
+    weight = aligned_vector(&self, WEIGHT, &aligned);
+    bias = aligned_vector(&self, BIAS, &aligned);
+    bx_tensor *y = has_scattered_groups(x->array, groups)
+                       ? bxi_normalise_groups(grouped, weight, bias, self.epsilon)
+                       : bxi_normalise(grouped, weight, bias, (1U << aligned.rank) - 4, self.epsilon, true).y;
+    return bx_scope_return(scope, bx_flatten(y, 1, 2));
 }
 
 static bx_tensor *row_norm(const char *name, request *self, const bx_norm_opts *opts, bool centre) {

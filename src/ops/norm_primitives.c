@@ -63,20 +63,22 @@ static bx_tensor *first_of_each_row(bx_tensor *x, bxi_axis_mask axes) {
  * unless the reference is near the mean. Half-precision data is summed in f32, which has enough spare digits
  * for the row's first element to serve, so one pass does. Wider data takes an earlier pass for a rough mean.
  */
+void bxi_moments(bx_tensor *x, bxi_axis_mask axes, bx_tensor **mean, bx_tensor **variance) {
+    bx_tensor *origin =
+        bxi_is_half(x->array->dtype) ? bxi_widen(first_of_each_row(x, axes)) : bxi_mean_over(x, axes);
+    bx_tensor *offsets = bx_sub(bxi_widen(x), origin), *shift = bxi_mean_over(offsets, axes);
+    *mean = bx_add(origin, shift);
+    *variance = bx_maximum(bx_sub(bxi_mean_over(bx_square(offsets), axes), bx_square(shift)), bx_scalar(0));
+}
+
 static void compose_normalise(const bxi_call *call) {
     const norm_attrs *attrs = call->attrs;
-    bx_tensor *x = operand(call, X), *mean, *variance;
-    if (!attrs->centre) {
-        variance = bxi_mean_over(bx_square(x), attrs->axes);
-        mean = bxi_zeros_like(variance->array);
+    bx_tensor *mean, *variance;
+    if (attrs->centre) {
+        bxi_moments(call->in[X], attrs->axes, &mean, &variance);
     } else {
-        bx_tensor *origin = bxi_is_half(call->in[X]->array->dtype)
-                                ? bxi_widen(first_of_each_row(call->in[X], attrs->axes))
-                                : bxi_mean_over(x, attrs->axes);
-        bx_tensor *offsets = bx_sub(x, origin), *shift = bxi_mean_over(offsets, attrs->axes);
-        mean = bx_add(origin, shift);
-        variance = bx_sub(bxi_mean_over(bx_square(offsets), attrs->axes), bx_square(shift));
-        variance = bx_maximum(variance, bx_scalar(0));
+        variance = bxi_mean_over(bx_square(operand(call, X)), attrs->axes);
+        mean = bxi_zeros_like(variance->array);
     }
     call->out[0] = normalised(call, mean, variance);
     call->out[1] = mean;
@@ -122,19 +124,14 @@ static bx_tensor *as_gradient_of(const bx_tensor *input, bx_tensor *terms) {
     return bxi_as_dtype(bxi_sum_to(terms, &input->array->shape), input->array->dtype);
 }
 
-/*
- * The part of x's gradient that comes through the mean and variance outputs. Only a second derivative has
- * one, since the first is computed from those outputs.
- */
-static bx_tensor *through_statistics(const bxi_call *call, bx_tensor *const *grad_out) {
-    const norm_attrs *attrs = call->attrs;
-    const bxi_array *x = call->in[X]->array;
-    bx_tensor *terms = attrs->centre ? grad_out[1] : NULL;
-    if (grad_out[2])
-        terms = bxi_add_terms(terms, bx_mul(bx_mul_scalar(grad_out[2], 2), centred(call, call->out[1])));
+bx_tensor *bxi_moments_gradient(bx_tensor *x, bxi_axis_mask axes, bx_tensor *mean, bx_tensor *of_mean,
+                                bx_tensor *of_variance) {
+    bx_tensor *terms = of_mean;
+    if (of_variance)
+        terms = bxi_add_terms(terms, bx_mul(bx_mul_scalar(of_variance, 2), bx_sub(bxi_widen(x), mean)));
     if (!terms) return NULL;
-    terms = bx_div(terms, bx_scalar((double)bxi_count_over(&x->shape, attrs->axes)));
-    return bxi_broadcast_to(bxi_as_dtype(terms, x->dtype), &x->shape);
+    terms = bx_div(terms, bx_scalar((double)bxi_count_over(&x->array->shape, axes)));
+    return bxi_broadcast_to(bxi_as_dtype(terms, x->array->dtype), &x->array->shape);
 }
 
 static void normalise_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
@@ -154,7 +151,11 @@ static void normalise_vjp(const bxi_call *call, bx_tensor *const *grad_out, cons
         for (int i = WEIGHT; i <= BIAS; i++)
             if (needed[i]) grad_in[i] = as_gradient_of(call->in[i], results[i]);
     }
-    if (needed[X]) grad_in[X] = bxi_add_terms(results[X], through_statistics(call, grad_out));
+    const norm_attrs *attrs = call->attrs;
+    if (needed[X])
+        grad_in[X] =
+            bxi_add_terms(results[X], bxi_moments_gradient(call->in[X], attrs->axes, call->out[1],
+                                                           attrs->centre ? grad_out[1] : NULL, grad_out[2]));
 }
 
 #define READS_OPERANDS (BXI_IN(X) | BXI_IN(WEIGHT) | BXI_IN(BIAS))

@@ -1,4 +1,4 @@
-/* The two ops behind every norm. Parameters and statistics have the rank of `x` and broadcast to it. */
+/* The ops behind every norm. Parameters and statistics have the rank of `x` and broadcast to it. */
 #ifndef BORAX_OPS_NORMALISE_H
 #define BORAX_OPS_NORMALISE_H
 
@@ -14,6 +14,20 @@ typedef struct bxi_normalised {
 /* Without centring, the mean is zero. `weight` and `bias` may be NULL. */
 bxi_normalised bxi_normalise(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bxi_axis_mask axes,
                              double epsilon, bool centre);
+
+/* Group norm of [batch, groups, members, cells...], in a way that suits channels-last data. It is not empty.
+ */
+bx_tensor *bxi_normalise_groups(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, double epsilon);
+
+/* For a fused body: the mean and the biased variance. */
+void bxi_moments(bx_tensor *x, bxi_axis_mask axes, bx_tensor **mean, bx_tensor **variance);
+
+/*
+ * The part of x's gradient that comes through those two, whose own gradients may be NULL, as may the result.
+ * In a norm only a second derivative has such a part, since the first is computed from the statistics.
+ */
+bx_tensor *bxi_moments_gradient(bx_tensor *x, bxi_axis_mask axes, bx_tensor *mean, bx_tensor *of_mean,
+                                bx_tensor *of_variance);
 
 /* With statistics that are given. */
 bx_tensor *bxi_normalise_with(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *mean,

@@ -154,6 +154,7 @@ typedef struct norm_case {
     int inputs;
     bx_axes rows;       /* for a group norm, of the input with its channels split */
     bx_axes parameters; /* the axes that they vary along */
+    bool is_channels_last;
 } norm_case;
 
 enum {
@@ -171,7 +172,9 @@ static bx_tensor *run_norm(bx_tensor *const *in, const void *data) {
     switch (self->kind) {
     case BATCH: return bx_batch_norm(in[0], given[1], given[2], given[3], given[4], &opts);
     case INSTANCE: return bx_instance_norm(in[0], given[1], given[2], given[3], given[4], &opts);
-    case GROUP: return bx_group_norm(in[0], given[1], given[2], GROUPS, &opts);
+    case GROUP:
+        return bx_group_norm(self->is_channels_last ? bx_to_layout(in[0], BX_LAYOUT_CHANNELS_LAST) : in[0],
+                             given[1], given[2], GROUPS, &opts);
     case LAYER: return bx_layer_norm(in[0], given[1], given[2], &opts);
     default: return bx_rms_norm(in[0], given[1], &opts);
     }
@@ -209,6 +212,10 @@ static const op_row norms[] = {
      .inputs = {INPUT(ANY, 4, 3), INPUT(4), INPUT(4), INPUT(4), {DIMS(4), 0.5, 2}}},
     {"instance_norm", NORM(INSTANCE, 3, {2, {2, 3}}, CHANNELS), .inputs = {INPUT(ANY, 4, 2, 3), INPUT(4), INPUT(4)}},
     {"group_norm", NORM(GROUP, 3, {2, {2, 3}}, CHANNELS), .inputs = {INPUT(ANY, 6, 3), INPUT(6), INPUT(6)}},
+    {"group_norm/channels_last", NORM(GROUP, 3, {2, {2, 3}}, CHANNELS, .is_channels_last = true),
+     .inputs = {INPUT(ANY, 6, 17), INPUT(6), INPUT(6)}},
+    {"group_norm/channels_last_plain", NORM(GROUP, 1, {2, {2, 3}}, CHANNELS, .is_channels_last = true),
+     .inputs = {INPUT(ANY, 4, 16)}},
     {"layer_norm", NORM(LAYER, 3, {1, {-1}}, {1, {2}}), .inputs = {INPUT(ANY, 2, 8), INPUT(8), INPUT(8)}},
     {"layer_norm/two_axes", NORM(LAYER, 2, {2, {-2, -1}}, {2, {1, 2}}), .inputs = {INPUT(ANY, 2, 5), INPUT(2, 5)}},
     {"layer_norm/channels", NORM(LAYER, 3, CHANNELS, CHANNELS), .inputs = {INPUT(ANY, 6, 2, 2), INPUT(6), INPUT(6)}},
