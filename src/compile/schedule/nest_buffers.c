@@ -1,6 +1,7 @@
 /*
  * Computes a value where it would be copied to, when that is a part of a larger buffer, as in a
- * concatenation. Only loops take any strides at full speed, so nothing else may write or read the value.
+ * concatenation. Only loops and attention's gradient take any strides at full speed, so nothing else may
+ * write or read the value.
  */
 #include "base/scope.h"
 #include "compile/schedule/schedule.h"
@@ -70,10 +71,16 @@ static bool move_view(bxi_array *view, placement to) {
     return first >= 0 && last < to.width;
 }
 
+static bool takes_any_strides(const use *given) {
+    const bxi_launch *launch = &given->step->launch;
+    return bxi_loop_of(given->step) ||
+           (launch->kernel == BXI_KERNEL_ATTENTION_GRAD && given->array >= launch->out);
+}
+
 static bool can_move(const use *uses, bx_dtype dtype, placement to) {
     for (; uses; uses = uses->next) {
         bxi_array view = *uses->array;
-        if (!bxi_loop_of(uses->step) || uses->step->is_folded || view.dtype != dtype || !move_view(&view, to))
+        if (!takes_any_strides(uses) || uses->step->is_folded || view.dtype != dtype || !move_view(&view, to))
             return false;
     }
     return true;

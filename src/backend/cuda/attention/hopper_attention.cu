@@ -183,10 +183,17 @@ template <class Given> struct Worker {
                 gradients[i] = (kept[i] ? gradients[i] : 0) * kept_scale - states.expected[row_of(i)];
                 residuals[row_of(i)] += weights[i] * gradients[i];
             }
-            // The result was rounded. From the last tile on that error is known, and is taken out.
-            if (is_last) {
-                EACH(h, 2) states.expected[h] += residuals[h] = row_sum(residuals[h]);
-                EACH(i, SCORES) gradients[i] -= residuals[row_of(i)];
+            // The result was rounded. That error is known once a query has seen its last key, and is taken
+            // out.
+            if (is_last || (Given::CAUSAL && row + Tile::STREAMED > work.first)) {
+                f32 errors[2];
+                EACH(h, 2) {
+                    bool is_complete = is_last || work.own_row(h) < row + Tile::STREAMED;
+                    errors[h] = row_sum(is_complete ? residuals[h] : 0);
+                    states.expected[h] += errors[h];
+                    residuals[h] = is_complete ? 0 : residuals[h];
+                }
+                EACH(i, SCORES) gradients[i] -= errors[row_of(i)];
             }
             Factors factors;
             Tile::round_to(factors, [&](int i) { return weights[i] * gradients[i]; });
