@@ -121,6 +121,7 @@ static bx_tensor *nudged(bx_tensor *x, bx_tensor *generator, double nudge) {
 static bx_dict *reference_results(checker *self, double nudge, uint64_t seed) {
     bx_scope scope = bx_scope_begin();
     subject moved = self->reference;
+    moved.nudge = nudge;
     rewind_state(&moved, self);
     bx_tensor *generator = bx_generator(seed, moved.device);
     bx_list parameters = moved.model ? bx_module_parameters(moved.model) : BX_NO_TENSORS;

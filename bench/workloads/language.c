@@ -63,9 +63,16 @@ static bx_module *transformer_block(int64_t features, block_config config) {
 
 /* ---- The models ---- */
 
+/*
+ * The gradient of the right token's logit is nearly -1 in every row, so rounding moves them all the same way,
+ * and that adds up where the rows otherwise cancel. A nudge does likewise, without changing the loss.
+ */
 static bx_tensor *next_token_loss(const subject *self, bx_list inputs) {
-    return bx_cross_entropy(bx_flatten(bx_forward(self->model, inputs.items[0]), 0, 1), inputs.items[1],
-                            NULL);
+    bx_tensor *logits = bx_flatten(bx_forward(self->model, inputs.items[0]), 0, 1), *tokens = inputs.items[1];
+    bx_tensor *loss = bx_cross_entropy(logits, tokens, NULL);
+    if (self->nudge == 0) return loss;
+    bx_tensor *right = bx_mean(bx_gather(logits, bx_unsqueeze(tokens, 1), 1), NULL);
+    return bx_add(loss, bx_mul_scalar(bx_sub(right, bx_stop_gradient(right)), self->nudge / 2));
 }
 
 static void set_up_gpt2(subject *self) {
