@@ -1,5 +1,10 @@
 /* Matmul and convolution. Small whole numbers keep every sum exact, in TF32 too. */
 #include "cuda/fusions.h"
+#include "parts.h"
+
+#if BORAX_HAVE_CUDA
+#include "backend/cuda/dispatch.h"
+#endif
 
 #include <math.h>
 
@@ -115,8 +120,7 @@ static void draw_axis(bxi_window *window, bx_shape *shapes, int axis, window_kin
         (shapes[X].dims[axis] + window->pad_lo[spatial] + window->pad_hi[spatial] - reach) / stride + 1;
 }
 
-static void check_all_passes(bxi_conv_attrs attrs, const bx_shape *shapes) {
-    bx_dtype dtype = draw_float_dtype();
+static void check_all_passes(bxi_conv_attrs attrs, const bx_shape *shapes, bx_dtype dtype) {
     bx_layout layout = draw(0, 2) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR;
     bxi_array given[3], out[3];
     for (int i = X; i <= Y; i++) {
@@ -140,12 +144,54 @@ static void conv_trial(void) {
     window_kind kind = draw(0, 2) ? ANY_WINDOW : (window_kind)draw(ONE_TAP, ONE_WINDOW);
     for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis, kind);
 
-    check_all_passes(attrs, shapes);
+    check_all_passes(attrs, shapes, draw_float_dtype());
 }
 
 KERNEL_TEST(convolution_matches_the_cpu) {
     run_product_trials(device, conv_trial, 35, THE_CHOSEN);
 }
+
+static void narrow_groups_trial(void) {
+    static const int64_t widths[] = {8, 16, 24, 24, 24, 32, 40, 48, 56, 72};
+    bxi_conv_attrs attrs = {.groups = draw(2, 5)};
+    int rank = draw(0, 2) ? 4 : (int)draw(3, 5);
+    int64_t batch = draw(1, 3), channels = DRAW_FROM(widths),
+            filters = attrs.groups * (draw(0, 2) ? channels : DRAW_FROM(widths));
+    bx_shape shapes[] = {
+        {rank, {batch, channels * attrs.groups}}, {rank, {filters, channels}}, {rank, {batch, filters}}};
+    for (int axis = 2; axis < rank; axis++) draw_axis(&attrs.window, shapes, axis, ANY_WINDOW);
+    check_all_passes(attrs, shapes, draw(0, 1) ? BX_F16 : BX_BF16);
+}
+
+KERNEL_TEST(narrow_groups_match_the_cpu) {
+    run_product_trials(device, narrow_groups_trial, 12, THE_CHOSEN);
+}
+#if BORAX_HAVE_CUDA
+COMPILE_TEST(the_kernels_for_narrow_groups_compile) {
+    if (bxi_nvrtc_load()) test_skip("no NVRTC");
+    const bxi_conv_attrs attrs = {
+        .window = {.stride = {2, 2}, .dilation = {1, 1}, .pad_lo = {1, 1}, .pad_hi = {1, 1}}, .groups = 3};
+    const bx_shape shapes[] = {
+        [X] = BX_SHAPE(2, 72, 16, 16), [W] = BX_SHAPE(72, 24, 3, 3), [Y] = BX_SHAPE(2, 72, 8, 8)};
+    bxi_array arrays[3];
+    for (int i = X; i <= Y; i++)
+        arrays[i] = bxi_array_dense(BX_BF16, BX_CUDA(0), &shapes[i], BX_LAYOUT_CHANNELS_LAST);
+    bxi_launch forward = {.kernel = BXI_KERNEL_CONV,
+                          .device = BX_CUDA(0),
+                          .attrs = &attrs,
+                          .attrs_size = sizeof attrs,
+                          .in = arrays,
+                          .in_count = 2,
+                          .out = &arrays[Y],
+                          .out_count = 1},
+               backward = forward;
+    backward.kernel = BXI_KERNEL_CONV_DATA_GRAD;
+    backward.in = (const bxi_array[]){arrays[Y], arrays[W]};
+    backward.out = &arrays[X];
+    assert_ok(bxi_cuda_precompile(&(bxi_gpu){.architecture = 80, .processors = 2},
+                                  (const bxi_launch[]){forward, backward}, 2));
+}
+#endif
 
 static void depthwise_trial(void) {
     static const int64_t channel_counts[] = {3, 22, 36, 96, 520}, tap_counts[] = {1, 2, 3, 3, 3, 5, 5, 7, 9};
@@ -167,7 +213,7 @@ static void depthwise_trial(void) {
             (padding < reach ? reach - padding : 0) + least + draw(0, 16);
         shapes[Y].dims[axis + 2] = (size + padding - reach) / window->stride[axis] + 1;
     }
-    check_all_passes(attrs, shapes);
+    check_all_passes(attrs, shapes, draw_float_dtype());
 }
 
 KERNEL_TEST(depthwise_convolution_matches_the_cpu) {
@@ -254,6 +300,10 @@ GPU_TEST(every_candidate_for_a_convolution_passes_nan_and_infinity_on) {
 
 GPU_TEST(every_candidate_for_a_depthwise_convolution_passes_nan_and_infinity_on) {
     run_product_trials(device, depthwise_trial, 3, EVERY_CANDIDATE_WITH_SPECIALS);
+}
+
+GPU_TEST(every_candidate_for_narrow_groups_passes_nan_and_infinity_on) {
+    run_product_trials(device, narrow_groups_trial, 5, EVERY_CANDIDATE_WITH_SPECIALS);
 }
 
 GPU_TEST(every_candidate_for_a_first_layer_passes_nan_and_infinity_on) {

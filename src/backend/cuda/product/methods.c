@@ -6,6 +6,7 @@
     ROW(bxi_cuda_stem_conv) \
     ROW(bxi_cuda_depthwise_conv) \
     ROW(bxi_cuda_cudnn_conv) \
+    ROW(bxi_cuda_grouped_conv) \
     ROW(bxi_cuda_plain_conv) \
     ROW(bxi_cuda_cublas_matmul) \
     ROW(bxi_cuda_plain_matmul) \
