@@ -163,7 +163,7 @@ static const path_case paths[] = {
     {"scan/short_lines",          BXI_KERNEL_CUMSUM,  BX_F16,  30001,  23,      1,    3},
     {"scan/strips",               BXI_KERNEL_CUMSUM,  BX_F32,  2,      9001,    50,   3},
     {"sort/largest_tiles",        BXI_KERNEL_ARGSORT, BX_F32,  1,      2300003, 1,    1 << 24},
-    {"sort/long_keys",            BXI_KERNEL_ARGSORT, BX_I64,  2,      150001,  1,    1LL << 50, .descending = true},
+    {"sort/long_keys",            BXI_KERNEL_ARGSORT, BX_I64,  2,      1100001, 1,    1LL << 50, .descending = true},
     {"sort/one_pass",             BXI_KERNEL_ARGSORT, BX_I8,   2,      9001,    30,   100},
     {"sort/in_blocks",            BXI_KERNEL_ARGSORT, BX_F64,  150,    4001,    1,    1 << 20},
     {"sort/in_whole_warps",       BXI_KERNEL_ARGSORT, BX_F32,  1501,   400,     1,    300, .descending = true},

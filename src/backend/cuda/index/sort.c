@@ -7,8 +7,9 @@ enum {
     ITEM_STEP = 2,   /* tiles come in few sizes, since each is a kernel to compile */
     LONGEST_IN_WARPS = BXI_CUDA_WARP * MOST_ITEMS,
     LONGEST_IN_BLOCKS = BXI_CUDA_BLOCK * MOST_ITEMS,
-    MOST_UNSUMMED_TILES = 32, /* a block adds so few counts itself faster than a kernel is launched */
-    BUSY_TILES = 4,           /* for each multiprocessor */
+    MOST_UNSUMMED_TILES = 32,   /* a block adds so few counts itself faster than a kernel is launched */
+    MOST_TILE_BYTES = 36 << 10, /* with its counts, within the shared memory of every GPU */
+    BUSY_TILES = 4,             /* for each multiprocessor */
 };
 
 typedef struct sort_job {
@@ -62,15 +63,19 @@ static bx_status swap_buffers(sort_job *job, size_t offset_bytes) {
     return bxi_cuda_scratch(job->launcher, count * offset_bytes, &arguments->sorted_positions);
 }
 
+/* Large tiles write longer runs of each digit, if there are enough of them to fill the GPU. */
+static int64_t items_in_passes(const sort_job *job, size_t entry_bytes) {
+    int64_t count = job->arguments.lines.count * job->arguments.length;
+    if (count / LONGEST_IN_BLOCKS < (int64_t)BUSY_TILES * job->launcher->gpu->processors)
+        return MOST_ITEMS / 2;
+    return bxi_cuda_min(MOST_ITEMS, MOST_TILE_BYTES / (BXI_CUDA_BLOCK * (int64_t)entry_bytes));
+}
+
 static bx_status sort_in_passes(sort_job *job) {
     bxi_cuda_sort_arguments *arguments = &job->arguments;
     int64_t lines = arguments->lines.count;
     size_t offset_bytes = job->kernel.wide ? sizeof(int64_t) : sizeof(int32_t);
-    /* The largest tile fits shared memory only with 32-bit keys and positions. */
-    bool takes_most =
-        job->key_bytes + offset_bytes == 2 * sizeof(int32_t) &&
-        lines * arguments->length / LONGEST_IN_BLOCKS >= (int64_t)BUSY_TILES * job->launcher->gpu->processors;
-    int64_t items = takes_most ? MOST_ITEMS : MOST_ITEMS / 2;
+    int64_t items = items_in_passes(job, job->key_bytes + offset_bytes);
     int64_t tiles = bxi_cuda_divide_up(arguments->length, items * BXI_CUDA_BLOCK);
     bool sums = tiles > MOST_UNSUMMED_TILES;
     arguments->tiles = bxi_cuda_parts_of(&arguments->lines, BXI_SORT_ELEMENTS, tiles);

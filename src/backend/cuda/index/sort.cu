@@ -304,6 +304,11 @@ __global__ void __launch_bounds__(BXI_CUDA_BLOCK, 3) move_by_digit(const bxi_cud
     __shared__ Offset tile_positions[BXI_CUDA_BLOCK * ITEMS], rank_less_slot[DIGITS];
     await_predecessor();
     const Tile<Given> tile(args);
+    Offset first_rank = first_rank_of_digit<Offset>(args, tile);
+    int shift = (int)args.shift, slots[ITEMS];
+    rank_less_slot[threadIdx.x] = first_rank - rank_tile(tile.keys, shift, slots);
+    EACH(u, ITEMS) tile_keys[slots[u]] = tile.keys[u];
+    // Only now, since the keys no longer take up registers.
     Offset positions[ITEMS] = {};
     EACH(u, ITEMS) {
         int slot = slot_of<ITEMS>(u);
@@ -311,13 +316,7 @@ __global__ void __launch_bounds__(BXI_CUDA_BLOCK, 3) move_by_digit(const bxi_cud
             positions[u] = FIRST ? tile.start + slot
                                  : ((const Offset *)args.positions)[tile.line_start + tile.start + slot];
     }
-    Offset first_rank = first_rank_of_digit<Offset>(args, tile);
-    int shift = (int)args.shift, slots[ITEMS];
-    rank_less_slot[threadIdx.x] = first_rank - rank_tile(tile.keys, shift, slots);
-    EACH(u, ITEMS) {
-        tile_keys[slots[u]] = tile.keys[u];
-        tile_positions[slots[u]] = positions[u];
-    }
+    EACH(u, ITEMS) tile_positions[slots[u]] = positions[u];
     __syncthreads();
     EACH(u, ITEMS) {
         int slot = u * BXI_CUDA_BLOCK + threadIdx.x;
