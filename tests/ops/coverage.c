@@ -66,9 +66,11 @@ static void note_op(bxi_level *level, const bxi_call *call) {
 }
 
 static void check_was_run(const char *name, const char *path) {
-    /* A copy between devices has a row, but on the CPU there is nowhere to copy to. */
-    if (!was_seen(name) && strcmp(name, "to_device") != 0)
-        test_fail("no row of the op harness runs the primitive '%s', of %s", name, path);
+    /* These have rows, but run only on a GPU: the CPU has nowhere to copy to, and lacks the two kernels. */
+    static const char *const only_on_a_gpu[] = {"to_device", "sort", "sort_indices"};
+    for (size_t i = 0; i < BXI_COUNT(only_on_a_gpu); i++)
+        if (!strcmp(name, only_on_a_gpu[i])) return;
+    if (!was_seen(name)) test_fail("no row of the op harness runs the primitive '%s', of %s", name, path);
 }
 
 TEST(every_primitive_is_run_by_a_row) {
