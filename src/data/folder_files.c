@@ -2,6 +2,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "data/format_1.h"
 #include "image/listing.h"
 
 #include <fnmatch.h>
@@ -21,8 +22,9 @@ static bx_status note_file(bxi_source *source, const char *path) {
     const char *name = within(source, path);
     struct stat about;
     int64_t size = stat(path, &about) == 0 ? about.st_size : -1;
-    source->fingerprint =
-        bxi_stored_hash(&size, sizeof size, bxi_stored_hash(name, strlen(name), source->fingerprint));
+    if (bxi_format_1_lists(name))
+        source->fingerprint =
+            bxi_stored_hash(&size, sizeof size, bxi_stored_hash(name, strlen(name), source->fingerprint));
     return strchr(name, '/') ? bxi_strings_adopt(&source->files, bxi_strdup(name)) : BX_OK;
 }
 

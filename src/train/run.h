@@ -38,7 +38,8 @@ typedef struct bxi_run_data {
     uint64_t fingerprint;             /* of the training set's names and labels */
     int64_t trained_on;               /* as in bx_train_result */
     bool has_changed;                 /* since the checkpoint */
-    int64_t saved_count;              /* of training samples then */
+    bool is_narrowed;    /* to the images that format 1 could see, since the run began under it */
+    int64_t saved_count; /* of training samples then */
 } bxi_run_data;
 
 typedef struct bxi_best {

@@ -5,6 +5,7 @@
 #include "core/host.h"
 #include "core/tensor.h"
 #include "data/dataset.h"
+#include "data/format_1.h"
 #include "data/manifest.h"
 #include "hub/config.h"
 #include "train/checkpoint.h"
@@ -20,6 +21,7 @@
 #define TRAINING_KEY "data.training"
 #define VALIDATION_KEY "data.validation"
 #define CLASSES_KEY "data.classes"
+#define NARROWED_KEY "data.narrowed"
 #define TRAINED_KEY "split.trained"
 #define HELD_OUT_KEY "split.held_out"
 
@@ -102,6 +104,36 @@ static uint64_t fingerprint(const bx_dataset *dataset) {
     return hash;
 }
 
+static bx_status narrow_whole(bxi_run *run, int64_t *left_out) {
+    bx_dataset *whole = bxi_retain(run->training->whole), *training = NULL, *validation = NULL;
+    bx_status status = bxi_format_1_narrow(&whole, left_out);
+    if (status == BX_OK && *left_out)
+        status = bxi_divide(whole, &run->training->division, &training, &validation);
+    bx_dataset_free(whole);
+    if (!training) return status;
+    if (are_parts_of_one_whole(run)) replace(&run->validation, bxi_retain(validation));
+    replace(&run->training, training);
+    bx_dataset_free(validation);
+    return BX_OK;
+}
+
+/* An image that the run could not read when it began would change its split and its order. */
+static bx_status narrow(bxi_run *run) {
+    int64_t left_out = 0;
+    bool scores_training = run->validation == run->training;
+    BXI_TRY(run->training->whole ? narrow_whole(run, &left_out)
+                                 : bxi_format_1_narrow(&run->training, &left_out));
+    if (scores_training) replace(&run->validation, bxi_retain(run->training));
+    BXI_TRY(bxi_format_1_narrow(&run->validation, &left_out));
+    run->data.is_narrowed = left_out > 0;
+    if (left_out && bxi_run_leads(run))
+        bxi_log(BX_LOG_WARNING,
+                "leaving out %" PRId64
+                " images that Borax 1.0.0, which began this run, did not read. A new run would use them",
+                left_out);
+    return BX_OK;
+}
+
 static bx_status find_training_set(bxi_run *run, uint64_t wanted) {
     bx_dataset *whole = run->training->whole, *training, *validation;
     if (!whole || fingerprint(run->training) == wanted) return BX_OK;
@@ -136,6 +168,7 @@ static bx_status resume_format_1(bxi_run *run, const bx_dict *saved) {
     bx_tensor *entry = bxi_checkpoint_entry(saved, BXI_IDENTITY_KEY, BX_I64, BX_SHAPE(2));
     if (!entry || bx_to_host(entry, identity, sizeof identity)) return bx_last_status();
     BXI_TRY(read_split_in(run, run->folder, strlen(run->folder)));
+    BXI_TRY(narrow(run));
     BXI_TRY(find_training_set(run, identity[1]));
     bool has_same_names = fingerprint(run->training) == identity[1];
     uint64_t sizes = data->sides.names_and_sizes;
@@ -194,6 +227,7 @@ static bx_status compare_part(bxi_run *run, const bx_dict *saved, const char *na
 static bx_status resume(bxi_run *run, const bx_dict *saved) {
     bxi_sides *sides = &run->data.sides;
     BXI_TRY(check_classes(run, saved));
+    if (bx_dict_has(saved, NARROWED_KEY)) BXI_TRY(narrow(run));
     BXI_TRY(restore_keys(saved, TRAINED_KEY, &sides->trained));
     BXI_TRY(restore_keys(saved, HELD_OUT_KEY, &sides->held_out));
     BXI_TRY(follow_sides(run));
@@ -238,6 +272,8 @@ bx_status bxi_run_store_data(const bxi_run *run, bx_dict *dict) {
     BXI_TRY(bx_dict_set(dict, TRAINING_KEY, run->data.training));
     BXI_TRY(bx_dict_set(dict, VALIDATION_KEY, run->data.validation));
     BXI_TRY(bx_dict_set(dict, CLASSES_KEY, list_classes(run->training)));
+    if (run->data.is_narrowed)
+        BXI_TRY(bx_dict_set(dict, NARROWED_KEY, bx_ones(BX_RANK0, BX_OPTS(tensor, BX_BOOL))));
     BXI_TRY(store_keys(dict, TRAINED_KEY, &run->data.sides.trained));
     return store_keys(dict, HELD_OUT_KEY, &run->data.sides.held_out);
 }

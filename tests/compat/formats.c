@@ -72,6 +72,32 @@ DEVICE_TEST(a_run_resumes_within_its_epoch) {
     assert_near(bx_module_variable(model, "1.running_mean"), -0.0003597269, 0.01292614);
 }
 
+static bool stop_at_once(const bx_progress *progress, void *context) {
+    (void)progress, (void)context;
+    return false;
+}
+
+/* The first stop writes a checkpoint of today's format, which must leave them out too. */
+TEST(a_run_resumes_without_the_images_that_it_could_not_read) {
+    for (int i = 0; i < 10; i++) {
+        char name[32], from[BX_MAX_PATH];
+        (void)snprintf(name, sizeof name, "shades/%s/%d.png", i < 5 ? "dark" : "light", i % 5);
+        (void)snprintf(from, sizeof from, "%s/%s", FIXTURE("format1"), name);
+        copy_file(from, name);
+    }
+    copy_file(FIXTURE("images/colour.bmp"), "shades/dark/1a.bmp");
+    copy_file(FIXTURE("images/palette.bmp"), "shades/dark/2a.jpg");
+    copy_file(FIXTURE("images/colour.ppm"), "shades/light/0a.ppm");
+    copy_file(FIXTURE("images/alpha.png"), "shades/light/unnamed");
+    copy_file(KEPT("run/checkpoint.safetensors"), "run/checkpoint.safetensors");
+    const char *images = test_temporary_path("shades"), *run = test_temporary_path("run");
+    assert_error(train_small_convnet(scoped(small_convnet(device)), images, run, stop_at_once),
+                 BX_ERROR_CANCELED, "stopped");
+    bx_module *model = scoped(small_convnet(device));
+    assert_ok(train_small_convnet(model, images, run, NULL));
+    assert_near(bx_module_variable(model, "5.bias"), -0.1182232, 0.1013944);
+}
+
 TEST(images_keep_the_hashes_that_a_split_recorded) {
     test_needs("PNG");
     test_needs("JPEG");
