@@ -53,7 +53,7 @@ BX_API bx_tensor *bx_index_scatter(bx_tensor *base, bx_tensor *indices, bx_tenso
  */
 BX_API bx_tensor *bx_index_add(bx_tensor *base, bx_tensor *indices, bx_tensor *updates, int axis);
 
-/** [indices' shape..., classes] on the device of `indices`, which a GPU named in the options must be. */
+/** [indices' shape..., classes] on their device, which a GPU in the options must be. None is negative. */
 BX_API bx_tensor *bx_one_hot(bx_tensor *indices, int64_t classes, const bx_tensor_opts *opts);
 
 /**
@@ -67,7 +67,7 @@ typedef struct bx_embedding_opts {
     bx_optional padding_index; /**< a row that is read as usual, but gets no gradient */
 } bx_embedding_opts;
 
-/** Rows of weight [count, features]: [indices' shape..., features]. */
+/** Rows of weight [count, features]: [indices' shape..., features]. A negative index is an error. */
 BX_API bx_tensor *bx_embedding(bx_tensor *weight, bx_tensor *indices, const bx_embedding_opts *opts);
 
 BX_END_DECLS

@@ -31,7 +31,7 @@ typedef struct bx_model_opts {
     bx_dtype dtype;
     uint64_t seed;           /**< for whatever is not loaded, and for dropout */
     bx_optional dropout;     /**< before the classifier; the family's own by default */
-    double stochastic_depth; /**< the last block's probability, in families that have it */
+    double stochastic_depth; /**< the last block's probability; a family without it refuses */
     bool new_classifier;     /**< bx_model_load: start the classifier afresh, whatever its size */
     bool uninitialized;      /**< bx_model_new: give the variables no values, to summarise or load it */
     const char *weights;     /**< bx_model_load: a file to use, with no download; it may have other counts */

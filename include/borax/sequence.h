@@ -58,7 +58,7 @@ BX_API bx_module *bx_nn_lstm_cell(int64_t in, int64_t hidden, const bx_nn_recurr
  * "RNN", "GRU" and "LSTM": whole sequences. The inputs are x [time, N, in], then optionally the first state
  * [layers * directions, N, hidden], as h or as h and c, then optionally integer lengths [N]. The outputs are
  * [time, N, directions * hidden], which is zero past each length, and the state at each sequence's own end.
- * A length counts as at most `time`.
+ * A length below 0 or above `time` is BX_ERROR_INDEX, which a GPU reports at the next wait.
  *
  *     bx_forward_many(lstm, BX_LIST(x, NULL, NULL, lengths), outputs, 3);
  *     bx_forward_many(gru, BX_LIST(x, NULL, lengths), outputs, 2);

@@ -228,8 +228,18 @@ static bxi_net sizes_for(const loader *self) {
     };
 }
 
+static bool has_stochastic_depth(const bx_module *module) {
+    bool found = !strcmp(bx_module_kind(module), "StochasticDepth");
+    for (size_t i = 0; !found && i < bx_module_child_count(module); i++)
+        found = has_stochastic_depth(bx_module_child_at(module, i));
+    return found;
+}
+
 static bx_status finish(loader *self, bx_module *module) {
     BXI_TRY(bx_module_check(module));
+    if (self->opts.stochastic_depth != 0 && !has_stochastic_depth(module))
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "%s has no blocks that can be skipped: leave `stochastic_depth` out", module->kind);
     bxi_model *model = bxi_model_of(module);
     bx_model_output output = self->opts.output;
     if (output == BX_MODEL_LOGITS && !self->classes && !self->opts.classes) output = BX_MODEL_EMBEDDING;
@@ -249,8 +259,12 @@ static bx_status finish(loader *self, bx_module *module) {
     return BX_OK;
 }
 
-static bx_status read_options(bx_model_opts *options, const bx_model_opts *given) {
+static bx_status read_options(bx_model_opts *options, const bx_model_opts *given, bool is_trained) {
     BXI_TRY(BXI_READ_OPTIONS(*options, given));
+    if (options->weights && !is_trained)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "bx_model_new gives random weights: to read %s, call bx_model_load",
+                        options->weights);
     const int64_t sizes[] = {options->classes, options->channels, options->height, options->width};
     for (size_t i = 0; i < BXI_COUNT(sizes); i++)
         if (sizes[i] < 0 || sizes[i] > INT32_MAX)
@@ -265,8 +279,8 @@ static bx_module *make(const char *source, const bx_model_opts *opts, bool is_tr
     loader self = {0};
     bx_module *module = NULL;
     bx_scope scope = bx_scope_begin();
-    if (!read_options(&self.opts, opts) && !bxi_source_read(&self.source, source, &self.opts, is_trained) &&
-        !describe_checkpoint(&self)) {
+    if (!read_options(&self.opts, opts, is_trained) &&
+        !bxi_source_read(&self.source, source, &self.opts, is_trained) && !describe_checkpoint(&self)) {
         module = bxi_model_build(&self.source.entry, sizes_for(&self));
         finish(&self, module);
     }

@@ -135,6 +135,7 @@ static bx_status forward(bx_module *module, bx_list inputs, bx_tensor **results,
         size_t misses = bxi_misses_mark();
         bxi_location_push(&location);
         run(module, inputs, results, count);
+        bxi_module_check_misses(module, misses);
         bxi_misses_undo(misses);
         bxi_location_pop(&location);
     }

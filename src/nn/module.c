@@ -361,7 +361,8 @@ static bx_tensor *derive(const bx_module *module, const char *path) {
 }
 
 bx_tensor *bx_module_variable(const bx_module *module, const char *path) {
-    const bxi_slot *slot = bxi_module_slot(module, path, NULL);
+    bxi_slot *slot = bxi_module_slot(module, path, NULL);
+    if (slot && !slot->is_used && bxi_module_running()) slot->is_used = true;
     if (slot) return slot->variable;
     bx_tensor *derived = module && path ? derive(module, path) : NULL;
     if (!derived) bxi_module_note_miss(module, path, BXI_LOOK_FOR_VARIABLE);

@@ -18,6 +18,7 @@ typedef struct bxi_slot {
     bx_role role;
     bool optional;
     bx_init_opts init;
+    atomic_bool is_used; /* a forward function has asked for it by name */
 } bxi_slot;
 
 typedef struct bxi_child {
@@ -100,6 +101,12 @@ typedef enum bxi_look_for {
 /* For a path that the module lacks: remembers it for the error that the NULL may cause, or refuses it now. */
 void bxi_module_note_miss(const bx_module *module, const char *path, bxi_look_for wanted);
 bx_status bxi_module_refuse_path(const bx_module *module, const char *path, bxi_look_for wanted);
+
+/*
+ * Refuses a forward function that, since the mark, asked for a variable that is absent, if it has never asked
+ * for the one with nearly that name. Ops would take the NULL for an optional tensor, such as a bias.
+ */
+void bxi_module_check_misses(const bx_module *module, size_t mark);
 
 /* Writes the path from `ancestor` down to `module`. False if it is not below it. */
 bool bxi_module_path_to(const bx_module *ancestor, const bx_module *module, char *path, size_t capacity);

@@ -1,6 +1,7 @@
 /* What errors say about a tree's names: the nearest to a mistyped path, and a descendant's own path. */
 #include "nn/module.h"
 
+#include "base/context.h"
 #include "base/spelling.h"
 
 #include <string.h>
@@ -71,6 +72,17 @@ bx_status bxi_module_refuse_path(const bx_module *module, const char *path, bxi_
     bxi_miss miss = describe_miss(module, path ? path : "(null)", wanted);
     bxi_raise_miss(BX_ERROR_INDEX, "", &miss);
     return BX_ERROR_INDEX;
+}
+
+void bxi_module_check_misses(const bx_module *module, size_t mark) {
+    const bxi_misses *kept = &bxi_current_context()->misses;
+    for (size_t i = mark > kept->first ? mark : kept->first; i < kept->next && !bxi_failed(); i++) {
+        const bxi_miss *miss = &kept->ring[i % BXI_MOST_MISSES];
+        if (!*miss->nearest || strcmp(miss->what, "variable") != 0 || strcmp(miss->owner, module->kind) != 0)
+            continue;
+        const bxi_slot *nearest = bxi_module_slot(module, miss->nearest, NULL);
+        if (nearest && !nearest->is_used) bxi_raise_miss(BX_ERROR_ARGUMENT, "", miss);
+    }
 }
 
 bool bxi_module_path_to(const bx_module *ancestor, const bx_module *module, char *path, size_t capacity) {

@@ -2,6 +2,7 @@
 #include "nn/module.h"
 
 #include "base/options.h"
+#include "ops/axis.h"
 #include "ops/recurrence.h"
 
 #include <borax/activation.h>
@@ -157,6 +158,7 @@ static void sequence_forward(bx_module *self, bx_list inputs, bx_tensor **output
     if (bxi_failed() || check_lengths(self, x, lengths) ||
         read_state(self, inputs, BX_SHAPE(opts->layers * directions, bx_dim(x, 1), config->hidden), first))
         return;
+    if (lengths) lengths = bxi_checked_lengths(lengths, bx_dim(x, 0), bx_device_of(x));
 
     for (int64_t layer = 0; layer < opts->layers && !bxi_failed(); layer++) {
         if (layer > 0 && opts->dropout > 0) x = bx_forward(bx_module_child(self, "dropout"), x);

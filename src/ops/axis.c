@@ -1,5 +1,12 @@
 #include "ops/axis.h"
 
+#include "core/fuse.h"
+#include "core/host.h"
+
+#include <borax/index.h>
+
+#include <inttypes.h>
+
 void bxi_vmap_along_axis(const bxi_call *call, const bool *batched, int64_t size) {
     bxi_axis_attrs attrs = *(const bxi_axis_attrs *)call->attrs;
     attrs.axis++;
@@ -48,6 +55,37 @@ bx_tensor *bxi_convert(bx_tensor *x, bx_dtype dtype, bx_device device) {
 
 bx_tensor *bxi_as_indices(bx_tensor *indices, bx_device device) {
     return bxi_convert(indices, bxi_compute_dtype(indices->array->dtype), device);
+}
+
+/* Where they can be seen without waiting, a bad index gets a better message than indexing would give it. */
+static bx_status check_range_on_host(bx_tensor *indices, int64_t count, const char *noun) {
+    const int64_t *values = bxi_read_elements(bx_cast(indices, BX_I64));
+    for (int64_t i = 0, total = bx_numel(indices); values && i < total; i++)
+        if (values[i] < 0 || values[i] >= count)
+            return bxi_fail(BX_ERROR_INDEX, "%s %" PRId64 " is outside the range 0 to %" PRId64, noun,
+                            values[i], count - 1);
+    return bx_scope_status();
+}
+
+static void move_negatives_out_of_range(const bxi_call *call) {
+    bx_tensor *indices = call->in[0], *count = bx_integer(*(const int64_t *)call->attrs);
+    call->out[0] = bx_where(bx_less(indices, bx_integer(0)), bx_sub(indices, count), indices);
+}
+
+bx_tensor *bxi_indices_from_start(bx_tensor *indices, int64_t count, bx_device device, const char *noun) {
+    if (bxi_check_indices(indices, "indices")) return NULL;
+    indices = count > INT32_MAX ? bxi_convert(indices, BX_I64, device) : bxi_as_indices(indices, device);
+    if (bxi_failed()) return NULL;
+    const bxi_value *value = indices->value;
+    if (value && value->kind == BXI_VALUE_STORED && value->array.device.kind == BX_DEVICE_CPU &&
+        check_range_on_host(indices, count, noun))
+        return NULL;
+    return bxi_fuse_one(move_negatives_out_of_range, &count, sizeof count, BX_LIST(indices));
+}
+
+bx_tensor *bxi_checked_lengths(bx_tensor *lengths, int64_t most, bx_device device) {
+    bx_tensor *indices = bxi_indices_from_start(lengths, most + 1, device, "length");
+    return indices ? bx_take(bxi_positions(device, 1, 0, most + 1), indices, 0) : NULL;
 }
 
 bx_tensor *bxi_positions(bx_device device, int rank, int axis, int64_t count) {

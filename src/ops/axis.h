@@ -24,6 +24,15 @@ bx_tensor *bxi_convert(bx_tensor *x, bx_dtype dtype, bx_device device);
 /* bxi_convert to the i32 or i64 that kernels take. */
 bx_tensor *bxi_as_indices(bx_tensor *indices, bx_device device);
 
+/*
+ * Kernel indices for something that has no end to count from, such as a class or a token: indexing `count`
+ * places by them refuses negative ones too. Errors call each one a `noun`.
+ */
+bx_tensor *bxi_indices_from_start(bx_tensor *indices, int64_t count, bx_device device, const char *noun);
+
+/* Integer lengths as i64, refused unless they are from 0 to `most`. It does not wait for a GPU. */
+bx_tensor *bxi_checked_lengths(bx_tensor *lengths, int64_t most, bx_device device);
+
 /* The i64 values 0 to count - 1 along one axis of a shape whose other sizes are 1. */
 bx_tensor *bxi_positions(bx_device device, int rank, int axis, int64_t count);
 

@@ -129,26 +129,18 @@ static const bxi_op op_likelihood = {
     .vmap = bxi_vmap_over_samples,
 };
 
-/*
- * A gather counts negative indices from the end. These are moved beyond its range, so that it refuses them.
- */
-static bx_tensor *without_wrapping(bx_tensor *indices, int64_t count) {
-    return bx_where(bx_less(indices, bx_integer(0)), bx_sub(indices, bx_integer(count)), indices);
-}
-
-/* i64 [N, 1]. Looking each up among the valid ones checks it without reading it on the host. */
+/* i64 [N, 1]. */
 static bx_tensor *checked_lengths(bx_tensor *lengths, int64_t most, const bxi_array *scores) {
     bx_shape shape = BX_SHAPE(scores->shape.dims[1], 1);
     if (!lengths) return bxi_constant(bxi_integer_number(most), BX_I64, scores->device, &shape);
-    bx_tensor *indices = without_wrapping(bx_cast(lengths, BX_I64), most + 1);
-    return bx_reshape(bx_take(bxi_positions(scores->device, 1, 0, most + 1), indices, 0), shape);
+    return bx_reshape(bxi_checked_lengths(lengths, most, scores->device), shape);
 }
 
 /* The class of each state: i64 [N, states]. */
 static bx_tensor *state_classes(bx_tensor *targets, bx_tensor *lengths, int64_t blank, int64_t classes) {
     bx_tensor *is_used = bx_less(bxi_positions(targets->array->device, 2, 1, bx_dim(targets, 1)), lengths);
-    bx_tensor *labels =
-        bx_where(is_used, without_wrapping(bx_cast(targets, BX_I64), classes), bx_integer(blank));
+    bx_tensor *labels = bxi_indices_from_start(bx_where(is_used, bx_cast(targets, BX_I64), bx_integer(blank)),
+                                               classes, targets->array->device, "class");
     const bx_pad_opts *with_blank = BX_OPTS(pad, .value = (double)blank);
     bx_tensor *pairs = bx_pad(bx_unsqueeze(labels, 2), BX_SHAPE(1), BX_SHAPE(0), with_blank);
     return bx_pad(bx_flatten(pairs, 1, 2), BX_SHAPE(0), BX_SHAPE(1), with_blank);

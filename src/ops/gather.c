@@ -53,7 +53,8 @@ bx_tensor *bx_embedding(bx_tensor *weight, bx_tensor *indices, const bx_embeddin
     if (bx_rank(weight) != 2)
         return bxi_reject(scope, BX_ERROR_SHAPE, "the weight must be [count, features], not %s",
                           BXI_SHAPE_TEXT(weight->array->shape));
-    bx_tensor *rows = bx_take(weight, indices, 0);
+    indices = bxi_indices_from_start(indices, bx_dim(weight, 0), weight->array->device, "row");
+    bx_tensor *rows = indices ? bx_take(weight, indices, 0) : NULL;
     if (!options.padding_index.is_set || bxi_failed()) return bx_scope_return(scope, rows);
 
     int64_t count = bx_dim(weight, 0);
@@ -61,8 +62,7 @@ bx_tensor *bx_embedding(bx_tensor *weight, bx_tensor *indices, const bx_embeddin
     if (!(padding >= (double)-count && padding < (double)count) || padding != floor(padding))
         return bxi_reject(scope, BX_ERROR_INDEX, "padding index %g is not one of the %" PRId64 " rows",
                           padding, count);
-    bx_tensor *row = bx_mod(bxi_convert(indices, BX_I64, weight->array->device), bx_integer(count));
-    bx_tensor *is_padding = bx_equal(row, bx_integer(((int64_t)padding + count) % count));
+    bx_tensor *is_padding = bx_equal(indices, bx_integer(((int64_t)padding + count) % count));
     return bx_scope_return(scope, bx_where(bx_unsqueeze(is_padding, -1), bx_stop_gradient(rows), rows));
 }
 

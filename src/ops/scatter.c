@@ -263,7 +263,8 @@ bx_tensor *bx_one_hot(bx_tensor *indices, int64_t classes, const bx_tensor_opts 
     if (bxi_check_indices(indices, "indices") || bxi_shape_insert(&shape, shape.rank, classes))
         return bx_scope_return(scope, NULL);
 
-    indices = bxi_as_indices(indices, options.device);
+    indices = bxi_indices_from_start(indices, classes, options.device, "class");
+    if (bxi_failed()) return bx_scope_return(scope, NULL);
     if (options.device.kind != BX_DEVICE_CPU && !bx_device_equal(options.device, indices->array->device))
         return bxi_reject(scope, BX_ERROR_DEVICE, "the indices are on %s, but the options name %s",
                           bx_device_name(indices->array->device), bx_device_name(options.device));

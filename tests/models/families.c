@@ -160,12 +160,21 @@ TEST(families_have_their_dropout_and_stochastic_depth) {
     for (size_t i = 0; i < sizeof rows / sizeof rows[0]; i++) {
         assert_int_equal(bx_module_variables(described(rows[i].name, 0), BX_ROLE_GENERATOR).count,
                          rows[i].dropouts);
-        assert_int_equal(bx_module_variables(described(rows[i].name, 0.1), BX_ROLE_GENERATOR).count,
-                         rows[i].dropouts + rows[i].drop_paths);
+        if (!rows[i].drop_paths)
+            assert_error(bx_module_check(described(rows[i].name, 0.1)), BX_ERROR_ARGUMENT,
+                         "stochastic_depth");
+        else
+            assert_int_equal(bx_module_variables(described(rows[i].name, 0.1), BX_ROLE_GENERATOR).count,
+                             rows[i].dropouts + rows[i].drop_paths);
     }
     bx_module *plain =
         scoped(bx_model_new("alexnet", BX_OPTS(model, .dropout = BX_SOME(0), .uninitialized = true)));
     assert_int_equal(bx_module_variables(plain, BX_ROLE_GENERATOR).count, 0);
+}
+
+TEST(a_new_model_refuses_weights_that_it_would_ignore) {
+    bx_module *model = scoped(bx_model_new("lenet", BX_OPTS(model, .weights = "trained.safetensors")));
+    assert_error(bx_module_check(model), BX_ERROR_ARGUMENT, "trained.safetensors", "bx_model_load");
 }
 
 /* Saves constants under a model's names, with one more tensor. It is quicker than drawing values. */

@@ -94,6 +94,20 @@ DEVICE_TEST(an_embeddings_padding_row_starts_as_zeros) {
     assert_elements(bx_module_variable(table, "weight"), 5, 5, 0, 0, 5, 5);
 }
 
+DEVICE_TEST(a_length_outside_its_sequence_is_refused) {
+    bx_module *gru = ready(bx_nn_gru(1, 2, NULL), device);
+    bx_tensor *x = TENSOR(device, BX_SHAPE(2, 1, 1), 1, 2), *y;
+    for (int length = -1; length <= 3; length++) {
+        bx_status status =
+            bx_forward_many(gru, BX_LIST(x, NULL, TYPED_TENSOR(BX_I32, device, BX_SHAPE(1), length)), &y, 1);
+        if (status == BX_OK) status = bx_synchronize(device);
+        if (length < 0 || length > 2)
+            assert_error(status, BX_ERROR_INDEX, "range");
+        else
+            assert_ok(status);
+    }
+}
+
 DEVICE_TEST(padding_reaches_no_output_or_gradient_of_a_sequence) {
     bx_module *gru = ready(bx_nn_gru(1, 2, BX_OPTS(nn_recurrent, .bidirectional = true)), device);
     bx_tensor *y[2], *alone[2], *lengths = TYPED_TENSOR(BX_I32, device, BX_SHAPE(1), 2);

@@ -38,6 +38,24 @@ TEST(a_mistyped_name_is_told_with_the_nearest) {
     assert_error(bx_module_replace(model, "FC", bx_nn_identity()), BX_ERROR_INDEX, "did you mean 'fc'?");
 }
 
+static bx_tensor *mistyped_bias(bx_module *self, bx_tensor *x) {
+    return bx_linear(x, bx_module_variable(self, "fc.weight"), bx_module_variable(self, "fc.bais"));
+}
+
+static bx_tensor *optional_second_bias(bx_module *self, bx_tensor *x) {
+    bx_tensor *second = bx_module_variable(self, "fc.bias2");
+    return bx_linear(x, bx_module_variable(self, "fc.weight"),
+                     second ? second : bx_module_variable(self, "fc.bias"));
+}
+
+TEST(a_mistyped_optional_variable_is_not_taken_as_absent) {
+    bx_tensor *x = bx_ones(BX_SHAPE(1, 2), NULL);
+    bx_module *model = ready(block(mistyped_bias), device);
+    require(bx_module_variable(model, "fc.bias"));
+    assert_refused(bx_forward(model, x), BX_ERROR_ARGUMENT, "no variable 'fc.bais': did you mean 'fc.bias'?");
+    assert_ok(bx_status_of(bx_forward(ready(block(optional_second_bias), device), x)));
+}
+
 TEST(a_layers_own_look_for_a_bias_is_not_blamed) {
     bx_module *norm = ready(bx_nn_layer_norm(BX_SHAPE(2), BX_OPTS(nn_norm, .no_bias = true)), device);
     bx_neg(NULL);

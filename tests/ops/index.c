@@ -270,7 +270,7 @@ DEVICE_TEST(c_numbers_serve_as_indices_and_updates) {
 }
 
 DEVICE_TEST(the_padding_row_of_an_embedding_gets_no_gradient) {
-    bx_tensor *weight = TENSOR(device, BX_SHAPE(3, 1), 5, 6, 7), *indices = INDICES(2, 0, -1, 0);
+    bx_tensor *weight = TENSOR(device, BX_SHAPE(3, 1), 5, 6, 7), *indices = INDICES(2, 0, 2, 0);
     bx_tape *tape = bx_record(BX_LIST(weight));
     bx_tensor *found = bx_embedding(weight, indices, BX_OPTS(embedding, .padding_index = BX_SOME(-1)));
     assert_elements(bx_grad(bx_backward(tape, bx_sum(found, NULL)), weight), 2, 0, 0);
@@ -314,6 +314,23 @@ DEVICE_TEST(an_index_out_of_range_is_reported_and_leaves_the_device_usable) {
     assert_error(status_after_waiting(bx_one_hot(INDICES(9), 9, NULL), device), BX_ERROR_INDEX, "one_hot",
                  "9");
     assert_elements(bx_take(x, INDICES(1), 0), 6);
+}
+
+static void embed(bx_list inputs, bx_tensor **outputs, void *table) {
+    outputs[0] = bx_embedding(table, inputs.items[0], NULL);
+}
+
+DEVICE_TEST(a_negative_class_or_token_is_refused) {
+    bx_tensor *table = TENSOR(device, BX_SHAPE(3, 1), 5, 6, 7), *found;
+    assert_error(status_after_waiting(bx_one_hot(INDICES(0, -1), 3, NULL), device), BX_ERROR_INDEX, "range");
+    assert_error(status_after_waiting(bx_embedding(table, bx_cast(INDICES(-3), BX_I8), NULL), device),
+                 BX_ERROR_INDEX, "range");
+    bx_compiled *compiled = bx_compile(embed, table, 1, NULL);
+    assert_ok(bx_call(compiled, BX_LIST(INDICES(2, 0)), &found));
+    assert_elements(found, 7, 5);
+    bx_status status = bx_call(compiled, BX_LIST(INDICES(2, -1)), &found);
+    assert_error(status ? status : bx_synchronize(device), BX_ERROR_INDEX, "range");
+    bx_compiled_free(compiled);
 }
 
 /* Enough indices for a GPU to sort them: the first is `first`, and the others are `rest`. */
