@@ -1,7 +1,8 @@
 borax_add_sources(src/backend/cpu/*.c src/backend/cpu/loop/*.c src/backend/cpu/product/*.c src/backend/cpu/image/*.c
                   src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c)
 
-borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl)
+borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl
+                       DECLARES dnnl_primitive_attr_set_fpmath_mode)
 if(BORAX_HAVE_ONEDNN)
     borax_add_sources(src/backend/cpu/vendor/onednn_plan.c src/backend/cpu/vendor/onednn.c)
 else()
