@@ -1,7 +1,7 @@
 /*
  * Sibling folders are splits if they hold the same class folders. But classes may share subfolders too, as
- * cat/ and dog/ share indoor/ and outdoor/. So structure proposes, and the folders' names or sizes must
- * agree. If they do not, the user is asked.
+ * cat/ and dog/ share indoor/ and outdoor/. So structure proposes, and the folders' names must agree. If
+ * they do not, the user is asked. Sizes alone settle nothing: good/ outnumbers faulty/ as train/ does test/.
  */
 #include "data/survey.h"
 
@@ -15,8 +15,8 @@
 #include <fnmatch.h>
 #include <sys/stat.h>
 
-/* Without telling names, splits are few, and the largest has from twice to ten times each class of the
- * others. */
+/* Where only the training part's name tells, splits are few, and it has from twice to ten times each class
+ * of the others. */
 enum {
     MOST_UNNAMED_SPLITS = 3,
     LEAST_SPLIT_RATIO = 2,
@@ -169,6 +169,30 @@ static bx_status take_classes(const surveyor *self, const bxi_branch *folder) {
     return bx_scope_status();
 }
 
+/* Whether it has parts that are named so, of which one has class folders. */
+static bool is_a_data_set(const part *candidate) {
+    bool trains = false, holds_out = false;
+    for (size_t i = 0; i < candidate->classes.count; i++) {
+        const bxi_branch *inner = &candidate->classes.items[i];
+        role named = role_of(inner->name);
+        trains |= named == TRAINS && classes_of(inner).count > 1;
+        holds_out |= named == VALIDATES || named == TESTS;
+    }
+    return trains && holds_out;
+}
+
+static bx_status take_siblings_as_classes(const surveyor *self) {
+    for (const part *each = self->parts; each < self->parts + self->count; each++)
+        if (is_a_data_set(each))
+            return bxi_fail(
+                BX_ERROR_FORMAT,
+                "%s can be read in two ways. If its folders, such as \"%s\", are the classes, give "
+                "`as_classes`. If the data set is %s, which has parts and classes of its own, name "
+                "that folder",
+                self->top.path, each->folder->name, each->inside.path);
+    return take_classes(self, &self->top);
+}
+
 static bx_status take_splits(surveyor *self, const part *training, const part *held_out) {
     branches classes = (training ? training : held_out)->classes;
     if (!self->opts->as_splits && count_among(&self->given, classes) < classes.count)
@@ -251,17 +275,25 @@ static bx_status go_by_structure(surveyor *self, const part *training) {
     for (const part *each = self->parts; each < self->parts + self->count; each++) {
         if (each == training) continue;
         flat += !each->classes.count;
-        alike += each->classes.count && count_among(&self->own, each->classes) == each->classes.count;
+        size_t shared = count_among(&self->own, each->classes);
+        alike += 2 * shared > each->classes.count || shared == training->classes.count;
         usual += is_a_usual_share(self, training, each);
     }
-    if (usual && usual + flat + 1 == self->count && self->count <= MOST_UNNAMED_SPLITS &&
-        !are_all_named(training->classes))
+    if (training->role == TRAINS && usual && usual + flat + 1 == self->count &&
+        self->count <= MOST_UNNAMED_SPLITS && !are_all_named(training->classes))
         return take_splits(self, training, find_held_out(self, training, true));
+    size_t unlike = self->count - 1 - alike - flat;
     bool could_be_splits =
-        training->role == TRAINS || (alike && alike + flat + 1 == self->count) || (flat && self->count == 2);
+        training->role == TRAINS || (alike && alike >= unlike) || (flat && self->count == 2);
     /* Classes may each be divided, as in cat/train and cat/test. */
-    if (!could_be_splits || are_all_named(training->classes)) return take_classes(self, &self->top);
-    return refuse_to_guess(self, training);
+    if (!could_be_splits || are_all_named(training->classes)) return take_siblings_as_classes(self);
+    return is_a_data_set(training) ? take_siblings_as_classes(self) : refuse_to_guess(self, training);
+}
+
+static bool names_a_held_out_part(const surveyor *self) {
+    for (const part *each = self->parts; each < self->parts + self->count; each++)
+        if (each->role == VALIDATES || each->role == TESTS) return true;
+    return false;
 }
 
 static bx_status read_parts(surveyor *self, bool are_named) {
@@ -275,11 +307,11 @@ static bx_status read_parts(surveyor *self, bool are_named) {
     const part *held_out = find_held_out(self, training, has_splits);
     BXI_TRY(bx_scope_status());
     bool is_told = has_splits || are_named;
-    if (training && (is_told || (training->role == TRAINS && held_out)))
+    if (training && (is_told || (training->role == TRAINS && names_a_held_out_part(self))))
         return take_splits(self, training, held_out);
     if (training) return go_by_structure(self, training);
     if (is_told && held_out) return take_splits(self, NULL, held_out);
-    if (!is_told) return take_classes(self, &self->top);
+    if (!is_told) return take_siblings_as_classes(self);
     return bxi_fail(BX_ERROR_FORMAT,
                     "%s has folders such as \"%s\" and \"%s\", but no class folders in them. If they are "
                     "parts for training "

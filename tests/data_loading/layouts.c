@@ -49,13 +49,14 @@ TEST(the_classes_are_found_inside_parts_and_wrappers) {
     } rows[] = {
         {"Training/a Training/b", "Testing/a Testing/b", BX_DATA_SPLIT, "a b / 10 used, 0 not"},
         {"MyTestSet/a MyTestSet/b", "MyTrainSet/a MyTrainSet/b", BX_DATA_SPLIT, "a b / 10 used, 0 not"},
-        {"lernen/a lernen/b", "pruefen/a pruefen/b offen", BX_DATA_SPLIT, "a b / 10 used, 1 not"},
+        {"train/a train/b", "pruefen/a pruefen/b offen", BX_DATA_SPLIT, "a b / 10 used, 1 not"},
         {"x_train/x_train/a x_train/x_train/b", "x_test/x_test/b x_pred/x_pred", BX_DATA_SPLIT,
          "a b / 9 used, 1 not"},
         {"train/a train/b", "val/a/day1 test/a test/b train_more/a", BX_DATA_SPLIT, "a b / 9 used, 3 not"},
         {"zip/v1/train/a zip/v1/train/b", "zip/v1/valid/a __MACOSX/zip", BX_DATA_SPLIT,
          "a b / 9 used, 0 not"},
         {"train/a train/b", "test", BX_DATA_CLASSES, "a b / 8 used, 1 not"},
+        {"Train/a Train/b", "Test Meta", BX_DATA_CLASSES, "a b / 8 used, 2 not"},
         {"train/train/a train/train/b", "test/test", BX_DATA_CLASSES, "a b / 8 used, 1 not"},
         {"photos/a photos/b", ".", BX_DATA_CLASSES, "a b / 8 used, 1 not"},
         {"a/train b/train", "a/test b/test", BX_DATA_CLASSES, "a b / 10 used, 0 not"},
@@ -88,8 +89,19 @@ TEST(a_folder_with_two_readings_is_refused_until_one_is_chosen) {
     assert_string_equal(reading_of("pets", BX_OPTS(dataset_images, (const char *[]){"out", "in"}, 2)),
                         "out in / 8 used, 0 not");
 
-    put_tree("parts", "good/left good/right", 11), put_tree("parts", "faulty/left faulty/right", 1);
+    put_tree("parts", "good/left good/right", 4), put_tree("parts", "faulty/left faulty/right", 1);
     assert_error(try_to_open("parts"), BX_ERROR_FORMAT, "two ways");
+    put_tree("coins", "invalid/heads invalid/tails", 4), put_tree("coins", "valid/heads valid/tails", 1);
+    assert_error(try_to_open("coins"), BX_ERROR_FORMAT, "two ways");
+    put_tree("nearly", "lernen/a lernen/b lernen/c", 2),
+        put_tree("nearly", "pruefen/a pruefen/b pruefen/d", 1);
+    assert_error(try_to_open("nearly"), BX_ERROR_FORMAT, "two ways");
+    put_tree("extra", "lernen/a lernen/b", 2), put_tree("extra", "pruefen/a pruefen/b rest/x rest/y", 1);
+    assert_error(try_to_open("extra"), BX_ERROR_FORMAT, "two ways");
+    put_tree("project", "images/train/a images/train/b images/val/a images/val/b samples", 1);
+    assert_error(try_to_open("project"), BX_ERROR_FORMAT, "two ways", "project/images,", "name that folder");
+    put_tree("versions", "v1/train/a v1/train/b v1/test/a v2/train/a v2/train/b v2/test/a", 1);
+    assert_error(try_to_open("versions"), BX_ERROR_FORMAT, "two ways", "versions/v1,");
     put_tree("vehicles", "train/steam train/diesel car boat", 1);
     assert_error(try_to_open("vehicles"), BX_ERROR_FORMAT, "two ways");
     put_tree("unnamed", "lernen/a lernen/b pruefen", 1);
