@@ -10,9 +10,14 @@
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define NARROW_SPACE "\xe2\x80\xaf"
 #define MINUS_SIGN "\xe2\x88\x92"
+#define FULL_WIDTH_START "\xef\xbc"
 enum {
     MAX_DIGITS = 400,
-    MAX_UNIT = 6
+    MAX_UNIT = 6,
+    /* In UTF-8, the full-width forms of ASCII's signs and digits have this many bytes, and the last is this
+     * far above ASCII's. */
+    FULL_WIDTH_BYTES = 3,
+    FULL_WIDTH_SHIFT = 0x60
 };
 
 static bool is_digit(char c) {
@@ -109,8 +114,22 @@ static bool magnitude_of(bxi_cell rest, char decimal_mark, double *value) {
     return isfinite(*value);
 }
 
+/* East Asian keyboards type digits and signs at full width. The result may lie in `room`. */
+static bxi_cell narrowed(bxi_cell cell, char room[MAX_DIGITS + 1]) {
+    if (!cell.length || cell.length > MAX_DIGITS || !memchr(cell.text, *FULL_WIDTH_START, cell.length))
+        return cell;
+    size_t length = 0;
+    for (; cell.length; cell.text++, cell.length--) {
+        bool is_wide = cell.length >= FULL_WIDTH_BYTES && take(&cell, FULL_WIDTH_START);
+        room[length++] = (char)((unsigned char)*cell.text - (is_wide ? FULL_WIDTH_SHIFT : 0));
+    }
+    room[length] = '\0';
+    return (bxi_cell){room, length};
+}
+
 bool bxi_cell_number(const bxi_cell *cell, char decimal_mark, double *value) {
-    bxi_cell rest = *cell;
+    char room[MAX_DIGITS + 1];
+    bxi_cell rest = narrowed(*cell, room);
     bool negative = take_sign(&rest);
     if (bxi_cell_is_word(&rest, "nan"))
         *value = NAN;
@@ -124,9 +143,9 @@ bool bxi_cell_number(const bxi_cell *cell, char decimal_mark, double *value) {
 
 bool bxi_cell_was_rounded(const bxi_cell *cell, char decimal_mark, double value) {
     if (!isfinite(value) || fabs(value) < 0x1p53) return false;
-    char written[MAX_DIGITS + 2], held[MAX_DIGITS];
+    char written[MAX_DIGITS + 2], held[MAX_DIGITS], room[MAX_DIGITS + 1];
     size_t count = 0;
-    bxi_cell rest = *cell;
+    bxi_cell rest = narrowed(*cell, room);
     (void)take_sign(&rest);
     (void)take_digits(&rest, written, &count);
     (void)take_groups(&rest, decimal_mark, written, &count);
@@ -148,8 +167,8 @@ size_t bxi_failed_formula_length(const char *text) {
 
 /* Takes digits, and the marks that go with them. False if there is no digit. */
 static bool take_number_like(bxi_cell *rest) {
-    static const char *const marks[] = {
-        ".", ",", "%", "$", "(", ")", "'", " ", NO_BREAK_SPACE, "\xe2\x82\xac", "\xc2\xa3"};
+    static const char *const marks[] = {".", ",", "%", "$",  "(", ")", "'", " ", NO_BREAK_SPACE,
+                                        "€", "£", "¥", "￥", "₹", "₩"};
     bool has_digit = false;
     (void)take_sign(rest);
     for (size_t before = 0; rest->length && rest->length != before;) {
@@ -195,7 +214,8 @@ bxi_cell_kind bxi_cell_kind_of(const bxi_cell *cell) {
     rest = bxi_cell_trim(rest);
     if (is_any_word(&rest, placeholders)) return BXI_CELL_PLACEHOLDER;
     if (!take_number_like(&rest)) return BXI_CELL_WORD;
-    if (!rest.length) return is_bound ? BXI_CELL_QUANTITY : BXI_CELL_NUMBER_LIKE;
+    if (!rest.length || bxi_cell_is_word(&rest, "-"))
+        return is_bound ? BXI_CELL_QUANTITY : BXI_CELL_NUMBER_LIKE;
     /* With both, as in <=50K, it names a range. */
     return !is_bound && is_unit(rest) ? BXI_CELL_QUANTITY : BXI_CELL_WORD;
 }

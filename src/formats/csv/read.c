@@ -56,8 +56,11 @@ static const char *read_number(const bxi_cell *cell, char mark, bool is_in_first
                    : NULL;
     if (bxi_cell_number(cell, mark == '.' ? ',' : '.', value))
         return "has another decimal mark than the rest of the file";
+    if (bxi_cell_kind_of(cell) == BXI_CELL_NUMBER_LIKE &&
+        (*cell->text == '(' || cell->text[cell->length - 1] == '-'))
+        return "is not a number: if it is negative, write it with a minus sign in front";
     return is_in_first_row
-               ? "is not a number: correct it, name its column as text, or skip the lines above the header"
+               ? "is not a number: correct it, name its column as text, or skip a title or a row of units"
                : "is not a number: correct it, or name its column as text";
 }
 
