@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include <errno.h>
+#include <math.h>
 #include <string.h>
 
 /* jansson takes up to 240 bytes for a value that a file gives in three, and recurses. */
@@ -90,10 +91,11 @@ bx_status bxi_json_parse(const bxi_input *input, size_t offset, size_t length, c
 
 bx_status bxi_json_check_format(const bxi_input *input, const json_t *document, int newest) {
     const json_t *key = json_object_get(document, BXI_JSON_FORMAT_KEY);
-    long long version = key ? json_integer_value(key) : 1;
-    if (version < 1) return bxi_damaged(input, "\"" BXI_JSON_FORMAT_KEY "\" must be a positive whole number");
+    double version = key ? json_number_value(key) : 1;
+    if (version < 1 || version != floor(version))
+        return bxi_damaged(input, "\"" BXI_JSON_FORMAT_KEY "\" must be a positive whole number");
     if (version <= newest) return BX_OK;
-    return bxi_unsupported(input, "it has format version %lld, and Borax %s reads version %d: upgrade Borax",
+    return bxi_unsupported(input, "it has format version %.0f, and Borax %s reads version %d: upgrade Borax",
                            version, bx_version(), newest);
 }
 

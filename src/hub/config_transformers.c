@@ -178,11 +178,12 @@ static bx_status read_filter(processor *self, bx_preprocess_opts *opts) {
     static const bx_image_filter by_pillows_number[] = {BX_FILTER_NEAREST, BX_FILTER_LANCZOS,
                                                         BX_FILTER_BILINEAR, BX_FILTER_BICUBIC};
     const json_t *value = json_object_get(self->document, "resample");
-    bool is_known =
-        json_is_integer(value) && (size_t)json_integer_value(value) < BXI_COUNT(by_pillows_number);
+    size_t number = 0;
+    while (number < BXI_COUNT(by_pillows_number) && json_number_value(value) != (double)number) number++;
+    bool is_known = json_is_number(value) && number < BXI_COUNT(by_pillows_number);
     value = checked(self, "resample", is_known,
                     "0, 1, 2 or 3, for the nearest, Lanczos, bilinear or bicubic filter");
-    opts->interpolation = value ? by_pillows_number[json_integer_value(value)] : self->class->filter;
+    opts->interpolation = value && is_known ? by_pillows_number[number] : self->class->filter;
     return self->status;
 }
 

@@ -2,12 +2,14 @@
 
 #include "base/options.h"
 #include "base/scope.h"
+#include "formats/json.h"
 #include "formats/shards.h"
 #include "hub/config.h"
 #include "hub/hub.h"
 #include "models/keys.h"
 #include "models/transformers.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -182,22 +184,43 @@ static bool is_usual_weights_file(const char *name) {
     return false;
 }
 
+/* Whether a config.json that was refused is sound JSON about something else, such as a script's settings. */
+static bool describes_something_else(const reader *self) {
+    char path[BX_MAX_PATH];
+    if (join(path, self->folder, "config.json")) return false;
+    bxi_input input;
+    json_t *document = NULL;
+    if (bxi_input_open(&input, path) == BX_OK) (void)bxi_config_parse_json(&input, &document);
+    bxi_input_close(&input);
+    const char *name = json_string_value(json_object_get(document, "architecture"));
+    bool is_other = name ? strcmp(name, self->result->entry.variant->name) != 0
+                         : document && !json_object_get(document, "model_type");
+    json_decref(document);
+    return is_other;
+}
+
 /* A weights file has a description if it lies in a folder of the same model, under the usual name. */
 static bx_status read_description_beside(reader *self, const char *file) {
     const char *slash = strrchr(file, '/');
     if (!is_usual_weights_file(slash ? slash + 1 : file)) return BX_OK;
     reader beside = {self->result, self->opts, "."};
     if (slash) (void)snprintf(beside.folder, sizeof beside.folder, "%.*s", (int)(slash + 1 - file), file);
+    char reason[LONGEST_REASON];
     bx_scope attempt = bxi_attempt_begin();
-    bool fits = require_description(&beside) == BX_OK &&
-                strcmp(bx_config_architecture(self->result->config), self->result->entry.variant->name) == 0;
-    if (fits) self->keys = beside.keys;
-    if (!fits) bx_config_free(self->result->config);
-    if (!fits) self->result->config = NULL;
-    /* The description may well be there, and going on without it would prepare images wrongly. */
-    if (bxi_attempt_end(attempt, NULL, 0) != BX_ERROR_MEMORY) return BX_OK;
-    bxi_raise_out_of_memory();
-    return BX_ERROR_MEMORY;
+    bx_status status = require_description(&beside);
+    const bx_config *found = self->result->config;
+    bool is_own = found ? strcmp(bx_config_architecture(found), self->result->entry.variant->name) == 0
+                        : status == BX_ERROR_FORMAT && !describes_something_else(&beside);
+    bxi_attempt_end(attempt, reason, sizeof reason);
+    /* Going on without the model's own description would prepare images wrongly. */
+    if (status != BX_OK && (is_own || status == BX_ERROR_MEMORY)) return bxi_fail(status, "%s", reason);
+    if (is_own) {
+        self->keys = beside.keys;
+    } else {
+        bx_config_free(self->result->config);
+        self->result->config = NULL;
+    }
+    return BX_OK;
 }
 
 /* timm caches a tag's weights without its config.json, for which the zoo's table of tags then stands in. */
@@ -259,6 +282,8 @@ static bx_status read_source(reader *self, const char *source, bool with_weights
         BXI_TRY(join(self->folder, source, ""));
         return read_described(self);
     }
+    /* timm's own way to name a repository. */
+    if (fnmatch("hf[-_]hub:?*", source, 0) == 0) source += strlen("hf-hub:");
     const char *name = strncmp(source, "timm/", strlen("timm/")) == 0 ? source + strlen("timm/") : source;
     if (find_in_zoo(name, &self->result->entry)) return with_weights ? read_named(self) : BX_OK;
     if (stat(source, &about) == 0)

@@ -189,14 +189,42 @@ static bool describes(const reader *self, const design *wanted) {
            wanted->width;
 }
 
+static bool is_size(const json_t *value) {
+    return is_count(number_in(value, NAN), INT32_MAX);
+}
+
+static bx_status check_sizes(const reader *self) {
+    static const char *const numbers[] = {"num_hidden_layers", "hidden_size", "num_attention_heads"};
+    static const char *const lists[] = {"depths", "hidden_sizes"};
+    for (size_t i = 0; i < BXI_COUNT(numbers); i++) {
+        const json_t *value = bxi_json_field(self->document, numbers[i]);
+        if (value && !is_size(value))
+            return bxi_damaged(self->input, "\"%s\" must be a positive whole number", numbers[i]);
+    }
+    for (size_t i = 0; i < BXI_COUNT(lists); i++) {
+        const json_t *list = bxi_json_field(self->document, lists[i]);
+        size_t whole = 0;
+        while (is_size(json_array_get(list, whole))) whole++;
+        if (list && (!whole || whole < json_array_size(list)))
+            return bxi_damaged(self->input, "\"%s\" must be a list of positive whole numbers", lists[i]);
+    }
+    if (isnan(side_at(self->document, "patch_size", 0)))
+        return bxi_damaged(self->input, "\"patch_size\" must be a number, or two that are the same");
+    return BX_OK;
+}
+
 /* These change what a model computes, and the weights' shapes need not show it. */
 static bx_status check_settings(const reader *self) {
     static const char *const switches[] = {"downsample_in_first_stage", "downsample_in_bottleneck",
                                            "use_swiglu_ffn"};
-    for (size_t i = 0; i < BXI_COUNT(switches); i++)
-        if (json_is_true(json_object_get(self->document, switches[i])))
+    for (size_t i = 0; i < BXI_COUNT(switches); i++) {
+        const json_t *value = bxi_json_field(self->document, switches[i]);
+        if (value && !json_is_boolean(value))
+            return bxi_damaged(self->input, "\"%s\" must be true or false", switches[i]);
+        if (json_is_true(value))
             return bxi_unsupported(self->input, "it sets \"%s\", which the zoo's %s lacks", switches[i],
                                    self->layout->model_type);
+    }
     const json_t *activation = bxi_json_field(self->document, "hidden_act");
     if (activation &&
         (!json_is_string(activation) || strcmp(json_string_value(activation), self->layout->activation) != 0))
@@ -215,6 +243,7 @@ static bx_status find_design(reader *self, const design **found) {
             "the zoo has no \"%s\". Of the models of transformers it has convnext, dinov2, "
             "resnet and vit: export another to ONNX",
             type);
+    BXI_TRY(check_sizes(self));
     BXI_TRY(check_settings(self));
     for (*found = self->layout->designs; (*found)->name; ++*found)
         if (describes(self, *found)) return BX_OK;

@@ -159,7 +159,8 @@ TEST(preprocessing_is_found_or_its_assumption_is_stated) {
     assert_string_equal(result.err, "");
 
     put_text("onnx/preprocessor_config.json",
-             "{\"do_normalize\": true, \"image_mean\": [0.5, 0.5, 0.5], \"image_std\": 0.5, \"size\": 224}");
+             "{\"do_normalize\": true, \"image_mean\": [0.5, 0.5, 0.5], \"image_std\": 0.5, \"size\": 224, "
+             "\"resample\": 2.0}");
     assert_float_equal(first_probability(CLASSIFY("a.png")), sigmoid(1), 1e-6);
     write_model(
         (recipe){3, {"Sigmoid"}, "config", "{\"mean\": [51, 0, 0], \"std\": [51, 51, 51]}", "onnx/m.onnx"});

@@ -291,6 +291,23 @@ TEST(a_config_of_transformers_names_a_zoo_model_or_what_differs) {
                    "hidden_act");
     assert_unbuilt(from_config("{\"model_type\": \"resnet\", \"downsample_in_bottleneck\": true}"),
                    BX_ERROR_UNSUPPORTED, "downsample_in_bottleneck");
+    assert_unbuilt(from_config("{\"model_type\": \"resnet\", \"downsample_in_bottleneck\": \"True\"}"),
+                   BX_ERROR_FORMAT, "downsample_in_bottleneck", "true or false");
+    assert_unbuilt(from_config("{\"model_type\": \"resnet\", \"depths\": [3, \"4\", 6, 3]}"), BX_ERROR_FORMAT,
+                   "\"depths\"", "whole numbers");
+    assert_unbuilt(from_config("{\"model_type\": \"vit\", \"num_hidden_layers\": \"12\"}"), BX_ERROR_FORMAT,
+                   "\"num_hidden_layers\"", "whole number");
+}
+
+TEST(a_damaged_config_beside_weights_is_an_error_and_a_strangers_is_passed_over) {
+    put_text("run/config.json", "{\"learning_rate\": 0.1}");
+    write_weights("run/model.safetensors", state_of(new_model("lenet", 5), "", NULL));
+    const bx_model_opts *opts = BX_OPTS(model, .weights = test_temporary_path("run/model.safetensors"));
+    assert_ok(bx_module_check(scoped(bx_model_load("lenet", opts))));
+    put_text("run/config.json", "{\"architecture\": \"lenet\", \"mean\": [0.5],}");
+    assert_unbuilt(bx_model_load("lenet", opts), BX_ERROR_FORMAT, "config.json", "not valid JSON");
+    put_text("run/config.json", "{\"architecture\": \"lenet\", \"mean\": \"0.5\"}");
+    assert_unbuilt(bx_model_load("lenet", opts), BX_ERROR_FORMAT, "config.json", "\"mean\"");
 }
 
 /* ---- The hub ---- */
@@ -305,6 +322,8 @@ TEST(a_cache_that_timm_filled_needs_no_config_and_no_request) {
     write_weights(CACHED("timm--mobilenetv2_050.lamb_in1k", "model.safetensors"), state_of(saved, "", NULL));
     bx_module *model = scoped(bx_model_load("timm/mobilenetv2_050.lamb_in1k", NULL));
     assert_same(model, saved, "classifier.weight");
+    assert_same(scoped(bx_model_load("hf-hub:timm/mobilenetv2_050.lamb_in1k", NULL)), saved,
+                "classifier.weight");
     assert_true(hub.count == 0 && !is_assumed(model));
 
     /* Of a tag that the zoo does not know, only the hub could tell. */
