@@ -4,6 +4,7 @@
 #include "core/host.h"
 #include "data/dataset.h"
 
+#include <borax/elementwise.h>
 #include <borax/index.h>
 #include <borax/shape.h>
 
@@ -125,6 +126,12 @@ static bx_status check_class_indices(bx_tensor *column, const char *path) {
     return BX_OK;
 }
 
+/* A missing cell stays NaN, as a missing number does. The cast alone would make it the first class. */
+static bx_tensor *mark_classes(bx_tensor *column, int64_t classes) {
+    bx_tensor *marks = bx_one_hot(bx_cast(column, BX_I64), classes, BX_LIKE(column));
+    return bx_where(bx_unsqueeze(bx_isnan(column), 1), bx_scalar(NAN), marks);
+}
+
 /* The indices of a text's classes would be taken for quantities, so each class gets a column of its own. */
 static bx_status gather_features(const bx_table *csv, bx_tensor *cells, int64_t target, const char *path,
                                  bx_tensor **features) {
@@ -139,8 +146,7 @@ static bx_status gather_features(const bx_table *csv, bx_tensor *cells, int64_t 
                             "%s: column %zu has %zu different texts, too many for a feature: remove it", path,
                             i + 1, texts);
         bx_tensor *column = bx_select(cells, 1, (int64_t)i);
-        parts[count++] = texts ? bx_one_hot(bx_cast(column, BX_I64), (int64_t)texts, BX_LIKE(cells))
-                               : bx_unsqueeze(column, 1);
+        parts[count++] = texts ? mark_classes(column, (int64_t)texts) : bx_unsqueeze(column, 1);
     }
     *features = bx_concat((bx_list){count, parts}, 1);
     return bx_status_of(*features);

@@ -120,7 +120,7 @@ static bx_status narrow_whole(bxi_run *run, int64_t *left_out) {
 /* An image that the run could not read when it began would change its split and its order. */
 static bx_status narrow(bxi_run *run) {
     int64_t left_out = 0;
-    bool scores_training = run->validation == run->training;
+    bool scores_training = run->validation && run->validation == run->training;
     BXI_TRY(run->training->whole ? narrow_whole(run, &left_out)
                                  : bxi_format_1_narrow(&run->training, &left_out));
     if (scores_training) replace(&run->validation, bxi_retain(run->training));

@@ -1,5 +1,7 @@
 #include "data_loading/images.h"
 
+#include <math.h>
+
 #include <unistd.h>
 
 static bx_tensor *field_of(const bx_dataset *dataset, int64_t index, int field) {
@@ -54,6 +56,13 @@ TEST(text_in_a_csv_names_classes) {
         put_text("iris.csv", "size,soil,kind\n1.5,wet,rose\n2,dry,iris\n3,wet,rose\n"), NULL);
     assert_holds(field_of(set, 1, 0), BX_F32, BX_SHAPE(3), 2, 1, 0);
     assert_string_equal(bx_dataset_class_name(set, bx_dataset_label(set, 2)), "rose");
+    bx_dataset_free(set);
+}
+
+TEST(a_missing_text_is_no_class) {
+    bx_dataset *set = bx_dataset_from_csv(put_text("gaps.csv", "size,soil,yield\n1,wet,5\n2,dry,6\n3,,7\n"),
+                                          BX_OPTS(dataset_csv, .csv = BX_OPTS(csv, .allow_missing = true)));
+    assert_holds(field_of(set, 2, 0), BX_F32, BX_SHAPE(3), 3, NAN, NAN);
     bx_dataset_free(set);
 }
 
