@@ -28,15 +28,20 @@ enum {
 typedef struct shard {
     const char *name, *folders[2];
     int index, count;
-    size_t least_passed; /* of libonnx-testdata 1.12's, and so of any later release's */
+    size_t least_passed; /* of libonnx-testdata 1.12's cases, and so of any later release's */
+    size_t cases;        /* in release 1.12. An earlier one has fewer, and the same share must pass */
 } shard;
 
 static const shard shards[] = {
-    {"node_cases_1", {"node"}, 0, NODE_SHARDS, 209},
-    {"node_cases_2", {"node"}, 1, NODE_SHARDS, 209},
-    {"node_cases_3", {"node"}, 2, NODE_SHARDS, 209},
-    {"node_cases_4", {"node"}, 3, NODE_SHARDS, 209},
-    {"pytorch_cases", {"pytorch-converted", "pytorch-operator"}, 0, 1, 117},
+    {"node_cases_1", {"node"}, .index = 0, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
+    {"node_cases_2", {"node"}, .index = 1, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
+    {"node_cases_3", {"node"}, .index = 2, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
+    {"node_cases_4", {"node"}, .index = 3, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
+    {"pytorch_cases",
+     {"pytorch-converted", "pytorch-operator"},
+     .count = 1,
+     .least_passed = 117,
+     .cases = 117},
 };
 
 /* Older releases store bfloat16 tensors as uint16. */
@@ -194,9 +199,10 @@ static void run_shard(bx_device device, const void *data) {
     }
     printf("%s: %zu passed, %zu refused, %zu wrong\n", self->name, counts.passed, counts.refused,
            counts.wrong);
-    if (counts.wrong || counts.passed < self->least_passed)
-        test_fail("%zu are wrong, and %zu passed where %zu should", counts.wrong, counts.passed,
-                  self->least_passed);
+    size_t cases = counts.passed + counts.refused + counts.wrong, least = self->least_passed;
+    if (cases && cases < self->cases) least = least * cases / self->cases;
+    if (counts.wrong || counts.passed < least)
+        test_fail("%zu are wrong, and %zu passed where %zu should", counts.wrong, counts.passed, least);
 }
 
 __attribute__((constructor)) static void register_shards(void) {
