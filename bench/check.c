@@ -18,6 +18,7 @@
 /* A result with few degrees of freedom, such as a narrow layer's, may by chance move little under one nudge.
  */
 #define NUDGES 3
+#define CANCELLED 1e-2
 #define F32_ROUNDING 0x1p-24
 #define F32_TOLERANCE 1e-4
 
@@ -205,12 +206,15 @@ static bool share_a_layer(const char *a, const char *b) {
  * A bias's gradient is a sum that may cancel, and before a norm it is zero but for rounding. Its terms are as
  * large as those of the weight beside it, so its scale is that of the layer's largest gradient.
  */
-static double scale_of(const bx_dict *exact, const extent *extents, size_t index) {
+static extent in_its_layer(const bx_dict *exact, const extent *extents, size_t index) {
     const char *name = bx_dict_name(exact, index);
-    double scale = extents[index].size;
+    extent own = extents[index], largest = own;
     for (size_t i = 0; bx_rank(bx_dict_get(exact, name)) == 1 && i < bx_dict_count(exact); i++)
-        if (share_a_layer(name, bx_dict_name(exact, i))) scale = fmax(scale, extents[i].size);
-    return scale;
+        if (share_a_layer(name, bx_dict_name(exact, i)) && extents[i].size > largest.size) largest = extents[i];
+    own.scale = largest.size;
+    /* It still cancels after a nudge, but not after its terms are rounded. So it takes the other's spread too. */
+    if (own.size <= CANCELLED * largest.size) own.spread = fmax(own.spread, largest.spread);
+    return own;
 }
 
 /* The part of the distance that lies along `expected`, whose root mean square is `size`. */
@@ -265,10 +269,8 @@ static void check_results(checker *self, const bx_dict *found) {
             widen_spreads(self, exact, self->format.nudge, seed, extents);
             widen_spreads(self, exact, -self->format.nudge, seed, extents);
         }
-        for (size_t i = 0; i < count; i++) {
-            extents[i].scale = scale_of(exact, extents, i);
-            check_result(self, bx_dict_name(exact, i), result_at(found, i), result_at(exact, i), extents[i]);
-        }
+        for (size_t i = 0; i < count; i++)
+            check_result(self, bx_dict_name(exact, i), result_at(found, i), result_at(exact, i), in_its_layer(exact, extents, i));
     }
     free(extents);
     bx_dict_free(exact);

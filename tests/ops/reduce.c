@@ -1,6 +1,8 @@
 /* Rows for the reductions, and for softmax and the norms, which work along rows too. */
 #include "support/harness.h"
 
+#include "ops/rules.h"
+
 typedef struct reduction {
     bx_tensor *(*function)(bx_tensor *x, const bx_reduce_opts *opts);
     double (*fold)(const double *row, int64_t count, const bx_reduce_opts *opts);
@@ -132,7 +134,12 @@ static host_array softmax(const host_array *in, const void *axis) {
     return result;
 }
 
+static bx_tensor *run_strict_softmax(bx_tensor *const *in, const void *axis) {
+    return bxi_strict_softmax(in[0], *(const int *)axis);
+}
+
 static const op_row softmaxes[] = {
+    {"softmax/strict", run_strict_softmax, softmax, CUBE, .data = &(int){-1}},
     {"softmax", run_softmax, softmax, CUBE, .data = &(int){-1}},
     {"softmax/outer", run_softmax, softmax, CUBE, .data = &(int){0}},
     {"log_softmax", run_log_softmax, log_softmax, CUBE, .data = &(int){1}},
