@@ -17,7 +17,9 @@ ORDERS = {
 PUBLIC_ONLY = ("include", "cli", "examples", "bench")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')
 # These lead to a backend's table of kernels, which a kernel must not come back to.
-DISPATCHERS = re.compile(r"\b(bxi_launch_kernel|bxi_array_(copy|fill|conform)|bxi_backend_of|bxi_cuda_dispatch)\(")
+DISPATCHERS = re.compile(
+    r"\b(bxi_launch_kernel|bxi_array_(copy|fill|conform)|bxi_backend_of|bxi_cuda_dispatch)\("
+)
 
 
 def order_objection(source: Path, header: Path) -> str | None:
@@ -62,7 +64,11 @@ def violations(source: Path) -> Iterator[str]:
             continue
         candidates = (folder / match[1] for folder in (source.parent, ROOT / "src", ROOT / "tests", ROOT))
         header = next((path.resolve() for path in candidates if path.is_file()), None)
-        if header and header.is_relative_to(ROOT) and (reason := objection(relative, header.relative_to(ROOT))):
+        if (
+            header
+            and header.is_relative_to(ROOT)
+            and (reason := objection(relative, header.relative_to(ROOT)))
+        ):
             yield f"{relative}:{number}: includes {match[1]}, but {reason}"
 
 

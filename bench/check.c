@@ -210,9 +210,11 @@ static extent in_its_layer(const bx_dict *exact, const extent *extents, size_t i
     const char *name = bx_dict_name(exact, index);
     extent own = extents[index], largest = own;
     for (size_t i = 0; bx_rank(bx_dict_get(exact, name)) == 1 && i < bx_dict_count(exact); i++)
-        if (share_a_layer(name, bx_dict_name(exact, i)) && extents[i].size > largest.size) largest = extents[i];
+        if (share_a_layer(name, bx_dict_name(exact, i)) && extents[i].size > largest.size)
+            largest = extents[i];
     own.scale = largest.size;
-    /* It still cancels after a nudge, but not after its terms are rounded. So it takes the other's spread too. */
+    /* It still cancels after a nudge, but not after its terms are rounded. So it takes the other's spread
+     * too. */
     if (own.size <= CANCELLED * largest.size) own.spread = fmax(own.spread, largest.spread);
     return own;
 }
@@ -270,7 +272,8 @@ static void check_results(checker *self, const bx_dict *found) {
             widen_spreads(self, exact, -self->format.nudge, seed, extents);
         }
         for (size_t i = 0; i < count; i++)
-            check_result(self, bx_dict_name(exact, i), result_at(found, i), result_at(exact, i), in_its_layer(exact, extents, i));
+            check_result(self, bx_dict_name(exact, i), result_at(found, i), result_at(exact, i),
+                         in_its_layer(exact, extents, i));
     }
     free(extents);
     bx_dict_free(exact);

@@ -276,12 +276,14 @@ static bx_status run_forced(bxi_launcher *launcher, const bxi_product *product, 
     BXI_TRY(bxi_cuda_ask_methods(launcher, bxi_cuda_methods, product, BXI_FIT_GOOD, &all->offers));
     require(all->count > 0);
     if (all->count > forcing.most) forcing.most = all->count;
-    bx_status status = bxi_cuda_run_candidate(launcher, product, &all->candidates[bxi_cuda_min(forcing.number, all->count - 1)]);
+    bx_status status = bxi_cuda_run_candidate(launcher, product,
+                                              &all->candidates[bxi_cuda_min(forcing.number, all->count - 1)]);
     for (int i = 0; i < all->count; i++) bxi_release(all->candidates[i].plan);
     return status;
 }
 
-static bx_status watch_products(bxi_launch_watcher *self, const bxi_launch *launch, bx_status (*run)(const bxi_launch *launch)) {
+static bx_status watch_products(bxi_launch_watcher *self, const bxi_launch *launch,
+                                bx_status (*run)(const bxi_launch *launch)) {
     static gathering all;
     (void)self;
     if (launch->device.kind != BX_DEVICE_CUDA || !bxi_kernel_is_product(launch->kernel)) return run(launch);

@@ -24,8 +24,8 @@ void mirror_compiled(bxi_launch launch, double tolerance);
 int mirror_every_candidate(bxi_launch launch, double tolerance);
 
 /*
- * Until forcing stops, this thread's products on a GPU run on their candidate of that number, or on their last.
- * Stopping gives the most that any of them had.
+ * Until forcing stops, this thread's products on a GPU run on their candidate of that number, or on their
+ * last. Stopping gives the most that any of them had.
  */
 void force_candidate(int number);
 int stop_forcing(void);

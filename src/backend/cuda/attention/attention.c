@@ -14,7 +14,8 @@ bool bxi_cuda_attention_fits(const bxi_product *product) {
     bool fits = bxi_is_half(product->arrays[BXI_ROLE_LEFT].dtype);
     for (size_t i = 0; i < BXI_COUNT(operands); i++) {
         const bxi_array *array = &product->arrays[operands[i]];
-        fits &= bxi_array_numel(array) > 0 && bxi_rows_of(array) <= LONGEST_SEQUENCE && bxi_columns_of(array) <= WIDEST_HEAD;
+        fits &= bxi_array_numel(array) > 0 && bxi_rows_of(array) <= LONGEST_SEQUENCE &&
+                bxi_columns_of(array) <= WIDEST_HEAD;
     }
     return fits;
 }
@@ -22,13 +23,15 @@ bool bxi_cuda_attention_fits(const bxi_product *product) {
 static bool is_packed(const bxi_array *array) {
     int rank = array->shape.rank;
     int64_t strides[BX_MAX_RANK] = {0};
-    for (int axis = 0; axis < rank; axis++) strides[axis] = array->shape.dims[axis] == 1 ? 0 : array->strides[axis];
+    for (int axis = 0; axis < rank; axis++)
+        strides[axis] = array->shape.dims[axis] == 1 ? 0 : array->strides[axis];
     return bxi_columns_of(array) % PACK == 0 && bxi_cuda_packs(array, strides, rank, rank - 1, PACK);
 }
 
 bool bxi_cuda_attention_is_packed(const bxi_product *attention) {
-    static const bxi_role tiled[] = {BXI_ROLE_LEFT,        BXI_ROLE_RIGHT,      BXI_ROLE_VALUE,    BXI_ROLE_RESULT,
-                                     BXI_ROLE_RESULT_GRAD, BXI_ROLE_QUERY_GRAD, BXI_ROLE_KEY_GRAD, BXI_ROLE_VALUE_GRAD};
+    static const bxi_role tiled[] = {BXI_ROLE_LEFT,     BXI_ROLE_RIGHT,       BXI_ROLE_VALUE,
+                                     BXI_ROLE_RESULT,   BXI_ROLE_RESULT_GRAD, BXI_ROLE_QUERY_GRAD,
+                                     BXI_ROLE_KEY_GRAD, BXI_ROLE_VALUE_GRAD};
     for (size_t i = 0; i < BXI_COUNT(tiled); i++)
         if (bxi_product_array(attention, tiled[i]) && !is_packed(&attention->arrays[tiled[i]])) return false;
     return true;

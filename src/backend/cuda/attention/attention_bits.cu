@@ -6,7 +6,8 @@ template <class Given, NUMBER(DRAWS)> __global__ void pack_bits(const bxi_cuda_b
     await_predecessor();
     u64 rest = thread_number<i64>() / BITS;
     if (rest >= (u64)args.squares) return;
-    int lane = threadIdx.x % BITS, key_word = peel(rest, args.key_words), query_word = peel(rest, args.query_words);
+    int lane = threadIdx.x % BITS, key_word = peel(rest, args.key_words),
+        query_word = peel(rest, args.query_words);
     if (args.is_causal && key_word > query_word) return;
     i64 matrix = rest, offset = 0;
     EACH(back, BXI_HOPPER_BATCH_RANK) {
@@ -16,7 +17,8 @@ template <class Given, NUMBER(DRAWS)> __global__ void pack_bits(const bxi_cuda_b
 
     int key = key_word * BITS + lane;
     i64 seed = DRAWS ? ((const i64 *)args.source.data)[offset] : 0;
-    const boolean *column = (const boolean *)args.source.data + offset + smaller(key, args.keys - 1) * args.source.column_stride;
+    const boolean *column =
+        (const boolean *)args.source.data + offset + smaller(key, args.keys - 1) * args.source.column_stride;
     u32 of_query = 0, of_key = 0;
 #pragma unroll 8
     for (int i = 0; i < BITS; i++) {
@@ -29,5 +31,6 @@ template <class Given, NUMBER(DRAWS)> __global__ void pack_bits(const bxi_cuda_b
     }
     i64 key_words = args.key_words.size, query_words = args.query_words.size;
     args.by_query[((matrix * key_words + key_word) * query_words + query_word) * BITS + lane] = of_query;
-    if (args.by_key) args.by_key[((matrix * query_words + query_word) * key_words + key_word) * BITS + lane] = of_key;
+    if (args.by_key)
+        args.by_key[((matrix * query_words + query_word) * key_words + key_word) * BITS + lane] = of_key;
 }

@@ -15,7 +15,8 @@ typedef struct attention_spec {
 
 static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
     *cut = BXI_CUT_NOTHING;
-    return gpu->architecture >= OLDEST_ARCHITECTURE && bxi_cuda_attention_fits(product) ? BXI_FIT_GOOD : BXI_FIT_NONE;
+    return gpu->architecture >= OLDEST_ARCHITECTURE && bxi_cuda_attention_fits(product) ? BXI_FIT_GOOD
+                                                                                        : BXI_FIT_NONE;
 }
 
 static void write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text *entry) {
@@ -56,21 +57,25 @@ static void describe(attention_spec *spec, const bxi_product *attention) {
 
 static bx_status run_pass(bxi_launcher *launcher, bxi_attention_pass pass, attention_spec *spec,
                           bxi_cuda_attention_arguments *arguments) {
-    int64_t blocks = bxi_cuda_divide_up(pass == BXI_ATTENTION_KEY_GRAD ? arguments->keys : arguments->queries, BXI_ATTENTION_TILE);
+    int64_t blocks = bxi_cuda_divide_up(pass == BXI_ATTENTION_KEY_GRAD ? arguments->keys : arguments->queries,
+                                        BXI_ATTENTION_TILE);
     arguments->tiles = bxi_cuda_axis_of(blocks);
     for (int axis = 0; axis < spec->batch_rank; axis++) blocks *= arguments->batch[axis].size;
     spec->pass = pass;
     spec->spec.shared_bytes = 2 * BXI_ATTENTION_STAGE_BYTES(spec->features, spec->values) +
                               (pass == BXI_ATTENTION_QUERY_GRAD ? BXI_ATTENTION_TILE_BYTES(spec->values) : 0);
-    return bxi_cuda_run(launcher, &spec->spec, (bxi_cuda_grid){.blocks = blocks, .x = BXI_ATTENTION_THREADS, .y = 1}, arguments);
+    return bxi_cuda_run(launcher, &spec->spec,
+                        (bxi_cuda_grid){.blocks = blocks, .x = BXI_ATTENTION_THREADS, .y = 1}, arguments);
 }
 
-static bx_status run(bxi_launcher *launcher, const bxi_product *attention, const bxi_cuda_candidate *candidate) {
+static bx_status run(bxi_launcher *launcher, const bxi_product *attention,
+                     const bxi_cuda_candidate *candidate) {
     (void)candidate;
     attention_spec spec;
     describe(&spec, attention);
     bxi_cuda_attention_arguments arguments = bxi_cuda_attention_arguments_of(attention);
-    if (attention->kernel == BXI_KERNEL_ATTENTION) return run_pass(launcher, BXI_ATTENTION_FORWARD, &spec, &arguments);
+    if (attention->kernel == BXI_KERNEL_ATTENTION)
+        return run_pass(launcher, BXI_ATTENTION_FORWARD, &spec, &arguments);
     size_t queries = (size_t)bxi_array_numel(&attention->arrays[BXI_ROLE_PEAK]);
     BXI_TRY(bxi_cuda_scratch(launcher, queries * BXI_ATTENTION_ROW_STATE_BYTES, &arguments.row_states));
     BXI_TRY(run_pass(launcher, BXI_ATTENTION_QUERY_GRAD, &spec, &arguments));

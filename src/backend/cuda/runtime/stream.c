@@ -27,7 +27,7 @@ static uint64_t bit_of(const bxi_stream *stream) {
     return UINT64_C(1) << stream->slot;
 }
 
-/* The next context must inherit neither the caller's handle nor a capture. An error stays until it is seen. */
+/* The next context inherits neither the caller's handle nor a capture. An error stays until it is seen. */
 static void reset(bxi_stream *stream) {
     if (!stream->graph && stream->handle == stream->own_handle) return;
     bx_scope attempt = bxi_attempt_begin();
