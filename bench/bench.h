@@ -30,6 +30,7 @@ typedef struct subject {
     const bench_options *options;
     bx_device device;
     bool is_reference; /* the same numbers, but computed in f32 */
+    bool rounds;       /* it is a reference, but for once in the workload's precision */
     double nudge;      /* of a reference that stands for rounding; see check.c */
     bx_tensor *inputs[MOST_TENSORS];
     size_t input_count, output_count;

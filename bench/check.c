@@ -4,8 +4,8 @@
  * The reference is the same call, op by op in f32. How far a right answer may lie from it depends on the
  * model, which may amplify rounding or flip relus, so that is measured. The reference runs again, with
  * every parameter and input nudged by as much as the workload's precision rounds, a few times each way. A
- * result may differ by a few times the spread that this gives it. Only f32 kernels take part, so a wrong
- * half-precision kernel cannot widen its own bound.
+ * result may differ by a few times the spread that this gives it. Only f32 kernels take part in that, so a
+ * wrong half-precision kernel cannot widen the bound of an output or of a weight's gradient.
  */
 #include "bench.h"
 
@@ -18,7 +18,6 @@
 /* A result with few degrees of freedom, such as a narrow layer's, may by chance move little under one nudge.
  */
 #define NUDGES 3
-#define CANCELLED 1e-2
 #define F32_ROUNDING 0x1p-24
 #define F32_TOLERANCE 1e-4
 
@@ -196,27 +195,25 @@ static void judge(verdict *self, const char *name, double error, double allowed,
     (void)snprintf(self->worst, sizeof self->worst, "%s", name);
 }
 
+static bool is_gradient(const char *name) {
+    return !strncmp(name, "the gradient", strlen("the gradient"));
+}
+
 static bool share_a_layer(const char *a, const char *b) {
     const char *dot = strrchr(a, '.');
-    return dot && !strncmp(a, b, (size_t)(dot - a) + 1) && !strchr(b + (dot - a) + 1, '.') &&
-           !strncmp(a, "the gradient", strlen("the gradient"));
+    return dot && !strncmp(a, b, (size_t)(dot - a) + 1) && !strchr(b + (dot - a) + 1, '.') && is_gradient(a);
 }
 
 /*
  * A bias's gradient is a sum that may cancel, and before a norm it is zero but for rounding. Its terms are as
  * large as those of the weight beside it, so its scale is that of the layer's largest gradient.
  */
-static extent in_its_layer(const bx_dict *exact, const extent *extents, size_t index) {
+static double scale_of(const bx_dict *exact, const extent *extents, size_t index) {
     const char *name = bx_dict_name(exact, index);
-    extent own = extents[index], largest = own;
+    double scale = extents[index].size;
     for (size_t i = 0; bx_rank(bx_dict_get(exact, name)) == 1 && i < bx_dict_count(exact); i++)
-        if (share_a_layer(name, bx_dict_name(exact, i)) && extents[i].size > largest.size)
-            largest = extents[i];
-    own.scale = largest.size;
-    /* It still cancels after a nudge, but not after its terms are rounded. So it takes the other's spread
-     * too. */
-    if (own.size <= CANCELLED * largest.size) own.spread = fmax(own.spread, largest.spread);
-    return own;
+        if (share_a_layer(name, bx_dict_name(exact, i))) scale = fmax(scale, extents[i].size);
+    return scale;
 }
 
 /* The part of the distance that lies along `expected`, whose root mean square is `size`. */
@@ -248,15 +245,35 @@ static bx_tensor *result_at(const bx_dict *results, size_t index) {
     return bx_dict_get(results, bx_dict_name(results, index));
 }
 
-static void widen_spreads(checker *self, const bx_dict *exact, double nudge, uint64_t seed, extent *extents) {
+static void widen_spread(extent *of, bx_tensor *moved, bx_tensor *exact) {
+    of->spread = fmax(of->spread, distance(moved, exact));
+    of->drift = fmax(of->drift, distance_along(moved, exact, of->size));
+}
+
+static void widen_by_nudge(checker *self, const bx_dict *exact, double nudge, uint64_t seed,
+                           extent *extents) {
     bx_scope scope = bx_scope_begin();
     bx_dict *moved = reference_results(self, nudge, seed);
-    for (size_t i = 0; i < bx_dict_count(moved); i++) {
-        extent *of = &extents[i];
-        of->spread = fmax(of->spread, distance(result_at(moved, i), result_at(exact, i)));
-        of->drift = fmax(of->drift, distance_along(result_at(moved, i), result_at(exact, i), of->size));
-    }
+    for (size_t i = 0; i < bx_dict_count(moved); i++)
+        widen_spread(&extents[i], result_at(moved, i), result_at(exact, i));
     bx_dict_free(moved);
+    end_scope(scope);
+}
+
+/*
+ * The gradient of a bias or of a norm's scale sums over every pixel. Roundings that all go one way add up
+ * there, which no nudge shows. So these alone may also be as far off as they are op by op in the workload's
+ * precision.
+ */
+static void widen_by_rounding(checker *self, const bx_dict *exact, extent *extents) {
+    bx_scope scope = bx_scope_begin();
+    self->reference.rounds = true;
+    bx_dict *rounded = reference_results(self, 0, 0);
+    self->reference.rounds = false;
+    for (size_t i = 0; i < bx_dict_count(rounded); i++)
+        if (is_gradient(bx_dict_name(exact, i)) && bx_rank(result_at(exact, i)) == 1)
+            widen_spread(&extents[i], result_at(rounded, i), result_at(exact, i));
+    bx_dict_free(rounded);
     end_scope(scope);
 }
 
@@ -268,12 +285,15 @@ static void check_results(checker *self, const bx_dict *found) {
     if (extents && bx_scope_status() == BX_OK) {
         for (size_t i = 0; i < count; i++) extents[i].size = root_mean_square(result_at(exact, i));
         for (uint64_t seed = 1; self->format.nudge > 0 && seed <= NUDGES; seed++) {
-            widen_spreads(self, exact, self->format.nudge, seed, extents);
-            widen_spreads(self, exact, -self->format.nudge, seed, extents);
+            widen_by_nudge(self, exact, self->format.nudge, seed, extents);
+            widen_by_nudge(self, exact, -self->format.nudge, seed, extents);
         }
-        for (size_t i = 0; i < count; i++)
-            check_result(self, bx_dict_name(exact, i), result_at(found, i), result_at(exact, i),
-                         in_its_layer(exact, extents, i));
+        if (self->reference.optimizer && self->reference.what->precision != BX_PRECISION_FULL)
+            widen_by_rounding(self, exact, extents);
+        for (size_t i = 0; i < count; i++) {
+            extents[i].scale = scale_of(exact, extents, i);
+            check_result(self, bx_dict_name(exact, i), result_at(found, i), result_at(exact, i), extents[i]);
+        }
     }
     free(extents);
     bx_dict_free(exact);

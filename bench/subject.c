@@ -30,7 +30,8 @@ void subject_compile(subject *self) {
 }
 
 void subject_call(subject *self, bx_tensor **outputs) {
-    bx_precision outer = bx_set_precision(self->is_reference ? BX_PRECISION_FULL : self->what->precision);
+    bx_precision outer =
+        bx_set_precision(self->is_reference && !self->rounds ? BX_PRECISION_FULL : self->what->precision);
     bx_list inputs = {self->input_count, self->inputs};
     if (self->compiled)
         bx_call(self->compiled, inputs, outputs);
