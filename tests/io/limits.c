@@ -330,9 +330,11 @@ TEST(heic_pixels) {
     require(extent);
     extent[10] = extent[14] = 0x50;
     extent[11] = extent[15] = 0;
-    /* Without its crop, the image has that size. */
+    /* The crop's width, height and two offsets are fractions. These keep the whole image. */
+    static const char whole[] = "clap\0\0\x50\0\0\0\0\1\0\0\x50\0\0\0\0\1\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0\1";
     char *crop = memmem(heic, size, "clap", 4);
-    if (crop) crop[0] = 'x';
+    require(crop);
+    memcpy(crop, whole, sizeof whole - 1);
     bxi_text_append(&file, heic, size);
     assert_cheaply_refused(read_image, save(&file, 0), "20480 x 20480 pixels");
 }
