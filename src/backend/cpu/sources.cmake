@@ -54,7 +54,12 @@ endfunction()
 
 borax_add_vector_primitives(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    borax_add_vector_primitives(avx2 -mavx2 -mfma)
-    borax_add_vector_primitives(avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl
+    # From version 13, GCC would leave some running sums unfused, and two methods for one product would round apart.
+    set(always_fuse "")
+    if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+        set(always_fuse --param=avoid-fma-max-bits=0)
+    endif()
+    borax_add_vector_primitives(avx2 -mavx2 -mfma ${always_fuse})
+    borax_add_vector_primitives(avx512 -mavx2 -mfma ${always_fuse} -mavx512f -mavx512bw -mavx512dq -mavx512vl
                                 -mprefer-vector-width=512)
 endif()
