@@ -300,6 +300,7 @@ DEVICE_TEST(scatters) {
                   .captured = {bx_random_integers(generator, BX_SHAPE(EDGES), -NODES, NODES, integers),
                                bx_random_integers(generator, BX_SHAPE(EDGES), 0, NODES, integers),
                                sample_tensor(device, BX_SHAPE(EDGES, 1), 2)}};
+    bx_free(generator);
     compile_with(&self, "scatters dead-code", &report);
     if (device.kind != BX_DEVICE_CPU &&
         (count_of(report.text, "= sort_indices") != 2 || count_of(report.text, "= gather")))

@@ -198,4 +198,5 @@ GPU_TEST(sibling_products_are_joined_unless_a_loop_reads_them) {
                                sample_tensor(device, BX_SHAPE(12), 6)}};
     assert_ops(&self, three_products, "matmul", 3);
     assert_ops(&self, gated, "matmul", 2);
+    for (int i = 1; i <= 2; i++) bx_free(self.captured[i]);
 }

@@ -353,6 +353,7 @@ DEVICE_TEST(a_kept_sort_follows_its_indices_and_their_errors) {
     for (int use = 0; use < 2; use++)
         assert_error(status_after_waiting(bx_index_add(x, indices, one, 0), device), BX_ERROR_INDEX,
                      "index_add", "17");
+    bx_free(indices);
 }
 
 GPU_TEST(eager_code_sorts_an_index_once) {
