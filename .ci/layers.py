@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# Each folder may include those before it in its parent's list. The files beside those folders may include any.
+# Each folder may include those before it in its parent's list. Files beside those folders may include any.
 ORDERS = {
     "src": "base core backend ops transform compile formats image hub nn dist data models onnx predict train",
     "src/backend/cpu": "vector loop image index product vendor recurrent",

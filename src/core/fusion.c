@@ -69,10 +69,11 @@ void bxi_find_cuts(const bxi_program *program, int link, const bxi_array *out, i
 int bxi_last_cut(const bxi_stage *epilogue, int end) {
     if (!epilogue->loop) return BXI_CUT_NOTHING;
     const bxi_program *program = &epilogue->loop->program;
-    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
+    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS] = {false};
     bxi_find_cuts(program, BXI_CUT_NOTHING, epilogue->out, epilogue->out_count, is_cut);
-    int cut = (end < program->length ? end : program->length) - 1;
-    while (cut > BXI_CUT_NOTHING && !is_cut[cut]) cut--;
+    int cut = BXI_CUT_NOTHING;
+    for (int i = 0; i < end && i < program->length; i++)
+        if (is_cut[i]) cut = i;
     return cut;
 }
 

@@ -93,7 +93,7 @@ bx_status bxi_match_samples(bx_dataset **dataset, bx_tensor *list, bxi_sample_ch
     BXI_TRY(sort_list(list, &then));
     BXI_TRY(sort_list(bxi_list_samples(*dataset), &now));
     int64_t *order = bxi_scope_alloc((size_t)then.count, sizeof *order), paired = 0, in_place = 0;
-    if (!order) return BX_ERROR_MEMORY;
+    if (!order || !then.items || !now.items) return BX_ERROR_MEMORY;
     for (int64_t i = 0, j = 0; pair_next(then, now, true, &i, &j); paired++) {
         order[then.items[i].index] = now.items[j].index;
         in_place += then.items[i].index == now.items[j].index;

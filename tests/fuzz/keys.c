@@ -1,5 +1,5 @@
 /* The names in a checkpoint, one a line, on their way to a model's variables. */
-#include "fuzz/fuzz.h"
+#include "fuzz.h"
 
 #include "core/tensor.h"
 #include "models/keys.h"

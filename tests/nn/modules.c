@@ -15,7 +15,7 @@ static void release(bxi_owned *owned) {
 
 bx_module *scoped(bx_module *module) {
     require(bxi_innermost);
-    holder *held = malloc(sizeof *held);
+    holder *held = bxi_malloc(sizeof *held);
     require(held);
     held->module = module;
     bxi_own(&held->owned, release);

@@ -71,7 +71,7 @@ static bool can_join(const bxi_graph *graph, const bxi_node *node) {
 
 /* By the value that they multiply. */
 static family **find_families(const bxi_graph *graph) {
-    family **families = bxi_scope_alloc(graph->value_count, sizeof *families);
+    family **families = bxi_scope_alloc(graph->value_count, sizeof(void *));
     const bool *feeds_loop = find_loop_inputs(graph);
     for (size_t i = 0; i < graph->node_count && !bxi_failed(); i++) {
         const bxi_node *node = graph->nodes[i];

@@ -151,7 +151,8 @@ static void share_out(bxi_cuda_depthwise_arguments *arguments, geometry *g, cons
     arguments->images = arguments->images_at_once = x->shape.dims[0];
     /* Each thread of a weight gradient leaves sums to add up, so there are no more than fill the GPU. */
     if (g->reads_target) {
-        int64_t each = bxi_cuda_divide_up(arguments->images, bxi_cuda_max(resident / strips, 1));
+        int64_t each =
+            bxi_cuda_divide_up(arguments->images, bxi_cuda_max(resident / bxi_cuda_max(strips, 1), 1));
         arguments->images_at_once = bxi_cuda_divide_up(arguments->images, each);
     }
     strips *= arguments->images_at_once;

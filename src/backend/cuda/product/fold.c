@@ -31,13 +31,10 @@ static folding plan_folding(const bxi_product *conv) {
         int64_t taps = w->shape.dims[axis + 2], step = bxi_cuda_min(conv->conv.window.stride[axis], taps);
         /* Rounding a window up adds zero weights, which would make NaN of an infinity outside it. */
         bool can_step = step > 1 && (taps % step == 0 || conv->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD);
-        if (unrolls_all || taps == 1 || (!can_step && plan.channels * taps <= MOST_UNROLLED_CHANNELS))
-            plan.factors[axis] = taps;
-        else if (can_step)
-            plan.factors[axis] = step;
-        else
-            plan.is_kept[axis] = true;
-        plan.channels *= plan.factors[axis];
+        bool unrolls =
+            unrolls_all || taps == 1 || (!can_step && plan.channels * taps <= MOST_UNROLLED_CHANNELS);
+        plan.is_kept[axis] = !unrolls && !can_step;
+        plan.channels *= plan.factors[axis] = unrolls ? taps : can_step ? step : 1;
     }
     return plan;
 }

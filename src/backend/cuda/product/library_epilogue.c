@@ -51,7 +51,7 @@ static bool is_gelu(const bxi_stage *epilogue, int i) {
     double points[GELU_PROBES], values[GELU_PROBES];
     for (int k = 0; k < GELU_PROBES; k++) {
         int step = k / 2;
-        values[k] = points[k] = (k % 2 ? -1 : 1) * (float)exp2(step / 3.0 - 6);
+        values[k] = points[k] = (float)((k % 2 ? -1 : 1) * exp2(step / 3.0 - 6));
     }
     bx_scope attempt = bxi_attempt_begin();
     bxi_evaluate_cut(epilogue, i, values, GELU_PROBES);

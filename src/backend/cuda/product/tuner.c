@@ -130,7 +130,7 @@ static bx_status choose_fastest_right(search *self) {
     BXI_TRY(bxi_cuda_ask_methods(&self->launcher, self->methods, self->product, fit, &self->offers));
     if (self->count < 2) return self->count ? accept_if_right(&self->offers, self->rivals) : BX_OK;
     BXI_TRY(begin_trial(self));
-    float times[MOST_TIMED];
+    float times[MOST_TIMED] = {0};
     for (int i = 0; i < self->count; i++) times[i] = time_of(self, &self->rivals[i]);
     while (!has_chosen(self)) {
         int fastest = 0;
