@@ -79,6 +79,7 @@ static bool stop_at_once(const bx_progress *progress, void *context) {
 
 /* The first stop writes a checkpoint of today's format, which must leave them out too. */
 TEST(a_run_resumes_without_the_images_that_it_could_not_read) {
+    test_needs("PNG");
     for (int i = 0; i < 10; i++) {
         char name[32], from[BX_MAX_PATH];
         (void)snprintf(name, sizeof name, "shades/%s/%d.png", i < 5 ? "dark" : "light", i % 5);

@@ -390,6 +390,7 @@ DEVICE_TEST(sums_of_many_terms_repeat_bit_for_bit) {
     };
     bx_tensor *generator = bx_generator(1, device);
     bx_tensor *x = bx_normal(generator, BX_SHAPE(COUNT), 0, 1, BX_OPTS(tensor, .device = device));
+    bx_free(generator);
     bx_tensor *indices = bx_cast(bx_square(x), BX_I64), *zeros = bx_zeros(BX_SHAPE(64), BX_LIKE(x));
     bx_tensor *first = NULL;
     for (int run = 0; run < 5; run++) {
