@@ -58,6 +58,7 @@ typedef enum bx_status {
     BX_ERROR_TRANSFORM = 11,   /**< something that a transform in force does not allow */
     BX_ERROR_BACKEND = 12,     /**< a failure inside a vendor library, a driver or a kernel */
     BX_ERROR_CANCELED = 13,    /**< a callback asked to stop */
+    BX_ERROR_NUMERIC = 14,     /**< numbers that have no answer, such as a singular matrix */
 } bx_status;
 
 /** This thread's latest error as one line, or "". Valid until the thread's next Borax call. */

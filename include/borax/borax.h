@@ -7,6 +7,7 @@
 #include <borax/base.h>
 #include <borax/boxes.h>
 #include <borax/compile.h>
+#include <borax/complex.h>
 #include <borax/context.h>
 #include <borax/conv.h>
 #include <borax/ctc.h>

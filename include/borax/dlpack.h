@@ -25,6 +25,7 @@ enum {
     BX_DLPACK_UINT = 1,
     BX_DLPACK_FLOAT = 2,
     BX_DLPACK_BFLOAT = 4,
+    BX_DLPACK_COMPLEX = 5,
     BX_DLPACK_BOOL = 6,
 };
 

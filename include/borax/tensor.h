@@ -27,7 +27,9 @@ typedef enum bx_dtype {
     BX_I32 = 6,
     BX_I8 = 7,
     BX_U8 = 8,
-    BX_BOOL = 9, /**< one byte, 0 or 1 */
+    BX_BOOL = 9,  /**< one byte, 0 or 1 */
+    BX_CF32 = 10, /**< complex: two f32, the real part first. See complex.h */
+    BX_CF64 = 11,
 } bx_dtype;
 
 /** Bytes per element, or 0 for what is not a dtype. */

@@ -148,6 +148,14 @@ void bxi_array_slice(bxi_array *array, int axis, int64_t start, int64_t count, i
     array->shape.dims[axis] = count;
 }
 
+void bxi_array_view_pairs(bxi_array *array) {
+    array->dtype = bxi_part_dtype(array->dtype);
+    array->offset *= 2;
+    for (int axis = 0; axis < array->shape.rank; axis++) array->strides[axis] *= 2;
+    array->strides[array->shape.rank] = 1;
+    array->shape.dims[array->shape.rank++] = 2;
+}
+
 bx_status bxi_array_allocate(bxi_array *array) {
     array->offset = 0;
     array->storage = bxi_storage_create(array->device, bxi_array_bytes(array));

@@ -58,6 +58,9 @@ void bxi_array_broadcast(bxi_array *array, const bx_shape *shape);
 void bxi_array_permute(bxi_array *array, const int *order);
 void bxi_array_slice(bxi_array *array, int axis, int64_t start, int64_t count, int64_t step);
 
+/* Views complex numbers as real ones, with the real and imaginary parts along a new last axis. */
+void bxi_array_view_pairs(bxi_array *array);
+
 /* Gives a dense array fresh storage, which bxi_array_release drops. Releasing twice is harmless. */
 bx_status bxi_array_allocate(bxi_array *array);
 void bxi_array_release(bxi_array *array);

@@ -85,6 +85,9 @@ typedef struct bxi_backend {
     bx_status (*capture_begin)(int index);
     bx_status (*capture_end)(int index, bx_status status, bxi_object **graph);
     bx_status (*replay)(bxi_object *graph);
+    /* Optional: whether the launch may wait for the device, and so cannot be recorded. It reads no storage.
+     */
+    bool (*waits)(const bxi_launch *launch);
 } bxi_backend;
 
 extern const bxi_backend bxi_cpu_backend;

@@ -124,6 +124,11 @@ bx_status bxi_check_same_device(bx_list tensors) {
     return BX_OK;
 }
 
+bx_status bxi_refuse_complex(void) {
+    return bxi_fail(BX_ERROR_DTYPE,
+                    "it takes real numbers, not complex ones: give it bx_real, bx_imag or bx_abs of them");
+}
+
 bx_dtype bxi_dtype_under_policy(bx_dtype dtype, bxi_precision_class class) {
     bx_precision policy = bxi_context.precision;
     if (policy < BX_PRECISION_BF16 || class == BXI_PRECISION_KEEP || !bxi_is_float(dtype) || dtype == BX_F64)
@@ -159,6 +164,20 @@ static void place_numbers(bx_tensor **in, int count) {
             in[i] = bxi_constant(in[i]->value->number, in[i]->array->dtype, placed->array->device, &BX_RANK0);
 }
 
+static bool takes_place_of_op(const bxi_op *op, bx_tensor *const *in, int count) {
+    if (op->view || op->lower || op->flags & BXI_OP_PASSES_COMPLEX) return false;
+    for (int i = 0; i < count; i++)
+        if (bxi_is_complex(in[i]->array->dtype)) return true;
+    return false;
+}
+
+static void run_on_complex(const bxi_call *call) {
+    if (call->op->on_complex)
+        call->op->on_complex(call);
+    else
+        bxi_refuse_complex();
+}
+
 /* What later calls need to know of how the results were made, to catch mistakes. */
 static void note_history(const bxi_call *call) {
     bxi_lineage_note_call(call);
@@ -178,16 +197,18 @@ bx_status bxi_dispatch(const bxi_op *op, const void *attrs, bxi_object *payload,
     int in_count = in ? (int)inputs.count : 0;
     for (int i = 0; i < in_count; i++) in[i] = bxi_resolve(inputs.items[i]);
     if (has_one_device) place_numbers(in, in_count);
-    if (op->precision != BXI_PRECISION_KEEP && !bxi_failed()) cast_inputs(in, in_count, op->precision);
+    bool is_complex = takes_place_of_op(op, in, in_count);
+    if (op->precision != BXI_PRECISION_KEEP && !is_complex && !bxi_failed())
+        cast_inputs(in, in_count, op->precision);
 
     if (!bxi_failed()) {
         bx_precision precision = bxi_context.precision;
         bool tf32 = precision == BX_PRECISION_TF32;
         bxi_context.precision = tf32 ? BX_PRECISION_TF32 : BX_PRECISION_FULL;
         bxi_call call = {op, attrs, payload, in, out, in_count, out_count, tf32};
-        bxi_call_top(&call);
+        (is_complex ? run_on_complex : bxi_call_top)(&call);
         bxi_context.precision = precision;
-        if (!bxi_context.skips_lineage && !bxi_failed()) note_history(&call);
+        if (!bxi_context.skips_lineage && !is_complex && !bxi_failed()) note_history(&call);
     }
     return bxi_scope_return_all(scope, out, (size_t)out_count);
 }

@@ -15,6 +15,8 @@ const bxi_dtype_row bxi_dtypes[BXI_DTYPE_COUNT] = {
     [BX_I8] = {"i8", 1, BXI_CLASS_INTEGER, BX_I32, 7, INT8_MIN, INT8_MAX},
     [BX_U8] = {"u8", 1, BXI_CLASS_INTEGER, BX_I32, 8, 0, UINT8_MAX},
     [BX_BOOL] = {"bool", 1, BXI_CLASS_BOOL, BX_I32, 1, 0, 1},
+    [BX_CF32] = {"cf32", 8, BXI_CLASS_COMPLEX, BX_CF32, 24, -FLT_MAX, FLT_MAX, .part = BX_F32},
+    [BX_CF64] = {"cf64", 16, BXI_CLASS_COMPLEX, BX_CF64, 53, -DBL_MAX, DBL_MAX, .part = BX_F64},
 };
 
 size_t bx_dtype_size(bx_dtype dtype) {
@@ -37,6 +39,8 @@ static bool holds(const bxi_dtype_row *wide, const bxi_dtype_row *narrow) {
 bx_dtype bxi_promote_dtypes(bx_dtype a, bx_dtype b) {
     if (a == b) return a;
     const bxi_dtype_row *first = bxi_dtype_row_of(a), *second = bxi_dtype_row_of(b);
+    if (bxi_is_complex(a) || bxi_is_complex(b))
+        return bxi_promote_dtypes(bxi_part_dtype(a), bxi_part_dtype(b)) == BX_F64 ? BX_CF64 : BX_CF32;
     if (first->class != second->class) return first->class > second->class ? a : b;
     bx_dtype smallest = BX_DTYPE_DEFAULT;
     for (bx_dtype dtype = 0; dtype < BXI_DTYPE_COUNT; dtype++) {
@@ -67,7 +71,7 @@ static bxi_number saturate(int64_t value, int64_t lowest, int64_t highest) {
 }
 
 bxi_number bxi_round_number(bxi_number number, bx_dtype dtype) {
-    switch (dtype) {
+    switch (bxi_part_dtype(dtype)) {
     case BX_F64: return number;
     case BX_F32: return bxi_real_number((float)number.real);
     case BX_F16: return bxi_real_number(bxi_f16_to_float(bxi_float_to_f16((float)number.real)));

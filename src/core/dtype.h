@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define BXI_DTYPE_COUNT (BX_BOOL + 1)
+#define BXI_DTYPE_COUNT (BX_CF64 + 1)
 
 /* In the order of promotion: a dtype of a later class wins over any of an earlier one. */
 typedef enum bxi_dtype_class {
@@ -14,6 +14,7 @@ typedef enum bxi_dtype_class {
     BXI_CLASS_BOOL,
     BXI_CLASS_INTEGER,
     BXI_CLASS_FLOAT,
+    BXI_CLASS_COMPLEX,
 } bxi_dtype_class;
 
 typedef struct bxi_dtype_row {
@@ -23,6 +24,7 @@ typedef struct bxi_dtype_row {
     bx_dtype compute;       /* that arithmetic happens in */
     int digits;             /* the bits of a number that it keeps */
     double lowest, highest; /* finite */
+    bx_dtype part;          /* of a complex dtype's real and imaginary parts */
 } bxi_dtype_row;
 
 /* By bx_dtype. */
@@ -41,7 +43,21 @@ static inline bool bxi_is_integer(bx_dtype dtype) {
     return bxi_dtype_row_of(dtype)->class == BXI_CLASS_INTEGER;
 }
 
-/* f64, f32, i64 or i32. */
+/* No kernel takes these: dispatch splits an op on them into ops on their parts. */
+static inline bool bxi_is_complex(bx_dtype dtype) {
+    return bxi_dtype_row_of(dtype)->class == BXI_CLASS_COMPLEX;
+}
+
+static inline bool bxi_is_differentiable(bx_dtype dtype) {
+    return bxi_dtype_row_of(dtype)->class >= BXI_CLASS_FLOAT;
+}
+
+/* A real dtype itself. */
+static inline bx_dtype bxi_part_dtype(bx_dtype dtype) {
+    return bxi_is_complex(dtype) ? bxi_dtypes[dtype].part : dtype;
+}
+
+/* f64, f32, i64 or i32, for a real dtype. */
 static inline bx_dtype bxi_compute_dtype(bx_dtype dtype) {
     return bxi_dtype_row_of(dtype)->compute;
 }

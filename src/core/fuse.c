@@ -115,6 +115,7 @@ static const bxi_op op_fused = {
     .attrs_size = sizeof(fused_attrs),
     .flags = BXI_OP_FUSED,
     .compose = compose_fused,
+    .on_complex = compose_fused,
 };
 
 bx_status bxi_fuse(bxi_body body, const void *attrs, size_t attrs_size, bx_list inputs, bx_tensor **out,

@@ -73,7 +73,7 @@ static bx_status describe_borrowed(const void *data, const bx_shape *shape, cons
     *array = bxi_array_dense(kind.dtype, kind.device, shape, BX_LAYOUT_ROW_MAJOR);
     BXI_TRY(measure_span(array, options->strides, span));
     if (!data && *span > 0) return bxi_fail(BX_ERROR_ARGUMENT, "the data is NULL");
-    if ((uintptr_t)data % bx_dtype_size(kind.dtype) != 0)
+    if ((uintptr_t)data % bx_dtype_size(bxi_part_dtype(kind.dtype)) != 0)
         return bxi_fail(BX_ERROR_ARGUMENT, "address %p is not aligned for %s", data,
                         bx_dtype_name(kind.dtype));
     return BX_OK;
@@ -158,6 +158,7 @@ double bx_item(bx_tensor *x) {
     if (!bxi_failed() && bx_numel(x) != 1)
         bxi_raise(BX_ERROR_SHAPE, "shape %s does not have exactly one element",
                   BXI_SHAPE_TEXT(x->array->shape));
+    if (!bxi_failed() && bxi_is_complex(x->array->dtype)) bxi_refuse_complex();
     const void *element = bxi_failed() ? NULL : bxi_read_elements(x);
     double result = element ? bxi_load_element(element, x->array->dtype, 0) : NAN;
     bxi_scope_finish(scope);

@@ -28,6 +28,17 @@ bx_status bxi_launch_kernel(const bxi_launch *launch) {
 
 void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, const bxi_array *source,
                          bxi_number value) {
+    if (source) {
+        assignment->source = *source;
+        bxi_array_broadcast(&assignment->source, &target->shape);
+    }
+    /* Only casts turn real numbers into complex ones, and a complex constant is zero. */
+    if (bxi_is_complex(target->dtype)) {
+        assignment->target = *target;
+        bxi_array_view_pairs(&assignment->target);
+        target = &assignment->target;
+        if (source) bxi_array_view_pairs(&assignment->source);
+    }
     bxi_loop *loop = &assignment->loop;
     loop->shape = target->shape;
     loop->reduced = 0;
@@ -35,10 +46,8 @@ void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, co
     memset(&loop->program, 0, offsetof(bxi_program, code));
     loop->program.length = 1;
     if (source) {
-        assignment->source = *source;
-        bxi_array_broadcast(&assignment->source, &target->shape);
         loop->program.code[0] =
-            (bxi_instruction){source->storage ? BXI_LOAD : BXI_INDEX, (uint8_t)source->dtype};
+            (bxi_instruction){source->storage ? BXI_LOAD : BXI_INDEX, (uint8_t)assignment->source.dtype};
     } else {
         loop->program.code[0] = (bxi_instruction){BXI_SCALAR, (uint8_t)target->dtype};
     }

@@ -52,7 +52,11 @@ typedef enum bxi_kernel {
      */
     BXI_KERNEL_GATHER,  /* x, indices -> y[.., j, ..] = x[.., indices[.., j, ..], ..] */
     BXI_KERNEL_SCATTER, /* bxi_scatter_input -> base with updates combined into it, in order of j */
-    BXI_KERNEL_CUMSUM,  /* x -> inclusive sums; floats and i64 */
+    BXI_KERNEL_PUT, /* a scatter that sets, whose indices do not repeat. The output may be the base itself */
+    BXI_KERNEL_CUMSUM, /* x -> inclusive sums, or whatever else `combine` names; floats and i64 */
+    /* Sorted x, values -> for each value, how many of x are below it or, with `descending`, not above it; i64
+     */
+    BXI_KERNEL_SEARCH,
     BXI_KERNEL_ARGSORT, /* x -> i64 positions. Stable in both directions; NaN is the largest */
     BXI_KERNEL_TOP_K,   /* x -> the first of those positions, as many as the output holds */
     BXI_KERNEL_SORT,    /* Optional. x -> its elements at those positions, all of them */
@@ -83,6 +87,18 @@ typedef enum bxi_kernel {
     /* bxi_recurrence_attrs; floats only. core/recurrence.h gives the arrays, whose dtypes differ. */
     BXI_KERNEL_RECURRENCE,
     BXI_KERNEL_RECURRENCE_GRAD,
+
+    /* bxi_linalg_attrs; f32 and f64. core/linalg.h gives the arrays. */
+    BXI_KERNEL_CHOLESKY,
+    BXI_KERNEL_TRIANGULAR_SOLVE,
+    BXI_KERNEL_LU,
+    BXI_KERNEL_LU_SOLVE,
+    BXI_KERNEL_QR,
+    BXI_KERNEL_SVD,
+    BXI_KERNEL_EIGH,
+
+    BXI_KERNEL_FFT,    /* bxi_fft_attrs, in core/fft.h; f32 and f64 */
+    BXI_KERNEL_DECODE, /* bxi_decode_attrs, in core/decode.h: attention of a few queries to a filled part */
 
     BXI_KERNEL_COUNT
 } bxi_kernel;
@@ -169,7 +185,7 @@ typedef enum bxi_combine {
 
 typedef struct bxi_axis_attrs {
     int32_t axis;
-    int32_t combine;    /* bxi_combine, for scatter */
+    int32_t combine;    /* bxi_combine, for scatter and running totals */
     int64_t descending; /* for sorts and top-k */
     int64_t size;       /* top-k's k, or the size of the axis that sorted indices point into */
 } bxi_axis_attrs;
@@ -222,7 +238,7 @@ bx_status bxi_launch_kernel(const bxi_launch *launch);
 typedef struct bxi_assignment {
     bxi_launch launch;
     bxi_loop loop;
-    bxi_array source;
+    bxi_array source, target;
 } bxi_assignment;
 
 void bxi_assignment_init(bxi_assignment *assignment, const bxi_array *target, const bxi_array *source,

@@ -74,7 +74,7 @@ static uint64_t origin_of_results(const bxi_call *call) {
     if (call->op->flags & BXI_OP_NO_GRADIENT) return BXI_ORIGIN_CONSTANT;
     for (int i = 0; i < call->in_count; i++) {
         const bxi_value *value = call->in[i]->value;
-        if (!value->weak && bxi_is_float(value->array.dtype))
+        if (!value->weak && bxi_is_differentiable(value->array.dtype))
             bxi_lineage_add_parent(&parents, (bxi_ancestor){value->id, value->origin});
     }
     return bxi_lineage_finish(parents);
@@ -84,7 +84,7 @@ void bxi_lineage_note_call(const bxi_call *call) {
     uint64_t origin = BXI_ORIGIN_UNSET;
     for (int i = 0; i < call->out_count; i++) {
         bxi_value *value = call->out[i] ? call->out[i]->value : NULL;
-        if (!value || value->origin || !bxi_is_float(value->array.dtype)) continue;
+        if (!value || value->origin || !bxi_is_differentiable(value->array.dtype)) continue;
         if (!origin) origin = origin_of_results(call);
         value->origin = origin;
     }

@@ -34,6 +34,8 @@ typedef enum bxi_op_flag {
     BXI_OP_ON_HOST = 1 << 5,     /* it cannot be part of a CUDA graph */
     BXI_OP_ANY_DEVICES = 1 << 6, /* its inputs need not share a device */
     BXI_OP_MEMOISED = 1 << 7,    /* a fused op whose attributes point to no data, so its loop can be reused */
+    BXI_OP_PASSES_COMPLEX =
+        1 << 15, /* it and its rules take complex tensors as they are, as views and copies do */
 } bxi_op_flag;
 
 /* What the compiler's patterns know an op by, if it has no opcode. */
@@ -45,6 +47,8 @@ typedef enum bxi_op_kind {
     BXI_KIND_SQUARE,
     BXI_KIND_RECIPROCAL,
     BXI_KIND_IS_NAN,
+    BXI_KIND_IS_INF,
+    BXI_KIND_IS_FINITE,
     BXI_KIND_MEAN, /* the attributes of these three are a bxi_axis_mask */
     BXI_KIND_SOFTMAX,
     BXI_KIND_STRICT_SOFTMAX,
@@ -96,6 +100,12 @@ struct bxi_op {
 
     /* A batched input has the batch as an extra first axis. Sets call->out, each batched likewise. */
     void (*vmap)(const bxi_call *call, const bool *batched, int64_t size);
+
+    /*
+     * Takes the op's place, above every level, if an input is complex. It sets call->out from ops on real
+     * parts, whose rules then serve. Without it such an input is refused.
+     */
+    void (*on_complex)(const bxi_call *call);
 };
 
 /* Sets all `out_count` outputs, to error tensors on failure. Inputs may be variables, errors or NULL. */
@@ -107,6 +117,8 @@ bx_tensor *bxi_apply(const bxi_op *op, const void *attrs, bx_list inputs);
 
 /* Refuses tensors on two devices, naming the variable at fault where a layer knows it. C numbers fit any. */
 bx_status bxi_check_same_device(bx_list tensors);
+
+bx_status bxi_refuse_complex(void);
 
 /* The dtype that mixed precision turns `dtype` into, for an op of that class. */
 bx_dtype bxi_dtype_under_policy(bx_dtype dtype, bxi_precision_class class);

@@ -37,6 +37,8 @@
     ROW(ACOSH, 1, acosh(a)) \
     ROW(ATANH, 1, atanh(a)) \
     ROW(ERF, 1, erf(a)) \
+    ROW(ERFC, 1, erfc(a)) \
+    ROW(LGAMMA, 1, lgamma(a)) \
     ROW(ADD, 2, a + b) \
     ROW(SUB, 2, a - b) \
     ROW(MUL, 2, a * b) \
@@ -63,6 +65,7 @@
     ROW(AND, 2, a & b) \
     ROW(OR, 2, a | b) \
     ROW(XOR, 2, a ^ b) \
+    ROW(SHIFT_LEFT, 2, (T)((U)a << (b & (T)(8 * sizeof(T) - 1)))) \
     ROW(SHIFT_RIGHT, 2, a >> (b & (T)(8 * sizeof(T) - 1)))
 
 /* For floats and integers alike. The result is a bool. */
@@ -97,7 +100,7 @@ typedef enum bxi_opcode {
     BXI_REDUCE_MIN,
 
     BXI_FLOAT_ROWS(BXI_OPCODE_NAME)
-    BXI_AND, BXI_OR, BXI_XOR, BXI_SHIFT_RIGHT,
+    BXI_AND, BXI_OR, BXI_XOR, BXI_SHIFT_LEFT, BXI_SHIFT_RIGHT,
     BXI_COMPARISON_ROWS(BXI_OPCODE_NAME)
     BXI_OPCODE_COUNT
 } bxi_opcode;

@@ -19,6 +19,12 @@ typedef struct printer {
 
 static void print_element(const printer *self, int64_t index) {
     bx_dtype dtype = self->layout.dtype;
+    if (bxi_is_complex(dtype)) {
+        bx_dtype part = bxi_part_dtype(dtype);
+        (void)fprintf(self->stream, "%.*g%+.*gi", self->digits, bxi_load_element(self->data, part, 2 * index),
+                      self->digits, bxi_load_element(self->data, part, 2 * index + 1));
+        return;
+    }
     double value = bxi_load_element(self->data, dtype, index);
     if (dtype == BX_BOOL)
         (void)fputs(value != 0 ? "true" : "false", self->stream);

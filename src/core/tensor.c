@@ -7,6 +7,8 @@
 #include "core/backend.h"
 #include "core/variable.h"
 
+#include <borax/shape.h>
+
 #include <stdalign.h>
 
 #define STATIC_ERROR_VALUE(error)                                                                            \
@@ -89,6 +91,11 @@ bx_tensor *bxi_tensor_empty(bx_dtype dtype, bx_device device, const bx_shape *sh
 }
 
 bx_tensor *bxi_constant(bxi_number number, bx_dtype dtype, bx_device device, const bx_shape *shape) {
+    if (bxi_is_complex(dtype) && number.real != 0) {
+        bx_scope scope = bx_scope_begin();
+        bx_tensor *one = bx_cast(bxi_constant(number, bxi_part_dtype(dtype), device, &BX_RANK0), dtype);
+        return bx_scope_return(scope, bx_broadcast(one, *shape));
+    }
     bxi_value *value = bxi_value_create(BXI_VALUE_CONSTANT, &(bxi_array){dtype, device, *shape});
     if (value) value->number = number;
     return bxi_tensor_adopt(value);

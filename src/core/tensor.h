@@ -31,7 +31,7 @@ bx_tensor *bxi_tensor_error(void);
 /* Row-major and uninitialised, for the caller to fill before anyone else sees it. */
 bx_tensor *bxi_tensor_empty(bx_dtype dtype, bx_device device, const bx_shape *shape);
 
-/* These three take no memory. */
+/* These three take no memory, but for the one element of a complex constant other than zero. */
 bx_tensor *bxi_constant(bxi_number number, bx_dtype dtype, bx_device device, const bx_shape *shape);
 bx_tensor *bxi_zeros_like(const bxi_array *array);
 /* The i64 row-major position of each element. */

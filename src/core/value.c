@@ -25,6 +25,11 @@ static void destroy_value(void *object) {
 }
 
 bxi_value *bxi_value_create(bxi_value_kind kind, const bxi_array *array) {
+    if (array->shape.rank == BX_MAX_RANK && bxi_is_complex(array->dtype)) {
+        bxi_raise(BX_ERROR_SHAPE, "a complex tensor has at most %d axes, since its two parts take one",
+                  BX_MAX_RANK - 1);
+        return NULL;
+    }
     bxi_value *value = bxi_take_block(sizeof *value);
     if (!value) return NULL;
     bxi_object_init(&value->object, destroy_value);

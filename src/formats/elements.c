@@ -7,8 +7,9 @@
 #include <math.h>
 
 static const bxi_encoding encodings[BXI_DTYPE_COUNT] = {
-    [BX_F64] = {'f', 8}, [BX_F32] = {'f', 4}, [BX_F16] = {'f', 2}, [BX_BF16] = {'B', 2}, [BX_I64] = {'i', 8},
-    [BX_I32] = {'i', 4}, [BX_I8] = {'i', 1},  [BX_U8] = {'u', 1},  [BX_BOOL] = {'b', 1},
+    [BX_F64] = {'f', 8},  [BX_F32] = {'f', 4},  [BX_F16] = {'f', 2},   [BX_BF16] = {'B', 2},
+    [BX_I64] = {'i', 8},  [BX_I32] = {'i', 4},  [BX_I8] = {'i', 1},    [BX_U8] = {'u', 1},
+    [BX_BOOL] = {'b', 1}, [BX_CF32] = {'c', 8}, [BX_CF64] = {'c', 16},
 };
 
 bxi_encoding bxi_encoding_of(bx_dtype dtype) {
@@ -54,6 +55,11 @@ bx_status bxi_adopt_elements(void *data, bx_dtype dtype, const bx_shape *shape, 
 
 /* False if the value does not survive. */
 static bool convert(bxi_encoding encoding, const uint8_t *from, uint8_t *to, size_t to_size) {
+    if (encoding.kind == 'c') {
+        bxi_encoding part = {.kind = 'f', .size = encoding.size / 2, .big_endian = encoding.big_endian};
+        return convert(part, from, to, part.size) &&
+               convert(part, from + part.size, to + part.size, part.size);
+    }
     if (encoding.size > sizeof(uint64_t)) {
         uint8_t ordered[sizeof(long double)];
         for (size_t i = 0; i < sizeof ordered; i++)

@@ -9,7 +9,7 @@
 #endif
 
 typedef struct bxi_encoding {
-    char kind; /* NumPy's letters f, i, u and b, or B for bfloat16 */
+    char kind; /* NumPy's letters f, c, i, u and b, or B for bfloat16 */
     size_t size;
     bool big_endian;
 } bxi_encoding;

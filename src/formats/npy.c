@@ -94,7 +94,7 @@ static bx_status parse_type(const bxi_input *input, const char *type, bxi_encodi
     const char *kind = type + (strchr("<>|=", type[0]) != NULL);
     char *end = NULL;
     *encoding = (bxi_encoding){.kind = *kind, .big_endian = type[0] == '>'};
-    if (*kind && strchr("fiub", *kind)) encoding->size = strtoul(kind + 1, &end, 10);
+    if (*kind && strchr("fciub", *kind)) encoding->size = strtoul(kind + 1, &end, 10);
     if (end && !*end && bxi_encoding_dtype(*encoding) != BX_DTYPE_DEFAULT) return BX_OK;
     return bxi_unsupported(input, "it holds %s of type '%s', which Borax lacks", kind_name(*kind), type);
 }

@@ -26,7 +26,7 @@ static const struct {
 } types[] = {
     {"F64", {'f', 8}}, {"F32", {'f', 4}}, {"F16", {'f', 2}},  {"BF16", {'B', 2}}, {"I64", {'i', 8}},
     {"I32", {'i', 4}}, {"I16", {'i', 2}}, {"I8", {'i', 1}},   {"U64", {'u', 8}},  {"U32", {'u', 4}},
-    {"U16", {'u', 2}}, {"U8", {'u', 1}},  {"BOOL", {'b', 1}},
+    {"U16", {'u', 2}}, {"U8", {'u', 1}},  {"BOOL", {'b', 1}}, {"C64", {'c', 8}},
 };
 
 /* ---- Reading ---- */
@@ -270,6 +270,10 @@ static bx_status describe_tensor(writer *w, const char *name, bx_tensor *x) {
     for (size_t i = 0; i < BXI_COUNT(types); i++)
         if (types[i].encoding.kind == encoding.kind && types[i].encoding.size == encoding.size)
             type = types[i].name;
+    if (!type)
+        return bxi_fail(BX_ERROR_DTYPE,
+                        "'%s' is %s, which safetensors lacks: cast it to cf32, or store its parts", name,
+                        bx_dtype_name(bx_dtype_of(x)));
     json_t *shape = json_array();
     for (int i = 0; i < bx_rank(x); i++)
         if (json_array_append_new(shape, json_integer(bx_dim(x, i))) != 0) {

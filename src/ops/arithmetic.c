@@ -159,7 +159,7 @@ bx_tensor *bx_pow(bx_tensor *base, bx_tensor *exponent) {
                                                         .reads = {BXI_READS_AB, BXI_READS_AB | BXI_READS_Y}),
                                         BXI_TAKES_NUMBERS, .partials = {base_partial, exponent_partial}};
     if (base && exponent && bxi_is_number(exponent) && exponent->value->number.real == 2 &&
-        bxi_is_float(base->array->dtype))
+        bxi_is_differentiable(base->array->dtype))
         return bx_square(base);
     return bxi_elementwise_apply(&row, BX_LIST(base, exponent), 0, 0);
 }
@@ -181,8 +181,8 @@ bx_tensor *bxi_power_flat_at_zero(bx_tensor *x, double p) {
     bx_tensor *function(bx_tensor *x) {                                                                      \
         static const bxi_elementwise row = {                                                                 \
             BXI_INSTRUCTION(BXI_OP_NAME(function), opcode, .flags = BXI_OP_NO_GRADIENT)};                    \
-        return bxi_is_float(bx_dtype_of(x)) ? bxi_elementwise_apply(&row, BX_LIST(x), 0, 0)                  \
-                                            : bx_snapshot(x);                                                \
+        return bxi_is_differentiable(bx_dtype_of(x)) ? bxi_elementwise_apply(&row, BX_LIST(x), 0, 0)         \
+                                                     : bx_snapshot(x);                                       \
     }
 
 ROUNDING(bx_floor, BXI_FLOOR)

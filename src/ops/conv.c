@@ -91,7 +91,8 @@ static void conv_vmap(const bxi_call *call, const bool *batched, int64_t size) {
 
 #define CONVOLUTION                                                                                          \
     .attrs_size = sizeof(bxi_conv_geometry), .precision = BXI_PRECISION_LOWER, .infer = infer_conv,          \
-    .vjp = conv_vjp, .reads = {BXI_IN(1), BXI_IN(0)}, .jvp = conv_jvp, .vmap = conv_vmap
+    .vjp = conv_vjp, .reads = {BXI_IN(1), BXI_IN(0)}, .jvp = conv_jvp, .vmap = conv_vmap,                    \
+    .on_complex = bxi_complex_bilinear
 
 const bxi_op bxi_op_conv = {.name = "conv", CONVOLUTION, .kernel = BXI_KERNEL_CONV};
 const bxi_op bxi_op_conv_data_grad = {
@@ -128,7 +129,7 @@ static bx_status check_channels(const request *self, bool transposed) {
 static bx_status convert_operands(request *self) {
     bx_tensor *factors[] = {self->x, self->weight, self->bias};
     BXI_TRY(bxi_convert_factors(factors, self->bias ? 3 : 2));
-    BXI_TRY(bxi_check_float(factors[0], "the input or the weight"));
+    BXI_TRY(bxi_check_differentiable(factors[0], "the input or the weight"));
     self->x = factors[0];
     self->weight = factors[1];
     self->bias = factors[2];

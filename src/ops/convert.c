@@ -1,6 +1,6 @@
 /* Ops that keep every value: casts, copies between devices and layouts, and the identity. */
 #include "core/execute.h"
-#include "ops/rules.h"
+#include "ops/complex.h"
 
 /* ---- Identity ---- */
 
@@ -69,6 +69,8 @@ bx_tensor *bx_cast(bx_tensor *x, bx_dtype dtype) {
     bx_scope scope = bxi_enter("cast", BX_LIST(x));
     if (bxi_failed()) return bx_scope_return(scope, NULL);
     if (!bx_dtype_size(dtype)) return bxi_reject(scope, BX_ERROR_DTYPE, "%d is not a dtype", dtype);
+    if (x->array->dtype != dtype && (bxi_is_complex(dtype) || bxi_is_complex(x->array->dtype)))
+        return bx_scope_return(scope, bxi_cast_complex(x, dtype));
     if (bxi_is_number(x))
         return bx_scope_return(
             scope, bxi_constant(bxi_round_number(x->value->number, dtype), dtype, BX_CPU, &BX_RANK0));

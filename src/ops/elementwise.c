@@ -2,6 +2,7 @@
 
 #include "core/host.h"
 #include "core/level.h"
+#include "ops/complex.h"
 
 enum {
     MOST_OPERANDS = 3
@@ -101,7 +102,7 @@ static bx_status choose_dtype(const bxi_elementwise *row, bx_list operands, bx_d
         operands = (bx_list){operands.count - 1, operands.items + 1};
     }
     *dtype = row->domain == BXI_TAKES_BOOLS ? BX_BOOL : bxi_promote(operands);
-    if (row->domain == BXI_TAKES_REALS && !bxi_is_float(*dtype)) *dtype = BX_F32;
+    if (row->domain == BXI_TAKES_REALS && !bxi_is_differentiable(*dtype)) *dtype = BX_F32;
     if (row->domain == BXI_TAKES_NUMBERS && *dtype == BX_BOOL)
         return bxi_fail(BX_ERROR_DTYPE, "it takes numbers, not bool: cast them, or use a logical op");
 
@@ -170,6 +171,8 @@ bx_tensor *bxi_elementwise_apply(const bxi_elementwise *row, bx_list operands, d
     for (size_t i = 0; i < operands.count; i++) {
         if (bxi_is_number(operands.items[i])) continue;
         common.device = operands.items[i]->array->device;
+        if (bxi_is_complex(common.dtype))
+            return bx_scope_return(scope, bxi_complex_elementwise(&row->op, operands, &common));
         return bx_scope_return(scope, dispatch_row(row, operands, &common, &attrs));
     }
     return bx_scope_return(scope, compute_number(row, operands, common.dtype, &attrs));

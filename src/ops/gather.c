@@ -25,6 +25,7 @@ const bxi_op bxi_op_gather = {
     .attrs_size = sizeof(bxi_axis_attrs),
     .infer = infer_gather,
     .kernel = BXI_KERNEL_GATHER,
+    .on_complex = bxi_complex_linear,
     .vjp = gather_vjp,
     .reads = {BXI_IN(1)},
     .jvp = bxi_jvp_linear,

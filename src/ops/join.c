@@ -135,6 +135,7 @@ static void split_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bo
 static const bxi_op op_split = {
     .name = "split",
     .attrs_size = sizeof(int),
+    .flags = BXI_OP_PASSES_COMPLEX,
     .compose = compose_split,
     .vjp = split_vjp,
     .jvp = bxi_jvp_linear,

@@ -30,8 +30,8 @@ BINARY(bx_logical_xor,   BXI_XOR,        BXI_TAKES_BOOLS, a, b)
 
 PREDICATE(bx_logical_not, bx_equal(v->a, bx_integer(0)))
 PREDICATE(bx_isnan,       bx_not_equal(v->a, v->a), .kind = BXI_KIND_IS_NAN)
-PREDICATE(bx_isinf,       bx_equal(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)))
-PREDICATE(bx_isfinite,    bx_less(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)))
+PREDICATE(bx_isinf,       bx_equal(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)), .kind = BXI_KIND_IS_INF)
+PREDICATE(bx_isfinite,    bx_less(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)), .kind = BXI_KIND_IS_FINITE)
 // clang-format on
 
 bx_tensor *bxi_bitwise_and(bx_tensor *a, bx_tensor *b) {

@@ -63,6 +63,7 @@ const bxi_op bxi_op_matmul = {
     .reads = {BXI_IN(1), BXI_IN(0)},
     .jvp = matmul_jvp,
     .vmap = matmul_vmap,
+    .on_complex = bxi_complex_bilinear,
 };
 
 static void integer_product_body(const bxi_call *call) {
@@ -72,7 +73,7 @@ static void integer_product_body(const bxi_call *call) {
 
 /* The operands have one dtype and equal batch axes. */
 static bx_tensor *batched_product(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
-    if (!bxi_is_float(a->array->dtype)) {
+    if (!bxi_is_differentiable(a->array->dtype)) {
         bx_tensor *sums =
             bxi_fuse_one(integer_product_body, NULL, 0, BX_LIST(bx_unsqueeze(a, -1), bx_unsqueeze(b, -3)));
         return bxi_add_terms(bx_squeeze(sums, -2), bias);

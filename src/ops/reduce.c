@@ -2,6 +2,7 @@
 #include "ops/elementwise.h"
 
 #include <borax/activation.h>
+#include <borax/complex.h>
 #include <borax/reduce.h>
 
 #include <math.h>
@@ -56,7 +57,8 @@ static bx_tensor *reduce(const char *name, reducer body, unsigned traits, bx_ten
         return bxi_reject(scope, BX_ERROR_ARGUMENT, "order %g with correction %g has no meaning", what.order,
                           what.correction);
 
-    if (traits & TAKES_REALS) x = bxi_as_float(x);
+    if (bxi_is_complex(bx_dtype_of(x))) what.widens = false;
+    if (what.widens) x = bxi_as_float(x);
     if (traits & IS_SENSITIVE) x = bxi_apply_precision(x, BXI_PRECISION_F32);
     bx_tensor *result = traits & IS_PRIMITIVE && bxi_is_float(bx_dtype_of(x))
                             ? body(x, &what)
@@ -67,7 +69,7 @@ static bx_tensor *reduce(const char *name, reducer body, unsigned traits, bx_ten
 /* ---- Bodies ---- */
 
 static bx_tensor *accumulable(bx_tensor *x) {
-    return bxi_is_float(bx_dtype_of(x)) ? x : bxi_as_dtype(x, BX_I64);
+    return bxi_is_differentiable(bx_dtype_of(x)) ? x : bxi_as_dtype(x, BX_I64);
 }
 
 static bx_tensor *sum(bx_tensor *x, const request *what) {
@@ -115,6 +117,7 @@ static bx_tensor *all(bx_tensor *x, const request *what) {
 }
 
 static bx_tensor *variance(bx_tensor *x, const request *what) {
+    if (bxi_is_complex(bx_dtype_of(x))) return bx_add(variance(bx_real(x), what), variance(bx_imag(x), what));
     double count = (double)bxi_count_over(&x->array->shape, what->axes);
     /*
      * The corrected two-pass formula. For data far from zero, the mean's rounding error can be as large as
@@ -132,6 +135,7 @@ static bx_tensor *deviation(bx_tensor *x, const request *what) {
 
 static bx_tensor *norm(bx_tensor *x, const request *what) {
     double p = what->order;
+    if (bxi_is_complex(bx_dtype_of(x))) x = bx_abs(x);
     if (p == 0) return sum(bx_cast(bx_cast(x, BX_BOOL), bx_dtype_of(x)), what);
     if (p == 1) return sum(bx_abs(x), what);
     if (p == INFINITY) return bx_relu(highest(bx_abs(x), what)); /* the relu is for an empty row */

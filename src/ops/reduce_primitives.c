@@ -31,8 +31,12 @@ static void sum_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool
     grad_in[0] = bxi_broadcast_to(grad_out[0], &call->in[0]->array->shape);
 }
 
-static const bxi_op op_sum = {
-    .name = "sum", REDUCTION, .opcode = BXI_REDUCE_SUM, .vjp = sum_vjp, .jvp = bxi_jvp_linear};
+static const bxi_op op_sum = {.name = "sum",
+                              REDUCTION,
+                              .opcode = BXI_REDUCE_SUM,
+                              .vjp = sum_vjp,
+                              .jvp = bxi_jvp_linear,
+                              .on_complex = bxi_complex_linear};
 
 bx_tensor *bxi_sum_over(bx_tensor *x, bxi_axis_mask axes) {
     return bxi_apply(&op_sum, &axes, BX_LIST(x));
@@ -66,7 +70,8 @@ static const bxi_op op_mean = {.name = "mean",
                                .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
                                .compose = compose_mean,
                                .vjp = mean_vjp,
-                               .jvp = bxi_jvp_linear};
+                               .jvp = bxi_jvp_linear,
+                               .on_complex = bxi_complex_linear};
 
 bx_tensor *bxi_mean_over(bx_tensor *x, bxi_axis_mask axes) {
     return bxi_apply(&op_mean, &axes, BX_LIST(x));
@@ -121,7 +126,23 @@ static void weighted_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_
 
 #define WEIGHTED REDUCTION, .vjp = weighted_vjp, .reads = {BXI_IN(0) | BXI_OUT(0)}, .jvp = weighted_jvp
 
-static const bxi_op op_prod = {.name = "prod", WEIGHTED, .opcode = BXI_REDUCE_PROD};
+/* Multiplies each axis's halves together until one element is left. */
+static void complex_prod(const bxi_call *call) {
+    bx_tensor *x = call->in[0];
+    for (int axis = 0; axis < bx_rank(call->in[0]); axis++) {
+        if (!bxi_has_axis(axes_of(call), axis)) continue;
+        if (bx_dim(x, axis) == 0) x = bx_add_scalar(bxi_sum_over(x, 1U << axis), 1);
+        for (int64_t size; (size = bx_dim(x, axis)) > 1;) {
+            int64_t half = size / 2;
+            bx_tensor *products = bx_mul(bx_slice(x, axis, 0, half, 1), bx_slice(x, axis, half, 2 * half, 1));
+            x = size % 2 ? bx_concat(BX_LIST(products, bx_slice(x, axis, -1, BX_END, 1)), axis) : products;
+        }
+    }
+    call->out[0] = bx_snapshot(x);
+}
+
+static const bxi_op op_prod = {
+    .name = "prod", WEIGHTED, .opcode = BXI_REDUCE_PROD, .on_complex = complex_prod};
 static const bxi_op op_max = {.name = "max", WEIGHTED, .opcode = BXI_REDUCE_MAX};
 static const bxi_op op_min = {.name = "min", WEIGHTED, .opcode = BXI_REDUCE_MIN};
 

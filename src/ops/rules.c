@@ -23,9 +23,9 @@ void bxi_jvp_linear(const bxi_call *call, bx_tensor *const *tangent_in, bx_tenso
     if (!in) return;
     for (int i = 0; i < call->in_count; i++) {
         const bxi_array *array = call->in[i]->array;
-        in[i] = tangent_in[i]                ? tangent_in[i]
-                : bxi_is_float(array->dtype) ? bxi_zeros_like(array)
-                                             : call->in[i];
+        in[i] = tangent_in[i]                         ? tangent_in[i]
+                : bxi_is_differentiable(array->dtype) ? bxi_zeros_like(array)
+                                                      : call->in[i];
     }
     bxi_reapply(call, NULL, in, tangent_out);
 }
@@ -111,10 +111,6 @@ bx_tensor *bxi_positions_along(const bxi_array *like, int axis) {
     return bxi_iota(like->device, &shape);
 }
 
-static int kind_of(bx_dtype dtype) {
-    return bxi_is_float(dtype) ? 3 : bxi_is_integer(dtype) ? 2 : dtype == BX_BOOL;
-}
-
 bx_dtype bxi_promote(bx_list tensors) {
     enum {
         WITH_AXES,
@@ -129,8 +125,11 @@ bx_dtype bxi_promote(bx_list tensors) {
         *tier = *tier ? bxi_promote_dtypes(*tier, x->array->dtype) : x->array->dtype;
     }
     bx_dtype result = tiers[WITH_AXES];
-    for (int tier = RANK_ZERO; tier < TIERS; tier++)
-        if (kind_of(tiers[tier]) > kind_of(result)) result = tiers[tier];
+    for (int tier = RANK_ZERO; tier < TIERS; tier++) {
+        if (bxi_dtypes[tiers[tier]].class <= bxi_dtypes[result].class) continue;
+        /* Floats that become complex keep their precision. */
+        result = bxi_is_float(result) ? bxi_promote_dtypes(result, BX_CF32) : tiers[tier];
+    }
     return result;
 }
 

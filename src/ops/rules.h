@@ -42,6 +42,11 @@ void bxi_vmap_over_samples(const bxi_call *call, const bool *batched, int64_t si
 /* For an op whose attributes start with a bxi_axis_mask, and whose inputs all have one rank. */
 void bxi_vmap_over_axes(const bxi_call *call, const bool *batched, int64_t size);
 
+/* As `on_complex`, for an op that is linear, or linear in each of its first two inputs with a bias after
+ * them. */
+void bxi_complex_linear(const bxi_call *call);
+void bxi_complex_bilinear(const bxi_call *call);
+
 /* The call's inputs, each with the batch axis, in memory that the scope frees. NULL on failure. */
 bx_tensor **bxi_batch_inputs(const bxi_call *call, const bool *batched, int64_t size);
 
@@ -83,6 +88,11 @@ bx_status bxi_convert_factors(bx_tensor **factors, size_t count);
 
 /* Refuses what is not a float, calling it `role`. */
 bx_status bxi_check_float(const bx_tensor *x, const char *role);
+
+/* Likewise, but it takes complex numbers too. */
+static inline bx_status bxi_check_differentiable(const bx_tensor *x, const char *role) {
+    return bxi_is_complex(x->array->dtype) ? BX_OK : bxi_check_float(x, role);
+}
 
 /* bxi_check_input for an input that may be NULL. */
 static inline bx_status bxi_check_optional(const bx_tensor *x) {

@@ -119,6 +119,7 @@ static const bxi_op op_scatter_linear = {
     .attrs_size = sizeof(bxi_axis_attrs),
     .infer = bxi_infer_scatter,
     .compose = bxi_run_scatter,
+    .on_complex = bxi_complex_linear,
     .vjp = linear_vjp,
     .reads = {[BASE] = BXI_IN(INDICES), [UPDATES] = BXI_IN(INDICES)},
     .jvp = bxi_jvp_linear,

@@ -23,6 +23,7 @@ static const bxi_op op_cumsum = {
     .precision = BXI_PRECISION_F32,
     .infer = infer_like_input,
     .kernel = BXI_KERNEL_CUMSUM,
+    .on_complex = bxi_complex_linear,
     .vjp = cumsum_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_along_axis,
@@ -31,7 +32,7 @@ static const bxi_op op_cumsum = {
 bx_tensor *bx_cumsum(bx_tensor *x, int axis) {
     bx_scope scope = bxi_enter("cumsum", BX_LIST(x));
     if (bxi_failed() || bxi_axis_resolve(&axis, bx_rank(x))) return bx_scope_return(scope, NULL);
-    if (!bxi_is_float(x->array->dtype)) x = bx_cast(x, BX_I64);
+    if (!bxi_is_differentiable(x->array->dtype)) x = bx_cast(x, BX_I64);
     return bx_scope_return(scope, bxi_apply(&op_cumsum, &(bxi_axis_attrs){.axis = axis}, BX_LIST(x)));
 }
 

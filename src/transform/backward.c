@@ -137,7 +137,7 @@ static void seed(pass *self, bx_list outputs, bx_list upstream) {
         bx_tensor *output = outputs.items[i], *gradient = upstream.items[i];
         const bxi_array *array = output->array;
         size_t slot;
-        if (bxi_check_input(gradient) || bxi_check_float(output, "what is differentiated") ||
+        if (bxi_check_input(gradient) || bxi_check_differentiable(output, "what is differentiated") ||
             (!output->variable && check_visible(self->tape, output->value)))
             return;
         if (bxi_is_number(gradient))
@@ -196,6 +196,9 @@ void bxi_backward_to(bx_tape *tape, bx_tensor *loss, bx_tensor *upstream, bxi_gr
 }
 
 bx_status bxi_check_loss(const bx_tensor *loss) {
+    if (bxi_is_complex(loss->array->dtype))
+        return bxi_fail(BX_ERROR_DTYPE,
+                        "the loss is complex, and has no minimum: take bx_real or bx_abs of it");
     if (bx_numel(loss) == 1) return BX_OK;
     return bxi_fail(BX_ERROR_SHAPE, "the loss has shape %s, not one element: reduce it, or use bx_pullback",
                     BXI_SHAPE_TEXT(loss->array->shape));

@@ -59,7 +59,7 @@ static void checkpoint_vjp(const bxi_call *call, bx_tensor *const *grad_out, con
 
 static const bxi_op op_checkpoint = {
     .name = "checkpoint",
-    .flags = BXI_OP_READS_ALL | BXI_OP_PER_SLICE | BXI_OP_EFFECT | BXI_OP_ANY_DEVICES,
+    .flags = BXI_OP_READS_ALL | BXI_OP_PER_SLICE | BXI_OP_EFFECT | BXI_OP_ANY_DEVICES | BXI_OP_PASSES_COMPLEX,
     .compose = compose_checkpoint,
     .vjp = checkpoint_vjp,
 };

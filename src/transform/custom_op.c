@@ -252,7 +252,7 @@ static bxi_op record_for(const char *name, const bx_op_opts *options) {
     bxi_op record = {
         .name = name,
         .attrs_size = offsetof(custom_attrs, user) + options->attrs_size,
-        .flags = BXI_OP_READS_ALL,
+        .flags = BXI_OP_READS_ALL | BXI_OP_PASSES_COMPLEX,
         .vjp = custom_vjp,
         .jvp = custom_jvp,
     };

@@ -14,7 +14,7 @@ static bx_tape *record_inputs(bx_list inputs, bx_tensor **fresh) {
     size_t count = 0;
     for (size_t i = 0; floats && i < inputs.count; i++) {
         fresh[i] = inputs.items[i];
-        if (!bxi_is_float(fresh[i]->array->dtype)) continue;
+        if (!bxi_is_differentiable(fresh[i]->array->dtype)) continue;
         if (!fresh[i]->variable) fresh[i] = bx_snapshot(fresh[i]);
         floats[count++] = fresh[i];
     }
@@ -45,7 +45,7 @@ bx_status bx_vjp(bx_function f, void *context, bx_list inputs, bx_list upstream,
     if (tape && !bxi_run_callback(f, context, (bx_list){inputs.count, fresh}, computed, upstream.count)) {
         bx_grads *set = pull_back_given(tape, computed, upstream);
         for (size_t i = 0; i < inputs.count && !bxi_failed(); i++) {
-            bool has_gradient = bxi_is_float(fresh[i]->array->dtype) && !bx_is_frozen(fresh[i]);
+            bool has_gradient = bxi_is_differentiable(fresh[i]->array->dtype) && !bx_is_frozen(fresh[i]);
             grads[i] = has_gradient ? bx_grad(set, fresh[i]) : bxi_zeros_like(fresh[i]->array);
         }
     }

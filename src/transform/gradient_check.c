@@ -2,6 +2,7 @@
 #include "ops/rules.h"
 #include "transform/callback.h"
 
+#include <borax/complex.h>
 #include <borax/random.h>
 #include <borax/reduce.h>
 
@@ -20,16 +21,19 @@ typedef struct checker {
     bx_tensor *generator;
 } checker;
 
-/* One random direction per float tensor, else NULL. */
+static bx_tensor *draw_like(const checker *self, const bxi_array *array) {
+    bx_tensor_opts kind = {.size = sizeof kind, .dtype = bxi_part_dtype(array->dtype)};
+    return bx_to_device(bx_normal(self->generator, array->shape, 0, 1, &kind), array->device);
+}
+
+/* One random direction per float or complex tensor, else NULL. */
 static bx_tensor **directions_for(const checker *self, bx_list tensors) {
     bx_tensor **directions = bxi_scope_tensors(tensors.count);
     for (size_t i = 0; directions && i < tensors.count; i++) {
         // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it loses a list passed as a compound literal
         const bxi_array *array = tensors.items[i]->array;
-        if (bxi_is_float(array->dtype))
-            directions[i] = bx_to_device(
-                bx_normal(self->generator, array->shape, 0, 1, BX_OPTS(tensor, .dtype = array->dtype)),
-                array->device);
+        if (bxi_is_differentiable(array->dtype)) directions[i] = draw_like(self, array);
+        if (bxi_is_complex(array->dtype)) directions[i] = bx_complex(directions[i], draw_like(self, array));
     }
     return bxi_failed() ? NULL : directions;
 }
@@ -43,7 +47,7 @@ static total dot(bx_tensor *const *values, bx_tensor *const *directions, size_t 
     total sum = {0, 0};
     for (size_t i = 0; i < count; i++) {
         if (!directions[i]) continue;
-        bx_tensor *terms = bx_mul(values[i], directions[i]);
+        bx_tensor *terms = bx_real(bx_mul(values[i], bx_conj(directions[i])));
         sum.value += bx_item(bx_sum(terms, NULL));
         sum.size += bx_item(bx_sum(bx_abs(terms), NULL));
     }
@@ -152,10 +156,10 @@ static bx_status read_checker(checker *self, bx_list inputs, const bx_check_grad
     bx_tensor **values = bxi_scope_tensors(inputs.count);
     for (size_t i = 0; values && i < inputs.count; i++) {
         bx_dtype dtype = inputs.items[i]->array->dtype;
-        if (bxi_is_float(dtype) && dtype != BX_F64)
+        if (bxi_is_differentiable(dtype) && bxi_part_dtype(dtype) != BX_F64)
             return bxi_fail(BX_ERROR_DTYPE, "input %zu is %s, but finite differences need f64", i,
                             bx_dtype_name(dtype));
-        values[i] = bxi_is_float(dtype) ? bx_snapshot(inputs.items[i]) : inputs.items[i];
+        values[i] = bxi_is_differentiable(dtype) ? bx_snapshot(inputs.items[i]) : inputs.items[i];
     }
     self->inputs = (bx_list){inputs.count, values};
     return bx_scope_status();

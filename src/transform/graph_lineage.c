@@ -48,7 +48,7 @@ bx_status bxi_graph_find_sources(bxi_graph *graph, bx_tensor *const *symbols, bx
     list_candidates(&self, symbols);
     for (; self.output < graph->output_count && !bxi_failed(); self.output++) {
         const bxi_value *output = outputs[self.output]->value;
-        if (!bxi_is_float(output->array.dtype)) continue;
+        if (!bxi_is_differentiable(output->array.dtype)) continue;
         bxi_lineage_search search = {.oldest = start, .visit = collect, .context = &self};
         if (!collect(&self, output->id, start)) bxi_lineage_find(&search, output->origin);
         bxi_map_clear(&search.seen);

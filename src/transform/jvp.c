@@ -55,7 +55,7 @@ static void set_tangent(jvp_level *self, const bx_tensor *primal, bx_tensor *tan
 
 static void push_forward(jvp_level *self, const bxi_call *call) {
     bool has_floats = false;
-    for (int i = 0; i < call->out_count; i++) has_floats |= bxi_is_float(call->out[i]->array->dtype);
+    for (int i = 0; i < call->out_count; i++) has_floats |= bxi_is_differentiable(call->out[i]->array->dtype);
     if (!has_floats) return;
     if (!call->op->jvp) {
         bxi_raise(BX_ERROR_TRANSFORM, "the op '%s' has no jvp rule", call->op->name);
@@ -71,7 +71,7 @@ static void push_forward(jvp_level *self, const bxi_call *call) {
         bx_tensor **out = in + call->in_count;
         call->op->jvp(call, in, out);
         for (int i = 0; i < call->out_count && !bxi_failed(); i++)
-            if (out[i] && bxi_is_float(call->out[i]->array->dtype))
+            if (out[i] && bxi_is_differentiable(call->out[i]->array->dtype))
                 set_tangent(self, call->out[i], out[i], "the tangent from its jvp rule");
     }
     bxi_scope_finish(scope);
@@ -103,7 +103,7 @@ static bx_tensor **seed(jvp_level *self, bx_list inputs, bx_list tangents) {
     for (size_t i = 0; seeded && i < inputs.count && !bxi_failed(); i++) {
         bx_tensor *x = inputs.items[i], *tangent = tangents.items[i];
         seeded[i] = tangent && !x->variable ? bx_snapshot(x) : x;
-        if (tangent && !bxi_failed() && !bxi_check_float(x, "an input with a tangent"))
+        if (tangent && !bxi_failed() && !bxi_check_differentiable(x, "an input with a tangent"))
             set_tangent(self, seeded[i], tangent, "a tangent");
     }
     return seeded;

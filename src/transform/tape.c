@@ -88,7 +88,8 @@ static void record(bx_tape *tape, const bxi_call *call) {
     for (int i = 0; i < call->out_count; i++) {
         bxi_value *value = call->out[i]->value;
         out[i] = (bxi_taped_value){value_or_shape(value, is_read(op, reads, i, BXI_OUT(0))), BXI_NO_SLOT};
-        if (bxi_is_float(value->array.dtype) && !bxi_map_put(&tape->slots, value->id, tape->slot_count))
+        if (bxi_is_differentiable(value->array.dtype) &&
+            !bxi_map_put(&tape->slots, value->id, tape->slot_count))
             out[i].slot = tape->slot_count++;
     }
     if (bxi_failed())
@@ -99,7 +100,7 @@ static void record(bx_tape *tape, const bxi_call *call) {
 
 static bool has_float_output(const bxi_call *call) {
     for (int i = 0; i < call->out_count; i++)
-        if (bxi_is_float(call->out[i]->array->dtype)) return true;
+        if (bxi_is_differentiable(call->out[i]->array->dtype)) return true;
     return false;
 }
 
@@ -190,7 +191,7 @@ static bx_status add_input(bx_tape *tape, bx_tensor *x, size_t index) {
     if (bxi_is_number(x))
         return bxi_fail(BX_ERROR_ARGUMENT, "input %zu is a C number, which has no gradient: use bx_full",
                         index);
-    if (!bxi_is_float(x->array->dtype))
+    if (!bxi_is_differentiable(x->array->dtype))
         return bxi_fail(BX_ERROR_DTYPE, "input %zu is %s, but only floats have gradients", index,
                         bx_dtype_name(x->array->dtype));
     if (bx_is_frozen(x) || bxi_map_get(&tape->slots, bxi_identity_of(x), NULL)) return BX_OK;

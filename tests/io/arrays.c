@@ -38,7 +38,7 @@ TEST(npy_in_other_widths_and_byte_orders) {
 }
 
 TEST(npy_that_cannot_be_held_is_named) {
-    assert_refused(read_npy("'<c8'", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "made.npy", "complex");
+    assert_refused(read_npy("'<c32'", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "made.npy", "complex");
     assert_refused(read_npy("'|O'", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "Python objects");
     assert_refused(read_npy("'<U3'", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "strings");
     assert_refused(read_npy("[('a', '<f4')]", SHAPED(""), BYTES("")), BX_ERROR_UNSUPPORTED, "records");

@@ -81,7 +81,10 @@ TEST(objects_are_named_and_never_run) {
     assert_none(read_entry(FIXTURE("weights/whole_model.pt"), NULL), BX_ERROR_UNSUPPORTED, "Linear",
                 "state_dict()");
     assert_none(read_entry(FIXTURE("weights/unsupported.pt"), "a"), BX_ERROR_UNSUPPORTED, "sparse");
-    assert_none(read_entry(FIXTURE("weights/unsupported.pt"), "b"), BX_ERROR_UNSUPPORTED, "complex64");
+    bx_dict *complex_numbers = read_entry(FIXTURE("weights/unsupported.pt"), "b");
+    require(complex_numbers);
+    assert_int_equal(bx_dtype_of(bx_dict_get(complex_numbers, bx_dict_name(complex_numbers, 0))), BX_CF32);
+    bx_dict_free(complex_numbers);
 }
 
 TEST(a_changed_byte_fails_the_checksum) {

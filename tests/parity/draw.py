@@ -98,6 +98,13 @@ class Draw(random.Random):
         values = torch.randn(tuple(shape), generator=self.generator, dtype=torch.float64)
         return (values * deviation).to(self.dtype)
 
+    def complex(self, shape: Sequence[int]) -> torch.Tensor:
+        """The dtype under test is one of WIDE."""
+        return torch.complex(self.normal(shape), self.normal(shape))
+
+    def like(self, tensor: torch.Tensor) -> torch.Tensor:
+        return (self.complex if tensor.is_complex() else self.normal)(tensor.shape).to(tensor.dtype)
+
     def between(self, shape: Sequence[int], low: float, high: float) -> torch.Tensor:
         values = torch.rand(tuple(shape), generator=self.generator, dtype=torch.float64)
         return (values * (high - low) + low).to(self.dtype)

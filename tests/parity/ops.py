@@ -9,11 +9,12 @@ import torch
 
 from parity.abi import Headers, Library
 from parity.draw import Call, Constant, Draw, Results, Row, Scalar, State
-from parity.rows import arrays, boxes, elementwise, losses, network, windows
+from parity.rows import arrays, boxes, complex_numbers, elementwise, losses, network, windows
 from parity.rows.exempt import EXEMPT
 from parity.runner import Outcome, judge, matching
 
 ROWS = {**elementwise.ROWS, **arrays.ROWS, **windows.ROWS, **network.ROWS, **losses.ROWS, **boxes.ROWS}
+ROWS |= complex_numbers.ROWS
 
 DTYPES = {
     torch.float64: "BX_F64",
@@ -25,6 +26,8 @@ DTYPES = {
     torch.int8: "BX_I8",
     torch.uint8: "BX_U8",
     torch.bool: "BX_BOOL",
+    torch.complex64: "BX_CF32",
+    torch.complex128: "BX_CF64",
 }
 # The largest error, as a share of the largest expected value or of 1. The truth is PyTorch's f64.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
@@ -71,6 +74,18 @@ def transformed(call: Call, convert: Callable[[Any], Any]) -> Call:
     return Call(*visit(call.arguments), **{name: visit(value) for name, value in call.options.items()})
 
 
+def has_gradient(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.cdouble() if tensor.is_complex() else tensor.double()
+
+
+def as_real(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
 def describe(call: Call) -> str:
     def brief(value: Any) -> Any:
         if isinstance(value, State | Constant):
@@ -100,13 +115,13 @@ class ReferenceRun:
             case State(initial):
                 self.states.append(initial.double().clone())
                 return self.states[-1]
-        if torch.is_tensor(value) and value.is_floating_point():
-            self.inputs.append(value.double().clone().requires_grad_())
+        if torch.is_tensor(value) and has_gradient(value):
+            self.inputs.append(widened(value).clone().requires_grad_())
             return self.inputs[-1]
         return value
 
     def gradients(self, upstream: dict[int, torch.Tensor]) -> list[torch.Tensor]:
-        total = sum((self.outputs[index] * each.double()).sum() for index, each in upstream.items())
+        total = sum((as_real(self.outputs[index]) * as_real(each)).sum() for index, each in upstream.items())
         return list(torch.autograd.grad(total, self.inputs, allow_unused=True, materialize_grads=True))
 
 
@@ -166,7 +181,7 @@ class BoraxRun:
         if not torch.is_tensor(value):
             return value
         handle = self.upload(value)
-        self.inputs += [handle] * value.is_floating_point()
+        self.inputs += [handle] * has_gradient(value)
         return handle
 
     def forward(self, name: str, call: Call, record: bool) -> list[int]:
@@ -186,6 +201,8 @@ class BoraxRun:
 
 def compare(what: str, actual: torch.Tensor, expected: torch.Tensor, tested: torch.dtype) -> None:
     """A reference in f64 stands for the dtype under test; any other must be matched as it is."""
+    if actual.is_complex() and expected.is_complex():
+        actual, expected = as_real(actual), as_real(expected)
     dtype = tested if expected.dtype == torch.float64 and tested.is_floating_point else expected.dtype
     if (actual.dtype, actual.shape) != (dtype, expected.shape):
         raise MismatchError(
@@ -212,14 +229,12 @@ def compare_call(name: str, call: Call, run: BoraxRun) -> None:
     differentiable = [index for index, output in enumerate(reference.outputs) if output.requires_grad]
     # Some ops take another path when no tape is recording.
     with_gradients = bool(differentiable) and draw.coin(0.8)
-    outputs = run.forward(name, call, with_gradients)
+    outputs = run.forward(name.partition("/")[0], call, with_gradients)
     values = [run.download(handle) for handle in outputs + run.states]
     for index, pair in enumerate(zip(values, reference.outputs + reference.states, strict=True)):
         compare(f"result {index}", *pair, draw.dtype)
     if with_gradients:
-        upstream = {
-            index: draw.normal(values[index].shape).to(values[index].dtype) for index in differentiable
-        }
+        upstream = {index: draw.like(values[index]) for index in differentiable}
         pairs = zip(run.gradients(outputs, upstream), reference.gradients(upstream), strict=True)
         for index, (handle, expected) in enumerate(pairs):
             compare(f"gradient {index}", run.download(handle), expected, draw.dtype)

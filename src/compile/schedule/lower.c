@@ -3,6 +3,7 @@
 #include "base/map.h"
 #include "base/memory.h"
 #include "compile/schedule/schedule.h"
+#include "core/backend.h"
 #include "core/execute.h"
 
 typedef struct lowering {
@@ -36,6 +37,8 @@ static bx_status note_launch(bxi_sink *sink, const bxi_launch *launch, const bxi
     bxi_step *step = bxi_step_create(launch, launch->name);
     BXI_TRY(bxi_add_step(self->schedule, step));
     if (call) step->flags = call->op->flags & (BXI_OP_EFFECT | BXI_OP_ON_HOST);
+    const bxi_backend *backend = bxi_backend_of(launch->device);
+    if (backend->waits && backend->waits(launch)) step->flags |= BXI_OP_ON_HOST;
     for (int i = 0; i < launch->in_count; i++) BXI_TRY(adopt_constant(self, &step->arrays[i]));
     return BX_OK;
 }

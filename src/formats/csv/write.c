@@ -1,6 +1,7 @@
 #include "base/file.h"
 #include "base/scope.h"
 #include "core/dtype.h"
+#include "core/op.h"
 #include "core/shape.h"
 #include "formats/csv/cells.h"
 #include "formats/elements.h"
@@ -96,6 +97,7 @@ static bx_status write_csv(const char *path, bx_tensor *x, const char *const *na
     if (!t.opts.delimiter) t.opts.delimiter = t.opts.decimal_mark == ',' ? ';' : ',';
     if (t.opts.delimiter == t.opts.decimal_mark)
         return bxi_fail(BX_ERROR_ARGUMENT, "the delimiter and the decimal mark cannot both be a comma");
+    if (bxi_is_complex(t.dtype)) return bxi_refuse_complex();
     bx_shape shape = bx_shape_of(x);
     if (shape.rank > 2)
         return bxi_fail(BX_ERROR_SHAPE, "a table has at most 2 axes, not %s", BXI_SHAPE_TEXT(shape));

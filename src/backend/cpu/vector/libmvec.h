@@ -11,7 +11,7 @@
 
 // clang-format off
 #define LIBRARY_ROWS(ROW) \
-    ROW(EXPM1, expm1) ROW(LOG, log) ROW(LOG1P, log1p) ROW(ERF, erf) \
+    ROW(EXPM1, expm1) ROW(LOG, log) ROW(LOG1P, log1p) ROW(ERF, erf) ROW(ERFC, erfc) \
     ROW(SIN, sin) ROW(COS, cos) ROW(TAN, tan) ROW(ASIN, asin) ROW(ACOS, acos) ROW(ATAN, atan) \
     ROW(SINH, sinh) ROW(COSH, cosh) ROW(TANH, tanh) ROW(ASINH, asinh) ROW(ACOSH, acosh) ROW(ATANH, atanh)
 // clang-format on

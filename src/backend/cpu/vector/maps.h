@@ -10,6 +10,10 @@
 
 #define rsqrt(a) (1 / sqrt(a))
 
+/* C's own writes a global sign, on which threads would race. */
+#undef lgamma
+#define lgamma(a) lgamma_r((a), &(int){0})
+
 static int64_t integer_power(int64_t base, int64_t exponent) {
     if (exponent < 0) {
         if (base == -1) return exponent % 2 ? -1 : 1;

@@ -52,6 +52,7 @@ struct bxi_stream {
     CUevent outbox_events[2];
 
     void *cudnn, *cublas;
+    void *cusolver, *cublas_for_solves;
     CUstream cudnn_stream;
     CUevent timers[2];
     bxi_cache functions, choices; /* loaded kernels, and the candidate that runs each product */
