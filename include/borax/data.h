@@ -64,6 +64,22 @@ BX_API bx_dataset *bx_dataset_from_callback(int64_t count, size_t field_count, b
 
 /* ---- Labelled images: field 0 is u8 [height, width, channels] ---- */
 
+/** What is known of each image, and so the fields that follow it. Shapes are one sample's. */
+typedef enum bx_targets {
+    BX_TARGETS_UNKNOWN = 0, /**< in options: whichever kind the data holds */
+    BX_TARGETS_CLASS = 1,   /**< i64 [], a class index */
+    BX_TARGETS_LABELS = 2,  /**< f32 [classes]: 1 for each class that the image has, and 0 for the rest */
+    BX_TARGETS_VALUES = 3,  /**< f32 [values], in the table's own units. Its columns name them, as classes */
+    BX_TARGETS_MASK = 4,    /**< i32 [height, width]: each pixel's class index, or BX_UNLABELED */
+    /**
+     * f32 [most boxes, 4], as left, top, right and bottom in the pixels of field 0, and then i64 [most
+     * boxes], their classes. The rows after an image's own boxes are zero, and their class is BX_UNLABELED.
+     */
+    BX_TARGETS_BOXES = 5,
+} bx_targets;
+
+#define BX_UNLABELED (-1)
+
 /** Called on the opening thread. Returning false stops it with BX_ERROR_CANCELED. */
 typedef bool (*bx_scan_callback)(int64_t done, int64_t total, void *context);
 
@@ -89,6 +105,18 @@ typedef struct bx_dataset_images_opts {
     bool keep_overlap; /**< bx_dataset_open: keep held-out images that are among the training ones too */
     /** bx_dataset_open: for a folder that can be read both ways, says what its subfolders are. */
     bool as_classes, as_splits;
+
+    /** A table's columns that hold the targets. By default, all but the file names and the parts' names. */
+    const char *const *columns;
+    size_t column_count;
+    /** What parts several labels in one cell of a table: "" for nothing. By default the cells show it. */
+    const char *label_separator;
+    bx_optional ignore; /**< the value of a mask's unlabelled pixels; 255 by default */
+    /**
+     * bx_dataset_open: the kind of targets, for data that can be read in several ways. Data without them is
+     * an error. BX_TARGETS_CLASS also accepts a table that gives an image several labels.
+     */
+    bx_targets targets;
 } bx_dataset_images_opts;
 
 /**
@@ -106,19 +134,23 @@ typedef enum bx_data_layout {
     BX_DATA_CLASSES = 0, /**< a folder per class */
     BX_DATA_SPLIT = 1,   /**< parts such as train/ and val/, each with a folder per class */
     BX_DATA_IDX = 2,     /**< MNIST's four files */
+    BX_DATA_TABLE = 3,   /**< a CSV file with a column of image paths */
+    BX_DATA_MASKS = 4,   /**< images/ beside masks/, alone or in parts */
+    BX_DATA_BOXES = 5,   /**< COCO's, YOLO's or Pascal VOC's annotations */
 } bx_data_layout;
 
 /**
- * How a folder is arranged, by the rules in docs/training.md. One that can be read in two ways is
- * BX_ERROR_FORMAT, and images beside their masks are BX_ERROR_UNSUPPORTED.
+ * How a folder, or a file of annotations, is arranged, by the rules in docs/training.md. One that can be read
+ * in two ways is BX_ERROR_FORMAT.
  */
 BX_API bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout);
 
 /**
- * Opens a folder of any layout. Either result pointer may be NULL, to leave that part unread. Plain class
- * folders are divided as by bx_dataset_split, with a fifth held out; without `training`, they are all
- * `held_out`. A held-out image that is also among the training ones is left out, and if that leaves none, the
- * training images are divided. On failure both are NULL.
+ * Opens data of any layout. Either result pointer may be NULL, to leave that part unread. Data that has no
+ * parts is divided as by bx_dataset_split, with a fifth held out; without `training`, it is all
+ * `held_out`. A file that a table, a mask or an annotation names must be there and readable. A held-out image
+ * that is also among the training ones is left out, and if that leaves none, the training images are divided.
+ * On failure both are NULL.
  */
 BX_API bx_status bx_dataset_open(const char *folder, bx_dataset **training, bx_dataset **held_out,
                                  const bx_dataset_images_opts *opts);
@@ -159,7 +191,10 @@ BX_API bx_status bx_dataset_save_split(const bx_dataset *part, const char *path)
 BX_API int64_t bx_dataset_count(const bx_dataset *dataset);
 BX_API size_t bx_dataset_field_count(const bx_dataset *dataset);
 
-/** 0 unless the set is labelled. */
+/** BX_TARGETS_UNKNOWN for a set that has no classes, and is not of images. */
+BX_API bx_targets bx_dataset_targets(const bx_dataset *dataset);
+
+/** 0 if the targets are unknown. */
 BX_API int64_t bx_dataset_class_count(const bx_dataset *dataset);
 
 /** NULL if out of range. */
@@ -171,6 +206,31 @@ BX_API int64_t bx_dataset_label(const bx_dataset *dataset, int64_t index);
 /** A sample's file, relative to its folder. NULL if it has none. */
 BX_API const char *bx_dataset_file(const bx_dataset *dataset, int64_t index);
 
+/** The folder that those files are in, as an absolute path. NULL if there is none. */
+BX_API const char *bx_dataset_folder(const bx_dataset *dataset);
+
+/** A sample's labels or values, one for each class, without reading the sample. NULL if it has none. */
+BX_API const double *bx_dataset_values(const bx_dataset *dataset, int64_t index);
+
+/** An object in an image. Members are never added. */
+typedef struct bx_box {
+    float left, top, right, bottom; /**< in the upright image's pixels */
+    float area;                     /**< the object's own, where the data gives it, or else the box's */
+    int32_t label;
+    bool is_crowd; /**< a crowd, or an object marked as difficult: it is in no field, and no miss if not found
+                    */
+} bx_box;
+
+/** A sample's boxes, without reading the sample. `*count` is 0 if it has none. */
+BX_API const bx_box *bx_dataset_boxes(const bx_dataset *dataset, int64_t index, int64_t *count);
+
+/** A sample's mask at the upright image's size, on the CPU, without reading the image. */
+BX_API bx_tensor *bx_dataset_mask(const bx_dataset *dataset, int64_t index);
+
+/** Where preprocessing puts a sample's image. The set is of files, and was not opened with `skip_check`. */
+BX_API bx_status bx_dataset_geometry(const bx_dataset *dataset, int64_t index,
+                                     const bx_preprocess_opts *preprocess, bx_image_geometry *geometry);
+
 /** What was left out of a set. Set `size` before asking for it. The first three are of its whole folder. */
 typedef struct bx_dataset_info {
     size_t size;
@@ -178,6 +238,11 @@ typedef struct bx_dataset_info {
     int64_t unlabeled;   /**< images outside the class folders that are used */
     int64_t other_files; /**< files that are not images */
     int64_t trained_on;  /**< samples that cannot be held out, since they or their copies are trained on */
+    /* These are of its whole folder too. */
+    int64_t most_boxes;    /**< the rows of each sample's boxes, and at least 1 if it has that field */
+    int64_t mended_boxes;  /**< that were cut off at the image's edge, or had their corners swapped */
+    int64_t skipped_boxes; /**< that have no area inside the image */
+    int64_t empty_images;  /**< that have no box */
 } bx_dataset_info;
 
 BX_API bx_status bx_dataset_describe(const bx_dataset *dataset, bx_dataset_info *info);
@@ -232,7 +297,9 @@ typedef struct bx_loader_opts {
 
     /**
      * Makes field 0, an image, into a model's input: [batch, channels, height, width], channels-last. With a
-     * `depth` of 16, a folder's images keep all the bits that their files have.
+     * `depth` of 16, a folder's images keep all the bits that their files have. Masks and boxes move with the
+     * image. Where it does not reach, a mask is unlabelled, and a box goes if a crop leaves under a quarter
+     * of it.
      */
     const bx_preprocess_opts *preprocess;
     const bx_augment_opts *augment; /**< needs `preprocess` */
@@ -264,6 +331,45 @@ BX_API bx_status bx_loader_seek(bx_loader *loader, int64_t position);
 
 /** Stops its threads. Batches stay valid. NULL is ignored. */
 BX_API void bx_loader_free(bx_loader *loader);
+
+/* ---- Images to predict from ---- */
+
+typedef struct bx_image_stream bx_image_stream;
+
+typedef struct bx_image_stream_opts {
+    size_t size;
+    int64_t batch; /**< 32 by default, and at most the number of files */
+    const bx_preprocess_opts *preprocess;
+    bx_device device;
+    bx_dtype dtype;
+    int workers; /**< as a loader's */
+    bool pad;    /**< give the last batch as many rows as the others, so that one compiled function serves */
+} bx_image_stream_opts;
+
+/**
+ * Batches of preprocessed files, in order. Threads read ahead while the caller computes, in memory that does
+ * not grow with the number of files. The pixels are bx_read_preprocessed's. The paths are copied. One thread
+ * uses a stream at a time. NULL on failure.
+ */
+BX_API bx_image_stream *bx_image_stream_new(const char *const *paths, int64_t count,
+                                            const bx_image_stream_opts *opts);
+
+/**
+ * Sets `*images` to [batch, channels, height, width], whose first `*count` rows are the next files. A file
+ * that cannot be read has a black row, and is no failure of this call. After the last file, `*count` is 0 and
+ * `*images` is NULL.
+ */
+BX_API bx_status bx_image_stream_next(bx_image_stream *stream, bx_tensor **images, int64_t *count);
+
+/** Why a row of the latest batch could not be read, naming its file, or NULL. Valid until the next batch. */
+BX_API const char *bx_image_stream_error(const bx_image_stream *stream, int64_t row);
+
+/** Where the image of a row of the latest batch lies in it. A row that could not be read gives its error. */
+BX_API bx_status bx_image_stream_geometry(const bx_image_stream *stream, int64_t row,
+                                          bx_image_geometry *geometry);
+
+/** Stops its threads. Batches stay valid. NULL is ignored. */
+BX_API void bx_image_stream_free(bx_image_stream *stream);
 
 BX_END_DECLS
 

@@ -2,7 +2,8 @@
  * Image files, and the preprocessing that turns an image into a model's input.
  *
  * An image is a u8 tensor [height, width, 3] of red, green and blue. Errors are as in io.h. All but
- * bx_preprocess_frames work on the host and do not differentiate. All may run on many threads at once.
+ * bx_preprocess_frames and the two that take results back work on the host and do not differentiate. All may
+ * run on many threads at once.
  */
 #ifndef BORAX_IMAGE_H
 #define BORAX_IMAGE_H
@@ -54,6 +55,9 @@ typedef struct bx_encode_image_opts {
     bx_image_format format;
     int quality;   /**< JPEG's, from 1 to 100; 90 by default */
     int64_t depth; /**< 8, the default, or 16 for a PNG of i32 values */
+    /** For a PNG of u8 [height, width] indices: red, green and blue for each, of at most 256 colours. */
+    const uint8_t *palette;
+    size_t palette_colors;
 } bx_encode_image_opts;
 
 /** Writes u8 [height, width, 3] in colour, or [height, width, 1] or [height, width] in grey. */
@@ -146,6 +150,35 @@ typedef enum bx_pixel_format {
  */
 BX_API bx_tensor *bx_preprocess_frames(bx_tensor *frames, bx_pixel_format format,
                                        const bx_preprocess_opts *opts);
+
+/* ---- From a model's results back to the image ---- */
+
+/**
+ * Where an upright image lies in a model's input. Its point (x, y) is at (x * scale_x + offset_x, y * scale_y
+ * + offset_y) there. In both, the first pixel reaches from 0 to 1. Set `size` before asking for one.
+ */
+typedef struct bx_image_geometry {
+    size_t size;
+    int64_t height, width; /**< the image's */
+    int64_t input_height, input_width;
+    double scale_x, scale_y, offset_x, offset_y;
+} bx_image_geometry;
+
+/** Where bx_preprocess puts an image of this size. */
+BX_API bx_status bx_preprocess_geometry(int64_t height, int64_t width, const bx_preprocess_opts *opts,
+                                        bx_image_geometry *geometry);
+
+/**
+ * Takes float boxes [..., 4], as left, top, right and bottom, from the input's pixels to the image's, and
+ * cuts them off at its edges. The result is on their device, and at least f32.
+ */
+BX_API bx_tensor *bx_boxes_to_image(bx_tensor *boxes, const bx_image_geometry *geometry);
+
+/**
+ * Takes float maps [..., h, w], which cover the input at any resolution, to [..., height, width] over the
+ * image, by bilinear interpolation on their device. What a crop cut away gets the nearest values.
+ */
+BX_API bx_tensor *bx_maps_to_image(bx_tensor *maps, const bx_image_geometry *geometry);
 
 BX_END_DECLS
 

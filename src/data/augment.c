@@ -1,15 +1,10 @@
 #include "data/augment.h"
 
 #include "base/options.h"
-#include "data/draws.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    CROP_TRIES = 10
-};
 
 bx_status bxi_augment_resolve(const bx_augment_opts *given, bx_augment_opts *resolved) {
     BXI_TRY(BXI_READ_OPTIONS(*resolved, given));
@@ -39,65 +34,42 @@ bx_status bxi_augment_resolve(const bx_augment_opts *given, bx_augment_opts *res
 
 /* ---- Geometry ---- */
 
-/* As in torchvision, with the ratio of sides taken relative to the target's. */
-static void draw_box(const bxi_pixels *source, const bxi_pixels *target, const bx_augment_opts *augment,
-                     uint64_t *state, double *box) {
-    double width = (double)source->width, height = (double)source->height;
-    double shape = (double)target->width / (double)target->height, spread = log(augment->crop_aspect);
-    for (int attempt = 0; attempt <= CROP_TRIES; attempt++) {
-        double area = width * height * bxi_draw_uniform(state, augment->crop_area, 1);
-        double ratio = shape * exp(bxi_draw_uniform(state, -spread, spread));
-        double w = sqrt(area * ratio), h = sqrt(area / ratio);
-        if (attempt == CROP_TRIES) {
-            w = fmin(width, height * shape * augment->crop_aspect);
-            h = fmin(height, width / shape * augment->crop_aspect);
-        }
-        if (w > width || h > height) continue;
-        box[0] = bxi_draw_uniform(state, 0, width - w);
-        box[1] = bxi_draw_uniform(state, 0, height - h);
-        box[2] = fmin(box[0] + w, width);
-        box[3] = fmin(box[1] + h, height);
-        return;
-    }
-}
-
 static bool has_same_form(const bxi_pixels *a, const bxi_pixels *b) {
     return a->channels == b->channels && a->is_deep == b->is_deep;
 }
 
-static bx_status crop_as_for_evaluation(const bxi_pixels *source, const bx_preprocess_opts *preprocess,
-                                        const bxi_pixels *target) {
-    bxi_pixels crop = *source;
-    bool fits = source->height == target->height && source->width == target->width &&
-                has_same_form(source, target) && preprocess->crop_pct == 1;
-    if (!fits) BXI_TRY(bxi_preprocess_crop(source, preprocess, &crop));
-    memcpy(target->data, crop.data, (size_t)(target->height * target->stride));
-    if (!fits) free(crop.data);
+static bx_status place_in_form(const bxi_pixels *source, const bxi_placement *place,
+                               const bxi_pixels *target) {
+    const bxi_resampling *scaled = &place->scaled;
+    bool fits = source->height == target->height && source->width == target->width && scaled->box[2] == 0 &&
+                scaled->height == target->height && scaled->width == target->width;
+    if (!fits) return bxi_place_pixels(source, place, target);
+    memcpy(target->data, source->data, (size_t)(target->height * target->stride));
     return BX_OK;
 }
 
-static bx_status crop_at_random(const bxi_pixels *source, const bx_preprocess_opts *preprocess,
-                                const bx_augment_opts *augment, uint64_t *state, const bxi_pixels *target) {
-    bxi_resampling how = {
-        .height = target->height, .width = target->width, .filter = preprocess->interpolation};
-    draw_box(source, target, augment, state, how.box);
-    if (has_same_form(source, target)) return bxi_resample(source, &how, target);
-
-    bx_preprocess_opts recolour = *preprocess;
-    recolour.crop_pct = 1;
-    bxi_pixels crop;
-    BXI_TRY(
-        bxi_pixels_allocate_deep(&crop, target->height, target->width, source->channels, source->is_deep));
-    bx_status status = bxi_resample(source, &how, &crop);
-    if (status == BX_OK) status = crop_as_for_evaluation(&crop, &recolour, target);
-    free(crop.data);
+static bx_status convert_and_place(const bxi_pixels *source, const bxi_placement *place,
+                                   const bxi_pixels *target) {
+    bxi_pixels converted;
+    BXI_TRY(bxi_pixels_convert(source, target->channels, target->is_deep, &converted));
+    bx_status status = place_in_form(&converted, place, target);
+    free(converted.data);
     return status;
 }
 
-static bx_status fit(const bxi_pixels *source, const bx_preprocess_opts *preprocess,
-                     const bx_augment_opts *augment, uint64_t *state, const bxi_pixels *target) {
-    return augment->crop_area > 0 ? crop_at_random(source, preprocess, augment, state, target)
-                                  : crop_as_for_evaluation(source, preprocess, target);
+/* A random crop is converted afterwards, which is less work. Any other must give bx_preprocess's bytes. */
+static bx_status fit(const bxi_pixels *source, const bxi_placement *place, const bxi_pixels *target) {
+    if (has_same_form(source, target)) return place_in_form(source, place, target);
+    if (place->scaled.box[2] == 0) return convert_and_place(source, place, target);
+    bxi_pixels crop, converted = {0};
+    BXI_TRY(
+        bxi_pixels_allocate_deep(&crop, target->height, target->width, source->channels, source->is_deep));
+    bx_status status = bxi_place_pixels(source, place, &crop);
+    if (status == BX_OK) status = bxi_pixels_convert(&crop, target->channels, target->is_deep, &converted);
+    if (status == BX_OK) memcpy(target->data, converted.data, (size_t)(target->height * target->stride));
+    free(converted.data);
+    free(crop.data);
+    return status;
 }
 
 /* Puts `inner` at (top, left), and repeats its outermost pixels all around. */
@@ -114,19 +86,12 @@ static void frame(const bxi_pixels *inner, int64_t top, int64_t left, const bxi_
     }
 }
 
-static bx_status fit_smaller(const bxi_pixels *source, const bx_preprocess_opts *preprocess,
-                             const bx_augment_opts *augment, uint64_t *state, const bxi_pixels *target) {
-    double scale = bxi_draw_uniform(state, 1 - augment->shrink, 1);
-    bx_preprocess_opts smaller = *preprocess;
-    smaller.height = llround(scale * (double)target->height);
-    smaller.width = llround(scale * (double)target->width);
-    int64_t top = (int64_t)bxi_draw_uniform(state, 0, (double)(target->height - smaller.height + 1));
-    int64_t left = (int64_t)bxi_draw_uniform(state, 0, (double)(target->width - smaller.width + 1));
+static bx_status fit_smaller(const bxi_pixels *source, const bxi_view *view, const bxi_pixels *target) {
     bxi_pixels inner;
-    BXI_TRY(
-        bxi_pixels_allocate_deep(&inner, smaller.height, smaller.width, target->channels, target->is_deep));
-    bx_status status = fit(source, &smaller, augment, state, &inner);
-    if (status == BX_OK) frame(&inner, top, left, target);
+    BXI_TRY(bxi_pixels_allocate_deep(&inner, view->frame.height, view->frame.width, target->channels,
+                                     target->is_deep));
+    bx_status status = fit(source, &view->place, &inner);
+    if (status == BX_OK) frame(&inner, view->frame.top, view->frame.left, target);
     free(inner.data);
     return status;
 }
@@ -191,20 +156,18 @@ static void recolour_deep(const bxi_pixels *image, float matrix[3][3], float gai
     }
 }
 
-static void jitter(const bxi_pixels *image, const bx_augment_opts *augment, uint64_t *state) {
+static void jitter(const bxi_pixels *image, const bxi_colour_change *colour) {
     /* A quarter turn of YIQ's two colour axes, in RGB. */
     static const double quarter_turn[3][3] = {
         {0.168, 0.330, -0.498}, {-0.328, 0.035, 0.293}, {1.250, -1.047, -0.203}};
-    double brightness = 1 + bxi_draw_uniform(state, -1, 1) * augment->brightness;
-    double contrast = 1 + bxi_draw_uniform(state, -1, 1) * augment->contrast;
-    double saturation = 1 + bxi_draw_uniform(state, -1, 1) * augment->saturation;
-    double angle = 2 * M_PI * bxi_draw_uniform(state, -1, 1) * augment->hue;
+    double brightness = colour->brightness, contrast = colour->contrast, saturation = colour->saturation,
+           angle = colour->angle;
     float gain = (float)(brightness * contrast);
     float offset = (float)(brightness * (1 - contrast) * mean_luminance(image)), matrix[3][3];
     for (int i = 0; i < 3; i++)
         for (int j = 0; j < 3; j++) {
-            double colour = cos(angle) * ((i == j) - luma[j]) + sin(angle) * quarter_turn[i][j];
-            matrix[i][j] = gain * (float)(luma[j] + saturation * colour);
+            double tint = cos(angle) * ((i == j) - luma[j]) + sin(angle) * quarter_turn[i][j];
+            matrix[i][j] = gain * (float)(luma[j] + saturation * tint);
         }
     if (image->is_deep) {
         recolour_deep(image, matrix, gain, offset);
@@ -223,19 +186,17 @@ static void jitter(const bxi_pixels *image, const bx_augment_opts *augment, uint
 }
 
 bx_status bxi_augment_image(const bxi_pixels *source, const bx_preprocess_opts *preprocess,
-                            const bx_augment_opts *augment, uint64_t seed, void *target) {
+                            const bxi_view *view, void *target) {
     bxi_pixels image = {.data = target,
                         .height = preprocess->height,
                         .width = preprocess->width,
                         .channels = preprocess->channels,
                         .is_deep = preprocess->depth > 8};
     image.stride = image.width * bxi_pixel_bytes(&image);
-    /* The other half look just as they will in evaluation. */
-    bool shrinks = augment->shrink > 0 && bxi_draw_uniform(&seed, 0, 1) < 0.5;
-    BXI_TRY((shrinks ? fit_smaller : fit)(source, preprocess, augment, &seed, &image));
-    if (bxi_draw_uniform(&seed, 0, 1) < augment->flip) mirror_columns(&image);
-    if (bxi_draw_uniform(&seed, 0, 1) < augment->flip_vertical) mirror_rows(&image);
-    if (augment->brightness + augment->contrast + augment->saturation + augment->hue > 0)
-        jitter(&image, augment, &seed);
+    bool shrinks = view->frame.height < image.height || view->frame.width < image.width;
+    BXI_TRY(shrinks ? fit_smaller(source, view, &image) : fit(source, &view->place, &image));
+    if (view->mirrors_columns) mirror_columns(&image);
+    if (view->mirrors_rows) mirror_rows(&image);
+    if (view->recolours) jitter(&image, &view->colour);
     return BX_OK;
 }

@@ -51,9 +51,25 @@ static bx_status read_options(bxi_batcher *self, const bx_loader_opts *given) {
     return BX_OK;
 }
 
+/* Gives a sample's image, how it is to be changed, and the other fields with that change made. */
+static bx_status read_viewed(const bxi_batcher *self, int64_t index, uint64_t seed, bxi_pixels *image,
+                             bxi_view *view, bxi_field *fields) {
+    const bx_dataset *dataset = self->dataset;
+    BXI_TRY(bxi_dataset_read_image(dataset, index, seed, image, fields));
+    *view = bxi_draw_view(image->height, image->width, &self->preprocess, &self->augment,
+                          bxi_derive_seed(seed, FOR_AUGMENTING));
+    if (!dataset->source->read_pixels || self->field_count == 1) return BX_OK;
+    return bxi_read_targets(dataset->source, bxi_source_index(dataset, index), view, fields);
+}
+
 static bx_status lay_out_memory(bxi_batcher *self) {
-    BXI_TRY(bxi_dataset_read(self->dataset, 0, 0, self->fields));
     const bx_preprocess_opts *image = &self->preprocess;
+    bxi_pixels first;
+    bxi_view view;
+    if (!self->preprocesses)
+        BXI_TRY(bxi_dataset_read(self->dataset, 0, 0, self->fields));
+    else if (self->field_count > 1)
+        BXI_TRY(read_viewed(self, 0, 0, &first, &view, self->fields));
     if (self->preprocesses)
         self->fields[0] = (bxi_field){NULL, image->depth > 8 ? BX_I32 : BX_U8,
                                       BX_SHAPE(image->height, image->width, image->channels)};
@@ -94,8 +110,9 @@ bx_status bxi_batcher_init(bxi_batcher *self, bx_dataset *dataset, const bx_load
                         "%" PRId64 " samples do not fill a batch of %" PRId64 ", and `drop_last` is set",
                         count, batch);
     if (batch > count) self->opts.batch = count;
-    if (mixes(self) && !bx_dataset_class_count(dataset))
-        return bxi_fail(BX_ERROR_ARGUMENT, "mixup and cutmix need a labelled data set");
+    if (mixes(self) && bx_dataset_targets(dataset) != BX_TARGETS_CLASS)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "mixup and cutmix need a labelled data set, with one class for each sample");
     BXI_TRY(lay_out_memory(self));
     if (self->preprocesses) {
         self->mean = along_a_row(self, self->preprocess.mean);
@@ -130,13 +147,14 @@ static uint64_t seed_for(const bxi_batcher *self, uint64_t use, int64_t key) {
 /* ---- The stages ---- */
 
 /* There is no 16-bit dtype, so deep pixels travel as i32. */
-static bx_status write_image(const bxi_batcher *self, const bxi_pixels *image, uint64_t seed, void *target) {
+static bx_status write_image(const bxi_batcher *self, const bxi_pixels *image, const bxi_view *view,
+                             void *target) {
     const bx_preprocess_opts *preprocess = &self->preprocess;
-    if (preprocess->depth == 8) return bxi_augment_image(image, preprocess, &self->augment, seed, target);
+    if (preprocess->depth == 8) return bxi_augment_image(image, preprocess, view, target);
     size_t count = self->sample_bytes[0] / sizeof(int32_t);
     uint16_t *values = bxi_scope_alloc(count, sizeof *values);
     if (!values) return BX_ERROR_MEMORY;
-    BXI_TRY(bxi_augment_image(image, preprocess, &self->augment, seed, values));
+    BXI_TRY(bxi_augment_image(image, preprocess, view, values));
     for (size_t i = 0; i < count; i++) ((int32_t *)target)[i] = values[i];
     return BX_OK;
 }
@@ -145,13 +163,14 @@ static bx_status write_sample(const bxi_batcher *self, int64_t index, uint64_t s
                               char *memory) {
     bxi_field fields[BX_MAX_FIELDS];
     bxi_pixels image;
-    BXI_TRY(self->preprocesses ? bxi_dataset_read_image(self->dataset, index, seed, &image, fields)
+    bxi_view view;
+    BXI_TRY(self->preprocesses ? read_viewed(self, index, seed, &image, &view, fields)
                                : bxi_dataset_read(self->dataset, index, seed, fields));
     for (size_t i = 0; i < self->field_count; i++) {
         const bxi_field *field = &fields[i], *first = &self->fields[i];
         char *target = memory + self->offsets[i] + (size_t)row * self->sample_bytes[i];
         if (i == 0 && self->preprocesses)
-            BXI_TRY(write_image(self, &image, bxi_derive_seed(seed, FOR_AUGMENTING), target));
+            BXI_TRY(write_image(self, &image, &view, target));
         else if (field->dtype == first->dtype && bxi_shape_equal(&field->shape, &first->shape))
             memcpy(target, field->data, self->sample_bytes[i]);
         else

@@ -120,8 +120,7 @@ static bx_status add_class(bx_strings *classes, bxi_map *known, const char *name
     size_t earlier = 0;
     BXI_TRY(key_of(name, FOLD_LONG_WORDS, &key));
     if (bxi_map_get(known, key, &earlier)) {
-        bxi_log(BX_LOG_INFO, "the folder \"%s\" is taken for the class \"%s\"", name,
-                classes->items[earlier]);
+        bxi_log(BX_LOG_INFO, "\"%s\" is taken for the class \"%s\"", name, classes->items[earlier]);
         return BX_OK;
     }
     BXI_TRY(bxi_map_put(known, key, classes->count));

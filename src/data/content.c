@@ -64,11 +64,14 @@ static uint64_t key_of_pixels(const bxi_pixels *image) {
     return bxi_key_of_bytes(image->data, (size_t)(image->height * image->stride), (uint64_t)image->width);
 }
 
-static bx_status decode(bxi_input *input, int64_t min_side, bxi_pixels *image, uint64_t *key) {
+static bx_status decode(bxi_input *input, int64_t min_side, bxi_pixels *image, bxi_image_size *size,
+                        uint64_t *key) {
     coding kind = coding_of(input);
-    BXI_TRY(bxi_decode_pixels(
+    bxi_image_facts facts;
+    BXI_TRY(bxi_decode_with_facts(
         input, BX_OPTS(decode_image, .min_side = kind == EXACT ? 0 : min_side, .pixels = BX_PIXELS_DEEP),
-        image));
+        image, &facts));
+    *size = facts.size;
     bx_status status = BX_OK;
     if (key && kind == EXACT) *key = key_of_pixels(image);
     if (key && kind != EXACT) status = key_of_stored(input, kind, key);
@@ -77,10 +80,11 @@ static bx_status decode(bxi_input *input, int64_t min_side, bxi_pixels *image, u
     return status;
 }
 
-bx_status bxi_decode_file(const char *path, int64_t min_side, bxi_pixels *image, uint64_t *key) {
+bx_status bxi_decode_file(const char *path, int64_t min_side, bxi_pixels *image, bxi_image_size *size,
+                          uint64_t *key) {
     bxi_input input;
     bx_status status = bxi_input_open(&input, path);
-    if (status == BX_OK) status = decode(&input, min_side, image, key);
+    if (status == BX_OK) status = decode(&input, min_side, image, size, key);
     bxi_input_close(&input);
     return status;
 }
@@ -89,7 +93,8 @@ static bx_status find_key(bxi_input *input, uint64_t *key) {
     coding kind = coding_of(input);
     if (kind != EXACT) return key_of_stored(input, kind, key);
     bxi_pixels image;
-    bx_status status = decode(input, 0, &image, key);
+    bxi_image_size size;
+    bx_status status = decode(input, 0, &image, &size, key);
     if (status == BX_OK) free(image.data);
     return status == BX_OK || status == BX_ERROR_MEMORY ? status : key_of_stored(input, kind, key);
 }

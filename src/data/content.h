@@ -11,7 +11,8 @@
 uint64_t bxi_key_of_bytes(const void *data, size_t bytes, uint64_t seed);
 
 /* Decodes an image file as bxi_decode_pixels does, at its full depth. `key` may be NULL. */
-bx_status bxi_decode_file(const char *path, int64_t min_side, bxi_pixels *image, uint64_t *key);
+bx_status bxi_decode_file(const char *path, int64_t min_side, bxi_pixels *image, bxi_image_size *size,
+                          uint64_t *key);
 
 /* The key alone, which a damaged file has too. It raises nothing, and gives 0 if memory ran out. */
 uint64_t bxi_key_of_file(const char *path);

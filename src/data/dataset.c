@@ -16,6 +16,8 @@ static void destroy_source(void *object) {
     bxi_strings_clear(&source->classes);
     bxi_class_index_clear(&source->class_index);
     bxi_strings_clear(&source->files);
+    bxi_targets_clear(&source->targets);
+    free(source->sizes);
     free(source->labels);
     free(source->root);
     free(source);
@@ -27,6 +29,10 @@ void *bxi_source_create(size_t size, void (*clear)(bxi_source *source)) {
     bxi_object_init(&source->object, destroy_source);
     source->clear = clear;
     return source;
+}
+
+char *bxi_source_path(const bxi_source *source, const char *file) {
+    return *file == '/' ? bxi_strdup(file) : bxi_format("%s/%s", source->root, file);
 }
 
 /* ---- Classes ---- */
@@ -141,6 +147,52 @@ const char *bx_dataset_file(const bx_dataset *dataset, int64_t index) {
     return bx_strings_at(&dataset->source->files, (size_t)bxi_source_index(dataset, index));
 }
 
+const char *bx_dataset_folder(const bx_dataset *dataset) {
+    return dataset ? dataset->source->root : NULL;
+}
+
+bx_targets bx_dataset_targets(const bx_dataset *dataset) {
+    if (!bx_dataset_class_count(dataset)) return BX_TARGETS_UNKNOWN;
+    return dataset->source->targets.kind ? dataset->source->targets.kind : BX_TARGETS_CLASS;
+}
+
+const double *bx_dataset_values(const bx_dataset *dataset, int64_t index) {
+    if (!has_sample(dataset, index) || !dataset->source->targets.values) return NULL;
+    return dataset->source->targets.values +
+           bxi_source_index(dataset, index) * bx_dataset_class_count(dataset);
+}
+
+const bx_box *bx_dataset_boxes(const bx_dataset *dataset, int64_t index, int64_t *count) {
+    bool has_boxes = has_sample(dataset, index) && dataset->source->targets.box_starts;
+    const size_t *start =
+        has_boxes ? &dataset->source->targets.box_starts[bxi_source_index(dataset, index)] : NULL;
+    if (count) *count = start ? (int64_t)(start[1] - start[0]) : 0;
+    return start && start[1] > start[0] ? dataset->source->targets.boxes + start[0] : NULL;
+}
+
+bx_tensor *bx_dataset_mask(const bx_dataset *dataset, int64_t index) {
+    bx_scope scope = bxi_scope_begin_op("dataset_mask");
+    if (bxi_dataset_check(dataset) || check_index(dataset, index)) return bx_scope_return(scope, NULL);
+    bxi_field fields[BX_MAX_FIELDS];
+    if (bx_dataset_targets(dataset) != BX_TARGETS_MASK)
+        bxi_raise(BX_ERROR_ARGUMENT, "the data set has no masks");
+    else if (bxi_read_targets(dataset->source, bxi_source_index(dataset, index), NULL, fields) == BX_OK)
+        return bx_scope_return(scope, bx_from_host(fields[1].data, fields[1].shape, BX_OPTS(tensor, BX_I32)));
+    return bx_scope_return(scope, NULL);
+}
+
+bx_status bx_dataset_geometry(const bx_dataset *dataset, int64_t index, const bx_preprocess_opts *preprocess,
+                              bx_image_geometry *geometry) {
+    BXI_TRY(bxi_dataset_check(dataset));
+    BXI_TRY(check_index(dataset, index));
+    const bxi_image_size *sizes = dataset->source->sizes,
+                         *size = sizes ? &sizes[bxi_source_index(dataset, index)] : NULL;
+    if (!size || !size->height)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "dataset_geometry: sizes are known only for image files that were checked");
+    return bx_preprocess_geometry(size->height, size->width, preprocess, geometry);
+}
+
 bx_status bx_dataset_describe(const bx_dataset *dataset, bx_dataset_info *info) {
     BXI_TRY(bxi_dataset_check(dataset));
     const bxi_source *source = dataset->source;
@@ -148,7 +200,11 @@ bx_status bx_dataset_describe(const bx_dataset *dataset, bx_dataset_info *info) 
                                    .damaged = source->damaged,
                                    .unlabeled = source->unlabelled,
                                    .other_files = source->other_files,
-                                   .trained_on = dataset->trained_on};
+                                   .trained_on = dataset->trained_on,
+                                   .most_boxes = source->targets.most_boxes,
+                                   .mended_boxes = source->targets.mended_boxes,
+                                   .skipped_boxes = source->targets.skipped_boxes,
+                                   .empty_images = source->targets.empty_images};
     return bxi_write_result(info, &local, sizeof local);
 }
 
@@ -171,8 +227,7 @@ bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t se
 bx_status bxi_dataset_read_image(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_pixels *image,
                                  bxi_field *fields) {
     bxi_source *source = dataset->source;
-    if (source->read_pixels)
-        return source->read_pixels(source, bxi_source_index(dataset, index), image, fields);
+    if (source->read_pixels) return source->read_pixels(source, bxi_source_index(dataset, index), image);
     BXI_TRY(bxi_dataset_read(dataset, index, seed, fields));
     const bxi_field *field = &fields[0];
     const int64_t *dims = field->shape.dims;

@@ -6,6 +6,8 @@
 #include "base/string_list.h"
 #include "data/classes.h"
 #include "data/content.h"
+#include "data/targets.h"
+#include "data/view.h"
 
 #include <borax/data.h>
 
@@ -21,8 +23,8 @@ typedef struct bxi_source {
     bxi_object object;
     /* The fields are valid until the innermost scope ends. Many threads call it at once. */
     bx_status (*read)(struct bxi_source *source, const bx_sample *sample, bxi_field *fields);
-    /* Like `read`, but gives field 0 as pixels of their full depth. May be NULL. */
-    bx_status (*read_pixels)(struct bxi_source *source, int64_t index, bxi_pixels *image, bxi_field *fields);
+    /* For image files: field 0 alone, as pixels of their full depth. Otherwise NULL. */
+    bx_status (*read_pixels)(struct bxi_source *source, int64_t index, bxi_pixels *image);
     /* Writes the key of each of a set's samples. NULL if samples are made as they are read. */
     bx_status (*find_keys)(const bx_dataset *dataset, uint64_t *keys);
     void (*clear)(struct bxi_source *source); /* frees what the kind adds */
@@ -34,9 +36,11 @@ typedef struct bxi_source {
     bxi_class_index class_index;
     int64_t *labels; /* NULL unless they are known without reading */
 
-    /* Folders only. */
+    /* Image files only. */
+    bxi_targets targets;
+    bxi_image_size *sizes;                    /* zero until an image has been checked */
     char *root;                               /* absolute */
-    bx_strings files;                         /* relative to it */
+    bx_strings files;                         /* relative to it, or absolute */
     uint64_t fingerprint;                     /* of the names and sizes of all its images, damaged ones too */
     atomic_bool is_deep;                      /* an image of more than 8 bits has been decoded */
     int64_t damaged, unlabelled, other_files; /* as in bx_dataset_info */
@@ -91,7 +95,8 @@ static inline bx_status bxi_dataset_check(const bx_dataset *dataset) {
 /* Reads a sample whose index is in range. */
 bx_status bxi_dataset_read(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_field *fields);
 
-/* The same for a set of images, which gives field 0 in `image`, at its full depth. */
+/* The same for a set of images, which gives field 0 in `image`, at its full depth. Image files give no other.
+ */
 bx_status bxi_dataset_read_image(const bx_dataset *dataset, int64_t index, uint64_t seed, bxi_pixels *image,
                                  bxi_field *fields);
 
@@ -104,6 +109,17 @@ uint64_t *bxi_dataset_keys(const bx_dataset *dataset);
 
 /* Adds the keys of a set, which may be NULL, if its samples can have copies. */
 bx_status bxi_key_set_add_samples(bxi_key_set *set, const bx_dataset *dataset);
+
+/* A file of the source, for the caller to free. NULL on failure. */
+char *bxi_source_path(const bxi_source *source, const char *file);
+
+/* ---- targets.c ---- */
+
+/*
+ * Sets the fields after the first for a source of image files, as bxi_source's `read` does. Masks and boxes
+ * move with the image if there is a view of it, and are otherwise in its own pixels.
+ */
+bx_status bxi_read_targets(bxi_source *source, int64_t index, const bxi_view *view, bxi_field *fields);
 
 /* ---- folder_files.c ---- */
 

@@ -45,6 +45,7 @@ struct bx_loader {
     pthread_mutex_t lock; /* guards the rest, and each slot but for its memory */
     pthread_cond_t has_work, has_batch;
     bool stopping;
+    int64_t end;                  /* no batch is made from here on */
     int64_t position;             /* of the next batch to be taken */
     int64_t next_batch, next_row; /* of the next run to be handed to a worker */
 };
@@ -102,7 +103,7 @@ static void *work(void *loader) {
     bxi_set_thread_count(1);
     pthread_mutex_lock(&self->lock);
     while (!self->stopping) {
-        if (self->next_batch < self->position + self->slot_count)
+        if (self->next_batch < self->position + self->slot_count && self->next_batch < self->end)
             do_next_run(self);
         else
             pthread_cond_wait(&self->has_work, &self->lock);
@@ -183,6 +184,11 @@ bx_status bx_loader_next(bx_loader *loader, bx_tensor **fields) {
     return status;
 }
 
+bx_status bxi_loader_start_one_epoch(bx_loader *loader) {
+    loader->end = loader->batcher.per_epoch;
+    return has_workers(loader) ? start_workers(loader) : BX_OK;
+}
+
 int64_t bx_loader_batch_count(const bx_loader *loader) {
     return loader ? loader->batcher.per_epoch : 0;
 }
@@ -251,6 +257,7 @@ bx_loader *bx_loader_new(bx_dataset *dataset, const bx_loader_opts *opts) {
         pthread_cond_init(&self->has_work, NULL);
         pthread_cond_init(&self->has_batch, NULL);
         self->process = getpid();
+        self->end = INT64_MAX;
         bxi_dispatch_context transforms = bxi_suspend_transforms();
         set_up(self, dataset, opts);
         bxi_context = transforms;

@@ -1,4 +1,4 @@
-/* What a checkpoint needs to know of a loader. */
+/* What checkpoints and streams of images need of a loader. */
 #ifndef BORAX_DATA_LOADER_H
 #define BORAX_DATA_LOADER_H
 
@@ -16,5 +16,8 @@ enum {
 };
 
 void bxi_loader_order(const bx_loader *loader, int64_t order[BXI_ORDER_COUNT]);
+
+/* Sets a new loader to work at once, on the first epoch alone. No later batch may be asked for. */
+bx_status bxi_loader_start_one_epoch(bx_loader *loader);
 
 #endif

@@ -24,12 +24,19 @@ typedef struct entries {
     int64_t count;
 } entries;
 
+/* A hash is negative, so that it is never taken for a class. */
+static int64_t label_or_hash(const bx_dataset *dataset, int64_t index) {
+    const uint64_t *keys = dataset->source->targets.keys;
+    return keys ? (int64_t)keys[bxi_source_index(dataset, index)] | INT64_MIN
+                : bx_dataset_label(dataset, index);
+}
+
 bx_tensor *bxi_list_samples(const bx_dataset *dataset) {
     int64_t count = bx_dataset_count(dataset);
     const uint64_t *keys = dataset ? bxi_dataset_keys(dataset) : NULL;
     row *rows = keys || !dataset ? bxi_scope_alloc((size_t)count, sizeof *rows) : NULL;
     if (!rows) return NULL;
-    for (int64_t i = 0; keys && i < count; i++) rows[i] = (row){keys[i], bx_dataset_label(dataset, i)};
+    for (int64_t i = 0; keys && i < count; i++) rows[i] = (row){keys[i], label_or_hash(dataset, i)};
     return bx_from_host(rows, BX_SHAPE(count, 2), BX_OPTS(tensor, BX_I64));
 }
 
@@ -117,14 +124,20 @@ static const char *class_name(const bx_dataset *dataset, int64_t label) {
 bool bxi_describe_changes(const bxi_sample_changes *changes, const bx_dataset *dataset, char *text,
                           size_t capacity) {
     char relabelled[400] = "", added[320] = "", removed[160] = "";
-    if (changes->relabelled)
+    bool has_one_class = bx_dataset_targets(dataset) == BX_TARGETS_CLASS;
+    if (changes->relabelled && !has_one_class)
+        (void)snprintf(relabelled, sizeof relabelled, "; %" PRId64 " changed their targets, such as %s",
+                       changes->relabelled, changes->relabelled_name);
+    else if (changes->relabelled)
         (void)snprintf(relabelled, sizeof relabelled,
                        "; %" PRId64 " changed class, such as %s, which was \"%.80s\"", changes->relabelled,
                        changes->relabelled_name, class_name(dataset, changes->former_label));
     if (changes->added)
         (void)snprintf(added, sizeof added, "; %" PRId64 " new or edited, such as %s", changes->added,
                        changes->added_name);
-    if (changes->removed)
+    if (changes->removed && !has_one_class)
+        (void)snprintf(removed, sizeof removed, "; %" PRId64 " gone", changes->removed);
+    else if (changes->removed)
         (void)snprintf(removed, sizeof removed, "; %" PRId64 " gone, such as one of the class \"%.80s\"",
                        changes->removed, class_name(dataset, changes->removed_label));
     if (!changes->relabelled && !changes->added && !changes->removed) return false;

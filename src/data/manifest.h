@@ -4,7 +4,7 @@
 
 #include <borax/data.h>
 
-/* i64 [samples, 2]: each one's key and label. The set may be NULL. */
+/* i64 [samples, 2]: each one's key, and its label or a hash of its other targets. The set may be NULL. */
 bx_tensor *bxi_list_samples(const bx_dataset *dataset);
 
 /* Starts zeroed. Each kind has its count, and its first case as an example. */

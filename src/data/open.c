@@ -1,4 +1,4 @@
-/* Opening the parts of a folder of any layout. */
+/* Opening the parts of data of any layout. */
 #include "base/options.h"
 #include "core/tensor.h"
 #include "data/dataset.h"
@@ -11,16 +11,37 @@
 
 #define HELD_OUT_FRACTION 0.2
 
+static const bxi_annotation_reader *const readers[] = {&bxi_mask_reader, &bxi_table_reader};
+
+/* Leaves `*reader` NULL if the path's targets are not in annotations. */
+static bx_status find_reader(const char *path, const bxi_annotation_reader **reader) {
+    for (size_t i = 0; path && i < BXI_COUNT(readers) && !*reader; i++) {
+        bool is_its_own = false;
+        BXI_TRY(readers[i]->recognise(path, &is_its_own));
+        if (is_its_own) *reader = readers[i];
+    }
+    return BX_OK;
+}
+
 bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout) {
     if (!layout) return bxi_fail(BX_ERROR_ARGUMENT, "dataset_layout: the place for the result is NULL");
     bx_scope scope = bx_scope_begin();
     bxi_survey found;
-    if (bxi_take_survey(folder, &(bx_dataset_images_opts){0}, &found) == BX_OK) *layout = found.layout;
+    const bxi_annotation_reader *reader = NULL;
+    if (find_reader(folder, &reader) == BX_OK && reader)
+        *layout = reader->layout;
+    else if (!bxi_failed() && bxi_take_survey(folder, &(bx_dataset_images_opts){0}, &found) == BX_OK)
+        *layout = found.layout;
     return bxi_scope_finish(scope);
 }
 
 static bx_status open_part(const char *folder, const bxi_survey *found, const bxi_place *place,
                            const bx_dataset_images_opts *opts, bx_dataset **dataset) {
+    if (found->annotated) {
+        *dataset = bxi_dataset_from_annotations(
+            place == &found->training ? &found->annotated->training : &found->annotated->held_out, opts);
+        return *dataset ? BX_OK : bx_last_status();
+    }
     bool is_idx = found->layout == BX_DATA_IDX;
     const char *part = place == &found->training ? "train" : "t10k";
     if (is_idx && (!place->images || !place->labels))
@@ -125,13 +146,70 @@ static bx_status open_given_parts(const char *folder, const bxi_survey *found, b
     return BX_OK;
 }
 
+/* ---- Annotations ---- */
+
+static bx_status check_targets(const char *path, bx_targets found, const bx_dataset_images_opts *opts) {
+    static const char *const names[] = {[BX_TARGETS_CLASS] = "one class for each image",
+                                        [BX_TARGETS_LABELS] = "several labels for each image",
+                                        [BX_TARGETS_VALUES] = "values",
+                                        [BX_TARGETS_MASK] = "masks",
+                                        [BX_TARGETS_BOXES] = "boxes"};
+    bx_targets wanted = opts->targets;
+    if (!wanted || wanted == found || (wanted == BX_TARGETS_CLASS && found == BX_TARGETS_LABELS))
+        return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT, "%s has %s, and not %s", path, names[found], names[wanted]);
+}
+
+static bx_status open_whole(const char *path, bxi_annotations *whole, const bx_dataset_images_opts *opts,
+                            bx_dataset **training, bx_dataset **held_out) {
+    bx_dataset *all = bxi_dataset_from_annotations(whole, opts);
+    if (!all) return bx_last_status();
+    if (training) return divide(all, opts->split, training, held_out);
+    *held_out = all;
+    if (opts->split) BXI_TRY(leave_out_overlap(&(bxi_survey){0}, opts->split, NULL, held_out));
+    if ((*held_out)->count) return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT,
+                    "the model was trained on all %" PRId64 " images of %s, so none can test it",
+                    (*held_out)->trained_on, path);
+}
+
+static bx_status open_annotated(const char *path, const bxi_annotation_reader *reader,
+                                const bx_dataset_images_opts *opts, bx_dataset **training,
+                                bx_dataset **held_out) {
+    bxi_annotated_parts parts = {0};
+    bx_status status = reader->read(path, opts, &parts);
+    bxi_annotations *first = parts.training.files.count ? &parts.training : &parts.held_out;
+    if (status == BX_OK && !first->files.count)
+        status = bxi_fail(BX_ERROR_FORMAT, "%s names no images", path);
+    if (status == BX_OK) status = check_targets(path, first->targets, opts);
+    const bxi_survey found = {.layout = reader->layout, .annotated = &parts};
+    if (status == BX_OK)
+        status = parts.training.files.count && parts.held_out.files.count
+                     ? open_given_parts(path, &found, *opts, training, held_out)
+                     : open_whole(path, first, opts, training, held_out);
+    bxi_annotations_clear(&parts.training);
+    bxi_annotations_clear(&parts.held_out);
+    return status;
+}
+
+/* ---- Any layout ---- */
+
 static bx_status open_parts(const char *folder, const bx_dataset_images_opts *opts, bx_dataset **training,
                             bx_dataset **held_out) {
     bx_dataset_images_opts options;
     bxi_survey found;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
     if (!training && !held_out) return bxi_fail(BX_ERROR_ARGUMENT, "dataset_open: both results are NULL");
+    if ((unsigned)options.targets > BX_TARGETS_BOXES)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a kind of targets", (int)options.targets);
+    const bxi_annotation_reader *reader = NULL;
+    if (!options.as_classes && !options.as_splits) BXI_TRY(find_reader(folder, &reader));
+    if (options.column_count && reader != &bxi_table_reader)
+        return bxi_fail(BX_ERROR_ARGUMENT, "`columns` is for a table, which %s is not: name the CSV file",
+                        folder ? folder : "NULL");
+    if (reader) return open_annotated(folder, reader, &options, training, held_out);
     BXI_TRY(bxi_take_survey(folder, &options, &found));
+    BXI_TRY(check_targets(folder, BX_TARGETS_CLASS, &options));
     if (found.goes_by_size && found.training.images)
         bxi_log(BX_LOG_INFO, "taking %s for the training images, and %s for the held-out ones",
                 found.training.images, found.held_out.images);

@@ -23,14 +23,6 @@ enum {
     MOST_SPLIT_RATIO = 10
 };
 
-/* What a name suggests. Among the held-out, the earlier is preferred. */
-typedef enum role {
-    TRAINS,
-    VALIDATES,
-    TESTS,
-    UNNAMED
-} role;
-
 typedef struct branches {
     bxi_branch *items;
     size_t count;
@@ -39,7 +31,7 @@ typedef struct branches {
 /* One of the siblings, which may turn out to be a split. */
 typedef struct part {
     const bxi_branch *folder;
-    role role;
+    bxi_role role;
     bxi_branch inside; /* past any wrappers */
     branches classes;  /* none if it is flat */
 } part;
@@ -129,20 +121,20 @@ static bxi_branch unwrap(surveyor *self, bxi_branch folder) {
 
 /* ---- Names ---- */
 
-static role role_of_word(const char *word) {
+static bxi_role role_of_word(const char *word) {
     static const struct {
         const char *pattern;
-        role role;
-    } words[] = {{"train*", TRAINS}, {"val", VALIDATES}, {"valid*", VALIDATES}, {"dev", VALIDATES},
-                 {"test*", TESTS},   {"eval*", TESTS},   {"hold*out", TESTS},   {"held*", TESTS}};
+        bxi_role role;
+    } words[] = {{"train*", BXI_TRAINS},  {"val", BXI_VALIDATES}, {"valid*", BXI_VALIDATES},
+                 {"dev", BXI_VALIDATES},  {"test*", BXI_TESTS},   {"eval*", BXI_TESTS},
+                 {"hold*out", BXI_TESTS}, {"held*", BXI_TESTS}};
     for (size_t i = 0; i < BXI_COUNT(words); i++)
         if (!fnmatch(words[i].pattern, word, FNM_CASEFOLD)) return words[i].role;
-    return UNNAMED;
+    return BXI_UNNAMED;
 }
 
-/* By any of its words, as in "seg_train" or "MyTestSet". */
-static role role_of(const char *name) {
-    role best = UNNAMED;
+bxi_role bxi_role_of(const char *name) {
+    bxi_role best = BXI_UNNAMED;
     for (const unsigned char *at = (const unsigned char *)name; *at;) {
         int length = 1;
         while (isalpha(at[0]) && isalpha(at[length]) && !(islower(at[length - 1]) && isupper(at[length])))
@@ -157,7 +149,7 @@ static role role_of(const char *name) {
 
 static bool are_all_named(branches folders) {
     for (size_t i = 0; i < folders.count; i++)
-        if (role_of(folders.items[i].name) == UNNAMED) return false;
+        if (bxi_role_of(folders.items[i].name) == BXI_UNNAMED) return false;
     return true;
 }
 
@@ -174,9 +166,9 @@ static bool is_a_data_set(const part *candidate) {
     bool trains = false, holds_out = false;
     for (size_t i = 0; i < candidate->classes.count; i++) {
         const bxi_branch *inner = &candidate->classes.items[i];
-        role named = role_of(inner->name);
-        trains |= named == TRAINS && classes_of(inner).count > 1;
-        holds_out |= named == VALIDATES || named == TESTS;
+        bxi_role named = bxi_role_of(inner->name);
+        trains |= named == BXI_TRAINS && classes_of(inner).count > 1;
+        holds_out |= named == BXI_VALIDATES || named == BXI_TESTS;
     }
     return trains && holds_out;
 }
@@ -198,11 +190,11 @@ static bx_status take_splits(surveyor *self, const part *training, const part *h
     if (!self->opts->as_splits && count_among(&self->given, classes) < classes.count)
         BXI_TRY(bxi_refuse_masks(classes.items, classes.count, "as_splits"));
     if (!held_out) return take_classes(self, &training->inside);
-    *self->found =
-        (bxi_survey){.layout = BX_DATA_SPLIT,
-                     .training = {training ? training->inside.path : NULL},
-                     .held_out = {held_out->inside.path},
-                     .goes_by_size = held_out->role == UNNAMED || (training && training->role == UNNAMED)};
+    *self->found = (bxi_survey){.layout = BX_DATA_SPLIT,
+                                .training = {training ? training->inside.path : NULL},
+                                .held_out = {held_out->inside.path},
+                                .goes_by_size = held_out->role == BXI_UNNAMED ||
+                                                (training && training->role == BXI_UNNAMED)};
     self->found->unused_images -=
         (int64_t)(held_out->inside.image_count + (training ? training->inside.image_count : 0));
     return BX_OK;
@@ -224,7 +216,7 @@ static bx_status refuse_to_guess(const surveyor *self, const part *nested) {
 static bool comes_before(const part *a, const part *b) {
     if (!b || a->role != b->role) return !b || a->role < b->role;
     size_t length = strlen(a->folder->name), other_length = strlen(b->folder->name);
-    if (a->role != UNNAMED && length != other_length) return length < other_length;
+    if (a->role != BXI_UNNAMED && length != other_length) return length < other_length;
     return a->inside.image_count > b->inside.image_count;
 }
 
@@ -240,7 +232,7 @@ static const part *find_training(const surveyor *self) {
     const part *best = NULL;
     for (const part *each = self->parts; each < self->parts + self->count; each++)
         if (each->classes.count &&
-            (each->role == TRAINS || (each->role == UNNAMED && each->classes.count > 1)) &&
+            (each->role == BXI_TRAINS || (each->role == BXI_UNNAMED && each->classes.count > 1)) &&
             comes_before(each, best))
             best = each;
     return best;
@@ -251,9 +243,10 @@ static const part *find_held_out(surveyor *self, const part *training, bool may_
     const part *best = NULL;
     for (const part *each = self->parts; each < self->parts + self->count; each++) {
         size_t shared = count_among(&self->own, each->classes);
-        bool is_labelled =
-            each->role == UNNAMED ? may_be_unnamed && shared : each->classes.count > (training && !shared);
-        if (each != training && each->role != TRAINS && is_labelled && comes_before(each, best)) best = each;
+        bool is_labelled = each->role == BXI_UNNAMED ? may_be_unnamed && shared
+                                                     : each->classes.count > (training && !shared);
+        if (each != training && each->role != BXI_TRAINS && is_labelled && comes_before(each, best))
+            best = each;
     }
     return best;
 }
@@ -279,12 +272,12 @@ static bx_status go_by_structure(surveyor *self, const part *training) {
         alike += 2 * shared > each->classes.count || shared == training->classes.count;
         usual += is_a_usual_share(self, training, each);
     }
-    if (training->role == TRAINS && usual && usual + flat + 1 == self->count &&
+    if (training->role == BXI_TRAINS && usual && usual + flat + 1 == self->count &&
         self->count <= MOST_UNNAMED_SPLITS && !are_all_named(training->classes))
         return take_splits(self, training, find_held_out(self, training, true));
     size_t unlike = self->count - 1 - alike - flat;
     bool could_be_splits =
-        training->role == TRAINS || (alike && alike >= unlike) || (flat && self->count == 2);
+        training->role == BXI_TRAINS || (alike && alike >= unlike) || (flat && self->count == 2);
     /* Classes may each be divided, as in cat/train and cat/test. */
     if (!could_be_splits || are_all_named(training->classes)) return take_siblings_as_classes(self);
     return is_a_data_set(training) ? take_siblings_as_classes(self) : refuse_to_guess(self, training);
@@ -292,7 +285,7 @@ static bx_status go_by_structure(surveyor *self, const part *training) {
 
 static bool names_a_held_out_part(const surveyor *self) {
     for (const part *each = self->parts; each < self->parts + self->count; each++)
-        if (each->role == VALIDATES || each->role == TESTS) return true;
+        if (each->role == BXI_VALIDATES || each->role == BXI_TESTS) return true;
     return false;
 }
 
@@ -307,7 +300,7 @@ static bx_status read_parts(surveyor *self, bool are_named) {
     const part *held_out = find_held_out(self, training, has_splits);
     BXI_TRY(bx_scope_status());
     bool is_told = has_splits || are_named;
-    if (training && (is_told || (training->role == TRAINS && names_a_held_out_part(self))))
+    if (training && (is_told || (training->role == BXI_TRAINS && names_a_held_out_part(self))))
         return take_splits(self, training, held_out);
     if (training) return go_by_structure(self, training);
     if (is_told && held_out) return take_splits(self, NULL, held_out);
@@ -330,7 +323,7 @@ static bx_status read_tree(surveyor *self, bxi_branch root) {
     if (!(self->parts = bxi_scope_alloc(siblings.count, sizeof *self->parts))) return BX_ERROR_MEMORY;
     for (; self->count < siblings.count; self->count++) {
         const bxi_branch *folder = &siblings.items[self->count];
-        self->parts[self->count] = (part){.folder = folder, .role = role_of(folder->name)};
+        self->parts[self->count] = (part){.folder = folder, .role = bxi_role_of(folder->name)};
     }
     return read_parts(self, are_all_named(siblings));
 }

@@ -2,9 +2,8 @@
 #ifndef BORAX_DATA_SURVEY_H
 #define BORAX_DATA_SURVEY_H
 
+#include "data/annotations.h"
 #include "image/listing.h"
-
-#include <borax/data.h>
 
 /* Where one part of the data lies. */
 typedef struct bxi_place {
@@ -14,9 +13,10 @@ typedef struct bxi_place {
 
 typedef struct bxi_survey {
     bx_data_layout layout;
-    bxi_place training, held_out; /* BX_DATA_CLASSES has only the first */
-    int64_t unused_images;        /* that lie in neither */
-    bool goes_by_size;            /* the parts' names do not say which is which */
+    bxi_place training, held_out;   /* BX_DATA_CLASSES has only the first */
+    int64_t unused_images;          /* that lie in neither */
+    bool goes_by_size;              /* the parts' names do not say which is which */
+    bxi_annotated_parts *annotated; /* for a layout that has annotations, in place of the two places */
 } bxi_survey;
 
 /* `opts` is this version's, and not NULL. */
@@ -29,6 +29,17 @@ typedef struct bxi_branch {
     size_t image_count;
     size_t prefix; /* the length of that beginning, with its slash */
 } bxi_branch;
+
+/* What the name of a folder or of a part suggests. Among the held-out, the earlier is preferred. */
+typedef enum bxi_role {
+    BXI_TRAINS,
+    BXI_VALIDATES,
+    BXI_TESTS,
+    BXI_UNNAMED
+} bxi_role;
+
+/* By any of its words, as in "seg_train" or "MyTestSet". */
+bxi_role bxi_role_of(const char *name);
 
 /* A copy of `length` bytes as a string. NULL on failure. */
 char *bxi_scoped_text(const char *text, size_t length);

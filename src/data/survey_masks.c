@@ -45,7 +45,7 @@ static bx_status look_at(const char *path, look *result) {
     bx_scope attempt = bxi_attempt_begin();
     bxi_pixels image = {0};
     bxi_map seen = {0};
-    if (bxi_decode_file(path, 0, &image, NULL) == BX_OK) {
+    if (bxi_decode_file(path, 0, &image, &(bxi_image_size){0}, NULL) == BX_OK) {
         size_t bytes = (size_t)bxi_pixel_bytes(&image);
         for (int64_t i = 0; i < image.height * image.width && seen.count <= PICTURE_FACTOR * MOST_MASK_VALUES;
              i++) {
@@ -94,9 +94,8 @@ static bx_status find_masks_of(const bxi_branch *pictures, const bxi_branch *fol
         if (!verdict && masks != pictures) are_masks(pictures, masks, &stems, &verdict);
         if (verdict)
             bxi_raise(BX_ERROR_UNSUPPORTED,
-                      "this is segmentation data, and Borax trains only classifiers from folders: %s holds "
-                      "the masks of "
-                      "the images in %s. If they really are two classes, give `%s`",
+                      "%s holds the masks of the images in %s. For segmentation, call the folders images and "
+                      "masks, and put them side by side. If they really are two classes, give `%s`",
                       masks->path, pictures->path, way_out);
     }
     bxi_map_clear(&stems);

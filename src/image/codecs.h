@@ -15,15 +15,14 @@ typedef struct bxi_decoding {
     int64_t stated_height, stated_width;
     int orientation;     /* EXIF's, from 1 to 8, or 0 if the file does not say */
     int xmp_orientation; /* likewise, and it counts only without the other */
+    bool has_palette;    /* set only if indices are wanted */
+    bxi_palette palette;
 } bxi_decoding;
 
 /* Notes the size that the file states. Refuses an empty image, and one over the limit. */
 bx_status bxi_decoding_check_size(bxi_decoding *job, int64_t height, int64_t width);
 
-/* Starts zeroed, so that an index without an entry is black. */
-typedef struct bxi_palette {
-    uint8_t colours[256][3];
-} bxi_palette;
+bxi_image_size bxi_decoding_size(const bxi_decoding *job);
 
 /* Replaces the job's one channel of indices with their colours, unless it wants the indices. */
 bx_status bxi_decoding_apply_palette(bxi_decoding *job, const bxi_palette *palette);
@@ -46,7 +45,7 @@ bx_status bxi_decode_pnm(bxi_decoding *job);
 
 /* These append to `file`, which notes a failure to grow. */
 bx_status bxi_encode_jpeg(const bxi_pixels *image, int quality, bxi_text *file);
-bx_status bxi_encode_png(const bxi_pixels *image, bxi_text *file);
+bx_status bxi_encode_png(const bxi_pixels *image, const bx_encode_image_opts *opts, bxi_text *file);
 
 /* The orientation in an EXIF block, with or without its "Exif" prefix. 0 if it is absent or damaged. */
 int bxi_exif_orientation(const uint8_t *exif, size_t size);
@@ -56,9 +55,6 @@ int bxi_xmp_orientation(const uint8_t *xmp, size_t size);
 
 /* Looks for the orientation in a PNG's text chunks, where Adobe's programs and ImageMagick put it. */
 bx_status bxi_read_png_text(bxi_decoding *job);
-
-/* Replaces the pixels with upright ones. */
-bx_status bxi_turn_upright(bxi_pixels *image, int orientation);
 
 bool bxi_has_image_extension(const char *name);
 

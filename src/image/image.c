@@ -45,7 +45,11 @@ bx_status bxi_decoding_check_size(bxi_decoding *job, int64_t height, int64_t wid
 }
 
 bx_status bxi_decoding_apply_palette(bxi_decoding *job, const bxi_palette *palette) {
-    if (job->pixels == BX_PIXELS_INDICES) return BX_OK;
+    if (job->pixels == BX_PIXELS_INDICES) {
+        job->has_palette = true;
+        job->palette = *palette;
+        return BX_OK;
+    }
     bxi_pixels indices = job->image;
     bx_status status = bxi_pixels_allocate(&job->image, indices.height, indices.width, 3);
     for (int64_t i = 0; status == BX_OK && i < indices.height * indices.width; i++)
@@ -151,7 +155,16 @@ static bx_status give_wanted_form(bxi_decoding *job) {
     return BX_OK;
 }
 
-bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image) {
+bxi_image_size bxi_decoding_size(const bxi_decoding *job) {
+    int orientation = job->orientation ? job->orientation : job->xmp_orientation;
+    bool transposes = bxi_turn_of(orientation).transposes;
+    return (bxi_image_size){.height = (int32_t)(transposes ? job->stated_width : job->stated_height),
+                            .width = (int32_t)(transposes ? job->stated_height : job->stated_width),
+                            .orientation = orientation};
+}
+
+bx_status bxi_decode_with_facts(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image,
+                                bxi_image_facts *facts) {
     if (opts->min_side < 0 || opts->max_pixels < 0)
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "min_side (%" PRId64 ") and max_pixels (%" PRId64 ") cannot be negative",
@@ -165,13 +178,19 @@ bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, 
     bx_status status = decode_as_stored(input, &job);
     if (status == BX_OK) status = give_wanted_form(&job);
     if (status == BX_OK) status = bxi_reduce_pixels(&job.image, job.min_side);
-    if (status == BX_OK)
-        status = bxi_turn_upright(&job.image, job.orientation ? job.orientation : job.xmp_orientation);
+    *facts = (bxi_image_facts){
+        .size = bxi_decoding_size(&job), .has_palette = job.has_palette, .palette = job.palette};
+    if (status == BX_OK) status = bxi_turn_upright(&job.image, facts->size.orientation);
     if (status == BX_OK)
         *image = job.image;
     else
         free(job.image.data);
     return status;
+}
+
+bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image) {
+    bxi_image_facts facts;
+    return bxi_decode_with_facts(input, opts, image, &facts);
 }
 
 static bx_tensor *decode_tensor(bxi_input *input, const bx_decode_image_opts *opts) {
@@ -199,6 +218,20 @@ bx_tensor *bx_decode_image(const void *data, size_t bytes, const bx_decode_image
 
 /* ---- Encoding ---- */
 
+static bx_status check_palette(const bxi_pixels *image, const bx_encode_image_opts *opts) {
+    if (!opts->palette && !opts->palette_colors) return BX_OK;
+    if (!opts->palette || opts->palette_colors < 1 || opts->palette_colors > UINT8_MAX + 1)
+        return bxi_fail(BX_ERROR_ARGUMENT, "a palette has from 1 to 256 colours, not %zu",
+                        opts->palette ? opts->palette_colors : 0);
+    if (opts->format == BX_IMAGE_JPEG || image->channels != 1 || image->is_deep)
+        return bxi_fail(BX_ERROR_ARGUMENT, "a palette is for a PNG of u8 [height, width]");
+    for (int64_t i = 0; i < image->height * image->width; i++)
+        if (image->data[i] >= opts->palette_colors)
+            return bxi_fail(BX_ERROR_INDEX, "there is no colour %d among the palette's %zu", image->data[i],
+                            opts->palette_colors);
+    return BX_OK;
+}
+
 /* The caller frees the file's bytes, after a failure too. */
 static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encode_image_opts *opts,
                         bxi_text *file) {
@@ -221,9 +254,10 @@ static bx_status encode(bx_tensor *tensor, const char *extension, const bx_encod
     if (image.is_deep != (options.depth == 16))
         return bxi_fail(BX_ERROR_DTYPE, "an image is u8, or i32 with a depth of 16, not %s",
                         bx_dtype_name(bx_dtype_of(tensor)));
+    BXI_TRY(check_palette(&image, &options));
     int quality = options.quality ? options.quality : DEFAULT_QUALITY;
     BXI_TRY(options.format == BX_IMAGE_JPEG ? bxi_encode_jpeg(&image, quality, file)
-                                            : bxi_encode_png(&image, file));
+                                            : bxi_encode_png(&image, &options, file));
     return file->failed ? BX_ERROR_MEMORY : BX_OK;
 }
 

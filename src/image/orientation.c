@@ -53,11 +53,17 @@ static inline void copy_pixel(uint8_t *to, const uint8_t *from, int64_t bytes) {
         memcpy(to, from, (size_t)bytes);
 }
 
+bxi_turn bxi_turn_of(int orientation) {
+    return (bxi_turn){.from_right = orientation == 2 || orientation == 3 || orientation >= 7,
+                      .from_bottom =
+                          orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7,
+                      .transposes = orientation >= 5};
+}
+
 bx_status bxi_turn_upright(bxi_pixels *image, int orientation) {
     if (orientation <= 1) return BX_OK;
-    bool transposed = orientation >= 5;
-    bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
-    bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    const bxi_turn turn = bxi_turn_of(orientation);
+    bool transposed = turn.transposes, from_right = turn.from_right, from_bottom = turn.from_bottom;
     int64_t bytes = bxi_pixel_bytes(image);
     const uint8_t *origin = bxi_pixel_row(image, from_bottom ? image->height - 1 : 0) +
                             (from_right ? bytes * (image->width - 1) : 0);

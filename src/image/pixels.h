@@ -63,6 +63,37 @@ bx_status bxi_pixels_to_tensor(const bxi_pixels *image, int rank, bx_tensor **te
  */
 bx_status bxi_decode_pixels(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image);
 
+/* Starts zeroed, so that an index without an entry is black. */
+typedef struct bxi_palette {
+    uint8_t colours[256][3];
+} bxi_palette;
+
+/* An image's upright size, before any reduction, and the EXIF orientation that made it upright. */
+typedef struct bxi_image_size {
+    int32_t height, width;
+    int orientation;
+} bxi_image_size;
+
+/* What else a file says of its pixels. */
+typedef struct bxi_image_facts {
+    bxi_image_size size;
+    bool has_palette; /* known only if indices were asked for */
+    bxi_palette palette;
+} bxi_image_facts;
+
+bx_status bxi_decode_with_facts(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image,
+                                bxi_image_facts *facts);
+
+/* What an EXIF orientation does: it starts from that corner of the stored pixels, and may swap the axes. */
+typedef struct bxi_turn {
+    bool from_right, from_bottom, transposes;
+} bxi_turn;
+
+bxi_turn bxi_turn_of(int orientation);
+
+/* Replaces the pixels with upright ones. */
+bx_status bxi_turn_upright(bxi_pixels *image, int orientation);
+
 /* Applies bx_decode_image_opts' `min_side` to decoded pixels. The caller frees `data`, after a failure too.
  */
 bx_status bxi_reduce_pixels(bxi_pixels *image, int64_t min_side);
@@ -89,6 +120,12 @@ typedef struct bxi_placement {
 } bxi_placement;
 
 bxi_placement bxi_preprocess_place(int64_t height, int64_t width, const bx_preprocess_opts *resolved);
+
+/* Of an image of `height` x `width`. The input's size is left zero. */
+bx_image_geometry bxi_placement_geometry(const bxi_placement *place, int64_t height, int64_t width);
+
+/* Fills `target`, which has the source's channels and depth. */
+bx_status bxi_place_pixels(const bxi_pixels *source, const bxi_placement *place, const bxi_pixels *target);
 
 /* The two halves of bx_preprocess, with resolved options. The crop has their channels and depth, and the
  * caller frees its `data`. */

@@ -57,6 +57,11 @@ static bx_status decompress(png_structp png, png_infop info, bxi_decoding *job) 
     BXI_TRY(bxi_decoding_check_size(job, height, width));
     if (job->pixels == BX_PIXELS_INDICES) {
         png_set_packing(png);
+        png_colorp colours = NULL;
+        int count = 0;
+        job->has_palette = png_get_color_type(png, info) == PNG_COLOR_TYPE_PALETTE &&
+                           png_get_PLTE(png, info, &colours, &count);
+        if (job->has_palette) memcpy(job->palette.colours, colours, (size_t)count * sizeof *colours);
     } else {
         png_set_expand(png);
         png_set_gray_to_rgb(png);
@@ -107,14 +112,18 @@ static void flush_nothing(png_structp png) {
     (void)png;
 }
 
-static bx_status compress_guarded(png_structp png, png_infop info, const bxi_pixels *image) {
+static bx_status compress_guarded(png_structp png, png_infop info, const bxi_pixels *image,
+                                  const bx_encode_image_opts *opts) {
     if (setjmp(png_jmpbuf(png))) {
         BXI_TRY(check_memory(png));
         return bxi_fail(BX_ERROR_SHAPE, "cannot encode a PNG: %s", (char *)png_get_error_ptr(png));
     }
     png_set_IHDR(png, info, (png_uint_32)image->width, (png_uint_32)image->height, image->is_deep ? 16 : 8,
-                 image->channels == 1 ? PNG_COLOR_TYPE_GRAY : PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
-                 PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+                 opts->palette          ? PNG_COLOR_TYPE_PALETTE
+                 : image->channels == 1 ? PNG_COLOR_TYPE_GRAY
+                                        : PNG_COLOR_TYPE_RGB,
+                 PNG_INTERLACE_NONE, PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+    if (opts->palette) png_set_PLTE(png, info, (png_const_colorp)opts->palette, (int)opts->palette_colors);
     png_write_info(png, info);
     png_set_swap(png);
     for (int64_t y = 0; y < image->height; y++) png_write_row(png, bxi_pixel_row(image, y));
@@ -122,14 +131,14 @@ static bx_status compress_guarded(png_structp png, png_infop info, const bxi_pix
     return BX_OK;
 }
 
-bx_status bxi_encode_png(const bxi_pixels *image, bxi_text *file) {
+bx_status bxi_encode_png(const bxi_pixels *image, const bx_encode_image_opts *opts, bxi_text *file) {
     char reason[REASON_SIZE];
     bool lacked_memory = false;
     png_structp png = png_create_write_struct_2(PNG_LIBPNG_VER_STRING, reason, on_error, on_warning,
                                                 &lacked_memory, allocate, release);
     png_infop info = png_create_info_struct(png);
     png_set_write_fn(png, file, write_bytes, flush_nothing);
-    bx_status status = info ? compress_guarded(png, info, image) : check_memory(png);
+    bx_status status = info ? compress_guarded(png, info, image, opts) : check_memory(png);
     png_destroy_write_struct(&png, &info);
     return status;
 }
@@ -139,8 +148,8 @@ bx_status bxi_decode_png(bxi_decoding *job) {
     return bxi_fail_not_built("read PNG", "libpng-dev");
 }
 
-bx_status bxi_encode_png(const bxi_pixels *image, bxi_text *file) {
-    (void)image, (void)file;
+bx_status bxi_encode_png(const bxi_pixels *image, const bx_encode_image_opts *opts, bxi_text *file) {
+    (void)image, (void)opts, (void)file;
     return bxi_fail_not_built("write PNG", "libpng-dev");
 }
 #endif

@@ -114,15 +114,19 @@ static void fill(const bxi_pixels *image, const uint8_t *colour) {
                                 colour[i % image->channels] * (bxi_pixels_white(image) / UINT8_MAX));
 }
 
+bx_status bxi_place_pixels(const bxi_pixels *source, const bxi_placement *place, const bxi_pixels *target) {
+    if (place->height < target->height || place->width < target->width) fill(target, place->padding);
+    bxi_pixels inside = *target;
+    inside.data = bxi_pixel_row(target, place->top) + place->left * bxi_pixel_bytes(target);
+    inside.height = place->height;
+    inside.width = place->width;
+    return bxi_resample(source, &place->scaled, &inside);
+}
+
 static bx_status scale_and_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop) {
     BXI_TRY(bxi_pixels_allocate_deep(crop, opts->height, opts->width, opts->channels, source->is_deep));
     bxi_placement place = bxi_preprocess_place(source->height, source->width, opts);
-    if (place.height < crop->height || place.width < crop->width) fill(crop, place.padding);
-    bxi_pixels inside = *crop;
-    inside.data = bxi_pixel_row(crop, place.top) + place.left * bxi_pixel_bytes(crop);
-    inside.height = place.height;
-    inside.width = place.width;
-    return bxi_resample(source, &place.scaled, &inside);
+    return bxi_place_pixels(source, &place, crop);
 }
 
 bx_status bxi_preprocess_crop(const bxi_pixels *source, const bx_preprocess_opts *opts, bxi_pixels *crop) {

@@ -122,13 +122,12 @@ static void put_masks(const char *folder, const char *ending) {
 }
 
 TEST(images_beside_their_masks_are_not_two_classes) {
-    put_tree("named", "Images masks", 1);
     put_tree("unnamed", "bilder", 2), put_masks("unnamed/wahrheit", "_gt");
     put_tree("inside", "train/img val/img", 2), put_masks("inside/train/lab", ""),
         put_masks("inside/val/lab", "");
     put_tree("outside", "img/train img/val", 2), put_masks("outside/lab/train", ""),
         put_masks("outside/lab/val", "");
-    const char *const roots[] = {"named", "unnamed", "inside", "outside"};
+    const char *const roots[] = {"unnamed", "inside", "outside"};
     for (size_t i = 0; i < sizeof roots / sizeof *roots; i++)
         assert_error(try_to_open(roots[i]), BX_ERROR_UNSUPPORTED, "segmentation", "holds the masks");
     assert_string_equal(reading_of("inside", BX_OPTS(dataset_images, .as_splits = true)),

@@ -236,6 +236,37 @@ static void open_parts(rig *self) {
     bx_dataset_free(held_out);
 }
 
+TEST(tables_of_images) {
+    put_class("set/i", 4, 64);
+    const char *const tables[] = {"file,tags\ni/0.png,a b\ni/1.png,a\ni/2.png,b\ni/3.png,\n",
+                                  "file,x,y\ni/0.png,1.5,2\ni/1.png,3,4\n"};
+    bx_set_threads(1);
+    for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)
+        sweep(device, &(scenario){put_text("set/table.csv", tables[i]), .work = open_parts});
+}
+
+TEST(images_with_masks) {
+    put_class("set/images", 1, 64);
+    bx_tensor *mask = bx_cast(bx_greater(ramp_of(BX_F32, BX_CPU, BX_SHAPE(16, 20)), bx_scalar(99)), BX_U8);
+    assert_ok(bx_write_image(put_text("set/masks/0.png", ""), mask, NULL));
+    put_text("set/classes.txt", "sky\nland\n");
+    bx_set_threads(1);
+    sweep(device, &(scenario){test_temporary_path("set"), .work = open_parts});
+}
+
+static void stream_a_file(rig *self) {
+    int64_t count = 0;
+    bx_image_stream *stream = bx_image_stream_new((const char *const[]){self->path, "absent.png"}, 2,
+                                                  BX_OPTS(image_stream, .device = self->device, .workers = 1,
+                                                          .preprocess = BX_OPTS(preprocess, .height = 4)));
+    if (stream) bx_image_stream_next(stream, self->results, &count);
+    bx_image_stream_free(stream);
+}
+
+TEST(a_stream_of_images) {
+    sweep(device, &(scenario){put_image("a.png", 8, 8, 64, 1), .work = stream_a_file});
+}
+
 TEST(a_folder_of_parts_that_overlap) {
     put_class("set/zip/train/cat", 2, 64), put_class("set/zip/train/dog", 2, 192);
     put_class("set/zip/val/Cat", 1, 64), put_text("set/zip/train/notes/a.txt", "text");

@@ -92,6 +92,18 @@ void seed_split(const char *file) {
     bx_dataset_free(images);
 }
 
+/* ---- A table of images ---- */
+
+void use_image_table(const uint8_t *data, size_t size) {
+    static bool exist;
+    for (char name[] = "a.png"; !exist && *name <= 'd'; ++*name) (void)put(name, "", 0);
+    exist = true;
+    bx_dataset *images = NULL;
+    bx_dataset_open(put("table.csv", data, size).text, NULL, &images,
+                    BX_OPTS(dataset_images, .skip_check = true));
+    bx_dataset_free(images);
+}
+
 /* ---- checkpoint.safetensors ---- */
 
 static bool take_two_steps(const bx_progress *progress, void *steps) {

@@ -51,6 +51,7 @@ static const target targets[] = {
     {"shards", mutate_text},
     {"keys", mutate_text, use_keys, ""},
     {"split", mutate_text, use_split, "", seed_split},
+    {"image_table", mutate_text, use_image_table, ""},
     {"checkpoint", mutate_safetensors, use_checkpoint, "safetensors", seed_checkpoint},
 };
 

@@ -178,6 +178,13 @@ def transformers() -> Iterator[bytes]:
     yield json.dumps({"architecture": "vit_tiny_patch16_224", "transformers": quirks}).encode()
 
 
+def image_table() -> Iterator[bytes]:
+    yield b"file,kind,part\na.png,dog,train\nb.png,cat,val\nc.png,dog,train\n"
+    yield b'Title\n\n,file,tags\n0,a.png,"cat, dog"\n1,b.png,cat\n2,c.png,dog\n'
+    yield b"mass;file;length\n1,5;a.png;-2\n3;b.png;4\n"
+    yield b"a.png\t1\t0\nb.png\t1\t1\n"
+
+
 def shards() -> Iterator[bytes]:
     yield json.dumps({"metadata": {"total_size": 8}, "weight_map": {"a": "1.bin", "b": "2.bin"}}).encode()
 
@@ -243,6 +250,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "shards": (shards, "formats/shards.c", [b"../"]),
     "keys": (keys, "models/transformers.c nn/keys.c models/lenet.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
+    "image_table": (image_table, "data/table_*.c data/image_table.c", [b"a.png", b"train", b"val"]),
     "checkpoint": (None, "train/checkpoint.c train/optimizer_st*.c train/recipe.c train/run_[ds]*.c", []),
 }
 
