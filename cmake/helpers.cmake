@@ -18,8 +18,19 @@ function(borax_write_parts)
          CONTENT "/* The optional parts of this build. Written by CMake. */\n${parts}")
 endfunction()
 
+# The name by which a shared library is loaded. OpenBLAS's is not the start of its file's name, so objdump is asked.
+function(borax_soname_of library result)
+    execute_process(COMMAND ${CMAKE_OBJDUMP} --private-headers ${library} OUTPUT_VARIABLE headers ERROR_QUIET)
+    cmake_path(GET library FILENAME soname)
+    if(headers MATCHES "SONAME +([^\n]+)")
+        set(soname ${CMAKE_MATCH_1})
+    endif()
+    set(${result} ${soname} PARENT_SCOPE)
+endfunction()
+
 # Looks for a library, sets `found` to 0 or 1 and `advice` to what would make it 1, and links it. With LOAD_ON_USE
-# the code calls dlopen instead, on the name that parts.h gives as BORAX_<name>_SONAME.
+# the code calls dlopen instead, on the name that parts.h gives as BORAX_<name>_SONAME. BORAX_<name>_PATH is that
+# name in the folder where the library was found.
 macro(borax_use_library name)
     find_path(BORAX_${name}_INCLUDE_DIR ${arg_HEADER} HINTS ${arg_HINTS} PATH_SUFFIXES ${arg_SUBFOLDERS})
     find_library(BORAX_${name}_LIBRARY NAMES ${arg_LIBRARY} HINTS ${arg_HINTS})
@@ -38,9 +49,10 @@ macro(borax_use_library name)
     if(found)
         target_include_directories(borax_objects SYSTEM PUBLIC ${BORAX_${name}_INCLUDE_DIR})
         if(arg_LOAD_ON_USE)
-            file(REAL_PATH ${BORAX_${name}_LIBRARY} real_file)
-            string(REGEX MATCH "lib[^/]+\\.so(\\.[0-9]+)?" soname ${real_file})
+            borax_soname_of(${BORAX_${name}_LIBRARY} soname)
+            cmake_path(REPLACE_FILENAME BORAX_${name}_LIBRARY ${soname} OUTPUT_VARIABLE path)
             set_property(GLOBAL APPEND_STRING PROPERTY BORAX_PARTS "#define BORAX_${name}_SONAME \"${soname}\"\n")
+            set_property(GLOBAL APPEND_STRING PROPERTY BORAX_PARTS "#define BORAX_${name}_PATH \"${path}\"\n")
             set(BORAX_${name}_SONAME ${soname} PARENT_SCOPE)
         else()
             target_link_libraries(borax_objects PUBLIC ${BORAX_${name}_LIBRARY})

@@ -11,7 +11,7 @@ target_include_directories(borax_static PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTA
 set_target_properties(borax_static PROPERTIES OUTPUT_NAME borax EXPORT_NAME static)
 add_dependencies(borax_programs borax_static)
 
-# Keeps OpenBLAS's OpenMP build, which Debian's alternatives would otherwise replace with the pthread one.
+# Libraries that were found outside the system's folders are still found after installing.
 borax_link_as_installed(borax INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS borax EXPORT borax-shared)

@@ -11,7 +11,7 @@ set(CPACK_DEBIAN_MAIN_DESCRIPTION
     "Arrays, gradients, layers and pretrained vision models: the library, its
 headers and the borax command. NVIDIA's libraries are used where installed.")
 
-# dpkg-shlibdeps finds what is linked. It cannot see what is opened at run time, nor which OpenBLAS is meant.
+# dpkg-shlibdeps finds what is linked. It cannot see what is opened at run time.
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 string(REPLACE ".so." "" needs ${BORAX_ZIP_SONAME})
 if(BORAX_HAVE_CURL)
@@ -26,7 +26,11 @@ if(BORAX_HAVE_HEIF)
     set(CPACK_DEBIAN_MAIN_PACKAGE_RECOMMENDS 
         "libheif-plugin-libde265 | libheif1 (<< 1.16), libheif-plugin-dav1d | libheif1 (<< 1.16)")
 endif()
-if(BORAX_HAVE_OPENBLAS AND BORAX_OPENBLAS_LIBRARY MATCHES "openblas-openmp")
+if(BORAX_HAVE_ONEDNN)
+    string(REPLACE ".so." "" package ${BORAX_ONEDNN_SONAME})
+    list(APPEND needs ${package})
+endif()
+if(BORAX_HAVE_OPENBLAS)
     list(APPEND needs libopenblas0-openmp)
 endif()
 list(JOIN needs ", " CPACK_DEBIAN_MAIN_PACKAGE_DEPENDS)

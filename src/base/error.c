@@ -102,6 +102,11 @@ static const char *format_path(const bxi_location *location, const char *leaf, c
     }
 }
 
+void bxi_location_path(char *path, size_t capacity) {
+    char buffer[PATH_CAPACITY];
+    (void)snprintf(path, capacity, "%s", format_path(bxi_location_innermost(), NULL, buffer));
+}
+
 /* NULL without memory. `*message` is set to its room for a message. */
 static bxi_error *create_error(bx_status status, size_t capacity, char **message) {
     bxi_error *error = bxi_try_malloc(sizeof *error + capacity);

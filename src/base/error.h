@@ -67,6 +67,9 @@ void bxi_location_pop(const bxi_location *location);
 /* NULL outside any. */
 const bxi_location *bxi_location_innermost(void);
 
+/* Writes the dotted path that an error would start with, which may be "". */
+void bxi_location_path(char *path, size_t capacity);
+
 /* Forgets every location, for a test that jumped out of one. */
 void bxi_location_reset(void);
 

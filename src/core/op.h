@@ -106,6 +106,12 @@ struct bxi_op {
      * parts, whose rules then serve. Without it such an input is refused.
      */
     void (*on_complex)(const bxi_call *call);
+
+    /*
+     * Replaces call->out, which holds shapes only, by the results of ONNX nodes and other ops. Without this
+     * rule, or if it gives false, the op is exported as its `opcode`, or else as it is composed.
+     */
+    bool (*to_onnx)(const bxi_call *call);
 };
 
 /* Sets all `out_count` outputs, to error tensors on failure. Inputs may be variables, errors or NULL. */

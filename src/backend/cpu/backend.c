@@ -2,19 +2,15 @@
 
 #include "backend/cpu/allocator.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/openblas.h"
 #include "backend/cpu/vector/primitives.h"
 #include "backend/cpu/vendor/onednn.h"
 #include "base/error.h"
 #include "base/threads.h"
-#include "parts.h"
 
 #include <borax/dlpack.h>
 
 #include <stdio.h>
-
-#if BORAX_HAVE_OPENBLAS
-#include <cblas.h>
-#endif
 
 static int count_devices(void) {
     return 1;
@@ -42,13 +38,9 @@ static void read_model_name(char *name, size_t capacity) {
 static bx_status describe(int index, bx_device_info *info) {
     (void)index;
     read_model_name(info->model, sizeof info->model);
-    char onednn[48], openblas[48] = "";
+    char onednn[48], openblas[48];
     bxi_onednn_describe(onednn, sizeof onednn);
-#if BORAX_HAVE_OPENBLAS
-    char version[32];
-    if (sscanf(openblas_get_config(), "OpenBLAS %31s", version) == 1)
-        (void)snprintf(openblas, sizeof openblas, ", OpenBLAS %s", version);
-#endif
+    bxi_openblas_describe(openblas, sizeof openblas);
     (void)snprintf(info->libraries, sizeof info->libraries, "%s kernels%s%s", bxi_isa_name(bxi_cpu_isa()),
                    onednn, openblas);
     info->memory_bytes = bxi_usable_memory();

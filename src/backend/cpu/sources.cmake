@@ -1,10 +1,11 @@
 borax_add_sources(src/backend/cpu/*.c src/backend/cpu/loop/*.c src/backend/cpu/product/*.c src/backend/cpu/image/*.c
                   src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c)
 
-borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl
+borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl LOAD_ON_USE
                        DECLARES dnnl_primitive_attr_set_fpmath_mode)
 if(BORAX_HAVE_ONEDNN)
-    borax_add_sources(src/backend/cpu/vendor/onednn_plan.c src/backend/cpu/vendor/onednn.c)
+    borax_add_sources(src/backend/cpu/vendor/onednn_plan.c src/backend/cpu/vendor/onednn.c
+                      src/backend/cpu/vendor/onednn_library.c)
 else()
     borax_add_sources(src/backend/cpu/vendor/onednn_absent.c)
 endif()
@@ -15,7 +16,7 @@ if(PKG_CONFIG_FOUND AND NOT CMAKE_CROSSCOMPILING)
     pkg_check_modules(openblas QUIET openblas)
 endif()
 borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_config.h LIBRARY openblaso openblas
-                       SUBFOLDERS openblas
+                       SUBFOLDERS openblas LOAD_ON_USE
                        HINTS /usr/include/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp
                              /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp
                              ${openblas_INCLUDE_DIRS} ${openblas_LIBRARY_DIRS})

@@ -1,4 +1,5 @@
 #include "backend/cpu/product/gemm.h"
+#include "backend/cpu/openblas.h"
 #include "parts.h"
 
 #if BORAX_HAVE_OPENBLAS
@@ -6,6 +7,26 @@
 #include <cblas.h>
 #include <limits.h>
 #include <omp.h>
+#include <pthread.h>
+
+static struct {
+    __typeof__(cblas_sgemm) *sgemm;
+    __typeof__(cblas_dgemm) *dgemm;
+    bool is_open;
+} blas;
+
+static void open_blas(void) {
+    static const bxi_import imports[] = {{"cblas_sgemm", &blas.sgemm}, {"cblas_dgemm", &blas.dgemm}};
+    blas.is_open = bxi_openblas_import(imports, BXI_COUNT(imports));
+    if (!blas.is_open)
+        bxi_log(BX_LOG_WARNING, "cannot open %s, so some products are slower", BORAX_OPENBLAS_SONAME);
+}
+
+static bool has_blas(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_blas);
+    return blas.is_open;
+}
 
 typedef struct blas_matrix {
     enum CBLAS_TRANSPOSE transposed;
@@ -36,17 +57,17 @@ static bool multiply_on_blas(bx_dtype dtype, const bxi_gemm_problem *product) {
     if ((double)product->m * (double)product->n * (double)product->k <= BXI_TINY_PRODUCT ||
         !describe(product->a, product->m, product->k, &a) ||
         !describe(product->b, product->k, product->n, &b) ||
-        !has_blas_rows(product->c, product->m, product->n, &c_leading))
+        !has_blas_rows(product->c, product->m, product->n, &c_leading) || !has_blas())
         return false;
     /* Callers share out the work themselves, in blocks that do not depend on the thread count. */
     int threads = omp_get_max_threads(), m = (int)product->m, n = (int)product->n, k = (int)product->k;
     omp_set_num_threads(1);
     if (dtype == BX_F64)
-        cblas_dgemm(CblasRowMajor, a.transposed, b.transposed, m, n, k, 1, product->a.data, a.leading,
-                    product->b.data, b.leading, product->accumulate, product->c.data, c_leading);
+        blas.dgemm(CblasRowMajor, a.transposed, b.transposed, m, n, k, 1, product->a.data, a.leading,
+                   product->b.data, b.leading, product->accumulate, product->c.data, c_leading);
     else
-        cblas_sgemm(CblasRowMajor, a.transposed, b.transposed, m, n, k, 1, product->a.data, a.leading,
-                    product->b.data, b.leading, product->accumulate, product->c.data, c_leading);
+        blas.sgemm(CblasRowMajor, a.transposed, b.transposed, m, n, k, 1, product->a.data, a.leading,
+                   product->b.data, b.leading, product->accumulate, product->c.data, c_leading);
     omp_set_num_threads(threads);
     return true;
 }
