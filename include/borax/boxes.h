@@ -5,7 +5,7 @@
 #ifndef BORAX_BOXES_H
 #define BORAX_BOXES_H
 
-#include <borax/tensor.h>
+#include <borax/loss.h>
 
 BX_BEGIN_DECLS
 
@@ -45,6 +45,22 @@ typedef struct bx_roi_align_opts {
  */
 BX_API bx_tensor *bx_roi_align(bx_tensor *x, bx_tensor *boxes, bx_tensor *images, bx_shape size,
                                const bx_roi_align_opts *opts);
+
+/* ---- Losses, as in loss.h, with a term for each pair of boxes [..., 4]. The mean over no boxes is 0. ----
+ */
+
+/** 1 - IoU. It has no gradient while two boxes lie apart, which the next three mend. */
+BX_API bx_tensor *bx_iou_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
+
+/** Generalised IoU: adds the share of the smallest enclosing box that neither covers. */
+BX_API bx_tensor *bx_giou_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
+
+/** Distance IoU: adds the squared distance between the centres, over that box's squared diagonal. */
+BX_API bx_tensor *bx_diou_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
+
+/** Complete IoU: also adds a term for the difference in shape, whose weight the gradient takes as constant.
+ */
+BX_API bx_tensor *bx_ciou_loss(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
 
 BX_END_DECLS
 

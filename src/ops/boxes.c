@@ -28,7 +28,7 @@ bx_status bxi_check_per_box(const bx_tensor *x, const bx_tensor *boxes, const ch
 
 /* ---- Overlaps ---- */
 
-static bx_tensor *area_of(bx_tensor *const *box) {
+bx_tensor *bxi_box_area(bx_tensor *const *box) {
     return bx_mul(bx_sub(box[BXI_RIGHT], box[BXI_LEFT]), bx_sub(box[BXI_BOTTOM], box[BXI_TOP]));
 }
 
@@ -36,10 +36,13 @@ static bx_tensor *shared_length(bx_tensor *const *a, bx_tensor *const *b, int lo
     return bx_relu(bx_sub(bx_minimum(a[high], b[high]), bx_maximum(a[low], b[low])));
 }
 
+bx_tensor *bxi_shared_area(bx_tensor *const *a, bx_tensor *const *b) {
+    return bx_mul(shared_length(a, b, BXI_LEFT, BXI_RIGHT), shared_length(a, b, BXI_TOP, BXI_BOTTOM));
+}
+
 static bx_tensor *iou(bx_tensor *const *a, bx_tensor *const *b) {
-    bx_tensor *shared =
-        bx_mul(shared_length(a, b, BXI_LEFT, BXI_RIGHT), shared_length(a, b, BXI_TOP, BXI_BOTTOM));
-    bx_tensor *both = bx_sub(bx_add(area_of(a), area_of(b)), shared);
+    bx_tensor *shared = bxi_shared_area(a, b);
+    bx_tensor *both = bx_sub(bx_add(bxi_box_area(a), bxi_box_area(b)), shared);
     return bx_div(shared, bx_where(bx_less_equal(both, bx_scalar(0)), bx_scalar(1), both));
 }
 

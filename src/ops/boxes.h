@@ -15,6 +15,10 @@ enum {
     BXI_BOX_EDGES
 };
 
+/* A box is a tensor for each of those columns. All of them broadcast. */
+bx_tensor *bxi_box_area(bx_tensor *const *box);
+bx_tensor *bxi_shared_area(bx_tensor *const *a, bx_tensor *const *b);
+
 bx_status bxi_check_boxes(const bx_tensor *boxes);
 
 /* Refuses a tensor that does not have one element for each box, calling it `name`. */

@@ -34,6 +34,38 @@ static host_array overlaps(const host_array *in, const void *data) {
     return result;
 }
 
+typedef struct box_loss {
+    bx_tensor *(*function)(bx_tensor *prediction, bx_tensor *target, const bx_loss_opts *opts);
+} box_loss;
+
+static bx_tensor *run_loss(bx_tensor *const *in, const void *data) {
+    return ((const box_loss *)data)
+        ->function(joined(in), joined(in + 2), BX_OPTS(loss, .reduction = BX_LOSS_NONE));
+}
+
+static host_array losses(const host_array *in, const void *data) {
+    const box_loss *self = data;
+    host_array result = host_zeros(BX_SHAPE(in->shape.dims[0]));
+    for (int64_t i = 0; i < result.count; i++) {
+        double a[2], b[2], around[2], apart[2], iou = overlap(in, i, in + 2, i);
+        for (int64_t axis = 0, at = 2 * i; axis < 2; axis++, at++) {
+            a[axis] = in[1].at[at] - in[0].at[at];
+            b[axis] = in[3].at[at] - in[2].at[at];
+            around[axis] = fmax(in[1].at[at], in[3].at[at]) - fmin(in[0].at[at], in[2].at[at]);
+            apart[axis] = in[0].at[at] + a[axis] / 2 - in[2].at[at] - b[axis] / 2;
+        }
+        double covered = (a[0] * a[1] + b[0] * b[1]) / (1 + iou), miss = 1 - iou * covered / (covered + 1e-7);
+        double distance = pow(hypot(apart[0], apart[1]), 2) / (pow(hypot(around[0], around[1]), 2) + 1e-7);
+        double shape = pow(2 / M_PI * (atan2(a[0], a[1]) - atan2(b[0], b[1])), 2);
+        result.at[i] = miss;
+        if (self->function == bx_giou_loss)
+            result.at[i] += (around[0] * around[1] - covered) / (around[0] * around[1] + 1e-7);
+        if (self->function == bx_diou_loss || self->function == bx_ciou_loss) result.at[i] += distance;
+        if (self->function == bx_ciou_loss) result.at[i] += shape * shape / (miss + shape + 1e-7);
+    }
+    return result;
+}
+
 #define THRESHOLD 0.45
 
 /* The inputs are the corners, the scores and the groups. */
@@ -103,6 +135,10 @@ static host_array aligned(const host_array *in, const void *data) {
 // clang-format off
 static const op_row rows[] = {
     {"box_iou", run_box_iou, overlaps, .inputs = {CORNERS(ANY), CORNERS(4)}},
+    {"iou_loss", run_loss, losses, .data = &(const box_loss){bx_iou_loss}, .inputs = {CORNERS(ANY), CORNERS(ANY)}},
+    {"giou_loss", run_loss, losses, .data = &(const box_loss){bx_giou_loss}, .inputs = {CORNERS(ANY), CORNERS(ANY)}},
+    {"diou_loss", run_loss, losses, .data = &(const box_loss){bx_diou_loss}, .inputs = {CORNERS(ANY), CORNERS(ANY)}},
+    {"ciou_loss", run_loss, losses, .data = &(const box_loss){bx_ciou_loss}, .inputs = {CORNERS(ANY), CORNERS(ANY)}, .traits = OP_HOLDS_A_FACTOR},
     {"nms", run_nms, survivors, .inputs = {CORNERS(20), INPUT(20), {DIMS(20), 0, 2, BX_I32}}, .traits = OP_DATA_DEPENDENT, .result = BX_I64},
     {"roi_align", run_roi_align, aligned, ALIGN(.samples = 2), .inputs = {INPUT(2, 3, 5, 6), CORNERS(ANY), {DIMS(ANY), 0, 2, BX_I64}}},
     {"roi_align/aligned", run_roi_align, aligned, ALIGN(.scale = {true, 0.5}, .samples = 1, .aligned = true), .inputs = {INPUT(2, ANY, 3, 4), CORNERS(2), {DIMS(2), 0, 2, BX_I32}}},
@@ -140,6 +176,25 @@ DEVICE_TEST(nms_settles_many_boxes_and_long_chains) {
     assert_elements(bx_nms(chain, bx_ones(BX_SHAPE(7), BX_LIKE(chain)), 0.3, NULL), 0, 2, 4, 6);
     bx_tensor *none = bx_slice(chain, 0, 0, 0, 1);
     assert_kind(bx_nms(none, bx_select(none, 1, 0), 0.5, NULL), BX_I64, device, BX_SHAPE(0));
+}
+
+/* The values are torchvision's. */
+DEVICE_TEST(box_losses_pull_distant_boxes_together_and_survive_empty_ones) {
+    bx_tensor *boxes = TENSOR(device, BX_SHAPE(1, 4), 0, 0, 2, 1),
+              *target = TENSOR(device, BX_SHAPE(1, 4), 3, 2, 4, 5);
+    bx_tape *tape = bx_record(BX_LIST(boxes));
+    bx_tensor *loss = bx_ciou_loss(boxes, target, NULL);
+    assert_float_equal(bx_item(loss), 1.42195121, 1e-6);
+    assert_matches(bx_grad(bx_backward(tape, loss), boxes),
+                   TENSOR(device, BX_SHAPE(1, 4), -0.01386455, 0.06847866, -0.03551082, -0.12410031));
+
+    bx_tensor *point = bx_ones(BX_SHAPE(1, 4), BX_LIKE(boxes)), *none = bx_slice(boxes, 0, 0, 0, 1);
+    tape = bx_record(BX_LIST(point));
+    loss = bx_add(bx_ciou_loss(point, point, NULL), bx_giou_loss(point, point, NULL));
+    assert_elements(loss, 2);
+    assert_elements(bx_all(bx_isfinite(bx_grad(bx_backward(tape, loss), point)), NULL), 1);
+    assert_elements(bx_giou_loss(none, none, NULL), 0);
+    assert_refused(bx_iou_loss(VECTOR(device, 1, 2), VECTOR(device, 1, 2), NULL), BX_ERROR_SHAPE, "[..., 4]");
 }
 
 TEST(boxes_are_checked) {

@@ -181,6 +181,7 @@ static void check_values(trial self) {
 }
 
 static void check_derivatives(trial self) {
+    if (self.row->traits & OP_HOLDS_A_FACTOR) return;
     self = start_trial(self);
     if (self.row->result && self.row->result != BX_F64) return;
     if (bx_check_gradients(run_row, (void *)self.row, inputs_of(&self), 1,

@@ -41,6 +41,7 @@ typedef enum op_trait {
     OP_BOOLS = 1 << 1,          /* and on bools, where a bool result is the reference's truth */
     OP_DATA_DEPENDENT = 1 << 2, /* its shape depends on values, so vmap and compile must refuse it */
     OP_RANDOM = 1 << 3, /* draws differ between slices and a plan's calls, so those are not compared */
+    OP_HOLDS_A_FACTOR = 1 << 4, /* its gradient takes a factor as constant, so finite differences disagree */
 } op_trait;
 
 typedef struct op_row {

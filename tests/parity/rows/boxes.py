@@ -4,6 +4,7 @@ import torch
 from torchvision import ops
 
 from parity.draw import WIDE, Call, Constant, Draw, Row
+from parity.rows.losses import loss_call, reduced, weights
 
 
 def boxes(draw: Draw, count: int) -> torch.Tensor:
@@ -56,7 +57,22 @@ def roi_align(
     return ops.roi_align(x, torch.cat([images[:, None], given], 1), size, scale, samples, aligned)
 
 
+def pairs(draw: Draw) -> Call:
+    count = draw.randint(1, 9)
+    return loss_call(draw, boxes(draw, count), boxes(draw, count), weight=weights(draw, [count]))
+
+
+def iou_loss(prediction: torch.Tensor, target: torch.Tensor, **_: str) -> torch.Tensor:
+    iou = ops.box_iou(prediction, target).diagonal()
+    union = (ops.box_area(prediction) + ops.box_area(target)) / (1 + iou)
+    return 1 - iou * union / (union + 1e-7)
+
+
 ROWS = {
+    "iou_loss": Row(reduced(iou_loss), pairs, WIDE),
+    "giou_loss": Row(reduced(ops.generalized_box_iou_loss), pairs, WIDE),
+    "diou_loss": Row(reduced(ops.distance_box_iou_loss), pairs, WIDE),
+    "ciou_loss": Row(reduced(ops.complete_box_iou_loss), pairs, WIDE),
     "box_iou": Row(ops.box_iou, lambda draw: Call(*(boxes(draw, count) for count in draw.several(2, 1, 9)))),
     "nms": Row(nms, scored, WIDE),
     "roi_align": Row(roi_align, regions, WIDE),
