@@ -52,7 +52,7 @@ target_compile_options(borax_objects PRIVATE -fno-plt -fno-semantic-interpositio
 
 # A folder with dependencies of its own has a sources.cmake; any other is compiled whole.
 foreach(folder base core backend/cpu backend/cuda ops transform compile formats image hub nn dist data models onnx
-               predict train)
+               predict tasks train)
     if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/sources.cmake)
         include(src/${folder}/sources.cmake)
     else()

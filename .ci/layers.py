@@ -9,7 +9,8 @@ ROOT = Path(__file__).resolve().parent.parent
 
 # Each folder may include those before it in its parent's list. Files beside those folders may include any.
 ORDERS = {
-    "src": "base core backend ops transform compile formats image hub nn dist data models onnx predict train",
+    "src": "base core backend ops transform compile formats image hub nn dist data models onnx predict "
+    "tasks train",
     "src/backend/cpu": "vector loop image index product vendor recurrent",
     "src/backend/cuda": "runtime jit vendor loop image index product attention recurrent",
     "src/compile": "graph schedule runtime",

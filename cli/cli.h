@@ -30,6 +30,9 @@ typedef struct command {
 extern const command devices_command;
 extern const command models_command;
 extern const command classify_command;
+extern const command regress_command;
+extern const command segment_command;
+extern const command embed_command;
 extern const command run_command;
 extern const command train_command;
 extern const command eval_command;
@@ -89,6 +92,9 @@ _Noreturn void exit_with_usage(const command *self, const char *format, ...) PRI
 void note(const char *format, ...) PRINTF_LIKE(1);
 int fail(const char *format, ...) PRINTF_LIKE(1);
 int fail_with_last_error(void);
+
+/* Zeroed memory for the caller to free. Without it, the program says so and exits. */
+void *allocate(size_t count, size_t size);
 
 /* Flushes stdout. Gives `status`, or a failure if any of the output was lost. */
 int finish_output(int status);
@@ -195,12 +201,10 @@ void stop_runner(runner *self);
 
 /* ---- ONNX files ---- */
 
-/* An .onnx file, or the folder of a run that tuned one. The second gives the file, until it is next called.
- */
-bool is_onnx(const char *source);
-const char *onnx_file_of(const char *source);
-
-bx_module *open_onnx(const arguments *given, const char *path, const char *weights, bx_device device);
+/* An .onnx file, or the folder of a run that tuned one. */
+static inline bool is_onnx(const char *source) {
+    return bx_find_onnx_file(source, NULL, 0);
+}
 
 /* The opset, the inputs and the outputs. */
 void print_onnx_interface(const bx_module *model, bool json);
@@ -232,11 +236,15 @@ void read_size(const command *self, const char *text, int64_t *height, int64_t *
 /* Changes a config as the flags say. A failure is raised. */
 bx_status apply_preprocess_flags(const command *self, const preprocess_flags *flags, bx_config *config);
 
+/* The same, with a note of what is taken for granted if nothing that came with the model said it. */
+bx_status settle_preprocessing(const command *self, const preprocess_flags *flags, const char *source,
+                               bool is_assumed, bx_config *config);
+
 /*
- * A classifier's labels and preprocessing, after the flags, for the caller to free. It notes what it assumed.
- * NULL on failure, which is raised.
+ * MODEL for a task, on the chosen device and after the flags. `weights` and `flags` may be NULL. On failure
+ * it says why, and gives NULL.
  */
-bx_config *describe_classifier(const arguments *given, bx_module *model, const char *source,
-                               const preprocess_flags *flags);
+bx_predictor *open_predictor(const arguments *given, const char *source, const char *weights, bx_task task,
+                             const preprocess_flags *flags, bool compiles);
 
 #endif

@@ -23,12 +23,15 @@ void explain_device(void) {
     *passed_over = '\0';
 }
 
+/* An ONNX file keeps its own dtypes, unless f64 is asked for. */
+static bx_dtype dtype_for(const arguments *given, const char *source) {
+    return is_onnx(source) && given->dtype != BX_F64 ? BX_DTYPE_DEFAULT : given->dtype;
+}
+
 bx_module *open_model(const arguments *given, const char *source, const char *weights, bx_device device) {
-    bx_module *model = is_onnx(source)
-                           ? open_onnx(given, source, weights, device)
-                           : bx_model_load(source, BX_OPTS(model, .device = device, .dtype = given->dtype,
-                                                           .weights = weights, .prefix = given->prefix,
-                                                           .hub = BX_OPTS(hub, .progress = show_download)));
+    bx_module *model = bx_model_open(
+        source, BX_OPTS(model, .device = device, .dtype = dtype_for(given, source), .weights = weights,
+                        .prefix = given->prefix, .hub = BX_OPTS(hub, .progress = show_download)));
     /* Weights that were moved or rearranged have left their first copies in the allocator's cache. */
     if (bx_module_check(model) == BX_OK) bx_memory_trim(BX_CPU);
     return model;
@@ -37,6 +40,26 @@ bx_module *open_model(const arguments *given, const char *source, const char *we
 int fail_to_open_model(void) {
     if (bx_last_status() != BX_ERROR_NETWORK) return fail_with_last_error();
     return fail("%s; to use weights from disk, give --weights FILE", bx_last_error());
+}
+
+bx_predictor *open_predictor(const arguments *given, const char *source, const char *weights, bx_task task,
+                             const preprocess_flags *flags, bool compiles) {
+    bx_device device;
+    bx_predictor *predictor = NULL;
+    if (choose_device(given, &device) == BX_OK)
+        predictor = bx_predictor_load(
+            source, BX_OPTS(predictor, .task = task, .device = device, .dtype = dtype_for(given, source),
+                            .weights = weights, .prefix = given->prefix, .compile = compiles && !given->eager,
+                            .hub = BX_OPTS(hub, .progress = show_download)));
+    if (predictor && settle_preprocessing(given->command, flags ? flags : &(preprocess_flags){0}, source,
+                                          bx_predictor_assumes_preprocessing(predictor),
+                                          bx_predictor_config(predictor)) == BX_OK) {
+        bx_memory_trim(BX_CPU);
+        return predictor;
+    }
+    fail_to_open_model();
+    bx_predictor_free(predictor);
+    return NULL;
 }
 
 runner start_runner(bx_function function, void *context, size_t output_count, bool eager) {

@@ -1,48 +1,11 @@
-/* What the commands do differently for an .onnx file. */
+/* What `inspect` shows of an .onnx file. */
 #include "cli.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 enum {
     USUAL_SIDE = 224
 };
-
-bool is_onnx(const char *source) {
-    if (!is_folder(source)) return has_extension(source, ".onnx");
-    if (!has_file(source, "model.onnx") || !has_file(source, "config.json")) return false;
-    /* A hub's folder may hold an export beside the weights that its config describes. */
-    char path[BX_MAX_PATH];
-    (void)snprintf(path, sizeof path, "%s/config.json", source);
-    bx_scope scope = bx_scope_begin();
-    bx_config *config = bx_read_config(path, NULL);
-    bool is_tuned = config && strcmp(bx_config_architecture(config), "onnx") == 0;
-    bx_config_free(config);
-    bx_clear_error();
-    bx_scope_end(scope);
-    return is_tuned;
-}
-
-const char *onnx_file_of(const char *source) {
-    static char path[BX_MAX_PATH];
-    (void)snprintf(path, sizeof path, "%s/model.onnx", source);
-    return is_folder(source) ? path : source;
-}
-
-bx_module *open_onnx(const arguments *given, const char *path, const char *weights, bx_device device) {
-    bx_dtype dtype = given->dtype == BX_F64 ? BX_F64 : BX_DTYPE_DEFAULT;
-    bx_module *model = bx_onnx_load(onnx_file_of(path), BX_OPTS(onnx, .device = device, .dtype = dtype));
-    /* A run writes its graph as it starts, and has trained weights only once it writes these. */
-    char trained[BX_MAX_PATH];
-    (void)snprintf(trained, sizeof trained, "%s/model.safetensors", path);
-    if (!weights && is_folder(path)) weights = trained;
-    if (!weights || bx_module_check(model) != BX_OK ||
-        bx_module_load(model, weights, BX_OPTS(module_state, .prefix = given->prefix)) == BX_OK)
-        return model;
-    return bx_module_fail(model, bx_last_status(), bx_last_error());
-}
-
-/* ---- inspect ---- */
 
 static const char *dtype_of(const bx_onnx_port *port) {
     return port->dtype ? bx_dtype_name(port->dtype) : "any";

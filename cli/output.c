@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <time.h>
@@ -62,6 +63,12 @@ int fail(const char *format, ...) {
 
 int fail_with_last_error(void) {
     return fail("%s", bx_last_error());
+}
+
+void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory) exit(fail("out of memory"));
+    return memory;
 }
 
 static void show_note(bx_log_level level, const char *message, void *context) {

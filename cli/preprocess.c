@@ -84,24 +84,14 @@ static void note_assumption(const char *source, const char *whose, const bx_prep
          opts->crop_pct, filters[opts->interpolation]);
 }
 
-bx_config *describe_classifier(const arguments *given, bx_module *model, const char *source,
-                               const preprocess_flags *flags) {
-    if (bx_model_config(model) && !bx_model_classifier(model)) {
-        char reason[256];
-        (void)snprintf(reason, sizeof reason, "this %s has no classifier", bx_module_kind(model));
-        bx_raise(BX_ERROR_ARGUMENT, reason);
-        return NULL;
-    }
-    bool is_assumed = false;
+bx_status settle_preprocessing(const command *self, const preprocess_flags *flags, const char *source,
+                               bool is_assumed, bx_config *config) {
     bx_preprocess_opts opts = {sizeof opts};
-    bx_config *config =
-        bx_find_config(model, &is_assumed, BX_OPTS(find_config, .path = onnx_file_of(source)));
-    if (!config) return NULL;
-    if (apply_preprocess_flags(given->command, flags, config) || bx_config_preprocess(config, &opts)) {
-        bx_config_free(config);
-        return NULL;
-    }
+    bool has_flags = flags->size || flags->mean || flags->std || flags->crop_mode || flags->crop_pct ||
+                     flags->interpolation;
+    if ((has_flags && apply_preprocess_flags(self, flags, config)) || bx_config_preprocess(config, &opts))
+        return bx_last_status();
     if (is_assumed && !(flags->mean && flags->std && (flags->crop_mode || flags->crop_pct)))
-        note_assumption(source, bx_is_onnx(model) ? "ImageNet's" : "its family's", &opts);
-    return config;
+        note_assumption(source, is_onnx(source) ? "ImageNet's" : "its family's", &opts);
+    return BX_OK;
 }

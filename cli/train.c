@@ -6,13 +6,17 @@
 #include <math.h>
 #include <string.h>
 
+enum {
+    MOST_PRINTED_METRICS = 3
+};
+
 typedef struct job {
     arguments given;
-    const char *data, *out, *augment;
+    const char *out, *augment, *task;
     int64_t workers;
     bool no_augment;
     double timeout;
-    bx_dataset_images_opts images;
+    data_flags data;
     bx_train_opts opts;
 
     trainee trainee;
@@ -20,24 +24,31 @@ typedef struct job {
     bx_train_result result;
 } job;
 
-static void print_epoch(const bx_progress *progress, bool json) {
+static void print_json_epoch(const job *self, const bx_progress *progress) {
     const bx_score *training = progress->training, *validation = progress->validation;
-    if (json) {
-        json_t *line = json_pack("{sI}", "epoch", (json_int_t)progress->epoch);
-        set_member(line, "train_loss", number_value(training->loss));
-        set_member(line, "train_top1", number_value(training->top1));
-        set_member(line, "val_loss", number_value(validation ? validation->loss : NAN));
-        set_member(line, "val_top1", number_value(validation ? validation->top1 : NAN));
-        set_member(line, "val_balanced_accuracy",
-                   number_value(validation ? validation->balanced_accuracy : NAN));
-        set_member(line, "samples_per_second", number_value(progress->samples_per_second));
-        print_json(line);
+    const bx_metrics unknown = bx_task_metrics(bx_dataset_task(self->training));
+    json_t *line = json_pack("{sI}", "epoch", (json_int_t)progress->epoch);
+    set_member(line, "train_loss", number_value(training->loss));
+    set_metrics(line, "train_", &training->metrics);
+    set_member(line, "val_loss", number_value(validation ? validation->loss : NAN));
+    set_metrics(line, "val_", validation ? &validation->metrics : &unknown);
+    set_member(line, "samples_per_second", number_value(progress->samples_per_second));
+    print_json(line);
+}
+
+static void print_figures(const char *title, const bx_score *score) {
+    printf("  %sloss %.4f", title, score->loss);
+    for (size_t i = 0; i < score->metrics.count && i < MOST_PRINTED_METRICS; i++)
+        printf("  %s %s", score->metrics.items[i].title, metric_text(&score->metrics.items[i]));
+}
+
+static void print_epoch(const job *self, const bx_progress *progress) {
+    if (self->given.json) {
+        print_json_epoch(self, progress);
     } else {
-        printf("epoch %" PRId64 "/%" PRId64 "  loss %.4f  accuracy %.1f%%", progress->epoch, progress->epochs,
-               training->loss, 100 * training->top1);
-        if (validation)
-            printf("  validation loss %.4f  accuracy %.1f%%  balanced %.1f%%", validation->loss,
-                   100 * validation->top1, 100 * validation->balanced_accuracy);
+        printf("epoch %" PRId64 "/%" PRId64, progress->epoch, progress->epochs);
+        print_figures("", progress->training);
+        if (progress->validation) print_figures("validation ", progress->validation);
         printf("  %.0f images/s\n", progress->samples_per_second);
     }
     (void)fflush(stdout);
@@ -48,7 +59,7 @@ static bool report(const bx_progress *progress, void *context) {
     explain_device();
     bool goes_on = show_progress(progress, NULL);
     if (progress->stage == BX_STAGE_EPOCH_DONE && bx_dist_rank(self->opts.group) == 0)
-        print_epoch(progress, self->given.json);
+        print_epoch(self, progress);
     return goes_on;
 }
 
@@ -63,10 +74,14 @@ static bx_status choose_own_device(job *self) {
 
 static void say_what_was_kept(const job *self) {
     const bx_train_result *result = &self->result;
+    char figures[256] = "";
+    for (size_t i = 0; i < result->metrics.count && i < MOST_PRINTED_METRICS; i++)
+        (void)snprintf(figures + strlen(figures), sizeof figures - strlen(figures), "%s%s %s", i ? ", " : "",
+                       result->metrics.items[i].title, metric_text(&result->metrics.items[i]));
     if (result->validation_samples)
-        note("kept %s epoch, %" PRId64 ": %.1f%% right and %.1f%% balanced on %" PRId64 " held-out images",
-             result->is_best ? "the best" : "the last", result->kept_epoch, 100 * result->top1,
-             100 * result->balanced_accuracy, result->validation_samples);
+        note("kept %s epoch, %" PRId64 ": %s on %" PRId64 " held-out images",
+             result->is_best ? "the best" : "the last", result->kept_epoch, figures,
+             result->validation_samples);
     note("wrote the model to %s, with report.html", self->out);
 }
 
@@ -86,8 +101,8 @@ static int open_model_to_train(job *self) {
     /* A mistake in the data is reported before any download. A resumed run's classes settle how it is read.
      */
     bx_data_layout layout = BX_DATA_CLASSES;
-    bool is_settled = learner->resumes || self->images.as_classes || self->images.as_splits;
-    if (!is_settled && bx_dataset_layout(self->data, &layout)) return fail_in_terms_of_flags("");
+    bool is_settled = learner->resumes || self->data.images.as_classes || self->data.images.as_splits;
+    if (!is_settled && bx_dataset_layout(self->data.path, &layout)) return fail_in_terms_of_flags("");
     if (choose_own_device(self)) return fail_with_last_error();
     return open_trainee(learner, self->out, layout == BX_DATA_IDX ? "lenet" : "resnet18");
 }
@@ -100,8 +115,10 @@ static bx_status open_data(job *self) {
     if (!learner->resumes && self->opts.augmentation != BX_AUGMENTATION_PHOTOS &&
         !self->opts.keep_preprocessing)
         preprocess.crop_pct = 1;
-    return open_images(self->data, self->images, &preprocess, learner->resumes ? learner->config : NULL,
-                       &self->training, &self->validation);
+    data_flags data = self->data;
+    if (learner->resumes) recall_data_flags(&data, learner->config);
+    return open_images(&data, &preprocess, learner->resumes ? learner->config : NULL, &self->training,
+                       &self->validation);
 }
 
 static const char *advice_for(bx_status status) {
@@ -118,9 +135,14 @@ static int run_job(job *self) {
     if (open_model_to_train(self) != STATUS_DONE) return STATUS_FAILED;
     if (bx_dist_rank(group) == 0 && bx_dist_barrier(group)) return fail_with_last_error();
 
+    const char *own_task = bx_task_name(bx_config_task(learner->config));
+    if (learner->resumes && self->task && own_task && strcmp(self->task, own_task) != 0)
+        return fail("the run in %s has the task %s, so it cannot resume with %s", self->out, own_task,
+                    self->task);
     catch_interrupts();
     if (open_data(self)) return fail_in_terms_of_flags("");
     if (fit_trainee(learner, self->training) != STATUS_DONE) return STATUS_FAILED;
+    if (!learner->resumes && remember_data_flags(&self->data, learner->config)) return fail_with_last_error();
     self->opts.config = learner->config;
     self->opts.head = learner->head;
     self->opts.parent = *learner->folder ? learner->folder : NULL;
@@ -132,6 +154,10 @@ static int run_job(job *self) {
 
 static void read_options(const command *self, job *work) {
     static const char *const augmentations[] = {"none", "safe", "photos", NULL};
+    static const char *const task_names[] = {"classify", "regress", "segment", "detect", NULL};
+    static const bx_task tasks[] = {BX_TASK_CLASSIFY, BX_TASK_REGRESS, BX_TASK_SEGMENT, BX_TASK_DETECT};
+    if (work->task) work->data.task = tasks[read_choice(self, "task", work->task, task_names)];
+    check_data_flags(self, &work->data);
     bx_train_opts *opts = &work->opts;
     const trainee *learner = &work->trainee;
     if (learner->from_scratch && (learner->freeze || learner->weights))
@@ -156,17 +182,19 @@ static int train(const command *self, int argc, char **argv) {
     bx_train_opts *opts = &work.opts;
     trainee *learner = &work.trainee;
     const option options[] = {
-        {"data", "PATH", "class folders, train/ and val/, or MNIST's IDX files", .text = &work.data,
-         .required = true},
+        DATA_OPTION(&work.data),
         {"out", "DIR", "where the model, its report and its checkpoint go", .text = &work.out,
          .required = true},
-        {"model", "MODEL", "a name, a folder or an .onnx file; resnet18, or lenet for IDX files",
+        {"task", "NAME", "classify, regress, segment or detect, if the data fits several",
+         .text = &work.task},
+        {"model", "MODEL", "the model or backbone: a name, a folder or an .onnx file; resnet18 by default",
          .text = &learner->source},
         {"weights", "FILE", "the weights to start from, instead of downloading them",
          .text = &learner->weights},
         {"from-scratch", NULL, "start from random weights", .flag = &learner->from_scratch},
         {"freeze", NULL, "train only the head", .flag = &learner->freeze},
-        {"epochs", "N", "passes over the data; 10 by default", .integer = &opts->epochs, .least = 1},
+        {"epochs", "N", "passes over the data; by default it suits the task", .integer = &opts->epochs,
+         .least = 1},
         {"batch", "N", "images in each step; by default it suits the data", .integer = &opts->batch,
          .least = 1},
         {"lr", "X", "the peak learning rate; by default it suits the model", .number = &opts->lr,
@@ -191,7 +219,7 @@ static int train(const command *self, int argc, char **argv) {
          .flag = &opts->sync_batch_norm},
         {"timeout", "SECONDS", "under mpirun: the longest wait for another rank; 600 by default",
          .number = &work.timeout, .least = 1e-9},
-        LAYOUT_OPTIONS(&work.images),
+        DATA_OPTIONS(&work.data),
         PREPROCESS_OPTIONS(&learner->flags),
         {0},
     };
@@ -213,12 +241,13 @@ static int train(const command *self, int argc, char **argv) {
 
 const command train_command = {
     .name = "train",
-    .summary = "train or fine-tune a classifier on labelled images",
+    .summary = "train a model to classify, measure, segment or detect",
     .usage = "--data PATH --out DIR [--model MODEL] [OPTION...]",
     .description =
-        "A model with published weights starts from them, with a new head. Plain class folders have a\n"
-        "fifth of their images held out. DIR gets the best epoch's model, a report and a\n"
-        "checkpoint, and then serves as MODEL. Only DIR/private shows your images.\n"
+        "The task follows from the data. A model with published weights starts from them, with a new\n"
+        "head. Data with no parts has a fifth of its images held out.\n"
+        "DIR gets the best epoch's model, a report and a checkpoint, and then serves as MODEL.\n"
+        "Only DIR/private shows your images.\n"
         "Ctrl-C writes a checkpoint and stops. Under mpirun or srun, the processes divide each batch.",
     .run = train,
 };

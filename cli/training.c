@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <math.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -44,18 +43,34 @@ void catch_interrupts(void) {
     }
 }
 
+/* The library's options whose flags have other names. Any other with an underscore has its own. */
+static const struct {
+    const char *option, *flag;
+} renamed[] = {{"`targets`", "--task"}, {"`columns`", "--target"}, {"`ignore`", "--ignore"}};
+
+static size_t find_renamed(const char *text) {
+    size_t i = 0;
+    while (i < COUNT_OF(renamed) && strncmp(text, renamed[i].option, strlen(renamed[i].option)) != 0) i++;
+    return i;
+}
+
 int fail_in_terms_of_flags(const char *advice) {
     char text[4096];
     size_t length = 0;
     for (const char *at = bx_last_error(); *at && length + 1 < sizeof text; at++) {
-        size_t name = *at == '`' ? strspn(at + 1, "abcdefghijklmnopqrstuvwxyz_") : 0;
-        if (!name || at[name + 1] != '`' || !memchr(at, '_', name) || length + name + 3 > sizeof text) {
+        size_t name = *at == '`' ? strspn(at + 1, "abcdefghijklmnopqrstuvwxyz_") : 0,
+               known = find_renamed(at);
+        bool is_option = name && at[name + 1] == '`' && (known < COUNT_OF(renamed) || memchr(at, '_', name));
+        if (!is_option || length + name + 3 > sizeof text) {
             text[length++] = *at;
-            continue;
+        } else if (known < COUNT_OF(renamed)) {
+            length += (size_t)snprintf(text + length, sizeof text - length, "%s", renamed[known].flag);
+            at += name + 1;
+        } else {
+            text[length++] = '-';
+            text[length++] = '-';
+            for (at++; *at != '`'; at++) text[length++] = (char)(*at == '_' ? '-' : *at);
         }
-        text[length++] = '-';
-        text[length++] = '-';
-        for (at++; *at != '`'; at++) text[length++] = (char)(*at == '_' ? '-' : *at);
     }
     return fail("%.*s%s", (int)length, text, advice);
 }
@@ -72,41 +87,28 @@ void find_weights_folder(const char *source, const char *weights, char folder[BX
         (void)snprintf(folder, BX_MAX_PATH, "%s", source);
 }
 
-static bool show_scan(int64_t done, int64_t total, void *context) {
-    (void)context;
-    show_bar("reading images", done, total, "%" PRId64 " of %" PRId64, done, total);
-    if (done == total) clear_bar();
-    return !is_interrupted;
+bool is_asked_to_stop(void) {
+    return is_interrupted;
 }
 
-typedef char number_text[24];
+const char *metric_text(const bx_metric *metric) {
+    static char text[32];
+    if (isnan(metric->value)) return "-";
+    if (metric->kind == BX_METRIC_SHARE)
+        (void)snprintf(text, sizeof text, "%.1f%%", 100 * metric->value);
+    else if (metric->kind == BX_METRIC_COUNT || fabs(metric->value) >= 1000)
+        (void)snprintf(text, sizeof text, "%.0f", metric->value);
+    else
+        (void)snprintf(text, sizeof text, "%.4g", metric->value);
+    return text;
+}
 
-/* Without labels of its own, a model's classes are known by their numbers. The caller frees the one block. */
-static const char **class_names(const bx_config *config, size_t count) {
-    const char **names = calloc(count + 1, sizeof *names + sizeof(number_text));
-    if (!names) exit(fail("out of memory"));
-    number_text *numbers = (number_text *)(names + count);
-    for (size_t i = 0; i < count; i++) {
-        (void)snprintf(numbers[i], sizeof *numbers, "%zu", i);
-        const char *label = bx_config_label(config, (int64_t)i);
-        names[i] = label ? label : numbers[i];
+void set_metrics(json_t *object, const char *prefix, const bx_metrics *metrics) {
+    for (size_t i = 0; i < metrics->count; i++) {
+        char key[64];
+        (void)snprintf(key, sizeof key, "%s%s", prefix, metrics->items[i].name);
+        set_member(object, key, number_value(metrics->items[i].value));
     }
-    return names;
-}
-
-bx_status open_images(const char *path, bx_dataset_images_opts opts, const bx_preprocess_opts *preprocess,
-                      const bx_config *known, bx_dataset **training, bx_dataset **held_out) {
-    /* Large images are decoded no larger than the model needs. */
-    double side = fmax((double)preprocess->height, (double)preprocess->width) / fmin(preprocess->crop_pct, 1);
-    opts.size = sizeof opts;
-    opts.min_side = (int64_t)ceil(side);
-    opts.progress = show_scan;
-    opts.class_count = (size_t)bx_config_class_count(known);
-    const char **names = class_names(known, opts.class_count);
-    opts.classes = opts.class_count ? names : NULL;
-    bx_status status = bx_dataset_open(path, training, held_out, &opts);
-    free((void *)names);
-    return status;
 }
 
 bool show_progress(const bx_progress *progress, void *context) {

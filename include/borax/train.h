@@ -1,4 +1,4 @@
-/* Training a classifier in one call, scoring one, and checkpoints for a loop of your own. */
+/* Training a model for a task in one call, scoring one, and checkpoints for a loop of your own. */
 #ifndef BORAX_TRAIN_H
 #define BORAX_TRAIN_H
 
@@ -7,6 +7,7 @@
 #include <borax/hub.h>
 #include <borax/module.h>
 #include <borax/optimizer.h>
+#include <borax/predict.h>
 
 BX_BEGIN_DECLS
 
@@ -42,12 +43,41 @@ BX_API bx_status bx_training_restore(const bx_dict *dict, const bx_training_opts
 
 /* ---- Progress ---- */
 
+typedef enum bx_metric_kind {
+    BX_METRIC_SHARE = 0, /**< at most 1, and higher is better */
+    BX_METRIC_ERROR = 1, /**< lower is better */
+    BX_METRIC_COUNT = 2, /**< of samples, pixels or boxes */
+} bx_metric_kind;
+
+/** One figure. Its strings are in static memory. */
+typedef struct bx_metric {
+    const char *name;  /**< its key in JSON, such as "miou" */
+    const char *title; /**< for people, such as "mean IoU" */
+    bx_metric_kind kind;
+    double value; /**< NaN if the data does not define it */
+} bx_metric;
+
+#define BX_MAX_METRICS 12
+
+/** docs/tasks.md lists each task's. */
+typedef struct bx_metrics {
+    size_t count;
+    bx_metric items[BX_MAX_METRICS];
+} bx_metrics;
+
+/** The value that has this name, or NaN. */
+BX_API double bx_metrics_value(const bx_metrics *metrics, const char *name);
+
+/** The figures that a task gives, each with NaN for its value. None for a task that is not scored. */
+BX_API bx_metrics bx_task_metrics(bx_task task);
+
 typedef struct bx_score {
     size_t size;
     int64_t samples;
-    double top1;              /**< from 0 to 1; NaN without samples, as is the loss */
-    double loss;              /**< mean cross-entropy */
+    double top1;              /**< a classifier's, from 0 to 1; NaN without samples, as is the loss */
+    double loss;              /**< the mean of the task's loss, which for a classifier is cross-entropy */
     double balanced_accuracy; /**< the mean of each class's top1; NaN for the steps of training */
+    bx_metrics metrics;       /**< the task's figures; for the steps of training, at most one */
 } bx_score;
 
 /** One class's counts. Its recall is right / samples, and its precision right / predicted. */
@@ -77,7 +107,26 @@ typedef struct bx_progress {
 /** Returning false stops the work with BX_ERROR_CANCELED; training writes a checkpoint first. */
 typedef bool (*bx_progress_callback)(const bx_progress *progress, void *context);
 
-/* ---- Classifiers: modules from field 0 of a labelled set to logits [N, classes] ---- */
+/* ---- Training and scoring. The task follows from the set's targets. ---- */
+
+/** The task that a set's targets are for, or BX_TASK_DEFAULT if it has none. */
+BX_API bx_task bx_dataset_task(const bx_dataset *dataset);
+
+typedef struct bx_model_for_data_opts {
+    size_t size;
+    const bx_model_opts *model; /**< but for its `classes`, `output` and `new_classifier` */
+    bool from_scratch;          /**< start as bx_model_new does, and not with trained weights */
+} bx_model_for_data_opts;
+
+/**
+ * A zoo model with a new head for a set's task and classes. For masks and boxes, `source` is the backbone
+ * unless it is already a model for that task, and the input's size by default suits the set's images.
+ */
+BX_API bx_module *bx_model_for_data(const char *source, const bx_dataset *training,
+                                    const bx_model_for_data_opts *opts);
+
+/** A module that shares a zoo model's head: its classifier, or all but its backbone. The caller frees it. */
+BX_API bx_module *bx_model_head(bx_module *model);
 
 typedef struct bx_evaluate_opts {
     size_t size;
@@ -88,9 +137,10 @@ typedef struct bx_evaluate_opts {
     bx_progress_callback progress;
     void *context;
     bx_dist *group; /**< ranks with equal models, which each take a `batch` at a time and all get the score */
-    bx_class_score *classes; /**< unless NULL, gets an entry for each of the set's classes */
+    bx_class_score *classes; /**< unless NULL, gets a classifier's counts for each of the set's classes */
     const bx_config
         *config; /**< how outputs are read, as bx_find_config gives it; the model's own by default */
+    bx_metrics *class_metrics; /**< unless NULL, gets the figures of each of the set's classes or values */
 } bx_evaluate_opts;
 
 /**
@@ -115,7 +165,8 @@ typedef struct bx_train_result {
     int64_t training_samples, validation_samples;
     int64_t trained_on;                   /**< validation samples that were left out, as in bx_dataset_info */
     double top1, balanced_accuracy, loss; /**< of the kept weights on the validation set; NaN without one */
-    bool is_best; /**< that epoch was chosen for its score; otherwise it is the last */
+    bool is_best;       /**< that epoch was chosen for its score; otherwise it is the last */
+    bx_metrics metrics; /**< the task's figures for the kept weights; none without a validation set */
 } bx_train_result;
 
 /** The files of a run's folder that show samples or name their files lie in this folder within it. */
@@ -127,15 +178,18 @@ typedef struct bx_train_result {
 typedef struct bx_train_opts {
     size_t size;
     /**
-     * For a set of images: its preprocessing. It is given the class names, and written as config.json. Unless
-     * the augmentation crops, it is also changed to show the model the whole image. For 16-bit images it gets
-     * that depth, and their mean and deviation.
+     * For a set of images: its preprocessing. It is given the task and the class names, and written as
+     * config.json. Unless the augmentation crops, it is also changed to show the model the whole image. For
+     * 16-bit images it gets that depth, and their mean and deviation.
      */
     bx_config *config;
-    /** A new classifier on pretrained layers. It learns ten times as fast as they do. */
+    /** New layers on pretrained ones. For a classifier, they learn ten times as fast as those do. */
     bx_module *head;
 
-    /* The recipe: AdamW on a one-cycle schedule. A resumed run keeps its own where these are not set. */
+    /*
+     * The recipe: AdamW on a one-cycle schedule. A resumed run keeps its own where these are not set. The
+     * defaults here are a classifier's, and docs/tasks.md has the others'.
+     */
     int64_t epochs; /**< 10 by default */
     int64_t batch;  /**< 32 by default, or 128 for small samples, and less for small sets */
     /**
@@ -184,7 +238,7 @@ typedef struct bx_train_opts {
  * Trains a model on its own device, and leaves it in BX_MODE_EVAL as a new module is: a step of your own
  * needs bx_module_set_mode first. Layers whose parameters are all frozen keep their statistics too.
  * `validation` may be NULL or empty. Copies of training samples are left out of it, unless it is `training`
- * itself. The model ends with the weights of the epoch that had the best balanced accuracy there.
+ * itself. The model ends with the weights of the epoch that had the best score there.
  *
  * docs/training.md lists the folder's files. A loss or weight that is not finite stops the run with
  * BX_ERROR_ARGUMENT, and never reaches a checkpoint. On resuming, only `epochs` and `lr` may change.

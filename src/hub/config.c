@@ -160,6 +160,7 @@ bx_status bx_config_set_labels(bx_config *config, const char *const *labels, siz
     }
     BXI_TRY(apply(config, changes));
     (void)json_object_del(config->document, "label_descriptions");
+    if (config->class_count != (int64_t)count) (void)json_object_del(config->document, BXI_SCALE_KEY);
     config->class_count = (int64_t)count;
     return BX_OK;
 }
@@ -227,9 +228,9 @@ const char *bx_config_text(const bx_config *config, const char *key) {
 }
 
 bx_status bx_config_set_text(bx_config *config, const char *key, const char *value) {
-    static const char *const reserved[] = {"architecture",       "num_classes",      "label_names",
-                                           "label_descriptions", "model_args",       "pretrained_cfg",
-                                           BXI_DEPTH_KEY,        BXI_JSON_FORMAT_KEY};
+    static const char *const reserved[] = {"architecture",       "num_classes",       "label_names",
+                                           "label_descriptions", "model_args",        "pretrained_cfg",
+                                           BXI_DEPTH_KEY,        BXI_JSON_FORMAT_KEY, BXI_SCALE_KEY};
     for (size_t i = 0; key && i < BXI_COUNT(reserved); i++)
         if (strcmp(key, reserved[i]) == 0)
             return bxi_fail(BX_ERROR_ARGUMENT, "config_set_text: \"%s\" is reserved", key);

@@ -23,6 +23,15 @@ struct bx_config {
 /* How transformers marks a model whose every output is a probability of its own. */
 #define BXI_PROBLEM_KEY "problem_type"
 #define BXI_MULTI_LABEL "multi_label_classification"
+#define BXI_REGRESSION "regression"
+
+/* Version 2 is for a model that is no classifier, so that a release which would take it for one refuses it.
+ */
+#define BXI_TASK_FORMAT 2
+#define BXI_TASK_KEY "task"
+
+/* A regression's value is its output times its "std", plus its "mean". */
+#define BXI_SCALE_KEY "value_scale"
 
 /* timm's names, indexed by bx_image_filter and bx_crop_mode, then NULL. */
 extern const char *const bxi_filter_names[];
@@ -63,6 +72,22 @@ bx_status bxi_config_set_class_count(bx_config *config, int64_t count);
 /* Says that the weights are for the preprocessing's size alone, so that timm builds the model at that size.
  */
 bx_status bxi_config_fix_input_size(bx_config *config);
+
+/* The task that a document names, or NULL. In version 1 the key may be anyone's, so it does not count. */
+const char *bxi_named_task(const struct json_t *document);
+
+/* Names the task. What belongs to another task goes. */
+bx_status bxi_config_name_task(bx_config *config, const char *name);
+
+/* f64 [2, values] on the CPU: a regression's means and deviations. NULL, with no error, if there are none. */
+bx_tensor *bxi_config_scale(const bx_config *config);
+bx_status bxi_config_set_scale(bx_config *config, bx_tensor *scale);
+
+/* Blames the input for a scale that does not fit the classes. */
+bx_status bxi_config_check_scale(const bxi_input *input, const bx_config *config);
+
+/* Outputs [N, values] in the table's units and at least in f32, or as they are if there is no scale. */
+bx_tensor *bxi_config_apply_scale(const bx_config *config, bx_tensor *outputs);
 
 bx_status bxi_config_write(bxi_output_file *file, const bx_config *config);
 

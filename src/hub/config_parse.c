@@ -177,11 +177,12 @@ bx_status bxi_config_parse_json(const bxi_input *input, json_t **document) {
 }
 
 static bx_status parse(const bxi_input *input, bx_config *config) {
-    BXI_TRY(bxi_json_check_format(input, config->document, BXI_JSON_FORMAT));
+    BXI_TRY(bxi_json_check_format(input, config->document, BXI_TASK_FORMAT));
     BXI_TRY(modernise(input, config));
     if (!json_string_length(bxi_json_field(config->document, "architecture")))
         return bxi_damaged(input, "it is not timm's config.json: it names no \"architecture\"");
     BXI_TRY(parse_classes(input, config));
+    BXI_TRY(bxi_config_check_scale(input, config));
     return parse_preprocess(input, config->document, &config->preprocess);
 }
 

@@ -4,7 +4,13 @@
 #include "base/options.h"
 #include "base/spelling.h"
 
+#include <pthread.h>
 #include <string.h>
+
+enum {
+    LONGEST_NAME = 80,
+    MOST_COMPOUNDS = 1024 /* more than all the prefixes times all the backbones */
+};
 
 static const bxi_family *const families[] = {
     &bxi_lenet_family,        &bxi_vgg_family,       &bxi_resnet_family,    &bxi_res2net_family,
@@ -43,11 +49,56 @@ static const char *nearest_name(const char *typed, size_t length) {
     return nearest;
 }
 
+/* ---- Names made of a family's prefix and a backbone's name. Their rows are made when first asked for. ----
+ */
+
+typedef struct compound {
+    bxi_variant variant;
+    char name[LONGEST_NAME];
+} compound;
+
+static const bxi_variant *compound_row(const bxi_family *family, const char *backbone) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static compound made[MOST_COMPOUNDS];
+    char name[LONGEST_NAME];
+    (void)snprintf(name, sizeof name, "%s%s", family->prefix, backbone);
+    pthread_mutex_lock(&lock);
+    compound *row = made, *end = made + MOST_COMPOUNDS;
+    while (row < end && *row->name && strcmp(row->name, name) != 0) row++;
+    if (row < end && !*row->name) {
+        memcpy(row->name, name, sizeof name);
+        row->variant = *(const bxi_variant *)family->rows;
+        row->variant.name = row->name;
+        row->variant.tag = NULL;
+    }
+    pthread_mutex_unlock(&lock);
+    return row < end ? &row->variant : NULL;
+}
+
+static bool find_listed(const char *name, size_t length, bxi_entry *entry) {
+    for (size_t i = 0; entry_at(i, entry); i++)
+        if (strncmp(entry->variant->name, name, length) == 0 && !entry->variant->name[length]) return true;
+    return false;
+}
+
+static bool find_compound(const char *name, size_t length, bxi_entry *entry) {
+    for (size_t i = 0; i < BXI_COUNT(families); i++) {
+        const char *prefix = families[i]->prefix;
+        bxi_entry backbone;
+        if (!prefix || strncmp(name, prefix, strlen(prefix)) != 0 ||
+            !find_listed(name + strlen(prefix), length - strlen(prefix), &backbone) ||
+            backbone.family->prefix)
+            continue;
+        *entry = (bxi_entry){families[i], compound_row(families[i], backbone.variant->name)};
+        return entry->variant;
+    }
+    return false;
+}
+
 bx_status bxi_catalogue_find(const char *name, bxi_entry *entry) {
     if (!name) return bxi_fail(BX_ERROR_ARGUMENT, "the model's name is NULL");
     size_t length = strcspn(name, ".");
-    for (size_t i = 0; entry_at(i, entry); i++) {
-        if (strncmp(entry->variant->name, name, length) != 0 || entry->variant->name[length]) continue;
+    if (find_listed(name, length, entry) || find_compound(name, length, entry)) {
         if (name[length] && name[length + 1]) entry->tag = name + length + 1;
         return BX_OK;
     }

@@ -87,6 +87,10 @@ void bxi_net_add_dense_head(bxi_net *net, int64_t features, const char *classifi
 /* The usual head: a global mean, and then the above. */
 void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classifier_name);
 
+/* Such a family's backbone, which belongs at this path, with the output BX_MODEL_STAGES. */
+#define BXI_ENCODER "encoder"
+bx_module *bxi_net_build_encoder(const bxi_net *net, const char *name);
+
 /*
  * Renames a run of a key's dotted parts, wherever it lies. A '#' in `theirs` matches a number. In `ours`,
  * each '#' gives the next of those numbers, and each '+' the next plus one.
@@ -114,6 +118,11 @@ typedef struct bxi_family {
     size_t row_count, row_size;
     bxi_key_table keys;  /* optional: for torchvision's checkpoints */
     const char *pooling; /* timm's name for how its head pools; "avg" by default */
+    /*
+     * Optional, for a family that is built on a backbone. The prefix and any other family's name then make a
+     * name too, whose row is a bare bxi_variant, with the first row's preprocessing.
+     */
+    const char *prefix;
 } bxi_family;
 
 #define BXI_FAMILY(name, build, rows)                                                                        \

@@ -67,7 +67,7 @@ static void model_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, 
         bxi_raise(BX_ERROR_SHAPE, "%s takes images [N, %d, height, width], not %s", self->kind,
                   (int)model->net.channels, BXI_SHAPE_TEXT(shape));
     } else if (model->output != BX_MODEL_STAGES) {
-        outputs[0] = bxi_run_children(self, x, 0, self->child_count);
+        outputs[0] = bxi_config_apply_scale(model->config, bxi_run_children(self, x, 0, self->child_count));
     } else {
         const size_t *ends = model->net.stage_ends;
         for (size_t i = 0; i < count; i++)

@@ -37,6 +37,12 @@ bxi_model *bxi_model_of(const bx_module *module);
 /* The whole network, with no values, from the sizes in `net`. */
 bx_module *bxi_model_build(const bxi_entry *entry, bxi_net net);
 
+/*
+ * The model of the family with this prefix, on a zoo model with the output BX_MODEL_STAGES, whose values,
+ * preprocessing and device it gets. It takes the backbone over, even if it fails.
+ */
+bx_module *bxi_model_on_backbone(const char *prefix, bx_module *backbone, const bx_model_opts *opts);
+
 /* Whether that output needs the root's child at a position. */
 bool bxi_model_uses_layer(const bxi_net *net, bx_model_output output, size_t position);
 

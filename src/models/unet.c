@@ -8,6 +8,7 @@
 #include <borax/shape.h>
 
 #include <inttypes.h>
+#include <string.h>
 
 enum {
     DEFAULT_WIDTH = 16,
@@ -67,7 +68,7 @@ static bx_module *body(bx_module *encoder, int64_t width) {
     }
     bxi_net net = model->net;
     bx_module *self = bx_module_new("UNet", BX_OPTS(module, .forward = expand));
-    bx_module_add(self, "encoder", encoder);
+    bx_module_add(self, BXI_ENCODER, encoder);
     bx_module_add(self, "detail", convolutions(net.channels, width, 1));
     int64_t channels = net.stage_channels[net.stage_count - 1];
     for (size_t i = 0; i < net.stage_count; i++) {
@@ -94,7 +95,7 @@ static bx_status check_options(const bx_model_unet_opts *opts, int64_t classes) 
 
 /* Gives the new layers their values, beside the encoder's. */
 static void settle(bx_module *unet, uint64_t seed) {
-    bx_list parameters = bx_module_parameters(bx_module_child(unet, "encoder"));
+    bx_list parameters = bx_module_parameters(bx_module_child(unet, BXI_ENCODER));
     if (!parameters.count) return;
     bx_tensor *first = parameters.items[0];
     if (!bx_module_to_dtype(unet, bx_dtype_of(first)) && !bx_module_to_device(unet, bx_device_of(first)) &&
@@ -116,8 +117,9 @@ bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_model_une
     return bxi_module_error();
 }
 
-/* ---- Two that have names, for the command line and for saving with a config ---- */
+/* ---- In the zoo, where the prefix goes before any backbone's name. The catalogue lists two. ---- */
 
+#define PREFIX "unet_"
 #define WHOLE_IMAGE NULL, BXI_BILINEAR(256, 1), .classes = 2, .crop_mode = BX_CROP_SQUASH
 
 static const bxi_variant rows[] = {
@@ -127,15 +129,11 @@ static const bxi_variant rows[] = {
 
 static void build(bxi_net *net, const void *row) {
     const bxi_variant *variant = row;
-    bxi_entry entry;
-    if (bxi_catalogue_find(variant->name + sizeof "unet", &entry)) return;
-    bx_module *encoder = bxi_model_build(&entry, (bxi_net){NULL, net->channels, 1, net->height, net->width,
-                                                           .stochastic_depth = net->stochastic_depth});
-    if (bxi_model_of(encoder)) bxi_model_set_output(encoder, BX_MODEL_STAGES);
+    bx_module *encoder = bxi_net_build_encoder(net, variant->name + strlen(PREFIX));
     bx_module_add(net->root, "", body(encoder, DEFAULT_WIDTH));
     bxi_net_begin_head(net);
     if (net->dropout.value != 0) bxi_net_add(net, bx_nn_dropout(net->dropout.value, NULL), "head_drop");
     bxi_net_add_classifier(net, classifier(DEFAULT_WIDTH, net->classes), "head");
 }
 
-const bxi_family bxi_unet_family = BXI_FAMILY("U-Net", build, rows);
+const bxi_family bxi_unet_family = {"U-Net", build, rows, BXI_COUNT(rows), sizeof rows[0], .prefix = PREFIX};

@@ -27,6 +27,7 @@ typedef struct search {
     bx_preprocess_opts preprocess;
     bool has_preprocess;
     int64_t outputs; /* 0 while unknown */
+    bool names_task;
 } search;
 
 /* ---- One document ---- */
@@ -116,11 +117,43 @@ static bx_status read_preprocess(search *self, const bxi_input *source, const js
     return BX_OK;
 }
 
+/* Borax wrote the document for this very model, whose outputs need not be a row of classes. */
+static bx_status read_task(search *self, const bxi_input *source, const json_t *document, int64_t classes) {
+    self->names_task = true;
+    self->outputs = 0;
+    BXI_TRY(bxi_json_check_format(source, document, BXI_TASK_FORMAT));
+    if (classes < 0 || classes > INT32_MAX) return bxi_damaged(source, "\"num_classes\" is out of range");
+    BXI_TRY(bxi_config_set_class_count(self->config, classes));
+    BXI_TRY(bxi_config_name_task(self->config, bxi_named_task(document)));
+    json_t *scale = bxi_json_field(document, BXI_SCALE_KEY);
+    if (scale) BXI_TRY(bxi_json_set(self->config->document, BXI_SCALE_KEY, json_deep_copy(scale)));
+    return bxi_config_check_scale(source, self->config);
+}
+
+/* What a document says of the kind of classifier, and of how its data was read. */
+static bx_status copy_texts(bx_config *config, const json_t *document) {
+    static const char *const problems[] = {BXI_MULTI_LABEL, BXI_REGRESSION};
+    for (size_t i = 0; i < BXI_COUNT(problems); i++)
+        if (has_text(document, BXI_PROBLEM_KEY, problems[i]))
+            BXI_TRY(bx_config_set_text(config, BXI_PROBLEM_KEY, problems[i]));
+    if (has_text(document, BXI_TASK_KEY, "classify") && !bx_config_text(config, BXI_TASK_KEY))
+        BXI_TRY(bx_config_set_text(config, BXI_TASK_KEY, "classify"));
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)document, key, value) {
+        if (strncmp(key, "data_", strlen("data_")) == 0 && json_is_string(value) &&
+            !bx_config_text(config, key))
+            BXI_TRY(bx_config_set_text(config, key, json_string_value(value)));
+    }
+    return BX_OK;
+}
+
 static bx_status read_document(search *self, const char *name, const json_t *document) {
     bxi_input source = bxi_memory_input(name, NULL, 0);
     const json_t *labels = find_labels(document);
     int64_t classes = labels ? (int64_t)(json_array_size(labels) + json_object_size(labels))
                              : json_integer_value(json_object_get(document, "num_classes"));
+    if (bxi_named_task(document) && !self->names_task) BXI_TRY(read_task(self, &source, document, classes));
     if (classes && !fits_outputs(classes, self->outputs)) {
         bxi_log(BX_LOG_WARNING, "passing over %s: it is for %" PRId64 " classes, and the model has %" PRId64,
                 name, classes, self->outputs);
@@ -132,8 +165,7 @@ static bx_status read_document(search *self, const char *name, const json_t *doc
         if (descriptions)
             BXI_TRY(bxi_json_set(self->config->document, "label_descriptions", json_incref(descriptions)));
     }
-    if (has_text(document, BXI_PROBLEM_KEY, BXI_MULTI_LABEL))
-        BXI_TRY(bx_config_set_text(self->config, BXI_PROBLEM_KEY, BXI_MULTI_LABEL));
+    BXI_TRY(copy_texts(self->config, document));
     return self->has_preprocess ? BX_OK : read_preprocess(self, &source, document);
 }
 
@@ -209,12 +241,20 @@ static int64_t declared_outputs(const bx_module *model) {
     return count;
 }
 
-static int64_t count_outputs(bx_module *model, const bx_preprocess_opts *input) {
+static bool declares_maps(const bx_module *model) {
+    bx_onnx_port port = {sizeof port};
+    if (bx_onnx_output(model, bxi_find_scores_port(model), &port) || port.shape.rank != 4) return false;
+    int long_axes = 0;
+    for (int axis = 1; axis < port.shape.rank; axis++) long_axes += port.shape.dims[axis] != 1;
+    return long_axes > 1;
+}
+
+static int64_t count_outputs(bx_module *model, const bx_preprocess_opts *input, bool gives_maps) {
     bx_list variables = bx_module_variables(model, BX_ROLE_PARAMETER | BX_ROLE_BUFFER);
     bx_device device = variables.count ? bx_device_of(variables.items[0]) : BX_CPU;
     bx_tensor *blank = bx_zeros(BX_SHAPE(1, input->channels, input->height, input->width),
                                 BX_OPTS(tensor, .device = device));
-    return bx_dim(bx_class_logits(model, blank), 1);
+    return bx_dim(gives_maps ? bxi_run_for_maps(model, blank) : bx_class_logits(model, blank), 1);
 }
 
 static bx_status fit_to_port(bx_preprocess_opts *opts, const bxi_image_port *port) {
@@ -246,9 +286,11 @@ static bx_status search_onnx(search *self, bx_module *model, const char *path) {
     if (path) BXI_TRY(read_file_beside(self, path, "config.json"));
     BXI_TRY(fit_to_port(&self->preprocess, &port));
     BXI_TRY(bx_config_set_preprocess(self->config, &self->preprocess));
-    if (self->outputs) return BX_OK;
+    if (self->outputs || self->names_task) return BX_OK;
 
-    int64_t outputs = count_outputs(model, &self->preprocess);
+    bool gives_maps = declares_maps(model);
+    if (gives_maps) BXI_TRY(bxi_config_name_task(self->config, "segment"));
+    int64_t outputs = count_outputs(model, &self->preprocess, gives_maps);
     BXI_TRY(bx_scope_status());
     if (!bx_config_has_labels(self->config)) return bxi_config_set_class_count(self->config, outputs);
     if (fits_outputs(self->config->class_count, outputs)) return BX_OK;

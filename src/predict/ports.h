@@ -1,4 +1,4 @@
-/* How an ONNX classifier takes its images and gives its scores. */
+/* How an ONNX model takes its images and gives its scores. */
 #ifndef BORAX_PREDICT_PORTS_H
 #define BORAX_PREDICT_PORTS_H
 
@@ -18,5 +18,12 @@ bool bxi_find_image_port(const bx_module *model, bxi_image_port *images);
 
 /* The first output of floats, since a classifier may give its answer before its scores. */
 size_t bxi_find_scores_port(const bx_module *model);
+
+/*
+ * Runs any model on images [N, channels, height, width], which an ONNX one gets as its graph declares them.
+ * They give that output as rows [N, outputs], or as maps [N, classes, height, width].
+ */
+bx_tensor *bxi_run_for_rows(bx_module *model, bx_tensor *inputs);
+bx_tensor *bxi_run_for_maps(bx_module *model, bx_tensor *inputs);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include <borax/elementwise.h>
 #include <borax/reduce.h>
+#include <borax/shape.h>
 
 #include <inttypes.h>
 #include <math.h>
@@ -30,26 +31,30 @@ typedef struct pace {
 void bxi_run_step(bx_list batch, bx_tensor **outputs, void *context) {
     const bxi_run *run = context;
     bx_tape *tape = bx_record(bx_module_parameters(run->model));
-    bx_tensor *sums = NULL, *loss = bxi_classification_loss(run, batch, &sums);
-    bx_tensor *scaled = bx_optimizer_scale_loss(run->optimizer, loss);
+    bxi_loss loss = run->task.row->loss(&run->task, batch);
+    bx_tensor *scaled = bx_optimizer_scale_loss(run->optimizer, loss.descended);
     bx_dist *group = run->opts.group;
     if (bx_optimizer_step(run->optimizer,
                           group ? bx_dist_backward(group, tape, scaled, bx_dim(batch.items[0], 0))
                                 : bx_backward(tape, scaled)))
         return;
+    bx_tensor *samples = bx_full(BX_RANK0, (double)bx_dim(batch.items[0], 0), BX_LIKE(loss.shown));
+    bx_tensor *tracked = loss.tracked ? loss.tracked : bx_zeros(BX_RANK0, BX_LIKE(loss.shown));
+    bx_tensor *sums = bx_stack(BX_LIST(samples, loss.shown, tracked), 0);
     bx_assign(run->totals, bx_add(run->totals, group ? bx_dist_all_reduce(group, sums, BX_DIST_SUM) : sums));
-    outputs[0] = loss;
+    outputs[0] = loss.descended;
 }
 
 static bx_status take_step(bxi_run *run) {
     bx_scope scope = bx_scope_begin();
-    bx_tensor *batch[2], *loss = NULL;
-    if (bx_loader_next(run->loader, batch) == BX_OK) {
+    bx_tensor *fields[BX_MAX_FIELDS], *loss = NULL;
+    bx_list batch = {bx_dataset_field_count(run->training), fields};
+    if (bx_loader_next(run->loader, fields) == BX_OK) {
         bx_set_precision(run->precision);
         if (run->step)
-            bx_call(run->step, (bx_list){2, batch}, &loss);
+            bx_call(run->step, batch, &loss);
         else
-            bxi_run_step((bx_list){2, batch}, &loss, run);
+            bxi_run_step(batch, &loss, run);
         bx_set_precision(run->callers_precision);
     }
     return bxi_scope_finish(scope);
@@ -96,11 +101,10 @@ static bx_status read_totals(bxi_run *run, pace *clock) {
     bxi_totals sums;
     BXI_TRY(bx_to_host(run->totals, &sums, sizeof sums));
     if (!isfinite(sums.loss)) return diverged(run, "the loss");
-    clock->training = (bx_score){.size = sizeof(bx_score),
-                                 .samples = (int64_t)sums.samples,
-                                 .top1 = sums.right / sums.samples,
-                                 .loss = sums.loss / sums.samples,
-                                 .balanced_accuracy = NAN};
+    const bxi_task_row *row = run->task.row;
+    bx_metrics metrics = {.count = row->tracks_second, .items = {row->metrics[row->second]}};
+    metrics.items[0].value = sums.tracked / sums.samples;
+    clock->training = bxi_score_of((int64_t)sums.samples, sums.loss / sums.samples, metrics);
 
     double now = bxi_seconds(), seconds = now - clock->read_at;
     int64_t position = bx_loader_position(run->loader), steps = position - clock->read_position;
@@ -201,20 +205,21 @@ static bx_status score(bxi_run *run, pace *clock, size_t epoch, bool is_last) {
     clock->scoring_seconds = bxi_seconds() - start;
     BXI_TRY(status);
     run->scored_epoch = epoch;
-    return isfinite(run->scorer.score.loss) ? BX_OK : diverged(run, "the loss in evaluation mode");
+    return bxi_scorer_is_finite(&run->scorer) ? BX_OK : diverged(run, "the loss in evaluation mode");
 }
 
 static bx_status record_epoch(bxi_run *run, const pace *clock) {
     BXI_TRY(bxi_reserve(&run->history, &run->history_capacity, run->epochs_done + 1, sizeof *run->history));
-    const bx_score *held_out = &run->scorer.score;
+    const bxi_task_row *row = run->task.row;
+    const bxi_scores *held_out = &run->scorer.scores;
     double factor = bx_item(bx_schedule_factor(
         bx_integer(bx_loader_position(run->loader) + run->extra_steps - 1), &run->schedule));
     run->history[run->epochs_done++] = (bxi_epoch){
         .loss = clock->training.loss,
-        .top1 = clock->training.top1,
+        .second = row->tracks_second ? clock->training.metrics.items[0].value : NAN,
         .validation_loss = run->validation ? held_out->loss : NAN,
-        .validation_top1 = run->validation ? held_out->top1 : NAN,
-        .validation_balanced = run->validation ? held_out->balanced_accuracy : NAN,
+        .validation_second = run->validation ? held_out->values[row->second] : NAN,
+        .validation_leading = run->validation ? held_out->values[row->leading] : NAN,
         .lr = run->recipe.lr * factor,
         .seconds = run->epoch_seconds + clock->scoring_seconds,
         .samples_per_second = (double)clock->training.samples / run->epoch_seconds,
@@ -255,6 +260,7 @@ static bx_status finish(bxi_run *run, pace *clock) {
                             : bxi_fail(BX_ERROR_CANCELED,
                                        "stopped before the report, with a checkpoint in %s to resume from",
                                        run->destination);
+    run->is_finished = true;
     BXI_TRY(bxi_run_write_report(run));
     return bxi_run_replace_earlier(run);
 }

@@ -10,6 +10,7 @@
 
 enum {
     DEFAULT_EPOCHS = 10,
+    MOST_DEFAULT_EPOCHS = 100,
     USUAL_BATCH = 32,
     BATCH_OF_SMALL_SAMPLES = 128,
     LEAST_BATCH = 8,
@@ -19,7 +20,7 @@ enum {
 };
 
 /* Transformers and other pretrained networks with no batch norm lose what they know at the usual rate. */
-#define GENTLE_LR 1e-4
+#define GENTLER 10.0
 #define SMALL_MODEL_LR 5e-3
 #define USUAL_LR 1e-3
 #define DEFAULT_WEIGHT_DECAY 0.01
@@ -74,20 +75,23 @@ static bool belongs_to(bx_module *module, const bx_tensor *variable) {
     return false;
 }
 
-static bool has_batch_norm(const bx_module *module) {
-    bool found = !strcmp(bx_module_kind(module), "BatchNorm");
+/* Outside the head. */
+static bool has_batch_norm(bx_module *module, bx_module *head) {
+    const bx_tensor *weight = bx_module_variable(module, "weight");
+    bool found = !strcmp(bx_module_kind(module), "BatchNorm") && !(weight && belongs_to(head, weight));
     for (size_t i = 0; !found && i < bx_module_child_count(module); i++)
-        found = has_batch_norm(bx_module_child_at(module, i));
+        found = has_batch_norm(bx_module_child_at(module, i), head);
     return found;
 }
 
 /* ---- Choosing ---- */
 
 static bx_status resolve_augmentation(const bxi_run *run, bx_augmentation kind, bx_augment_opts *augment) {
-    bool has_photos = run->opts.config && run->preprocess.channels == 3 && bx_dataset_file(run->training, 0);
+    bool may_move = run->opts.config && run->preprocess.channels == 3 && bx_dataset_file(run->training, 0) &&
+                    !run->task.row->recipe.keeps_geometry;
     switch (kind) {
     case BX_AUGMENTATION_NONE: return bxi_augment_resolve(NULL, augment);
-    case BX_AUGMENTATION_SAFE: return bxi_augment_resolve(has_photos ? SAFE_AUGMENT : NULL, augment);
+    case BX_AUGMENTATION_SAFE: return bxi_augment_resolve(may_move ? SAFE_AUGMENT : NULL, augment);
     case BX_AUGMENTATION_PHOTOS: return bxi_augment_resolve(PHOTO_AUGMENT, augment);
     default: return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an augmentation", (int)kind);
     }
@@ -124,12 +128,30 @@ static bx_status read_options(const bxi_run *run, bxi_recipe *asked) {
     return BX_OK;
 }
 
+static int64_t epochs_for(const bxi_run *run, int64_t usual, int64_t least_steps, int64_t batch) {
+    int64_t batches = bx_dataset_count(run->training) / batch, needed = (least_steps + batches - 1) / batches;
+    return needed < usual ? usual : needed < MOST_DEFAULT_EPOCHS ? needed : MOST_DEFAULT_EPOCHS;
+}
+
+/* A CPU's run is shorter, where the task says so, since it would otherwise take hours. */
+static int64_t default_epochs(const bxi_run *run, int64_t batch) {
+    const bxi_task_recipe *own = &run->task.row->recipe;
+    if (own->cpu_epochs && bxi_model_placement(run->model).device.kind == BX_DEVICE_CPU) {
+        int64_t steps = own->least_steps * own->cpu_epochs / own->epochs;
+        return epochs_for(run, own->cpu_epochs, steps, batch);
+    }
+    return epochs_for(run, own->epochs ? own->epochs : DEFAULT_EPOCHS, own->least_steps, batch);
+}
+
 static bx_status choose_defaults(bxi_run *run) {
+    const bxi_task_recipe *own = &run->task.row->recipe;
     bool is_small, has_head = false, has_body = false;
-    BXI_TRY(bxi_check_labelled(run->training, run->opts.config ? &run->preprocess : NULL, &is_small));
+    BXI_TRY(bxi_has_small_inputs(run->training, run->opts.config ? &run->preprocess : NULL, &is_small));
     int64_t samples = bx_dataset_count(run->training),
             batch = is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH, learnt = 0;
+    if (own->batch) batch = own->batch;
     while (batch > LEAST_BATCH && batch * ENOUGH_BATCHES > samples) batch /= 2;
+    if (batch > samples) batch = samples;
     bx_list parameters = bx_module_parameters(run->model);
     for (size_t i = 0; i < parameters.count; i++) {
         if (bx_is_frozen(parameters.items[i])) continue;
@@ -138,12 +160,17 @@ static bx_status choose_defaults(bxi_run *run) {
     }
     bool fine_tunes = has_head && has_body;
     double lr = learnt < SMALL_MODEL ? SMALL_MODEL_LR : USUAL_LR;
-    if (fine_tunes) lr = has_batch_norm(run->model) ? USUAL_LR : GENTLE_LR;
+    double head_factor = !fine_tunes ? 1 : own->head_factor != 0 ? own->head_factor : HEAD_FACTOR;
+    if (fine_tunes) lr = own->lr != 0 ? own->lr : USUAL_LR;
+    if (fine_tunes && !has_batch_norm(run->model, run->opts.head)) {
+        lr /= GENTLER;
+        head_factor = fmax(head_factor, GENTLER);
+    }
     run->recipe = (bxi_recipe){
-        .epochs = DEFAULT_EPOCHS,
-        .batch = (double)(batch < samples ? batch : samples),
+        .epochs = (double)default_epochs(run, batch),
+        .batch = (double)batch,
         .lr = lr,
-        .head_factor = fine_tunes ? HEAD_FACTOR : 1,
+        .head_factor = head_factor,
         .weight_decay = DEFAULT_WEIGHT_DECAY,
         .weigh_classes = true,
         .keep_best = true,

@@ -3,33 +3,37 @@
 #include "data/markup.h"
 #include "train/run.h"
 
+#include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
 
 extern const char bxi_report_style[];
 
 enum {
     CHART_WIDTH = 480,
     CHART_HEIGHT = 260,
-    PLOT_LEFT = 46,
+    PLOT_LEFT = 54,
     PLOT_RIGHT = CHART_WIDTH - 14,
     PLOT_TOP = 14,
     PLOT_BOTTOM = CHART_HEIGHT - 40,
     MOST_TICKS = 10,
-    MOST_DOTS = 60,
-    MOST_CLASSES = 30,
-    LONGEST_LEVEL_HEADING = 4
+    MOST_DOTS = 60
 };
 
 #define PUT(...) bxi_text_printf(html, __VA_ARGS__)
 
-void bxi_report_put_class(const bxi_run *run, int64_t label, bxi_text *html) {
-    const char *name = bx_dataset_class_name(run->training, label);
-    if (name)
-        bxi_append_name(html, name, BXI_MARKUP_HTML);
+static void put_value(const bx_metric *metric, double value, bxi_text *html) {
+    if (isnan(value))
+        PUT("&ndash;");
+    else if (metric->kind == BX_METRIC_SHARE)
+        PUT("%.1f%%", 100 * value);
     else
-        PUT("%" PRId64, label);
+        PUT(metric->kind == BX_METRIC_COUNT || fabs(value) >= 1000 ? "%.0f" : "%.4g", value);
+}
+
+static void put_title(const char *title, bxi_text *html) {
+    PUT("<section><h2>%c%s</h2>", toupper(*title), title + 1);
 }
 
 static const char *scored_set(const bxi_run *run) {
@@ -44,18 +48,22 @@ static void put_summary(const bxi_run *run, bxi_text *html) {
     for (size_t i = 0; i < run->epochs_done; i++) seconds += run->history[i].seconds;
     PUT("<h1>");
     bxi_append_name(html, bx_module_kind(run->model), BXI_MARKUP_HTML);
-    PUT("</h1>\n<p>%" PRId64 " classes, %" PRId64 " samples for training and %" PRId64 " for validation. "
+    PUT("</h1>\n<p>%" PRId64 " %s, %" PRId64 " samples for training and %" PRId64 " for validation. "
         "AdamW on %s, batch %g, peak learning rate %g, seed %" PRIu64 ".</p>\n",
-        bx_dataset_class_count(run->training), bx_dataset_count(run->training),
+        run->task.classes, run->task.row->class_noun, bx_dataset_count(run->training),
         bx_dataset_count(run->validation), bx_device_name(bx_device_of(run->totals)), run->recipe.batch,
         run->recipe.lr, run->recipe.seed);
-    PUT("<p>These figures are of epoch %zu.", run->scored_epoch);
+    PUT("<p>These figures are of epoch %zu, on the %s samples.", run->scored_epoch, scored_set(run));
     if (run->best.epoch)
         PUT(" The model keeps the weights of the best epoch, which is epoch %zu.", run->best.epoch);
     PUT("</p>\n<div class=\"figures\">");
-    PUT("<div><b>%.1f%%</b>%s accuracy</div>", 100 * score->top1, scored_set(run));
-    PUT("<div><b>%.1f%%</b>balanced accuracy</div>", 100 * score->balanced_accuracy);
-    PUT("<div><b>%.4g</b>%s loss</div>", score->loss, scored_set(run));
+    for (const bx_metric *metric = score->metrics.items; metric < score->metrics.items + score->metrics.count;
+         metric++) {
+        PUT("<div><b>");
+        put_value(metric, metric->value, html);
+        PUT("</b>%s</div>", metric->title);
+    }
+    if (!isnan(score->loss)) PUT("<div><b>%.4g</b>loss</div>", score->loss);
     PUT("<div><b>%zu of %g</b>epochs</div>", run->epochs_done, run->recipe.epochs);
     bool is_long = seconds >= 2 * 3600, is_short = seconds < 2 * 60;
     PUT("<div><b>%.3g %s</b>of training</div></div>\n",
@@ -71,14 +79,29 @@ static void put_summary(const bxi_run *run, bxi_text *html) {
 
 typedef struct chart {
     const bxi_run *run;
-    bool of_accuracy;
+    const bx_metric *metric;
+    size_t columns[2]; /* the offsets in a bxi_epoch of training's and validation's values */
     double low, high;
 } chart;
 
+#define NO_COLUMN SIZE_MAX
+
+static bool is_in_percent(const chart *self) {
+    return self->metric->kind == BX_METRIC_SHARE;
+}
+
+/* Variance explained can be far below zero at first, which would flatten the rest of its curve. */
 static double value_at(const chart *self, size_t epoch, bool validation) {
-    const bxi_epoch *row = &self->run->history[epoch];
-    if (self->of_accuracy) return 100 * (validation ? row->validation_top1 : row->top1);
-    return validation ? row->validation_loss : row->loss;
+    double value = NAN;
+    size_t column = self->columns[validation];
+    if (column != NO_COLUMN) memcpy(&value, (const char *)&self->run->history[epoch] + column, sizeof value);
+    return !is_in_percent(self) ? value : value < 0 ? 0 : 100 * value;
+}
+
+static bool has_curve(const chart *self, bool validation) {
+    for (size_t i = 0; i < self->run->epochs_done; i++)
+        if (!isnan(value_at(self, i, validation))) return true;
+    return false;
 }
 
 static double x_of(const chart *self, size_t epoch) {
@@ -97,12 +120,12 @@ static double tick_step(double range) {
 }
 
 static void put_axes(chart *self, bxi_text *html) {
-    double low = self->of_accuracy ? 99 : 0, high = 1e-6;
+    double low = is_in_percent(self) ? 99 : 0, high = FLT_MIN;
     for (size_t i = 0; i < 2 * self->run->epochs_done; i++) {
         low = fmin(low, value_at(self, i / 2, i % 2));
         high = fmax(high, value_at(self, i / 2, i % 2));
     }
-    if (self->of_accuracy) high = fmax(high, low + 1);
+    if (is_in_percent(self)) high = fmax(high, low + 1);
     double step = tick_step(high - low);
     self->low = floor(low / step) * step;
     self->high = ceil(high / step) * step;
@@ -111,7 +134,7 @@ static void put_axes(chart *self, bxi_text *html) {
         double value = self->low + i * step, y = y_of(self, value);
         PUT("<line x1=\"%d\" x2=\"%d\" y1=\"%.1f\" y2=\"%.1f\"/><text x=\"%d\" y=\"%.1f\" "
             "text-anchor=\"end\">%g%s</text>",
-            PLOT_LEFT, PLOT_RIGHT, y, y, PLOT_LEFT - 8, y + 4, value, self->of_accuracy ? "%" : "");
+            PLOT_LEFT, PLOT_RIGHT, y, y, PLOT_LEFT - 8, y + 4, value, is_in_percent(self) ? "%" : "");
     }
     size_t epochs = (size_t)self->run->recipe.epochs,
            every = (size_t)fmax(tick_step((double)epochs * 0.6), 1);
@@ -126,127 +149,63 @@ static void put_curve(const chart *self, bool validation, bxi_text *html) {
     size_t count = self->run->epochs_done;
     PUT("<g class=\"%s\"><polyline points=\"", validation ? "validation" : "training");
     for (size_t i = 0; i < count; i++)
-        PUT("%.1f,%.1f ", x_of(self, i), y_of(self, value_at(self, i, validation)));
+        if (!isnan(value_at(self, i, validation)))
+            PUT("%.1f,%.1f ", x_of(self, i), y_of(self, value_at(self, i, validation)));
     PUT("\"/>");
     for (size_t i = self->run->recipe.epochs > MOST_DOTS ? count - 1 : 0; i < count; i++)
-        PUT("<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\"><title>epoch %zu: %.4g</title></circle>",
-            x_of(self, i), y_of(self, value_at(self, i, validation)), i + 1, value_at(self, i, validation));
+        if (!isnan(value_at(self, i, validation)))
+            PUT("<circle cx=\"%.1f\" cy=\"%.1f\" r=\"3.5\"><title>epoch %zu: %.4g</title></circle>",
+                x_of(self, i), y_of(self, value_at(self, i, validation)), i + 1,
+                value_at(self, i, validation));
     PUT("</g>\n");
 }
 
-static void put_chart(const bxi_run *run, const char *title, bool of_accuracy, bxi_text *html) {
-    chart self = {run, of_accuracy};
-    PUT("<section><h2>%s</h2><p><span class=\"training\">&#9679;</span> training%s</p>\n", title,
-        run->validation ? " &ensp;<span class=\"validation\">&#9679;</span> validation" : "");
+static void put_chart(chart self, bxi_text *html) {
+    bool has_training = has_curve(&self, false), has_validation = has_curve(&self, true);
+    if (!has_training && !has_validation) return;
+    put_title(self.metric->title, html);
+    PUT("<p>%s%s</p>\n", has_training ? "<span class=\"training\">&#9679;</span> training &ensp;" : "",
+        has_validation ? "<span class=\"validation\">&#9679;</span> validation" : "");
     PUT("<svg viewBox=\"0 0 %d %d\" role=\"img\" aria-label=\"%s by epoch\">", CHART_WIDTH, CHART_HEIGHT,
-        title);
+        self.metric->title);
     put_axes(&self, html);
-    put_curve(&self, false, html);
-    if (run->validation) put_curve(&self, true, html);
+    if (has_training) put_curve(&self, false, html);
+    if (has_validation) put_curve(&self, true, html);
     PUT("</svg></section>\n");
 }
 
-/* ---- The confusion matrix ---- */
-
-typedef struct class_tally {
-    int64_t label, samples, mistakes; /* made on it, or in its name */
-} class_tally;
-
-static int most_confused_first(const void *a, const void *b) {
-    const class_tally *first = a, *second = b;
-    if (first->mistakes != second->mistakes) return first->mistakes > second->mistakes ? -1 : 1;
-    return first->label < second->label ? -1 : 1;
-}
-
-static int position_among(const class_tally *shown, int count, int64_t label) {
-    int at = 0;
-    while (at < count && shown[at].label != label) at++;
-    return at;
-}
-
-static void put_cell(int64_t count, int64_t samples, bool is_right, bxi_text *html) {
-    /* The root keeps rare mistakes visible. */
-    double shade = count ? sqrt((double)count / (double)samples) : 0;
-    if (count)
-        PUT("<td%s style=\"background:rgba(var(--%s),%.2f)\">%" PRId64 "</td>",
-            shade > 0.7 ? " class=\"strong\"" : "", is_right ? "right" : "wrong", shade, count);
-    else
-        PUT("<td></td>");
-}
-
-static void put_heading(const bxi_run *run, int64_t label, bxi_text *html) {
-    const char *name = bx_dataset_class_name(run->training, label);
-    PUT("<th%s title=\"", strlen(name) > LONGEST_LEVEL_HEADING ? " class=\"long\"" : "");
-    bxi_report_put_class(run, label, html);
-    PUT("\"><span>");
-    bxi_report_put_class(run, label, html);
-    PUT("</span></th>");
-}
-
-static void put_confusion(const bxi_run *run, bxi_text *html) {
-    const bxi_scorer *scorer = &run->scorer;
-    int64_t classes = bx_dataset_class_count(run->training);
-    class_tally *tallies = bxi_scope_alloc((size_t)classes, sizeof *tallies);
-    if (!tallies) return;
-    for (int64_t i = 0; i < classes; i++) tallies[i].label = i;
-    for (int64_t i = 0; i < scorer->score.samples; i++) {
-        bxi_verdict verdict = scorer->verdicts[i];
-        if (verdict.label < 0 || verdict.label >= classes) continue;
-        tallies[verdict.label].samples++;
-        tallies[verdict.label].mistakes += verdict.predicted != verdict.label;
-        if (verdict.predicted < classes)
-            tallies[verdict.predicted].mistakes += verdict.predicted != verdict.label;
-    }
-    int shown = classes > MOST_CLASSES ? MOST_CLASSES : (int)classes;
-    if (shown < classes) qsort(tallies, (size_t)classes, sizeof *tallies, most_confused_first);
-    int64_t counts[MOST_CLASSES + 1][MOST_CLASSES + 1] = {{0}};
-    for (int64_t i = 0; i < scorer->score.samples; i++)
-        counts[position_among(tallies, shown, scorer->verdicts[i].label)]
-              [position_among(tallies, shown, scorer->verdicts[i].predicted)]++;
-
-    PUT("<section><h2>Confusion matrix</h2><p>A row is the true class of %s samples, and a column the "
-        "model's answer.",
-        scored_set(run));
-    if (shown < classes) PUT(" These are the %d most confused of %" PRId64 " classes.", shown, classes);
-    PUT("</p>\n<div class=\"scroll\"><table><thead><tr><th></th>");
-    for (int i = 0; i < shown; i++) put_heading(run, tallies[i].label, html);
-    PUT("%s<th>right</th></tr></thead><tbody>\n",
-        shown < classes ? "<th class=\"long\"><span><i>others</i></span></th>" : "");
-    for (int i = 0; i < shown; i++) {
-        PUT("<tr>");
-        put_heading(run, tallies[i].label, html);
-        for (int j = 0; j < shown + (shown < classes); j++)
-            put_cell(counts[i][j], tallies[i].samples, i == j, html);
-        if (tallies[i].samples)
-            PUT("<td class=\"recall\">%.0f%%</td>", 100 * (double)counts[i][i] / (double)tallies[i].samples);
-        PUT("</tr>\n");
-    }
-    PUT("</tbody></table></div></section>\n");
+static void put_charts(const bxi_run *run, bxi_text *html) {
+    static const bx_metric loss = {.title = "loss", .kind = BX_METRIC_ERROR};
+    const bxi_task_row *row = run->task.row;
+    const chart charts[] = {
+        {run, &loss, .columns = {offsetof(bxi_epoch, loss), offsetof(bxi_epoch, validation_loss)}},
+        {run, &row->metrics[row->second],
+         .columns = {offsetof(bxi_epoch, second), offsetof(bxi_epoch, validation_second)}},
+        {run, &row->metrics[row->leading], .columns = {NO_COLUMN, offsetof(bxi_epoch, validation_leading)}},
+    };
+    PUT("<div class=\"charts\">");
+    for (size_t i = 0; i < BXI_COUNT(charts); i++) put_chart(charts[i], html);
+    PUT("</div>\n");
 }
 
 /* ---- Each class ---- */
 
-static void put_share(int64_t part, int64_t whole, bxi_text *html) {
-    if (whole)
-        PUT("<td>%.1f%%</td>", 100 * (double)part / (double)whole);
-    else
-        PUT("<td></td>");
-}
-
 static void put_classes(const bxi_run *run, bxi_text *html) {
-    PUT("<section><h2>Classes</h2><p>Recall is the share of a class that the model finds. Precision is how "
-        "often it "
-        "is right when it names that class.</p>\n<div class=\"scroll\"><table><thead><tr><th></th><th>%s "
-        "samples</th>"
-        "<th>recall</th><th>precision</th></tr></thead><tbody>\n",
-        scored_set(run));
-    for (int64_t i = 0; i < bx_dataset_class_count(run->scorer.dataset); i++) {
-        const bx_class_score *counts = &run->scorer.classes[i];
+    const bxi_task_row *row = run->task.row;
+    const bxi_scores *scores = &run->scorer.scores;
+    put_title(row->class_noun, html);
+    PUT("<p>%s</p>\n<div class=\"scroll\"><table><thead><tr><th></th>", row->classes_note);
+    for (const bx_metric *metric = row->class_metrics; metric->name; metric++)
+        PUT("<th>%s</th>", metric->title);
+    PUT("</tr></thead><tbody>\n");
+    for (int64_t i = 0; i < run->scorer.task.classes; i++) {
         PUT("<tr>");
-        put_heading(run, i, html);
-        PUT("<td>%" PRId64 "</td>", counts->samples);
-        put_share(counts->right, counts->samples, html);
-        put_share(counts->right, counts->predicted, html);
+        bxi_put_class_heading(scores, i, html);
+        for (size_t metric = 0; row->class_metrics[metric].name; metric++) {
+            PUT("<td>");
+            put_value(&row->class_metrics[metric], scores->class_values[i][metric], html);
+            PUT("</td>");
+        }
         PUT("</tr>\n");
     }
     PUT("</tbody></table></div></section>\n");
@@ -269,12 +228,9 @@ void bxi_report_end_page(bxi_text *html) {
 void bxi_report_render(const bxi_run *run, bxi_text *html) {
     bxi_report_begin_page("Training report", html);
     put_summary(run, html);
-    PUT("<div class=\"charts\">");
-    put_chart(run, "Loss", false, html);
-    put_chart(run, "Accuracy", true, html);
-    PUT("</div>\n");
+    put_charts(run, html);
     put_classes(run, html);
-    put_confusion(run, html);
+    if (run->task.row->report) run->task.row->report(&run->scorer.task, &run->scorer.scores, html);
     PUT("<section><h2>Worst mistakes</h2><p>They show your data, so they are kept apart, in "
         "<a href=\"" BXI_MISTAKES_FILE "\">" BXI_MISTAKES_FILE "</a>.</p></section>\n");
     bxi_report_end_page(html);

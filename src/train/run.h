@@ -20,15 +20,15 @@ typedef struct bxi_recipe {
     uint64_t seed;
 } bxi_recipe;
 
-/* A row of the history. Validation's figures are NaN without a validation set. */
+/* A row of the history, with the task's two main metrics. Validation's are NaN without a validation set. */
 typedef struct bxi_epoch {
-    double loss, top1, validation_loss, validation_top1, lr, seconds, samples_per_second;
-    double validation_balanced; /* format 1 lacks it */
+    double loss, second, validation_loss, validation_second, lr, seconds, samples_per_second;
+    double validation_leading; /* format 1 lacks it */
 } bxi_epoch;
 
 /* The elements of a run's `totals`. */
 typedef struct bxi_totals {
-    double samples, loss, right;
+    double samples, loss, tracked;
 } bxi_totals;
 
 /* What a run knows of its samples. */
@@ -50,6 +50,7 @@ typedef struct bxi_best {
 
 typedef struct bxi_run {
     bx_module *model;
+    bxi_task task;
     bx_dataset *training, *validation; /* counted; the latter is NULL rather than empty */
     bxi_run_data data;
     const char *destination;
@@ -64,16 +65,16 @@ typedef struct bxi_run {
 
     bx_optimizer *optimizer;
     bx_loader *loader;
-    bx_compiled *step;        /* NULL when eager */
-    bx_tensor *class_weights; /* NULL if they are all the same */
-    bx_tensor *totals;        /* a variable: this epoch's samples, loss and right answers */
-    bxi_scorer scorer;        /* of the validation set, or failing that the training set */
-    size_t scored_epoch;      /* that its latest pass was of */
+    bx_compiled *step;   /* NULL when eager */
+    bx_tensor *totals;   /* a variable: this epoch's bxi_totals */
+    bxi_scorer scorer;   /* of the validation set, or failing that the training set */
+    size_t scored_epoch; /* that its latest pass was of */
     bxi_epoch *history;
     size_t epochs_done, history_capacity;
     bxi_best best;
     double epoch_seconds; /* spent on this epoch's steps, by earlier processes too */
 
+    bool is_finished;  /* the model has the weights that are kept */
     bool shares_norms; /* the model has been told to, and must be told to stop */
 
     bool has_described_model; /* in the folder, during this call */
@@ -96,16 +97,6 @@ void bxi_run_step(bx_list batch, bx_tensor **outputs, void *context);
 
 /* From wherever the run stands to its end, with the files in place. */
 bx_status bxi_run_epochs(bxi_run *run);
-
-/* ---- classification.c: all that the loop knows of the task ---- */
-
-bx_status bxi_classification_check(const bxi_run *run);
-bx_status bxi_classification_prepare(bxi_run *run);
-
-/* Gives the loss to descend, and in `*totals` the batch's share of the run's. */
-bx_tensor *bxi_classification_loss(const bxi_run *run, bx_list batch, bx_tensor **totals);
-
-bool bxi_classification_is_better(const bxi_epoch *epoch, const bxi_epoch *other);
 
 /* ---- run_data.c ---- */
 
@@ -152,6 +143,9 @@ bx_status bxi_recipe_set_rates(const bxi_run *run);
 /* The whole state, for the caller to free, or NULL. It copies nothing, and later steps leave it unchanged. */
 bx_dict *bxi_run_snapshot(const bxi_run *run);
 
+/* Refuses a checkpoint of another task, and gives the task its state. */
+bx_status bxi_run_restore_task(bxi_run *run, const bx_dict *saved);
+
 /* The two halves of resuming: before the optimiser is made, and after. */
 bx_status bxi_run_restore_progress(bxi_run *run, const bx_dict *saved);
 bx_status bxi_run_restore(bxi_run *run, const bx_dict *saved);
@@ -178,16 +172,15 @@ bx_status bxi_run_write_report(const bxi_run *run);
 /* Puts a finished run in place of the one that it overwrites, if there is one. */
 bx_status bxi_run_replace_earlier(const bxi_run *run);
 
-/* ---- report.c and report_mistakes.c. They append pages, and need the C locale. ---- */
+/* ---- report.c and report_worst.c. They append pages, and need the C locale. ---- */
 
 struct bxi_text;
 
 /* From the history and the scorer's latest pass. It shows no sample and names no file. */
 void bxi_report_render(const bxi_run *run, struct bxi_text *html);
-void bxi_report_render_mistakes(const bxi_run *run, struct bxi_text *html);
+void bxi_report_render_worst(const bxi_run *run, struct bxi_text *html);
 
 void bxi_report_begin_page(const char *title, struct bxi_text *html);
 void bxi_report_end_page(struct bxi_text *html);
-void bxi_report_put_class(const bxi_run *run, int64_t label, struct bxi_text *html);
 
 #endif

@@ -264,15 +264,26 @@ static bx_status write_text(const bxi_run *run, run_file file,
 }
 
 static void render_metrics(const bxi_run *run, bxi_text *text) {
-    static const char *const keys[METRIC_COUNT] = {
-        "train_loss", "train_top1", "val_loss",           "val_top1",
-        "lr",         "seconds",    "samples_per_second", "val_balanced_accuracy"};
+    const bxi_task_row *task = run->task.row;
+    char train_second[64], val_second[64], val_leading[64];
+    (void)snprintf(train_second, sizeof train_second, "train_%s", task->metrics[task->second].name);
+    (void)snprintf(val_second, sizeof val_second, "val_%s", task->metrics[task->second].name);
+    (void)snprintf(val_leading, sizeof val_leading, "val_%s", task->metrics[task->leading].name);
+    const char *const keys[METRIC_COUNT] = {"train_loss",
+                                            task->tracks_second ? train_second : NULL,
+                                            "val_loss",
+                                            val_second,
+                                            "lr",
+                                            "seconds",
+                                            "samples_per_second",
+                                            val_leading};
     for (size_t epoch = 0; epoch < run->epochs_done; epoch++) {
         double row[METRIC_COUNT];
         memcpy(row, &run->history[epoch], sizeof row);
         json_t *line = json_pack("{sI}", "epoch", (json_int_t)epoch + 1);
         for (size_t i = 0; i < METRIC_COUNT; i++)
-            (void)bxi_json_set(line, keys[i], isfinite(row[i]) ? json_real(row[i]) : json_null());
+            if (keys[i])
+                (void)bxi_json_set(line, keys[i], isfinite(row[i]) ? json_real(row[i]) : json_null());
         char *dumped = bxi_json_dump(line, JSON_REAL_PRECISION(FLT_DECIMAL_DIG));
         if (dumped) bxi_text_printf(text, "%s\n", dumped);
         free(dumped);
@@ -286,6 +297,6 @@ bx_status bxi_run_write_metrics(const bxi_run *run) {
 
 bx_status bxi_run_write_report(const bxi_run *run) {
     if (bxi_run_leads(run)) BXI_TRY(bxi_make_folders(path_in(run->folder, BX_TRAIN_PRIVATE_FOLDER).text));
-    BXI_TRY(write_text(run, MISTAKES, bxi_report_render_mistakes));
+    BXI_TRY(write_text(run, MISTAKES, bxi_report_render_worst));
     return write_text(run, REPORT, bxi_report_render);
 }

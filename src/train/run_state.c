@@ -11,10 +11,12 @@
 #define HISTORY_KEY "history"
 #define SECONDS_KEY "epoch_seconds"
 #define EXTRA_STEPS_KEY "extra_steps"
+#define TASK_KEY "task"
+#define TASK_STATE_KEY "task.state"
 #define BEST_EPOCH_KEY "best.epoch"
 #define BEST_PREFIX "best.model."
 #define HISTORY_COLUMNS ((int64_t)(sizeof(bxi_epoch) / sizeof(double)))
-#define FORMAT_1_COLUMNS ((int64_t)(offsetof(bxi_epoch, validation_balanced) / sizeof(double)))
+#define FORMAT_1_COLUMNS ((int64_t)(offsetof(bxi_epoch, validation_leading) / sizeof(double)))
 
 /* ---- The best epoch ---- */
 
@@ -38,10 +40,17 @@ static bx_status remember_weights(bxi_run *run, size_t epoch) {
     return bxi_scope_finish(scope);
 }
 
+/* By the leading metric, and then by the loss. A tie goes to the later epoch. */
+static bool is_better(const bxi_task_row *row, const bxi_epoch *epoch, const bxi_epoch *other) {
+    double gain = epoch->validation_leading - other->validation_leading;
+    if (row->metrics[row->leading].kind == BX_METRIC_ERROR) gain = -gain;
+    return fabs(gain) > 0 ? gain > 0 : !(epoch->validation_loss > other->validation_loss);
+}
+
 bx_status bxi_run_keep_if_best(bxi_run *run) {
     const bxi_epoch *latest = &run->history[run->epochs_done - 1];
     if (!run->validation || run->recipe.keep_best == 0 ||
-        (run->best.epoch && !bxi_classification_is_better(latest, &run->history[run->best.epoch - 1])))
+        (run->best.epoch && !is_better(run->task.row, latest, &run->history[run->best.epoch - 1])))
         return BX_OK;
     return remember_weights(run, run->epochs_done);
 }
@@ -82,6 +91,8 @@ static bx_status store_number(bx_dict *dict, const char *key, double value) {
 static bx_status store(const bxi_run *run, bx_dict *dict) {
     BXI_TRY(bxi_recipe_store(run, dict));
     BXI_TRY(bxi_run_store_data(run, dict));
+    BXI_TRY(store_number(dict, TASK_KEY, run->task.row->task));
+    if (run->task.state) BXI_TRY(bx_dict_set(dict, TASK_STATE_KEY, run->task.state));
     BXI_TRY(store_number(dict, SECONDS_KEY, run->epoch_seconds));
     BXI_TRY(store_number(dict, EXTRA_STEPS_KEY, (double)run->extra_steps));
     BXI_TRY(store_number(dict, BEST_EPOCH_KEY, (double)run->best.epoch));
@@ -109,6 +120,23 @@ static bx_status read_number(const bx_dict *saved, const char *key, double least
     return bxi_fail(BX_ERROR_FORMAT, "the checkpoint's \"%s\" is %g", key, *value);
 }
 
+/* A checkpoint that names no task is a classifier's. */
+bx_status bxi_run_restore_task(bxi_run *run, const bx_dict *saved) {
+    double task = BX_TASK_CLASSIFY;
+    if (bx_dict_has(saved, TASK_KEY)) BXI_TRY(read_number(saved, TASK_KEY, 0, INT16_MAX, &task));
+    if (!bx_task_metrics((bx_task)task).count)
+        return bxi_fail(BX_ERROR_FORMAT, "the checkpoint's \"" TASK_KEY "\" is %g", task);
+    const bxi_task_row *own = bxi_task_row_of((bx_task)task);
+    if (own != run->task.row)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "the run in %s trains %s of %s, but this data is for %s of %s. Start a new run",
+                        run->folder, own->model_noun, own->class_noun, run->task.row->model_noun,
+                        run->task.row->class_noun);
+    if (bx_dict_has(saved, TASK_STATE_KEY))
+        run->task.state = bx_keep(bx_snapshot(bx_dict_get(saved, TASK_STATE_KEY)));
+    return bx_scope_status();
+}
+
 static bx_status restore_history(bxi_run *run, const bx_dict *saved) {
     int64_t columns = bxi_is_of_format_1(saved) ? FORMAT_1_COLUMNS : HISTORY_COLUMNS;
     bx_tensor *history = bxi_checkpoint_entry(saved, HISTORY_KEY, BX_F64, BX_SHAPE(-1, columns));
@@ -120,20 +148,22 @@ static bx_status restore_history(bxi_run *run, const bx_dict *saved) {
                         run->folder, epochs, run->recipe.epochs);
     BXI_TRY(bxi_reserve(&run->history, &run->history_capacity, epochs, sizeof *run->history));
     for (size_t i = 0; i < epochs; i++) {
-        run->history[i].validation_balanced = NAN;
+        run->history[i].validation_leading = NAN;
         memcpy(&run->history[i], rows + i * (size_t)columns, (size_t)columns * sizeof *rows);
     }
     run->epochs_done = epochs;
     return read_number(saved, SECONDS_KEY, 0, INFINITY, &run->epoch_seconds);
 }
 
-static bx_status check_totals(const bx_dict *saved) {
+static bx_status check_totals(const bxi_task_row *row, const bx_dict *saved) {
     bxi_totals totals;
     bx_tensor *sums = bxi_checkpoint_entry(saved, BXI_VARIABLE_PREFIX "0", BX_F64,
                                            BX_SHAPE(sizeof totals / sizeof(double)));
     if (!sums || bx_to_host(sums, &totals, sizeof totals)) return bx_last_status();
-    if (totals.right >= 0 && totals.right <= totals.samples && totals.samples <= 0x1p53) return BX_OK;
-    return bxi_fail(BX_ERROR_FORMAT, "the checkpoint counts %g right answers in %g samples", totals.right,
+    double most = row->metrics[row->second].kind == BX_METRIC_SHARE ? totals.samples : INFINITY;
+    if (totals.tracked >= 0 && totals.tracked <= most && totals.samples >= 0 && totals.samples <= 0x1p53)
+        return BX_OK;
+    return bxi_fail(BX_ERROR_FORMAT, "the checkpoint counts %g right answers in %g samples", totals.tracked,
                     totals.samples);
 }
 
@@ -157,7 +187,7 @@ static bx_status restore_position(bxi_run *run, const bx_dict *saved) {
 
 bx_status bxi_run_restore_progress(bxi_run *run, const bx_dict *saved) {
     BXI_TRY(restore_history(run, saved));
-    BXI_TRY(check_totals(saved));
+    BXI_TRY(check_totals(run->task.row, saved));
     BXI_TRY(restore_position(run, saved));
     double best = 0, epochs = (double)run->epochs_done;
     if (!bxi_is_of_format_1(saved)) BXI_TRY(read_number(saved, BEST_EPOCH_KEY, 0, epochs, &best));

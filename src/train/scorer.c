@@ -9,11 +9,7 @@
 #include "image/pixels.h"
 #include "nn/module.h"
 
-#include <borax/activation.h>
 #include <borax/elementwise.h>
-#include <borax/loss.h>
-#include <borax/models.h>
-#include <borax/predict.h>
 #include <borax/reduce.h>
 #include <borax/shape.h>
 
@@ -24,27 +20,19 @@ enum {
     SMALL_SAMPLE = 3 * 64 * 64,
     USUAL_BATCH = 32,
     BATCH_OF_SMALL_SAMPLES = 256,
+    /* Large inputs come fewer at a time, so that scoring needs no more memory than training. */
+    MOST_PIXELS_IN_A_BATCH = 1 << 21,
     BATCHES_WORTH_COMPILING = 8
 };
-
-/* What is computed for each sample, as a row of f64. */
-typedef struct outcome {
-    double label, predicted, loss, log_confidence;
-} outcome;
 
 bool bxi_report_progress(bx_dist *group, bx_progress_callback report, const bx_progress *progress,
                          void *context) {
     return !bxi_dist_any(group, report && !report(progress, context));
 }
 
-bx_status bxi_check_labelled(const bx_dataset *dataset, const bx_preprocess_opts *preprocess,
-                             bool *is_small) {
-    BXI_TRY(bxi_dataset_check(dataset));
-    if (!bx_dataset_count(dataset)) return bxi_fail(BX_ERROR_ARGUMENT, "the data set is empty");
-    if (bx_dataset_field_count(dataset) != 2 || !bx_dataset_class_count(dataset))
-        return bxi_fail(BX_ERROR_ARGUMENT,
-                        "a sample must be an input and an i64 class index, but this set is not labelled so");
-    bxi_field fields[2];
+bx_status bxi_has_small_inputs(const bx_dataset *dataset, const bx_preprocess_opts *preprocess,
+                               bool *is_small) {
+    bxi_field fields[BX_MAX_FIELDS];
     bx_preprocess_opts image;
     BXI_TRY(preprocess ? bxi_preprocess_resolve(preprocess, &image)
                        : bxi_dataset_read(dataset, 0, 0, fields));
@@ -53,150 +41,149 @@ bx_status bxi_check_labelled(const bx_dataset *dataset, const bx_preprocess_opts
     return BX_OK;
 }
 
-bx_tensor_opts bxi_model_placement(bx_module *model) {
-    bx_list parameters = bx_module_parameters(model);
-    return *BX_LIKE(parameters.count ? parameters.items[0] : NULL);
+bx_score bxi_score_of(int64_t samples, double loss, bx_metrics metrics) {
+    return (bx_score){.size = sizeof(bx_score),
+                      .samples = samples,
+                      .top1 = bx_metrics_value(&metrics, "top1"),
+                      .loss = loss,
+                      .balanced_accuracy = bx_metrics_value(&metrics, "balanced_accuracy"),
+                      .metrics = metrics};
 }
 
-static bx_tensor *logits_for(bx_module *model, bx_tensor *inputs, int64_t classes, bool may_be_binary) {
-    bx_dtype dtype = bxi_model_placement(model).dtype;
-    bool needs_cast = bxi_is_float(bx_dtype_of(inputs)) && bx_dtype_of(inputs) != dtype;
-    bx_tensor *logits = bx_class_logits(model, needs_cast ? bx_cast(inputs, dtype) : inputs);
-    if (bxi_failed()) return logits;
-    if (bx_dim(logits, 1) < classes && !(may_be_binary && bx_dim(logits, 1) == 1 && classes == 2))
-        bxi_raise(BX_ERROR_SHAPE, "the model gives %s, but the data needs logits [%" PRId64 ", %" PRId64 "]",
-                  BXI_SHAPE_TEXT(logits->array->shape), bx_dim(inputs, 0), classes);
-    return logits;
-}
+/* ---- Setting up ---- */
 
-bx_tensor *bxi_classify(bx_module *model, bx_tensor *inputs, int64_t classes) {
-    return logits_for(model, inputs, classes, false);
-}
-
-static void judge_batch(bx_list batch, bx_tensor **outputs, void *scorer) {
+static void assess_batch(bx_list batch, bx_tensor **outputs, void *scorer) {
     const bxi_scorer *self = scorer;
-    bx_tensor *labels = batch.items[1];
-    bx_tensor *logits =
-        bx_cast(logits_for(self->model, batch.items[0], bx_dataset_class_count(self->dataset), true), BX_F64);
-    if (bxi_failed()) return;
-    bx_tensor *log_probabilities = bx_class_log_probabilities(self->model, self->config, logits);
-    /* One logit is the second class's against the first. */
-    if (bx_dim(logits, 1) == 1 && bx_dataset_class_count(self->dataset) == 2)
-        log_probabilities = bx_concat(BX_LIST(bx_logsigmoid(bx_neg(logits)), log_probabilities), 1);
-    outputs[0] =
-        bx_stack(BX_LIST(bx_cast(labels, BX_F64), bx_cast(bx_argmax(log_probabilities, BX_OVER(1)), BX_F64),
-                         bx_cross_entropy(log_probabilities, labels,
-                                          BX_OPTS(loss, BX_LOSS_NONE, .scores = BX_SCORES_LOG_PROBABILITIES)),
-                         bx_max(log_probabilities, BX_OVER(1))),
-                 1);
+    self->task.row->assess(&self->task, batch, outputs);
+}
+
+static bx_status choose_batch(bxi_scorer *self, const bx_evaluate_opts *opts) {
+    bool is_small;
+    BXI_TRY(bxi_has_small_inputs(self->dataset, opts->preprocess, &is_small));
+    if (opts->preprocess) BXI_TRY(bxi_preprocess_resolve(opts->preprocess, &self->preprocess));
+    int64_t batch = is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
+    while (batch > 1 && batch * self->preprocess.height * self->preprocess.width > MOST_PIXELS_IN_A_BATCH)
+        batch /= 2;
+    self->batch = opts->batch ? opts->batch : batch;
+    if (self->batch > 0 && self->batch <= INT32_MAX) self->batch *= bx_dist_size(self->group);
+    return BX_OK;
 }
 
 bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *dataset,
                           const bx_evaluate_opts *opts) {
-    bool is_small;
     BXI_TRY(bx_module_check(model));
-    BXI_TRY(bxi_check_labelled(dataset, opts->preprocess, &is_small));
-    bx_tensor_opts place = bxi_model_placement(model);
-    int64_t batch = opts->batch ? opts->batch : is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
-    self->model = model;
-    self->config = opts->config;
+    self->task = (bxi_task){.row = bxi_task_row_for(dataset),
+                            .model = model,
+                            .config = opts->config ? opts->config : bx_model_config(model),
+                            .classes = bx_dataset_class_count(dataset)};
+    if (!self->task.row) return bx_last_status();
     self->dataset = dataset;
     self->group = opts->group;
-    int ranks = bx_dist_size(self->group);
-    if (batch > 0 && batch <= INT32_MAX) batch *= ranks;
-    self->loader = bx_loader_new(dataset, BX_OPTS(loader, .batch = batch, .device = place.device,
+    BXI_TRY(choose_batch(self, opts));
+    bx_tensor_opts place = bxi_model_placement(model);
+    self->loader = bx_loader_new(dataset, BX_OPTS(loader, .batch = self->batch, .device = place.device,
                                                   .workers = opts->workers, .preprocess = opts->preprocess,
                                                   .dtype = place.dtype, .shard = bx_dist_rank(self->group),
-                                                  .shards = ranks));
+                                                  .shards = bx_dist_size(self->group)));
     if (!self->loader) return bx_last_status();
-    self->verdicts = bxi_calloc((size_t)bx_dataset_count(dataset), sizeof *self->verdicts);
-    self->classes = bxi_calloc((size_t)bx_dataset_class_count(dataset), sizeof *self->classes);
-    if (!self->verdicts || !self->classes) return BX_ERROR_MEMORY;
+    self->scores = (bxi_scores){.dataset = dataset, .named_by = dataset};
+    self->scores.class_values = bxi_calloc((size_t)self->task.classes, sizeof *self->scores.class_values);
+    if (!self->scores.class_values) return BX_ERROR_MEMORY;
     if (!opts->eager && bx_loader_batch_count(self->loader) >= BATCHES_WORTH_COMPILING)
-        self->compiled = bx_compile(judge_batch, self, 1, NULL);
+        self->compiled = bx_compile(assess_batch, self, self->task.row->assessed_count, NULL);
     return bx_scope_status();
 }
 
 void bxi_scorer_clear(bxi_scorer *self) {
     bx_compiled_free(self->compiled);
     bx_loader_free(self->loader);
-    free(self->verdicts);
-    free(self->classes);
+    free(self->records);
+    free(self->scores.class_values);
 }
 
-static void note_mistake(bxi_scorer *self, bxi_mistake mistake) {
-    size_t at = self->mistake_count;
-    if (at < BXI_MOST_MISTAKES) self->mistake_count++;
-    for (; at > 0 && self->mistakes[at - 1].loss < mistake.loss; at--)
-        if (at < BXI_MOST_MISTAKES) self->mistakes[at] = self->mistakes[at - 1];
-    if (at < BXI_MOST_MISTAKES) self->mistakes[at] = mistake;
+/* ---- One pass ---- */
+
+/* The loader gives the first ranks a sample more, if a batch does not divide. */
+static int64_t first_own_sample(const bxi_scorer *self, int64_t first, int64_t count) {
+    int64_t rank = bx_dist_rank(self->group), ranks = bx_dist_size(self->group);
+    return first + count / ranks * rank + (rank < count % ranks ? rank : count % ranks);
 }
 
-/* Until the pass ends, the score holds sums. */
-static bx_status score_batch(bxi_scorer *self) {
-    bx_tensor *batch[2], *table = NULL;
-    BXI_TRY(bx_loader_next(self->loader, batch));
-    if (bx_dim(batch[1], 0) == 0)
-        table = bx_zeros(BX_SHAPE(0, sizeof(outcome) / sizeof(double)), BX_OPTS(tensor, BX_F64));
-    else if (self->compiled)
-        bx_call(self->compiled, (bx_list){2, batch}, &table);
+static bx_tensor *own_records(bxi_scorer *self, int64_t first, int64_t count) {
+    const bxi_task_row *row = self->task.row;
+    bx_tensor *fields[BX_MAX_FIELDS], *assessed[BXI_MAX_ASSESSED] = {0};
+    if (bx_loader_next(self->loader, fields)) return NULL;
+    bxi_scored_batch batch = {.dataset = self->dataset,
+                              .preprocess = self->preprocess.size ? &self->preprocess : NULL,
+                              .first = first_own_sample(self, first, count),
+                              .count = bx_dim(fields[0], 0),
+                              .fields = {bx_dataset_field_count(self->dataset), fields},
+                              .assessed = {row->assessed_count, assessed}};
+    if (!batch.count) return bx_zeros(BX_SHAPE(0), BX_OPTS(tensor, BX_F64));
+    if (self->compiled)
+        bx_call(self->compiled, batch.fields, assessed);
     else
-        judge_batch((bx_list){2, batch}, &table, self);
-    if (self->group && !bxi_failed()) table = bx_dist_concat(self->group, bx_to_device(table, BX_CPU));
-    const outcome *rows = bxi_failed() ? NULL : bxi_read_elements(table);
-    for (int64_t i = 0; rows && i < bx_dim(table, 0); i++) {
-        int64_t index = self->score.samples++;
-        bool right = rows[i].predicted == rows[i].label && !isnan(rows[i].loss);
-        self->verdicts[index] = (bxi_verdict){(int32_t)rows[i].label, (int32_t)rows[i].predicted};
-        self->score.loss += rows[i].loss;
-        self->score.top1 += right;
-        if (!right) note_mistake(self, (bxi_mistake){index, rows[i].loss, exp(rows[i].log_confidence)});
-    }
-    return bx_scope_status();
+        assess_batch(batch.fields, assessed, self);
+    bx_tensor *records = row->record && !bxi_failed() ? row->record(&self->task, &batch) : assessed[0];
+    return bxi_failed() ? NULL : bx_reshape(bx_to_device(records, BX_CPU), BX_SHAPE(bx_numel(records)));
 }
 
-static void tally_classes(bxi_scorer *self) {
-    int64_t count = bx_dataset_class_count(self->dataset), present = 0;
-    for (int64_t i = 0; i < count; i++) self->classes[i] = (bx_class_score){0};
-    for (int64_t i = 0; i < self->score.samples; i++) {
-        bxi_verdict verdict = self->verdicts[i];
-        if (verdict.label < 0 || verdict.label >= count) continue;
-        self->classes[verdict.label].samples++;
-        self->classes[verdict.label].right += verdict.predicted == verdict.label;
-        if (verdict.predicted < count) self->classes[verdict.predicted].predicted++;
+static bx_status score_batch(bxi_scorer *self, int64_t first, int64_t count) {
+    bx_tensor *records = own_records(self, first, count);
+    if (self->group && !bxi_failed()) records = bx_dist_concat(self->group, records);
+    BXI_TRY(bx_scope_status());
+    size_t kept = self->scores.record_length, length = (size_t)bx_numel(records);
+    if (!length) return BX_OK;
+    BXI_TRY(bxi_reserve(&self->records, &self->record_capacity, kept + length, sizeof *self->records));
+    self->scores.records = self->records;
+    self->scores.record_length += length;
+    return bx_to_host(records, self->records + kept, length * sizeof *self->records);
+}
+
+static bx_status summarize(bxi_scorer *self) {
+    bxi_scores *scores = &self->scores;
+    scores->loss = NAN;
+    scores->worst_count = 0;
+    for (size_t metric = 0; metric < BX_MAX_METRICS; metric++) {
+        scores->values[metric] = NAN;
+        for (int64_t i = 0; i < self->task.classes; i++) scores->class_values[i][metric] = NAN;
     }
-    double recalls = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (!self->classes[i].samples) continue;
-        recalls += (double)self->classes[i].right / (double)self->classes[i].samples;
-        present++;
-    }
-    self->score.balanced_accuracy = recalls / (double)present;
+    bx_scope scope = bx_scope_begin();
+    self->task.row->summarize(&self->task, scores);
+    self->score = bxi_score_of(bx_dataset_count(self->dataset), scores->loss,
+                               bxi_metrics_with(self->task.row->metrics, scores->values));
+    return bxi_scope_finish(scope);
 }
 
 bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context) {
-    BXI_TRY(bx_module_set_mode(self->model, BX_MODE_EVAL));
-    self->score = (bx_score){sizeof self->score};
-    self->mistake_count = 0;
+    BXI_TRY(bx_module_set_mode(self->task.model, BX_MODE_EVAL));
+    self->scores.record_length = 0;
     progress.stage = BX_STAGE_SCORING;
     progress.batches = bx_loader_batch_count(self->loader);
     double start = bxi_seconds(), seconds_after = progress.seconds_left;
+    int64_t done = 0;
     for (progress.batch = 1; progress.batch <= progress.batches; progress.batch++) {
+        int64_t left = bx_dataset_count(self->dataset) - done,
+                count = left < self->batch ? left : self->batch;
         bx_scope scope = bx_scope_begin();
-        score_batch(self);
+        score_batch(self, done, count);
         BXI_TRY(bxi_scope_finish(scope));
+        done += count;
         double seconds = bxi_seconds() - start;
-        progress.samples_per_second = (double)self->score.samples / seconds;
+        progress.samples_per_second = (double)done / seconds;
         progress.seconds_left =
             seconds_after + seconds * (double)(progress.batches - progress.batch) / (double)progress.batch;
         if (!bxi_report_progress(self->group, report, &progress, context))
             return bxi_failed() ? bx_scope_status() : BX_ERROR_CANCELED;
     }
-    self->score.loss /= (double)self->score.samples;
-    self->score.top1 /= (double)self->score.samples;
-    tally_classes(self);
-    return BX_OK;
+    return summarize(self);
 }
+
+bool bxi_scorer_is_finite(const bxi_scorer *self) {
+    return self->scores.has_no_loss || isfinite(self->scores.loss);
+}
+
+/* ---- bx_evaluate ---- */
 
 /* A NaN that no sample happens to reach would leave a broken model with a good score. */
 static bx_status check_for_nan(bx_module *model) {
@@ -231,18 +218,38 @@ static bx_status check_class_order(const bx_module *model, const bx_dataset *dat
     return BX_OK;
 }
 
+static bx_status check_task(const bxi_task *task) {
+    bx_task own = bx_config_task(task->config);
+    if (!own || own == BX_TASK_EMBED) return BX_OK;
+    const bxi_task_row *row = bxi_task_row_of(own);
+    if (strcmp(row->name, task->row->name) == 0) return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT, "the model is %s, but the data is for %s", row->model_noun,
+                    task->row->model_noun);
+}
+
+static void give_classes(const bxi_scorer *scorer, const bx_evaluate_opts *opts) {
+    for (int64_t i = 0; i < scorer->task.classes; i++) {
+        bx_metrics own = bxi_metrics_with(scorer->task.row->class_metrics, scorer->scores.class_values[i]);
+        if (opts->class_metrics) opts->class_metrics[i] = own;
+        if (opts->classes)
+            opts->classes[i] =
+                (bx_class_score){.samples = (int64_t)fmax(bx_metrics_value(&own, "samples"), 0),
+                                 .predicted = (int64_t)fmax(bx_metrics_value(&own, "predicted"), 0),
+                                 .right = (int64_t)fmax(bx_metrics_value(&own, "right"), 0)};
+    }
+}
+
 static bx_status evaluate(bxi_scorer *scorer, bx_score *score, const bx_evaluate_opts *opts) {
-    BXI_TRY(check_class_order(scorer->model, scorer->dataset));
+    BXI_TRY(check_task(&scorer->task));
+    BXI_TRY(check_class_order(scorer->task.model, scorer->dataset));
     bx_status status =
         bxi_scorer_run(scorer, (bx_progress){sizeof(bx_progress)}, opts->progress, opts->context);
     if (status != BX_OK) return bxi_failed() ? status : bxi_fail(status, "scoring was stopped");
-    BXI_TRY(check_for_nan(scorer->model));
-    if (!isfinite(scorer->score.loss))
+    BXI_TRY(check_for_nan(scorer->task.model));
+    if (!bxi_scorer_is_finite(scorer))
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "the model's scores are not finite numbers: check its weights and the data");
-    if (opts->classes)
-        memcpy(opts->classes, scorer->classes,
-               (size_t)bx_dataset_class_count(scorer->dataset) * sizeof *opts->classes);
+    give_classes(scorer, opts);
     return bxi_write_result(score, &scorer->score, sizeof scorer->score);
 }
 
@@ -250,7 +257,7 @@ bx_status bx_evaluate(bx_module *model, bx_dataset *dataset, bx_score *score, co
     bx_scope scope = bx_scope_begin();
     bx_evaluate_opts options;
     bxi_scorer scorer = {0};
-    const bx_score none = {.size = sizeof none, .top1 = NAN, .loss = NAN, .balanced_accuracy = NAN};
+    const bx_score none = bxi_score_of(0, NAN, (bx_metrics){0});
     if (!bxi_write_result(score, &none, sizeof none) && !BXI_READ_OPTIONS(options, opts) &&
         !bxi_scorer_init(&scorer, model, dataset, &options)) {
         const int *modes = bxi_module_save_modes(model);

@@ -27,7 +27,7 @@ static bx_status choose_precision(bxi_run *run) {
 }
 
 enum {
-    MOST_NAMED_CLASSES = 6
+    MOST_NAMED_CLASSES = 12
 };
 
 static void name_classes(const bx_dataset *dataset, char *text, size_t capacity) {
@@ -42,15 +42,19 @@ static void announce(const bxi_run *run) {
     static const char *const precisions[] = {NULL, "TF32", "bf16 mixed precision",
                                              "f16 mixed precision with loss scaling"};
     bx_tensor_opts place = bxi_model_placement(run->model);
-    char classes[512] = "";
+    char classes[1024] = "";
     name_classes(run->training, classes, sizeof classes);
+    char size[64] = "";
+    if (run->opts.config)
+        (void)snprintf(size, sizeof size, "size %" PRId64 "x%" PRId64 ", ", run->preprocess.height,
+                       run->preprocess.width);
     bxi_log(BX_LOG_INFO,
-            "training %s to classify, on %s in %s: %" PRId64 " samples of %" PRId64 " classes (%s), %" PRId64
-            " held out; batch %g, learning rate %g",
-            bx_module_kind(run->model), bx_device_name(place.device),
+            "training %s to %s, on %s in %s: %" PRId64 " samples of %" PRId64 " %s (%s), %" PRId64
+            " held out; %sbatch %g, learning rate %g",
+            bx_module_kind(run->model), run->task.row->name, bx_device_name(place.device),
             run->precision ? precisions[run->precision] : bx_dtype_name(place.dtype),
-            bx_dataset_count(run->training), bx_dataset_class_count(run->training), classes,
-            bx_dataset_count(run->validation), run->recipe.batch, run->recipe.lr);
+            bx_dataset_count(run->training), run->task.classes, run->task.row->class_noun, classes,
+            bx_dataset_count(run->validation), size, run->recipe.batch, run->recipe.lr);
     if (bx_dist_size(run->opts.group) > 1)
         bxi_log(BX_LOG_INFO, "%d ranks divide each batch; CPU threads on this one: %d",
                 bx_dist_size(run->opts.group), bx_get_threads());
@@ -75,8 +79,57 @@ static void give_result(const bxi_run *run) {
         result.top1 = run->scorer.score.top1;
         result.balanced_accuracy = run->scorer.score.balanced_accuracy;
         result.loss = run->scorer.score.loss;
+        result.metrics = run->scorer.score.metrics;
     }
     bxi_write_result(run->opts.result, &result, sizeof result);
+}
+
+static bx_status check_validation(const bxi_run *run) {
+    if (!bx_dataset_count(run->validation)) return BX_OK;
+    const bxi_task_row *row = bxi_task_row_for(run->validation);
+    if (!row) return bx_last_status();
+    if (row != run->task.row)
+        return bxi_fail(BX_ERROR_ARGUMENT,
+                        "the validation set's targets are of another kind than the training set's");
+    for (int64_t i = 0; i < bx_dataset_class_count(run->validation); i++) {
+        const char *name = bx_dataset_class_name(run->validation, i),
+                   *known = bx_dataset_class_name(run->training, i);
+        if (!known || strcmp(name, known) != 0)
+            return bxi_fail(BX_ERROR_ARGUMENT,
+                            "class %" PRId64 " is \"%s\" for validation but \"%s\" for training", i, name,
+                            known ? known : "");
+    }
+    return BX_OK;
+}
+
+static bx_status choose_task(bxi_run *run) {
+    const bxi_task_row *row = bxi_task_row_for(run->training);
+    if (!row) return bx_last_status();
+    run->task = (bxi_task){.row = row,
+                           .model = run->model,
+                           .config = run->opts.config,
+                           .classes = bx_dataset_class_count(run->training)};
+    if (row->check) BXI_TRY(row->check(run->training));
+    return check_validation(run);
+}
+
+/* A zoo model's own config learns the task too, since its forward pass and bx_model_save read that one. */
+static bx_status describe_task(const bxi_run *run) {
+    bx_config *config = run->opts.config, *own = bx_model_config(run->model);
+    const bx_strings *classes = &run->training->source->classes;
+    if (!config) return BX_OK;
+    BXI_TRY(bx_config_set_labels(config, (const char *const *)classes->items, classes->count));
+    BXI_TRY(bx_config_set_task(config, run->task.row->task));
+    return own && own != config ? bx_config_set_task(own, run->task.row->task) : BX_OK;
+}
+
+static bx_status prepare_task(bxi_run *run) {
+    bxi_task *task = &run->task;
+    task->smoothing = run->recipe.smoothing;
+    task->weighs_classes = run->recipe.weigh_classes != 0;
+    if (!task->row->prepare) return BX_OK;
+    return task->row->prepare(task,
+                              &(bxi_preparation){.training = run->training, .config = run->opts.config});
 }
 
 static bx_status start(bxi_run *run, bx_dict **saved) {
@@ -85,21 +138,20 @@ static bx_status start(bxi_run *run, bx_dict **saved) {
     run->preprocess.size = sizeof run->preprocess;
     if (opts->config) BXI_TRY(bx_config_preprocess(opts->config, &run->preprocess));
     if (opts->result) BXI_TRY(bxi_write_result(opts->result, &no_result, sizeof no_result));
-    BXI_TRY(bxi_classification_check(run));
+    BXI_TRY(choose_task(run));
     BXI_TRY(choose_precision(run));
     if (!(opts->checkpoint_seconds >= 0))
         return bxi_fail(BX_ERROR_ARGUMENT, "checkpoint_seconds is %g", opts->checkpoint_seconds);
     if (opts->checkpoint_seconds == 0) run->opts.checkpoint_seconds = DEFAULT_CHECKPOINT_SECONDS;
-    const bx_strings *classes = &run->training->source->classes;
-    if (opts->config)
-        BXI_TRY(bx_config_set_labels(opts->config, (const char *const *)classes->items, classes->count));
+    BXI_TRY(describe_task(run));
 
     BXI_TRY(bxi_run_open_folder(run, saved));
+    if (*saved) BXI_TRY(bxi_run_restore_task(run, *saved));
     BXI_TRY(bxi_run_choose_data(run, *saved));
     BXI_TRY(bxi_recipe_choose(run, *saved));
     if (*saved) BXI_TRY(bxi_run_restore_progress(run, *saved));
     BXI_TRY(bxi_recipe_prepare(run));
-    BXI_TRY(bxi_classification_prepare(run));
+    BXI_TRY(prepare_task(run));
     bx_device device = bxi_model_placement(run->model).device;
     run->totals =
         bx_variable(bx_zeros(BX_SHAPE(sizeof(bxi_totals) / sizeof(double)), BX_OPTS(tensor, BX_F64, device)));
@@ -107,9 +159,12 @@ static bx_status start(bxi_run *run, bx_dict **saved) {
     if (*saved) BXI_TRY(bxi_run_restore(run, *saved));
     BXI_TRY(bxi_ranks_start(run));
     if (!opts->eager && !(run->step = bx_compile(bxi_run_step, run, 1, NULL))) return bx_last_status();
-    return bxi_scorer_init(&run->scorer, run->model, run->validation ? run->validation : run->training,
-                           BX_OPTS(evaluate, .preprocess = opts->config ? &run->preprocess : NULL,
-                                   .workers = opts->workers, .eager = opts->eager, .group = opts->group));
+    BXI_TRY(bxi_scorer_init(&run->scorer, run->model, run->validation ? run->validation : run->training,
+                            BX_OPTS(evaluate, .preprocess = opts->config ? &run->preprocess : NULL,
+                                    .workers = opts->workers, .eager = opts->eager, .group = opts->group,
+                                    .config = opts->config)));
+    run->scorer.scores.named_by = run->training;
+    return BX_OK;
 }
 
 bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validation, const char *folder,
@@ -136,7 +191,8 @@ bx_status bx_train(bx_module *model, bx_dataset *training, bx_dataset *validatio
     bx_loader_free(run.loader);
     bx_optimizer_free(run.optimizer);
     bx_free(run.totals);
-    bx_free(run.class_weights);
+    bx_free(run.task.loss_weights);
+    bx_free(run.task.state);
     bx_dict_free(run.best.weights);
     free(run.history);
     bxi_run_clear_data(&run);

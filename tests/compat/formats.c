@@ -195,9 +195,9 @@ TEST(later_model_folders_are_refused) {
     test_needs("PNG");
     const char *version = "\"borax_format\": 1";
     copy_file(KEPT("model/model.safetensors"), "later/model.safetensors");
-    copy_with_digit(KEPT("model/config.json"), "later/config.json", version, '2');
-    assert_fails(BORAX("inspect", "later", "--device", "cpu"), 1, "config.json", "format version 2",
-                 "reads version 1", "upgrade");
+    copy_with_digit(KEPT("model/config.json"), "later/config.json", version, '3');
+    assert_fails(BORAX("inspect", "later", "--device", "cpu"), 1, "config.json", "format version 3",
+                 "version 2", "upgrade");
     assert_none(bx_read_config(copy_with_digit(KEPT("model/config.json"), "zero.json", version, '0'), NULL),
                 BX_ERROR_FORMAT, "borax_format");
     const char *split = copy_with_digit(KEPT("model/split.json"), "split.json", version, '3');

@@ -117,7 +117,7 @@ TEST(the_video_example_runs_what_the_unet_example_saved) {
     assert_kind(bx_read_image(test_temporary_path("discs/mask.png"), NULL), BX_U8, BX_CPU,
                 BX_SHAPE(64, 64, 3));
     assert_fails(BORAX("classify", "--device", "cpu", "--model", "discs", "discs/image.png"), 1,
-                 "not a row of scores");
+                 "`borax segment`");
 
     bx_module *classifier = scoped(bx_model_new("lenet", BX_OPTS(model, .classes = 1)));
     bx_config_set_labels(bx_model_config(classifier), (const char *[]){"ball"}, 1);

@@ -27,7 +27,7 @@ DEVICE_TEST(a_trained_folder_serves_eval_and_classify) {
     assert_non_null(strstr(trained.err, "empty.jpg"));
     assert_int_equal(count_lines(file_contents(test_temporary_path("run/metrics.jsonl"), NULL)), 6);
     assert_prints(BORAX("eval", "--model", "run", "--data", "shades", "--json", ON(device)),
-                  ", \"top1\": 1, \"loss\": ");
+                  ", \"top1\": 1, ", "\"loss\": ");
 
     put_class("more/light", 3, 200);
     assert_prints(BORAX("eval", "--model", "run", "--data", "more", ON(device)), "3 samples: 100.00% right");

@@ -1,0 +1,37 @@
+/* Embedding: a model's features for an image, which are those that its classifier would get. */
+#include "hub/config.h"
+#include "models/model.h"
+#include "predict/ports.h"
+#include "tasks/task.h"
+
+bx_status bxi_take_classifier_off(bx_module *model, bx_config *config) {
+    bxi_model *inside = bxi_model_of(model);
+    bx_task task = bx_config_task(config);
+    if (!inside || !task || task == BX_TASK_EMBED || bxi_task_row_of(task)->family_prefix) return BX_OK;
+    bxi_model_set_output(model, BX_MODEL_EMBEDDING);
+    bx_config *configs[] = {config, inside->config};
+    for (size_t i = 0; i < BXI_COUNT(configs); i++) {
+        BXI_TRY(bx_config_set_labels(configs[i], NULL, 0));
+        BXI_TRY(bx_config_set_task(configs[i], BX_TASK_EMBED));
+    }
+    return BX_OK;
+}
+
+static void forward(const bxi_task *task, bx_tensor *inputs, bx_tensor **outputs) {
+    outputs[0] = bxi_run_for_rows(task->model, bxi_task_inputs(task, inputs));
+}
+
+static bx_tensor *result(const bxi_task *task, bx_list outputs, const bx_image_geometry *geometry,
+                         const bx_predict_opts *opts) {
+    (void)task, (void)geometry, (void)opts;
+    return bx_cast(outputs.items[0], BX_F32);
+}
+
+const bxi_task_row bxi_embed_row = {
+    .task = BX_TASK_EMBED,
+    .name = "embed",
+    .model_noun = "a model with no classifier",
+    .outputs = {"embedding"},
+    .forward = forward,
+    .result = result,
+};
