@@ -61,7 +61,7 @@ typedef struct bxi_annotation_reader {
     bx_status (*read)(const char *path, const bx_dataset_images_opts *opts, bxi_annotated_parts *parts);
 } bxi_annotation_reader;
 
-extern const bxi_annotation_reader bxi_table_reader, bxi_mask_reader;
+extern const bxi_annotation_reader bxi_table_reader, bxi_mask_reader, bxi_box_reader;
 
 /* Checks every file, and makes a set. It empties `annotations`, which still need clearing. NULL on failure.
  */

@@ -13,13 +13,19 @@
 
 static const bxi_annotation_reader *const readers[] = {&bxi_mask_reader, &bxi_table_reader};
 
-/* Leaves `*reader` NULL if the path's targets are not in annotations. */
-static bx_status find_reader(const char *path, const bxi_annotation_reader **reader) {
-    for (size_t i = 0; path && i < BXI_COUNT(readers) && !*reader; i++) {
+/* Leaves `*reader` NULL if the path's targets are not in annotations. Boxes may lie beside any other kind. */
+static bx_status find_reader(const char *path, bx_targets wanted, const bxi_annotation_reader **reader) {
+    bool has_boxes = false;
+    if (path && wanted != BX_TARGETS_CLASS) BXI_TRY(bxi_box_reader.recognise(path, &has_boxes));
+    for (size_t i = 0;
+         path && i < BXI_COUNT(readers) && !*reader && !(has_boxes && wanted == BX_TARGETS_BOXES); i++) {
         bool is_its_own = false;
         BXI_TRY(readers[i]->recognise(path, &is_its_own));
         if (is_its_own) *reader = readers[i];
     }
+    if (has_boxes && !wanted && *reader == &bxi_mask_reader)
+        return bxi_fail(BX_ERROR_FORMAT, "%s has both masks and boxes: choose with `targets`", path);
+    if (has_boxes && (!wanted || !*reader)) *reader = &bxi_box_reader;
     return BX_OK;
 }
 
@@ -28,7 +34,7 @@ bx_status bx_dataset_layout(const char *folder, bx_data_layout *layout) {
     bx_scope scope = bx_scope_begin();
     bxi_survey found;
     const bxi_annotation_reader *reader = NULL;
-    if (find_reader(folder, &reader) == BX_OK && reader)
+    if (find_reader(folder, BX_TARGETS_UNKNOWN, &reader) == BX_OK && reader)
         *layout = reader->layout;
     else if (!bxi_failed() && bxi_take_survey(folder, &(bx_dataset_images_opts){0}, &found) == BX_OK)
         *layout = found.layout;
@@ -203,7 +209,7 @@ static bx_status open_parts(const char *folder, const bx_dataset_images_opts *op
     if ((unsigned)options.targets > BX_TARGETS_BOXES)
         return bxi_fail(BX_ERROR_ARGUMENT, "%d is not a kind of targets", (int)options.targets);
     const bxi_annotation_reader *reader = NULL;
-    if (!options.as_classes && !options.as_splits) BXI_TRY(find_reader(folder, &reader));
+    if (!options.as_classes && !options.as_splits) BXI_TRY(find_reader(folder, options.targets, &reader));
     if (options.column_count && reader != &bxi_table_reader)
         return bxi_fail(BX_ERROR_ARGUMENT, "`columns` is for a table, which %s is not: name the CSV file",
                         folder ? folder : "NULL");

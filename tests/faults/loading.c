@@ -254,6 +254,30 @@ TEST(images_with_masks) {
     sweep(device, &(scenario){test_temporary_path("set"), .work = open_parts});
 }
 
+TEST(images_with_boxes) {
+    static const struct {
+        const char *part, *file, *text;
+    } formats[] = {
+        {"PNG", "set/boxes.json",
+         "{\"images\": [{\"id\": 1, \"file_name\": \"0.png\"}], \"categories\": [{\"id\": 1, \"name\": "
+         "\"a\"}], "
+         "\"annotations\": [{\"image_id\": 1, \"category_id\": 1, \"bbox\": [1, 1, 4, 4]}]}"},
+        {"EXPAT", "set/0.xml",
+         "<annotation><filename>0.png</filename><object><name>a</name><bndbox><xmin>1</xmin><ymin>1</ymin>"
+         "<xmax>4</xmax><ymax>4</ymax></bndbox></object></annotation>"},
+        {"YAML", "set/data.yaml", "train: images\nnames: {0: a}\n"},
+    };
+    put_class("set/images", 1, 64);
+    bx_set_threads(1);
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
+        test_needs(formats[i].part);
+        if (strstr(formats[i].file, "yaml")) put_text("set/labels/0.txt", "0 0.5 0.5 0.5 0.5\n");
+        const char *file = put_text(formats[i].file, formats[i].text);
+        sweep(device, &(scenario){test_temporary_path("set"), .work = open_parts});
+        assert_int_equal(remove(file), 0);
+    }
+}
+
 static void stream_a_file(rig *self) {
     int64_t count = 0;
     bx_image_stream *stream = bx_image_stream_new((const char *const[]){self->path, "absent.png"}, 2,

@@ -178,6 +178,39 @@ def transformers() -> Iterator[bytes]:
     yield json.dumps({"architecture": "vit_tiny_patch16_224", "transformers": quirks}).encode()
 
 
+def coco() -> Iterator[bytes]:
+    images = [{"id": 1, "file_name": "a.png", "height": 8, "width": "9"}, {"id": "b", "file_name": "b.png"}]
+    categories = [
+        {"id": 0, "name": "all", "supercategory": "none"},
+        {"id": 7, "name": 3, "supercategory": "all"},
+    ]
+    for shape in (
+        {"bbox": [1, 2.5, "3", 4], "area": 9},
+        {"segmentation": [[1, 2, 3, 4, 5, 1]], "iscrowd": 1},
+    ):
+        annotations = [{"image_id": 1, "category_id": 7, **shape}]
+        yield json.dumps(
+            {"info": {}, "annotations": annotations, "images": images, "categories": categories}
+        ).encode()
+
+
+def voc() -> Iterator[bytes]:
+    box = "<bndbox><xmin>1</xmin><ymin>2.5</ymin><xmax>3</xmax><ymax>4</ymax></bndbox>"
+    thing = f"<object><name>caf&#233;</name><difficult>1</difficult>{box}<part>{box}</part></object>"
+    text = f"<annotation><filename>a.png</filename><size><width>9</width></size>{thing}</annotation>"
+    yield text.encode()
+    yield f'<?xml version="1.0"?><!DOCTYPE annotation>{text}'.encode("utf-16")
+
+
+def yolo() -> Iterator[bytes]:
+    yield b"path: ../set\ntrain: [a, b]\nval: &v images/val\ntest: *v\nnames:\n  1: dog\n  0: cat\n"
+    yield b"train: ../train/images\nnc: 2\nnames: ['a', \"b\"]\nkpt_shape: [17, 3]\n"
+
+
+def yolo_labels() -> Iterator[bytes]:
+    yield b"0 0.5 0.5 0.25 1e-1\r\n\n# note\n2.0\t0.1 0.1 0.9 0.1 0.5 0.8\n1 .5 .5 1 1 0.97"
+
+
 def image_table() -> Iterator[bytes]:
     yield b"file,kind,part\na.png,dog,train\nb.png,cat,val\nc.png,dog,train\n"
     yield b'Title\n\n,file,tags\n0,a.png,"cat, dog"\n1,b.png,cat\n2,c.png,dog\n'
@@ -250,6 +283,10 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "shards": (shards, "formats/shards.c", [b"../"]),
     "keys": (keys, "models/transformers.c nn/keys.c models/lenet.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),
+    "coco": (coco, "data/boxes/parse_coco.c", []),
+    "voc": (voc, "data/boxes/parse_voc.c", [b"<![CDATA[", b"<!DOCTYPE a [", b"&amp;"]),
+    "yolo": (yolo, "data/boxes/parse_yolo.c", [b"&a ", b"*a", b"- "]),
+    "yolo_labels": (yolo_labels, "data/boxes/parse_yolo.c", [b"1e18", b"-"]),
     "image_table": (image_table, "data/table_*.c data/image_table.c", [b"a.png", b"train", b"val"]),
     "checkpoint": (None, "train/checkpoint.c train/optimizer_st*.c train/recipe.c train/run_[ds]*.c", []),
 }

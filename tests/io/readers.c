@@ -1,6 +1,7 @@
 #include "io/readers.h"
 
 #include "core/host.h"
+#include "data/boxes/entries.h"
 #include "formats/json.h"
 #include "formats/parsers.h"
 #include "hub/config.h"
@@ -9,6 +10,7 @@
 
 #include <borax/onnx.h>
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -89,6 +91,31 @@ static void parse_onnx(bxi_input *input) {
     bx_module_free(bx_onnx_decode(input->data, input->size, NULL));
 }
 
+static void parse_coco(bxi_input *input) {
+    bxi_box_entries entries = {0};
+    (void)bxi_parse_coco(input, &entries);
+    bxi_box_entries_clear(&entries);
+}
+
+static void parse_voc(bxi_input *input) {
+    bxi_box_entries entries = {0};
+    (void)bxi_parse_voc(input, &entries);
+    bxi_box_entries_clear(&entries);
+}
+
+static void parse_yolo(bxi_input *input) {
+    bxi_yolo_config config = {0};
+    (void)bxi_parse_yolo_config(input, &config);
+    bxi_yolo_config_clear(&config);
+}
+
+static void parse_yolo_labels(bxi_input *input) {
+    bxi_box_entry entry = {0};
+    (void)bxi_parse_yolo_labels(input, &(bxi_yolo_config){.names.count = 3, .has_keypoints = input->size % 2},
+                                &entry);
+    free(entry.boxes);
+}
+
 static void parse(const char *format, bxi_input *input) {
     static const struct {
         const char *format;
@@ -103,6 +130,10 @@ static void parse(const char *format, bxi_input *input) {
                    {"transformers", parse_transformers},
                    {"shards", parse_weights},
                    {"exif", parse_exif},
+                   {"coco", parse_coco},
+                   {"voc", parse_voc},
+                   {"yolo", parse_yolo},
+                   {"yolo_labels", parse_yolo_labels},
                    {"image", parse_image},
                    {"onnx", parse_onnx}};
     size_t i = 0;

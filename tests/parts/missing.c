@@ -1,6 +1,7 @@
 /* Each call that needs an optional part works with it, and without it names the package to install. */
 #include "io/files.h"
 #include "io/mock_hub.h"
+#include "io/readers.h"
 #include "nn/modules.h"
 #include "parts.h"
 
@@ -46,6 +47,17 @@ TEST(a_folder_of_images) {
     put_file("set/b/0.png", png, size);
     bx_dataset_free(bx_dataset_from_folder(test_temporary_path("set"), NULL));
     check_at(__LINE__, BORAX_HAVE_PNG, BX_ERROR_FORMAT, "libpng-dev");
+}
+
+static bx_status parse_boxes(const char *format, const char *text) {
+    char message[256];
+    bx_status status = parse_as(format, text, strlen(text), message, sizeof message);
+    return status == BX_OK ? BX_OK : bx_raise(status, message);
+}
+
+TEST(annotations) {
+    CHECK(parse_boxes("voc", "<annotation/>"), BORAX_HAVE_EXPAT, "libexpat1-dev");
+    CHECK(parse_boxes("yolo", "names: [cat]"), BORAX_HAVE_YAML, "libyaml-dev");
 }
 
 TEST(onnx_models) {

@@ -28,6 +28,8 @@ static const struct {
     PART(HEIF, "libheif-dev"),
     PART(GIF, "libgif-dev"),
     PART(TIFF, "libtiff-dev"),
+    PART(EXPAT, "libexpat1-dev"),
+    PART(YAML, "libyaml-dev"),
     PART(ONNX, "libonnx-dev"),
 };
 
