@@ -4,6 +4,7 @@
 #include "data/classes.h"
 #include "data/content.h"
 #include "data/image_table.h"
+#include "data/survey.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -111,7 +112,10 @@ static char *spell(bxi_cell name) {
     bool is_whole = digits && digits + 1 < name.length && name.length - digits <= strlen(".00") &&
                     strchr(".,", name.text[digits]);
     for (size_t i = digits + 1; is_whole && i < name.length; i++) is_whole = name.text[i] == '0';
-    return bxi_format("%.*s", (int)(is_whole ? digits : name.length), name.text);
+    char *text = bxi_format("%.*s", (int)(is_whole ? digits : name.length), name.text);
+    char *normal = text ? bxi_normalize_text(text, false) : NULL;
+    free(text);
+    return normal;
 }
 
 static int by_number(const void *a, const void *b) {
@@ -149,6 +153,22 @@ static bx_status find_classes(const column *self, vocabulary *words, bx_strings 
     for (size_t i = 0; i < classes->count; i++)
         if (classes->items[i][strspn(classes->items[i], "0123456789")]) return BX_OK;
     qsort((void *)classes->items, classes->count, sizeof(char *), by_number);
+    return BX_OK;
+}
+
+/* "cat" and "cat." may be one class or two. */
+static bx_status check_spellings(const column *self, vocabulary *words, const bx_strings *classes) {
+    for (size_t i = 0; i < classes->count; i++) {
+        char *name = classes->items[i], *stop = name + strlen(name);
+        if (stop == name || *--stop != '.') continue;
+        int64_t other = BXI_NO_CLASS;
+        const char *bare = bxi_scoped_text(name, (size_t)(stop - name));
+        BXI_TRY(bare ? bxi_find_class(&words->index, classes, bare, &other) : BX_ERROR_MEMORY);
+        if (other >= 0)
+            return bxi_damaged(self->table->input,
+                               "the class \"%s\" is nearly \"%s\": spell them alike, or further apart", name,
+                               classes->items[other]);
+    }
     return BX_OK;
 }
 
@@ -192,6 +212,7 @@ bx_status bxi_read_table_labels(const bxi_image_table *table, size_t index,
         *self.separator || opts->targets == BX_TARGETS_LABELS ? BX_TARGETS_LABELS : BX_TARGETS_CLASS;
     vocabulary words = {0};
     bx_status status = find_classes(&self, &words, &targets->classes);
+    if (status == BX_OK) status = check_spellings(&self, &words, &targets->classes);
     if (status == BX_OK) status = read_cells(&self, &words, targets);
     bxi_map_clear(&words.positions);
     bxi_strings_clear(&words.names);

@@ -22,13 +22,12 @@ typedef struct census {
 
 /* 1 or 0 for a cell that says yes or no, and otherwise NaN. */
 static double mark_in(const bxi_cell *cell) {
-    static const char *const words[][2] = {{"0", "1"},       {"0.0", "1.0"},   {"0,0", "1,0"},
-                                           {"0.00", "1.00"}, {"0,00", "1,00"}, {"false", "true"},
-                                           {"no", "yes"}};
-    for (size_t i = 0; i < BXI_COUNT(words); i++)
-        for (int mark = 0; mark < 2; mark++)
-            if (bxi_cell_is_word(cell, words[i][mark])) return mark;
-    return NAN;
+    if (bxi_cell_is_word(cell, "true") || bxi_cell_is_word(cell, "yes")) return 1;
+    if (bxi_cell_is_word(cell, "false") || bxi_cell_is_word(cell, "no")) return 0;
+    double by_point = NAN, by_comma = NAN;
+    bool has_point = bxi_cell_number(cell, '.', &by_point), has_comma = bxi_cell_number(cell, ',', &by_comma);
+    double value = has_point ? by_point : has_comma ? by_comma : NAN;
+    return value == 0 || value == 1 ? fabs(value) : NAN;
 }
 
 static census take_census(const columns *self) {

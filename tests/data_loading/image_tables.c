@@ -62,7 +62,7 @@ TEST(a_table_gives_the_same_classes_however_it_was_saved) {
 TEST(a_table_gives_several_labels_in_any_usual_way) {
     put_images();
     const char *const tables[] = {
-        "file,cat,dog\na.png,1,1\nb.png,1,0\nc.png,0,1\nd.png,0,0\n",
+        "file,cat,dog\na.png,1,1.000E+00\nb.png,1,0\nc.png,0,1\nd.png,0,0\n",
         "file,tags\na.png,dog;cat\nb.png,cat\nc.png,dog\nd.png,\n",
         "file,tags\na.png,cat dog\nb.png,cat\nc.png,dog\nd.png,\n",
         "file,tags\na.png,\"cat, dog\"\nb.png,cat\nc.png,dog\nd.png\n",
@@ -115,6 +115,7 @@ TEST(a_fault_in_a_table_names_its_place_and_its_cause) {
     assert_none(open_table("f,k\na.png,x\nb.png,\n", NULL), BX_ERROR_FORMAT, "line 3", "missing");
     assert_none(open_table("f,k\na.png,x\nb.png,y\na.png,y\n", NULL), BX_ERROR_FORMAT, "lines 2 and 4",
                 "a.png");
+    assert_none(open_table("f,k\na.png,dog\nb.png,dog.\n", NULL), BX_ERROR_FORMAT, "nearly");
     assert_none(open_table("x,y\n1,2\n", NULL), BX_ERROR_FORMAT, "no column names image files");
     const char *const names[] = {"cat"};
     assert_none(open_table("f,k\na.png,dog\n", OPTS(.columns = names, .column_count = 1)), BX_ERROR_ARGUMENT,
