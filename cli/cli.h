@@ -38,6 +38,7 @@ extern const command train_command;
 extern const command eval_command;
 extern const command inspect_command;
 extern const command convert_command;
+extern const command export_command;
 
 /* ---- Arguments ---- */
 
@@ -232,6 +233,8 @@ typedef struct preprocess_flags {
 
 /* Reads the value of --size, N or HxW, or exits. */
 void read_size(const command *self, const char *text, int64_t *height, int64_t *width);
+
+bool has_preprocess_flags(const preprocess_flags *flags);
 
 /* Changes a config as the flags say. A failure is raised. */
 bx_status apply_preprocess_flags(const command *self, const preprocess_flags *flags, bx_config *config);

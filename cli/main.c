@@ -6,7 +6,7 @@
 
 static const command *const commands[] = {
     &devices_command, &models_command, &classify_command, &regress_command, &segment_command, &embed_command,
-    &run_command,     &train_command,  &eval_command,     &inspect_command, &convert_command,
+    &run_command,     &train_command,  &eval_command,     &inspect_command, &convert_command, &export_command,
 };
 
 static void print_help(FILE *stream) {

@@ -61,6 +61,11 @@ static void apply_flags(const command *self, const preprocess_flags *flags, bx_p
         opts->interpolation = read_choice(self, "interpolation", flags->interpolation, filters);
 }
 
+bool has_preprocess_flags(const preprocess_flags *flags) {
+    return flags->size || flags->mean || flags->std || flags->crop_mode || flags->crop_pct ||
+           flags->interpolation;
+}
+
 bx_status apply_preprocess_flags(const command *self, const preprocess_flags *flags, bx_config *config) {
     bx_preprocess_opts opts = {sizeof opts};
     bx_config_preprocess(config, &opts);
@@ -87,9 +92,8 @@ static void note_assumption(const char *source, const char *whose, const bx_prep
 bx_status settle_preprocessing(const command *self, const preprocess_flags *flags, const char *source,
                                bool is_assumed, bx_config *config) {
     bx_preprocess_opts opts = {sizeof opts};
-    bool has_flags = flags->size || flags->mean || flags->std || flags->crop_mode || flags->crop_pct ||
-                     flags->interpolation;
-    if ((has_flags && apply_preprocess_flags(self, flags, config)) || bx_config_preprocess(config, &opts))
+    if ((has_preprocess_flags(flags) && apply_preprocess_flags(self, flags, config)) ||
+        bx_config_preprocess(config, &opts))
         return bx_last_status();
     if (is_assumed && !(flags->mean && flags->std && (flags->crop_mode || flags->crop_pct)))
         note_assumption(source, is_onnx(source) ? "ImageNet's" : "its family's", &opts);

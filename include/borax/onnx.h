@@ -1,6 +1,6 @@
 /*
- * Importing ONNX models. The result is an ordinary module, so it moves, compiles, differentiates and saves
- * like any other. docs/onnx.md lists the operators, and says which initialisers become parameters.
+ * Importing and exporting ONNX models. An import is an ordinary module, so it moves, compiles, differentiates
+ * and saves like any other. docs/onnx.md lists the operators, and says which initialisers become parameters.
  *
  *     bx_module *model = bx_onnx_load("resnet50.onnx", BX_OPTS(onnx, .device = bx_device_best()));
  *     bx_tensor *logits = bx_forward(model, images);
@@ -10,6 +10,7 @@
 
 #include <borax/hub.h>
 #include <borax/module.h>
+#include <borax/transform.h>
 
 BX_BEGIN_DECLS
 
@@ -44,11 +45,12 @@ typedef struct bx_onnx_save_opts {
     /** Goes in the metadata, for bx_find_config. The file's own keys then get "original." before them. */
     const bx_config *config;
     const bx_dict *weights; /**< from bx_module_store, to write in place of the model's own values */
+    bool external_data;     /**< as in bx_onnx_export_opts */
 } bx_onnx_save_opts;
 
 /**
- * Writes an imported model as one ONNX file of at most 2 GiB, with its variables' values in the dtypes that
- * they had in its file. One thread at a time may save a model.
+ * Writes an imported model with its graph unchanged, and its variables' values in the dtypes that they had in
+ * its file. One thread at a time may save a model.
  */
 BX_API bx_status bx_onnx_save(bx_module *model, const char *path, const bx_onnx_save_opts *opts);
 
@@ -97,6 +99,37 @@ BX_API bool bx_is_onnx(const bx_module *model);
 
 /** The names of the supported operators, in static memory. NULL past the last. */
 BX_API const char *bx_onnx_operator(size_t index);
+
+/* ---- Exporting. docs/export.md has the details. ---- */
+
+typedef struct bx_onnx_export_opts {
+    size_t size;
+    /** For each input, the axis of its batch or BX_UNMAPPED. By default every input has one first. */
+    const int *batch_axes;
+    const char *const *input_names;  /**< one for each; by default a module's own, or "input", "input1"... */
+    const char *const *output_names; /**< one for each; by default "output", "output1"... */
+    const bx_config *config; /**< goes in the metadata, for bx_find_config; by default a zoo model's own */
+    size_t output_count;     /**< of a module: its first so many outputs; all by default */
+    int opset;               /**< from 17 to 20; 20 by default */
+    bool fixed_batch;        /**< the file takes the examples' shapes and no others */
+    bool external_data;      /**< puts the weights in PATH.data, as any model over 2 GiB has them */
+} bx_onnx_export_opts;
+
+/**
+ * Writes a function as an ONNX model, with the present values of the variables and tensors that it reads. The
+ * examples give the inputs' dtypes and shapes, and may be bx_zeros. One that is NULL stays so, and is no
+ * input of the file. `f` is traced as bx_compile would trace it, about twenty times, with batches of many
+ * sizes.
+ *
+ * BX_ERROR_UNSUPPORTED names each op that has no ONNX form, a variable that `f` assigns, or the place where
+ * `f` does not follow the batch. After any failure, the file at `path` is as it was.
+ */
+BX_API bx_status bx_onnx_export_function(bx_function f, void *context, bx_list examples, size_t output_count,
+                                         const char *path, const bx_onnx_export_opts *opts);
+
+/** The same for a module. It is in BX_MODE_EVAL meanwhile, so no other thread may use it. */
+BX_API bx_status bx_onnx_export(bx_module *module, bx_list examples, const char *path,
+                                const bx_onnx_export_opts *opts);
 
 BX_END_DECLS
 

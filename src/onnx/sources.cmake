@@ -29,4 +29,4 @@ if(NOT EXISTS ${generated}/onnx.pb-c.c OR ${BORAX_ONNX_SCHEMA} IS_NEWER_THAN ${g
 endif()
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${BORAX_ONNX_SCHEMA})
 target_sources(borax_objects PRIVATE ${generated}/onnx.pb-c.c)
-borax_add_sources(src/onnx/*.c src/onnx/operators/*.c)
+borax_add_sources(src/onnx/*.c src/onnx/operators/*.c src/onnx/export/*.c)

@@ -1,23 +1,25 @@
 /* Activations: each is a formula with its derivative, and is taped as one node. */
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/activation.h>
 #include <borax/random.h>
 
 #include <math.h>
 
-#define ROW(name, operand, value, derivative)                                                                \
+/* More members of the op's record may follow. */
+#define ROW(name, operand, value, derivative, ...)                                                           \
     BXI_DEFINE_FORMULA(name##_value, value)                                                                  \
     BXI_DEFINE_FORMULA(name##_partial, derivative)                                                           \
     static const bxi_elementwise name##_row = {                                                              \
-        BXI_FORMULA(BXI_OP_NAME(name), .reads = {BXI_READS_##operand}),                                      \
+        BXI_FORMULA(BXI_OP_NAME(name), .reads = {BXI_READS_##operand}, __VA_ARGS__),                         \
         BXI_TAKES_REALS,                                                                                     \
         name##_value,                                                                                        \
         {name##_partial}};
 
 /* A row, and the public function of an activation that has no parameters. */
-#define ACTIVATION(function, operand, value, derivative)                                                     \
-    ROW(function, operand, value, derivative)                                                                \
+#define ACTIVATION(function, operand, value, derivative, ...)                                                \
+    ROW(function, operand, value, derivative, __VA_ARGS__)                                                   \
     bx_tensor *function(bx_tensor *x) {                                                                      \
         return bxi_elementwise_apply(&function##_row, BX_LIST(x), 0, 0);                                     \
     }
@@ -54,18 +56,20 @@ BXI_DEFINE_FORMULA(relu_partial, bx_where(bx_less_equal(v->y, bx_scalar(0)), bx_
 /* One instruction, which eager code dispatches faster than a formula. The zero is a bool, to promote nothing.
  */
 bx_tensor *bx_relu(bx_tensor *x) {
-    static const bxi_elementwise row = {BXI_INSTRUCTION("relu", BXI_MAXIMUM, .reads = {BXI_READS_Y}),
-                                        BXI_TAKES_NUMBERS, .partials = {relu_partial}};
+    static const bxi_elementwise row = {
+        BXI_INSTRUCTION("relu", BXI_MAXIMUM, .reads = {BXI_READS_Y}, .to_onnx = bxi_relu_to_onnx),
+        BXI_TAKES_NUMBERS, .partials = {relu_partial}};
     bx_tensor *zero = bxi_weak_number((bxi_number){0}, BX_BOOL);
     bx_tensor *y = bxi_elementwise_apply(&row, BX_LIST(x, zero), 0, 0);
     bx_free(zero);
     return y;
 }
 
-ACTIVATION(bx_relu6, Y, clipped(v->a, 0, 6), bxi_only_where(inside(v->y, 0, 6), v->g))
+ACTIVATION(bx_relu6, Y, clipped(v->a, 0, 6), bxi_only_where(inside(v->y, 0, 6), v->g),
+           .to_onnx = bxi_relu6_to_onnx)
 
 ROW(bx_leaky_relu, A, bx_where(above(v->a, 0), v->a, bx_mul_scalar(v->a, v->p)),
-    bx_where(above(v->a, 0), v->g, bx_mul_scalar(v->g, v->p)))
+    bx_where(above(v->a, 0), v->g, bx_mul_scalar(v->g, v->p)), .to_onnx = bxi_leaky_relu_to_onnx)
 
 bx_tensor *bx_leaky_relu(bx_tensor *x, double slope) {
     return bxi_elementwise_apply(&bx_leaky_relu_row, BX_LIST(x), slope, 0);
@@ -76,10 +80,11 @@ BXI_DEFINE_FORMULA(sloped_partial, bx_where(above(v->a, 0), v->g, bx_mul(v->g, v
 BXI_DEFINE_FORMULA(slope_partial, bx_where(above(v->a, 0), bx_scalar(0), bx_mul(v->g, v->a)))
 
 static bx_tensor *with_slopes(bx_tensor *x, bx_tensor *slopes) {
-    static const bxi_elementwise row = {BXI_FORMULA("prelu", .reads = {BXI_READS_AB, BXI_READS_A}),
-                                        BXI_TAKES_REALS,
-                                        sloped_value,
-                                        {sloped_partial, slope_partial}};
+    static const bxi_elementwise row = {
+        BXI_FORMULA("prelu", .to_onnx = bxi_prelu_to_onnx, .reads = {BXI_READS_AB, BXI_READS_A}),
+        BXI_TAKES_REALS,
+        sloped_value,
+        {sloped_partial, slope_partial}};
     return bxi_elementwise_apply(&row, BX_LIST(x, slopes), 0, 0);
 }
 
@@ -132,10 +137,11 @@ static bx_tensor *exponential_slope(const bxi_operands *v, double gain, double s
 #define SELU_GAIN 1.0507009873554804934193349852946
 #define SELU_SCALE (SELU_GAIN * 1.6732632423543772848170429916717)
 
-ROW(bx_elu, A, exponential_unit(v->a, 1, v->p, 1), exponential_slope(v, 1, v->p, 1))
+ROW(bx_elu, A, exponential_unit(v->a, 1, v->p, 1), exponential_slope(v, 1, v->p, 1),
+    .to_onnx = bxi_elu_to_onnx)
 ROW(bx_celu, A, exponential_unit(v->a, 1, v->p, 1 / v->p), exponential_slope(v, 1, v->p, 1 / v->p))
 ACTIVATION(bx_selu, A, exponential_unit(v->a, SELU_GAIN, SELU_SCALE, 1),
-           exponential_slope(v, SELU_GAIN, SELU_SCALE, 1))
+           exponential_slope(v, SELU_GAIN, SELU_SCALE, 1), .to_onnx = bxi_selu_to_onnx)
 
 bx_tensor *bx_elu(bx_tensor *x, double alpha) {
     return bxi_elementwise_apply(&bx_elu_row, BX_LIST(x), alpha, 0);
@@ -158,22 +164,24 @@ static bx_tensor *softsign_divisor(bx_tensor *x) {
 }
 
 ROW(bx_sigmoid, Y, bx_reciprocal(bx_add_scalar(bx_exp(bx_neg(v->a)), 1)),
-    bx_mul(v->g, bx_mul(v->y, one_minus(v->y))))
+    bx_mul(v->g, bx_mul(v->y, one_minus(v->y))), .to_onnx = bxi_sigmoid_to_onnx)
 
 bx_tensor *bx_sigmoid(bx_tensor *x) {
     return bxi_mark_squashed(bxi_elementwise_apply(&bx_sigmoid_row, BX_LIST(x), 0, 0), BXI_SQUASH_SIGMOID);
 }
 
 ACTIVATION(bx_hardsigmoid, A, clipped(affine(v->a, 1.0 / 6, 0.5), 0, 1),
-           bxi_only_where(inside(v->a, -3, 3), bx_mul_scalar(v->g, 1.0 / 6)))
+           bxi_only_where(inside(v->a, -3, 3), bx_mul_scalar(v->g, 1.0 / 6)),
+           .to_onnx = bxi_hardsigmoid_to_onnx)
 ACTIVATION(bx_logsigmoid, A, bx_sub(bx_minimum(v->a, bx_scalar(0)), softplus_tail(v->a)),
            bx_mul(v->g, bx_sigmoid(bx_neg(v->a))))
 ACTIVATION(bx_softplus, A, bx_add(bx_maximum(v->a, bx_scalar(0)), softplus_tail(v->a)),
-           bx_mul(v->g, bx_sigmoid(v->a)))
+           bx_mul(v->g, bx_sigmoid(v->a)), .to_onnx = bxi_softplus_to_onnx)
 ACTIVATION(bx_softsign, A, bx_div(v->a, softsign_divisor(v->a)),
-           bx_div(v->g, bx_square(softsign_divisor(v->a))))
+           bx_div(v->g, bx_square(softsign_divisor(v->a))), .to_onnx = bxi_softsign_to_onnx)
 
-ROW(bx_hardtanh, A, clipped(v->a, v->p, v->q), bxi_only_where(inside(v->a, v->p, v->q), v->g))
+ROW(bx_hardtanh, A, clipped(v->a, v->p, v->q), bxi_only_where(inside(v->a, v->p, v->q), v->g),
+    .to_onnx = bxi_hardtanh_to_onnx)
 
 bx_tensor *bx_hardtanh(bx_tensor *x, double low, double high) {
     if (!(low <= high)) return refuse("hardtanh", "low must be at most high", low);
@@ -229,10 +237,14 @@ static bx_tensor *hardswish_partial(const bxi_operands *v) {
     return bxi_only_where(above(v->a, -3), bx_where(bx_less(v->a, bx_scalar(3)), sloped, v->g));
 }
 
-ACTIVATION(bx_gelu, A, bx_mul(v->a, normal_cdf(v->a)), gated_partial(v, normal_cdf(v->a), normal_pdf(v->a)))
-ACTIVATION(bx_gelu_tanh, A, bx_mul(v->a, gelu_tanh_gate(v->a)), gelu_tanh_partial(v))
-ACTIVATION(bx_silu, A, bx_div(v->a, bx_add_scalar(bx_exp(bx_neg(v->a)), 1)), silu_partial(v))
-ACTIVATION(bx_hardswish, A, bx_mul(v->a, bx_hardsigmoid(v->a)), hardswish_partial(v))
+ACTIVATION(bx_gelu, A, bx_mul(v->a, normal_cdf(v->a)), gated_partial(v, normal_cdf(v->a), normal_pdf(v->a)),
+           .to_onnx = bxi_gelu_to_onnx)
+ACTIVATION(bx_gelu_tanh, A, bx_mul(v->a, gelu_tanh_gate(v->a)), gelu_tanh_partial(v),
+           .to_onnx = bxi_gelu_tanh_to_onnx)
+ACTIVATION(bx_silu, A, bx_div(v->a, bx_add_scalar(bx_exp(bx_neg(v->a)), 1)), silu_partial(v),
+           .to_onnx = bxi_silu_to_onnx)
+ACTIVATION(bx_hardswish, A, bx_mul(v->a, bx_hardsigmoid(v->a)), hardswish_partial(v),
+           .to_onnx = bxi_hardswish_to_onnx)
 ACTIVATION(bx_mish, A, bx_mul(v->a, bx_tanh(bx_softplus(v->a))), mish_partial(v))
 ACTIVATION(bx_lisht, A, bx_mul(v->a, bx_tanh(v->a)), lisht_partial(v))
 

@@ -1,5 +1,6 @@
 /* Arithmetic, rounding and selection. */
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 
 BXI_DEFINE_FORMULA(unchanged, v->g)
 BXI_DEFINE_FORMULA(negated, bx_neg(v->g))
@@ -73,7 +74,8 @@ BXI_DEFINE_FORMULA(reciprocal, bx_div(bx_scalar(1), v->a))
 BXI_DEFINE_FORMULA(reciprocal_partial, bx_neg(bx_mul(v->g, bx_mul(v->y, v->y))))
 
 bx_tensor *bx_reciprocal(bx_tensor *x) {
-    static const bxi_elementwise row = {BXI_FORMULA("reciprocal", .kind = BXI_KIND_RECIPROCAL,
+    static const bxi_elementwise row = {BXI_FORMULA("reciprocal", .to_onnx = bxi_reciprocal_to_onnx,
+                                                    .kind = BXI_KIND_RECIPROCAL,
                                                     .precision = BXI_PRECISION_F32, .reads = {BXI_READS_Y}),
                                         BXI_TAKES_REALS,
                                         reciprocal,
@@ -266,10 +268,11 @@ bx_tensor *bx_clamp(bx_tensor *x, bx_tensor *low, bx_tensor *high) {
     enum {
         ALL = BXI_READS_AB | BXI_READS_C
     };
-    static const bxi_elementwise row = {BXI_FORMULA("clamp", .reads = {ALL, ALL, ALL}),
-                                        BXI_TAKES_ANY,
-                                        between,
-                                        {if_between, if_raised, if_lowered}};
+    static const bxi_elementwise row = {
+        BXI_FORMULA("clamp", .reads = {ALL, ALL, ALL}, .to_onnx = bxi_clamp_to_onnx),
+        BXI_TAKES_ANY,
+        between,
+        {if_between, if_raised, if_lowered}};
     if (low && high) return bxi_elementwise_apply(&row, BX_LIST(x, low, high), 0, 0);
     if (low || high) return low ? clamp_below(x, low) : clamp_above(x, high);
     return bx_snapshot(x);

@@ -3,6 +3,7 @@
 #include "ops/axis.h"
 
 #include <borax/attention.h>
+#include <borax/matmul.h>
 #include <borax/random.h>
 
 #include <math.h>
@@ -71,6 +72,20 @@ static void attention_vjp(const bxi_call *call, bx_tensor *const *grad_out, cons
         if (needed[i]) grad_in[i] = out[i];
 }
 
+/* An op only so that mixed precision stays out of its definition. */
+static const bxi_op op_weights = {
+    .name = "attention_weights",
+    .attrs_size = sizeof(bxi_attention_attrs),
+    .compose = bxi_compose_attention_weights,
+};
+
+/* Its definition takes blocks of queries, whose size depends on the batch. */
+static bool attention_to_onnx(const bxi_call *call) {
+    bx_tensor *weights = bxi_apply(&op_weights, call->attrs, bxi_inputs_of(call));
+    call->out[0] = bx_matmul(weights, call->in[BXI_VALUE]);
+    return true;
+}
+
 static const bxi_op op_composed = {
     .name = "attention",
     .attrs_size = sizeof(bxi_attention_attrs),
@@ -78,6 +93,7 @@ static const bxi_op op_composed = {
     .compose = bxi_compose_attention,
     .vjp = attention_vjp,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = attention_to_onnx,
 };
 
 static const bxi_op op_fused = {
@@ -89,13 +105,7 @@ static const bxi_op op_fused = {
     .compose = bxi_compose_attention,
     .vjp = attention_vjp,
     .vmap = bxi_vmap_unchanged,
-};
-
-/* An op only so that mixed precision stays out of its definition. */
-static const bxi_op op_weights = {
-    .name = "attention_weights",
-    .attrs_size = sizeof(bxi_attention_attrs),
-    .compose = bxi_compose_attention_weights,
+    .to_onnx = attention_to_onnx,
 };
 
 typedef struct request {

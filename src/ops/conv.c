@@ -1,5 +1,6 @@
 #include "ops/conv.h"
 
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 
@@ -94,9 +95,12 @@ static void conv_vmap(const bxi_call *call, const bool *batched, int64_t size) {
     .vjp = conv_vjp, .reads = {BXI_IN(1), BXI_IN(0)}, .jvp = conv_jvp, .vmap = conv_vmap,                    \
     .on_complex = bxi_complex_bilinear
 
-const bxi_op bxi_op_conv = {.name = "conv", CONVOLUTION, .kernel = BXI_KERNEL_CONV};
-const bxi_op bxi_op_conv_data_grad = {
-    .name = "conv_data_grad", CONVOLUTION, .kernel = BXI_KERNEL_CONV_DATA_GRAD};
+const bxi_op bxi_op_conv = {
+    .name = "conv", CONVOLUTION, .kernel = BXI_KERNEL_CONV, .to_onnx = bxi_conv_to_onnx};
+const bxi_op bxi_op_conv_data_grad = {.name = "conv_data_grad",
+                                      CONVOLUTION,
+                                      .kernel = BXI_KERNEL_CONV_DATA_GRAD,
+                                      .to_onnx = bxi_conv_transpose_to_onnx};
 const bxi_op bxi_op_conv_weight_grad = {
     .name = "conv_weight_grad", CONVOLUTION, .kernel = BXI_KERNEL_CONV_WEIGHT_GRAD};
 

@@ -1,6 +1,7 @@
 /* Ops that keep every value: casts, copies between devices and layouts, and the identity. */
 #include "core/execute.h"
 #include "ops/complex.h"
+#include "ops/onnx/rules.h"
 
 /* ---- Identity ---- */
 
@@ -21,6 +22,7 @@ static const bxi_op op_identity = {
     .vjp = pass_gradient,
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 bx_tensor *bx_snapshot(bx_tensor *x) {
@@ -35,6 +37,7 @@ static const bxi_op op_stop_gradient = {
     .flags = BXI_OP_NO_GRADIENT,
     .view = view_unchanged,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 bx_tensor *bx_stop_gradient(bx_tensor *x) {
@@ -126,6 +129,7 @@ static const bxi_op op_transfer = {
     .vjp = transfer_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 bx_tensor *bx_to_device(bx_tensor *x, bx_device device) {
@@ -161,6 +165,7 @@ const bxi_op bxi_op_relayout = {
     .vjp = pass_gradient,
     .jvp = bxi_jvp_linear,
     .vmap = relayout_vmap,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 /* For an array that fits the layout already: its size-1 axes get that layout's strides, for later ops to see.
@@ -180,6 +185,7 @@ static const bxi_op op_relabel = {
     .vjp = pass_gradient,
     .jvp = bxi_jvp_linear,
     .vmap = relayout_vmap,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 bx_tensor *bx_to_layout(bx_tensor *x, bx_layout layout) {

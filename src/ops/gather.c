@@ -1,5 +1,6 @@
 /* Reading by position: gather, and the ops made of it. */
 #include "core/level.h"
+#include "ops/onnx/rules.h"
 #include "ops/scatter.h"
 
 #include <borax/index.h>
@@ -30,6 +31,7 @@ const bxi_op bxi_op_gather = {
     .reads = {BXI_IN(1)},
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_along_axis,
+    .to_onnx = bxi_gather_to_onnx,
 };
 
 bx_tensor *bx_gather(bx_tensor *x, bx_tensor *indices, int axis) {

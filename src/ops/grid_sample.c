@@ -3,6 +3,7 @@
  * so the work is one gather and a weighted sum over [N, C, taps..., points].
  */
 #include "ops/axis.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/index.h>
 #include <borax/reduce.h>
@@ -112,6 +113,7 @@ static const bxi_op op_gradient_in_rows = {
     .vjp = channels_last_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 /* Samples x at a coordinate [N, points] per spatial axis, in cells, and gives the result its shape. */
@@ -184,6 +186,8 @@ bx_tensor *bx_grid_sample(bx_tensor *x, bx_tensor *grid, const bx_grid_sample_op
         check_grid(x->array, grid->array) || plan_sampler(&how, x->array, options.mode, options.outside))
         return bx_scope_return(scope, NULL);
     how.align_corners = options.align_corners;
+    bx_tensor *node = bxi_is_exporting() ? bxi_emit_grid_sample(x, grid, &options) : NULL;
+    if (node) return bx_scope_return(scope, node);
 
     bx_dtype dtype = bxi_compute_dtype(bxi_promote_dtypes(x->array->dtype, grid->array->dtype));
     bx_tensor *points = bx_flatten(bx_cast(grid, dtype), 1, -2), *coordinates[BX_MAX_SPATIAL_RANK] = {NULL};

@@ -1,6 +1,7 @@
 /* Concatenation and splitting, each the other's gradient. */
 #include "base/memory.h"
 #include "core/execute.h"
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 
 #include <limits.h>
@@ -65,6 +66,7 @@ static const bxi_op op_concat = {
     .vjp = concat_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = concat_vmap,
+    .to_onnx = bxi_concat_to_onnx,
 };
 
 static bx_status check_parts(bx_list tensors) {

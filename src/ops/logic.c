@@ -1,5 +1,6 @@
 /* Comparisons, logic and bit operations. None has a derivative. */
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 
 #include <math.h>
 
@@ -28,8 +29,8 @@ BINARY(bx_logical_and,   BXI_AND,        BXI_TAKES_BOOLS, a, b)
 BINARY(bx_logical_or,    BXI_OR,         BXI_TAKES_BOOLS, a, b)
 BINARY(bx_logical_xor,   BXI_XOR,        BXI_TAKES_BOOLS, a, b)
 
-PREDICATE(bx_logical_not, bx_equal(v->a, bx_integer(0)))
-PREDICATE(bx_isnan,       bx_not_equal(v->a, v->a), .kind = BXI_KIND_IS_NAN)
+PREDICATE(bx_logical_not, bx_equal(v->a, bx_integer(0)), .to_onnx = bxi_not_to_onnx)
+PREDICATE(bx_isnan,       bx_not_equal(v->a, v->a), .kind = BXI_KIND_IS_NAN, .to_onnx = bxi_is_nan_to_onnx)
 PREDICATE(bx_isinf,       bx_equal(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)), .kind = BXI_KIND_IS_INF)
 PREDICATE(bx_isfinite,    bx_less(bx_abs(bxi_as_float(v->a)), bx_scalar(INFINITY)), .kind = BXI_KIND_IS_FINITE)
 // clang-format on

@@ -1,5 +1,6 @@
 #include "ops/matmul.h"
 
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 
 #include <borax/matmul.h>
@@ -64,6 +65,7 @@ const bxi_op bxi_op_matmul = {
     .jvp = matmul_jvp,
     .vmap = matmul_vmap,
     .on_complex = bxi_complex_bilinear,
+    .to_onnx = bxi_matmul_to_onnx,
 };
 
 static void integer_product_body(const bxi_call *call) {

@@ -134,6 +134,15 @@ static void groups_vjp(const bxi_call *call, bx_tensor *const *grad_out, const b
                              in[i]->array->dtype);
 }
 
+static bool groups_to_onnx(const bxi_call *call) {
+    bx_tensor *const *in = call->in;
+    compose_groups(call);
+    call->out[Y] = bxi_normalise(in[X], in[WEIGHT], in[BIAS], cells_of(in[X]) | MEMBERS,
+                                 ((const group_attrs *)call->attrs)->epsilon, true)
+                       .y;
+    return true;
+}
+
 #define READS (BXI_IN(X) | BXI_IN(WEIGHT) | BXI_OUT(MEAN) | BXI_OUT(VARIANCE))
 
 static const bxi_op op_groups = {
@@ -142,6 +151,7 @@ static const bxi_op op_groups = {
     .compose = compose_groups,
     .vjp = groups_vjp,
     .reads = {READS, READS, READS},
+    .to_onnx = groups_to_onnx,
 };
 
 bx_tensor *bxi_normalise_groups(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, double epsilon) {

@@ -1,5 +1,6 @@
 #include "ops/norm_primitives.h"
 
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 
 enum {
@@ -48,6 +49,23 @@ static bx_tensor *normalised(const bxi_call *call, bx_tensor *mean, bx_tensor *v
                        : weighted(call, bx_mul(centred(call, mean), inverse));
     if (((const norm_attrs *)call->attrs)->has[BIAS]) y = bx_add(y, operand(call, BIAS));
     return bxi_as_dtype(y, call->in[X]->array->dtype);
+}
+
+/* The composed op supplies any statistics that a gradient reads. */
+static bool norm_to_onnx(const bxi_call *call) {
+    const norm_attrs *attrs = call->attrs;
+    if (!attrs->centre) return false;
+    call->op->compose(call);
+    bool has_statistics = call->in_count > VARIANCE;
+    bx_tensor *y = bxi_emit_norm(&(bxi_norm_operands){.x = call->in[X],
+                                                      .weight = attrs->has[WEIGHT] ? call->in[WEIGHT] : NULL,
+                                                      .bias = attrs->has[BIAS] ? call->in[BIAS] : NULL,
+                                                      .mean = has_statistics ? call->in[MEAN] : NULL,
+                                                      .variance = has_statistics ? call->in[VARIANCE] : NULL,
+                                                      .axes = attrs->axes,
+                                                      .epsilon = attrs->epsilon});
+    if (y) call->out[0] = y;
+    return true;
 }
 
 /* ---- With its own statistics ---- */
@@ -168,6 +186,7 @@ static const bxi_op op_normalise = {
     .compose = compose_normalise,
     .vjp = normalise_vjp,
     .reads = {READS_STATISTICS, READS_STATISTICS, READS_STATISTICS},
+    .to_onnx = norm_to_onnx,
 };
 
 static bx_tensor *or_placeholder(bx_tensor *parameter, const bx_tensor *x) {
@@ -236,6 +255,7 @@ static const bxi_op op_normalise_with = {
     .compose = compose_normalise_with,
     .vjp = normalise_with_vjp,
     .reads = {READS_GIVEN & ~BXI_IN(X), READS_GIVEN, READS_GIVEN, READS_GIVEN, READS_GIVEN},
+    .to_onnx = norm_to_onnx,
 };
 
 bx_tensor *bxi_normalise_with(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, bx_tensor *mean,

@@ -1,6 +1,7 @@
 /* Padding. Constant padding is a primitive; the other modes gather. */
 #include "core/execute.h"
 #include "ops/axis.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/index.h>
 #include <borax/pad.h>
@@ -54,6 +55,21 @@ static void pad_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_tenso
     bxi_reapply(call, &attrs, tangent_in, tangent_out);
 }
 
+static bool pad_to_onnx(const bxi_call *call) {
+    const pad_attrs *attrs = call->attrs;
+    bx_tensor *x = call->in[0];
+    int rank = bx_rank(x);
+    int64_t pads[2 * BX_MAX_RANK] = {0};
+    for (int axis = 0; axis < rank; axis++) {
+        pads[axis] = attrs->low[rank - 1 - axis];
+        pads[rank + axis] = attrs->high[rank - 1 - axis];
+    }
+    call->out[0] =
+        bxi_emit("Pad", BX_LIST(x, bxi_emit_integers(pads, 2 * rank), bxi_number_like(x, attrs->value)),
+                 call->out[0]->array, NULL);
+    return true;
+}
+
 static const bxi_op op_pad = {
     .name = "pad",
     .attrs_size = sizeof(pad_attrs),
@@ -62,6 +78,7 @@ static const bxi_op op_pad = {
     .vjp = pad_vjp,
     .jvp = pad_jvp,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = pad_to_onnx,
 };
 
 typedef struct pattern {

@@ -1,4 +1,5 @@
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 #include "ops/window.h"
 
 #include <borax/index.h>
@@ -74,7 +75,8 @@ static const bxi_op op_max_pool = {.name = "max_pool",
                                    .kernel = BXI_KERNEL_MAX_POOL,
                                    .vjp = max_pool_vjp,
                                    .reads = {BXI_IN(0)},
-                                   .jvp = max_pool_jvp};
+                                   .jvp = max_pool_jvp,
+                                   .to_onnx = bxi_max_pool_to_onnx};
 
 static const bxi_op op_max_pool_index = {
     .name = "max_pool_index", POOLING, .kernel = BXI_KERNEL_MAX_POOL_INDEX};
@@ -90,7 +92,8 @@ static const bxi_op op_mean_pool = {.name = "mean_pool",
                                     POOLING,
                                     .kernel = BXI_KERNEL_MEAN_POOL,
                                     .vjp = mean_pool_vjp,
-                                    .jvp = bxi_jvp_linear};
+                                    .jvp = bxi_jvp_linear,
+                                    .to_onnx = bxi_mean_pool_to_onnx};
 
 static const bxi_op op_mean_pool_grad = {.name = "mean_pool_grad",
                                          POOLING,

@@ -1,6 +1,7 @@
 /* A recurrent layer as one op for a whole sequence, between the products that need no earlier step. */
 #include "ops/recurrence.h"
 #include "ops/axis.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/matmul.h>
 
@@ -196,6 +197,8 @@ static bx_tensor *end_state(bx_tensor *end, bx_tensor *first, bx_tensor *x, bx_d
 bx_tensor *bxi_recur(const bxi_recurrent_layer *layer, bx_tensor *x, bx_tensor *lengths,
                      bxi_cell_state *state) {
     if (bxi_failed()) return bxi_tensor_error();
+    bx_tensor *node = bxi_is_exporting() ? bxi_emit_recurrence(layer, x, lengths, state) : NULL;
+    if (node) return node;
     bx_scope scope = bx_scope_begin();
     bx_tensor *hidden = state->hidden ? bx_transpose(state->hidden, 0, 1) : NULL;
     bx_tensor *memory = state->memory ? bx_transpose(state->memory, 0, 1) : NULL;

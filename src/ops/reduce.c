@@ -1,5 +1,6 @@
 /* The public reductions: a row gives each one's body, written in the primitive reductions. */
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/activation.h>
 #include <borax/complex.h>
@@ -101,11 +102,13 @@ static bx_tensor *first_position_of(bx_tensor *extreme, bx_tensor *x, bxi_axis_m
 }
 
 static bx_tensor *position_of_highest(bx_tensor *x, const request *what) {
-    return first_position_of(highest(x, what), x, what->axes);
+    bx_tensor *node = bxi_is_exporting() ? bxi_emit_position("ArgMax", x, what->axes) : NULL;
+    return node ? node : first_position_of(highest(x, what), x, what->axes);
 }
 
 static bx_tensor *position_of_lowest(bx_tensor *x, const request *what) {
-    return first_position_of(lowest(x, what), x, what->axes);
+    bx_tensor *node = bxi_is_exporting() ? bxi_emit_position("ArgMin", x, what->axes) : NULL;
+    return node ? node : first_position_of(lowest(x, what), x, what->axes);
 }
 
 static bx_tensor *any(bx_tensor *x, const request *what) {

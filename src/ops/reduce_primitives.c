@@ -1,5 +1,6 @@
 /* The primitive reductions. They keep their axes, and their attributes are a bxi_axis_mask. */
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 #include "ops/product_of_others.h"
 
 static bxi_axis_mask axes_of(const bxi_call *call) {
@@ -71,7 +72,8 @@ static const bxi_op op_mean = {.name = "mean",
                                .compose = compose_mean,
                                .vjp = mean_vjp,
                                .jvp = bxi_jvp_linear,
-                               .on_complex = bxi_complex_linear};
+                               .on_complex = bxi_complex_linear,
+                               .to_onnx = bxi_mean_to_onnx};
 
 bx_tensor *bxi_mean_over(bx_tensor *x, bxi_axis_mask axes) {
     return bxi_apply(&op_mean, &axes, BX_LIST(x));

@@ -1,4 +1,5 @@
 /* Resizing, and the pixel shuffles. */
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 
@@ -42,6 +43,7 @@ static const bxi_op op_resize = {
     .vjp = resize_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_over_samples,
+    .to_onnx = bxi_resize_to_onnx,
 };
 
 static const bxi_op op_resize_grad = {

@@ -4,6 +4,7 @@
  * C].
  */
 #include "ops/boxes.h"
+#include "ops/onnx/emit.h"
 
 #include <borax/index.h>
 #include <borax/reduce.h>
@@ -120,8 +121,9 @@ static bx_tensor *align_all(alignment *self, bx_tensor *x, bx_tensor *boxes, bx_
 
     double per_box = 4.0 * (double)(self->samples[0] * self->samples[1]) *
                      (double)bxi_shape_numel(&self->size) * fmax((double)bx_dim(x, 1), 1);
-    int64_t at_once = (int64_t)fmax(GATHERED_ELEMENTS / per_box, 1),
-            parts = count ? (count - 1) / at_once + 1 : 1;
+    /* An exported graph cannot have a part for every so many boxes, if their number may vary. */
+    int64_t at_once = bxi_is_exporting() ? count : (int64_t)fmax(GATHERED_ELEMENTS / per_box, 1);
+    int64_t parts = count ? (count - 1) / at_once + 1 : 1;
     bx_tensor **results = bxi_scope_tensors((size_t)parts);
     for (int64_t i = 0; i < parts && results && !bxi_failed(); i++)
         results[i] = align_some(self, bx_slice(boxes, 0, i * at_once, (i + 1) * at_once, 1),

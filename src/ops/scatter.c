@@ -1,6 +1,7 @@
 /* Writing by position: scatter, and one-hot. */
 #include "ops/scatter.h"
 
+#include "ops/onnx/rules.h"
 #include "ops/product_of_others.h"
 
 #include <borax/index.h>
@@ -124,6 +125,7 @@ static const bxi_op op_scatter_linear = {
     .reads = {[BASE] = BXI_IN(INDICES), [UPDATES] = BXI_IN(INDICES)},
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_along_axis,
+    .to_onnx = bxi_scatter_to_onnx,
 };
 
 static const bxi_op op_scatter_nonlinear = {
@@ -135,6 +137,7 @@ static const bxi_op op_scatter_nonlinear = {
     .vjp = nonlinear_vjp,
     .jvp = nonlinear_jvp,
     .vmap = bxi_vmap_along_axis,
+    .to_onnx = bxi_scatter_to_onnx,
 };
 
 /* The mode's identity element, such as 0 for a sum, which exclude_base puts in place of the base. */

@@ -2,7 +2,10 @@
 #include "ops/slice.h"
 
 #include "core/execute.h"
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
+
+#include <borax/index.h>
 
 typedef struct slice_attrs {
     int64_t axis, start, count, step;
@@ -37,6 +40,18 @@ static void slice_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bo
         grad_in[0] = bxi_apply(&op_slice_update, call->attrs, BX_LIST(bxi_zeros_like(x), grad_out[0]));
 }
 
+/* A slice that runs to either end says so, which keeps it the same for every batch. */
+static bool slice_to_onnx(const bxi_call *call) {
+    const slice_attrs *slice = call->attrs;
+    int64_t size = bx_dim(call->in[0], (int)slice->axis), stop = slice->start + slice->count * slice->step;
+    if (slice->count == size && slice->step == 1) return bxi_identity_to_onnx(call);
+    stop = stop >= size ? INT64_MAX : stop < 0 ? INT64_MIN : stop;
+    bx_list inputs = BX_LIST(call->in[0], bxi_emit_integers(&slice->start, 1), bxi_emit_integers(&stop, 1),
+                             bxi_emit_integers(&slice->axis, 1), bxi_emit_integers(&slice->step, 1));
+    call->out[0] = bxi_emit("Slice", inputs, call->out[0]->array, NULL);
+    return true;
+}
+
 static const bxi_op op_slice = {
     .name = "slice",
     .attrs_size = sizeof(slice_attrs),
@@ -44,6 +59,7 @@ static const bxi_op op_slice = {
     .vjp = slice_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = vmap_next_axis,
+    .to_onnx = slice_to_onnx,
 };
 
 bool bxi_takes_a_run(const bxi_op *op, const void *attrs, int *axis, int64_t *start) {
@@ -77,6 +93,20 @@ static void update_vjp(const bxi_call *call, bx_tensor *const *grad_out, const b
     if (needed[1]) grad_in[1] = bxi_apply(&op_slice, call->attrs, BX_LIST(grad_out[0]));
 }
 
+static bool update_to_onnx(const bxi_call *call) {
+    const slice_attrs *slice = call->attrs;
+    bx_tensor *x = call->in[0], *update = call->in[1];
+    int axis = (int)slice->axis;
+    if (slice->step == 1) {
+        bx_tensor *after = bx_slice(x, axis, slice->start + slice->count, BX_END, 1);
+        call->out[0] = bx_concat(BX_LIST(bx_slice(x, axis, 0, slice->start, 1), update, after), axis);
+    } else {
+        bx_tensor *positions = bxi_apply(&op_slice, slice, BX_LIST(bxi_positions_along(x->array, axis)));
+        call->out[0] = bx_scatter(x, bx_broadcast(positions, bx_shape_of(update)), update, axis, NULL);
+    }
+    return true;
+}
+
 static const bxi_op op_slice_update = {
     .name = "slice_update",
     .attrs_size = sizeof(slice_attrs),
@@ -85,6 +115,7 @@ static const bxi_op op_slice_update = {
     .vjp = update_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = vmap_next_axis,
+    .to_onnx = update_to_onnx,
 };
 
 /* Going backwards, -1 stands for "before the first". */

@@ -1,5 +1,6 @@
 /* Softmax and its logarithm. Their attributes are a bxi_axis_mask. */
 #include "ops/elementwise.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/activation.h>
 
@@ -81,13 +82,15 @@ static const bxi_op op_softmax = {.name = "softmax",
                                   ALONG_ROWS,
                                   .compose = compose_softmax,
                                   .vjp = softmax_vjp,
-                                  .jvp = softmax_jvp};
+                                  .jvp = softmax_jvp,
+                                  .to_onnx = bxi_softmax_to_onnx};
 
 static const bxi_op op_log_softmax = {.name = "log_softmax",
                                       ALONG_ROWS,
                                       .compose = compose_log_softmax,
                                       .vjp = log_softmax_vjp,
-                                      .jvp = log_softmax_jvp};
+                                      .jvp = log_softmax_jvp,
+                                      .to_onnx = bxi_log_softmax_to_onnx};
 
 static void compose_strict_softmax(const bxi_call *call) {
     bx_tensor *is_masked = bx_equal(bxi_max_over(call->in[0], axes_of(call)), bx_scalar(-INFINITY));
@@ -100,7 +103,8 @@ static const bxi_op op_strict_softmax = {.name = "strict_softmax",
                                          .attrs_size = sizeof(bxi_axis_mask),
                                          .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
                                          .compose = compose_strict_softmax,
-                                         .vmap = bxi_vmap_over_axes};
+                                         .vmap = bxi_vmap_over_axes,
+                                         .to_onnx = bxi_strict_softmax_to_onnx};
 
 static bx_tensor *along_axis(const bxi_op *op, bx_tensor *x, int axis) {
     bx_scope scope = bxi_enter(op->name, BX_LIST(x));

@@ -1,5 +1,6 @@
 /* Running sums and ordering along an axis. */
 #include "ops/axis.h"
+#include "ops/onnx/rules.h"
 
 #include <borax/index.h>
 #include <borax/sort.h>
@@ -27,6 +28,7 @@ static const bxi_op op_cumsum = {
     .vjp = cumsum_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = bxi_vmap_along_axis,
+    .to_onnx = bxi_cumsum_to_onnx,
 };
 
 bx_tensor *bx_cumsum(bx_tensor *x, int axis) {
@@ -49,6 +51,7 @@ static const bxi_op op_argsort = {
     .infer = infer_argsort,
     .kernel = BXI_KERNEL_ARGSORT,
     .vmap = bxi_vmap_along_axis,
+    .to_onnx = bxi_order_to_onnx,
 };
 
 bx_tensor *bx_argsort(bx_tensor *x, int axis, const bx_sort_opts *opts) {
@@ -107,6 +110,7 @@ static const bxi_op op_top_k = {
     .infer = infer_top_k,
     .kernel = BXI_KERNEL_TOP_K,
     .vmap = bxi_vmap_along_axis,
+    .to_onnx = bxi_order_to_onnx,
 };
 
 static void find_top_k(bx_tensor *x, int64_t k, int axis, const bx_top_k_opts *opts, bx_tensor **results) {

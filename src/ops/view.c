@@ -1,4 +1,5 @@
 /* Reshape, permute and broadcast: views that rearrange axes. */
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 
 static bx_tensor *apply_with_shape(const bxi_op *op, bx_tensor *x, const bx_shape *shape) {
@@ -33,6 +34,7 @@ static const bxi_op op_reshape = {
     .vjp = reshape_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = reshape_vmap,
+    .to_onnx = bxi_reshape_to_onnx,
 };
 
 bx_tensor *bx_reshape(bx_tensor *x, bx_shape shape) {
@@ -122,6 +124,7 @@ static const bxi_op op_permute = {
     .vjp = permute_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = permute_vmap,
+    .to_onnx = bxi_permute_to_onnx,
 };
 
 bx_tensor *bx_permute(bx_tensor *x, bx_axes order) {
@@ -189,6 +192,7 @@ static const bxi_op op_broadcast = {
     .vjp = broadcast_vjp,
     .jvp = bxi_jvp_linear,
     .vmap = broadcast_vmap,
+    .to_onnx = bxi_broadcast_to_onnx,
 };
 
 bx_tensor *bx_broadcast(bx_tensor *x, bx_shape shape) {

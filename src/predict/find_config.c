@@ -190,6 +190,10 @@ static bx_status read_metadata(search *self, const bx_module *model) {
     bxi_input source = bxi_memory_input("the model's metadata", NULL, 0);
     json_t *metadata = json_object();
     bx_status status = gather_metadata(model, &source, metadata);
+    /* Borax's own description comes first, since its other keys only repeat parts of it. */
+    const json_t *own = json_object_get(metadata, "config");
+    if (status == BX_OK && bxi_json_field(own, "architecture"))
+        status = read_document(self, source.name, own);
     if (status == BX_OK) status = read_document(self, source.name, metadata);
     for (void *at = json_object_iter(metadata); at && status == BX_OK;
          at = json_object_iter_next(metadata, at))
@@ -273,6 +277,13 @@ static bx_status fit_to_port(bx_preprocess_opts *opts, const bxi_image_port *por
     return bxi_preprocess_resolve(opts, opts);
 }
 
+/* Such a file says all that there is to say, and whatever lies beside it may be another model's. */
+static bool is_described_export(const bx_module *model) {
+    bx_onnx_info info = {sizeof info};
+    return bx_onnx_describe(model, &info) == BX_OK && strcmp(info.producer, "borax") == 0 &&
+           bx_onnx_metadata(model, "config");
+}
+
 static bx_status search_onnx(search *self, bx_module *model, const char *path) {
     bxi_image_port port;
     if (!bxi_find_image_port(model, &port))
@@ -282,6 +293,7 @@ static bx_status search_onnx(search *self, bx_module *model, const char *path) {
     self->config = bx_config_new("onnx", self->outputs);
     if (!self->config) return bx_last_status();
     BXI_TRY(read_metadata(self, model));
+    if (is_described_export(model)) path = NULL;
     if (path) BXI_TRY(read_file_beside(self, path, "preprocessor_config.json"));
     if (path) BXI_TRY(read_file_beside(self, path, "config.json"));
     BXI_TRY(fit_to_port(&self->preprocess, &port));

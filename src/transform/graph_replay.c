@@ -1,4 +1,5 @@
 /* Running a graph op by op. */
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 #include "transform/graph.h"
 
@@ -26,6 +27,7 @@ static const bxi_op op_reassigned = {
     .vjp = reassigned_vjp,
     .jvp = reassigned_jvp,
     .vmap = bxi_vmap_unchanged,
+    .to_onnx = bxi_identity_to_onnx,
 };
 
 /* ---- Replay ---- */

@@ -38,7 +38,7 @@ static bx_tensor *write_photo(const char *name, uint64_t seed) {
 }
 
 TEST(every_command_has_help) {
-    const char *names[] = {"devices", "models", "classify", "run", "inspect", "convert"};
+    const char *names[] = {"devices", "models", "classify", "run", "inspect", "convert", "export"};
     for (size_t i = 0; i < sizeof names / sizeof names[0]; i++) {
         assert_prints(BORAX("--help"), "Commands:", names[i]);
         assert_prints(BORAX(names[i], "--help"), "Usage: borax", names[i], "--device");

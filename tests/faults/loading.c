@@ -110,6 +110,21 @@ static void give_a_new_head_and_save(rig *self) {
     if (bx_module_check(self->model) == BX_OK) bx_onnx_save(self->model, saved_model, NULL);
 }
 
+static void export_and_run(rig *self) {
+    if (bx_onnx_export(self->model, BX_LIST(self->images), self->path,
+                       BX_OPTS(onnx_export, .external_data = true)))
+        return;
+    bx_module *imported = bx_onnx_load(self->path, NULL);
+    self->results[0] = bx_forward(imported, self->images);
+    bx_module_free(imported);
+}
+
+TEST(exporting_onnx) {
+    test_needs("ONNX");
+    sweep(device, &(scenario){test_temporary_path("exported.onnx"), rig_for_inference, export_and_run});
+    assert_int_equal(count_entries(test_temporary_path(".")), 2);
+}
+
 TEST(onnx_with_a_new_head) {
     test_needs("ONNX");
     saved_model = test_temporary_path("saved.onnx");

@@ -18,6 +18,7 @@ SUITES = {
     "training": "optimisers, schedules, and ten steps of five models in f64",
     "recipes": "`borax train` and the loader against the same work in PyTorch: accuracy and time",
     "onnx": "models exported from PyTorch against ONNX Runtime, and the onnx package's operator cases",
+    "export": "Borax's ONNX exports in ONNX Runtime: every op, and a model of each design",
     "files": "files, preprocessing, DLPack and the hub's cache against the libraries that define them",
 }
 # These take long, and want an idle machine.

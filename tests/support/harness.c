@@ -2,6 +2,8 @@
 
 #include "base/memory.h"
 #include "core/tensor.h"
+#include "parts.h"
+#include "support/exporting.h"
 
 enum {
     USUAL_SIZE = 3,
@@ -246,6 +248,68 @@ static void check_compiled(trial self) {
     assert_ok(bx_scope_end(scope));
 }
 
+/* The varied size is the batch, if no input has it twice. */
+static bool find_batch_axes(const op_row *row, int *axes) {
+    for (int i = 0; i < OP_MOST_INPUTS; i++) {
+        axes[i] = BX_UNMAPPED;
+        for (int axis = 0; axis < row->inputs[i].shape.rank; axis++) {
+            if (row->inputs[i].shape.dims[axis] != ANY) continue;
+            if (axes[i] != BX_UNMAPPED) return false;
+            axes[i] = axis;
+        }
+    }
+    return has_varied_size(row);
+}
+
+/* Where the varied size is one that a file cannot vary, such as an image's width, the export must say so. */
+static void check_exported(trial self, int opset) {
+    bx_scope scope = bx_scope_begin();
+    char name[128], refusal[1024] = "";
+    (void)snprintf(name, sizeof name, "%s-%s-%d", self.row->name, bx_dtype_name(self.dtype), opset);
+    trial trials[] = {self, self, self};
+    trials[1].size = 1;
+    trials[2].size = ODD_SIZE;
+    bx_list calls[BXI_COUNT(trials)];
+    for (size_t i = 0; i < BXI_COUNT(trials); i++) {
+        trials[i] = start_trial(trials[i]);
+        calls[i] = inputs_of(&trials[i]);
+    }
+    export_case subject = {.name = name,
+                           .function = run_row,
+                           .context = (void *)self.row,
+                           .output_count = 1,
+                           .calls = calls,
+                           .call_count = BXI_COUNT(calls)};
+    int axes[OP_MOST_INPUTS];
+    bool varies = find_batch_axes(self.row, axes);
+    bool is_done =
+        varies && exports_and_matches(&subject, BX_OPTS(onnx_export, .batch_axes = axes, .opset = opset),
+                                      refusal, sizeof refusal);
+    subject.call_count = 1;
+    if (!is_done && (!varies || strstr(refusal, "the batch cannot vary")))
+        is_done = exports_and_matches(&subject, BX_OPTS(onnx_export, .fixed_batch = true, .opset = opset),
+                                      refusal, sizeof refusal);
+    if (!is_done && !strstr(refusal, "there is no rule")) test_fail("%s: %s", name, refusal);
+    assert_ok(bx_scope_end(scope));
+}
+
+static void check_exports(const op_row *row, bx_device device) {
+    enum {
+        OLDEST_OPSET = 17,
+        NEWEST_OPSET = 20
+    };
+    if (!BORAX_HAVE_ONNX || row->traits & (OP_DATA_DEPENDENT | OP_RANDOM)) return;
+    trial usual = {.row = row, .dtype = BX_F32, .device = device, .size = USUAL_SIZE};
+    check_exported(usual, OLDEST_OPSET);
+    for (usual.dtype = BX_F64; usual.dtype <= BX_BOOL; usual.dtype++) {
+        bool is_checked =
+            bxi_is_float(usual.dtype) || row->traits & (usual.dtype == BX_BOOL ? OP_BOOLS : OP_INTEGERS);
+        /* Only a few rules ask for the device, and none for it and the dtype. */
+        if (is_checked && (usual.dtype == BX_F32 || device.kind == BX_DEVICE_CPU))
+            check_exported(usual, NEWEST_OPSET);
+    }
+}
+
 static void check_row(bx_device device, const void *data) {
     const op_row *row = data;
     bxi_poison_allocations(true);
@@ -270,6 +334,8 @@ static void check_row(bx_device device, const void *data) {
     size_t count = start_trial(usual).count;
     check_vmap(usual, (1U << count) - 1);
     for (size_t i = 0; count > 1 && i < count; i++) check_vmap(usual, 1U << i);
+
+    check_exports(row, device);
 }
 
 /* ---- The rows ---- */

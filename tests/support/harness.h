@@ -1,8 +1,8 @@
 /*
  * The op harness. A row gives an op, an independent reference and input shapes. On every device it is checked
  * for: values in each dtype; gradients in each dtype against the CPU's in f64; vjp and jvp against finite
- * differences, to second order; vmap against a loop; compiled against eager; strided and channels-last
- * inputs; and empty, size-1 and odd sizes. Fresh memory is poisoned throughout.
+ * differences, to second order; vmap against a loop; compiled against eager; an ONNX export against eager;
+ * strided and channels-last inputs; and empty, size-1 and odd sizes. Fresh memory is poisoned throughout.
  */
 #ifndef BORAX_TESTS_HARNESS_H
 #define BORAX_TESTS_HARNESS_H

@@ -1,11 +1,13 @@
-/* The importer's functions in a build without protobuf-c or ONNX's schema. */
+/* ONNX's functions in a build without protobuf-c or ONNX's schema. */
 #include "base/optional_library.h"
 #include "nn/module.h"
 
 #include <borax/onnx.h>
 
+#define PACKAGES "libonnx-dev, protobuf-c-compiler and libprotobuf-c-dev"
+
 static bx_status refuse(void) {
-    return bxi_fail_not_built("import ONNX models", "libonnx-dev, protobuf-c-compiler and libprotobuf-c-dev");
+    return bxi_fail_not_built("import ONNX models", PACKAGES);
 }
 
 bx_module *bx_onnx_load(const char *path, const bx_onnx_opts *opts) {
@@ -66,4 +68,15 @@ bx_module *bx_onnx_classifier(bx_module *model) {
 bx_status bx_onnx_save(bx_module *model, const char *path, const bx_onnx_save_opts *opts) {
     (void)model, (void)path, (void)opts;
     return refuse();
+}
+
+bx_status bx_onnx_export_function(bx_function f, void *context, bx_list examples, size_t output_count,
+                                  const char *path, const bx_onnx_export_opts *opts) {
+    (void)f, (void)context, (void)examples, (void)output_count, (void)path, (void)opts;
+    return bxi_fail_not_built("export ONNX models", PACKAGES);
+}
+
+bx_status bx_onnx_export(bx_module *module, bx_list examples, const char *path,
+                         const bx_onnx_export_opts *opts) {
+    return bx_onnx_export_function(bx_module_function, module, examples, 1, path, opts);
 }

@@ -1,0 +1,1 @@
+borax_add_sources(src/ops/*.c src/ops/onnx/*.c)
