@@ -280,7 +280,7 @@ const bxi_task_row bxi_segment_row = {
     .result = result,
     .decodes_on_device = true,
     .draw = bx_draw_mask,
-    .recipe = {.epochs = 30, .batch = 8, .lr = 1e-3, .head_factor = 3},
+    .recipe = {.epochs = 30, .cpu_epochs = 12, .batch = 8, .lr = 1e-3, .head_factor = 3},
     .check = check,
     .loss = loss,
     .metrics =
