@@ -15,7 +15,8 @@ declare -A packages=(
              libjansson-dev zlib1g-dev libzip-dev libcsv-dev libxxhash-dev libutf8proc-dev
              libdnnl-dev libopenblas-openmp-dev libcurl4-openssl-dev|libcurl4-gnutls-dev nettle-dev
              libjpeg-dev libpng-dev libwebp-dev libheif-dev libgif-dev libtiff-dev libopenmpi-dev openmpi-bin
-             libexpat1-dev libyaml-dev libonnx-dev libprotobuf-c-dev protobuf-c-compiler"
+             libexpat1-dev libyaml-dev libfontconfig-dev libfreetype-dev
+             libonnx-dev libprotobuf-c-dev protobuf-c-compiler"
     [test]="libcmocka-dev dataset-fashion-mnist libonnx-testdata"
     [clang]="clang libomp-dev libclang-rt-dev llvm"
     [cross]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"

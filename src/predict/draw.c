@@ -31,6 +31,7 @@ typedef struct canvas {
     bxi_pixels pixels;
     int64_t scale;
     bx_draw_opts opts;
+    bxi_fonts *fonts;
 } canvas;
 
 typedef struct area {
@@ -129,10 +130,10 @@ static bx_status letter_tag(const canvas *self, int64_t label, double score, bxi
         size_t length = strnlen(name, sizeof text - sizeof percent);
         while (length && ((unsigned char)name[length] & 0xC0U) == 0x80U) length--;
         (void)snprintf(text, sizeof text, "%.*s%s", (int)length, name, percent);
-        BXI_TRY(bxi_letter(text, self->scale, line));
+        BXI_TRY(bxi_letter(self->fonts, text, self->scale, line));
     }
     (void)snprintf(text, sizeof text, "#%" PRId64 "%s", label, percent);
-    return line->ink ? BX_OK : bxi_letter(text, self->scale, line);
+    return line->ink ? BX_OK : bxi_letter(self->fonts, text, self->scale, line);
 }
 
 static int64_t tag_width(const canvas *self, const bxi_lettering *line) {
@@ -218,8 +219,10 @@ static bx_status tint(const canvas *self, bx_tensor *indices) {
 bx_tensor *bx_draw_mask(bx_tensor *image, bx_tensor *mask, const bx_draw_opts *opts) {
     bx_scope scope = bxi_enter("draw_mask", BX_LIST(image, mask));
     bx_tensor *picture = NULL;
-    canvas self;
+    bxi_fonts fonts = {0};
+    canvas self = {.fonts = &fonts};
     if (!bxi_failed() && open_canvas(&self, image, opts, &picture) == BX_OK) tint(&self, mask);
+    bxi_fonts_clear(&fonts);
     return bx_scope_return(scope, picture);
 }
 
@@ -288,7 +291,9 @@ static bx_status put_boxes(const canvas *self, bx_tensor *table) {
 bx_tensor *bx_draw_boxes(bx_tensor *image, bx_tensor *boxes, const bx_draw_opts *opts) {
     bx_scope scope = bxi_enter("draw_boxes", BX_LIST(image, boxes));
     bx_tensor *picture = NULL;
-    canvas self;
+    bxi_fonts fonts = {0};
+    canvas self = {.fonts = &fonts};
     if (!bxi_failed() && open_canvas(&self, image, opts, &picture) == BX_OK) put_boxes(&self, boxes);
+    bxi_fonts_clear(&fonts);
     return bx_scope_return(scope, picture);
 }

@@ -1,4 +1,4 @@
-/* Borax's own small font, which serves on machines that have none. It has the printable ASCII characters. */
+/* Choosing a font for a label. ASCII is drawn in Borax's own, which serves on machines that have none. */
 #include "predict/lettering.h"
 
 #include "core/host.h"
@@ -59,10 +59,37 @@ static bool simplify(const char *text, char plain[MOST_CHARACTERS + 1]) {
     return true;
 }
 
-bx_status bxi_letter(const char *text, int64_t scale, bxi_lettering *line) {
+/*
+ * Gives the count of code points, or 0 for text that cannot be drawn glyph by glyph from left to right, as
+ * Arabic and the scripts of India cannot. Drawn so, they would read as other words.
+ */
+static size_t decode_simple_script(const char *text, int32_t codes[MOST_CHARACTERS]) {
+    size_t count = 0;
+    for (; *text && count < MOST_CHARACTERS; count++) {
+        utf8proc_ssize_t bytes = utf8proc_iterate((const utf8proc_uint8_t *)text, -1, &codes[count]);
+        if (bytes < 1) return 0;
+        const utf8proc_property_t *about = utf8proc_get_property(codes[count]);
+        if (about->bidi_class == UTF8PROC_BIDI_CLASS_R || about->bidi_class == UTF8PROC_BIDI_CLASS_AL ||
+            about->category == UTF8PROC_CATEGORY_MC)
+            return 0;
+        text += bytes;
+    }
+    return count;
+}
+
+static bool is_ascii(const int32_t *codes, size_t count) {
+    while (count && codes[count - 1] <= '~') count--;
+    return count == 0;
+}
+
+bx_status bxi_letter(bxi_fonts *fonts, const char *text, int64_t scale, bxi_lettering *line) {
     char plain[MOST_CHARACTERS + 1];
     *line = (bxi_lettering){.height = BXI_LINE_HEIGHT * scale};
-    if (!simplify(text, plain)) return BX_OK;
+    int32_t codes[MOST_CHARACTERS];
+    size_t count = decode_simple_script(text, codes);
+    if (!is_ascii(codes, count)) BXI_TRY(bxi_letter_in_system_font(fonts, codes, count, scale, line));
+    if (line->ink || !simplify(text, plain)) return BX_OK;
+    line->width = 0;
     int first;
     for (const char *at = plain; *at; at++) line->width += (measure(*at, &first) + 1) * scale;
     if (!(line->ink = bxi_scope_alloc((size_t)(line->height * line->width), 1))) return BX_ERROR_MEMORY;

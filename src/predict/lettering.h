@@ -13,7 +13,18 @@ typedef struct bxi_lettering {
     int64_t height, width;
 } bxi_lettering;
 
-/* `ink` is NULL, with no error, if no font has the text's characters. Long text is cut short. */
-bx_status bxi_letter(const char *text, int64_t scale, bxi_lettering *line);
+/* The system's fonts, which are listed when first needed. Starts zeroed. */
+typedef struct bxi_fonts {
+    void *catalogue;
+} bxi_fonts;
+
+void bxi_fonts_clear(bxi_fonts *fonts);
+
+/* `ink` is NULL, with no error, if no font can show the text. Long text is cut short. */
+bx_status bxi_letter(bxi_fonts *fonts, const char *text, int64_t scale, bxi_lettering *line);
+
+/* Its part in system_font.c, for Unicode's code points. The line has its height already. */
+bx_status bxi_letter_in_system_font(bxi_fonts *fonts, const int32_t *codes, size_t count, int64_t scale,
+                                    bxi_lettering *line);
 
 #endif

@@ -1,7 +1,7 @@
 /* `mpirun borax train`, and what happens when a rank fails. */
 #include "data_loading/images.h"
 #include "dist/launcher.h"
-#include "nn/modules.h"
+#include "tasks/scenes.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +46,28 @@ DEVICE_TEST(the_command_trains_as_one_process_would) {
     assert_int_equal(refused.status, 1);
     assert_int_equal(count_occurrences(refused.err, "borax: rank 0: alone already has"), 1);
     assert_int_equal(count_occurrences(refused.err, "already has"), 1);
+}
+
+#define TRAIN_ON(data, model, folder)                                                                        \
+    "train", "--model", model, "--from-scratch", "--data", data, "--out", folder, "--epochs", "1",           \
+        "--batch", "5", "--sync-batch-norm", "--eager", "--precision", "f64", "--device",                    \
+        bx_device_name(device)
+
+/* The ranks' parts of a batch differ in size, and each scores its own images against their own masks. */
+DEVICE_TEST(every_task_trains_and_scores_as_one_process_would) {
+    put_values_table(16);
+    put_squares("squares", 12, 255);
+    static const char *const runs[][2] = {{"values.csv", "lenet"}, {"squares", "mobilenetv3_small_075"}};
+    for (size_t i = 0; i < sizeof runs / sizeof *runs; i++) {
+        outcome shared = MPIRUN(2, "borax", TRAIN_ON(runs[i][0], runs[i][1], "shared"), "--overwrite");
+        outcome alone = BORAX(TRAIN_ON(runs[i][0], runs[i][1], "alone"), "--overwrite", "--threads", "1");
+        assert_prints(shared, "validation");
+        assert_same_weights("shared/model.safetensors", "alone/model.safetensors");
+        const char *speed = strstr(alone.out, " images/s");
+        require(speed);
+        while (speed[-1] != ' ') speed--;
+        assert_memory_equal(shared.out, alone.out, (size_t)(speed - alone.out));
+    }
 }
 
 TEST(a_launch_without_mpi_says_what_to_install) {

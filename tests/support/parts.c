@@ -30,6 +30,8 @@ static const struct {
     PART(TIFF, "libtiff-dev"),
     PART(EXPAT, "libexpat1-dev"),
     PART(YAML, "libyaml-dev"),
+    PART(FONTCONFIG, "libfontconfig-dev"),
+    PART(FREETYPE, "libfreetype-dev"),
     PART(ONNX, "libonnx-dev"),
 };
 
