@@ -72,6 +72,30 @@ DEVICE_TEST(a_run_resumes_within_its_epoch) {
     assert_near(bx_module_variable(model, "1.running_mean"), -0.0003597269, 0.01292614);
 }
 
+DEVICE_TEST(a_regression_resumes_and_keeps_its_units) {
+    copy_file(FIXTURE("format2/regress/checkpoint.safetensors"), "run/checkpoint.safetensors");
+    bx_module *model = scoped(small_convnet(device));
+    assert_error(train_small_convnet(model, KEPT("shades"), test_temporary_path("run"), NULL),
+                 BX_ERROR_ARGUMENT, "trains a regression model", "for a classifier");
+    assert_ok(train_small_convnet(model, FIXTURE("format2/values.csv"), test_temporary_path("run"), NULL));
+    bx_config *config = bx_read_config(FIXTURE("format2/regress/config.json"), NULL);
+    bx_predictor *predictor = bx_predictor_new(model, config, BX_OPTS(predictor, .task = BX_TASK_REGRESS));
+    bx_tensor *values = bx_predict(predictor, bx_read_image(KEPT("shades/light/0.png"), NULL), NULL);
+    assert_near(bx_slice(values, 0, 0, 1, 1), 2198.67896);
+    assert_near(bx_slice(values, 0, 1, 2, 1), 0.00131142186);
+    bx_predictor_free(predictor);
+    bx_config_free(config);
+}
+
+TEST(a_segmenters_description_builds_its_model) {
+    bx_module *model =
+        scoped(bx_model_new(FIXTURE("format2/segment"), BX_OPTS(model, .uninitialized = true)));
+    assert_int_equal(bx_config_task(bx_model_config(model)), BX_TASK_SEGMENT);
+    assert_int_equal(bx_dim(bx_module_variable(model, "head.weight"), 0), 11);
+    assert_int_equal(bx_model_input_shape(model).dims[3], 128);
+    assert_string_equal(bx_config_text(bx_model_config(model), "data_ignore"), "11");
+}
+
 static bool stop_at_once(const bx_progress *progress, void *context) {
     (void)progress, (void)context;
     return false;

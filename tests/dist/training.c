@@ -57,7 +57,7 @@ DEVICE_TEST(the_command_trains_as_one_process_would) {
 DEVICE_TEST(every_task_trains_and_scores_as_one_process_would) {
     put_values_table(16);
     put_squares("squares", 12, 255);
-    static const char *const runs[][2] = {{"values.csv", "lenet"}, {"squares", "mobilenetv3_small_075"}};
+    static const char *const runs[][2] = {{"values.csv", "lenet"}, {"squares", "lenet"}};
     for (size_t i = 0; i < sizeof runs / sizeof *runs; i++) {
         outcome shared = MPIRUN(2, "borax", TRAIN_ON(runs[i][0], runs[i][1], "shared"), "--overwrite");
         outcome alone = BORAX(TRAIN_ON(runs[i][0], runs[i][1], "alone"), "--overwrite", "--threads", "1");

@@ -127,7 +127,7 @@ TEST(any_backbone_gets_a_unet_that_saves_and_loads) {
 
 /* ---- The commands ---- */
 
-#define TRAIN_UNET "train", "--model", "mobilenetv3_small_075", "--data", "squares", "--out", "run", "--eager"
+#define TRAIN_UNET "train", "--model", "lenet", "--data", "squares", "--out", "run", "--eager"
 
 static bx_tensor *read_mask(const char *name) {
     return bx_read_image(test_temporary_path(name), BX_OPTS(decode_image, .pixels = BX_PIXELS_INDICES));
@@ -138,7 +138,7 @@ DEVICE_TEST(the_commands_train_score_and_write_masks) {
     put_squares("squares", 6, 9);
     outcome trained = BORAX(TRAIN_UNET, "--from-scratch", "--ignore", "9", "--epochs", "1", ON(device));
     assert_prints(trained, "mean IoU");
-    assert_non_null(strstr(trained.err, "training unet_mobilenetv3_small_075 to segment"));
+    assert_non_null(strstr(trained.err, "training unet_lenet to segment"));
     assert_non_null(strstr(trained.err, "3 classes (0, 1, 2)"));
     assert_non_null(
         strstr(file_contents(test_temporary_path("run/private/mistakes.html"), NULL), "alt=\"the answer\""));
@@ -159,8 +159,7 @@ DEVICE_TEST(the_commands_train_score_and_write_masks) {
 
 TEST(no_mask_replaces_another_or_an_image) {
     test_needs("JPEG");
-    bx_module *unet =
-        scoped(bx_model_new("unet_mobilenetv3_small_075", BX_OPTS(model, .height = 32, .width = 32)));
+    bx_module *unet = scoped(bx_model_new("unet_lenet", BX_OPTS(model, .height = 32, .width = 32)));
     assert_ok(bx_model_save(unet, test_temporary_path("unet"), NULL));
     put_image("in/a/x.png", 9, 10, 100, 1);
     put_image("in/b/x.png", 9, 11, 100, 2);
