@@ -31,6 +31,7 @@ extern const command devices_command;
 extern const command models_command;
 extern const command classify_command;
 extern const command regress_command;
+extern const command detect_command;
 extern const command segment_command;
 extern const command embed_command;
 extern const command run_command;

@@ -16,7 +16,8 @@ static const bxi_family *const families[] = {
     &bxi_lenet_family,        &bxi_vgg_family,       &bxi_resnet_family,    &bxi_res2net_family,
     &bxi_densenet_family,     &bxi_inception_family, &bxi_xception_family,  &bxi_mobilenet_family,
     &bxi_efficientnet_family, &bxi_convnext_family,  &bxi_convmixer_family, &bxi_vit_family,
-    &bxi_mixer_family,        &bxi_classic_family,   &bxi_unet_family,
+    &bxi_mixer_family,        &bxi_classic_family,   &bxi_unet_family,      &bxi_fcos_family,
+    &bxi_detr_family,         &bxi_rt_detr_family,
 };
 
 static bool entry_at(size_t index, bxi_entry *entry) {

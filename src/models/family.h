@@ -45,6 +45,15 @@ typedef struct bxi_quirks {
     bool head_pools_patches; /* the classifier sees the mean patch beside the class token */
 } bxi_quirks;
 
+/* A detector's outputs, which detectors.h describes. */
+enum {
+    BXI_DETECTOR_BOXES,
+    BXI_DETECTOR_SCORES,
+    BXI_DETECTOR_OUTPUTS
+};
+
+typedef void (*bxi_detector_function)(bx_module *root, bx_tensor *images, bx_tensor **outputs);
+
 /* A model being built: a chain, to which the family appends its layers under timm's names. */
 typedef struct bxi_net {
     bx_module *root;
@@ -52,17 +61,21 @@ typedef struct bxi_net {
     bx_optional dropout;
     double stochastic_depth;
     bxi_quirks quirks;
+    const bx_config *description; /* only during the build, and NULL if there is none */
     /* A family may name subtrees of its checkpoints that it does not build, such as "AuxLogits". */
     const char *ignored[2];
     /* It may also name a table of positions, as in tokens.h, which loading fits to the model's size. */
     const char *positions;
     int64_t patch;
     bool has_weights_per_patch; /* so their shapes depend on the height and width */
+    int64_t spare_classes;      /* the classifier's outputs beyond the classes, such as one for no object */
 
     /* The rest is set by the functions below. Positions count the root's children. */
     size_t stage_count, stage_ends[BXI_MAX_STAGES];
     int64_t stage_channels[BXI_MAX_STAGES];
     size_t head, classifier;
+    bxi_detector_function detect;
+    const char *box_selection;
 } bxi_net;
 
 /* Appends a layer, unless it is NULL. The formatted name may hold dots: "features.%d". */
@@ -91,6 +104,28 @@ void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classif
 #define BXI_ENCODER "encoder"
 bx_module *bxi_net_build_encoder(const bxi_net *net, const char *name);
 
+/* The model is a detector, and no chain: `detect` runs its layers. `selection` is as in detectors.h, or NULL.
+ */
+void bxi_net_detect_with(bxi_net *net, bxi_detector_function detect, const char *selection);
+
+/* An int of a family's design that a config may change. A list ends with one that has no name. */
+typedef struct bxi_argument {
+    const char *name; /* among timm's "model_args", and as a path in the config.json of transformers */
+    size_t offset;
+    int usual, least, most; /* the first is the default of transformers */
+    /* How transformers spells it, if not as that number: as one of these words, or as a share of 1. */
+    const char *choices[2];
+    bool is_percentage;
+} bxi_argument;
+
+#define BXI_WIDTHS .least = 1, .most = 8192
+#define BXI_DEPTHS .least = 1, .most = 64
+
+void bxi_use_usual_arguments(const bxi_argument *arguments, void *design);
+
+/* Changes the design where the net's description says so. */
+bx_status bxi_net_read_arguments(const bxi_net *net, const bxi_argument *arguments, void *design);
+
 /*
  * Renames a run of a key's dotted parts, wherever it lies. A '#' in `theirs` matches a number. In `ours`,
  * each '#' gives the next of those numbers, and each '+' the next plus one.
@@ -99,12 +134,14 @@ typedef struct bxi_key_rule {
     const char *theirs, *ours; /* a key with no `ours` is dropped */
     int part;                  /* its place among the tensors that are joined, along axis 0, under one name */
     int64_t window;            /* a matrix becomes filters with this side */
+    bool is_copy;              /* of part 0, so it serves only where that is absent */
 } bxi_key_rule;
 
 typedef struct bxi_key_table {
     const bxi_key_rule *rules;
     size_t count;
-    const char *base; /* such as "vit.", which is dropped from before a match; may be NULL */
+    const char *base;                 /* such as "vit.", which is dropped from before a match; may be NULL */
+    const struct bxi_key_table *next; /* applied to the result; may be NULL */
 } bxi_key_table;
 
 #define BXI_KEY_TABLE(rules, base)                                                                           \
@@ -123,6 +160,7 @@ typedef struct bxi_family {
      * name too, whose row is a bare bxi_variant, with the first row's preprocessing.
      */
     const char *prefix;
+    const bxi_argument *arguments; /* optional */
 } bxi_family;
 
 #define BXI_FAMILY(name, build, rows)                                                                        \
@@ -144,5 +182,8 @@ extern const bxi_family bxi_vit_family;
 extern const bxi_family bxi_mixer_family;
 extern const bxi_family bxi_classic_family;
 extern const bxi_family bxi_unet_family;
+extern const bxi_family bxi_fcos_family;
+extern const bxi_family bxi_detr_family;
+extern const bxi_family bxi_rt_detr_family;
 
 #endif

@@ -106,6 +106,8 @@ static void rename_entry(const char *key, bx_tensor *value, bx_dict *result, con
     bool is_free = own && !bx_dict_has(self->original, own), is_taken = own && bx_dict_has(result, own);
     if (is_free && self->part == 0 && !is_taken) {
         bx_dict_set(result, own, as_filters(value, found.rule->window));
+    } else if (own && found.rule->is_copy) {
+        if (!is_taken) bx_dict_set(result, own, value);
     } else if (is_free && self->part > 0 && is_taken && bx_rank(value) > 0) {
         bx_dict_set(result, own, bx_concat(BX_LIST(bx_dict_get(result, own), value), 0));
     } else {
@@ -122,7 +124,7 @@ bx_status bxi_rename_keys(bx_dict **weights, const bxi_key_table *table) {
         status = filter_into(result, *weights, rename_entry, &(renaming){table, *weights, part});
     bx_dict_free(*weights);
     *weights = result;
-    return status;
+    return status == BX_OK && table->next ? bxi_rename_keys(weights, table->next) : status;
 }
 
 /* ---- Prefixes ---- */

@@ -42,6 +42,8 @@ static bx_status check_arguments(const loader *self) {
         const char *name = bx_config_argument_name(self->source.config, i);
         bool is_known = pooling && strcmp(name, "global_pool") == 0;
         for (size_t k = 0; k < BXI_COUNT(known); k++) is_known |= strcmp(name, known[k]) == 0;
+        for (const bxi_argument *own = self->source.entry.family->arguments; own && own->name; own++)
+            is_known |= strcmp(name, own->name) == 0;
         if (!is_known)
             return bxi_fail(BX_ERROR_UNSUPPORTED,
                             "config.json gives %s the argument '%s', which Borax's lacks",
@@ -99,8 +101,9 @@ static bx_status measure_against(loader *self, bx_module *usual) {
     BXI_TRY(bxi_unwrap_keys(&source->weights, usual, source->weights_path));
     const bxi_net *net = &bxi_model_of(usual)->net;
     char *path = bxi_join_path(bx_module_child_name(usual, net->classifier), "weight");
-    self->classes =
-        size_in_checkpoint(self, key_for(source->weights, path), 0, source->is_published ? 0 : self->classes);
+    self->classes = size_in_checkpoint(self, key_for(source->weights, path), 0,
+                                       (source->is_published ? 0 : self->classes) + net->spare_classes) -
+                    net->spare_classes;
     free(path);
     set_channels(&self->preprocess, size_in_checkpoint(self, stem_key(self, usual), 1, net->channels));
     bx_shape grid = grid_in_checkpoint(self, net);
@@ -225,6 +228,7 @@ static bxi_net sizes_for(const loader *self) {
                                 ? opts->stochastic_depth
                                 : bx_config_argument(self->source.config, "drop_path_rate").value,
         .quirks = self->quirks,
+        .description = self->source.config,
     };
 }
 
@@ -243,6 +247,9 @@ static bx_status finish(loader *self, bx_module *module) {
     bxi_model *model = bxi_model_of(module);
     bx_model_output output = self->opts.output;
     if (output == BX_MODEL_LOGITS && !self->classes && !self->opts.classes) output = BX_MODEL_EMBEDDING;
+    if (output != BX_MODEL_LOGITS && model->net.detect)
+        return bxi_fail(BX_ERROR_UNSUPPORTED, "%s is a detector, which gives only boxes and their scores",
+                        module->kind);
     if (output == BX_MODEL_STAGES && !model->net.stage_count)
         return bxi_fail(BX_ERROR_UNSUPPORTED, "%s has no stages of feature maps", module->kind);
 
@@ -253,6 +260,7 @@ static bx_status finish(loader *self, bx_module *module) {
     bxi_model_set_output(module, output);
     if (self->source.weights || !self->opts.uninitialized) BXI_TRY(bx_module_init(module, self->opts.seed));
     BXI_TRY(describe_model(self, model));
+    BXI_TRY(bxi_describe_design(model->config, self->source.entry.family, &model->net, self->source.config));
     model->config->is_preprocess_assumed = self->is_preprocess_assumed;
     if (self->source.weights && !(model->config->weights_file = bxi_strdup(self->source.weights_path)))
         return BX_ERROR_MEMORY;

@@ -56,6 +56,12 @@ void bxi_net_add_pooled_head(bxi_net *net, int64_t features, const char *classif
     bxi_net_add_dense_head(net, features, classifier_name);
 }
 
+void bxi_net_detect_with(bxi_net *net, bxi_detector_function detect, const char *selection) {
+    net->detect = detect;
+    net->box_selection = selection;
+    net->root->opts.output_count = BXI_DETECTOR_OUTPUTS;
+}
+
 /* ---- The module ---- */
 
 static void model_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, size_t count) {
@@ -66,6 +72,10 @@ static void model_forward(bx_module *self, bx_list inputs, bx_tensor **outputs, 
     if (shape.rank != 4 || shape.dims[1] != model->net.channels) {
         bxi_raise(BX_ERROR_SHAPE, "%s takes images [N, %d, height, width], not %s", self->kind,
                   (int)model->net.channels, BXI_SHAPE_TEXT(shape));
+    } else if (model->net.detect) {
+        bx_tensor *both[BXI_DETECTOR_OUTPUTS] = {0};
+        model->net.detect(self, x, both);
+        for (size_t i = 0; i < count && i < BXI_DETECTOR_OUTPUTS; i++) outputs[i] = both[i];
     } else if (model->output != BX_MODEL_STAGES) {
         outputs[0] = bxi_config_apply_scale(model->config, bxi_run_children(self, x, 0, self->child_count));
     } else {
@@ -93,6 +103,7 @@ bx_module *bxi_model_build(const bxi_entry *entry, bxi_net net) {
     bx_scope scope = bx_scope_begin();
     model->net.root = root;
     entry->family->build(&model->net, entry->variant);
+    model->net.description = NULL;
     return bxi_scope_finish(scope) ? bxi_module_poison(root) : root;
 }
 
@@ -145,6 +156,7 @@ bx_status bx_model_save(bx_module *model, const char *folder, const bx_model_sav
                         model->kind);
     int64_t rows = bx_shape_of(bx_module_variable(bx_model_classifier(model), "weight")).dims[0];
     int64_t classes = bx_config_class_count(bx_model_config(model));
+    if (rows) rows -= bxi_model_of(model)->net.spare_classes;
     if (rows && rows != classes)
         return bxi_fail(BX_ERROR_SHAPE,
                         "model_save: the classifier has %" PRId64 " classes but the config has %" PRId64

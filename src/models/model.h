@@ -24,6 +24,13 @@ static inline int64_t bxi_variant_classes(const bxi_variant *variant) {
     return variant->classes ? variant->classes : BX_IMAGENET_CLASSES;
 }
 
+int bxi_argument_in(const bxi_argument *argument, const void *design);
+bool bxi_argument_allows(const bxi_argument *argument, double value);
+
+/* Gives a new description of a model what its design and its task need. `earlier` may be NULL. */
+bx_status bxi_describe_design(bx_config *config, const bxi_family *family, const bxi_net *net,
+                              const bx_config *earlier);
+
 /* A zoo module's config. */
 typedef struct bxi_model {
     bxi_net net;

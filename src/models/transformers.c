@@ -65,6 +65,8 @@ static const bxi_key_rule vit_keys[] = {
 };
 // clang-format on
 
+const bxi_key_table bxi_transformers_resnet_keys = BXI_KEY_TABLE(resnet_keys, NULL);
+
 /* ---- Architectures ---- */
 
 typedef struct design {
@@ -240,8 +242,8 @@ static bx_status find_design(reader *self, const design **found) {
     if (!self->layout)
         return bxi_unsupported(
             self->input,
-            "the zoo has no \"%s\". Of the models of transformers it has convnext, dinov2, "
-            "resnet and vit: export another to ONNX",
+            "the zoo has no \"%s\". Of the models of transformers it has convnext, detr, dinov2, "
+            "resnet, rt_detr, rt_detr_v2 and vit: export another to ONNX",
             type);
     BXI_TRY(check_sizes(self));
     BXI_TRY(check_settings(self));
@@ -251,6 +253,13 @@ static bx_status find_design(reader *self, const design **found) {
         self->input, "the zoo has no %s of its depth, width, heads and patch size: export it to ONNX", type);
 }
 
+bx_status bxi_transformers_name(const bxi_input *input, const json_t *document, const char **name) {
+    const design *found = NULL;
+    BXI_TRY(find_design(&(reader){.input = input, .document = document}, &found));
+    *name = found->name;
+    return BX_OK;
+}
+
 static bool is_classifier(const json_t *document) {
     const char *class = json_string_value(json_array_get(json_object_get(document, "architectures"), 0));
     return class ? strstr(class, "ForImageClassification") != NULL
@@ -258,14 +267,14 @@ static bool is_classifier(const json_t *document) {
 }
 
 /* transformers leaves out the labels when they are its default two. */
-static bx_status read_classes(const reader *self, bx_config *config) {
-    const json_t *labels = bxi_json_field(self->document, "id2label");
-    const char *problem = json_string_value(json_object_get(self->document, BXI_PROBLEM_KEY));
+bx_status bxi_transformers_classes(const bxi_input *input, const json_t *document, bx_config *config) {
+    const json_t *labels = bxi_json_field(document, "id2label");
+    const char *problem = json_string_value(json_object_get(document, BXI_PROBLEM_KEY));
     if (problem) BXI_TRY(bx_config_set_text(config, BXI_PROBLEM_KEY, problem));
-    if (labels) return bxi_config_parse_labels(config, self->input, labels);
-    double count = number_at(self->document, "num_labels", 2);
+    if (labels) return bxi_config_parse_labels(config, input, labels);
+    double count = number_at(document, "num_labels", 2);
     if (!is_count(count, MOST_CLASSES))
-        return bxi_damaged(self->input, "\"num_labels\" must be a whole number from 1 to %d", MOST_CLASSES);
+        return bxi_damaged(input, "\"num_labels\" must be a whole number from 1 to %d", MOST_CLASSES);
     return bxi_config_set_class_count(config, (int64_t)count);
 }
 
@@ -284,7 +293,7 @@ static bx_status fill_config(const reader *self, bx_config *config) {
         return bxi_damaged(self->input, "\"layer_norm_eps\" must be positive");
 
     bool has_head = is_classifier(self->document);
-    if (has_head) BXI_TRY(read_classes(self, config));
+    if (has_head) BXI_TRY(bxi_transformers_classes(self->input, self->document, config));
     bx_preprocess_opts usual = own->usual;
     usual.channels = (int)channels;
     usual.height = usual.width = usual.crop_mode == BX_CROP_SQUASH ? (int64_t)side : USUAL_SIDE;
@@ -302,6 +311,11 @@ bx_config *bxi_parse_model_config(const bxi_input *input, const bxi_key_table **
     if (bxi_config_parse_json(input, &document)) return NULL;
     if (bxi_json_field(document, "architecture") || !json_is_string(json_object_get(document, "model_type")))
         return bxi_config_from_json(input, document);
+    if (bxi_is_transformers_detector(document)) {
+        bx_config *detector = bxi_transformers_detector(input, document, keys);
+        json_decref(document);
+        return detector;
+    }
     reader self = {input, document};
     const design *found = NULL;
     bx_config *config = find_design(&self, &found) == BX_OK ? bx_config_new(found->name, 0) : NULL;
@@ -322,6 +336,8 @@ bx_status bxi_config_read_processor(bx_config *config, const char *path) {
     bx_status status = bxi_input_open(&input, path);
     if (status == BX_OK) status = bxi_config_parse_json(&input, &document);
     if (status == BX_OK) status = bxi_parse_image_processor(&input, document, &opts);
+    if (status == BX_OK && bxi_named_task(config->document))
+        status = bxi_config_fit_detector(config, &input, document, &opts);
     /* Where the file is silent, each processor has statistics of its own. */
     bool is_whole = bxi_json_field(document, "image_mean") || bxi_json_field(document, "do_normalize");
     json_decref(document);

@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const bxi_task_row *const rows[] = {
-    &bxi_classify_row, &bxi_multi_label_row, &bxi_regress_row, &bxi_segment_row, &bxi_embed_row,
+    &bxi_classify_row, &bxi_multi_label_row, &bxi_regress_row,
+    &bxi_segment_row,  &bxi_detect_row,      &bxi_embed_row,
 };
 
 static const bxi_task_row *find_row(bx_task task) {

@@ -148,6 +148,7 @@ extern const bxi_task_row bxi_classify_row;
 extern const bxi_task_row bxi_multi_label_row;
 extern const bxi_task_row bxi_regress_row;
 extern const bxi_task_row bxi_segment_row;
+extern const bxi_task_row bxi_detect_row;
 extern const bxi_task_row bxi_embed_row;
 
 /* ---- table.c ---- */

@@ -176,6 +176,7 @@ def transformers() -> Iterator[bytes]:
         yield json.dumps({"model_type": name, **settings}).encode()
     quirks = {"layer_norm_eps": 1e-12, "image_size": 32, "head_pools_patches": True}
     yield json.dumps({"architecture": "vit_tiny_patch16_224", "transformers": quirks}).encode()
+    yield from fixtures("boxes/*/config.json")
 
 
 def coco() -> Iterator[bytes]:
@@ -279,7 +280,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "onnx": (onnx, "onnx/tensors.c onnx/operators/*.c", []),
     "config": (config, "hub/config_parse.c models/load.c models/*net.c models/vit.c", []),
     "processor": (processor, "hub/config_transformers.c", []),
-    "transformers": (transformers, "models/transformers.c", []),
+    "transformers": (transformers, "models/transformers*.c models/*detr.c", []),
     "shards": (shards, "formats/shards.c", [b"../"]),
     "keys": (keys, "models/transformers.c nn/keys.c models/lenet.c", []),
     "split": (None, "data/split_file.c", [b"\\ud800", b"\\ufffd"]),

@@ -72,6 +72,11 @@ TEST(every_model_takes_other_counts_and_drops_its_classifier) {
         bx_module *model =
             scoped(bx_model_new(name, BX_OPTS(model, .classes = 7, .channels = 4, .uninitialized = true)));
         assert_int_equal(bx_model_input_shape(model).dims[1], 4);
+        if (bx_config_task(bx_model_config(model)) == BX_TASK_DETECT) {
+            assert_int_equal(traced_shape(model).dims[2], 4);
+            assert_ok(bx_scope_end(scope));
+            continue;
+        }
         assert_int_equal(traced_shape(model).dims[1], 7);
         bx_tensor *weight = bx_module_variable(bx_model_classifier(model), "weight");
         bx_module *headless =

@@ -15,6 +15,7 @@ SUITES = {
     "zoo": "every model's parameter names, shapes, default tag and preprocessing against timm's",
     "models": "`borax run` and `borax classify` against timm and torchvision",
     "transformers": "models in the layout of transformers against that library, from photo to output",
+    "detection": "DETR and RT-DETR against transformers, from photo to boxes, and AP against pycocotools",
     "training": "optimisers, schedules, and ten steps of five models in f64",
     "recipes": "`borax train` and the loader against the same work in PyTorch: accuracy and time",
     "onnx": "models exported from PyTorch against ONNX Runtime, and the onnx package's operator cases",
