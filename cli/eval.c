@@ -103,6 +103,7 @@ static int score_data(const evaluation *self, bx_dataset *dataset) {
                             .config = bx_predictor_config(self->predictor)));
     clear_bar();
     if (status == BX_OK) {
+        explain_boxes(dataset, NULL);
         explain_device();
         (self->given.json ? print_json_score : print_score)(&score, classes, dataset);
     }

@@ -56,6 +56,7 @@ static void print_epoch(const job *self, const bx_progress *progress) {
 
 static bool report(const bx_progress *progress, void *context) {
     const job *self = context;
+    explain_boxes(self->training, self->validation);
     explain_device();
     bool goes_on = show_progress(progress, NULL);
     if (progress->stage == BX_STAGE_EPOCH_DONE && bx_dist_rank(self->opts.group) == 0)

@@ -91,6 +91,27 @@ bool is_asked_to_stop(void) {
     return is_interrupted;
 }
 
+void explain_boxes(const bx_dataset *dataset, const bx_dataset *other) {
+    static bool is_explained;
+    bx_dataset_info total = {sizeof total}, more = {sizeof more};
+    if (is_explained || bx_dataset_targets(dataset) != BX_TARGETS_BOXES ||
+        bx_dataset_describe(dataset, &total))
+        return;
+    is_explained = true;
+    /* The parts of one divided set each have the counts of the whole, and the very same folder. */
+    if (other && bx_dataset_folder(other) != bx_dataset_folder(dataset)) bx_dataset_describe(other, &more);
+    int64_t mended = total.mended_boxes + more.mended_boxes,
+            skipped = total.skipped_boxes + more.skipped_boxes,
+            empty = total.empty_images + more.empty_images;
+    if (mended || skipped || empty)
+        note("boxes: %" PRId64 " mended (past the edge, or with swapped corners), %" PRId64
+             " skipped (no area); images with no object: %" PRId64,
+             mended, skipped, empty);
+    if (total.unlabeled)
+        note("left out for want of an annotation file: %" PRId64 " image%s", total.unlabeled,
+             total.unlabeled == 1 ? "" : "s");
+}
+
 const char *metric_text(const bx_metric *metric) {
     static char text[32];
     if (isnan(metric->value)) return "-";

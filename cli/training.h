@@ -34,6 +34,9 @@ void recall_data_flags(data_flags *flags, const bx_config *config);
 bx_status open_images(const data_flags *flags, const bx_preprocess_opts *preprocess, const bx_config *known,
                       bx_dataset **training, bx_dataset **held_out);
 
+/* Says, the first time that it is called, how many boxes were mended or skipped. `other` may be NULL. */
+void explain_boxes(const bx_dataset *dataset, const bx_dataset *other);
+
 /* As "87.5%" or "0.1234". It lasts until the next call. */
 const char *metric_text(const bx_metric *metric);
 

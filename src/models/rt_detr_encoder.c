@@ -151,7 +151,8 @@ static void run_encoder(bx_module *self, bx_list inputs, bx_tensor **outputs, si
         bx_tensor *smaller = bxi_run(self, maps[i], "encoder.downsample_convs.%d", i);
         maps[i + 1] = bxi_run(self, bx_concat(BX_LIST(smaller, maps[i + 1]), 1), "encoder.pan_blocks.%d", i);
     }
-    for (size_t i = 0; i < count; i++) outputs[i] = bxi_run(self, maps[i], "decoder_input_proj.%zu", i);
+    for (size_t i = 0; i < count && i < LEVELS; i++)
+        outputs[i] = bxi_run(self, maps[i], "decoder_input_proj.%zu", i);
 }
 
 bx_module *bxi_rt_detr_encoder(const bxi_rt_detr *model) {

@@ -224,6 +224,7 @@ bool bxi_is_transformers_detector(const json_t *document) {
 bx_config *bxi_transformers_detector(const bxi_input *input, const json_t *document,
                                      const bxi_key_table **keys) {
     reader self = {.input = input, .document = document, .layout = layout_of(document)};
+    if (!self.layout) return NULL;
     for (const setting *each = self.layout->settings; each->path; each++)
         if (check_setting(&self, each)) return NULL;
     char name[128];

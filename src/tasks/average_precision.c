@@ -52,8 +52,8 @@ static double area_of(const bxi_found_box *box) {
 
 /* With a crowd, what counts is the share of the found box that lies in it. */
 static double overlap_of(const bxi_found_box *a, const bx_box *b) {
-    double width = fmin(a->right, b->right) - fmax(a->left, b->left);
-    double height = fmin(a->bottom, b->bottom) - fmax(a->top, b->top);
+    double width = (double)fminf(a->right, b->right) - fmaxf(a->left, b->left);
+    double height = (double)fminf(a->bottom, b->bottom) - fmaxf(a->top, b->top);
     if (width <= 0 || height <= 0) return 0;
     double shared = width * height, other = ((double)b->right - b->left) * ((double)b->bottom - b->top);
     return shared / (b->is_crowd ? area_of(a) : area_of(a) + other - shared);

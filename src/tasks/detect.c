@@ -76,7 +76,7 @@ static void fit_input(const bxi_task *task, int64_t height, int64_t width, bx_pr
     preprocess->width = (int64_t)(width < height ? fitted_shorter : fitted_longer);
 }
 
-/* Of the first image, if the outputs have a batch axis. */
+/* If the outputs have a batch axis, the other images' follow the first's. */
 static bxi_candidates read_candidates(bx_list outputs) {
     bx_tensor *scores = outputs.items[BXI_DETECTOR_SCORES];
     return (bxi_candidates){.boxes = bxi_read_elements(bx_cast(outputs.items[BXI_DETECTOR_BOXES], BX_F32)),
@@ -213,8 +213,8 @@ static int64_t count_objects(const bx_dataset *dataset, int64_t index, class_obj
 static void summarize_images(const bxi_task *task, bxi_scores *scores, class_objects *classes) {
     const bxi_verdict *at = (const bxi_verdict *)scores->records,
                       *end = at + scores->record_length / VERDICT_COLUMNS;
-    double total_loss = 0, images = 0;
-    for (; at < end; images++) {
+    double total_loss = 0;
+    while (at < end) {
         int64_t index = (int64_t)at->sample;
         tally shown = {0};
         total_loss += at->score;
@@ -226,7 +226,7 @@ static void summarize_images(const bxi_task *task, bxi_scores *scores, class_obj
                                                     .record = (size_t)missed});
     }
     scores->has_no_loss = !bxi_is_fcos(task->model);
-    scores->loss = scores->has_no_loss ? NAN : total_loss / images;
+    scores->loss = scores->has_no_loss ? NAN : total_loss / (double)bx_dataset_count(scores->dataset);
 }
 
 /* A mean of the values that are not NaN. */

@@ -192,6 +192,23 @@ TEST(labelimgs_folder) {
     assert_int_equal(last_read.unlabeled, 1);
 }
 
+TEST(without_a_list_for_training_the_rest_trains) {
+    IMAGES("set/a.png", "set/b.png");
+    put_text("set/a.xml", A_CAT);
+    put_text("set/b.xml", A_CAT);
+    put_text("set/ImageSets/test.txt", "a\n");
+    assert_parts("set", "cat | b.png(cat 5 4 15 12) | a.png(cat 5 4 15 12)");
+}
+
+TEST(annotations_without_boxes_leave_class_folders_alone) {
+    IMAGES("set/train/cat/a.png", "set/train/dog/b.png", "set/val/cat/c.png");
+    put_text("set/annotations/instances.json", "");
+    put_text("set/annotations/a.xml", "<annotation></annotation>");
+    put_text("set/annotations/a.txt", "1 2 3 4 5\n");
+    put_coco("set/annotations/kinds.json", IMAGE(1, "a.png"), "{'image_id': 1, 'category_id': 3}", NULL);
+    assert_parts("set", "cat,dog | a.png b.png | c.png");
+}
+
 TEST(paths_from_another_machine) {
     IMAGES("set/images/train/a.png", "set/images/val/b.png");
     put_text("set/labels/train/a.txt", "0 0.5 0.5 0.5 0.5\n");

@@ -175,7 +175,8 @@ def coco_metrics(truth: Path, found: list[dict[str, Any]]) -> dict[str, float]:
 def write_shapes(folder: Path, count: int, random: np.random.Generator) -> Path:
     """Rectangles and ellipses of every size, a few of them marked as crowds."""
     folder.mkdir(parents=True)
-    images, annotations = [], []
+    images = []
+    annotations: list[dict[str, Any]] = []
     for image_id in range(count):
         image = Image.fromarray(random.integers(0, 80, (160, 224, 3), np.uint8))
         pen = ImageDraw.Draw(image)

@@ -160,9 +160,14 @@ static void put_squares(int count) {
 
 DEVICE_TEST(a_trained_detector_serves_eval_detect_and_c) {
     put_squares(16);
+    put_image("squares/train/flawed.png", HEIGHT, WIDTH, 75, 1);
+    put_text("squares/train/flawed.xml",
+             "<annotation><object><name>red</name><bndbox><xmin>5</xmin><ymin>5</ymin>"
+             "<xmax>5</xmax><ymax>9</ymax></bndbox></object></annotation>");
     outcome trained = BORAX(TRAIN("run", "--epochs", "25", "--batch", "4", "--size", "48x64", ON(device)));
     assert_prints(trained, "epoch 25/25", "AP50");
     assert_non_null(strstr(trained.err, "to detect"));
+    assert_non_null(strstr(trained.err, "1 skipped (no area); images with no object: 1"));
     assert_prints(BORAX("eval", "--model", "run", "--data", "squares", "--json", ON(device)), "\"ap\": 0.",
                   "\"ap50\": 1,", "\"classes\": [");
     assert_non_null(strstr(file_contents(PATH("run/report.html"), NULL), "&#60;blue&#62;"));

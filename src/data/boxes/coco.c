@@ -44,30 +44,50 @@ static bool is_of_instances(const char *path) {
            bxi_has_extension(path, ".json");
 }
 
+/* Whether some image's folder is named neither for a part nor for holding images. */
+static bool may_have_class_folders(const bxi_box_site *site) {
+    char folder[BX_MAX_PATH];
+    for (size_t i = 0; i < site->listing.images.count; i++) {
+        const char *path = site->listing.images.items[i];
+        (void)snprintf(folder, sizeof folder, "%.*s", (int)(bxi_base_name(path) - path) - 1, path);
+        const char *name = bxi_base_name(folder);
+        if (strcmp(folder, site->root) != 0 && bxi_role_of(name) == BXI_UNNAMED &&
+            !strcasestr(name, "images"))
+            return true;
+    }
+    return false;
+}
+
+/* A file that is too damaged to tell goes by its name, unless the images make sense without it. */
 static bool is_in(const bxi_box_site *site) {
     const bx_strings *files = &site->listing.other_files;
     for (size_t i = 0; i < files->count; i++) {
         const char *path = files->items[i];
         bool has_telling_name = is_of_instances(path) || strstr(bxi_base_name(path), ".coco.");
-        if (likeness_of(path) >= (has_telling_name ? POSSIBLE : CERTAIN)) return true;
+        likeness own = likeness_of(path);
+        if (own == CERTAIN || (own == POSSIBLE && has_telling_name && !may_have_class_folders(site)))
+            return true;
     }
     return false;
 }
 
-static bx_status find_image(bxi_file_finder *images, bxi_box_entry *entry, bxi_role part) {
+static bx_status find_image(bxi_box_site *site, bxi_file_finder *images, bxi_box_entry *entry,
+                            bxi_role part) {
     char stated[BX_MAX_PATH];
     bxi_use_forward_slashes(entry->name);
     int folder = *entry->name == '/' ? 0 : (int)(bxi_base_name(entry->origin) - entry->origin);
     (void)snprintf(stated, sizeof stated, "%.*s%s", folder, entry->origin, entry->name);
     const char *found = stated;
-    if (access(stated, F_OK) != 0)
+    if (access(stated, F_OK) != 0) {
+        BXI_TRY(bxi_list_site(site));
         BXI_TRY(bxi_find_file(images,
                               (bxi_wanted_file){.name = entry->name,
                                                 .origin = entry->origin,
                                                 .part = part,
                                                 .takes_any_extension = !*bxi_extension(entry->name)},
                               &found));
-    if (!found) return bxi_refuse_missing_image(images->site, entry->origin, entry->name);
+    }
+    if (!found) return bxi_refuse_missing_image(site, entry->origin, entry->name);
     entry->path = bxi_strdup(found);
     return entry->path ? BX_OK : BX_ERROR_MEMORY;
 }
@@ -80,7 +100,7 @@ static bx_status read_file(bxi_box_site *site, bxi_file_finder *images, const ch
     bxi_input_close(&input);
     bxi_role part = bxi_part_of_path(site, path, false);
     for (size_t i = first; i < site->entries.count && status == BX_OK; i++)
-        status = find_image(images, &site->entries.items[i], part);
+        status = find_image(site, images, &site->entries.items[i], part);
     return status;
 }
 

@@ -9,7 +9,8 @@
 typedef struct bxi_box_site {
     char root[BX_MAX_PATH];
     char file[BX_MAX_PATH];     /* the one file that was named, or empty if the folder was */
-    bxi_folder_listing listing; /* of the root, at any depth */
+    bxi_folder_listing listing; /* of the root, at any depth. Beside a file, it waits until it is needed */
+    bool is_listed;
     bxi_box_entries entries;
     bool has_fractions;
     int64_t unlabelled; /* images that are left out for want of annotations */
@@ -26,6 +27,8 @@ typedef struct bxi_box_format {
 extern const bxi_box_format bxi_coco_format, bxi_yolo_format, bxi_voc_format;
 
 /* ---- paths.c ---- */
+
+bx_status bxi_list_site(bxi_box_site *site);
 
 /* What follows the last slash, and the dot and extension of that, which may be empty. */
 const char *bxi_base_name(const char *path);

@@ -11,6 +11,12 @@ enum {
     MOST_LIST_BYTES = 1 << 30
 };
 
+bx_status bxi_list_site(bxi_box_site *site) {
+    if (site->is_listed) return BX_OK;
+    site->is_listed = true;
+    return bxi_list_folder(site->root, BXI_ANY_DEPTH, &site->listing);
+}
+
 const char *bxi_base_name(const char *path) {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;

@@ -38,20 +38,17 @@ static bx_status place_file(bxi_box_site *site, const char *path) {
 }
 
 /* `*format` is NULL if the path holds no boxes. */
-static bx_status survey(bxi_box_site *site, const char *path, bool is_to_be_read,
-                        const bxi_box_format **format) {
+static bx_status survey(bxi_box_site *site, const char *path, const bxi_box_format **format) {
     _Static_assert(sizeof site->root >= PATH_MAX, "realpath needs that much room");
     struct stat about;
     *format = NULL;
     if (stat(path, &about) != 0) return BX_OK;
     if (!S_ISDIR(about.st_mode)) {
         *format = format_of_file(path);
-        if (!*format || !is_to_be_read) return BX_OK;
-        BXI_TRY(place_file(site, path));
-    } else if (!realpath(path, site->root)) {
-        return bxi_file_fail("open", path, errno);
+        return *format ? place_file(site, path) : BX_OK;
     }
-    BXI_TRY(bxi_list_folder(site->root, BXI_ANY_DEPTH, &site->listing));
+    if (!realpath(path, site->root)) return bxi_file_fail("open", path, errno);
+    BXI_TRY(bxi_list_site(site));
     for (size_t i = 0; i < BXI_COUNT(formats) && !*format; i++)
         if (formats[i]->is_in(site)) *format = formats[i];
     return bx_scope_status();
@@ -65,7 +62,7 @@ static void clear_site(bxi_box_site *site) {
 static bx_status recognise(const char *path, bool *is_its_own) {
     bxi_box_site site = {0};
     const bxi_box_format *format = NULL;
-    bx_status status = survey(&site, path, false, &format);
+    bx_status status = survey(&site, path, &format);
     clear_site(&site);
     *is_its_own = format != NULL;
     return status;
@@ -77,6 +74,28 @@ static bool has_boxes_from(const bxi_box_entries *entries, size_t first) {
     for (size_t i = first; i < entries->count; i++)
         if (entries->items[i].box_count) return true;
     return false;
+}
+
+/* Annotations that name no part may cover every image. The held-out ones then leave the first `*count`. */
+static bx_status drop_held_out(bxi_box_entries *entries, size_t *count) {
+    bxi_box_entry *items = entries->items;
+    bxi_map held_out = {0};
+    bx_status status = BX_OK;
+    for (size_t i = *count; i < entries->count && status == BX_OK; i++)
+        status = bxi_map_put(&held_out, bxi_name_key(items[i].path, 0), 0);
+    size_t kept = 0, first_held_out = *count;
+    for (size_t i = 0; i < entries->count; i++) {
+        bxi_box_entry entry = items[i];
+        if (i < first_held_out && bxi_map_get(&held_out, bxi_name_key(entry.path, 0), NULL)) {
+            --*count;
+            continue;
+        }
+        items[i] = items[kept];
+        items[kept++] = entry;
+    }
+    bxi_map_clear(&held_out);
+    bxi_box_entries_truncate(entries, kept);
+    return status;
 }
 
 /* The entries before `*training_count` train, and the rest are held out. Parts that neither needs stay
@@ -91,12 +110,13 @@ static bx_status read_parts(bxi_box_site *site, const bxi_box_format *format, si
                         "%s has no box for any of the %zu images that it offers for training",
                         *site->file ? site->file : site->root, entries->count);
     *training_count = entries->count;
+    bool is_whole = order[next - 1] == BXI_UNNAMED;
     for (; next < BXI_COUNT(order) && entries->count == *training_count; next++) {
         if (order[next] != BXI_UNNAMED) BXI_TRY(format->read_part(site, order[next]));
         /* A test part often comes without its answers. */
         if (!has_boxes_from(entries, *training_count)) bxi_box_entries_truncate(entries, *training_count);
     }
-    return BX_OK;
+    return is_whole ? drop_held_out(entries, training_count) : BX_OK;
 }
 
 /* ---- Classes that are only the names that boxes use ---- */
@@ -119,13 +139,16 @@ static bx_status relabel(bxi_box_entries *entries, const bx_strings *classes, bx
     return BX_OK;
 }
 
-/* Names were added as they turned up, so training's come first. With a model's classes, any may be known. */
+/* The first entries, which train, decide. With a model's classes, all do, since any name may be known. */
 static bx_status name_classes(bxi_box_entries *entries, size_t deciding_count) {
-    bx_strings used = {.items = entries->classes.items}, classes = {0};
+    bx_strings used = {.items = bxi_scope_alloc(entries->classes.count, sizeof(char *))}, classes = {0};
+    bool *is_used = bxi_scope_alloc(entries->classes.count, sizeof *is_used);
+    if (!used.items || !is_used) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < deciding_count; i++)
         for (size_t k = 0; k < entries->items[i].box_count; k++)
-            if ((size_t)entries->items[i].boxes[k].label >= used.count)
-                used.count = (size_t)entries->items[i].boxes[k].label + 1;
+            is_used[entries->items[i].boxes[k].label] = true;
+    for (size_t i = 0; i < entries->classes.count; i++)
+        if (is_used[i]) used.items[used.count++] = entries->classes.items[i];
     bxi_class_index index = {0};
     bx_status status = bxi_name_classes(&used, &classes);
     if (status == BX_OK) status = relabel(entries, &classes, &index);
@@ -213,12 +236,12 @@ static bx_status read_site(bxi_box_site *site, const char *path, const bx_datase
     const bxi_box_format *format = NULL;
     bxi_box_entries *entries = &site->entries;
     size_t training = 0;
-    BXI_TRY(survey(site, path, true, &format));
+    BXI_TRY(survey(site, path, &format));
     if (!format)
         return bxi_fail(BX_ERROR_FORMAT, "%s has no boxes in the format of COCO, YOLO or Pascal VOC", path);
     BXI_TRY(read_parts(site, format, &training));
     if (!format->declares_classes)
-        BXI_TRY(name_classes(entries, opts->class_count ? entries->count : training));
+        BXI_TRY(name_classes(entries, opts->class_count || !training ? entries->count : training));
     if (!opts->targets && !*site->file) BXI_TRY(refuse_class_folders(site, training));
     BXI_TRY(hand_over(site, entries->items, training, &parts->training));
     BXI_TRY(hand_over(site, entries->items + training, entries->count - training, &parts->held_out));

@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    PEEKED_BYTES = 4096
+    PEEKED_BYTES = 16384
 };
 
 typedef struct reader {
@@ -21,7 +21,8 @@ static bool is_in(const bxi_box_site *site) {
     for (size_t i = 0; i < files->count && !is_found; i++) {
         char *text =
             bxi_has_extension(files->items[i], ".xml") ? bxi_peek_text(files->items[i], PEEKED_BYTES) : NULL;
-        is_found = text && (strcasestr(text, "<annotation>") || strcasestr(text, "<annotation "));
+        is_found = text && (strcasestr(text, "<annotation>") || strcasestr(text, "<annotation ")) &&
+                   strcasestr(text, "<bndbox");
         free(text);
     }
     return is_found;

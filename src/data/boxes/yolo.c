@@ -309,6 +309,7 @@ static bx_status read_stated(reader *self, const bx_strings *places, bxi_role pa
 /* Without parts in a data.yaml, the folders' names tell. */
 static bx_status read_by_folders(reader *self, bxi_role part) {
     const bxi_folder_listing *listing = &self->site->listing;
+    BXI_TRY(bxi_list_site(self->site));
     for (size_t i = 0; i < listing->images.count; i++)
         if (bxi_part_of_path(self->site, listing->images.items[i], true) == part)
             BXI_TRY(read_image(self, listing->images.items[i]));
