@@ -49,13 +49,13 @@ typedef struct bxi_table_targets {
 } bxi_table_targets;
 
 /* Reads the given columns. The arrays are the innermost scope's, and the caller clears `classes`. */
-bx_status bxi_read_table_targets(const bxi_image_table *table, const size_t *columns, size_t count,
+bx_status bxi_read_table_targets(const bxi_image_table *table, const size_t *indices, size_t count,
                                  const bx_dataset_images_opts *opts, bxi_table_targets *targets);
 
 /* ---- table_labels.c ---- */
 
 /* The same for one column, whose cells name classes. */
-bx_status bxi_read_table_labels(const bxi_image_table *table, size_t column,
+bx_status bxi_read_table_labels(const bxi_image_table *table, size_t index,
                                 const bx_dataset_images_opts *opts, bxi_table_targets *targets);
 
 #endif

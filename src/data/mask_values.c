@@ -1,11 +1,13 @@
 /*
  * A mask's value is its class index, and one value means unlabelled. But in a set of black-and-white masks
- * white is the second class, and any greys are edges that were smoothed or compressed.
+ * white is the second class, and any greys are edges that were smoothed or compressed. Masks of a few greys
+ * that lie far apart have a class for each, named by its value.
  */
 #include "data/mask_values.h"
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/text.h"
 #include "core/tensor.h"
 
 #include <inttypes.h>
@@ -14,11 +16,15 @@
 /* Smoothed masks have at least this share of their pixels near black or white. */
 #define LEAST_SHARP_SHARE 0.8
 
+#define GREY "grey "
+
 enum {
     VALUES = UINT16_MAX + 1,
     BYTE_VALUES = UINT8_MAX + 1,
     DEFAULT_IGNORE = 255,
     MOST_CLASSES = 4096,
+    LEAST_GREY_STEP = 16, /* between the values of masks that are meant to be looked at, on average */
+    COLOUR_BITS = 24,
     NEAR = 16,            /* levels from black or white */
     LEAST_NEAR_WHITES = 4 /* such greys that smoothing leaves, and that no list of classes has */
 };
@@ -33,7 +39,7 @@ struct bxi_mask_survey {
     first_file first_with[VALUES];
     first_file first_jpeg;
     atomic_bool has_one_beside_white;
-    _Atomic(uint64_t) colours[BYTE_VALUES]; /* of each palette index: the file, above 24 bits of colour */
+    _Atomic(uint64_t) colours[BYTE_VALUES]; /* of each palette index: the file, above the colour */
 };
 
 bxi_mask_survey *bxi_mask_survey_new(const bx_dataset_images_opts *opts) {
@@ -59,9 +65,6 @@ static void note_file(first_file *first, int64_t index) {
 /* Programs that optimise files reorder their palettes, and then an index means another class in each. */
 static bx_status check_colour(bxi_mask_survey *self, const bx_strings *masks, int64_t index, size_t value,
                               const uint8_t *rgb) {
-    enum {
-        COLOUR_BITS = 24
-    };
     uint64_t colour = bxi_load_unsigned(rgb, 3, true), known = 0;
     if (atomic_compare_exchange_strong(&self->colours[value], &known,
                                        (uint64_t)(index + 1) << COLOUR_BITS | colour) ||
@@ -136,6 +139,14 @@ static int64_t find_white(const bxi_mask_survey *self) {
     return is_smoothed ? white : 0;
 }
 
+/* Pillow's usual palette has white at index 225. */
+static int64_t find_white_in_palette(const bxi_mask_survey *self, tally used) {
+    const uint64_t white = (1 << COLOUR_BITS) - 1;
+    bool fits = used.values == 2 && used.highest > 1 && used.highest < BYTE_VALUES && self->colours[0] &&
+                (self->colours[0] & white) == 0 && (self->colours[used.highest] & white) == white;
+    return fits ? used.highest : 0;
+}
+
 static bx_status check_indices(const bxi_mask_survey *self, const bxi_source *source, tally used) {
     if (self->first_jpeg && used.highest)
         return bxi_fail(BX_ERROR_FORMAT,
@@ -146,16 +157,32 @@ static bx_status check_indices(const bxi_mask_survey *self, const bxi_source *so
                         "in %s, %s marks pixels with 1 and %s with 255. If both mean the object, save them "
                         "alike. If 255 means unlabelled, give that as `ignore`",
                         source->root, mask_with(self, source, 1), mask_with(self, source, UINT8_MAX));
-    size_t known = source->classes.count;
-    if (used.highest < (known ? (int64_t)known : MOST_CLASSES)) return BX_OK;
-    return bxi_fail(BX_ERROR_FORMAT,
-                    "the mask %s of %s has the value %" PRId64
-                    ", but the classes are from 0 to %zu. If it means unlabelled, give it as `ignore`",
-                    mask_with(self, source, used.highest), source->root, used.highest,
-                    (known ? known : MOST_CLASSES) - 1);
+    return BX_OK;
 }
 
-static bx_status name_classes(bxi_source *source, int64_t white, tally used) {
+static bx_status refuse_value(const bxi_mask_survey *self, const bxi_source *source, int64_t value,
+                              size_t classes) {
+    return bxi_fail(
+        BX_ERROR_FORMAT,
+        "the mask %s of %s has the value %" PRId64
+        ", which is none of the classes from 0 to %zu. If it means unlabelled, give it as `ignore`",
+        mask_with(self, source, value), source->root, value, classes - 1);
+}
+
+static bx_status name_greys(const bxi_mask_survey *self, bxi_source *source, tally used) {
+    if (self->pixels[self->ignore] && !self->is_ignore_given)
+        return bxi_fail(BX_ERROR_FORMAT,
+                        "the masks of %s have greys such as %" PRId64
+                        ", and also 255, which may be a class or unlabelled. Give `ignore` as 255 if it is "
+                        "unlabelled, and otherwise as a value that no mask has",
+                        source->root, used.highest);
+    for (int64_t value = 0; value <= used.highest; value++)
+        if (self->pixels[value] && value != self->ignore)
+            BXI_TRY(bxi_strings_adopt(&source->classes, bxi_format(GREY "%" PRId64, value)));
+    return BX_OK;
+}
+
+static bx_status name_classes(const bxi_mask_survey *self, bxi_source *source, int64_t white, tally used) {
     if (white) {
         BXI_TRY(bxi_strings_adopt(&source->classes, bxi_strdup("background")));
         return bxi_strings_adopt(&source->classes, bxi_strdup("foreground"));
@@ -164,6 +191,10 @@ static bx_status name_classes(bxi_source *source, int64_t white, tally used) {
         return bxi_fail(BX_ERROR_FORMAT,
                         "the masks of %s mark nothing: every labelled pixel has the value %" PRId64,
                         source->root, used.highest);
+    bool has_low_indices = count(self, 1, LEAST_GREY_STEP - 1, self->ignore).values > 0;
+    if (!has_low_indices && used.highest >= LEAST_GREY_STEP * (used.values - 1))
+        return name_greys(self, source, used);
+    if (used.highest >= MOST_CLASSES) return refuse_value(self, source, used.highest, MOST_CLASSES);
     if (2 * used.values <= used.highest)
         bxi_log(BX_LOG_WARNING,
                 "the masks use only %" PRId64 " of the values from 0 to %" PRId64
@@ -172,14 +203,33 @@ static bx_status name_classes(bxi_source *source, int64_t white, tally used) {
     return bxi_source_number_classes(source, used.highest + 1);
 }
 
+static bool has_greys(const bxi_source *source) {
+    return source->classes.count && !strncmp(source->classes.items[0], GREY, strlen(GREY));
+}
+
+/* `*label` starts as the index that the value stands for in the data. */
+static bx_status find_class(const bxi_mask_survey *self, bxi_source *source, const bx_strings *names,
+                            int64_t value, int64_t *label) {
+    const bx_strings *classes = &source->classes;
+    if (has_greys(source) && !names->count) {
+        char name[sizeof GREY "65535"];
+        (void)snprintf(name, sizeof name, GREY "%d", (uint16_t)value);
+        return bxi_source_find_class(source, name, mask_with(self, source, value), label);
+    }
+    const bx_strings *known = names->count ? names : classes;
+    if ((size_t)*label >= known->count) return refuse_value(self, source, value, known->count);
+    if ((size_t)*label < classes->count && !strcmp(known->items[*label], classes->items[*label]))
+        return BX_OK;
+    return bxi_source_find_class(source, known->items[*label], mask_with(self, source, value), label);
+}
+
 bx_status bxi_mask_survey_conclude(const bxi_mask_survey *self, bxi_source *source, const bx_strings *names) {
-    int64_t white = source->classes.count > 2 ? 0 : find_white(self);
     tally used = count(self, 0, UINT16_MAX, self->ignore);
+    int64_t white = 0;
+    if (source->classes.count <= 2 && !has_greys(source) && !(white = find_white(self)))
+        white = find_white_in_palette(self, used);
     if (!white) BXI_TRY(check_indices(self, source, used));
-    if (!source->classes.count) BXI_TRY(name_classes(source, white, used));
-    if (white && source->classes.count != 2)
-        return bxi_fail(BX_ERROR_FORMAT, "the masks of %s are black and white, which needs two classes",
-                        source->root);
+    if (!source->classes.count) BXI_TRY(name_classes(self, source, white, used));
     int32_t *classes = source->targets.mask_classes = bxi_calloc(VALUES, sizeof *classes);
     if (!classes) return BX_ERROR_MEMORY;
     for (int64_t value = 0; value < VALUES; value++) {
@@ -188,10 +238,8 @@ bx_status bxi_mask_survey_conclude(const bxi_mask_survey *self, bxi_source *sour
             label = BX_UNLABELED;
         else if (!self->pixels[value])
             label = BXI_UNSEEN_VALUE;
-        else if ((size_t)label < names->count &&
-                 strcmp(names->items[label], source->classes.items[label]) != 0)
-            BXI_TRY(
-                bxi_source_find_class(source, names->items[label], mask_with(self, source, value), &label));
+        else
+            BXI_TRY(find_class(self, source, names, value, &label));
         classes[value] = (int32_t)label;
     }
     return BX_OK;

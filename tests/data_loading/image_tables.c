@@ -43,11 +43,12 @@ TEST(a_table_gives_the_same_classes_however_it_was_saved) {
     put_images();
     const char *const tables[] = {
         "file,kind\na.png,dog\nb.png,hot cat\nc.png,dog\n",
-        "\xef\xbb\xbfSurvey 3;;\r\n\r\nkind;file;\r\n dog ; c.png;\r\n;;\r\n\"hot "
-        "cat\";./b.png;\r\ndog;a.png;",
+        ("\xef\xbb\xbfSurvey 3;;\r\n\r\nkind;file;\r\n dog ; c.png;\r\n;;\r\n\"hot "
+         "cat\";./b.png;\r\ndog;a.png;"),
         "a.png\tdog\nb.png\thot cat\nc.png\tdog\nc.png\tdog\n",
         ",file,kind\n0,a.png,dog\n,file,kind\n1,b.png,hot cat\n2,c.png,dog\n",
-        "\"file\",\"kind\"\n\"1\",\"a.png\",\"dog\"\n\"2\",\"b.png\",\"hot cat\"\n\"3\",\"c.png\",\"dog\"\n",
+        ("\"file\",\"kind\"\n\"1\",\"a.png\",\"dog\"\n\"2\",\"b.png\",\"hot "
+         "cat\"\n\"3\",\"c.png\",\"dog\"\n"),
         "file,dog,hot cat\na.png,1,0\nb.png,0,1\nc.png,TRUE,FALSE\n",
     };
     for (size_t i = 0; i < sizeof tables / sizeof *tables; i++)

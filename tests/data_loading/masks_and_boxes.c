@@ -1,6 +1,7 @@
 /* Targets that have places in their image, and must keep them. */
 #include "data_loading/images.h"
 
+#include "base/object.h"
 #include "data/annotations.h"
 
 #include <math.h>
@@ -85,6 +86,18 @@ TEST(masks_hold_indices_or_black_and_white) {
     assert_string_equal(reading_of("void", OPTS(.ignore = BX_SOME(11))), "0 to 1: -1, 1");
     put_pair("white", "a", 0, 255);
     assert_string_equal(reading_of("white", NULL), "background to foreground: 0, 1");
+
+    put_pair("greys/train", "a", 255, 128), put_pair("greys/train", "b", 0, 128),
+        put_pair("greys/val", "c", 255, 0);
+    assert_none(open_all("greys/train", NULL), BX_ERROR_FORMAT, "a class or unlabelled", "`ignore`");
+    assert_string_equal(reading_of("greys/train", OPTS(.ignore = BX_SOME(1))), "grey 0 to grey 255: 2, 1");
+    const char *const greys[] = {"grey 0", "grey 128", "grey 255"};
+    assert_string_equal(reading_of("greys", OPTS(.ignore = BX_SOME(1), .classes = greys, .class_count = 3)),
+                        "grey 0 to grey 255: 2, 0");
+    const uint8_t web[] = {0, 0, 0, 9, 9, 9, 255, 255, 255};
+    put_image("web/images/a.png", HEIGHT, WIDTH, 100, 1);
+    put_pixels("web/masks/a.png", patch_of(0, 2), BX_OPTS(encode_image, .palette = web, .palette_colors = 3));
+    assert_string_equal(reading_of("web", NULL), "background to foreground: 0, 1");
 
     put_image("smooth/Images/a.png", HEIGHT, WIDTH, 100, 1);
     put_pixels("smooth/masks/a_mask.jpg", bx_roll(patch_of(0, 255), 1, 3),
@@ -198,7 +211,7 @@ DEVICE_TEST(masks_and_boxes_move_with_the_image) {
         bx_dataset *masked = open_all("set", OPTS(.min_side = HEIGHT / 2));
         bx_dataset *boxed = with_boxes(
             "images/a.jpg", (bxi_annotated_image){.stated_height = HEIGHT, .stated_width = WIDTH}, &patch, 1);
-        for (size_t i = 0; i < sizeof augments / sizeof *augments; i++) {
+        for (size_t i = 0; i < BXI_COUNT(augments); i++) {
             bx_crop_mode mode = (bx_crop_mode)((turn + i) % (BX_CROP_BORDER + 1));
             bx_loader *masks = loader_of(masked, device, mode, augments[i]),
                       *boxes = loader_of(boxed, device, mode, augments[i]);
