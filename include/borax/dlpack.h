@@ -27,6 +27,7 @@ enum {
     BX_DLPACK_BFLOAT = 4,
     BX_DLPACK_COMPLEX = 5,
     BX_DLPACK_BOOL = 6,
+    BX_DLPACK_E4M3 = 10,
 };
 
 #define BX_DLPACK_READ_ONLY 1U

@@ -30,6 +30,8 @@ typedef enum bx_dtype {
     BX_BOOL = 9,  /**< one byte, 0 or 1 */
     BX_CF32 = 10, /**< complex: two f32, the real part first. See complex.h */
     BX_CF64 = 11,
+    /** An 8-bit float for quantized models. Casts to it saturate at 448. Only loops and views take it. */
+    BX_E4M3 = 12,
 } bx_dtype;
 
 /** Bytes per element, or 0 for what is not a dtype. */
@@ -38,7 +40,7 @@ BX_API size_t bx_dtype_size(bx_dtype dtype);
 /** "f32", "bf16", "bool" and so on, in static memory. */
 BX_API const char *bx_dtype_name(bx_dtype dtype);
 
-/** True for f64, f32, f16 and bf16. */
+/** True for f64, f32, f16, bf16 and e4m3. */
 BX_API bool bx_dtype_is_float(bx_dtype dtype);
 
 #define BX_MAX_RANK 8

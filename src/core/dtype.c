@@ -17,6 +17,7 @@ const bxi_dtype_row bxi_dtypes[BXI_DTYPE_COUNT] = {
     [BX_BOOL] = {"bool", 1, BXI_CLASS_BOOL, BX_I32, 1, 0, 1},
     [BX_CF32] = {"cf32", 8, BXI_CLASS_COMPLEX, BX_CF32, 24, -FLT_MAX, FLT_MAX, .part = BX_F32},
     [BX_CF64] = {"cf64", 16, BXI_CLASS_COMPLEX, BX_CF64, 53, -DBL_MAX, DBL_MAX, .part = BX_F64},
+    [BX_E4M3] = {"e4m3", 1, BXI_CLASS_FLOAT, BX_F32, 4, -448, 448},
 };
 
 size_t bx_dtype_size(bx_dtype dtype) {
@@ -76,6 +77,7 @@ bxi_number bxi_round_number(bxi_number number, bx_dtype dtype) {
     case BX_F32: return bxi_real_number((float)number.real);
     case BX_F16: return bxi_real_number(bxi_f16_to_float(bxi_float_to_f16((float)number.real)));
     case BX_BF16: return bxi_real_number(bxi_bf16_to_float(bxi_float_to_bf16((float)number.real)));
+    case BX_E4M3: return bxi_real_number(bxi_e4m3_to_float(bxi_float_to_e4m3((float)number.real)));
     case BX_I64: return bxi_integer_number(number.integer);
     case BX_I32: return saturate(number.integer, INT32_MIN, INT32_MAX);
     case BX_I8: return saturate(number.integer, INT8_MIN, INT8_MAX);
@@ -90,6 +92,7 @@ double bxi_load_element(const void *data, bx_dtype dtype, int64_t index) {
     case BX_F32: return ((const float *)data)[index];
     case BX_F16: return bxi_f16_to_float(((const uint16_t *)data)[index]);
     case BX_BF16: return bxi_bf16_to_float(((const uint16_t *)data)[index]);
+    case BX_E4M3: return bxi_e4m3_to_float(((const uint8_t *)data)[index]);
     case BX_I64: return (double)((const int64_t *)data)[index];
     case BX_I32: return ((const int32_t *)data)[index];
     case BX_I8: return ((const int8_t *)data)[index];

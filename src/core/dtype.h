@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-#define BXI_DTYPE_COUNT (BX_CF64 + 1)
+#define BXI_DTYPE_COUNT (BX_E4M3 + 1)
 
 /* In the order of promotion: a dtype of a later class wins over any of an earlier one. */
 typedef enum bxi_dtype_class {
@@ -62,6 +62,7 @@ static inline bx_dtype bxi_compute_dtype(bx_dtype dtype) {
     return bxi_dtype_row_of(dtype)->compute;
 }
 
+/* And e4m3, which is computed in f32 as they are. */
 static inline bool bxi_is_half(bx_dtype dtype) {
     return bxi_is_float(dtype) && bxi_compute_dtype(dtype) != dtype;
 }
@@ -131,6 +132,24 @@ static inline uint16_t bxi_float_to_f16(float value) {
     uint32_t finite = magnitude < (113U << 23) ? subnormal : normal;
     uint32_t special = magnitude > 0x7f800000U ? 0x7e00U : 0x7c00U;
     return (uint16_t)((magnitude >= (143U << 23) ? special : finite) | ((bits >> 16) & 0x8000U));
+}
+
+static inline float bxi_e4m3_to_float(uint8_t byte) {
+    uint32_t magnitude = byte & 0x7fU;
+    uint32_t normal = magnitude == 0x7fU ? 0x7fc00000U : (magnitude << 20) + (120U << 23);
+    uint32_t subnormal = bxi_float_bits((float)(int32_t)magnitude * 0x1p-9F);
+    return bxi_bits_float((magnitude < 8U ? subnormal : normal) | ((uint32_t)(byte & 0x80U) << 24));
+}
+
+/* It has no infinity, so this saturates. */
+static inline uint8_t bxi_float_to_e4m3(float value) {
+    uint32_t bits = bxi_float_bits(value), given = bits & 0x7fffffffU, largest = bxi_float_bits(448.0F);
+    uint32_t magnitude = given < largest ? given : largest;
+    uint32_t normal = (magnitude - (120U << 23) + 0x7ffffU + ((magnitude >> 20) & 1U)) >> 20;
+    /* As for f16: floats near 2^14 are 2^-9 apart. */
+    uint32_t subnormal = bxi_float_bits(bxi_bits_float(magnitude) + 0x1p14F) - bxi_float_bits(0x1p14F);
+    uint32_t finite = (magnitude < (121U << 23) ? subnormal : normal) | ((bits >> 24) & 0x80U);
+    return (uint8_t)(given > 0x7f800000U ? 0x7fU : finite);
 }
 
 #endif

@@ -142,11 +142,20 @@ static void launch_kernel(const bxi_call *call, bxi_array *arrays) {
     bxi_submit(&launch, call);
 }
 
+/* Of the kernels, only products that sum in f32 take e4m3. */
+static bx_status check_e4m3(const bxi_call *call, const bxi_array *out) {
+    bxi_kernel kernel = call->op->kernel;
+    if (!kernel || kernel == BXI_KERNEL_CALLBACK || !call->in_count) return BX_OK;
+    bool is_product = (kernel == BXI_KERNEL_MATMUL || kernel == BXI_KERNEL_CONV) && out->dtype == BX_F32;
+    if (call->in[0]->array->dtype != BX_E4M3 || is_product) return BX_OK;
+    return bxi_fail(BX_ERROR_DTYPE, "it does not take e4m3: give it bx_dequantize or bx_cast of that");
+}
+
 static void run_with_outputs(const bxi_call *call) {
     bxi_array inline_arrays[INLINE_ARRAYS];
     size_t count = (size_t)call->out_count + (call->op->kernel ? (size_t)call->in_count : 0);
     bxi_array *arrays = count <= INLINE_ARRAYS ? inline_arrays : bxi_scope_alloc(count, sizeof *arrays);
-    if (!arrays || call->op->infer(call, arrays)) return;
+    if (!arrays || call->op->infer(call, arrays) || check_e4m3(call, arrays)) return;
     for (int i = 0; i < call->out_count; i++) {
         call->out[i] = bxi_tensor_adopt(bxi_allocate_value(&arrays[i]));
         if (bxi_failed()) return;

@@ -15,7 +15,7 @@ static const uint8_t type_codes[BXI_DTYPE_COUNT] = {
     [BX_F64] = BX_DLPACK_FLOAT,    [BX_F32] = BX_DLPACK_FLOAT,    [BX_F16] = BX_DLPACK_FLOAT,
     [BX_BF16] = BX_DLPACK_BFLOAT,  [BX_I64] = BX_DLPACK_INT,      [BX_I32] = BX_DLPACK_INT,
     [BX_I8] = BX_DLPACK_INT,       [BX_U8] = BX_DLPACK_UINT,      [BX_BOOL] = BX_DLPACK_BOOL,
-    [BX_CF32] = BX_DLPACK_COMPLEX, [BX_CF64] = BX_DLPACK_COMPLEX,
+    [BX_CF32] = BX_DLPACK_COMPLEX, [BX_CF64] = BX_DLPACK_COMPLEX, [BX_E4M3] = BX_DLPACK_E4M3,
 };
 
 /* Gives the stream to go back to, or NULL if there was no switch. */

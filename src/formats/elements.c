@@ -9,7 +9,7 @@
 static const bxi_encoding encodings[BXI_DTYPE_COUNT] = {
     [BX_F64] = {'f', 8},  [BX_F32] = {'f', 4},  [BX_F16] = {'f', 2},   [BX_BF16] = {'B', 2},
     [BX_I64] = {'i', 8},  [BX_I32] = {'i', 4},  [BX_I8] = {'i', 1},    [BX_U8] = {'u', 1},
-    [BX_BOOL] = {'b', 1}, [BX_CF32] = {'c', 8}, [BX_CF64] = {'c', 16},
+    [BX_BOOL] = {'b', 1}, [BX_CF32] = {'c', 8}, [BX_CF64] = {'c', 16}, [BX_E4M3] = {'E', 1},
 };
 
 bxi_encoding bxi_encoding_of(bx_dtype dtype) {

@@ -159,7 +159,7 @@ static bx_status write_header(bxi_output_file *file, bx_dtype dtype, const bx_sh
 
 static bx_status write_npy(const char *path, bx_tensor *x) {
     if (!path || !x) return bxi_fail(BX_ERROR_ARGUMENT, "write_npy: an argument is NULL");
-    if (bx_dtype_of(x) == BX_BF16) x = bx_cast(x, BX_F32);
+    if (bx_dtype_of(x) == BX_BF16 || bx_dtype_of(x) == BX_E4M3) x = bx_cast(x, BX_F32);
     const void *data = NULL;
     size_t bytes = 0;
     BXI_TRY(bxi_host_elements(x, &data, &bytes));

@@ -156,7 +156,7 @@ TEST(bad_headers_are_named) {
         {"{" ENTRY("w", "U8", "3", "1,4") "}", "gap", BX_ERROR_FORMAT},
         {"{" ENTRY("w", "U8", "3", "0,3") "}", "1 stray bytes", BX_ERROR_FORMAT},
         {"{" ENTRY("v", "U8", "4", "0,4") "," ENTRY("w", "U8", "2", "2,4") "}", "overlaps", BX_ERROR_FORMAT},
-        {"{" ENTRY("w", "F8_E4M3", "4", "0,4") "}", "F8_E4M3", BX_ERROR_UNSUPPORTED},
+        {"{" ENTRY("w", "F8_E5M2", "4", "0,4") "}", "F8_E5M2", BX_ERROR_UNSUPPORTED},
         {"{" ENTRY("w", "F32", "1,1,1,1,1,1,1,1,1", "0,4") "}", "rank 9", BX_ERROR_UNSUPPORTED},
     };
     for (size_t i = 0; i < BXI_COUNT(cases); i++)

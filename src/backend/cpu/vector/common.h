@@ -10,6 +10,7 @@ typedef double F64;
 typedef float F32;
 typedef uint16_t F16;
 typedef uint16_t BF16;
+typedef uint8_t E4M3;
 typedef int64_t I64;
 typedef int32_t I32;
 typedef int8_t I8;

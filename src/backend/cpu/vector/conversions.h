@@ -11,7 +11,8 @@
 #define FLOAT_TARGETS(ROW, from, a)                                                                          \
     ROW(from, F64, a)                                                                                        \
     ROW(from, F32, a)                                                                                        \
-    ROW(from, F16, bxi_float_to_f16((float)(a))) ROW(from, BF16, bxi_float_to_bf16((float)(a)))
+    ROW(from, F16, bxi_float_to_f16((float)(a)))                                                             \
+    ROW(from, BF16, bxi_float_to_bf16((float)(a))) ROW(from, E4M3, bxi_float_to_e4m3((float)(a)))
 
 // clang-format off
 #define FROM_FLOAT(ROW, from) \
@@ -25,7 +26,7 @@
 
 #define CONVERSION_ROWS(ROW) \
     FROM_FLOAT(ROW, F64) FROM_FLOAT(ROW, F32) FROM_INTEGER(ROW, I64) FROM_INTEGER(ROW, I32) \
-    ROW(F16, F32, bxi_f16_to_float(a)) ROW(BF16, F32, bxi_bf16_to_float(a)) \
+    ROW(F16, F32, bxi_f16_to_float(a)) ROW(BF16, F32, bxi_bf16_to_float(a)) ROW(E4M3, F32, bxi_e4m3_to_float(a)) \
     ROW(I8, I32, a) ROW(U8, I32, a) ROW(BOOL, I32, a != 0)
 // clang-format on
 

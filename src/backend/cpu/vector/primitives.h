@@ -13,7 +13,7 @@
 static inline size_t bxi_element_size(bx_dtype dtype) {
     static const uint8_t sizes[BXI_DTYPE_COUNT] = {
         [BX_F64] = 8, [BX_F32] = 4, [BX_F16] = 2, [BX_BF16] = 2, [BX_I64] = 8,
-        [BX_I32] = 4, [BX_I8] = 1,  [BX_U8] = 1,  [BX_BOOL] = 1};
+        [BX_I32] = 4, [BX_I8] = 1,  [BX_U8] = 1,  [BX_BOOL] = 1, [BX_E4M3] = 1};
     return sizes[dtype];
 }
 

@@ -31,6 +31,8 @@ enum class f16 : unsigned short {
 };
 enum class bf16 : unsigned short {
 };
+enum class e4m3 : unsigned char {
+};
 using i64 = long long;
 using i32 = int;
 using i8 = signed char;
@@ -41,10 +43,11 @@ using u64 = unsigned long long;
 using u32 = unsigned;
 
 template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
-template <class T> constexpr bool is_float = is_half<T> || is_same<T, f32> || is_same<T, f64>;
+template <class T>
+constexpr bool is_float = is_half<T> || is_same<T, e4m3> || is_same<T, f32> || is_same<T, f64>;
 
 // The type that arithmetic on T happens in.
-template <class T> using Wide = Choose<is_half<T>, f32, Choose<(sizeof(T) < 4), i32, T>>;
+template <class T> using Wide = Choose<(sizeof(T) < 4), Choose<is_float<T>, f32, i32>, T>;
 template <class T> using Unsigned = Choose<sizeof(T) == 8, u64, u32>;
 
 template <class T> Wide<T> highest() {
@@ -61,8 +64,44 @@ template <class T> Wide<T> lowest() {
     return -highest<T>() - (is_float<T> ? 0 : 1);
 }
 
+// The bits of two f16 for those of two e4m3, in the lower half of `pair`.
+inline u32 e4m3_pair_as_f16(u32 pair) {
+    u32 halves = 0;
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)pair));
+#else
+    EACH(i, 2) {
+        u32 byte = pair >> 8 * i, magnitude = byte & 0x7f;
+        f32 value = magnitude < 8 ? magnitude * 0x1p-9F : __uint_as_float((magnitude << 20) + (120U << 23));
+        unsigned short half = 0x7fff;
+        if (magnitude != 0x7f) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+        halves |= (half | (byte & 0x80) << 8) << 16 * i;
+    }
+#endif
+    return halves;
+}
+
+// The bits of two e4m3, `low` in the lower byte. They saturate.
+inline u32 round_e4m3_pair(f32 low, f32 high) {
+    unsigned short pair = 0;
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#else
+    EACH(i, 2) {
+        f32 value = i ? high : low, magnitude = fminf(fabsf(value), 448);
+        u32 bits = __float_as_uint(magnitude);
+        u32 byte = magnitude < 0x1p-6F ? __float2uint_rn(magnitude * 0x1p9F)
+                                       : (bits - (120U << 23) + 0x7ffff + (bits >> 20 & 1)) >> 20;
+        pair |= (value != value ? 0x7f : byte | (__float_as_uint(value) >> 24 & 0x80)) << 8 * i;
+    }
+#endif
+    return pair;
+}
+
 template <class T> Wide<T> widen(T value) {
-    if constexpr (is_same<T, f16>) {
+    if constexpr (is_same<T, e4m3>) {
+        return widen((f16)(unsigned short)e4m3_pair_as_f16((u8)value));
+    } else if constexpr (is_same<T, f16>) {
         f32 result;
         asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"((unsigned short)value));
         return result;
@@ -102,6 +141,8 @@ template <class T> u32 round_pair(f32 low, f32 high) {
 template <class T, class From> T narrow(From value) {
     if constexpr (is_same<T, boolean>) {
         return (T)(value != 0);
+    } else if constexpr (is_same<T, e4m3>) {
+        return (T)(u8)round_e4m3_pair((f32)value, 0);
     } else if constexpr (is_half<T>) {
         return (T)round_pair<T>((f32)value, 0);
     } else if constexpr (is_float<T> || !is_float<From>) {
@@ -153,6 +194,10 @@ template <class T, class From, int N> Pack<T, N> pack(const From (&values)[N]) {
     Pack<T, N> result;
     if constexpr (is_half<T> && N % 2 == 0) {
         EACH(i, N / 2) result.words[i] = round_pair<T>((f32)values[2 * i], (f32)values[2 * i + 1]);
+    } else if constexpr (is_same<T, e4m3> && N % 4 == 0) {
+        EACH(i, N / 4)
+        result.words[i] = round_e4m3_pair((f32)values[4 * i], (f32)values[4 * i + 1]) |
+                          round_e4m3_pair((f32)values[4 * i + 2], (f32)values[4 * i + 3]) << 16;
     } else {
         EACH(i, N) result.set(i, narrow<T>(values[i]));
     }
