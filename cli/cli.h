@@ -39,6 +39,7 @@ extern const command train_command;
 extern const command eval_command;
 extern const command inspect_command;
 extern const command convert_command;
+extern const command quantize_command;
 extern const command export_command;
 
 /* ---- Arguments ---- */

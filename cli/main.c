@@ -5,9 +5,9 @@
 #include <string.h>
 
 static const command *const commands[] = {
-    &devices_command, &models_command,  &classify_command, &regress_command, &detect_command,
-    &segment_command, &embed_command,   &run_command,      &train_command,   &eval_command,
-    &inspect_command, &convert_command, &export_command,
+    &devices_command, &models_command,  &classify_command, &regress_command,  &detect_command,
+    &segment_command, &embed_command,   &run_command,      &train_command,    &eval_command,
+    &inspect_command, &convert_command, &export_command,   &quantize_command,
 };
 
 static void print_help(FILE *stream) {

@@ -37,6 +37,7 @@
 #include <borax/pool.h>
 #include <borax/predict.h>
 #include <borax/profile.h>
+#include <borax/quantize.h>
 #include <borax/random.h>
 #include <borax/reduce.h>
 #include <borax/resize.h>

@@ -16,6 +16,8 @@ static const pass passes[] = {
     {"patterns", bxi_pass_patterns},
     {"fold-norms", bxi_pass_fold_norms},
     {"dead-code", bxi_pass_dead_code},
+    {"quantized-products", bxi_pass_quantised_products},
+    {"dead-code", bxi_pass_dead_code},
     {"thin-products", bxi_pass_thin_products},
     {"join-products", bxi_pass_join_products},
     {"layout", bxi_pass_layout},

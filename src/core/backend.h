@@ -15,6 +15,8 @@ typedef struct bxi_backend_traits {
     bool has_costly_launches; /* a small product with a vector is better off as part of a loop */
     bool repacks_weights;     /* so their layout does not matter */
     bool fuses_in_place;      /* an epilogue's output may be the very same view as one of its inputs */
+    int64_t
+        byte_channels; /* 8-bit products beat float ones only if a group's channels are a multiple of it */
     int64_t attention_scores; /* how many to hold at once, where attention is made of other ops */
 } bxi_backend_traits;
 

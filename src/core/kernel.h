@@ -22,13 +22,16 @@ typedef enum bxi_kernel {
     BXI_KERNEL_CALLBACK, /* bxi_callback_attrs */
 
     /*
-     * No attributes; floats only.
+     * A matmul and a forward convolution take floats, or bytes: u8 or i8 times i8, with a bias and a result
+     * of i32 that wraps, or e4m3 times e4m3, with no bias and a result of f32.
+     *
+     * No attributes.
      * a [batch..., M, K], b [batch..., K, N], optional bias [N] -> row-major [batch..., M, N].
      */
     BXI_KERNEL_MATMUL,
 
     /*
-     * bxi_conv_attrs; floats only. x [N, C, in...], w [O, C / groups, window...], y [N, O, out...]. An output
+     * bxi_conv_attrs. x [N, C, in...], w [O, C / groups, window...], y [N, O, out...]. An output
      * is row-major or channels-last. In the gradients, `in` may exceed what the windows reach.
      */
     BXI_KERNEL_CONV,             /* x, w, optional bias [O] -> y */
@@ -145,6 +148,7 @@ typedef struct bxi_window {
 typedef struct bxi_conv_attrs {
     bxi_window window;
     int64_t groups;
+    int64_t padding; /* what x holds outside the image; zero unless x is an integer */
 } bxi_conv_attrs;
 
 typedef enum bxi_pool_divisor {

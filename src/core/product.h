@@ -71,6 +71,11 @@ int64_t bxi_product_terms(const bxi_product *product);
 
 double bxi_product_multiplications(const bxi_product *product);
 
+/* Whether its factors are 8-bit integers or floats, so that its result has another dtype. */
+static inline bool bxi_product_has_bytes(const bxi_product *product) {
+    return bxi_dtype_row_of(product->arrays[BXI_ROLE_LEFT].dtype)->size == 1;
+}
+
 static inline bool bxi_product_is_conv(const bxi_product *product) {
     return product->kernel == BXI_KERNEL_CONV || product->kernel == BXI_KERNEL_CONV_DATA_GRAD ||
            product->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD;

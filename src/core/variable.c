@@ -28,6 +28,7 @@ static void destroy_variable(void *object) {
     bxi_variable *variable = object;
     bxi_release(variable->value);
     bxi_release(variable->frozen);
+    bxi_release(variable->stand_in);
     bxi_release(variable->unset_mode);
     pthread_mutex_destroy(&variable->lock);
     free(variable);

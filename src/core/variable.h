@@ -34,6 +34,8 @@ typedef struct bxi_variable {
     uint64_t id;
     bxi_array array; /* the dtype, device, shape and dense strides that assignments keep; no storage */
     bxi_flag *frozen;
+    bxi_object
+        *stand_in; /* for products with this weight, as when it is quantised: see ops/layer.h. Or NULL */
     pthread_mutex_t lock; /* guards `value`, and its storage while that is written in place */
     bxi_value *value;
     atomic_uint_fast64_t version;

@@ -2,6 +2,7 @@
 #include "nn/containers.h"
 
 #include "base/options.h"
+#include "nn/quantiser.h"
 
 #include <borax/elementwise.h>
 #include <borax/shape.h>
@@ -89,8 +90,17 @@ bx_module *bx_nn_maxout(bx_modules branches) {
     return new_parallel("Maxout", branches, BX_OPTS(nn_join, .join = BX_JOIN_MAX));
 }
 
+/* The weight of the layer that reads a skip connection's input, if only chains lie around it. Or NULL. */
+static const bx_tensor *first_weight(const bx_module *skip) {
+    const bx_module *layer = skip->child_count ? skip->children[0].module : skip;
+    while (layer->opts.forward == chain_forward && layer->child_count) layer = layer->children[0].module;
+    bool is_product = layer->slot_count && (!strcmp(layer->kind, "Conv") || !strcmp(layer->kind, "Dense"));
+    return is_product ? layer->slots[0].variable : NULL;
+}
+
 static bx_tensor *skip_forward(bx_module *self, bx_tensor *x) {
-    return join(self, BX_LIST(chain_forward(self, x), x));
+    bx_tensor *y = chain_forward(self, x);
+    return join(self, BX_LIST(y, bxi_shortcut_around(first_weight(self), x)));
 }
 
 bx_module *bx_nn_skip(bx_module *layer, const bx_nn_join_opts *opts) {

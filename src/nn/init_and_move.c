@@ -68,7 +68,7 @@ static bxi_value *prepare_moved(const bxi_member *member, void *context) {
     const destination *to = context;
     bx_tensor *variable = member->slot->variable;
     const bxi_array *now = variable->array;
-    bx_dtype dtype = to->dtype && bxi_is_float(now->dtype) ? to->dtype : now->dtype;
+    bx_dtype dtype = to->dtype && bxi_is_float(now->dtype) && now->dtype != BX_E4M3 ? to->dtype : now->dtype;
     bx_device device = to->device ? *to->device : now->device;
     if (dtype == now->dtype && bx_device_equal(device, now->device)) return NULL;
     if (bxi_has_value(variable)) return bxi_prepare_for(variable, variable, dtype, device);
@@ -95,6 +95,8 @@ bx_status bx_module_to_dtype(bx_module *module, bx_dtype dtype) {
     BXI_TRY(bxi_check_not_recording("bx_module_to_dtype"));
     if (!bxi_is_float(dtype))
         return bxi_fail(BX_ERROR_DTYPE, "module_to_dtype: %s is not a float dtype", bx_dtype_name(dtype));
+    if (dtype == BX_E4M3)
+        return bxi_fail(BX_ERROR_DTYPE, "module_to_dtype: e4m3 needs scales, which bx_module_quantize finds");
     return move(module, (destination){.dtype = dtype});
 }
 

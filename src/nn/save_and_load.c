@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "core/level.h"
 #include "formats/dict.h"
+#include "nn/quantiser.h"
 
 #include <string.h>
 
@@ -46,7 +47,9 @@ static bx_status store_members(const bxi_members *members, bx_dict *dict, const 
         const bxi_member *member = &members->items[i];
         if (bxi_is_skipped(opts, member->path)) continue;
         char *key = bxi_format("%s%s", opts->prefix, member->path);
-        status = key ? bx_dict_set(dict, key, member->slot->variable) : BX_ERROR_MEMORY;
+        bx_tensor *variable = member->slot->variable;
+        status = key ? (bxi_quantiser_of(variable) ? bxi_store_quantised : bx_dict_set)(dict, key, variable)
+                     : BX_ERROR_MEMORY;
         free(key);
     }
     return status;
@@ -87,12 +90,17 @@ typedef struct loader {
     bxi_members members;
     const char **keys; /* for each member, its key; a shared variable's first member has any of its keys */
     bool *is_matched;
+    bxi_quantiser **quantisers; /* that come with the members' keys */
     complaint missing, unused, unfit;
 } loader;
 
 static bool add_example(complaint *about) {
     if (about->count > 0 && about->count < MOST_LISTED) bxi_text_printf(&about->examples, ", ");
     return about->count++ < MOST_LISTED;
+}
+
+static bool holds_levels(const bxi_array *array) {
+    return !bxi_is_float(array->dtype) || array->dtype == BX_E4M3;
 }
 
 static void check_fit(loader *self, const char *key, const bxi_array *wanted) {
@@ -102,8 +110,9 @@ static void check_fit(loader *self, const char *key, const bxi_array *wanted) {
         if (add_example(&self->unfit))
             bxi_text_printf(&self->unfit.examples, "%s is %s instead of %s", key,
                             BXI_SHAPE_TEXT(found->shape), BXI_SHAPE_TEXT(wanted->shape));
-    } else if (!bxi_is_float(found->dtype) && bxi_is_float(wanted->dtype) && add_example(&self->unfit)) {
-        /* Integer weights are quantised ones, which mean nothing without their scales. */
+    } else if (holds_levels(found) && !holds_levels(wanted) && !bxi_has_quantiser_entries(self->dict, key) &&
+               add_example(&self->unfit)) {
+        /* Such weights are quantised ones, which mean nothing without their scales. */
         bxi_text_printf(&self->unfit.examples, "%s is %s instead of a float", key,
                         bx_dtype_name(found->dtype));
     }
@@ -117,6 +126,7 @@ static void match_key(loader *self, const char *key) {
     bool is_known = index < self->members.count;
     if (bxi_is_skipped(&self->opts, is_known ? self->members.items[index].path : bxi_unwrapped_key(path)))
         return;
+    if (!is_known && bxi_is_quantiser_entry(self->dict, key)) return;
     if (!is_known || self->is_matched[index]) {
         if (!self->opts.allow_unused && add_example(&self->unused))
             bxi_text_printf(&self->unused.examples, "%s", key);
@@ -192,20 +202,44 @@ static bxi_value *prepare_loaded(const bxi_member *member, void *context) {
         return NULL;
     }
     bx_tensor *value = key ? bx_dict_get(self->dict, key) : bxi_initial_value(member, 0);
+    if (key && bxi_has_quantiser_entries(self->dict, key) &&
+        !(self->quantisers[member->first] = bxi_restore_quantised(self->dict, key, &value)))
+        return NULL;
     return bxi_prepare_for(variable, value, variable->array->dtype, variable->array->device);
 }
 
-static void load(loader *self, const char *source) {
+static bool changes_quantisers(const loader *self) {
+    for (size_t i = 0; i < self->members.count; i++)
+        if (self->keys[i] && (bxi_quantiser_of(self->members.items[i].slot->variable) ||
+                              bxi_has_quantiser_entries(self->dict, self->keys[i])))
+            return true;
+    return false;
+}
+
+/* A calibration holds for the weights that it came with, so loading others ends it. */
+static void rebind(loader *self, bx_module *module) {
+    if (changes_quantisers(self) && bxi_outdate_plans(module)) return;
+    bool is_loaded = bxi_members_rebind(&self->members, prepare_loaded, self) == BX_OK;
+    for (size_t i = 0; i < self->members.count; i++) {
+        if (is_loaded && self->keys[i])
+            bxi_set_quantiser(self->members.items[i].slot->variable, self->quantisers[i]);
+        else
+            bxi_release(self->quantisers[i]);
+    }
+}
+
+static void load(loader *self, bx_module *module, const char *source) {
     self->keys = bxi_scope_alloc(self->members.count, sizeof *self->keys);
     self->is_matched = bxi_scope_alloc(self->members.count, sizeof *self->is_matched);
-    if (!self->keys || !self->is_matched) return;
+    self->quantisers = (bxi_quantiser **)bxi_scope_alloc(self->members.count, sizeof *self->quantisers);
+    if (!self->keys || !self->is_matched || !self->quantisers) return;
     if (!*self->opts.prefix)
         self->opts.prefix = bxi_find_prefix(&self->members, self->dict, &self->opts, source);
     if (!self->opts.prefix) return;
     for (size_t i = 0; i < bx_dict_count(self->dict); i++) match_key(self, bx_dict_name(self->dict, i));
     find_missing(self);
     if (report(self, source) == BX_OK && !check_something_fits(self, source) && !bxi_failed())
-        bxi_members_rebind(&self->members, prepare_loaded, self);
+        rebind(self, module);
 }
 
 bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_module_state_opts *opts,
@@ -216,7 +250,7 @@ bx_status bxi_module_restore(bx_module *module, const bx_dict *dict, const bx_mo
         bxi_raise(BX_ERROR_ARGUMENT, "module_restore: the dictionary is NULL");
     else if (!bxi_check_not_recording("loading a module") && !read_options(&self.opts, opts) &&
              !bxi_members_collect(&self.members, module, BXI_ALL_ROLES))
-        load(&self, source);
+        load(&self, module, source);
     bxi_members_clear(&self.members);
     return bxi_scope_finish(scope);
 }

@@ -13,7 +13,10 @@ void *bxi_onnx_allocate(bxi_onnx_model *model, size_t count, size_t size) {
 }
 
 void bxi_onnx_clear(bxi_onnx_model *model) {
-    for (size_t i = 0; i < model->value_count; i++) bx_free(model->values[i].constant);
+    for (size_t i = 0; i < model->value_count; i++) {
+        bx_free(model->values[i].constant);
+        bx_free(model->values[i].common);
+    }
     for (size_t i = 0; i < model->block_count; i++) free(model->blocks[i]);
     free(model->blocks);
     free(model->values);

@@ -35,8 +35,9 @@ struct bxi_onnx_graph {
 typedef struct bxi_onnx_definition {
     const char *name;
     /* An initialiser or a Constant ends up with one of these two. */
-    bx_tensor *constant;        /* on the CPU, and owned */
-    bx_tensor *variable;        /* the module's */
+    bx_tensor *constant; /* on the CPU, and owned */
+    bx_tensor *variable; /* the module's */
+    bx_tensor *common;   /* owned: the one number in a list of zero points, which stands for the list */
     Onnx__TensorProto *message; /* that it was read from, if any */
     bx_dtype dtype;             /* that it has in the file */
     bool is_initialiser, is_parameter;

@@ -59,7 +59,12 @@ static bx_status find_row(bxi_importer *self, bxi_onnx_node *node) {
     const char *type = bxi_onnx_name(proto->op_type);
     int64_t opset = self->model->opset;
     if (!*type) return bxi_damaged(self->input, "the node '%s' has no operator", node->name);
-    if (!bxi_onnx_is_default_domain(proto->domain)) return bxi_onnx_lack(self, "%s.%s", proto->domain, type);
+    if (!bxi_onnx_is_default_domain(proto->domain)) {
+        char name[64];
+        (void)snprintf(name, sizeof name, "%s.%s", proto->domain, type);
+        node->row = bxi_onnx_find_operator(name);
+        return node->row ? BX_OK : bxi_onnx_lack(self, "%s.%s", proto->domain, type);
+    }
     if (opset < 1) return bxi_damaged(self->input, "it does not say which opset it uses");
     const bxi_onnx_operator *row = bxi_onnx_find_operator(type);
     if (!row) return bxi_onnx_lack(self, "%s", type);

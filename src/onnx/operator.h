@@ -33,7 +33,7 @@ typedef struct bxi_onnx_run {
 } bxi_onnx_run;
 
 /* A call's arrays have at least this many entries, whatever the node gives. */
-#define BXI_ONNX_LEAST_ROOM 9
+#define BXI_ONNX_LEAST_ROOM 12
 
 /* One node being run. If all that it reads is known it folds: it runs on the CPU, and its results are known.
  */
@@ -64,6 +64,7 @@ typedef struct bxi_onnx_operator {
     uint32_t host_inputs;     /* those whose elements it reads on the host: shapes, axes, counts */
     uint32_t shape_inputs;    /* those of which it reads only the shape and the dtype */
     uint32_t fixed_inputs;    /* those that training must leave alone */
+    uint32_t zero_inputs;     /* zero points, of which a list of equal ones counts as one */
     uint32_t filter_inputs;   /* convolutions' weights, which are stored channels-last */
     bool widens;              /* its steps could overflow a half type, so it takes f32 and rounds once */
     bool is_random;           /* it never folds, and draws from bxi_onnx_generator */
@@ -179,8 +180,8 @@ bx_tensor *bxi_onnx_upload(const bxi_onnx_call *op, const void *data, bx_shape s
 /* As bx_log_softmax, but a probability within rounding of 1 keeps its logarithm, and a masked row is NaN. */
 bx_tensor *bxi_onnx_log_softmax(bx_tensor *x, int axis);
 
-/* The node's Conv attributes applied to these tensors. `bias` may be NULL. */
-bx_tensor *bxi_onnx_convolve(const bxi_onnx_call *op, bx_tensor *x, bx_tensor *weight, bx_tensor *bias);
+/* The node's Conv attributes, for that weight. */
+bx_conv_opts bxi_onnx_conv_options(const bxi_onnx_call *op, const bx_tensor *weight);
 
 /* ---- For control flow ---- */
 

@@ -164,7 +164,8 @@ static void choose_device_and_dtype(bxi_onnx_run *run, bx_list inputs) {
     const bxi_onnx_model *model = run->model;
     run->device = inputs.count && inputs.items[0] ? bx_device_of(inputs.items[0]) : model->device;
     for (size_t i = inputs.count; i-- > 0;) {
-        if (!bx_dtype_is_float(model->inputs[i].dtype) || !bx_dtype_is_float(bx_dtype_of(inputs.items[i])))
+        if (!bx_dtype_is_float(model->inputs[i].dtype) || model->inputs[i].dtype == BX_E4M3 ||
+            !bx_dtype_is_float(bx_dtype_of(inputs.items[i])))
             continue;
         run->file_float = model->inputs[i].dtype;
         run->own_float = bx_dtype_of(inputs.items[i]);
@@ -174,7 +175,9 @@ static void choose_device_and_dtype(bxi_onnx_run *run, bx_list inputs) {
          value++) {
         if (!value->variable) continue;
         run->device = bx_device_of(value->variable);
-        if (!bx_dtype_is_float(value->dtype) || bx_numel(value->variable) <= largest) continue;
+        if (!bx_dtype_is_float(value->dtype) || value->dtype == BX_E4M3 ||
+            bx_numel(value->variable) <= largest)
+            continue;
         largest = bx_numel(value->variable);
         run->file_float = value->dtype;
         run->own_float = bx_dtype_of(value->variable);
@@ -237,6 +240,7 @@ void bxi_onnx_forward(bx_module *module, bx_list inputs, bx_tensor **outputs, si
         const bxi_onnx_definition *value = &model->values[i];
         run.values[i] =
             (bxi_onnx_value){value->constant ? value->constant : value->variable, value->constant != NULL};
+        if (value->common) run.values[i] = (bxi_onnx_value){.tensor = value->common, .is_known = true};
         if (value->variable && value->is_huge && bx_dtype_of(value->variable) != value->dtype)
             run.values[i].tensor = within_range(value->variable, bx_dtype_of(value->variable));
     }

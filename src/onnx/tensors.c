@@ -31,7 +31,7 @@ static const struct {
     {"complex64"},
     {"complex128"},
     {"bfloat16", BX_BF16},
-    {"float8e4m3fn"},
+    {"float8e4m3fn", BX_E4M3},
     {"float8e4m3fnuz"},
     {"float8e5m2"},
     {"float8e5m2fnuz"},

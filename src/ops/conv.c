@@ -1,5 +1,6 @@
 #include "ops/conv.h"
 
+#include "ops/layer.h"
 #include "ops/onnx/rules.h"
 #include "ops/rules.h"
 #include "ops/window.h"
@@ -19,7 +20,7 @@ static const signature signatures[BXI_CONV_ROLES] = {
 };
 
 static bxi_conv_role result_of(const bxi_call *call) {
-    if (call->op == &bxi_op_conv) return BXI_CONV_OUTPUT;
+    if (call->op->kernel == BXI_KERNEL_CONV) return BXI_CONV_OUTPUT;
     return call->op == &bxi_op_conv_data_grad ? BXI_CONV_INPUT : BXI_CONV_WEIGHT;
 }
 
@@ -36,7 +37,8 @@ static bx_status infer_conv(const bxi_call *call, bxi_array *out) {
     }
     for (int axis = 2; axis < shape.rank; axis++) shape.dims[axis] = geometry->sizes[result][axis - 2];
     BXI_TRY(bxi_shape_check(&shape));
-    *out = bxi_array_dense(first->dtype, first->device, &shape, (bx_layout)geometry->layouts[result]);
+    bx_dtype dtype = call->op == &bxi_op_byte_conv ? bxi_compute_dtype(first->dtype) : first->dtype;
+    *out = bxi_array_dense(dtype, first->device, &shape, (bx_layout)geometry->layouts[result]);
     return BX_OK;
 }
 
@@ -104,6 +106,13 @@ const bxi_op bxi_op_conv_data_grad = {.name = "conv_data_grad",
 const bxi_op bxi_op_conv_weight_grad = {
     .name = "conv_weight_grad", CONVOLUTION, .kernel = BXI_KERNEL_CONV_WEIGHT_GRAD};
 
+const bxi_op bxi_op_byte_conv = {.name = "byte_conv",
+                                 .attrs_size = sizeof(bxi_conv_geometry),
+                                 .flags = BXI_OP_NO_GRADIENT,
+                                 .infer = infer_conv,
+                                 .kernel = BXI_KERNEL_CONV,
+                                 .vmap = conv_vmap};
+
 /* ---- Public functions ---- */
 
 typedef struct request {
@@ -130,6 +139,10 @@ static bx_status check_channels(const request *self, bool transposed) {
     return BX_OK;
 }
 
+static bx_tensor *flipped_weight(const request *self) {
+    return self->options.flip ? bx_flip(self->weight, (bx_axes){self->rank, {2, 3, 4}}) : self->weight;
+}
+
 static bx_status convert_operands(request *self) {
     bx_tensor *factors[] = {self->x, self->weight, self->bias};
     BXI_TRY(bxi_convert_factors(factors, self->bias ? 3 : 2));
@@ -137,7 +150,7 @@ static bx_status convert_operands(request *self) {
     self->x = factors[0];
     self->weight = factors[1];
     self->bias = factors[2];
-    if (self->options.flip) self->weight = bx_flip(self->weight, (bx_axes){self->rank, {2, 3, 4}});
+    self->weight = flipped_weight(self);
     return bx_scope_status();
 }
 
@@ -163,7 +176,26 @@ static bx_status read_request(request *self, const bx_conv_opts *opts, bool tran
     geometry->layouts[BXI_CONV_WEIGHT] = of_weight;
     geometry->layouts[BXI_CONV_INPUT] = geometry->layouts[BXI_CONV_OUTPUT] =
         of_x == BX_LAYOUT_CHANNELS_LAST ? of_x : of_weight;
-    return convert_operands(self);
+    return BX_OK;
+}
+
+static bx_status read_forward_request(request *self, const bx_conv_opts *opts) {
+    bxi_conv_geometry *geometry = &self->geometry;
+    BXI_TRY(read_request(self, opts, false));
+    for (int axis = 0; axis < self->rank; axis++)
+        if (self->options.output_pad[axis])
+            return bxi_fail(BX_ERROR_ARGUMENT, "output_pad is for bx_conv_transpose only");
+    return bxi_window_count(&geometry->kernel.window, self->rank, geometry->sizes[BXI_CONV_INPUT],
+                            geometry->sizes[BXI_CONV_WEIGHT], false, geometry->sizes[BXI_CONV_OUTPUT]);
+}
+
+bx_status bxi_read_conv_geometry(bxi_conv_geometry *geometry, bx_tensor *x, bx_tensor **weight,
+                                 const bx_conv_opts *opts) {
+    request self = {x, *weight};
+    BXI_TRY(read_forward_request(&self, opts));
+    *geometry = self.geometry;
+    *weight = flipped_weight(&self);
+    return bx_scope_status();
 }
 
 static bx_tensor *add_bias(const request *self, bx_tensor *y) {
@@ -174,13 +206,12 @@ bx_tensor *bx_conv(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, const bx_co
     bx_scope scope = bxi_enter("conv", BX_LIST(x, weight));
     request self = {x, weight, bias};
     bxi_conv_geometry *geometry = &self.geometry;
-    if (read_request(&self, opts, false) ||
-        bxi_window_count(&geometry->kernel.window, self.rank, geometry->sizes[BXI_CONV_INPUT],
-                         geometry->sizes[BXI_CONV_WEIGHT], false, geometry->sizes[BXI_CONV_OUTPUT]))
-        return bx_scope_return(scope, NULL);
-    for (int axis = 0; axis < self.rank; axis++)
-        if (self.options.output_pad[axis])
-            return bxi_reject(scope, BX_ERROR_ARGUMENT, "output_pad is for bx_conv_transpose only");
+    if (read_forward_request(&self, opts)) return bx_scope_return(scope, NULL);
+    if (bxi_stand_in_of(weight))
+        return bx_scope_return(
+            scope, bxi_run_stand_in((bxi_layer_call){
+                       .kind = BXI_LAYER_CONV, .x = x, .weight = weight, .bias = bias, .conv = opts}));
+    if (convert_operands(&self)) return bx_scope_return(scope, NULL);
     /* A kernel is not run on an empty input, and so would not add the bias. */
     if (bias && bx_numel(x) > 0)
         return bx_scope_return(scope,
@@ -223,7 +254,7 @@ static bx_status size_transposed(request *self, int axis, int64_t *zeros) {
 bx_tensor *bx_conv_transpose(bx_tensor *x, bx_tensor *weight, bx_tensor *bias, const bx_conv_opts *opts) {
     bx_scope scope = bxi_enter("conv_transpose", BX_LIST(x, weight));
     request self = {x, weight, bias};
-    if (read_request(&self, opts, true)) return bx_scope_return(scope, NULL);
+    if (read_request(&self, opts, true) || convert_operands(&self)) return bx_scope_return(scope, NULL);
     int64_t zeros[BXI_MAX_SPATIAL] = {0};
     for (int axis = 0; axis < self.rank; axis++)
         if (size_transposed(&self, axis, &zeros[axis])) return bx_scope_return(scope, NULL);

@@ -4,6 +4,8 @@
 
 #include "core/op.h"
 
+#include <borax/conv.h>
+
 /* Each primitive computes one of these from the other two. */
 typedef enum bxi_conv_role {
     BXI_CONV_INPUT,
@@ -20,5 +22,13 @@ typedef struct bxi_conv_geometry {
 } bxi_conv_geometry;
 
 extern const bxi_op bxi_op_conv, bxi_op_conv_data_grad, bxi_op_conv_weight_grad;
+
+/* The forward one for 8-bit factors, as core/kernel.h describes it. */
+extern const bxi_op bxi_op_byte_conv;
+
+/* Checks the shapes and options of bx_conv. The weight is replaced by its mirror image if they ask for that.
+ */
+bx_status bxi_read_conv_geometry(bxi_conv_geometry *geometry, bx_tensor *x, bx_tensor **weight,
+                                 const bx_conv_opts *opts);
 
 #endif

@@ -1,18 +1,18 @@
 #include "ops/matmul.h"
 
+#include "ops/layer.h"
 #include "ops/onnx/rules.h"
 #include "ops/rules.h"
 
 #include <borax/matmul.h>
-
-static bx_tensor *product(bx_tensor *a, bx_tensor *b, bx_tensor *bias);
 
 static bx_status infer_matmul(const bxi_call *call, bxi_array *out) {
     const bxi_array *a = call->in[0]->array, *b = call->in[1]->array;
     bx_shape shape = a->shape;
     shape.dims[shape.rank - 1] = b->shape.dims[shape.rank - 1];
     BXI_TRY(bxi_shape_check(&shape));
-    *out = bxi_array_dense(a->dtype, a->device, &shape, BX_LAYOUT_ROW_MAJOR);
+    bx_dtype dtype = call->op == &bxi_op_byte_matmul ? bxi_compute_dtype(a->dtype) : a->dtype;
+    *out = bxi_array_dense(dtype, a->device, &shape, BX_LAYOUT_ROW_MAJOR);
     return BX_OK;
 }
 
@@ -46,13 +46,14 @@ static void matmul_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_te
 static void matmul_vmap(const bxi_call *call, const bool *batched, int64_t size) {
     bx_tensor *bias = call->in_count > 2 ? call->in[2] : NULL;
     if (!bias || !batched[2]) {
-        call->out[0] = product(call->in[0], call->in[1], bias);
+        call->out[0] = bxi_matrix_product(call->op, call->in[0], call->in[1], bias);
         return;
     }
     bx_shape shape = {.rank = bx_rank(call->in[0]) + !batched[0], .dims = {size, 1, 1, 1, 1, 1, 1, 1}};
     if (bxi_shape_check(&shape)) return;
     shape.dims[shape.rank - 1] = bx_dim(bias, 1);
-    call->out[0] = bx_add(product(call->in[0], call->in[1], NULL), bx_reshape(bias, shape));
+    call->out[0] =
+        bx_add(bxi_matrix_product(call->op, call->in[0], call->in[1], NULL), bx_reshape(bias, shape));
 }
 
 const bxi_op bxi_op_matmul = {
@@ -68,21 +69,29 @@ const bxi_op bxi_op_matmul = {
     .to_onnx = bxi_matmul_to_onnx,
 };
 
+const bxi_op bxi_op_byte_matmul = {
+    .name = "byte_matmul",
+    .flags = BXI_OP_NO_GRADIENT,
+    .infer = infer_matmul,
+    .kernel = BXI_KERNEL_MATMUL,
+    .vmap = matmul_vmap,
+};
+
 static void integer_product_body(const bxi_call *call) {
     bx_tensor *terms = bx_mul(call->in[0], call->in[1]);
     call->out[0] = bxi_sum_over(terms, 1U << (bx_rank(call->in[0]) - 2));
 }
 
-/* The operands have one dtype and equal batch axes. */
-static bx_tensor *batched_product(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
-    if (!bxi_is_differentiable(a->array->dtype)) {
+/* The operands have equal batch axes. */
+static bx_tensor *batched_product(const bxi_op *op, bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
+    if (op == &bxi_op_matmul && !bxi_is_differentiable(a->array->dtype)) {
         bx_tensor *sums =
             bxi_fuse_one(integer_product_body, NULL, 0, BX_LIST(bx_unsqueeze(a, -1), bx_unsqueeze(b, -3)));
         return bxi_add_terms(bx_squeeze(sums, -2), bias);
     }
     /* A kernel is not run on an empty input, and so would not add the bias. */
-    if (bias && bx_numel(a) > 0) return bxi_apply(&bxi_op_matmul, NULL, BX_LIST(a, b, bias));
-    return bxi_add_terms(bxi_apply(&bxi_op_matmul, NULL, BX_LIST(a, b)), bias);
+    if (bias && bx_numel(a) > 0) return bxi_apply(op, NULL, BX_LIST(a, b, bias));
+    return bxi_add_terms(bxi_apply(op, NULL, BX_LIST(a, b)), bias);
 }
 
 static bx_shape batch_of(const bx_tensor *x) {
@@ -97,17 +106,16 @@ static bx_shape matrices(bx_shape batch, int64_t rows, int64_t columns) {
     return batch;
 }
 
-/* The operands have one dtype, at least two axes, and batch axes that broadcast. */
-static bx_tensor *product(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
+bx_tensor *bxi_matrix_product(const bxi_op *op, bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
     if (bxi_failed()) return bxi_tensor_error();
     int64_t rows = bx_dim(a, -2), inner = bx_dim(a, -1), columns = bx_dim(b, -1);
     bx_shape batch = batch_of(a), other = batch_of(b);
     /* With one matrix on the right, the batch is more rows: one large product, and one for its gradient. */
     if (batch.rank > 0 && other.rank == 0)
-        return bx_reshape(batched_product(bx_flatten(a, 0, -2), b, bias), matrices(batch, rows, columns));
+        return bx_reshape(batched_product(op, bx_flatten(a, 0, -2), b, bias), matrices(batch, rows, columns));
     bxi_shape_broadcast(&batch, &other);
     bx_shape left = matrices(batch, rows, inner), right = matrices(batch, inner, columns);
-    return batched_product(bxi_broadcast_to(a, &left), bxi_broadcast_to(b, &right), bias);
+    return batched_product(op, bxi_broadcast_to(a, &left), bxi_broadcast_to(b, &right), bias);
 }
 
 static bool shapes_multiply(const bx_tensor *a, const bx_tensor *b) {
@@ -118,19 +126,26 @@ static bool shapes_multiply(const bx_tensor *a, const bx_tensor *b) {
     return bxi_shape_broadcast(&batch, &other);
 }
 
+bx_status bxi_check_matmul_shapes(const bx_tensor *a, const bx_tensor *b) {
+    if (shapes_multiply(a, b)) return BX_OK;
+    return bxi_fail(BX_ERROR_SHAPE, "%s cannot be multiplied by %s", BXI_SHAPE_TEXT(a->array->shape),
+                    BXI_SHAPE_TEXT(b->array->shape));
+}
+
 static bx_tensor *product_with_vectors(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
     bool is_row = bx_rank(a) == 1, is_column = bx_rank(b) == 1;
-    bx_tensor *result = product(is_row ? bx_unsqueeze(a, 0) : a, is_column ? bx_unsqueeze(b, 1) : b, bias);
+    bx_tensor *result = bxi_matrix_product(&bxi_op_matmul, is_row ? bx_unsqueeze(a, 0) : a,
+                                           is_column ? bx_unsqueeze(b, 1) : b, bias);
     if (is_row) result = bx_squeeze(result, -2);
     return is_column ? bx_squeeze(result, -1) : result;
 }
 
 bx_tensor *bx_matmul(bx_tensor *a, bx_tensor *b) {
     bx_scope scope = bxi_enter("matmul", BX_LIST(a, b));
-    if (bxi_failed()) return bx_scope_return(scope, NULL);
-    if (!shapes_multiply(a, b))
-        return bxi_reject(scope, BX_ERROR_SHAPE, "%s cannot be multiplied by %s",
-                          BXI_SHAPE_TEXT(a->array->shape), BXI_SHAPE_TEXT(b->array->shape));
+    if (bxi_failed() || bxi_check_matmul_shapes(a, b)) return bx_scope_return(scope, NULL);
+    if (bxi_stand_in_of(b) && bx_rank(b) == 2)
+        return bx_scope_return(
+            scope, bxi_run_stand_in((bxi_layer_call){.kind = BXI_LAYER_MATMUL, .x = a, .weight = b}));
     bx_tensor *operands[] = {a, b};
     if (bxi_convert_factors(operands, 2)) return bx_scope_return(scope, NULL);
     return bx_scope_return(scope, product_with_vectors(operands[0], operands[1], NULL));
@@ -145,6 +160,9 @@ bx_tensor *bx_linear(bx_tensor *x, bx_tensor *weight, bx_tensor *bias) {
     if (bias && !bxi_shape_equal(&bias->array->shape, &BX_SHAPE(bx_dim(weight, 0))))
         return bxi_reject(scope, BX_ERROR_SHAPE, "a bias of shape %s does not fit a weight of shape %s",
                           BXI_SHAPE_TEXT(bias->array->shape), BXI_SHAPE_TEXT(weight->array->shape));
+    if (bxi_stand_in_of(weight))
+        return bx_scope_return(scope, bxi_run_stand_in((bxi_layer_call){
+                                          .kind = BXI_LAYER_LINEAR, .x = x, .weight = weight, .bias = bias}));
     bx_tensor *operands[] = {x, weight, bias};
     if (bxi_convert_factors(operands, bias ? 3 : 2)) return bx_scope_return(scope, NULL);
     return bx_scope_return(scope, product_with_vectors(operands[0], transposed(operands[1]), operands[2]));

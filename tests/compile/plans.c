@@ -6,7 +6,7 @@
 static const char *const all_passes[] = {"share",      "dead-code",    "fold-norms",     "thin-products",
                                          "layout",     "epilogues",    "fold-constants", "split-loops",
                                          "fuse-loops", "nest-buffers", "in-place",       "batch-updates",
-                                         "scatters",   "patterns",     "join-products"};
+                                         "scatters",   "patterns",     "join-products", "quantized-products"};
 
 static void run_trial(bx_list inputs, bx_tensor **outputs, void *context) {
     const trial *self = context;

@@ -44,6 +44,7 @@ TEST(every_public_op_has_a_row) {
         "norm,pad,pool,reduce,resize,shape,sort}.h";
     for_each_name(headers, "BX_API bx_tensor *bx_", check_has_row);
     for_each_name(headers, "BX_API bx_status bx_", check_has_row);
+    for_each_name("include/borax/quantize.h", "BX_API bx_tensor *bx_", check_has_row);
 }
 
 static struct {

@@ -9,12 +9,12 @@ import torch
 
 from parity.abi import Headers, Library
 from parity.draw import Call, Constant, Draw, Results, Row, Scalar, State
-from parity.rows import arrays, boxes, complex_numbers, elementwise, losses, network, windows
+from parity.rows import arrays, boxes, complex_numbers, elementwise, levels, losses, network, windows
 from parity.rows.exempt import EXEMPT
 from parity.runner import Outcome, judge, matching
 
 ROWS = {**elementwise.ROWS, **arrays.ROWS, **windows.ROWS, **network.ROWS, **losses.ROWS, **boxes.ROWS}
-ROWS |= complex_numbers.ROWS
+ROWS |= complex_numbers.ROWS | levels.ROWS
 
 DTYPES = {
     torch.float64: "BX_F64",

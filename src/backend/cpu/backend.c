@@ -102,6 +102,7 @@ const bxi_backend bxi_cpu_backend = {
          .repacks_weights = true,
          /* A fresh output's cache lines must be fetched before they are written; an input's are there. */
          .fuses_in_place = true,
+         .byte_channels = 1,
          .attention_scores = 1 << 24},
     .count = count_devices,
     .open = open_device,

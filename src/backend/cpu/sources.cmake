@@ -1,5 +1,6 @@
 borax_add_sources(src/backend/cpu/*.c src/backend/cpu/loop/*.c src/backend/cpu/product/*.c src/backend/cpu/image/*.c
-                  src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c)
+                  src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c
+                  src/backend/cpu/vector/narrow_primitives.c)
 
 borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl LOAD_ON_USE
                        DECLARES dnnl_primitive_attr_set_fpmath_mode)
@@ -53,14 +54,39 @@ function(borax_add_vector_primitives isa)
     endif()
 endfunction()
 
+# One file of inner loops, with the flags of its instruction set.
+function(borax_add_vector_file name)
+    set(source ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector/${name}.c)
+    target_sources(borax_objects PRIVATE ${source})
+    set_property(SOURCE ${source} PROPERTY COMPILE_OPTIONS -fno-trapping-math ${ARGN}
+                                                           -ffp-contract=$<IF:$<C_COMPILER_ID:Clang>,on,fast>
+                                                           $<$<NOT:$<CONFIG:Debug>>:$<IF:$<C_COMPILER_ID:Clang>,-O3,-O2>>)
+    if(BORAX_SANITIZE AND name MATCHES portable)
+        set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS BORAX_COMPACT_LOOPS)
+    elseif(BORAX_SANITIZE)
+        set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+    endif()
+endfunction()
+
 borax_add_vector_primitives(portable)
+borax_add_vector_file(narrow_portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     # From version 13, GCC would leave some running sums unfused, and two methods for one product would round apart.
     set(always_fuse "")
     if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
         set(always_fuse --param=avoid-fma-max-bits=0)
     endif()
-    borax_add_vector_primitives(avx2 -mavx2 -mfma ${always_fuse})
-    borax_add_vector_primitives(avx512 -mavx2 -mfma ${always_fuse} -mavx512f -mavx512bw -mavx512dq -mavx512vl
-                                -mprefer-vector-width=512)
+    set(avx2 -mavx2 -mfma ${always_fuse})
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+    foreach(isa avx2 avx512)
+        borax_add_vector_primitives(${isa} ${${isa}})
+        borax_add_vector_file(chain_${isa} ${${isa}})
+        borax_add_vector_file(narrow_${isa} ${${isa}})
+    endforeach()
+    borax_add_vector_file(narrow_avx_vnni ${avx2} -mavxvnni)
+    borax_add_vector_file(narrow_avx512_vnni ${avx512} -mavx512vnni)
+    borax_add_vector_file(narrow_avx512_bf16 ${avx512} -mavx512bf16)
+    borax_add_vector_file(narrow_amx ${avx512} -mamx-tile -mamx-int8 -mamx-bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+    borax_add_vector_file(narrow_arm_dot -march=armv8.2-a+dotprod)
 endif()

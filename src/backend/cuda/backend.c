@@ -101,6 +101,7 @@ const bxi_backend bxi_cuda_backend = {
     .traits = {.launch_cost = 4e6,
                .instruction_cost = 0.05,
                .has_costly_launches = true,
+               .byte_channels = 16,
                .attention_scores = 1 << 26},
     .count = bxi_gpu_count,
     .open = bxi_gpu_open,

@@ -15,7 +15,8 @@ static bx_tensor *channels_last(bx_tensor *x) {
 static bool convert(bxi_rewrite *rewrite, const bxi_node *node, const bxi_call *call) {
     (void)rewrite, (void)node;
     const bxi_op *op = call->op;
-    if (op != &bxi_op_conv && op != &bxi_op_conv_data_grad && op != &bxi_op_conv_weight_grad) return false;
+    if (op->kernel != BXI_KERNEL_CONV && op != &bxi_op_conv_data_grad && op != &bxi_op_conv_weight_grad)
+        return false;
     bxi_conv_geometry geometry = *(const bxi_conv_geometry *)call->attrs;
     geometry.layouts[BXI_CONV_INPUT] = geometry.layouts[BXI_CONV_OUTPUT] = BX_LAYOUT_CHANNELS_LAST;
     bx_tensor *in[3] = {channels_last(call->in[0]), call->in[1], call->in_count > 2 ? call->in[2] : NULL};

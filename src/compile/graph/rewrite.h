@@ -43,6 +43,7 @@ bxi_graph *bxi_pass_share(const bxi_graph *graph);
 bxi_graph *bxi_pass_expand(const bxi_graph *graph);
 bxi_graph *bxi_pass_patterns(const bxi_graph *graph);
 bxi_graph *bxi_pass_fold_norms(const bxi_graph *graph);
+bxi_graph *bxi_pass_quantised_products(const bxi_graph *graph);
 bxi_graph *bxi_pass_thin_products(const bxi_graph *graph);
 bxi_graph *bxi_pass_join_products(const bxi_graph *graph);
 bxi_graph *bxi_pass_layout(const bxi_graph *graph);

@@ -124,12 +124,18 @@ static bx_tensor *is_infinite(const bxi_onnx_call *op) {
     return result;
 }
 
+static bx_tensor *cast_to(const bxi_onnx_call *op, bx_dtype dtype) {
+    if (dtype == BX_E4M3 && !bxi_attribute_int(op, "saturate", 1))
+        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "Borax always saturates e4m3");
+    return bx_cast(op->in[0], dtype);
+}
+
 static bx_tensor *cast(const bxi_onnx_call *op) {
-    return bx_cast(op->in[0], bxi_attribute_dtype(op, "to", BX_DTYPE_DEFAULT));
+    return cast_to(op, bxi_attribute_dtype(op, "to", BX_DTYPE_DEFAULT));
 }
 
 static bx_tensor *cast_like(const bxi_onnx_call *op) {
-    return bx_cast(op->in[0], bx_dtype_of(op->in[1]));
+    return cast_to(op, bx_dtype_of(op->in[1]));
 }
 
 // clang-format off

@@ -67,13 +67,13 @@ static bx_conv_opts read_convolution(const bxi_onnx_call *op, int rank) {
     return options;
 }
 
-bx_tensor *bxi_onnx_convolve(const bxi_onnx_call *op, bx_tensor *x, bx_tensor *weight, bx_tensor *bias) {
-    bx_conv_opts options = read_convolution(op, spatial_rank(bx_rank(weight) - 2));
-    return bx_conv(x, weight, bias, &options);
+bx_conv_opts bxi_onnx_conv_options(const bxi_onnx_call *op, const bx_tensor *weight) {
+    return read_convolution(op, spatial_rank(bx_rank(weight) - 2));
 }
 
 static bx_tensor *conv(const bxi_onnx_call *op) {
-    return bxi_onnx_convolve(op, op->in[0], op->in[1], op->in[2]);
+    bx_conv_opts options = bxi_onnx_conv_options(op, op->in[1]);
+    return bx_conv(op->in[0], op->in[1], op->in[2], &options);
 }
 
 /* A wanted size sets the padding. One beyond the full result adds cells at the high end. */

@@ -43,12 +43,13 @@ static void build_nest(bxi_loop_nest *nest, const bxi_launch *launch, bxi_block_
 void bxi_plan_blocks(bxi_loop_plan *plan, const bxi_launch *launch, bxi_block_layout layout) {
     build_nest(&plan->nest, launch, layout);
     plan->link = layout.link;
+    plan->has_wide_link = layout.has_wide_link;
     plan->x = plan->nest.rank - 1;
     plan->y = plan->x - 1;
     plan->width = bxi_divide_up(layout.most_columns, bxi_divide_up(layout.most_columns, BXI_TILE_ELEMENTS));
     plan->height = bxi_smaller(BXI_TILE_ELEMENTS / plan->width, plan->nest.dims[plan->y]);
     plan->total_count = 0;
-    bxi_loop_plan_registers(plan, launch);
+    bxi_loop_plan_registers(plan, launch, true);
 }
 
 /* Gives the axes along which the worker moved. */
@@ -70,6 +71,7 @@ static unsigned seek_row(bxi_loop_worker *worker, int64_t row) {
 void bxi_run_block(const bxi_loop_plan *plan, char *workspace, bxi_block block, bxi_tile link) {
     const bxi_launch *launch = plan->launch;
     bx_dtype link_dtype = plan->link == BXI_NO_LINK ? BX_DTYPE_DEFAULT : array_of(launch, plan->link)->dtype;
+    if (plan->has_wide_link && plan->chain.machine) link_dtype = BX_F32;
     bxi_loop_worker worker;
     bxi_loop_worker_init(&worker, plan, workspace);
     worker.storing = true;
@@ -87,7 +89,7 @@ void bxi_run_block(const bxi_loop_plan *plan, char *workspace, bxi_block block, 
                     link.data, (top - block.rows.begin) * link.row + left - block.columns.begin, link_dtype);
             for (int i = 0; i < plan->loop->program.length; i++)
                 if (bxi_register_is_stale(&plan->registers[i], moved)) bxi_tile_compute(&worker, i);
-            for (int j = 0; j < launch->out_count; j++) bxi_tile_store(&worker, j);
+            bxi_tile_finish(&worker);
         }
     }
 }

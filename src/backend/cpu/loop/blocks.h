@@ -16,6 +16,8 @@ typedef struct bxi_block_layout {
     int column_axis;
     int64_t most_columns; /* of a block */
     int link; /* the array, counting inputs and then outputs, that the kernel holds; or BXI_NO_LINK */
+    bool has_wide_link; /* it holds f32 for a link of a half type, which it rounds unless the plan has a chain
+                         */
 } bxi_block_layout;
 
 bool bxi_loop_is_pointwise(const bxi_loop *loop);

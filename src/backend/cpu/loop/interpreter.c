@@ -69,7 +69,7 @@ static void run_single_tile_groups(const void *context, int thread, int64_t begi
                 bxi_tile_compute(&worker, i);
             }
         }
-        for (int j = 0; j < plan->launch->out_count; j++) bxi_tile_store(&worker, j);
+        bxi_tile_finish(&worker);
     }
 }
 

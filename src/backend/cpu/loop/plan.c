@@ -13,6 +13,8 @@ enum {
     LARGE_LOOP = 1 << 18,
     ENOUGH_TASKS = 64,
     LEAST_CHUNK_TILES = 16,
+    CHAINED_HEIGHT = 512,
+    LEAST_CHAINED_INSTRUCTIONS = 3, /* that compute something for every element */
 };
 
 static int array_count(const bxi_loop_plan *plan) {
@@ -203,9 +205,11 @@ static void assign_buffers(bxi_loop_plan *plan) {
     int idle_count = 0;
     plan->workspace_bytes = plan->totals_bytes;
     size_t size = widest_element(plan);
-    plan->spare_buffer = reserve(plan, plan->width * plan->height, size);
+    plan->spare_buffer = reserve(
+        plan, plan->chain.machine ? bxi_larger(plan->width, plan->height) : plan->width * plan->height, size);
     for (int i = 0; i < program->length; i++) {
         bxi_loop_register *reg = &plan->registers[i];
+        if (reg->chained) continue;
         if (reg->transient && idle_count)
             reg->buffer = idle[--idle_count];
         else
@@ -223,7 +227,18 @@ static void assign_buffers(bxi_loop_plan *plan) {
     }
 }
 
-void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch) {
+/* A short program loads and stores little more than it must, and the interpreter streams and fetches ahead.
+ */
+static bool gains_from_chain(const bxi_loop_plan *plan) {
+    int count = 0;
+    for (int i = 0; i < plan->loop->program.length; i++)
+        count += plan->registers[i].transient && plan->registers[i].arity;
+    for (int j = 0; j < plan->launch->out_count; j++)
+        if (should_stream(plan, j)) return false;
+    return count >= LEAST_CHAINED_INSTRUCTIONS;
+}
+
+void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch, bool is_for_blocks) {
     plan->launch = launch;
     plan->loop = launch->attrs;
     plan->primitives = bxi_cpu_primitives();
@@ -232,15 +247,21 @@ void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch) {
         plan->data[launch->in_count + j] = bxi_array_data(&launch->out[j]);
     plan->is_large = plan->nest.rows * plan->nest.row_length >= LARGE_LOOP;
     describe_registers(plan);
-    bind_outputs(plan, protect_inputs(plan));
+    plan->chain.machine = NULL;
+    if (is_for_blocks || gains_from_chain(plan)) bxi_chain_build(plan);
+    if (!plan->chain.machine)
+        bind_outputs(plan, protect_inputs(plan));
+    else if (is_for_blocks)
+        plan->height = bxi_smaller(CHAINED_HEIGHT, plan->nest.dims[plan->y]);
     assign_buffers(plan);
 }
 
 void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch) {
     plan->launch = launch;
     plan->link = BXI_NO_LINK;
+    plan->has_wide_link = false;
     bxi_loop_nest_build(&plan->nest, launch->attrs, launch->in, launch->in_count, launch->out,
                         launch->out_count);
     choose_tiles(plan);
-    bxi_loop_plan_registers(plan, launch);
+    bxi_loop_plan_registers(plan, launch, false);
 }

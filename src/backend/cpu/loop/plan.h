@@ -9,6 +9,7 @@
 #ifndef BORAX_BACKEND_CPU_LOOP_PLAN_H
 #define BORAX_BACKEND_CPU_LOOP_PLAN_H
 
+#include "backend/cpu/loop/chain.h"
 #include "backend/cpu/vector/primitives.h"
 #include "core/kernel.h"
 #include "core/loop.h"
@@ -29,7 +30,8 @@ typedef struct bxi_loop_register {
     /* It varies over the whole tile, and lends its buffer to later registers. So each tile computes it anew.
      */
     bool transient;
-    bool copied; /* a load that cannot point at its input, which an output overwrites */
+    bool copied;  /* a load that cannot point at its input, which an output overwrites */
+    bool chained; /* the interpreter leaves it to the chain */
     uint32_t buffer;
     uint32_t totals; /* for a reduction */
 } bxi_loop_register;
@@ -40,6 +42,7 @@ typedef struct bxi_loop_plan {
     const bxi_primitives *primitives;
     bxi_loop_nest nest; /* of at least two axes */
     int link;           /* the array whose tiles the caller supplies, or BXI_NO_LINK; see blocks.h */
+    bool has_wide_link; /* a chain is given a link of bf16 as f32, and rounds it */
     int x, y;
     int64_t width, height;
     int64_t tiles_along[BX_MAX_RANK];
@@ -53,11 +56,15 @@ typedef struct bxi_loop_plan {
     size_t workspace_bytes;
     char *data[BXI_LOOP_MAX_ARRAYS];
     bxi_loop_register registers[BXI_LOOP_MAX_INSTRUCTIONS];
+    bxi_chain chain;
 } bxi_loop_plan;
 
 void bxi_loop_plan_build(bxi_loop_plan *plan, const bxi_launch *launch);
 
-/* The second half of that, for a plan whose nest and tiles are set. */
-void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch);
+/*
+ * The second half of that, for a plan whose nest and tiles are set. A chain needs no buffers for its tiles,
+ * so with `is_for_blocks` it makes them taller.
+ */
+void bxi_loop_plan_registers(bxi_loop_plan *plan, const bxi_launch *launch, bool is_for_blocks);
 
 #endif

@@ -31,12 +31,20 @@ enum {
 
 /* Whether a register must be computed again, now that the worker has moved along these axes. */
 static inline bool bxi_register_is_stale(const bxi_loop_register *reg, unsigned moved) {
-    return reg->transient || (moved & (reg->axes | BXI_EVERYTHING_MOVED));
+    return !reg->chained && (reg->transient || (moved & (reg->axes | BXI_EVERYTHING_MOVED)));
 }
 
 /* Any instruction but a reduction. */
 void bxi_tile_compute(bxi_loop_worker *worker, int index);
 void bxi_tile_store(const bxi_loop_worker *worker, int output);
+
+/* Stores every output, by the plan's chain if it has one. */
+static inline void bxi_tile_finish(const bxi_loop_worker *worker) {
+    if (worker->plan->chain.machine)
+        bxi_chain_run(worker);
+    else
+        for (int j = 0; j < worker->plan->launch->out_count; j++) bxi_tile_store(worker, j);
+}
 
 /* The steps of the reduction at `index`. `totals` are those of a whole chunk. */
 void bxi_totals_reset(const bxi_loop_plan *plan, int index, char *totals);

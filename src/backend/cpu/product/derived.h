@@ -19,6 +19,7 @@ typedef enum bxi_weight_order {
     BXI_WEIGHTS_BY_TAP,       /* [panel, tap, depth, width] */
     BXI_WEIGHTS_BY_POINT,     /* Winograd's [point, panel, depth, width] */
     BXI_WEIGHTS_BY_CHANNEL,   /* depthwise: [tap, channel] */
+    BXI_WEIGHTS_BY_WORD,      /* of bytes or bf16: [panel, word, width] */
     BXI_WEIGHTS_BY_ROW,       /* for sparse vectors: [depth, columns] */
     BXI_WEIGHTS_FOUND_FINITE, /* no copy, but a note that they are */
 } bxi_weight_order;

@@ -8,22 +8,23 @@
 /* Of candidates that cost the same, the earlier runs. Blocks and taps decline nothing. */
 
 static const bxi_cpu_method *const matmul_methods[] = {
-    &bxi_cpu_sparse_vector,
-    &bxi_cpu_matmul_blocks,
-    &bxi_cpu_onednn,
-    NULL,
+    &bxi_cpu_sparse_vector, &bxi_cpu_narrow, &bxi_cpu_matmul_blocks, &bxi_cpu_onednn, NULL,
 };
 
 static const bxi_cpu_method *const conv_methods[] = {
-    &bxi_cpu_depthwise, &bxi_cpu_direct, &bxi_cpu_winograd, &bxi_cpu_weight_gradient,
-    &bxi_cpu_onednn,    &bxi_cpu_unfold, &bxi_cpu_by_tap,   NULL,
+    &bxi_cpu_depthwise,       &bxi_cpu_direct, &bxi_cpu_winograd,
+    &bxi_cpu_weight_gradient, &bxi_cpu_narrow, &bxi_cpu_onednn,
+    &bxi_cpu_unfold,          &bxi_cpu_by_tap, NULL,
 };
+
+static const bxi_cpu_method *const integer_methods[] = {&bxi_cpu_narrow_depthwise, &bxi_cpu_narrow, NULL};
 
 const bxi_form bxi_row_major_form = {.widens = true, .layout = BX_LAYOUT_ROW_MAJOR};
 const bxi_form bxi_channels_last_form = {.widens = true, .layout = BX_LAYOUT_CHANNELS_LAST};
 
 int bxi_cpu_candidates(const bxi_product *product, bxi_cpu_candidate *candidates) {
     const bxi_cpu_method *const *row = product->kernel == BXI_KERNEL_MATMUL ? matmul_methods : conv_methods;
+    if (bxi_is_integer(product->arrays[BXI_ROLE_RESULT].dtype)) row = integer_methods;
     int count = 0;
     for (; *row; row++)
         for (int end = count + (*row)->offer(product, candidates + count); count < end; count++)

@@ -60,7 +60,7 @@ struct bxi_cpu_method {
 };
 
 extern const bxi_cpu_method bxi_cpu_depthwise, bxi_cpu_direct, bxi_cpu_winograd, bxi_cpu_weight_gradient;
-extern const bxi_cpu_method bxi_cpu_unfold, bxi_cpu_by_tap;
+extern const bxi_cpu_method bxi_cpu_unfold, bxi_cpu_by_tap, bxi_cpu_narrow, bxi_cpu_narrow_depthwise;
 extern const bxi_cpu_method bxi_cpu_sparse_vector, bxi_cpu_matmul_blocks, bxi_cpu_onednn;
 
 /* Forms that several methods ask for. Both are widened. */

@@ -79,7 +79,8 @@ void bxi_sink_init(bxi_sink *sink, const bxi_cpu_problem *problem, bxi_sink_need
         int64_t elements = needs.most_rows * sink->pitch;
         bx_dtype link_dtype = sink->loop.launch.in->dtype;
         sink->sums = bxi_workspace_add(workspace, elements, bxi_element_size(sink->dtype));
-        if (link_dtype != sink->dtype)
+        layout.has_wide_link = link_dtype != sink->dtype;
+        if (layout.has_wide_link)
             sink->rounded = bxi_workspace_add(workspace, elements, bxi_element_size(link_dtype));
     }
     bxi_plan_blocks(&sink->plan, &sink->loop.launch, layout);
@@ -89,7 +90,7 @@ void bxi_sink_init(bxi_sink *sink, const bxi_cpu_problem *problem, bxi_sink_need
 void bxi_sink_finish(const bxi_sink *sink, int thread, bxi_block block, bxi_tile sums) {
     if (!sink->has_loop) return;
     /* Sums are rounded to a narrower link's dtype, as they would be if they were stored. */
-    if (!sink->home && sink->loop.launch.in->dtype != sink->dtype) {
+    if (sink->plan.has_wide_link && !sink->plan.chain.machine) {
         bxi_tile rounded = sums;
         rounded.data = bxi_workspace_at(sink->workspace, thread, sink->rounded);
         sink->plan.primitives->conversions[sink->dtype][sink->loop.launch.in->dtype](

@@ -1,5 +1,6 @@
 #include "backend/cpu/vector/primitives.h"
 
+#include "backend/cpu/vector/chain_steps.h"
 #include "backend/cpu/vector/packed_primitives.h"
 #include "base/error.h"
 
@@ -67,6 +68,16 @@ const bxi_primitives *bxi_cpu_primitives(void) {
 const bxi_packed_primitives *bxi_cpu_packed_primitives(void) {
     static const bxi_packed_primitives *const tables[BXI_ISA_COUNT] = TABLES(packed);
     return tables[bxi_cpu_isa()];
+}
+
+const bxi_chain_machine *bxi_cpu_chain_machine(void) {
+#ifdef __x86_64__
+    static const bxi_chain_machine *const machines[BXI_ISA_COUNT] = {
+        [BXI_ISA_AVX2] = &bxi_avx2_chains, [BXI_ISA_AVX512] = &bxi_avx512_chains};
+    return machines[bxi_cpu_isa()];
+#else
+    return NULL;
+#endif
 }
 
 /* A quarter of the last-level cache, which inputs and other processes need too. */

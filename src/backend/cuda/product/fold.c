@@ -42,7 +42,8 @@ static folding plan_folding(const bxi_product *conv) {
 static bool is_worth_folding(const bxi_gpu *gpu, const bxi_product *conv) {
     if (conv->kernel != BXI_KERNEL_CONV && conv->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD) return false;
     const bxi_array *w = bxi_conv_w(conv), *y = bxi_conv_y(conv);
-    if (w->shape.dims[1] > FEW_CHANNELS || conv->conv.groups > 1 || w->shape.dims[0] % CHANNEL_UNIT)
+    if (bxi_product_has_bytes(conv) || w->shape.dims[1] > FEW_CHANNELS || conv->conv.groups > 1 ||
+        w->shape.dims[0] % CHANNEL_UNIT)
         return false;
     for (int axis = 0; axis < w->shape.rank - 2; axis++)
         if (conv->conv.window.dilation[axis] > 1) return false;

@@ -27,12 +27,18 @@ static bx_status offer_own_kernel(bxi_cuda_offers *offers, int cut) {
     return bxi_cuda_offer(offers, &(bxi_cuda_candidate){.name = "bare", .is_trusted = true});
 }
 
+static bxi_cuda_fit fit_of(const bxi_cuda_method *method, const bxi_gpu *gpu, const bxi_product *product,
+                           int *cut) {
+    return bxi_product_has_bytes(product) && !method->takes_bytes ? BXI_FIT_NONE
+                                                                  : method->fit(gpu, product, cut);
+}
+
 bx_status bxi_cuda_ask_methods(bxi_launcher *launcher, const bxi_cuda_method *const *methods,
                                const bxi_product *product, bxi_cuda_fit fit, bxi_cuda_offers *offers) {
     for (; *methods && !offers->is_done; methods++) {
         const bxi_cuda_method *method = offers->method = *methods;
         int cut = BXI_CUT_NOTHING;
-        if (method->fit(launcher->gpu, product, &cut) != fit) continue;
+        if (fit_of(method, launcher->gpu, product, &cut) != fit) continue;
         BXI_TRY(method->offer ? method->offer(launcher, product, offers) : offer_own_kernel(offers, cut));
     }
     return BX_OK;
@@ -44,7 +50,7 @@ bxi_cuda_fit bxi_cuda_best_fit(const bxi_gpu *gpu, const bxi_cuda_method *const 
     *cut = BXI_CUT_NOTHING;
     for (; *methods; methods++) {
         int taken = BXI_CUT_NOTHING;
-        bxi_cuda_fit fit = (*methods)->fit(gpu, product, &taken);
+        bxi_cuda_fit fit = fit_of(*methods, gpu, product, &taken);
         if (fit > best || (fit == best && fit != BXI_FIT_NONE && taken > *cut)) *cut = taken;
         if (fit > best) best = fit;
     }

@@ -43,6 +43,7 @@ typedef struct bxi_cuda_offers {
 
 struct bxi_cuda_method {
     const char *name;
+    bool takes_bytes; /* only then is it asked about a product of 8-bit factors */
     /* It reads no storage and is cheap. It may raise `*cut` to the last one that any candidate would take. */
     bxi_cuda_fit (*fit)(const bxi_gpu *gpu, const bxi_product *product, int *cut);
     /*

@@ -10,6 +10,8 @@
     ROW(bxi_cuda_plain_conv) \
     ROW(bxi_cuda_cublas_matmul) \
     ROW(bxi_cuda_plain_matmul) \
+    ROW(bxi_cuda_tiled_bytes) \
+    ROW(bxi_cuda_plain_bytes) \
     ROW(bxi_cuda_hopper_attention) \
     ROW(bxi_cuda_tiled_attention)
 // clang-format on

@@ -290,7 +290,8 @@ bx_status bxi_cuda_note_trial_kernels(bxi_launcher *launcher, const bxi_cuda_met
     noter self = {
         .offers = {.take = note_candidate, .will_be_timed = true}, .launcher = launcher, .product = product};
     BXI_TRY(bxi_cuda_ask_methods(&(bxi_launcher){.gpu = launcher->gpu}, methods, product, fit, &self.offers));
-    if (fit != BXI_FIT_GOOD || !bxi_kernel_takes_fusion(product->kernel)) return BX_OK;
+    if (fit != BXI_FIT_GOOD || !bxi_kernel_takes_fusion(product->kernel) || bxi_product_has_bytes(product))
+        return BX_OK;
 
     /* What a library's plans need: the loop after one that fuses nothing, and the check. */
     const bxi_cuda_candidate bare = {.leaves_bias = product->kernel == BXI_KERNEL_CONV};

@@ -1,0 +1,3 @@
+#define VECTOR_BYTES 64
+#define MACHINE bxi_avx512_chains
+#include "backend/cpu/vector/chain_machine.h"
