@@ -42,9 +42,43 @@ static double stride_of(int64_t pixels, int64_t cells) {
     return (double)pixels / (double)cells;
 }
 
-static bx_tensor *centres_along(const bx_tensor *images, const bx_tensor *map, int axis) {
-    int64_t cells = bx_dim(map, axis);
-    return bx_unsqueeze(bx_mul_scalar(bxi_ramp(map, 0.5, cells), stride_of(bx_dim(images, axis), cells)), 1);
+/* Fills all but the boxes and the logits. A table from the host is a constant, and costs a GPU no kernels. */
+static bxi_fcos_cells place_cells(const bx_tensor *images, bx_list maps) {
+    typedef struct cell {
+        float x, y, stride;
+    } cell;
+    int64_t count = 0;
+    for (size_t i = 0; i < maps.count; i++) count += bx_dim(maps.items[i], 2) * bx_dim(maps.items[i], 3);
+    bxi_fcos_cells cells = {0};
+    cell *table = bxi_scope_alloc((size_t)count, sizeof *table), *next = table;
+    for (size_t i = 0; table && i < maps.count; i++) {
+        int64_t height = bx_dim(maps.items[i], 2), width = bx_dim(maps.items[i], 3);
+        double down = stride_of(bx_dim(images, 2), height), across = stride_of(bx_dim(images, 3), width);
+        cells.coarsest_stride = sqrt(down * across);
+        if (i == 0) cells.finest_stride = cells.coarsest_stride;
+        for (int64_t y = 0; y < height; y++)
+            for (int64_t x = 0; x < width; x++)
+                *next++ = (cell){.x = (float)(((double)x + 0.5) * across),
+                                 .y = (float)(((double)y + 0.5) * down),
+                                 .stride = (float)cells.coarsest_stride};
+    }
+    if (!table) return cells;
+    bx_tensor *columns = bx_from_host(table, BX_SHAPE(count, sizeof(cell) / sizeof(float)),
+                                      BX_OPTS(tensor, .device = bx_device_of(images)));
+    if (bx_dtype_of(images) == BX_F64) columns = bx_cast(columns, BX_F64);
+    cells.centres = bx_slice(columns, 1, 0, 2, 1);
+    cells.strides = bx_slice(columns, 1, 2, 3, 1);
+    return cells;
+}
+
+/* From a box's move and its growth, each as x and y, and its cell's centre and stride, to its two corners. */
+static void corners_body(const bxi_call *call) {
+    bx_tensor *moves = call->in[0], *growth = call->in[1], *centres = call->in[2], *strides = call->in[3];
+    bx_tensor *middles = bx_add(centres, bx_mul(moves, strides));
+    bx_tensor *halves = bx_mul(bx_exp(bx_clamp(growth, NULL, bx_scalar(MOST_GROWTH))),
+                               bx_mul_scalar(strides, BXI_FCOS_CELLS_PER_BOX / 2.0));
+    call->out[0] = bx_sub(middles, halves);
+    call->out[1] = bx_add(middles, halves);
 }
 
 /* Fills `maps`, finest first, and gives their count. */
@@ -63,29 +97,18 @@ static size_t run_pyramid(bx_module *root, bx_tensor *images, bx_tensor **maps) 
 }
 
 bxi_fcos_cells bxi_fcos_run(bx_module *model, bx_tensor *images) {
-    bx_tensor *maps[MOST_LEVELS], *features[MOST_LEVELS], *centres[MOST_LEVELS], *strides[MOST_LEVELS];
-    bxi_fcos_cells cells = {0};
+    bx_tensor *maps[MOST_LEVELS], *features[MOST_LEVELS], *corners[2];
     size_t levels = run_pyramid(model, images, maps);
-    for (size_t i = 0; i < levels; i++) {
-        double stride = sqrt(stride_of(bx_dim(images, 2), bx_dim(maps[i], 2)) *
-                             stride_of(bx_dim(images, 3), bx_dim(maps[i], 3)));
-        if (i == 0) cells.finest_stride = stride;
-        cells.coarsest_stride = stride;
-        features[i] = bxi_to_tokens(bxi_run(model, maps[i], "tower"));
-        centres[i] =
-            bxi_cell_table(centres_along(images, maps[i], 2), centres_along(images, maps[i], 3), true);
-        strides[i] = bx_full(BX_SHAPE(bx_dim(centres[i], 0), 1), stride, BX_LIKE(centres[i]));
-    }
-    if (bxi_failed()) return cells;
-    bx_tensor *x = bx_concat((bx_list){levels, features}, 1), *moves = bxi_widen(bxi_run(model, x, "box"));
-    cells.centres = bx_concat((bx_list){levels, centres}, 0);
-    cells.strides = bx_concat((bx_list){levels, strides}, 0);
+    for (size_t i = 0; i < levels; i++) features[i] = bxi_to_tokens(bxi_run(model, maps[i], "tower"));
+    if (bxi_failed()) return (bxi_fcos_cells){0};
+    bxi_fcos_cells cells = place_cells(images, (bx_list){levels, maps});
+    bx_tensor *x = bx_concat((bx_list){levels, features}, 1), *shifts = bxi_widen(bxi_run(model, x, "box"));
     cells.logits = bxi_widen(bxi_run(model, x, "classifier"));
-
-    bx_tensor *middles = bx_add(cells.centres, bx_mul(bx_slice(moves, -1, 0, 2, 1), cells.strides));
-    bx_tensor *growth = bx_exp(bx_clamp(bx_slice(moves, -1, 2, 4, 1), NULL, bx_scalar(MOST_GROWTH)));
-    bx_tensor *halves = bx_mul(growth, bx_mul_scalar(cells.strides, BXI_FCOS_CELLS_PER_BOX / 2.0));
-    cells.boxes = bx_concat(BX_LIST(bx_sub(middles, halves), bx_add(middles, halves)), -1);
+    if (!bxi_failed() && !bxi_fuse(corners_body, NULL, 0,
+                                   BX_LIST(bx_slice(shifts, -1, 0, 2, 1), bx_slice(shifts, -1, 2, 4, 1),
+                                           cells.centres, cells.strides),
+                                   corners, 2))
+        cells.boxes = bx_concat((bx_list){2, corners}, -1);
     return cells;
 }
 

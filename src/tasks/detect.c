@@ -169,7 +169,8 @@ static bx_tensor *judge_image(const bxi_task *task, const bxi_scored_batch *batc
 
 static bx_tensor *record(const bxi_task *task, const bxi_scored_batch *batch) {
     bxi_candidates candidates = read_candidates(batch->assessed);
-    const double *losses = bxi_read_elements(bx_cast(batch->assessed.items[ASSESSED_LOSSES], BX_F64));
+    const double *losses =
+        bxi_read_elements(bx_cast(bx_to_device(batch->assessed.items[ASSESSED_LOSSES], BX_CPU), BX_F64));
     bx_tensor **images = bxi_scope_tensors((size_t)batch->count);
     for (int64_t row = 0; row < batch->count && !bxi_failed(); row++) {
         bx_scope scope = bx_scope_begin();

@@ -75,9 +75,15 @@ static bx_tensor *distances(const bxi_fcos_cells *cells, bx_tensor *boxes, bx_te
     return bxi_fuse_one(distance_body, &strides, sizeof strides, (bx_list){INPUT_COUNT, inputs});
 }
 
-/* Li et al.'s quality focal loss: cross-entropy against a soft target, scaled by the squared error. */
+/*
+ * Li et al.'s quality focal loss: cross-entropy against a soft target, scaled by the squared error. The
+ * target of a cell's own class is its box's IoU, which is 1 less the `misses`.
+ */
 static void focal_body(const bxi_call *call) {
-    bx_tensor *logits = call->in[0], *targets = call->in[1];
+    bx_tensor *logits = call->in[0], *classes = call->in[1], *own_classes = call->in[2],
+              *is_positive = call->in[3], *misses = call->in[4];
+    bx_tensor *targets = bx_where(bx_equal(classes, own_classes),
+                                  bx_mul(is_positive, bx_sub(bx_scalar(1), misses)), bx_scalar(0));
     bx_tensor *surprise = bx_sub(bx_softplus(logits), bx_mul(logits, targets));
     call->out[0] = bx_mul(bx_square(bx_sub(bx_sigmoid(logits), targets)), surprise);
 }
@@ -92,14 +98,16 @@ bx_tensor *bxi_fcos_losses(const bxi_fcos_cells *cells, bx_tensor *boxes, bx_ten
     bx_tensor *is_positive = bx_cast(
         bx_isfinite(bx_squeeze(distances(cells, bx_unsqueeze(objects, 2), classes), 2)), bx_dtype_of(boxes));
 
-    const bx_loss_opts *of_positives = BX_OPTS(loss, .reduction = BX_LOSS_NONE, .weight = is_positive);
-    bx_tensor *fits = bx_sub(is_positive, bx_iou_loss(bx_stop_gradient(cells->boxes), objects, of_positives));
-    bx_tensor *is_class =
-        bx_equal(classes, bx_arange(0, (double)bx_dim(cells->logits, 2), 1, BX_LIKE(classes)));
-    bx_tensor *targets = bx_where(is_class, bx_unsqueeze(fits, 2), bx_scalar(0));
+    const bx_loss_opts *each = BX_OPTS(loss, .reduction = BX_LOSS_NONE);
+    bx_tensor *misses = bx_iou_loss(bx_stop_gradient(cells->boxes), objects, each);
+    bx_tensor *all_classes = bx_arange(0, (double)bx_dim(cells->logits, 2), 1, BX_LIKE(classes));
     bx_tensor *class_losses =
-        bx_sum(bxi_fuse_one(focal_body, NULL, 0, BX_LIST(cells->logits, targets)), BX_OVER(1, 2));
-    bx_tensor *box_losses = bx_sum(bx_giou_loss(cells->boxes, objects, of_positives), BX_OVER(1));
+        bx_sum(bxi_fuse_one(focal_body, NULL, 0,
+                            BX_LIST(cells->logits, all_classes, classes, bx_unsqueeze(is_positive, 2),
+                                    bx_unsqueeze(misses, 2))),
+               BX_OVER(1, 2));
+    bx_tensor *box_losses =
+        bx_sum(bx_mul(bx_giou_loss(cells->boxes, objects, each), is_positive), BX_OVER(1));
     /* Each image by its own count, so that the loss does not depend on how ranks divide a batch. */
     return bx_div(bx_add(class_losses, bx_mul_scalar(box_losses, BOX_WEIGHT)),
                   bx_maximum(bx_sum(is_positive, BX_OVER(1)), bx_scalar(LEAST_POSITIVES)));
