@@ -18,8 +18,7 @@ static void layout_order(int rank, bx_layout layout, int *order) {
     order[rank - 1] = 1;
 }
 
-/* Axes that say nothing about the order, being broadcast or of size 1, keep their places. */
-static void order_in_memory(const bxi_array *array, int *order) {
+void bxi_array_order_in_memory(const bxi_array *array, int *order) {
     int places[BX_MAX_RANK], count = 0;
     for (int axis = 0; axis < array->shape.rank; axis++) {
         order[axis] = axis;
@@ -47,7 +46,7 @@ bxi_array bxi_array_dense_like(bx_dtype dtype, const bx_shape *shape, const bxi_
         return bxi_array_dense(dtype, model->device, shape, BX_LAYOUT_CHANNELS_LAST);
     bxi_array array = {.dtype = dtype, .device = model->device, .shape = *shape};
     int order[BX_MAX_RANK] = {0};
-    order_in_memory(model, order);
+    bxi_array_order_in_memory(model, order);
     set_dense_strides(&array, order);
     return array;
 }
@@ -71,7 +70,7 @@ bool bxi_array_has_layout(const bxi_array *array, bx_layout layout) {
 
 bool bxi_array_is_dense(const bxi_array *array) {
     int order[BX_MAX_RANK] = {0};
-    order_in_memory(array, order);
+    bxi_array_order_in_memory(array, order);
     return is_dense_in_order(array, order);
 }
 

@@ -33,6 +33,9 @@ static inline size_t bxi_array_bytes(const bxi_array *array) {
 /* A dense array with no storage yet. */
 bxi_array bxi_array_dense(bx_dtype dtype, bx_device device, const bx_shape *shape, bx_layout layout);
 
+/* Lists the axes from slowest to fastest. Those that are broadcast or of size 1 keep their places. */
+void bxi_array_order_in_memory(const bxi_array *array, int *order);
+
 /* A dense array with no storage yet, whose axes lie in memory in the order of `model`'s, of the same rank. */
 bxi_array bxi_array_dense_like(bx_dtype dtype, const bx_shape *shape, const bxi_array *model);
 

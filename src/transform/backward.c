@@ -19,7 +19,7 @@ static bool pass_on_slice(pass *self, const bxi_tape_node *node, bx_tensor *grad
     int64_t start;
     if (!bxi_takes_a_run(node->op, node->attrs, &axis, &start) || bx_numel(gradient) == 0) return false;
     const bxi_taped_value *sliced = &node->values[0];
-    bxi_gradient_sum_add_slice(&self->sums[sliced->slot], &sliced->value->array.shape, axis, start, gradient);
+    bxi_gradient_sum_add_slice(&self->sums[sliced->slot], &sliced->value->array, axis, start, gradient);
     return true;
 }
 

@@ -15,8 +15,8 @@ typedef struct bxi_gradient_sum {
 
 void bxi_gradient_sum_add(bxi_gradient_sum *sum, bx_tensor *term);
 
-/* Adds the gradient of the positions from `start` on, along an axis of a value of that shape. */
-void bxi_gradient_sum_add_slice(bxi_gradient_sum *sum, const bx_shape *shape, int axis, int64_t start,
+/* Adds the gradient of the positions from `start` on, along an axis of a value. */
+void bxi_gradient_sum_add_slice(bxi_gradient_sum *sum, const bxi_array *whole, int axis, int64_t start,
                                 bx_tensor *term);
 
 static inline bool bxi_gradient_sum_is_empty(const bxi_gradient_sum *sum) {
