@@ -45,6 +45,7 @@ static void print_opcode(bxi_text *text, bxi_opcode opcode) {
                                                         [BXI_CAST] = "cast",
                                                         [BXI_WHERE] = "where",
                                                         [BXI_PHILOX] = "philox",
+                                                        [BXI_QUICK_DRAW] = "quick_draw",
                                                         [BXI_REDUCE_SUM] = "sum",
                                                         [BXI_REDUCE_PROD] = "prod",
                                                         [BXI_REDUCE_MAX] = "max",

@@ -8,6 +8,6 @@ static const unsigned char integer_arities[BXI_OPCODE_COUNT] = {BXI_INTEGER_ROWS
 
 int bxi_opcode_arity(bxi_opcode opcode) {
     if (opcode == BXI_CAST || bxi_opcode_is_reduction(opcode)) return 1;
-    if (opcode == BXI_WHERE || opcode == BXI_PHILOX) return 3;
+    if (opcode == BXI_WHERE || opcode == BXI_PHILOX || opcode == BXI_QUICK_DRAW) return 3;
     return float_arities[opcode] ? float_arities[opcode] : integer_arities[opcode];
 }

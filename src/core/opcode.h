@@ -92,6 +92,11 @@ typedef enum bxi_opcode {
      * output words 0 (low) and 1 (high) as an i64, with the sign bit cleared.
      */
     BXI_PHILOX,
+    /*
+     * 32 random bits, as an i64, for a tenth of Philox's work. SplitMix64's mixer makes a key of seed a and
+     * stream b, which neighbours share. Element c is then hashed with that key.
+     */
+    BXI_QUICK_DRAW,
 
     /* Over the loop's reduced axes. Max and min pass NaN on. Over nothing they give their identity. */
     BXI_REDUCE_SUM,

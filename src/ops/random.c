@@ -1,5 +1,8 @@
-/* Random draws. Element i of draw n from a seed is Philox(seed, n, i), wherever and however it is computed.
+/*
+ * Random draws. Element i of draw n from a seed is a function of (seed, n, i), wherever and however it is
+ * computed: Philox or, for dropout, a hash that keeps up with the memory.
  */
+#include "ops/random.h"
 #include "ops/elementwise.h"
 
 #include <borax/random.h>
@@ -67,15 +70,26 @@ static void draw_body(const bxi_call *call) {
     call->out[0] = bxi_as_dtype(self->from_bits(bits, self), (bx_dtype)self->dtype);
 }
 
+static bx_status check_generator(const bx_tensor *generator) {
+    const bxi_array *state = generator->array;
+    if (generator->variable && state->dtype == BX_I64 && bxi_shape_equal(&state->shape, &BX_SHAPE(2)))
+        return BX_OK;
+    return bxi_fail(BX_ERROR_ARGUMENT, "the generator must be a variable from bx_generator, not a %s %s %s",
+                    bx_dtype_name(state->dtype), BXI_SHAPE_TEXT(state->shape),
+                    generator->variable ? "variable" : "tensor");
+}
+
+/* A generator is [seed, count of draws]. Adding [0, 1] advances the count, and needs no upload. */
+static void advance(bx_tensor *generator) {
+    if (!bxi_failed())
+        bx_assign(generator, bx_add(generator, bxi_iota(generator->array->device, &BX_SHAPE(2))));
+}
+
 /* Reads the options into `self`, whose dtype is the default. */
 static bx_status check_draw(bx_tensor *generator, distribution *self, const bx_tensor_opts *opts) {
     BXI_TRY(bx_scope_status());
+    BXI_TRY(check_generator(generator));
     const bxi_array *state = generator->array;
-    if (!generator->variable || state->dtype != BX_I64 || !bxi_shape_equal(&state->shape, &BX_SHAPE(2)))
-        return bxi_fail(BX_ERROR_ARGUMENT,
-                        "the generator must be a variable from bx_generator, not a %s %s %s",
-                        bx_dtype_name(state->dtype), BXI_SHAPE_TEXT(state->shape),
-                        generator->variable ? "variable" : "tensor");
     bx_tensor_opts options;
     BXI_TRY(bxi_read_tensor_options(&options, opts, (bx_dtype)self->dtype));
     self->dtype = options.dtype;
@@ -88,8 +102,7 @@ static bx_tensor *draw(bx_tensor *generator, const bx_shape *shape, const distri
     bx_device device = generator->array->device;
     bx_tensor *result =
         bxi_fuse_one(draw_body, self, sizeof *self, BX_LIST(generator, positions(device, shape)));
-    /* A generator is [seed, count of draws]. Adding [0, 1] advances the count, and needs no upload. */
-    if (!bxi_failed()) bx_assign(generator, bx_add(generator, bxi_iota(device, &BX_SHAPE(2))));
+    advance(generator);
     return result;
 }
 
@@ -209,12 +222,52 @@ bx_tensor *bx_permutation(bx_tensor *generator, int64_t count, const bx_tensor_o
 
 /* ---- Dropout ---- */
 
-BXI_DEFINE_FORMULA(kept_value, bxi_only_where(v->a, bx_mul_scalar(v->b, v->p)))
-BXI_DEFINE_FORMULA(kept_partial, bxi_only_where(v->a, bx_mul_scalar(v->g, v->p)))
+bx_tensor *bxi_quick_draw(bx_tensor *seed, bx_tensor *stream, bx_tensor *element) {
+    static const bxi_elementwise row = {BXI_INSTRUCTION("quick_draw", BXI_QUICK_DRAW)};
+    return bx_cast(bxi_elementwise_apply(&row, BX_LIST(seed, stream, element), 0, 0), BX_I32);
+}
+
+int32_t bxi_keep_below(double probability) {
+    return (int32_t)fmin(floor(ldexp(1 - probability, 32)) + INT32_MIN, INT32_MAX);
+}
+
+/* The op's inputs, which have one shape. The gradient draws again, so no mask is stored. */
+enum {
+    DROPOUT_INPUT,
+    DROPOUT_SEED,
+    DROPOUT_COUNT,
+    DROPOUT_POSITION
+};
+
+static void compose_dropout(const bxi_call *call) {
+    double probability = *(const double *)call->attrs;
+    bx_tensor *const *in = call->in;
+    bx_tensor *draws = bxi_quick_draw(in[DROPOUT_SEED], in[DROPOUT_COUNT], in[DROPOUT_POSITION]);
+    call->out[0] =
+        bxi_only_where(bx_less(draws, bx_integer(bxi_keep_below(probability))),
+                       bx_mul_scalar(in[DROPOUT_INPUT], probability < 1 ? 1 / (1 - probability) : 0));
+}
+
+static void dropout_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                        bx_tensor **grad_in) {
+    (void)needed;
+    bx_tensor *in[] = {grad_out[0], call->in[DROPOUT_SEED], call->in[DROPOUT_COUNT],
+                       call->in[DROPOUT_POSITION]};
+    bxi_reapply(call, NULL, in, &grad_in[DROPOUT_INPUT]);
+}
+
+static const bxi_op op_dropout = {
+    .name = "dropout",
+    .attrs_size = sizeof(double),
+    .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
+    .compose = compose_dropout,
+    .vjp = dropout_vjp,
+    .reads = {BXI_IN(DROPOUT_SEED) | BXI_IN(DROPOUT_COUNT) | BXI_IN(DROPOUT_POSITION)},
+    .jvp = bxi_jvp_linear,
+    .vmap = bxi_vmap_unchanged,
+};
 
 bx_tensor *bx_dropout(bx_tensor *x, bx_tensor *generator, double probability, const bx_dropout_opts *opts) {
-    static const bxi_elementwise row = {
-        BXI_FORMULA("dropout", .reads = {0, BXI_READS_A}), BXI_SELECTS, kept_value, {NULL, kept_partial}};
     bx_scope scope = bxi_enter("dropout", BX_LIST(x, generator));
     bx_dropout_opts options;
     bxi_axis_mask axes;
@@ -223,13 +276,17 @@ bx_tensor *bx_dropout(bx_tensor *x, bx_tensor *generator, double probability, co
         bxi_check_float(x, "the input") || bxi_check_same_device(BX_LIST(x, generator)))
         return bx_scope_return(scope, NULL);
     if (probability == 0) return bx_scope_return(scope, x);
+    if (check_generator(generator)) return bx_scope_return(scope, NULL);
 
-    /* The mask is drawn in the order of the axes, whatever the layout, so that the layout changes no result.
-     */
-    bx_shape shape = x->array->shape;
+    /* Positions count in the order of the axes, so that the layout changes no result. */
+    const bx_shape whole = x->array->shape;
+    bx_shape shape = whole;
     for (int axis = 0; axes && axis < shape.rank; axis++)
         if (!bxi_has_axis(axes, axis)) shape.dims[axis] = 1;
-    bx_tensor *kept = bx_bernoulli(generator, shape, 1 - probability, NULL);
-    return bx_scope_return(
-        scope, bxi_elementwise_apply(&row, BX_LIST(kept, x), probability < 1 ? 1 / (1 - probability) : 0, 0));
+    bx_tensor *y = bxi_apply(&op_dropout, &probability,
+                             BX_LIST(x, bxi_broadcast_to(bx_select(generator, 0, 0), &whole),
+                                     bxi_broadcast_to(bx_select(generator, 0, 1), &whole),
+                                     bxi_broadcast_to(positions(generator->array->device, &shape), &whole)));
+    advance(generator);
+    return bx_scope_return(scope, y);
 }

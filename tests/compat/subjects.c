@@ -1,9 +1,22 @@
 #include "compat/subjects.h"
 
+static bx_tensor *drop_a_quarter(bx_module *self, bx_tensor *x) {
+    if (bx_module_mode(self) == BX_MODE_EVAL) return x;
+    bx_tensor *kept = bx_bernoulli(bx_module_variable(self, "generator"), bx_shape_of(x), 0.75, NULL);
+    return bx_where(kept, bx_mul_scalar(x, 1 / 0.75), bx_scalar(0));
+}
+
+/* It has a dropout layer's state, and the masks with which the runs were recorded. */
+static bx_module *recorded_dropout(void) {
+    bx_module *self = bx_module_new("Dropout", BX_OPTS(module, .forward = drop_a_quarter));
+    bx_module_declare_generator(self, "generator");
+    return self;
+}
+
 own_loop own_loop_new(uint64_t seed, bx_device device) {
     own_loop loop = {bx_nn_chain(BX_MODULES(bx_nn_dense(3, 4, BX_OPTS(nn_layer, .no_bias = true)),
                                             bx_nn_batch_norm(4, NULL), bx_nn_activation(bx_tanh),
-                                            bx_nn_dropout(0.25, NULL), bx_nn_dense(4, 1, NULL)))};
+                                            recorded_dropout(), bx_nn_dense(4, 1, NULL)))};
     bx_module_to_device(loop.model, device);
     bx_module_init(loop.model, seed);
     bx_module_set_mode(loop.model, BX_MODE_TRAIN);
@@ -54,7 +67,7 @@ void descend(bx_optimizer *optimizer, bx_tensor *w) {
 bx_module *small_convnet(bx_device device) {
     bx_module *model = bx_nn_chain(BX_MODULES(
         bx_nn_conv(1, 2, BX_SHAPE(3, 3), BX_OPTS(conv, .stride = {3, 3}), BX_OPTS(nn_layer, .no_bias = true)),
-        bx_nn_batch_norm(2, NULL), bx_nn_activation(bx_tanh), bx_nn_flatten(), bx_nn_dropout(0.25, NULL),
+        bx_nn_batch_norm(2, NULL), bx_nn_activation(bx_tanh), bx_nn_flatten(), recorded_dropout(),
         bx_nn_dense(32, 2, NULL)));
     bx_module_to_device(model, device);
     return model;

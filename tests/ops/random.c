@@ -13,10 +13,11 @@ static bx_tensor *run_dropout(bx_tensor *const *in, const void *data) {
 static host_array drop_channels(const host_array *in, const void *data) {
     (void)data;
     bx_tensor *generator = bx_generator(7, BX_CPU);
-    host_array kept = host_read(bx_bernoulli(generator, BX_SHAPE(in->shape.dims[0], 4), 0.75, NULL));
+    host_array kept =
+        host_read(bx_dropout(bx_ones(BX_SHAPE(in->shape.dims[0], 4), NULL), generator, 0.25, NULL));
     bx_free(generator);
     host_array result = host_zeros(in->shape);
-    for (int64_t i = 0; i < result.count; i++) result.at[i] = kept.at[i / 5] * in->at[i] / 0.75;
+    for (int64_t i = 0; i < result.count; i++) result.at[i] = kept.at[i / 5] != 0 ? in->at[i] / 0.75 : 0;
     return result;
 }
 

@@ -57,6 +57,35 @@ TILE_MAP(map_PHILOX_I64) {
     }
 }
 
+SPECIALISED uint64_t quick_key(uint64_t seed, uint64_t stream) {
+    uint64_t key = seed * 0xD6E8FEB86659FD93U + (stream + 1) * 0x9E3779B97F4A7C15U;
+    key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9U;
+    key = (key ^ key >> 27) * 0x94D049BB133111EBU;
+    return key ^ key >> 31;
+}
+
+/* The last two multipliers, and the shifts, are those of a mixer that Hash Prospector found. */
+SPECIALISED uint32_t quick_hash(uint64_t key, uint64_t element) {
+    uint32_t bits = (uint32_t)element * 0x9E3779B9U + (uint32_t)key;
+    bits = (bits ^ bits >> 16 ^ (uint32_t)(element >> 32)) * 0x21F0AAADU + (uint32_t)(key >> 32);
+    return (bits ^ bits >> 15) * 0x735A2D97U;
+}
+
+TILE_MAP(map_QUICK_DRAW_I64) {
+    const int64_t a_step = tiles[1].column, b_step = tiles[2].column, c_step = tiles[3].column;
+    EACH_ROW(y, height) {
+        I64 *out = ROW_OF(I64, tiles[0], y);
+        const uint64_t *as = ROW_OF(uint64_t, tiles[1], y), *bs = ROW_OF(uint64_t, tiles[2], y);
+        const uint64_t *cs = ROW_OF(uint64_t, tiles[3], y), key = quick_key(*as, *bs);
+        if (a_step || b_step || !c_step) {
+            for (int64_t x = 0; x < width; x++)
+                out[x] = quick_hash(quick_key(as[x * a_step], bs[x * b_step]), cs[x * c_step]);
+        } else {
+            EACH_LANE(x, width) out[x] = quick_hash(key, cs[x]);
+        }
+    }
+}
+
 #define ARITHMETIC_ROWS BXI_FLOAT_ROWS
 
 #define T F32
@@ -78,7 +107,7 @@ TILE_MAP(map_PHILOX_I64) {
 #define T I64
 #define U uint64_t
 #define TYPED(name) name##_I64
-#define OTHER_MAPS [BXI_PHILOX] = map_PHILOX_I64,
+#define OTHER_MAPS [BXI_PHILOX] = map_PHILOX_I64, [BXI_QUICK_DRAW] = map_QUICK_DRAW_I64,
 #include "backend/cpu/vector/typed_maps.h"
 
 #endif

@@ -349,3 +349,21 @@ inline i64 philox(i64 key, i64 high, i64 low) {
     }
     return (i64)(((u64)c1 << 32 | c0) & ~0ULL >> 1);
 }
+
+// BXI_QUICK_DRAW, in its two steps.
+inline u64 quick_key(u64 seed, u64 stream) {
+    u64 key = seed * 0xD6E8FEB86659FD93ULL + (stream + 1) * 0x9E3779B97F4A7C15ULL;
+    key = (key ^ key >> 30) * 0xBF58476D1CE4E5B9ULL;
+    key = (key ^ key >> 27) * 0x94D049BB133111EBULL;
+    return key ^ key >> 31;
+}
+
+inline u32 quick_hash(u64 key, u64 element) {
+    u32 bits = (u32)element * 0x9E3779B9U + (u32)key;
+    bits = (bits ^ bits >> 16 ^ (u32)(element >> 32)) * 0x21F0AAADU + (u32)(key >> 32);
+    return (bits ^ bits >> 15) * 0x735A2D97U;
+}
+
+inline i64 quick_draw(i64 seed, i64 stream, i64 element) {
+    return quick_hash(quick_key(seed, stream), element);
+}

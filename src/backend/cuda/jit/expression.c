@@ -111,10 +111,14 @@ void bxi_print_expression(bxi_text *text, const bxi_expressions *expressions, in
     case BXI_SCALAR: print_scalar(text, self, i); break;
     case BXI_CAST: print_cast(text, self, i); break;
     case BXI_WHERE:
+        bxi_text_printf(text, "%s = %s ? %s : %s;\n", NAME(i), NAME(operands[0]), NAME(operands[1]),
+                        NAME(operands[2]));
+        break;
     case BXI_PHILOX:
-        bxi_text_printf(
-            text, instruction->opcode == BXI_WHERE ? "%s = %s ? %s : %s;\n" : "%s = philox(%s, %s, %s);\n",
-            NAME(i), NAME(operands[0]), NAME(operands[1]), NAME(operands[2]));
+    case BXI_QUICK_DRAW:
+        bxi_text_printf(text, "%s = %s(%s, %s, %s);\n", NAME(i),
+                        instruction->opcode == BXI_PHILOX ? "philox" : "quick_draw", NAME(operands[0]),
+                        NAME(operands[1]), NAME(operands[2]));
         break;
     default: print_table_row(text, self, i);
     }
