@@ -75,6 +75,10 @@ typedef struct bx_list {
 /** Takes a tensor out of its scope: the caller now frees it, on any thread. Returns `x`. */
 BX_API bx_tensor *bx_keep(bx_tensor *x);
 
+/** Another handle on the same tensor or variable, for a second owner. It is made and freed as any result is.
+ */
+BX_API bx_tensor *bx_share(bx_tensor *x);
+
 /** Gives a tensor that the innermost scope owns to the scope around it. Returns `x`. */
 BX_API bx_tensor *bx_hoist(bx_tensor *x);
 

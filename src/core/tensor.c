@@ -123,6 +123,10 @@ bx_tensor *bx_keep(bx_tensor *x) {
     return x;
 }
 
+bx_tensor *bx_share(bx_tensor *x) {
+    return bxi_check_input(x) ? bxi_tensor_error() : bxi_tensor_share(x);
+}
+
 bx_tensor *bx_hoist(bx_tensor *x) {
     if (x) bxi_hoist(&x->owned);
     return x;
