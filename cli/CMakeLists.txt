@@ -7,8 +7,10 @@ target_include_directories(borax_cli_objects SYSTEM PRIVATE ${BORAX_JANSSON_INCL
 borax_add_program(borax_cli borax)
 target_link_libraries(borax_cli PRIVATE borax_cli_objects)
 
-# The installed program finds libborax in another place, so it is linked a second time.
-if(BORAX_INSTALL)
+if(BORAX_INSTALL AND BORAX_STATIC)
+    install(TARGETS borax_cli)
+elseif(BORAX_INSTALL)
+    # The installed program finds libborax in another place, so it is linked a second time.
     add_executable(borax_cli_installed)
     target_link_libraries(borax_cli_installed PRIVATE borax_cli_objects)
     file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -2,17 +2,10 @@
 # files by which pkg-config and find_package discover them. The installed tree can be moved.
 include(CMakePackageConfigHelpers)
 
-get_target_property(dependencies borax_objects LINK_LIBRARIES)
-# An archive must come before those that it needs, as libpng before zlib, and the later folders need the earlier.
-list(REVERSE dependencies)
-add_library(borax_static STATIC $<TARGET_OBJECTS:borax_objects>)
-target_link_libraries(borax_static PRIVATE ${dependencies})
-target_include_directories(borax_static PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_target_properties(borax_static PROPERTIES OUTPUT_NAME borax EXPORT_NAME static)
-add_dependencies(borax_programs borax_static)
-
 # Libraries that were found outside the system's folders are still found after installing.
-borax_link_as_installed(borax INSTALL_RPATH_USE_LINK_PATH ON)
+if(NOT BORAX_STATIC)
+    borax_link_as_installed(borax INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
 
 install(TARGETS borax EXPORT borax-shared)
 install(TARGETS borax_static EXPORT borax-static)
@@ -25,7 +18,8 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/borax)
 install(EXPORT borax-shared NAMESPACE borax:: DESTINATION ${package_folder})
 install(EXPORT borax-static NAMESPACE borax:: DESTINATION ${package_folder})
 write_basic_package_version_file(borax-config-version.cmake COMPATIBILITY SameMajorVersion)
-install(FILES cmake/borax-config.cmake ${PROJECT_BINARY_DIR}/borax-config-version.cmake
+configure_file(cmake/borax-config.cmake.in borax-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/borax-config.cmake ${PROJECT_BINARY_DIR}/borax-config-version.cmake
         DESTINATION ${package_folder})
 
 # The linker flags that a user of the static library needs.

@@ -1,3 +1,4 @@
+set(CMAKE_FIND_LIBRARY_SUFFIXES .so .a) # even in a static build
 find_path(CMOCKA_INCLUDE_DIR cmocka.h)
 find_library(CMOCKA_LIBRARY cmocka)
 if(NOT CMOCKA_INCLUDE_DIR OR NOT CMOCKA_LIBRARY)

@@ -9,8 +9,8 @@ set_source_files_properties(src/dist/launch.c PROPERTIES COMPILE_DEFINITIONS
                             BXI_DIST_LIBRARY="libborax_dist.so.${PROJECT_VERSION_MAJOR}")
 
 # Only libborax_dist links MPI, and libborax opens it under a launcher, so that Borax starts without MPI.
-option(BORAX_WITH_MPI "Build libborax_dist if libopenmpi-dev or another MPI is installed" ON)
-option(BORAX_WITH_NCCL "Use NCCL if its header is installed" ON)
+option(BORAX_WITH_MPI "Build libborax_dist if libopenmpi-dev or another MPI is installed" ${BORAX_ALL_PARTS})
+option(BORAX_WITH_NCCL "Use NCCL if its header is installed" ${BORAX_ALL_PARTS})
 if(BORAX_WITH_MPI)
     find_package(MPI 3 QUIET COMPONENTS C)
     if(NOT MPI_C_FOUND)

@@ -4,4 +4,4 @@ borax_required_library(JANSSON PACKAGE libjansson-dev HEADER jansson.h LIBRARY j
 borax_required_library(ZLIB PACKAGE zlib1g-dev HEADER zlib.h LIBRARY z)
 borax_required_library(CSV PACKAGE libcsv-dev HEADER csv.h LIBRARY csv)
 # It brings OpenSSL with it, so linking it would add a millisecond to every process's start.
-borax_required_library(ZIP PACKAGE libzip-dev HEADER zip.h LIBRARY zip LOAD_ON_USE)
+borax_optional_library(ZIP PACKAGE libzip-dev HEADER zip.h LIBRARY zip LOAD_ON_USE)

@@ -5,6 +5,8 @@
 #include "base/optional_library.h"
 #include "parts.h"
 
+#if BORAX_HAVE_ZIP
+
 #include <pthread.h>
 #include <zip.h>
 
@@ -224,3 +226,5 @@ bx_status bxi_zip_verify(bxi_zip *zip) {
     if (code == ZIP_ER_OK) code = advance(zip, NULL, 1);
     return code == ZIP_ER_EOF && zip->file_position == zip->about.size ? BX_OK : refuse(zip, code);
 }
+
+#endif

@@ -1,5 +1,5 @@
 # The importer's parser is generated from the schema that the system's ONNX package installs.
-option(BORAX_WITH_ONNX "Import ONNX models, if protobuf-c and ONNX's schema are installed" ON)
+option(BORAX_WITH_ONNX "Import ONNX models, if protobuf-c and ONNX's schema are installed" ${BORAX_ALL_PARTS})
 set(BORAX_HAVE_ONNX 0)
 if(BORAX_WITH_ONNX)
     find_file(BORAX_ONNX_SCHEMA onnx/onnx.proto CMAKE_FIND_ROOT_PATH_BOTH)

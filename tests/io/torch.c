@@ -30,6 +30,7 @@ TEST(every_dtype_in_every_container) {
 }
 
 TEST(views_share_their_storage) {
+    test_needs("ZIP");
     bx_dict *dict = bx_read_weights(FIXTURE("weights/views.pt"), NULL);
     assert_holds(bx_dict_get(dict, "base"), BX_F32, BX_SHAPE(2, 3), 0, 1, 2, 3, 4, 5);
     assert_holds(bx_dict_get(dict, "turned"), BX_F32, BX_SHAPE(3, 2), 0, 3, 1, 4, 2, 5);

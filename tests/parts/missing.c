@@ -60,7 +60,14 @@ TEST(annotations) {
     CHECK(parse_boxes("yolo", "names: [cat]"), BORAX_HAVE_YAML, "libyaml-dev");
 }
 
+TEST(zip_archives) {
+    CHECK(bx_dict_free(bx_read_weights(FIXTURE("tables/one.npz"), NULL)), BORAX_HAVE_ZIP, "libzip-dev");
+}
+
 TEST(onnx_models) {
+    bx_module *layer = scoped(bx_nn_identity());
+    CHECK(bx_onnx_export(layer, BX_LIST(bx_zeros(BX_SHAPE(1), NULL)), test_temporary_path("a.onnx"), NULL),
+          BORAX_HAVE_ONNX, "libonnx-dev");
     CHECK(scoped(bx_onnx_load(FIXTURE("onnx/classifier.onnx"), NULL)), BORAX_HAVE_ONNX, "libonnx-dev");
 }
 

@@ -21,6 +21,7 @@ static const struct {
     PART(NCCL, "libnccl-dev"),
     PART(CURL, "libcurl4-openssl-dev"),
     PART(NETTLE, "nettle-dev"),
+    PART(ZIP, "libzip-dev"),
     PART(JPEG, "libjpeg-dev"),
     PART(PNG, "libpng-dev"),
     PART(WEBP, "libwebp-dev"),

@@ -25,7 +25,7 @@ borax_optional_library(OPENBLAS PACKAGE libopenblas-openmp-dev HEADER openblas_c
 # Most of libmvec's functions, this one among them, came with glibc 2.35.
 include(CheckLibraryExists)
 check_library_exists(mvec _ZGVdN8v_erff "" BORAX_LIBMVEC_FOUND)
-option(BORAX_WITH_LIBMVEC "Use glibc's vector maths library if it is installed" ON)
+option(BORAX_WITH_LIBMVEC "Use glibc's vector maths library if it is installed" ${BORAX_ALL_PARTS})
 set(has_libmvec 0)
 if(BORAX_WITH_LIBMVEC AND BORAX_LIBMVEC_FOUND)
     set(has_libmvec 1)

@@ -1,5 +1,5 @@
 # Only NVIDIA's headers are needed here. Its libraries are opened at run time, so that one build starts anywhere.
-option(BORAX_WITH_CUDA "Use CUDA and cuDNN if their headers are installed" ON)
+option(BORAX_WITH_CUDA "Use CUDA and cuDNN if their headers are installed" ${BORAX_ALL_PARTS})
 set(BORAX_CUDA_ROOTS "" CACHE STRING "Prefixes that hold NVIDIA's include and lib folders, or its pip wheels")
 
 set(cuda_prefixes "")
