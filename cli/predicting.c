@@ -212,6 +212,13 @@ static int predict_paths(work *self) {
     bool compiles = job->count >= IMAGES_WORTH_COMPILING && !job->given.eager;
     job->predictor = open_predictor(&job->given, job->source, job->weights, job->task, &job->flags, compiles);
     if (!job->predictor) return STATUS_FAILED;
+    /* Each shape of image would need a plan of its own. */
+    if (compiles && bx_predictor_fits_input(job->predictor)) {
+        bx_predictor *compiled = job->predictor;
+        job->predictor = bx_predictor_new(bx_predictor_model(compiled), bx_predictor_config(compiled), NULL);
+        bx_predictor_free(compiled);
+        if (!job->predictor) return fail_with_last_error();
+    }
     if (job->begin) job->begin(job);
     if (bx_scope_status() || plan_files(self) ||
         (bx_predictor_fits_input(job->predictor) ? predict_singly(self) : predict_in_batches(self, compiles)))

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnxruntime
 import torch
 import transformers
 from PIL import Image, ImageDraw
@@ -132,6 +134,23 @@ def compare_boxes(expected: torch.Tensor, boxes: list[dict[str, Any]]) -> tuple[
     return passed, f"{len(boxes)} boxes, off by {pixels:.1e} pixels and {score:.1e} in score"
 
 
+def check_export(folder: Path, source: str, name: str, options: Namespace) -> Iterator[Outcome]:
+    """ONNX Runtime against Borax. Each column is sorted, since close candidates may change places."""
+    path = folder / "model.onnx"
+    borax(options, "cpu", "export", source, path)
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime.InferenceSession(path)
+    [port] = session.get_inputs()
+    for batch in (1, 3):
+        images = torch.rand(batch, *port.shape[1:]).numpy()
+        np.save(folder / "x.npy", images)
+        borax(options, "cpu", "run", source, "--input", folder / "x.npy", "--out", folder / "out")
+        ours = [np.load(folder / "out" / f"output{i}.npy") for i in range(2)]
+        pairs = zip(session.run(None, {port.name: images}), ours, strict=True)
+        error = max(float(np.abs(np.sort(a, 1) - np.sort(b, 1)).max()) for a, b in pairs)
+        yield judge(error <= SCORE_TOLERANCE, f"{name} as ONNX, batch {batch}", f"off by {error:.1e}")
+
+
 def check_model(folder: Path, name: str, options: Namespace) -> Iterator[Outcome]:
     photos = write_photos(folder)
     source, threshold = (name, 0.01) if "/" in name else (str(folder / name), 0.0)
@@ -155,6 +174,7 @@ def check_model(folder: Path, name: str, options: Namespace) -> Iterator[Outcome
             yield judge(passed and has_labels, f"{name} {photo.name}@{device}", detail)
         still_passes, detail = compare_boxes(perturbed, found[0])
         yield judge(not still_passes, f"{name} differs once perturbed@{device}", detail)
+    yield from check_export(folder, source, name, options)
 
 
 # ---- Average precision ----
@@ -220,6 +240,7 @@ def check_ap(folder: Path, options: Namespace) -> Iterator[Outcome]:
             for each in json.loads(line)["boxes"]
             for x, y, right, bottom in [each["box"]]
         ]
+        yield from check_export(folder, str(run), "fcos", options)
         for name, wanted in coco_metrics(truth, found).items():
             passed = wanted > 0 and abs(scores[name] - wanted) <= SCORE_TOLERANCE
             yield judge(passed, f"{name}@{device}", f"{scores[name]:.6f}, and pycocotools gives {wanted:.6f}")

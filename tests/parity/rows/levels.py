@@ -31,7 +31,9 @@ def floats(draw: Draw) -> Call:
     return Call(Constant(draw.normal(shape)), Constant(scales(draw, shape)), zero, dtype)
 
 
-def quantize(x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor:
+def quantize(
+    x: torch.Tensor, scale: torch.Tensor, zero: torch.Tensor | None, dtype: torch.dtype
+) -> torch.Tensor:
     rounded = torch.round(x / scale) + (0 if zero is None else zero)
     return rounded.clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype)
 
