@@ -16,7 +16,8 @@ enum {
     SIDE_PER_SCALE = 480,
     TAG_PADDING = 2,
     MOST_IN_LEGEND = 32,
-    LEGEND_SHARE = 3, /* it takes at most the width over this */
+    LEAST_WIDTH_FOR_A_LEGEND = 160,
+    LEGEND_SHARE = 4, /* it takes at most the width over this */
     MOST_COLORS = 1 << 24,
     BOX_COLUMNS = 6
 };
@@ -177,15 +178,24 @@ static void add_to_legend(legend *self, int32_t label) {
     self->labels[at] = label;
 }
 
+/* Long names lose their ends, so that it hides little. */
+static void crop_to_legend(const canvas *self, bxi_lettering *line) {
+    int64_t width = self->pixels.width / LEGEND_SHARE;
+    if (line->width <= width) return;
+    for (int64_t y = 1; y < line->height; y++)
+        memmove(line->ink + y * width, line->ink + y * line->width, (size_t)width);
+    line->width = width;
+}
+
 static bx_status put_legend(const canvas *self, const legend *classes) {
-    bxi_lettering lines[MOST_IN_LEGEND];
-    if ((int64_t)classes->count * BXI_LINE_HEIGHT * self->scale > self->pixels.height) return BX_OK;
-    for (size_t i = 0; i < classes->count; i++) {
-        BXI_TRY(letter_tag(self, classes->labels[i], NAN, &lines[i]));
-        if (tag_width(self, &lines[i]) * LEGEND_SHARE > self->pixels.width) return BX_OK;
+    bool has_room = (int64_t)classes->count * BXI_LINE_HEIGHT * self->scale <= self->pixels.height &&
+                    self->pixels.width >= LEAST_WIDTH_FOR_A_LEGEND;
+    for (size_t i = 0; has_room && i < classes->count; i++) {
+        bxi_lettering line;
+        BXI_TRY(letter_tag(self, classes->labels[i], NAN, &line));
+        crop_to_legend(self, &line);
+        put_tag(self, &line, classes->labels[i], (int64_t)i * line.height, 0);
     }
-    for (size_t i = 0; i < classes->count; i++)
-        put_tag(self, &lines[i], classes->labels[i], (int64_t)i * lines[i].height, 0);
     return BX_OK;
 }
 

@@ -192,7 +192,7 @@ enum {
     MOST_SHOWN_VALUES = 6,
     MOST_POINTS = 1000,
     PLOT_SIDE = 260,
-    PLOT_MARGIN = 70,
+    PLOT_MARGIN = 84,
     PLOT_TOP = 10,
     CHART_SIDE = PLOT_MARGIN + PLOT_SIDE + 40
 };
@@ -216,11 +216,11 @@ static void put_scatter(const bxi_task *task, const bxi_scores *scores, int64_t 
         CHART_SIDE, bottom + 24);
     PUT("<path d=\"M%d %dV%dH%dM%d %dL%d %d\"/>", left, PLOT_TOP, bottom, right, left, bottom, right,
         PLOT_TOP);
-    PUT("<g text-anchor=\"end\"><text x=\"%d\" y=\"%d\">%.4g</text><text x=\"%d\" y=\"%d\">predicted</text>"
-        "<text x=\"%d\" y=\"%d\">%.4g</text></g>",
+    PUT("<g text-anchor=\"end\"><text x=\"%d\" y=\"%d\">%.6g</text><text x=\"%d\" y=\"%d\">predicted</text>"
+        "<text x=\"%d\" y=\"%d\">%.6g</text></g>",
         left - 6, PLOT_TOP + 4, high, left - 6, PLOT_TOP + PLOT_SIDE / 2, left - 6, bottom, low);
-    PUT("<g text-anchor=\"middle\"><text x=\"%d\" y=\"%d\">%.4g</text><text x=\"%d\" y=\"%d\">true</text>"
-        "<text x=\"%d\" y=\"%d\">%.4g</text></g>\n<g class=\"validation\">",
+    PUT("<g text-anchor=\"middle\"><text x=\"%d\" y=\"%d\">%.6g</text><text x=\"%d\" y=\"%d\">true</text>"
+        "<text x=\"%d\" y=\"%d\">%.6g</text></g>\n<g class=\"validation\">",
         left, bottom + 18, low, left + PLOT_SIDE / 2, bottom + 18, right, bottom + 18, high);
     for (int64_t i = 0; i < samples; i += every)
         PUT("<circle cx=\"%.1f\" cy=\"%.1f\" r=\"2.5\"/>",
@@ -241,7 +241,7 @@ static void caption(const bxi_task *task, const bxi_scores *scores, const bxi_wo
     for (int64_t value = 0; value < task->classes && value < MOST_SHOWN_VALUES; value++) {
         PUT("%s", value ? "<br>" : "");
         bxi_put_class(scores, value, html);
-        PUT(" <b>%.6g</b> taken for <b>%.4g</b>", bx_dataset_values(scores->dataset, worst->index)[value],
+        PUT(" <b>%.6g</b> taken for <b>%.6g</b>", bx_dataset_values(scores->dataset, worst->index)[value],
             predicted(task, scores, worst->index, value));
     }
 }

@@ -11,8 +11,8 @@
 extern const char bxi_report_style[];
 
 enum {
-    CHART_WIDTH = 480,
-    CHART_HEIGHT = 260,
+    CHART_WIDTH = 340,
+    CHART_HEIGHT = 240,
     PLOT_LEFT = 54,
     PLOT_RIGHT = CHART_WIDTH - 14,
     PLOT_TOP = 14,
