@@ -156,14 +156,21 @@ static bxi_loss loss(const bxi_task *task, bx_list batch) {
 enum {
     ASSESSED_MAPS,
     ASSESSED_LOSSES,
+    ASSESSED_PAIRS, /* of each of the input's pixels, as pair_up gives them */
     ASSESSED_COUNT
 };
+
+/* i32: the true class times the count of classes, plus the predicted one. It is negative where unlabelled. */
+static bx_tensor *pair_up(const bxi_task *task, bx_tensor *truth, bx_tensor *predicted) {
+    return bx_add(bx_mul(truth, bx_integer(task->classes)), bx_cast(predicted, BX_I32));
+}
 
 static void assess(const bxi_task *task, bx_list batch, bx_tensor **outputs) {
     bx_tensor *maps = outputs[ASSESSED_MAPS] = maps_for(task, batch.items[0]);
     if (bxi_failed()) return;
     pixels self = pixels_of(task, maps, batch.items[1]);
     outputs[ASSESSED_LOSSES] = bx_cast(cross_entropies(&self, self.truth), BX_F64);
+    outputs[ASSESSED_PAIRS] = pair_up(task, self.classes, bx_argmax(self.logits, BX_OVER_KEEP(2)));
 }
 
 /* The pairs of a true and a predicted class that an image has, as rows of bxi_confusion. There is at least
@@ -184,19 +191,33 @@ static bx_tensor *list_pairs(const int64_t *matrix, int64_t classes, bxi_confusi
     return bx_from_host(records, BX_SHAPE(count, sizeof *records / sizeof(double)), BX_OPTS(tensor, BX_F64));
 }
 
+static bool is_the_input(const bx_image_geometry *image) {
+    return image->height == image->input_height && image->width == image->input_width &&
+           image->scale_x == 1 && image->scale_y == 1 && image->offset_x == 0 && image->offset_y == 0;
+}
+
+static bx_tensor *pairs_at_full_size(const bxi_task *task, const bxi_scored_batch *batch, int64_t row) {
+    bx_image_geometry geometry = {sizeof geometry};
+    if (bx_dataset_geometry(batch->dataset, batch->first + row, batch->preprocess, &geometry)) return NULL;
+    if (is_the_input(&geometry)) return bx_select(batch->assessed.items[ASSESSED_PAIRS], 0, row);
+    bx_tensor *found = likeliest_classes(bx_select(batch->assessed.items[ASSESSED_MAPS], 0, row), &geometry);
+    return pair_up(task, bx_dataset_mask(batch->dataset, batch->first + row), bx_to_device(found, BX_CPU));
+}
+
 static bx_tensor *compare_image(const bxi_task *task, const bxi_scored_batch *batch, int64_t row,
                                 double own_loss) {
-    int64_t index = batch->first + row, classes = task->classes;
-    bx_image_geometry geometry = {sizeof geometry};
-    if (bx_dataset_geometry(batch->dataset, index, batch->preprocess, &geometry)) return NULL;
-    bx_tensor *found = likeliest_classes(bx_select(batch->assessed.items[ASSESSED_MAPS], 0, row), &geometry);
-    const int32_t *truth = bxi_read_elements(bx_dataset_mask(batch->dataset, index));
-    const int32_t *predicted = truth ? bxi_read_elements(bx_cast(found, BX_I32)) : NULL;
-    int64_t *matrix = predicted ? bxi_scope_alloc((size_t)(classes * classes), sizeof *matrix) : NULL;
+    bx_tensor *list = pairs_at_full_size(task, batch, row);
+    const int32_t *pairs = bxi_failed() ? NULL : bxi_read_elements(list);
+    int64_t cells = task->classes * task->classes, count = bx_numel(list);
+    int64_t *matrix = pairs ? bxi_scope_alloc((size_t)cells, sizeof *matrix) : NULL;
     if (!matrix) return NULL;
-    for (int64_t i = 0; i < geometry.height * geometry.width; i++)
-        if (truth[i] >= 0 && truth[i] < classes) matrix[truth[i] * classes + predicted[i]]++;
-    return list_pairs(matrix, classes, (bxi_confusion){.loss = own_loss, .sample = (double)index});
+    /* Neighbours mostly agree, so whole runs are counted at once. */
+    for (int64_t start = 0, end = 0; start < count; start = end) {
+        while (end < count && pairs[end] == pairs[start]) end++;
+        if (pairs[start] >= 0 && pairs[start] < cells) matrix[pairs[start]] += end - start;
+    }
+    return list_pairs(matrix, task->classes,
+                      (bxi_confusion){.loss = own_loss, .sample = (double)(batch->first + row)});
 }
 
 static bx_tensor *record(const bxi_task *task, const bxi_scored_batch *batch) {

@@ -126,7 +126,7 @@ typedef struct bxi_task_row {
     bx_metric metrics[BX_MAX_METRICS + 1], class_metrics[BX_MAX_METRICS + 1];
     size_t leading, second; /* the metric that chooses the best epoch, and another that is charted */
     bool tracks_second;     /* training's steps measure it too */
-    /* Traced, in BX_MODE_EVAL. */
+    /* Traced, in BX_MODE_EVAL. Each output has a row for each sample. With `draw`, `forward`'s come first. */
     size_t assessed_count;
     void (*assess)(const bxi_task *task, bx_list batch, bx_tensor **outputs);
     /* Optional: not traced. Gives f64 of any shape and size. Without it, the first of `assessed` serves. */

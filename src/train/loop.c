@@ -237,7 +237,11 @@ static bx_status run_epoch(bxi_run *run, pace *clock) {
     BXI_TRY(record_epoch(run, clock));
     BXI_TRY(bxi_run_keep_if_best(run));
     if (saves) BXI_TRY(save(run, clock, true));
-    if (saves && scores && !is_last) BXI_TRY(bxi_run_write_report(run));
+    if (saves && scores && !is_last) {
+        BXI_TRY(bxi_run_write_report(run));
+        clock->saving_seconds += bxi_seconds() - clock->saved_at;
+        clock->saved_at = bxi_seconds();
+    }
     BXI_TRY(bxi_run_write_metrics(run));
 
     progress.stage = BX_STAGE_EPOCH_DONE;

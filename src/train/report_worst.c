@@ -56,22 +56,37 @@ static bx_tensor *deep_image(const bx_dataset *dataset, int64_t index) {
     return image;
 }
 
-/* A sample that cannot be shown, as in a build without the encoder, keeps its caption. */
-static void put_sample(const bxi_run *run, bx_predictor *predictor, int64_t index, bxi_text *html) {
-    const bxi_scorer *scorer = &run->scorer;
+/* The model's answers for the worst cases, in the pixels of their images as the set gives them. */
+static bx_status predict_worst(const bxi_scorer *scorer, bx_tensor **answers) {
+    bx_shape sizes[BXI_MOST_WORST_CASES];
+    for (size_t i = 0; i < scorer->scores.worst_count; i++) {
+        bx_scope scope = bx_scope_begin();
+        bxi_field fields[BX_MAX_FIELDS];
+        if (bxi_dataset_read(scorer->dataset, scorer->scores.worst[i].index, 0, fields) == BX_OK)
+            sizes[i] = BX_SHAPE(fields[0].shape.dims[0], fields[0].shape.dims[1]);
+        BXI_TRY(bxi_scope_finish(scope));
+    }
+    return bxi_scorer_predict_worst(scorer, sizes, answers);
+}
+
+/* A sample that cannot be shown, as in a build without the encoder, keeps its caption. `answer` may be NULL.
+ */
+static void put_sample(const bxi_run *run, int64_t index, bx_tensor *answer, bxi_text *html) {
+    const bxi_task *task = &run->scorer.task;
+    const bx_dataset *dataset = run->scorer.dataset;
     bx_scope attempt = bxi_attempt_begin();
     bx_tensor *fields[BX_MAX_FIELDS];
-    bx_dataset_get(scorer->dataset, index, fields);
-    bx_tensor *image = run->preprocess.depth > 8 ? deep_image(scorer->dataset, index) : fields[0];
-    if (predictor && !bxi_failed()) {
-        bx_tensor *truth = scorer->task.row->truth(
-            &scorer->task, (bx_list){bx_dataset_field_count(scorer->dataset), fields});
-        put_picture(bx_predictor_draw(predictor, image, truth), PICTURE_SIDE, "the labels", html);
-        put_picture(bx_predictor_draw(predictor, image, bx_predict(predictor, image, NULL)), PICTURE_SIDE,
-                    "the answer", html);
+    bx_dataset_get(dataset, index, fields);
+    bx_tensor *image = run->preprocess.depth > 8 ? deep_image(dataset, index) : fields[0];
+    if (answer && !bxi_failed()) {
+        const bx_draw_opts *named = BX_OPTS(draw, .config = task->config);
+        bx_tensor *truth = task->row->truth(task, (bx_list){bx_dataset_field_count(dataset), fields});
+        put_picture(task->row->draw(image, truth, named), PICTURE_SIDE, "the labels", html);
+        put_picture(task->row->draw(image, answer, named), PICTURE_SIDE, "the answer", html);
     } else {
         /* Drawing nothing brings a deep image into the range that shows. */
-        put_picture(bx_draw_boxes(image, bx_zeros(BX_SHAPE(0, 6), NULL), NULL), THUMBNAIL_SIDE, "", html);
+        if (bx_dtype_of(image) != BX_U8) image = bx_draw_boxes(image, bx_zeros(BX_SHAPE(0, 6), NULL), NULL);
+        put_picture(image, THUMBNAIL_SIDE, "", html);
     }
     bxi_attempt_end(attempt, NULL, 0);
 }
@@ -81,7 +96,8 @@ void bxi_report_render_worst(const bxi_run *run, bxi_text *html) {
     const bxi_scores *scores = &run->scorer.scores;
     const bxi_task_row *row = run->task.row;
     bool draws = row->draw && run->is_finished && run->opts.config && scores->worst_count;
-    bx_predictor *predictor = draws ? bx_predictor_new(run->model, run->opts.config, NULL) : NULL;
+    bx_tensor *answers[BXI_MOST_WORST_CASES] = {0};
+    if (draws && predict_worst(&run->scorer, answers)) return;
     bxi_report_begin_page("Worst mistakes", html);
     PUT("<h1>Worst mistakes</h1>\n<p>Of epoch %zu. This page shows your data and names its files.</p>\n",
         run->scored_epoch);
@@ -91,7 +107,7 @@ void bxi_report_render_worst(const bxi_run *run, bxi_text *html) {
         draws ? " pairs" : "");
     for (const bxi_worst_case *worst = scores->worst; worst < scores->worst + scores->worst_count; worst++) {
         PUT("<figure>");
-        if (run->opts.config) put_sample(run, predictor, worst->index, html);
+        if (run->opts.config) put_sample(run, worst->index, answers[worst - scores->worst], html);
         PUT("<figcaption>");
         row->caption(&run->scorer.task, scores, worst, html);
         PUT("<small>");
@@ -104,5 +120,4 @@ void bxi_report_render_worst(const bxi_run *run, bxi_text *html) {
     }
     PUT("</div></section>\n");
     bxi_report_end_page(html);
-    bx_predictor_free(predictor);
 }

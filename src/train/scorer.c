@@ -69,6 +69,24 @@ static bx_status choose_batch(bxi_scorer *self, const bx_evaluate_opts *opts) {
     return BX_OK;
 }
 
+/*
+ * A loader of these samples, or of all if `indices` is NULL. When compiling, the last one is repeated to fill
+ * the last batch, since a second plan would cost more than the spare rows.
+ */
+static bx_loader *open_loader(const bxi_scorer *self, const int64_t *indices, int64_t count,
+                              const bx_loader_opts *opts) {
+    int64_t filled = self->compiled ? (count + opts->batch - 1) / opts->batch * opts->batch : count;
+    if (!indices && filled == count) return bx_loader_new(self->dataset, opts);
+    int64_t *chosen = bxi_calloc((size_t)filled, sizeof *chosen);
+    for (int64_t i = 0; chosen && i < filled; i++)
+        chosen[i] = i >= count ? chosen[i - 1] : indices ? indices[i] : i;
+    bx_dataset *samples = chosen ? bx_dataset_subset(self->dataset, chosen, filled) : NULL;
+    bx_loader *loader = samples ? bx_loader_new(samples, opts) : NULL;
+    bx_dataset_free(samples);
+    free(chosen);
+    return loader;
+}
+
 bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *dataset,
                           const bx_evaluate_opts *opts) {
     BXI_TRY(bx_module_check(model));
@@ -81,17 +99,18 @@ bx_status bxi_scorer_init(bxi_scorer *self, bx_module *model, bx_dataset *datase
     self->group = opts->group;
     BXI_TRY(choose_batch(self, opts));
     bx_tensor_opts place = bxi_model_placement(model);
-    self->loader = bx_loader_new(dataset, BX_OPTS(loader, .batch = self->batch, .device = place.device,
-                                                  .workers = opts->workers, .preprocess = opts->preprocess,
-                                                  .dtype = place.dtype, .shard = bx_dist_rank(self->group),
-                                                  .shards = bx_dist_size(self->group)));
-    if (!self->loader) return bx_last_status();
+    self->loading = *BX_OPTS(loader, .batch = self->batch, .device = place.device, .workers = opts->workers,
+                             .preprocess = opts->preprocess ? &self->preprocess : NULL, .dtype = place.dtype,
+                             .shard = bx_dist_rank(self->group), .shards = bx_dist_size(self->group));
     self->scores = (bxi_scores){.dataset = dataset, .named_by = dataset};
     self->scores.class_values = bxi_calloc((size_t)self->task.classes, sizeof *self->scores.class_values);
     if (!self->scores.class_values) return BX_ERROR_MEMORY;
-    if (!opts->eager && bx_loader_batch_count(self->loader) >= BATCHES_WORTH_COMPILING)
-        self->compiled = bx_compile(assess_batch, self, self->task.row->assessed_count, NULL);
-    return bx_scope_status();
+    int64_t count = bx_dataset_count(dataset);
+    if (!opts->eager && self->batch > 0 && (count - 1) / self->batch + 1 >= BATCHES_WORTH_COMPILING &&
+        !(self->compiled = bx_compile(assess_batch, self, self->task.row->assessed_count, NULL)))
+        return bx_last_status();
+    self->loader = open_loader(self, NULL, count, &self->loading);
+    return self->loader ? BX_OK : bx_last_status();
 }
 
 void bxi_scorer_clear(bxi_scorer *self) {
@@ -109,21 +128,34 @@ static int64_t first_own_sample(const bxi_scorer *self, int64_t first, int64_t c
     return first + count / ranks * rank + (rank < count % ranks ? rank : count % ranks);
 }
 
+static void assess(const bxi_scorer *self, bx_tensor **fields, bx_tensor **assessed) {
+    bx_list batch = {bx_dataset_field_count(self->dataset), fields};
+    if (self->compiled)
+        bx_call(self->compiled, batch, assessed);
+    else
+        self->task.row->assess(&self->task, batch, assessed);
+}
+
+static void keep_rows(bx_tensor **tensors, size_t count, int64_t rows) {
+    for (size_t i = 0; i < count && !bxi_failed(); i++)
+        if (bx_dim(tensors[i], 0) > rows) tensors[i] = bx_slice(tensors[i], 0, 0, rows, 1);
+}
+
 static bx_tensor *own_records(bxi_scorer *self, int64_t first, int64_t count) {
     const bxi_task_row *row = self->task.row;
     bx_tensor *fields[BX_MAX_FIELDS], *assessed[BXI_MAX_ASSESSED] = {0};
     if (bx_loader_next(self->loader, fields)) return NULL;
     bxi_scored_batch batch = {.dataset = self->dataset,
-                              .preprocess = self->preprocess.size ? &self->preprocess : NULL,
-                              .first = first_own_sample(self, first, count),
+                              .preprocess = self->loading.preprocess,
+                              .first = first_own_sample(self, first, self->compiled ? self->batch : count),
                               .count = bx_dim(fields[0], 0),
                               .fields = {bx_dataset_field_count(self->dataset), fields},
                               .assessed = {row->assessed_count, assessed}};
-    if (!batch.count) return bx_zeros(BX_SHAPE(0), BX_OPTS(tensor, BX_F64));
-    if (self->compiled)
-        bx_call(self->compiled, batch.fields, assessed);
-    else
-        assess_batch(batch.fields, assessed, self);
+    if (batch.count > first + count - batch.first) batch.count = first + count - batch.first;
+    if (batch.count <= 0) return bx_zeros(BX_SHAPE(0), BX_OPTS(tensor, BX_F64));
+    assess(self, fields, assessed);
+    keep_rows(fields, batch.fields.count, batch.count);
+    keep_rows(assessed, batch.assessed.count, batch.count);
     bx_tensor *records = row->record && !bxi_failed() ? row->record(&self->task, &batch) : assessed[0];
     return bxi_failed() ? NULL : bx_reshape(bx_to_device(records, BX_CPU), BX_SHAPE(bx_numel(records)));
 }
@@ -177,6 +209,29 @@ bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_cal
             return bxi_failed() ? bx_scope_status() : BX_ERROR_CANCELED;
     }
     return summarize(self);
+}
+
+bx_status bxi_scorer_predict_worst(const bxi_scorer *self, const bx_shape *sizes, bx_tensor **results) {
+    int64_t indices[BXI_MOST_WORST_CASES] = {0};
+    size_t count = self->scores.worst_count;
+    for (size_t i = 0; i < count; i++) indices[i] = self->scores.worst[i].index;
+    bx_loader_opts alone = self->loading;
+    alone.batch /= alone.shards;
+    alone.shard = alone.shards = 0;
+    alone.workers = BX_NO_WORKERS;
+    bx_loader *loader = open_loader(self, indices, (int64_t)count, &alone);
+    for (size_t done = 0, part = 0; loader && done < count && !bxi_failed(); done += part) {
+        bx_scope scope = bx_scope_begin();
+        bx_tensor *fields[BX_MAX_FIELDS], *assessed[BXI_MAX_ASSESSED] = {0};
+        part = count - done < (size_t)alone.batch ? count - done : (size_t)alone.batch;
+        if (bx_loader_next(loader, fields) == BX_OK) assess(self, fields, assessed);
+        if (bxi_task_results(&self->task, assessed, sizes + done, part, results + done,
+                             &(bx_predict_opts){sizeof(bx_predict_opts)}) == BX_OK)
+            for (size_t i = done; i < done + part; i++) results[i] = results[i] ? bx_hoist(results[i]) : NULL;
+        bxi_scope_finish(scope);
+    }
+    bx_loader_free(loader);
+    return bx_scope_status();
 }
 
 bool bxi_scorer_is_finite(const bxi_scorer *self) {

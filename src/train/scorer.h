@@ -12,6 +12,7 @@ typedef struct bxi_scorer {
     bx_dist *group;                /* borrowed too; NULL when alone */
     bx_preprocess_opts preprocess; /* its `size` is 0 unless the samples are images */
     int64_t batch;                 /* of all the ranks together */
+    bx_loader_opts loading;
     bx_loader *loader;
     bx_compiled *compiled; /* NULL when eager */
     double *records;
@@ -30,6 +31,12 @@ void bxi_scorer_clear(bxi_scorer *self);
 /* One pass, in BX_MODE_EVAL. The caller sets the epochs, and the time left after it. Being cancelled raises
  * nothing. */
 bx_status bxi_scorer_run(bxi_scorer *self, bx_progress progress, bx_progress_callback report, void *context);
+
+/*
+ * For a task that draws: the results for the latest pass's worst cases, whose images have these sizes. This
+ * rank works alone, with the plan that scored them.
+ */
+bx_status bxi_scorer_predict_worst(const bxi_scorer *self, const bx_shape *sizes, bx_tensor **results);
 
 /* Whether the latest pass met no NaN or infinity. */
 bool bxi_scorer_is_finite(const bxi_scorer *self);

@@ -62,12 +62,9 @@ DEVICE_TEST(a_segmenter_learns_and_resumes_to_the_same_weights) {
     bx_config_free(config);
 }
 
-/* The model is untrained and its input smaller than the images, so that its answers are neither right nor
- * even. */
-DEVICE_TEST(the_mean_iou_is_that_of_the_predicted_masks_at_full_size) {
-    bx_dataset *set = NULL;
-    assert_ok(bx_dataset_open(put_squares("squares", 5, 255), NULL, &set, NULL));
-    bx_config *config = config_of_size(12, 16);
+/* The model is untrained, so that its answers are neither right nor even. */
+static void check_mean_iou(bx_dataset *set, bx_device device, int64_t height, int64_t width) {
+    bx_config *config = config_of_size(height, width);
     bx_module *model = small_segmenter(device, 3);
     bx_predictor *predictor = bx_predictor_new(model, config, NULL);
     double both[3] = {0}, either[3] = {0}, expected = 0;
@@ -94,9 +91,17 @@ DEVICE_TEST(the_mean_iou_is_that_of_the_predicted_masks_at_full_size) {
     }
     assert_true(expected > 0 && expected < 0.9);
     assert_float_equal(bx_metrics_value(&score.metrics, "miou"), expected, 1e-6);
-    assert_true(bx_metrics_value(&classes[1], "pixels") == 5 * 64);
+    assert_true(bx_metrics_value(&classes[1], "pixels") == 15 * 64);
     bx_predictor_free(predictor);
     bx_config_free(config);
+}
+
+/* There are enough batches to compile, and the last is short. */
+DEVICE_TEST(the_mean_iou_is_that_of_the_predicted_masks_at_full_size) {
+    bx_dataset *set = NULL;
+    assert_ok(bx_dataset_open(put_squares("squares", 15, 255), NULL, &set, NULL));
+    check_mean_iou(set, device, 12, 16);
+    check_mean_iou(set, device, 20, 28);
     bx_dataset_free(set);
 }
 
