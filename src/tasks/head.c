@@ -62,6 +62,14 @@ static bx_status find_task(const char *source, const bx_hub_opts *hub, const bxi
     return status;
 }
 
+static bx_module *start_head(const bxi_task_row *row, bx_module *model, const bx_model_opts *opts) {
+    if (!row->head_starts_at_zero || opts->uninitialized || bxi_module_check(model)) return model;
+    bx_scope scope = bx_scope_begin();
+    bx_list parameters = bx_module_parameters(bx_model_classifier(model));
+    for (size_t i = 0; i < parameters.count; i++) bx_assign(parameters.items[i], bx_scalar(0));
+    return bxi_scope_finish(scope) ? bxi_module_poison(model) : model;
+}
+
 static bx_module *make(const char *source, const bx_dataset *training, bx_model_opts opts,
                        bool from_scratch) {
     bx_module *(*open)(const char *, const bx_model_opts *) = from_scratch ? bx_model_new : bx_model_load;
@@ -75,7 +83,7 @@ static bx_module *make(const char *source, const bx_dataset *training, bx_model_
                   source, own->model_noun, row->model_noun);
         return NULL;
     }
-    if (!row->family_prefix) return open(source, &opts);
+    if (!row->family_prefix) return start_head(row, open(source, &opts), &opts);
 
     /* A name such as "unet_resnet18" has no weights of its own, but its backbone has. */
     bool is_bare_name =

@@ -252,10 +252,13 @@ const bxi_task_row bxi_regress_row = {
     .name = "regress",
     .model_noun = "a regression model",
     .class_noun = "values",
+    /* It then starts at the mean. Some families' classifiers start many deviations away. */
+    .head_starts_at_zero = true,
     .outputs = {"values"},
     .forward = forward,
     .result = result,
-    .recipe = {.epochs = 20, .keeps_geometry = true},
+    /* Dropout, and a batch's own statistics, would add noise to each value. */
+    .recipe = {.epochs = 20, .lr = 3e-4, .head_factor = 1, .keeps_statistics = true, .keeps_geometry = true},
     .check = check,
     .prepare = prepare,
     .loss = loss,

@@ -33,11 +33,12 @@ typedef struct bxi_task {
 /* A task's own defaults. A member that is zero leaves the trainer's. */
 typedef struct bxi_task_recipe {
     int64_t epochs, batch;
-    int64_t cpu_epochs;  /* in place of `epochs` on a CPU */
-    int64_t least_steps; /* a small set gets more epochs, to reach so many */
-    double lr;           /* for a pretrained model with batch norm; one without gets a tenth */
-    double head_factor;  /* how many times as fast the new layers learn */
-    bool keeps_geometry; /* the targets may measure sizes and places, so the safe augmentation is none */
+    int64_t cpu_epochs;    /* in place of `epochs` on a CPU */
+    int64_t least_steps;   /* a small set gets more epochs, to reach so many */
+    double lr;             /* for a pretrained model with batch norm; one without gets at most 1e-4 */
+    double head_factor;    /* how many times as fast the new layers learn */
+    bool keeps_statistics; /* a pretrained model learns in BX_MODE_EVAL, with no dropout either */
+    bool keeps_geometry;   /* the targets may measure sizes and places, so the safe augmentation is none */
 } bxi_task_recipe;
 
 typedef struct bxi_preparation {
@@ -99,6 +100,7 @@ typedef struct bxi_task_row {
      */
     const char *family_prefix;
     int64_t most_pixels;
+    bool head_starts_at_zero;
 
     /* Prediction. `forward` is traced, and gives the named outputs for a batch. ONNX models come here too. */
     const char *outputs[BXI_MAX_TASK_OUTPUTS + 1];

@@ -174,7 +174,10 @@ static bx_progress progress_of(const bxi_run *run, const pace *clock) {
 }
 
 static bx_status take_steps(bxi_run *run, pace *clock) {
-    enter_training_mode(run->model);
+    if (run->recipe.keep_statistics != 0)
+        bx_module_set_mode(run->model, BX_MODE_EVAL);
+    else
+        enter_training_mode(run->model);
     int64_t end = ((int64_t)run->epochs_done + 1) * bx_loader_batch_count(run->loader);
     clock->read_at = bxi_seconds();
     while (bx_loader_position(run->loader) < end) {

@@ -20,7 +20,7 @@ enum {
 };
 
 /* Transformers and other pretrained networks with no batch norm lose what they know at the usual rate. */
-#define GENTLER 10.0
+#define GENTLE_LR 1e-4
 #define SMALL_MODEL_LR 5e-3
 #define USUAL_LR 1e-3
 #define DEFAULT_WEIGHT_DECAY 0.01
@@ -35,6 +35,7 @@ static const struct {
     size_t offset;
     bool may_change;
     bool is_of_format_2; /* a run of format 1 goes on with zero */
+    bool is_optional;    /* so does a run of any format that lacks it */
 } numbers[] = {
 #define NUMBER(member) "recipe." #member, offsetof(bxi_recipe, member)
     {NUMBER(epochs), .may_change = true},
@@ -61,6 +62,7 @@ static const struct {
     {NUMBER(pixel_std), .is_of_format_2 = true},
     {NUMBER(height), .is_of_format_2 = true},
     {NUMBER(width), .is_of_format_2 = true},
+    {NUMBER(keep_statistics), .is_optional = true},
 #undef NUMBER
 };
 
@@ -163,8 +165,8 @@ static bx_status choose_defaults(bxi_run *run) {
     double head_factor = !fine_tunes ? 1 : own->head_factor != 0 ? own->head_factor : HEAD_FACTOR;
     if (fine_tunes) lr = own->lr != 0 ? own->lr : USUAL_LR;
     if (fine_tunes && !has_batch_norm(run->model, run->opts.head)) {
-        lr /= GENTLER;
-        head_factor = fmax(head_factor, GENTLER);
+        head_factor = fmin(head_factor * lr / GENTLE_LR, HEAD_FACTOR);
+        lr = GENTLE_LR;
     }
     run->recipe = (bxi_recipe){
         .epochs = (double)default_epochs(run, batch),
@@ -173,6 +175,7 @@ static bx_status choose_defaults(bxi_run *run) {
         .head_factor = head_factor,
         .weight_decay = DEFAULT_WEIGHT_DECAY,
         .weigh_classes = true,
+        .keep_statistics = fine_tunes && own->keeps_statistics,
         .keep_best = true,
         .whole_image = true,
         .seed = run->opts.seed,
@@ -205,6 +208,7 @@ static bx_status restore_recipe(bxi_run *run, const bx_dict *saved) {
     run->recipe.seed = identity[0];
     for (size_t i = 0; i < BXI_COUNT(numbers); i++) {
         *number_in(&run->recipe, i) = 0;
+        if (numbers[i].is_optional && !bx_dict_has(saved, numbers[i].key)) continue;
         if (numbers[i].is_of_format_2 && bxi_is_of_format_1(saved)) continue;
         if (!(entry = bxi_checkpoint_entry(saved, numbers[i].key, BX_F64, BX_RANK0))) return bx_last_status();
         double value = *number_in(&run->recipe, i) = bx_item(entry);

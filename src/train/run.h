@@ -13,8 +13,8 @@
 typedef struct bxi_recipe {
     double epochs, batch, lr, head_factor, weight_decay, smoothing;
     bx_augment_opts augment;
-    double weigh_classes, keep_best, whole_image; /* each is 0 or 1 */
-    double height, width;                         /* of an image as the model gets it; 0 for other samples */
+    double weigh_classes, keep_best, whole_image, keep_statistics; /* each is 0 or 1 */
+    double height, width; /* of an image as the model gets it; 0 for other samples */
     double pixel_mean,
         pixel_std; /* of deep images, from 0 to 1; both are 0 if the config's statistics hold */
     uint64_t seed;

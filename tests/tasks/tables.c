@@ -94,6 +94,25 @@ DEVICE_TEST(a_regressions_figures_are_right) {
     assert_true(isnan(score.top1));
 }
 
+DEVICE_TEST(a_pretrained_regression_keeps_its_statistics) {
+    bx_dataset *set = NULL;
+    assert_ok(bx_dataset_open(put_values_table(8), NULL, &set, NULL));
+    for (int is_pretrained = 0; is_pretrained < 2; is_pretrained++) {
+        bx_module *model = ready(bx_nn_chain(BX_MODULES(bx_nn_batch_norm(3, NULL), bx_nn_global_mean_pool(),
+                                                        bx_nn_flatten(), bx_nn_dense(3, 2, NULL))),
+                                 device);
+        bx_config *config = bx_config_new("mine", 2);
+        assert_ok(bx_config_set_preprocess(config, BX_OPTS(preprocess, .height = 4)));
+        assert_ok(bx_train(model, set, NULL, test_temporary_path("run"),
+                           BX_OPTS(train, .config = config, .epochs = 1, .overwrite = true, .eager = true,
+                                   .head = is_pretrained ? bx_module_child_at(model, 3) : NULL)));
+        assert_int_equal(nth_value(bx_module_variable(model, "0.running_mean"), 0) == 0, is_pretrained);
+        assert_true(nth_value(bx_module_variable(model, "0.weight"), 0) != 1);
+        bx_config_free(config);
+    }
+    bx_dataset_free(set);
+}
+
 TEST(a_column_that_never_changes_is_refused) {
     put_four_images();
     put_text("t.csv", "file,x,y\na.png,1.5,2.5\nb.png,2,2.5\nc.png,3,2.5\nd.png,6,2.5\n");
