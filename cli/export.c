@@ -55,6 +55,10 @@ static int export_own(job *self, bx_device device) {
     if (!self->predictor) return STATUS_FAILED;
     if (!is_half(self) || bx_module_to_dtype(bx_predictor_model(self->predictor), BX_F16) == BX_OK)
         export_predictor(self, device);
+    if (bx_scope_status() == BX_OK && bx_predictor_fits_input(self->predictor) && !self->preprocess.size)
+        note("this model's input follows each image's shape, but the file has one size, so its answers will "
+             "differ a "
+             "little: give --size HxW in the shape of your images");
     int status = bx_scope_status() == BX_OK ? STATUS_DONE : fail_with_last_error();
     bx_predictor_free(self->predictor);
     return status;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "core/level.h"
+#include "ops/onnx/emit.h"
 #include "ops/rules.h"
 
 #include <borax/matmul.h>
@@ -48,13 +49,21 @@ static void rounding_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_
     tangent_out[0] = where_unclipped(call, tangent_in[0]);
 }
 
+static bool rounding_to_onnx(const bxi_call *call) {
+    compose_rounding(call);
+    bxi_export_value *result = bxi_export_value_of(call->out[0]);
+    if (result) result->is_symmetric = ((const rounding *)call->attrs)->within_filter != 0;
+    return true;
+}
+
 static const bxi_op op_rounding = {.name = "round_to_levels",
                                    .attrs_size = sizeof(rounding),
                                    .compose = compose_rounding,
                                    .vjp = rounding_vjp,
                                    .reads = {BXI_IN(0)},
                                    .jvp = rounding_jvp,
-                                   .vmap = bxi_vmap_over_axes};
+                                   .vmap = bxi_vmap_over_axes,
+                                   .to_onnx = rounding_to_onnx};
 
 /* ---- Running a layer ---- */
 

@@ -1,6 +1,7 @@
 /* Between floats and their 8-bit levels. */
 #include "ops/quantise.h"
 
+#include "ops/onnx/rules.h"
 #include "ops/rules.h"
 
 #include <borax/quantize.h>
@@ -29,10 +30,13 @@ static void compose_dequantise(const bxi_call *call) {
 const bxi_op bxi_op_quantise = {.name = "quantize",
                                 .attrs_size = sizeof(bx_dtype),
                                 .flags = BXI_OP_FUSED | BXI_OP_MEMOISED | BXI_OP_NO_GRADIENT,
-                                .compose = compose_quantise};
+                                .compose = compose_quantise,
+                                .to_onnx = bxi_quantise_to_onnx};
 
-const bxi_op bxi_op_dequantise = {
-    .name = "dequantize", .flags = BXI_OP_FUSED | BXI_OP_MEMOISED, .compose = compose_dequantise};
+const bxi_op bxi_op_dequantise = {.name = "dequantize",
+                                  .flags = BXI_OP_FUSED | BXI_OP_MEMOISED,
+                                  .compose = compose_dequantise,
+                                  .to_onnx = bxi_dequantise_to_onnx};
 
 static bool is_constant(const bx_tensor *x) {
     return x->value && x->value->kind == BXI_VALUE_CONSTANT;

@@ -6,6 +6,7 @@
 #include "formats/json.h"
 #include "hub/config.h"
 #include "image/pixels.h"
+#include "models/detectors.h"
 #include "predict/ports.h"
 
 #include <borax/models.h>
@@ -130,7 +131,7 @@ static bx_status read_task(search *self, const bxi_input *source, const json_t *
     return bxi_config_check_scale(source, self->config);
 }
 
-/* What a document says of the kind of classifier, and of how its data was read. */
+/* What a document says of the kind of classifier or detector, and of how its data was read. */
 static bx_status copy_texts(bx_config *config, const json_t *document) {
     static const char *const problems[] = {BXI_MULTI_LABEL, BXI_REGRESSION};
     for (size_t i = 0; i < BXI_COUNT(problems); i++)
@@ -141,8 +142,8 @@ static bx_status copy_texts(bx_config *config, const json_t *document) {
     const char *key;
     json_t *value;
     json_object_foreach((json_t *)document, key, value) {
-        if (strncmp(key, "data_", strlen("data_")) == 0 && json_is_string(value) &&
-            !bx_config_text(config, key))
+        bool is_wanted = strncmp(key, "data_", strlen("data_")) == 0 || strcmp(key, BXI_SELECTION_KEY) == 0;
+        if (is_wanted && json_is_string(value) && !bx_config_text(config, key))
             BXI_TRY(bx_config_set_text(config, key, json_string_value(value)));
     }
     return BX_OK;

@@ -110,3 +110,21 @@ TEST(mistakes_leave_no_file) {
     assert_fails(BORAX("export", "own.onnx", "./own.onnx"), 1, "would replace");
     assert_fails(BORAX("inspect", "out.onnx"), 1, "out.onnx");
 }
+
+static bx_tensor *detect_all(bx_predictor *detector, bx_tensor *image) {
+    require(detector);
+    bx_tensor *boxes = bx_predict(detector, image, BX_OPTS(predict, .threshold = BX_SOME(0)));
+    bx_predictor_free(detector);
+    return boxes;
+}
+
+/* DETR keeps every query's best class, where a detector that says nothing has its boxes suppressed. */
+TEST(a_detector_selects_its_boxes_as_before) {
+    test_needs("ONNX");
+    bx_module *model = scoped(bx_model_new(FIXTURE("boxes/detr"), NULL));
+    assert_ok(bx_model_save(model, test_temporary_path("model"), NULL));
+    bx_tensor *image = host_upload(host_random(BX_SHAPE(50, 50, 3), 0, 256, 1), BX_U8, BX_CPU);
+    assert_prints(BORAX("export", "model", "out.onnx"), "boxes: f32 [batch,", "scores: f32 [batch,");
+    assert_matches(detect_all(bx_predictor_load(test_temporary_path("out.onnx"), NULL), image),
+                   detect_all(bx_predictor_new(model, NULL, NULL), image));
+}

@@ -168,6 +168,26 @@ __attribute__((constructor)) static void register_families(void) {
         test_register(__FILE__, names[i], TEST_EACH_DEVICE, check_family, names[i]);
 }
 
+/* One filter is scaled by zero, one by next to nothing, and one is negated. */
+DEVICE_TEST(a_quantised_network_has_8_bit_weights_right_before_its_products) {
+    bx_module *network = with_random_values(
+        bx_nn_chain(BX_MODULES(bx_named("conv", bx_nn_conv(16, 16, BX_SHAPE(3, 3), NULL, NULL)),
+                               bx_named("norm", bx_nn_batch_norm(16, NULL)), bx_nn_activation(bx_relu),
+                               bx_nn_reshape(BX_SHAPE(4, 16)), bx_named("fc", bx_nn_dense(16, 32, NULL)))),
+        device);
+    SET_VARIABLE(network, "norm.weight", 0, 1e-12, -1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2);
+    bx_tensor *images = sample_tensor(device, BX_SHAPE(8, 16, 4, 4), 9);
+    assert_ok(bx_module_quantize(network, BX_LIST(images), NULL, BX_OPTS(quantize, .tolerance = INFINITY)));
+    assert_ok(bx_onnx_export(network, BX_LIST(images), OUT, NULL));
+    assert_follows_batch((export_case){"quantised", bx_module_function, network, .output_count = 1}, device,
+                         bx_shape_of(images), 0);
+    assert_nodes(bx_shape_of(images), "QuantizeLinear DequantizeLinear DequantizeLinear Conv Relu Reshape "
+                                      "QuantizeLinear DequantizeLinear DequantizeLinear MatMul Add");
+    bx_module *imported = scoped(bx_onnx_load(OUT, NULL));
+    assert_kind(bx_module_variable(imported, "conv.weight"), BX_I8, BX_CPU, BX_SHAPE(16, 16, 3, 3));
+    assert_kind(bx_module_variable(imported, "fc.weight"), BX_I8, BX_CPU, BX_SHAPE(16, 32));
+}
+
 TEST(an_imported_model) {
     assert_ok(bx_onnx_export(with_random_values(small_network(), device),
                              BX_LIST(bx_zeros(BX_SHAPE(1, 3, 8, 8), NULL)), OUT, NULL));

@@ -28,6 +28,10 @@ bx_status bxi_export_run(const bxi_export_graph *graph, bx_list inputs, bx_devic
 
 /* ---- Folding ---- */
 
+enum {
+    MOST_REPEATED_ELEMENTS = 1 << 14
+};
+
 /* Runtimes find a quantised weight by the node that dequantises it. */
 static void find_fixed_values(const bxi_export_graph *graph, bool *is_fixed) {
     for (size_t i = 0; i < graph->value_count; i++)
@@ -40,9 +44,10 @@ static void find_fixed_values(const bxi_export_graph *graph, bool *is_fixed) {
     }
 }
 
-/* An expansion stays a node, since its result would only repeat what is stored. */
+/* A large expansion stays a node, since its result would only repeat what is stored. */
 static bool stays(const bxi_export_node *node, const bool *is_fixed) {
-    return !is_fixed[node->out[0]->place] || strcmp(node->op, "Expand") == 0;
+    return !is_fixed[node->out[0]->place] || (strcmp(node->op, "Expand") == 0 &&
+                                              bxi_shape_numel(&node->out[0]->shape) > MOST_REPEATED_ELEMENTS);
 }
 
 /* Sets the part's outputs to the fixed values that the rest of the graph reads, and its nodes to those they
@@ -72,11 +77,12 @@ static void choose_part(bxi_export_graph *part, const bxi_export_graph *graph, c
     }
 }
 
-/* That of the weight that it is made from, or else that of the layer that made it. */
+/* That of the weight that it is another form of, or else that of the layer that made it. */
 static const char *name_for(bxi_export_graph *graph, const bxi_export_value *value) {
     const bxi_export_value *source = value;
     while (source->maker && source->maker->in_count > 0) source = source->maker->in[0];
-    if (source->name) return source->name;
+    if (source->name && bxi_shape_numel(&source->shape) == bxi_shape_numel(&value->shape))
+        return source->name;
     const char *path = value->maker->path, *name = bxi_onnx_text("%s%stable", path, *path ? "." : "");
     return name ? bxi_export_copy_text(graph, name) : NULL;
 }

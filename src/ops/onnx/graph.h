@@ -50,6 +50,7 @@ typedef struct bxi_export_value {
     struct bxi_export_value *reshaped_from; /* its maker may skip this one, and read that one's source */
     struct bxi_export_value *transposed;    /* its latest transpose */
     bool is_known_finite;
+    bool is_symmetric; /* a weight from levels that have a scale for each filter, and that can be negated */
 } bxi_export_value;
 
 struct bxi_export_node {

@@ -159,11 +159,13 @@ bx_tensor *bxi_emit_norm(const bxi_norm_operands *norm) {
     int rank = bx_rank(x);
     /* An attribute would round an f64 epsilon. */
     if (bx_dtype_of(x) == BX_F64 || rank == 0 || bx_numel(x) == 0) return NULL;
-    if (norm->mean)
-        return rank >= 2 && parameters_lie_along(norm, CHANNELS) && lies_along(norm->mean, x, CHANNELS) &&
-                       lies_along(norm->variance, x, CHANNELS)
-                   ? by_channel("BatchNormalization", norm)
-                   : NULL;
+    if (norm->mean) {
+        if (rank < 2 || !parameters_lie_along(norm, CHANNELS) || !lies_along(norm->mean, x, CHANNELS) ||
+            !lies_along(norm->variance, x, CHANNELS))
+            return NULL;
+        bx_tensor *folded = bxi_fold_into_levels(norm);
+        return folded ? folded : by_channel("BatchNormalization", norm);
+    }
     bool has_parameters = norm->weight || norm->bias,
          is_spatial = rank > 2 && norm->axes == axes_from(2, rank);
     /* Statistics over the batch would need a scale as long as the batch. */

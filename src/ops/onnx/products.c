@@ -16,7 +16,7 @@ static bx_tensor *batch_behind(bx_tensor *rows) {
 static bx_tensor *emit_matmul(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
     bxi_array like = *a->array;
     like.shape.dims[like.shape.rank - 1] = bx_dim(b, -1);
-    return bxi_add_terms(bxi_emit("MatMul", BX_LIST(a, b), &like, NULL), bias);
+    return bxi_add_terms(bxi_emit("MatMul", BX_LIST(a, bxi_transpose_levels(b)), &like, NULL), bias);
 }
 
 bool bxi_matmul_to_onnx(const bxi_call *call) {

@@ -53,4 +53,13 @@ typedef struct bxi_norm_operands {
 /* A norm that centres its data. NULL if ONNX has none like it. */
 bx_tensor *bxi_emit_norm(const bxi_norm_operands *norm);
 
+/* levels.c */
+bxi_onnx_rule bxi_quantise_to_onnx, bxi_dequantise_to_onnx;
+
+/* The same matrix. If it is a quantised weight's transpose, it then has transposed levels. */
+bx_tensor *bxi_transpose_levels(bx_tensor *matrix);
+
+/* A batch norm as a part of the quantised convolution that made its input. NULL if none did. */
+bx_tensor *bxi_fold_into_levels(const bxi_norm_operands *norm);
+
 #endif
