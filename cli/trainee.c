@@ -171,6 +171,8 @@ static bool has_a_head_for(const trainee *self, const bx_dataset *dataset) {
     for (int64_t i = 0; same && i < count; i++)
         same = !strcmp(bx_config_label(config, i), bx_dataset_class_name(dataset, i));
     if (!same || bx_config_task(config) != bx_dataset_task(dataset)) return false;
+    /* An exported graph gives the table's units, where training needs standardised values. */
+    if (bx_dataset_task(dataset) == BX_TASK_REGRESS) return !bx_is_onnx(self->model);
     if (bx_dataset_task(dataset) != BX_TASK_CLASSIFY) return true;
     bx_onnx_port scores = {sizeof scores};
     return !bx_is_onnx(self->model) ||

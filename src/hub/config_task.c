@@ -14,7 +14,7 @@
 static const char *const statistics[] = {"mean", "std"};
 
 const char *bxi_named_task(const json_t *document) {
-    bool counts = json_integer_value(json_object_get(document, BXI_JSON_FORMAT_KEY)) >= BXI_TASK_FORMAT;
+    bool counts = json_number_value(json_object_get(document, BXI_JSON_FORMAT_KEY)) >= BXI_TASK_FORMAT;
     return counts ? json_string_value(json_object_get(document, BXI_TASK_KEY)) : NULL;
 }
 

@@ -152,8 +152,9 @@ static bx_status copy_texts(bx_config *config, const json_t *document) {
 static bx_status read_document(search *self, const char *name, const json_t *document) {
     bxi_input source = bxi_memory_input(name, NULL, 0);
     const json_t *labels = find_labels(document);
-    int64_t classes = labels ? (int64_t)(json_array_size(labels) + json_object_size(labels))
-                             : json_integer_value(json_object_get(document, "num_classes"));
+    int64_t classes =
+        labels ? (int64_t)(json_array_size(labels) + json_object_size(labels))
+               : (int64_t)fmin(fmax(json_number_value(json_object_get(document, "num_classes")), -1), 0x1p53);
     if (bxi_named_task(document) && !self->names_task) BXI_TRY(read_task(self, &source, document, classes));
     if (classes && !fits_outputs(classes, self->outputs)) {
         bxi_log(BX_LOG_WARNING, "passing over %s: it is for %" PRId64 " classes, and the model has %" PRId64,
@@ -297,11 +298,16 @@ static bx_status search_onnx(search *self, bx_module *model, const char *path) {
     if (is_described_export(model)) path = NULL;
     if (path) BXI_TRY(read_file_beside(self, path, "preprocessor_config.json"));
     if (path) BXI_TRY(read_file_beside(self, path, "config.json"));
+    bool gives_maps = !self->names_task && declares_maps(model);
+    /* ImageNet's crop would leave the image's border without an answer. */
+    if (gives_maps && !self->has_preprocess) {
+        self->preprocess.crop_mode = BX_CROP_SQUASH;
+        self->preprocess.crop_pct = 1;
+    }
     BXI_TRY(fit_to_port(&self->preprocess, &port));
     BXI_TRY(bx_config_set_preprocess(self->config, &self->preprocess));
     if (self->outputs || self->names_task) return BX_OK;
 
-    bool gives_maps = declares_maps(model);
     if (gives_maps) BXI_TRY(bxi_config_name_task(self->config, "segment"));
     int64_t outputs = count_outputs(model, &self->preprocess, gives_maps);
     BXI_TRY(bx_scope_status());

@@ -7,7 +7,14 @@
 bx_status bxi_take_classifier_off(bx_module *model, bx_config *config) {
     bxi_model *inside = bxi_model_of(model);
     bx_task task = bx_config_task(config);
-    if (!inside || !task || task == BX_TASK_EMBED || bxi_task_row_of(task)->family_prefix) return BX_OK;
+    if (!task || task == BX_TASK_EMBED || bxi_task_row_of(task)->family_prefix) return BX_OK;
+    if (!inside && bx_config_has_labels(config))
+        return bxi_fail(
+            BX_ERROR_ARGUMENT,
+            "an ONNX file's last layer cannot be taken off, so its command is `borax %s`. For embeddings, "
+            "give the folder or the name of the model that it came from",
+            bx_task_name(task));
+    if (!inside) return BX_OK;
     bxi_model_set_output(model, BX_MODEL_EMBEDDING);
     bx_config *configs[] = {config, inside->config};
     for (size_t i = 0; i < BXI_COUNT(configs); i++) {
@@ -30,7 +37,7 @@ static bx_tensor *result(const bxi_task *task, bx_list outputs, const bx_image_g
 const bxi_task_row bxi_embed_row = {
     .task = BX_TASK_EMBED,
     .name = "embed",
-    .model_noun = "a model with no classifier",
+    .model_noun = "a feature extractor",
     .outputs = {"embedding"},
     .forward = forward,
     .result = result,

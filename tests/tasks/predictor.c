@@ -25,11 +25,9 @@ TEST(a_description_names_or_implies_its_task) {
     assert_error(bx_config_set_task(config, (bx_task)99), BX_ERROR_ARGUMENT, "99");
     bx_config_free(config);
 
-    config = bx_read_config(
-        put_text(
-            "later.json",
-            "{\"borax_format\": 2, \"task\": \"pose\", \"architecture\": \"lenet\", \"pretrained_cfg\": {}}"),
-        NULL);
+    config = bx_read_config(put_text("later.json", "{\"borax_format\": 2.0, \"task\": \"pose\", "
+                                                   "\"architecture\": \"lenet\", \"pretrained_cfg\": {}}"),
+                            NULL);
     assert_none(bx_predictor_new(scoped(bx_model_new("lenet", NULL)), config, NULL), BX_ERROR_UNSUPPORTED,
                 "\"pose\"");
     bx_config_free(config);
