@@ -188,6 +188,23 @@ DEVICE_TEST(a_quantised_network_has_8_bit_weights_right_before_its_products) {
     assert_kind(bx_module_variable(imported, "fc.weight"), BX_I8, BX_CPU, BX_SHAPE(16, 32));
 }
 
+static bx_tensor *through_e4m3(bx_tensor *x) {
+    return bx_dequantize(bx_quantize(bx_relu(x), bx_scalar(0.01), NULL, BX_E4M3), bx_scalar(0.01), NULL);
+}
+
+static bx_tensor *transposed_e4m3(bx_tensor *x) {
+    return bx_cast(bx_transpose(bx_cast(x, BX_E4M3), 0, 1), BX_F32);
+}
+
+TEST(e4m3_is_only_converted) {
+    assert_unary_exports("e4m3", through_e4m3, device, BX_SHAPE(1, 4));
+    assert_nodes(BX_SHAPE(1, 4), "Max QuantizeLinear DequantizeLinear");
+    bx_tensor *x = bx_zeros(BX_SHAPE(1, 4), NULL);
+    assert_error(export_unary(through_e4m3, x, BX_OPTS(onnx_export, .opset = 18)), BX_ERROR_UNSUPPORTED,
+                 "opset 19");
+    assert_error(export_unary(transposed_e4m3, x, NULL), BX_ERROR_UNSUPPORTED, "Transpose node in e4m3");
+}
+
 TEST(an_imported_model) {
     assert_ok(bx_onnx_export(with_random_values(small_network(), device),
                              BX_LIST(bx_zeros(BX_SHAPE(1, 3, 8, 8), NULL)), OUT, NULL));

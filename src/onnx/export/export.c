@@ -12,8 +12,7 @@
 
 enum {
     OLDEST_OPSET = 17, /* the first with LayerNormalization */
-    E4M3_OPSET = 19,
-    NEWEST_OPSET = 20 /* the first with Gelu */
+    NEWEST_OPSET = 20  /* the first with Gelu */
 };
 
 typedef struct request {
@@ -167,33 +166,6 @@ static bx_status name_ports(bxi_export_graph *graph, const char *const *names) {
 
 /* ---- Exporting ---- */
 
-static bool has_e4m3(bxi_export_value *const *values, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (values[i] && values[i]->dtype == BX_E4M3) return true;
-    return false;
-}
-
-static bool converts(const bxi_export_node *node) {
-    static const char *const ops[] = {"Cast", "Reshape", "QuantizeLinear", "DequantizeLinear"};
-    for (size_t i = 0; i < BXI_COUNT(ops); i++)
-        if (strcmp(node->op, ops[i]) == 0) return true;
-    return false;
-}
-
-/* ONNX only converts 8-bit floats. */
-static bx_status check_e4m3(const bxi_export_graph *graph) {
-    if (graph->opset < E4M3_OPSET && has_e4m3(graph->values, graph->value_count))
-        return bxi_fail(BX_ERROR_UNSUPPORTED, "there is no rule for e4m3 before opset %d: ask for that one",
-                        E4M3_OPSET);
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const bxi_export_node *node = graph->nodes[i];
-        if ((has_e4m3(node->in, node->in_count) || has_e4m3(node->out, node->out_count)) && !converts(node))
-            return bxi_fail(BX_ERROR_UNSUPPORTED, "there is no rule for a %s node in e4m3: cast to f32 first",
-                            node->op);
-    }
-    return BX_OK;
-}
-
 static bx_status write_graph(const request *self, bxi_export_graph *graph, const char *path) {
     /* The examples' own batch comes first, so that the function's own errors are told as they are. */
     BXI_TRY(bxi_export_trace_batch(graph, &self->subject, self->batch));
@@ -204,7 +176,7 @@ static bx_status write_graph(const request *self, bxi_export_graph *graph, const
     }
     if (self->module) BXI_TRY(name_variables(graph, self->module));
     BXI_TRY(bxi_export_fold(graph));
-    BXI_TRY(check_e4m3(graph));
+    BXI_TRY(bxi_export_settle_e4m3(graph));
     BXI_TRY(name_ports(graph, self->names));
 
     bxi_export_message message;

@@ -61,6 +61,11 @@ bx_status bxi_export_run(const bxi_export_graph *graph, bx_list inputs, bx_devic
 /* Stores what depends on no input, in place of the nodes that compute it. */
 bx_status bxi_export_fold(bxi_export_graph *graph);
 
+/* ---- e4m3.c ---- */
+
+/* Refuses 8-bit floats where ONNX has none, and adapts the rest of a graph that has them. */
+bx_status bxi_export_settle_e4m3(bxi_export_graph *graph);
+
 /* ---- message.c ---- */
 
 typedef struct bxi_export_message {
