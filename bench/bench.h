@@ -23,6 +23,7 @@ typedef struct bench_options {
 /* ---- Workloads ---- */
 
 typedef struct workload workload;
+typedef struct single_op single_op;
 
 /* One set-up of a workload. Its tensors belong to the scope that it was made in. */
 typedef struct subject {
@@ -71,7 +72,9 @@ struct workload {
     bx_dtype dtype;
     bx_precision precision;
     const char *model; /* a zoo model's name, or an ONNX file's path */
+    const single_op *op;
     bx_layout layout;
+    bool has_gradient; /* of the single op */
     bool is_asymmetric;
     bool is_always_eager;
 };
@@ -81,9 +84,13 @@ extern const size_t workload_count;
 
 /*
  * Looks a name up in the table, or reads it as [cpu-]MODEL[-train]-bBATCH[-tf32|-bf16|-f16] for any zoo
- * model, or as the path of an ONNX file. The result's `model` lasts until the next call.
+ * model, as a single op's name, or as the path of an ONNX file. The result's `model` lasts until the next
+ * call.
  */
 bool find_workload(const char *name, workload *found);
+
+/* Each single op, with what its sizes stand for. */
+void list_single_ops(void);
 
 /* ---- Subjects ---- */
 

@@ -82,7 +82,7 @@ static void add_changes(bx_dict *results, const subject *self, const bx_dict *be
                    bx_sub(variables.items[i], bx_dict_get(before, paths[i])));
 }
 
-/* An optimiser's changes are left to check_updates. The caller frees the result. */
+/* A training step's changes are left to check_updates. The caller frees the result. */
 static bx_dict *results_of_call(subject *self) {
     bx_scope scope = bx_scope_begin();
     bx_dict *results = bx_dict_new(), *before = bx_dict_new();
@@ -95,9 +95,9 @@ static bx_dict *results_of_call(subject *self) {
         (void)snprintf(position, sizeof position, "%zu", i);
         add_result(results, "output ", position, outputs[i]);
     }
-    if (self->optimizer) add_gradients(results, self);
+    if (self->what->kind->loss) add_gradients(results, self);
     if (has_state)
-        add_changes(results, self, before, BX_ROLE_BUFFER | (self->optimizer ? 0 : BX_ROLE_PARAMETER));
+        add_changes(results, self, before, BX_ROLE_BUFFER | (self->what->kind->loss ? 0 : BX_ROLE_PARAMETER));
     bx_dict_free(before);
     end_scope(scope);
     return results;
@@ -337,7 +337,7 @@ void check(subject *timed, verdict *result) {
     bx_compiled_free(timed->compiled);
     timed->compiled = NULL;
 
-    if (bx_scope_status() == BX_OK && timed->optimizer) check_updates(&self, timed, found);
+    if (bx_scope_status() == BX_OK && timed->what->kind->loss) check_updates(&self, timed, found);
     if (bx_scope_status() == BX_OK) check_results(&self, found);
     bx_dict_free(found);
     bx_dict_free(self.first_variables);

@@ -109,10 +109,10 @@ def prepare(args: argparse.Namespace) -> bool:
 def compare_on_gpu(args: argparse.Namespace) -> Iterator[Results]:
     from peers import common, timing
 
-    timing.configure(args.device, args.threads)
     side = "borax eager" if args.eager else "borax"
     ours = run_borax(args, args.bench, args.workloads, args.eager)
     for name in args.workloads:
+        timing.configure(args.device, args.threads)
         wraps: dict[str, common.Wrap] = {"torch eager" if args.eager else "torch graph": timing.unchanged}
         if not (args.eager or args.no_torch_compile):
             wraps |= timing.compilers(name, args.device)
@@ -165,7 +165,7 @@ def ratio_of(results: Results) -> float:
 
 
 def summarise(name: str, results: Results) -> str:
-    line = f"{name:34}ratio {ratio_of(results):5.2f}"
+    line = f"{name:44}ratio {ratio_of(results):5.2f}"
     if "borax" in results and "borax eager" in results:
         line += f"  eager {best_peer(results, 'torch eager')['ms'] / results['borax eager']['ms']:5.2f}"
     if best_peer(results).get("peak_mib") and "peak_mib" in own_figures(results):
@@ -177,6 +177,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", help="as for borax-bench; by default, all of the device's")
+    add("--survey", action="store_true", help="add the single ops that bench/survey.txt lists")
     add("--device", choices=["cpu", "cuda"], help="needed unless you only export")
     add("--bench", type=Path, default=BUILD / "borax-bench", help="the borax-bench to time")
     add("--against", type=Path, metavar="PROGRAM", help="compare with this borax-bench, and with no peer")
@@ -202,6 +203,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"there is no program {program}")
     if any(name.lower().endswith(".onnx") for name in args.workloads):
         parser.error("time an ONNX file with borax-bench itself, which takes its inputs")
+    if args.survey:
+        args.workloads += Path(__file__).with_name("survey.txt").read_text().split()
     if not args.workloads:
         on_cpu = args.device == "cpu" and not args.export
         args.workloads = [name for name in listed_by(args.bench) if name.startswith("cpu-") == on_cpu]
@@ -230,7 +233,7 @@ def main() -> None:
     ratios = [ratio_of(results) for results in table.values()]
     if any(math.isnan(figures["ms"]) for results in table.values() for figures in results.values()):
         raise SystemExit(1)
-    print(f"{'geometric mean':34}ratio {statistics.geometric_mean(ratios):5.2f}")
+    print(f"{'geometric mean':44}ratio {statistics.geometric_mean(ratios):5.2f}")
 
 
 if __name__ == "__main__":

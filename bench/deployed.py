@@ -180,7 +180,9 @@ def main() -> None:
             for threads in args.threads:
                 ratio, times = compare(timers_for(args, name, precision, threads), args.rounds)
                 figures = ", ".join(f"{who} {ms:.4g}" for who, ms in times.items())
-                print(f"{name:28}{precision:6}{threads:2} threads  ratio {ratio:5.2f}  |  {figures}", flush=True)
+                print(
+                    f"{name:28}{precision:6}{threads:2} threads  ratio {ratio:5.2f}  |  {figures}", flush=True
+                )
                 has_failed |= math.isnan(ratio)
     raise SystemExit(has_failed)
 

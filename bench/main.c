@@ -25,6 +25,7 @@ static const char usage[] =
     "Any zoo model makes a workload, named [cpu-]MODEL[-train]-bBATCH[-tf32|-bf16|-f16]; training is in "
     "mixed\n"
     "precision unless the name starts cpu-. So does FILE.onnx, with its inputs.\n"
+    "So does a single op at any size, named OP[-grad]:SIZES[:tf32|:bf16|:f16|:i64][:nhwc].\n"
     "\n"
     "  --device DEVICE          auto, cpu, cuda or cuda:N\n"
     "  --eager                  run op by op, without compiling\n"
@@ -39,7 +40,9 @@ static const char usage[] =
     "  --no-check               only time it\n"
     "  --profile                write each kernel's time, traffic and share of the roofline to stderr\n"
     "  --plan                   write each compiled plan to stderr\n"
-    "  --list                   list the workloads\n";
+    "  --list                   list the workloads\n"
+    "\n"
+    "The single ops, and what their sizes stand for:\n";
 
 typedef struct job {
     bench_options options;
@@ -239,7 +242,10 @@ int main(int count, char **arguments) {
         case 'l':
             for (size_t i = 0; i < workload_count; i++) puts(workloads[i].name);
             return DONE;
-        case 'h': return fputs(usage, stdout) < 0 ? FAILED : DONE;
+        case 'h':
+            if (fputs(usage, stdout) < 0) return FAILED;
+            list_single_ops();
+            return DONE;
         default: return MISUSED;
         }
     }

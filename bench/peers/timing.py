@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from peers import everyday, headline
+from peers import single
 from peers.common import NCHW, Builder, Call, Place, Wrap
 
 BATCHES = 9
@@ -19,6 +19,11 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def find(name: str, at: Place) -> Builder:
+    if ":" in name:
+        return partial(single.build, name, at)
+    # These take seconds to import.
+    from peers import everyday, headline
+
     if name in everyday.WORKLOADS:
         return partial(everyday.WORKLOADS[name], at)
     return headline.Headline(at.device, at.small).find(name)
@@ -86,7 +91,8 @@ def as_graph(call: Call) -> Call:
 
 
 def time_on_gpu(build: Builder, wrap: Wrap, as_one_graph: bool, seconds: float) -> dict[str, float]:
-    torch._dynamo.reset()
+    if wrap is not unchanged:
+        torch._dynamo.reset()
     gc.collect()
     torch.cuda.empty_cache()
     held = torch.cuda.memory_allocated()
@@ -109,6 +115,8 @@ def time_on_gpu(build: Builder, wrap: Wrap, as_one_graph: bool, seconds: float) 
 def onnx_runtime_call(name: str, at: Place) -> Call | None:
     import onnxruntime
 
+    from peers import headline
+
     match = headline.MODEL_WORKLOAD.fullmatch(name)
     if not match or match["train"]:
         return None
@@ -124,6 +132,8 @@ def onnx_runtime_call(name: str, at: Place) -> Call | None:
 def cpu_timers(
     name: str, at: Place, seconds: float, eager: bool, torch_compile: bool
 ) -> dict[str, Callable[[], float]]:
+    from peers import headline
+
     torch._dynamo.reset()
     calls = {"torch eager": find(name, at)(unchanged)}
     if headline.MODEL_WORKLOAD.fullmatch(name):

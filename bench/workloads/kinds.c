@@ -1,5 +1,13 @@
 #include "kinds.h"
 
+#include <string.h>
+
+bool skip_word(const char **text, const char *word) {
+    bool is_there = !strncmp(*text, word, strlen(word));
+    if (is_there) *text += strlen(word);
+    return is_there;
+}
+
 int64_t sized(const subject *self, int64_t full, int64_t small) {
     return self->options->small && small < full ? small : full;
 }

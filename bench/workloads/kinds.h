@@ -12,6 +12,9 @@ extern const workload_kind upsample_forward, upsample_gradient, strided_conv, ma
     warp_gradient;
 extern const workload_kind attention_forward, attention_gradient, stable_argsort, top_fifty, running_sum;
 
+/* Moves past the word, if the text starts with it. */
+bool skip_word(const char **text, const char *word);
+
 /* `full`, or `small` under --small. */
 int64_t sized(const subject *self, int64_t full, int64_t small);
 

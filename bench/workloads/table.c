@@ -1,5 +1,5 @@
 /* The workloads by name: the headline ones, the everyday ones, and then the CPU's. */
-#include "kinds.h"
+#include "single.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,12 +58,6 @@ const workload workloads[] = {
 
 const size_t workload_count = sizeof workloads / sizeof workloads[0];
 
-static bool skip_word(const char **text, const char *word) {
-    bool is_there = !strncmp(*text, word, strlen(word));
-    if (is_there) *text += strlen(word);
-    return is_there;
-}
-
 static bool parse_model_workload(const char *name, workload *result, char *model, size_t capacity) {
     const char *rest = name;
     bool is_for_cpu = skip_word(&rest, "cpu-");
@@ -91,6 +85,6 @@ bool find_workload(const char *name, workload *found) {
     }
     const char *extension = strrchr(name, '.');
     *found = (workload){name, &onnx_inference, .model = name};
-    return (extension && !strcasecmp(extension, ".onnx")) ||
+    return (extension && !strcasecmp(extension, ".onnx")) || parse_single_workload(name, found) ||
            parse_model_workload(name, found, model, sizeof model);
 }
