@@ -1,5 +1,7 @@
-// Keeps a stream busy while the host queues what follows. It does not let the next kernel start early.
-template <class Given, TYPE(T)> __global__ void pause(T cycles) {
-    for (T start = clock64(); clock64() - start < cycles;) {
+// Keeps a stream busy until the host has queued what follows. It does not let the next kernel start early.
+// A launch may itself wait for the stream, or fill its queue, so the pause has a limit.
+template <class Given, TYPE(T)> __global__ void pause(const volatile T *is_queued) {
+    constexpr i64 MOST_CYCLES = 20000000;
+    for (i64 start = clock64(); !*is_queued && clock64() - start < MOST_CYCLES;) {
     }
 }

@@ -55,6 +55,7 @@ struct bxi_stream {
     void *cusolver, *cublas_for_solves;
     CUstream cudnn_stream;
     CUevent timers[2];
+    atomic_int *is_queued;        /* pinned; see stopwatch.cu */
     bxi_cache functions, choices; /* loaded kernels, and the candidate that runs each product */
     struct bxi_cuda_pool *pools;
 };
