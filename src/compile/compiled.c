@@ -1,6 +1,7 @@
 /* Compiled functions: a bounded cache of plans, and the workspaces of the calls in flight. */
 #include "base/memory.h"
 #include "base/options.h"
+#include "compile/graph/literals.h"
 #include "compile/passes.h"
 #include "compile/print.h"
 #include "compile/runtime/executable.h"
@@ -19,6 +20,8 @@ typedef struct plan {
     bxi_signature signature;
     bxi_graph *trace;
     _Atomic(bxi_executable *) executable; /* made by the first call outside any transform */
+    bxi_literals literals;                /* that it has built in */
+    _Atomic(bxi_executable *) general;    /* takes over for good once one of those changes */
     struct plan *older;
 } plan;
 
@@ -40,6 +43,8 @@ struct bx_compiled {
 static void destroy_plan(void *object) {
     plan *self = object;
     bxi_executable_free(self->executable);
+    bxi_executable_free(self->general);
+    free(self->literals.items);
     bxi_release(self->trace);
     free(self->signature.inputs);
     free(self);
@@ -137,13 +142,23 @@ static plan *plan_for(bx_compiled *self, bx_list inputs) {
     return found;
 }
 
+static bxi_executable *latest_executable(const plan *self) {
+    return self->general ? self->general : self->executable;
+}
+
 static bxi_executable *executable_for(bx_compiled *self, plan *chosen) {
-    if (chosen->executable) return chosen->executable;
+    if (chosen->general || (chosen->executable && bxi_literals_hold(chosen->trace, &chosen->literals)))
+        return latest_executable(chosen);
     pthread_mutex_lock(&self->building);
-    if (!chosen->executable)
-        chosen->executable = bxi_executable_create(bxi_compile_graph(chosen->trace, self->skipped));
+    if (!chosen->executable) {
+        bxi_graph *graph = bxi_build_in_literals(chosen->trace, &chosen->literals);
+        if (graph) chosen->executable = bxi_executable_create(bxi_compile_graph(graph, self->skipped));
+        bxi_release(graph);
+    } else if (!chosen->general && !bxi_literals_hold(chosen->trace, &chosen->literals) && !bxi_failed()) {
+        chosen->general = bxi_executable_create(bxi_compile_graph(chosen->trace, self->skipped));
+    }
     pthread_mutex_unlock(&self->building);
-    return chosen->executable;
+    return bxi_failed() ? NULL : latest_executable(chosen);
 }
 
 /* ---- Calls ---- */
@@ -186,7 +201,7 @@ bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs) {
         if (is_transformed || (!chosen->executable && captures_a_symbol(chosen->trace)))
             bxi_graph_replay(&(bxi_replay){chosen->trace}, inputs, outputs);
         else if (executable_for(compiled, chosen))
-            run(compiled, chosen->executable, inputs, outputs);
+            run(compiled, latest_executable(chosen), inputs, outputs);
         if (!is_transformed && !bxi_failed()) bxi_graph_note_lineage(chosen->trace, inputs, outputs);
     }
     bxi_release(chosen);
@@ -235,7 +250,7 @@ bx_status bx_compiled_print(bx_compiled *compiled, FILE *stream) {
     pthread_mutex_unlock(&compiled->lock);
 
     bxi_text text = {0};
-    const bxi_executable *executable = newest ? newest->executable : NULL;
+    const bxi_executable *executable = newest ? latest_executable(newest) : NULL;
     bxi_text_printf(&text, newest ? "ops:\n" : "no plan yet\n");
     if (newest) bxi_print_graph(&text, executable ? executable->schedule->graph : newest->trace);
     if (executable) {

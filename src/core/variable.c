@@ -224,3 +224,12 @@ bx_status bx_set_frozen(bx_tensor *variable, bool frozen) {
 bool bx_is_frozen(const bx_tensor *x) {
     return bx_is_variable(x) && bxi_flag_read(x->variable->frozen);
 }
+
+/* Borrowed memory can also be touched through another tensor that shares it. */
+uint64_t bxi_variable_stamp(bxi_variable *variable) {
+    pthread_mutex_lock(&variable->lock);
+    const bxi_storage *storage = variable->value->array.storage;
+    uint64_t stamp = (variable->version << 32U) + (storage ? storage->version : 0);
+    pthread_mutex_unlock(&variable->lock);
+    return stamp;
+}

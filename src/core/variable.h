@@ -41,6 +41,8 @@ typedef struct bxi_variable {
     atomic_uint_fast64_t version;
     /* The earliest entry of core/lineage.h that can have read the value of version `first_read_version`. */
     atomic_uint_fast64_t first_read, first_read_version;
+    bool is_literal; /* a float of rank 0 that stands for a number in a model's source; plans may build it in
+                      */
 
     /* For refusing steps that would silently go wrong. */
     atomic_int optimizer_count;
@@ -77,6 +79,9 @@ bxi_value *bxi_variable_current(bxi_variable *variable);
 static inline bx_tensor *bxi_resolve(bx_tensor *x) {
     return x->variable ? bxi_tensor_adopt(bxi_variable_read(x->variable)) : x;
 }
+
+/* A number that changes whenever the value may have. */
+uint64_t bxi_variable_stamp(bxi_variable *variable);
 
 /* The checks of bx_assign, for callers that validate everything before they change anything. */
 bx_status bxi_check_assignable(const bx_tensor *variable, const bx_tensor *value);

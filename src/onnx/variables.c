@@ -99,6 +99,8 @@ static bx_status register_one(bx_module *module, bxi_onnx_definition *value, bxi
     bx_tensor *initial =
         used.is_filter ? bx_to_layout(value->constant, BX_LAYOUT_CHANNELS_LAST) : value->constant;
     value->variable = bx_module_register(module, name, initial, role);
+    if (role == BX_ROLE_BUFFER && !bxi_failed() && bx_rank(initial) == 0 && bx_dtype_is_float(value->dtype))
+        value->variable->variable->is_literal = true;
     value->is_parameter = role == BX_ROLE_PARAMETER;
     value->is_huge = is_huge(value->constant);
     bx_free(value->constant);

@@ -78,7 +78,7 @@ struct bxi_replay {
     const bxi_graph *graph;
     /* Optional, by value: what stands for each capture, instead of the capture itself. */
     bx_tensor *const *captures;
-    /* Optional, by variable: values that stand in for the variables, and that writes replace. */
+    /* Optional, by variable: values that stand in for the variables, and that writes replace; or NULL. */
     bx_tensor **variables;
     /* Optional: may set call->out itself and return true. It can use the tensors of all earlier values. */
     bool (*visit)(bxi_replay *replay, const bxi_node *node, const bxi_call *call);

@@ -34,7 +34,8 @@ static const bxi_op op_reassigned = {
 
 static void access_variable(const bxi_replay *replay, const bxi_node *node, bx_tensor *written) {
     bxi_variable *variable = replay->graph->variables[node->variable].variable;
-    bx_tensor **stand_in = replay->variables ? &replay->variables[node->variable] : NULL;
+    bx_tensor **stand_in =
+        replay->variables && replay->variables[node->variable] ? &replay->variables[node->variable] : NULL;
     if (!written)
         replay->tensors[node->first_out] =
             stand_in ? bxi_tensor_share(*stand_in) : bxi_tensor_adopt(bxi_variable_read(variable));

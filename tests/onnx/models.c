@@ -90,6 +90,36 @@ DEVICE_TEST(a_mask_of_the_lowest_float_stays_finite_in_half_precision) {
     assert_identical(outputs[1], VECTOR(device, 0, -65504));
 }
 
+static void run_model(bx_list inputs, bx_tensor **outputs, void *model) {
+    outputs[0] = bx_forward(model, inputs.items[0]);
+}
+
+/* Calls it, checks the result against the eager one, and says whether its plan has gelu and a norm as ops. */
+static bool recognises_layers(bx_compiled *compiled, bx_module *model, bx_tensor *x) {
+    bx_tensor *y;
+    assert_ok(bx_call(compiled, BX_LIST(x), &y));
+    assert_matches(y, bx_forward(model, x));
+    char text[1 << 13] = "";
+    FILE *file = fmemopen(text, sizeof text - 1, "w");
+    assert_ok(bx_compiled_print(compiled, file));
+    assert_int_equal(fclose(file), 0);
+    return strstr(text, "= gelu ") && strstr(text, "= normalise ");
+}
+
+DEVICE_TEST(a_plan_builds_in_initialisers_of_rank_0_while_they_keep_their_values) {
+    bx_module *model = load("literals.onnx", device);
+    bx_tensor *x = sample_tensor(device, BX_SHAPE(2, 4), 1), *one = bx_module_variable(model, "one");
+    bx_compiled *compiled = bx_compile(run_model, model, 1, NULL);
+    assert_true(recognises_layers(compiled, model, x));
+    assert_ok(bx_assign(one, bx_scalar(1)));
+    assert_true(recognises_layers(compiled, model, x));
+    for (int value = 2; value < 4; value++) {
+        assert_ok(bx_assign(one, bx_scalar(value)));
+        assert_false(recognises_layers(compiled, model, x));
+    }
+    bx_compiled_free(compiled);
+}
+
 DEVICE_TEST(a_shape_from_an_input_runs_eagerly_only) {
     bx_module *model = load("reshape.onnx", device);
     bx_list inputs =

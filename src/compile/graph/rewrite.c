@@ -9,14 +9,19 @@ static void replay_graph(bx_list inputs, bx_tensor **outputs, void *replay) {
     bxi_graph_replay(replay, inputs, outputs);
 }
 
-bxi_graph *bxi_rewrite_graph(const bxi_graph *graph, bxi_visitor visit, void *state) {
+bxi_graph *bxi_record_replay(bxi_replay *replay) {
+    const bxi_graph *graph = replay->graph;
     bx_tensor **inputs = bxi_scope_tensors(graph->input_count);
     for (size_t i = 0; inputs && i < graph->input_count; i++)
         inputs[i] = bxi_tensor_adopt(bxi_value_symbol(&graph->values[i].array, 0, 0));
     if (bxi_failed()) return NULL;
+    return bxi_graph_record(replay_graph, replay, (bx_list){graph->input_count, inputs}, graph->output_count,
+                            "being compiled", "run it eagerly");
+}
+
+bxi_graph *bxi_rewrite_graph(const bxi_graph *graph, bxi_visitor visit, void *state) {
     bxi_rewrite rewrite = {{graph, .visit = visit_node}, visit, state};
-    return bxi_graph_record(replay_graph, &rewrite, (bx_list){graph->input_count, inputs},
-                            graph->output_count, "being compiled", "run it eagerly");
+    return bxi_record_replay(&rewrite.replay);
 }
 
 const bxi_node *bxi_sole_producer(const bxi_graph *graph, size_t value) {

@@ -18,7 +18,8 @@ struct bxi_rewrite {
     void *state;
 };
 
-/* A new graph, or NULL. It has no record of flags. */
+/* These give a new graph, or NULL. It has no record of flags. */
+bxi_graph *bxi_record_replay(bxi_replay *replay);
 bxi_graph *bxi_rewrite_graph(const bxi_graph *graph, bxi_visitor visit, void *state);
 
 /* The new tensor for one of the old graph's values. */

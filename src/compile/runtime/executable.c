@@ -201,17 +201,8 @@ bx_status bxi_prepare_steps(const bxi_run *run, const bxi_step *const *steps, si
 
 /* ---- Folded values ---- */
 
-/* Borrowed memory can also be touched through another tensor that shares it. */
-static uint64_t version_of_variable(bxi_variable *variable) {
-    pthread_mutex_lock(&variable->lock);
-    const bxi_storage *storage = variable->value->array.storage;
-    uint64_t version = (variable->version << 32U) + (storage ? storage->version : 0);
-    pthread_mutex_unlock(&variable->lock);
-    return version;
-}
-
 static uint64_t version_of(const bxi_run *run, const bxi_slot *slot) {
-    if (slot->kind == BXI_SLOT_VARIABLE) return version_of_variable(variable_of(run, slot));
+    if (slot->kind == BXI_SLOT_VARIABLE) return bxi_variable_stamp(variable_of(run, slot));
     return slot->kind == BXI_SLOT_CONSTANT ? slot->memory->version : 0;
 }
 

@@ -202,6 +202,21 @@ OTHERS = {
             literal = Constant <value_float = -3.4028234e38> ()
             written = Mul (hidden, literal)
         }""",
+    "literals": """
+        <ir_version: 8, opset_import: ["": 17]>
+        literals (float[2, 4] x) => (float[2, 4] y)
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}, float two = {2}, float epsilon = {1e-5}> {
+            scaled = Div (x, root)
+            gate = Erf (scaled)
+            raised = Add (gate, one)
+            halved = Mul (half, raised)
+            gelu = Mul (x, halved)
+            squares = Pow (gelu, two)
+            mean = ReduceMean <axes = [-1]> (squares)
+            padded = Add (mean, epsilon)
+            norm = Sqrt (padded)
+            y = Div (gelu, norm)
+        }""",
     "means": """
         <ir_version: 8, opset_import: ["": 13]>
         means (float[2, 8, 8, 3] images) => (float[2, 3] probabilities) {
