@@ -17,6 +17,9 @@ typedef struct bxi_backend_traits {
     bool fuses_in_place;      /* an epilogue's output may be the very same view as one of its inputs */
     int64_t
         byte_channels; /* 8-bit products beat float ones only if a group's channels are a multiple of it */
+    bool filters_any_views; /* pooling and resizing read and write parts of larger arrays at full speed */
+    /* The longest contiguous row, and the longest of any other, that a loop's later passes find at hand. */
+    int64_t close_row, close_column;
     int64_t attention_scores; /* how many to hold at once, where attention is made of other ops */
 } bxi_backend_traits;
 
@@ -51,6 +54,8 @@ typedef struct bxi_backend {
     bx_status (*launch)(const bxi_launch *launch);
     /* Optional: see bxi_launch_is_supported. */
     bool (*supports)(const bxi_launch *launch);
+    /* Optional: whether a scatter is about as fast without its indices sorted. It reads no storage. */
+    bool (*spares_sort)(const bxi_launch *scatter);
     /*
      * Optional: whether some method would run all of the launch's fusion inside its product. It reads no
      * storage. Any fusion can be launched all the same: what the chosen method leaves runs as loops.

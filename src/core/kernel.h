@@ -42,6 +42,7 @@ typedef enum bxi_kernel {
     BXI_KERNEL_MAX_POOL,       /* x -> y. NaN wins; a window wholly in the padding gives the lowest value */
     BXI_KERNEL_MAX_POOL_INDEX, /* x -> i64 row-major position within in... of the first maximum, or -1 */
     BXI_KERNEL_MAX_POOL_GRAD,  /* dy, those positions -> dx */
+    BXI_KERNEL_MAX_POOL_BACK,  /* Optional, for some windows. dy, x -> dx, without storing the positions */
     BXI_KERNEL_MEAN_POOL,      /* x -> y. A window with nothing to count gives zero */
     BXI_KERNEL_MEAN_POOL_GRAD, /* dy -> dx */
 
@@ -102,6 +103,23 @@ typedef enum bxi_kernel {
 
     BXI_KERNEL_FFT,    /* bxi_fft_attrs, in core/fft.h; f32 and f64 */
     BXI_KERNEL_DECODE, /* bxi_decode_attrs, in core/decode.h: attention of a few queries to a filled part */
+
+    /*
+     * Optional; floats only. Linear sampling of x [N, C, in...], which has zeros around it, gives y
+     * [N, C, points]. The last inputs are the points' coordinates [N, points] along each of two or three
+     * spatial axes, counted in cells. They are f32 or f64, and at least as wide as x.
+     */
+    BXI_KERNEL_SAMPLE,        /* x, coordinates -> y */
+    BXI_KERNEL_SAMPLE_GRAD,   /* dy, coordinates -> dx */
+    BXI_KERNEL_SAMPLE_SLOPES, /* x, dy, coordinates -> their gradients */
+
+    /*
+     * Optional; no attributes. CTC's recurrence, in log space: f32 or f64 emissions [N, T, states], bools
+     * [N, states] that let a path come from two states before, and the i64 state [N, 1] that paths start in
+     * -> the paths that arrive in each state before each frame and after the last, row-major [N, T + 1,
+     * states].
+     */
+    BXI_KERNEL_CTC_ARRIVALS,
 
     BXI_KERNEL_COUNT
 } bxi_kernel;

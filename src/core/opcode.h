@@ -7,6 +7,7 @@
 /*
  * A row gives the value for operands a, b and c as an expression that is both C and CUDA C++. T is the
  * operands' type, and maths functions are overloaded on it. Integer arithmetic wraps: U is T's unsigned form.
+ * EXP_GAP is exp for a difference that has just been rounded, as in softmax: it may round `a` once more.
  * An opcode that serves both floats and integers has a row in each table.
  */
 // clang-format off
@@ -21,6 +22,7 @@
     ROW(SQRT, 1, sqrt(a)) \
     ROW(RSQRT, 1, rsqrt(a)) \
     ROW(EXP, 1, exp(a)) \
+    ROW(EXP_GAP, 1, exp_of_gap(a)) \
     ROW(EXPM1, 1, expm1(a)) \
     ROW(LOG, 1, log(a)) \
     ROW(LOG1P, 1, log1p(a)) \

@@ -38,7 +38,7 @@ static bx_tensor *sum_terms(bx_tensor *terms, const bxi_loss *loss) {
 static void compose_loss(const bxi_call *call) {
     const bxi_loss *loss = call->attrs;
     bx_tensor *terms = loss->kind->value(widen(call->in[0]), widen(call->in[1]), loss);
-    call->out[0] = narrow(sum_terms(terms, loss), call->in[0]);
+    call->out[0] = narrow(loss->kind->sums_its_terms ? terms : sum_terms(terms, loss), call->in[0]);
 }
 
 typedef struct rule_attrs {
@@ -57,7 +57,8 @@ static bx_tensor *along_slope(const bxi_call *call) {
 
 static void gradient_body(const bxi_call *call) {
     double scale = ((const rule_attrs *)call->attrs)->loss.scale;
-    call->out[0] = narrow(bx_mul_scalar(along_slope(call), scale), call->in[0]);
+    bx_tensor *gradient = along_slope(call);
+    call->out[0] = narrow(scale == 1 ? gradient : bx_mul_scalar(gradient, scale), call->in[0]);
 }
 
 static void tangent_body(const bxi_call *call) {

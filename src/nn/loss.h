@@ -15,6 +15,7 @@ typedef bx_tensor *(*bxi_loss_function)(bx_tensor *prediction, bx_tensor *target
 typedef struct bxi_loss_kind {
     bxi_loss_function value;
     bxi_loss_function slopes[2]; /* for the prediction and for the target, in that input's shape */
+    bool sums_its_terms;         /* `value` gives their scaled sum, with the summed axes kept */
 } bxi_loss_kind;
 
 /* The attributes of the one op that runs every loss. It has no padding. */

@@ -3,6 +3,7 @@
 #include "core/fuse.h"
 #include "core/host.h"
 #include "nn/loss.h"
+#include "ops/softmax.h"
 
 #include <borax/activation.h>
 #include <borax/elementwise.h>
@@ -84,6 +85,47 @@ static bx_tensor *divergence_dt(bx_tensor *p, bx_tensor *t, const bxi_loss *loss
     return bx_where(is_zero(t), bx_scalar(0), bx_add_scalar(log_ratio(p, t, loss), 1));
 }
 
+/* ---- Logits and class indices, which take two passes over a row: the slope shares both with the loss ----
+ */
+
+static bx_tensor *sum_over_classes(bx_tensor *x, const bxi_loss *loss) {
+    return bx_sum(x, BX_OVER_KEEP(loss->class_axis));
+}
+
+static bx_tensor *is_target(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
+    int64_t classes = bx_dim(p, loss->class_axis);
+    bx_shape along = along_classes(loss, classes);
+    bx_dtype dtype = classes <= INT32_MAX ? BX_I32 : BX_I64; /* narrower integers compare faster */
+    return bx_equal(bx_cast(bxi_iota(p->array->device, &along), dtype), bx_cast(t, dtype));
+}
+
+static bx_tensor *shifted_logits(bx_tensor *p, const bxi_loss *loss, bx_tensor **total) {
+    return bxi_shift_rows(p, 1U << (bx_rank(p) + loss->class_axis), total);
+}
+
+/* A sample's whole loss, rather than its terms. */
+static bx_tensor *indexed_loss(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
+    bx_tensor *total, *shifted = shifted_logits(p, loss, &total), *zero = bx_scalar(0);
+    bx_tensor *expected = sum_over_classes(bx_where(is_target(p, t, loss), shifted, zero), loss);
+    if (loss->smoothing > 0) {
+        double spread = loss->smoothing / (double)bx_dim(p, loss->class_axis);
+        bx_tensor *spread_part = bx_mul_scalar(sum_over_classes(shifted, loss), spread);
+        expected = loss->smoothing == 1 ? spread_part
+                                        : bx_add(bx_mul_scalar(expected, 1 - loss->smoothing), spread_part);
+    }
+    return bx_where(is_ignored(t, loss), zero, bx_sub(bx_log(total), expected));
+}
+
+static bx_tensor *indexed_loss_dp(bx_tensor *p, bx_tensor *t, const bxi_loss *loss) {
+    bx_tensor *total, *shifted = shifted_logits(p, loss, &total);
+    bx_tensor *slope = bx_mul(bxi_exp_of_gap(shifted), bx_reciprocal(total));
+    if (loss->smoothing > 0)
+        slope = bx_add_scalar(slope, -loss->smoothing / (double)bx_dim(p, loss->class_axis));
+    slope = bx_where(is_target(p, t, loss), bx_add_scalar(slope, loss->smoothing - 1), slope);
+    return bx_where(is_ignored(t, loss), bx_scalar(0), slope);
+}
+
+static const bxi_loss_kind indexed_kind = {indexed_loss, {indexed_loss_dp}, .sums_its_terms = true};
 static const bxi_loss_kind cross_entropy_kind = {cross_entropy, {cross_entropy_dp, cross_entropy_dt}};
 static const bxi_loss_kind divergence_kind = {divergence, {cross_entropy_dp, divergence_dt}};
 
@@ -170,37 +212,45 @@ static bx_tensor *weighted_losses(const problem *job, bx_dtype dtype) {
     return bxi_loss_apply(&loss, p, shares);
 }
 
-/*
- * A gather counts negative indices from the end. These are moved beyond its range, so that it refuses them.
+/* A gather counts negative indices from the end. These are moved beyond its range, so that it refuses them.
  */
-static void gather_position_body(const bxi_call *call) {
+static bx_tensor *gather_position(const bxi_call *call) {
     const int64_t *attrs = call->attrs, ignore_index = attrs[0], classes = attrs[1];
     bx_tensor *t = call->in[0], *zero = bx_integer(0);
     bx_tensor *position = bx_where(bx_less(t, zero), bx_minimum(t, bx_integer(-classes - 1)), t);
-    call->out[0] = bx_where(bx_equal(t, bx_integer(ignore_index)), zero, position);
+    return bx_where(bx_equal(t, bx_integer(ignore_index)), zero, position);
 }
 
-/* The weight of each sample's class, or zero if it is ignored. This is also what finds a bad index on a GPU.
- */
-static bx_tensor *sample_weights(const problem *job, bx_dtype dtype) {
+static void gather_position_body(const bxi_call *call) {
+    call->out[0] = gather_position(call);
+}
+
+/* The position that is out of range if any is, and how many samples are not ignored. */
+static void survey_targets_body(const bxi_call *call) {
+    const bx_reduce_opts *all = BX_OPTS(reduce, .keep_axes = true);
+    bx_tensor *positions = gather_position(call), *lowest = bx_min(positions, all);
+    call->out[0] = bx_where(bx_less(lowest, bx_integer(0)), lowest, bx_max(positions, all));
+    call->out[1] = bx_sum(bx_not_equal(call->in[0], bx_integer(*(const int64_t *)call->attrs)), all);
+}
+
+/* The weight of the samples that are not ignored. The gather is also what finds a bad index on a GPU. */
+static bx_tensor *total_weight(const problem *job, bx_dtype dtype) {
+    if (bx_numel(job->target) == 0) return NULL;
     const int64_t attrs[] = {job->loss.ignore_index, job->classes};
-    bx_tensor *weights = job->class_weights ? bx_cast(job->class_weights, dtype)
-                                            : bx_ones(BX_SHAPE(job->classes),
-                                                      BX_OPTS(tensor, dtype, bx_device_of(job->target)));
-    bx_tensor *picked =
-        bx_take(weights, bxi_fuse_one(gather_position_body, attrs, sizeof attrs, BX_LIST(job->target)), 0);
-    return bx_where(is_ignored(job->target, &job->loss), bx_scalar(0), picked);
+    if (job->class_weights) {
+        bx_tensor *positions = bxi_fuse_one(gather_position_body, attrs, sizeof attrs, BX_LIST(job->target));
+        bx_tensor *picked = bx_take(bx_cast(job->class_weights, dtype), positions, 0);
+        return bx_sum(bx_where(is_ignored(job->target, &job->loss), bx_scalar(0), picked), NULL);
+    }
+    bx_tensor *found[2];
+    bxi_fuse(survey_targets_body, attrs, sizeof attrs, BX_LIST(job->target), found, BXI_COUNT(found));
+    bx_tensor *ones = bx_ones(BX_SHAPE(job->classes), BX_OPTS(tensor, dtype, bx_device_of(job->target)));
+    return bx_reshape(bx_mul(bx_take(ones, found[0], 0), found[1]), BX_RANK0);
 }
 
 /* Where no sample has any weight, dividing by infinity makes both the mean and its gradient zero. */
-static void total_weight_body(const bxi_call *call) {
-    bx_tensor *total = bx_sum(call->in[0], BX_OPTS(reduce, .keep_axes = true));
-    call->out[0] = bx_where(is_zero(total), bx_scalar(INFINITY), total);
-}
-
-static bx_tensor *total_weight(bx_tensor *weights) {
-    if (bx_numel(weights) == 0) return bx_scalar(0); /* the mean of an empty batch is NaN, as in every loss */
-    return bx_reshape(bxi_fuse_one(total_weight_body, NULL, 0, BX_LIST(weights)), BX_RANK0);
+static void weighted_mean_body(const bxi_call *call) {
+    call->out[0] = bx_div(call->in[0], bx_where(is_zero(call->in[1]), bx_scalar(INFINITY), call->in[1]));
 }
 
 static bx_tensor *evaluate(problem *job) {
@@ -214,20 +264,21 @@ static bx_tensor *evaluate(problem *job) {
         return NULL;
     }
     bool indexed = !bxi_is_float(bx_dtype_of(job->target));
-    if (indexed) job->loss.kind = &cross_entropy_kind;
+    bool is_plain = job->opts.scores == BX_SCORES_LOGITS && job->loss.parameter == 0 && !job->class_weights;
+    if (indexed) job->loss.kind = is_plain ? &indexed_kind : &cross_entropy_kind;
     job->prediction = bxi_apply_precision(job->prediction, BXI_PRECISION_F32);
     bx_dtype dtype = bx_dtype_of(job->prediction), wide = bxi_compute_dtype(dtype);
     job->loss.has_weights = job->opts.weight != NULL;
+    /* This comes first, so that a plan can find the gradient in the same loop as the losses. */
+    bx_tensor *weight = indexed ? total_weight(job, wide) : NULL;
     bx_tensor *losses = job->class_weights ? weighted_losses(job, wide)
                                            : bxi_loss_apply(&job->loss, job->prediction, job->target);
-    bx_tensor *weights = indexed ? sample_weights(job, wide) : NULL;
-    if (weights && job->opts.reduction == BX_LOSS_MEAN && !job->opts.weight)
-        return bx_cast(bx_div(bx_sum(bx_cast(losses, wide), NULL), total_weight(weights)), dtype);
-    /*
-     * Only the gather behind `weights` checks the indices on a GPU. Using its result here changes no value,
-     * but keeps the compiler from dropping it as dead code.
-     */
-    if (weights) losses = bx_where(bx_isnan(weights), bx_scalar(NAN), losses);
+    if (weight && job->opts.reduction == BX_LOSS_MEAN && !job->opts.weight) {
+        bx_tensor *sum = bx_sum(bx_cast(losses, wide), NULL);
+        return bx_cast(bxi_fuse_one(weighted_mean_body, NULL, 0, BX_LIST(sum, weight)), dtype);
+    }
+    /* This changes no value, but keeps the compiler from dropping the check of the indices as dead code. */
+    if (weight) losses = bx_where(bx_less(weight, weight), bx_scalar(NAN), losses);
     return bx_cast(bxi_loss_reduce(bx_reshape(losses, job->samples), &job->opts), dtype);
 }
 

@@ -16,7 +16,7 @@
 enum {
     EMISSIONS, /* log-probabilities [N, T, states] */
     SKIPS,     /* bools [N, states]: whether a path may come from two states before */
-    LAST,      /* i64 [N, 1]: the last state */
+    LAST,      /* i64 [N, 1]: the last state; for a walk, the one that it starts in */
     CTC_INPUTS
 };
 
@@ -43,21 +43,21 @@ static void step_body(const bxi_call *call) {
     call->out[1] = bx_add(call->out[0], call->in[2]);
 }
 
-/* A walk through the frames, in either direction. */
+/* A walk through the frames, as ordinary ops. */
 typedef struct walk {
     bx_tensor *origins, *allowed; /* [N, 1, moves * states] and [N, moves, states] */
     bx_tensor *paths;             /* [N, 1, states] */
 } walk;
 
-static walk begin_walk(const bxi_call *call, bool backwards) {
+static walk begin_walk(const bxi_call *call) {
     const bxi_array *emissions = call->in[EMISSIONS]->array;
     int64_t samples = emissions->shape.dims[0], states = emissions->shape.dims[2];
     bx_tensor *state = bxi_positions(emissions->device, 3, 2, states),
               *move = bxi_positions(emissions->device, 3, 1, MOVES);
-    bx_tensor *origin = backwards ? bx_add(state, move) : bx_sub(state, move);
+    bx_tensor *origin = bx_sub(state, move);
     bx_tensor *clamped = bx_clamp(origin, bx_integer(0), bx_integer(states - 1));
-    bx_tensor *skips = bx_unsqueeze(backwards ? bx_roll(call->in[SKIPS], 1, -2) : call->in[SKIPS], 1);
-    bx_tensor *is_start = bx_equal(state, backwards ? bx_unsqueeze(call->in[LAST], 1) : bx_integer(0));
+    bx_tensor *skips = bx_unsqueeze(call->in[SKIPS], 1);
+    bx_tensor *is_start = bx_equal(state, bx_unsqueeze(call->in[LAST], 1));
     return (walk){
         .origins = bx_broadcast(bx_flatten(clamped, 1, 2), BX_SHAPE(samples, 1, MOVES * states)),
         .allowed =
@@ -80,33 +80,62 @@ static bx_tensor *advance(walk *self, bx_tensor *emissions, int64_t frame) {
     return out[0];
 }
 
-static void compose_likelihood(const bxi_call *call) {
-    walk forwards = begin_walk(call, false);
-    /*
-     * A path may end on the last label or on the last blank. One extra frame moves the former to the blank,
-     * so that one state holds them all.
-     */
-    for (int64_t frame = 0; frame <= bx_dim(call->in[EMISSIONS], 1) && !bxi_failed(); frame++)
-        bx_free(advance(&forwards, call->in[EMISSIONS], frame));
-    call->out[0] = bx_gather(bx_squeeze(forwards.paths, 1), call->in[LAST], 1);
+static void compose_arrivals(const bxi_call *call) {
+    size_t count = (size_t)bx_dim(call->in[EMISSIONS], 1) + 1;
+    bx_tensor **arrived = bxi_scope_tensors(count);
+    walk self = begin_walk(call);
+    for (size_t frame = 0; arrived && frame < count && !bxi_failed(); frame++)
+        arrived[frame] = advance(&self, call->in[EMISSIONS], (int64_t)frame);
+    if (!bxi_failed()) call->out[0] = bx_concat((bx_list){count, arrived}, 1);
 }
 
-static bx_tensor *arrivals(const bxi_call *call, bool backwards) {
-    int64_t frames = bx_dim(call->in[EMISSIONS], 1);
-    bx_scope scope = bx_scope_begin();
-    bx_tensor **arrived = bxi_scope_tensors((size_t)frames);
-    walk self = begin_walk(call, backwards);
-    for (int64_t i = 0; arrived && i < frames && !bxi_failed(); i++) {
-        int64_t frame = backwards ? frames - 1 - i : i;
-        arrived[frame] = advance(&self, call->in[EMISSIONS], frame);
-    }
-    return bx_scope_return(scope, bxi_failed() ? NULL : bx_concat((bx_list){(size_t)frames, arrived}, 1));
+static bx_status infer_arrivals(const bxi_call *call, bxi_array *out) {
+    const bxi_array *emissions = call->in[EMISSIONS]->array;
+    bx_shape shape = emissions->shape;
+    shape.dims[1]++;
+    *out = bxi_array_dense(emissions->dtype, emissions->device, &shape, BX_LAYOUT_ROW_MAJOR);
+    return BX_OK;
+}
+
+/* Both are as BXI_KERNEL_CTC_ARRIVALS. */
+static const bxi_op op_walk = {.name = "ctc_arrivals", .compose = compose_arrivals};
+static const bxi_op op_walk_kernel = {
+    .name = "ctc_arrivals",
+    .infer = infer_arrivals,
+    .kernel = BXI_KERNEL_CTC_ARRIVALS,
+    .compose = compose_arrivals,
+    .vmap = bxi_vmap_over_samples,
+};
+
+static bx_tensor *arrivals(bx_tensor *emissions, bx_tensor *skips, bx_tensor *start) {
+    bxi_launch launch = {.kernel = BXI_KERNEL_CTC_ARRIVALS, .device = bx_device_of(emissions)};
+    bool has_kernel = bx_numel(emissions) > 0 && bxi_launch_is_supported(&launch);
+    return bxi_apply(has_kernel ? &op_walk_kernel : &op_walk, NULL, BX_LIST(emissions, skips, start));
+}
+
+static bx_tensor *arrivals_from_start(const bxi_call *call) {
+    return arrivals(call->in[EMISSIONS], call->in[SKIPS], bx_mul(call->in[LAST], bx_integer(0)));
+}
+
+/*
+ * A path may end on the last label or on the last blank. The move after the last frame takes the former to
+ * the blank, so that one state holds them all.
+ */
+static void compose_likelihood(const bxi_call *call) {
+    call->out[0] = bx_gather(bx_select(arrivals_from_start(call), 1, -1), call->in[LAST], 1);
 }
 
 /* The share of the paths in each state at each frame, which is the derivative. Zeros if there is no path. */
 static bx_tensor *occupancy(const bxi_call *call) {
-    if (bx_numel(call->in[EMISSIONS]) == 0) return bxi_zeros_like(call->in[EMISSIONS]->array);
-    return bx_softmax(bx_add(bx_add(arrivals(call, false), arrivals(call, true)), call->in[EMISSIONS]), 2);
+    bx_tensor *emissions = call->in[EMISSIONS];
+    if (bx_numel(emissions) == 0) return bxi_zeros_like(emissions->array);
+    /* The walk from the end is the same walk, with the frames and the states in reverse. */
+    bx_tensor *mirrored =
+        arrivals(bx_flip(emissions, BX_AXES(1, 2)), bx_flip(bx_roll(call->in[SKIPS], 1, -2), BX_AXES(1)),
+                 bx_sub(bx_integer(bx_dim(emissions, 2) - 1), call->in[LAST]));
+    bx_tensor *from_end = bx_flip(bx_slice(mirrored, 1, 0, -1, 1), BX_AXES(1, 2));
+    bx_tensor *from_start = bx_slice(arrivals_from_start(call), 1, 0, -1, 1);
+    return bx_softmax(bx_add(bx_add(from_start, from_end), emissions), 2);
 }
 
 static void likelihood_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,

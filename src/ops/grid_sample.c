@@ -1,6 +1,7 @@
 /*
  * Sampling at given points: grid sample and rotation. Each point reads a few cells along each axis, its taps,
- * so the work is one gather and a weighted sum over [N, C, taps..., points].
+ * so the work is one gather and a weighted sum over [N, C, taps..., points]. A backend may have kernels for
+ * linear sampling, which store no taps.
  */
 #include "ops/axis.h"
 #include "ops/onnx/rules.h"
@@ -17,6 +18,7 @@ typedef struct sampler {
     int64_t size[BX_MAX_SPATIAL_RANK];
     int32_t rank, taps; /* 1, 2 or 4 along each axis */
     int32_t outside, align_corners;
+    int64_t derived; /* a bit for an axis along which linear weights give way to their derivatives */
 } sampler;
 
 /* As in PyTorch, a coordinate on the border gets no gradient. */
@@ -76,6 +78,7 @@ static void taps_body(const bxi_call *call) {
             bx_tensor *tap = bxi_positions(point->array->device, how->rank + 3, 2 + axis, how->taps);
             bx_tensor *offset = bx_add_scalar(bx_cast(tap, dtype), how->taps == 4 ? -1 : 0);
             share = tap_weight(how->taps, offset, bx_sub(point, cell));
+            if (how->derived >> axis & 1) share = bx_add_scalar(bx_mul_scalar(offset, 2), -1);
             cell = how->taps == 4 ? bring_inside(how, bx_add(cell, offset), size) : bx_add(cell, offset);
         }
         bx_tensor *index = bx_cast(cell, BX_I64),
@@ -85,7 +88,7 @@ static void taps_body(const bxi_call *call) {
         inside = inside ? bx_logical_and(inside, bx_equal(index, clamped)) : bx_equal(index, clamped);
     }
     call->out[POSITIONS] = position;
-    call->out[WEIGHTS] = weight;
+    call->out[WEIGHTS] = bxi_broadcast_to(weight, &position->array->shape);
     call->out[INSIDE] = inside;
 }
 
@@ -116,29 +119,162 @@ static const bxi_op op_gradient_in_rows = {
     .to_onnx = bxi_identity_to_onnx,
 };
 
-/* Samples x at a coordinate [N, points] per spatial axis, in cells, and gives the result its shape. */
-static bx_tensor *sample_cells(bx_tensor *x, const sampler *how, bx_tensor *const *coordinates,
-                               bx_shape result) {
-    int64_t samples = bx_dim(x, 0), points = bx_dim(coordinates[0], 1);
+/* ---- Sampling as ordinary ops. Coordinates are [N, points] for each spatial axis, in cells ---- */
+
+/* Positions become [N, C, taps * points], and the others [N, 1, taps, points]. */
+static bx_status find_taps(const sampler *how, bx_tensor *const *coordinates, int64_t channels,
+                           bx_tensor **taps) {
+    int64_t samples = bx_dim(coordinates[0], 0), points = bx_dim(coordinates[0], 1);
     bx_shape spread = {how->rank + 3, {samples, 1, 1, 1, 1, 1}};
     spread.dims[spread.rank - 1] = points;
-    bx_tensor *in[BX_MAX_SPATIAL_RANK], *taps[TAP_OUTPUTS];
+    bx_tensor *in[BX_MAX_SPATIAL_RANK];
     for (int axis = 0; axis < how->rank; axis++) in[axis] = bx_reshape(coordinates[axis], spread);
-    if (bxi_fuse(taps_body, how, sizeof *how, (bx_list){(size_t)how->rank, in}, taps, TAP_OUTPUTS))
-        return NULL;
+    BXI_TRY(bxi_fuse(taps_body, how, sizeof *how, (bx_list){(size_t)how->rank, in}, taps, TAP_OUTPUTS));
     for (int i = 0; i < TAP_OUTPUTS; i++) taps[i] = bx_flatten(taps[i], 2, -2);
+    taps[POSITIONS] = bx_broadcast(bx_flatten(taps[POSITIONS], 2, 3),
+                                   BX_SHAPE(samples, channels, bx_dim(taps[WEIGHTS], 2) * points));
+    return bx_scope_status();
+}
 
-    int64_t channels = bx_dim(x, 1), count = bx_dim(taps[POSITIONS], 2);
-    bx_tensor *positions =
-        bx_broadcast(bx_flatten(taps[POSITIONS], 2, 3), BX_SHAPE(samples, channels, count * points));
-    /* With a cell's channels side by side, they are read, and their gradients added, as whole rows. */
-    bool in_rows = channels >= FEWEST_CHANNELS_IN_ROWS;
-    bx_tensor *cells = bx_flatten(in_rows ? bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST) : x, 2, -1);
-    bx_tensor *values =
-        bx_reshape(bx_gather(cells, positions, 2), BX_SHAPE(samples, channels, count, points));
-    if (in_rows) values = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(values));
-    bx_tensor *blended = bxi_fuse_one(blend_body, NULL, 0, BX_LIST(values, taps[WEIGHTS], taps[INSIDE]));
-    if (in_rows) blended = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(blended));
+/* With a cell's channels side by side, they are read, and their gradients added, as whole rows. */
+static bool goes_in_rows(const bx_tensor *x) {
+    return bx_dim(x, 1) >= FEWEST_CHANNELS_IN_ROWS;
+}
+
+static bx_tensor *blend_taps(bx_tensor *x, const sampler *how, bx_tensor *const *coordinates) {
+    bx_tensor *taps[TAP_OUTPUTS];
+    if (find_taps(how, coordinates, bx_dim(x, 1), taps)) return NULL;
+    bx_shape shape = bx_shape_of(taps[WEIGHTS]);
+    shape.dims[1] = bx_dim(x, 1);
+    bx_tensor *values = bx_reshape(bx_gather(bx_flatten(x, 2, -1), taps[POSITIONS], 2), shape);
+    if (goes_in_rows(x)) values = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(values));
+    return bx_squeeze(bxi_fuse_one(blend_body, NULL, 0, BX_LIST(values, taps[WEIGHTS], taps[INSIDE])), 2);
+}
+
+/* ---- The kernels. Their attributes are a linear sampler with zeros outside ---- */
+
+static bx_shape image_shape(const sampler *how, const bx_tensor *like) {
+    bx_shape shape = {how->rank + 2, {bx_dim(like, 0), bx_dim(like, 1)}};
+    for (int axis = 0; axis < how->rank; axis++) shape.dims[2 + axis] = how->size[axis];
+    return shape;
+}
+
+static bxi_array dense_as_sampled(const bx_tensor *like, bx_shape shape) {
+    return bxi_array_dense(like->array->dtype, like->array->device, &shape,
+                           goes_in_rows(like) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR);
+}
+
+static bx_status infer_sample(const bxi_call *call, bxi_array *out) {
+    const bx_tensor *x = call->in[0];
+    *out = dense_as_sampled(x, BX_SHAPE(bx_dim(x, 0), bx_dim(x, 1), bx_dim(call->in[1], 1)));
+    return BX_OK;
+}
+
+static bx_status infer_sample_grad(const bxi_call *call, bxi_array *out) {
+    *out = dense_as_sampled(call->in[0], image_shape(call->attrs, call->in[0]));
+    return BX_OK;
+}
+
+static bx_status infer_slopes(const bxi_call *call, bxi_array *out) {
+    const bxi_array *like = call->in[2]->array;
+    for (int i = 0; i < call->out_count; i++)
+        out[i] = bxi_array_dense(like->dtype, like->device, &like->shape, BX_LAYOUT_ROW_MAJOR);
+    return BX_OK;
+}
+
+static void compose_sample(const bxi_call *call) {
+    call->out[0] = blend_taps(call->in[0], call->attrs, call->in + 1);
+}
+
+static void compose_sample_grad(const bxi_call *call) {
+    bx_tensor *upstream = call->in[0], *taps[TAP_OUTPUTS];
+    if (find_taps(call->attrs, call->in + 1, bx_dim(upstream, 1), taps)) return;
+    bx_tensor *shares =
+        bx_where(taps[INSIDE], bx_mul(bx_unsqueeze(upstream, 2), taps[WEIGHTS]), bx_scalar(0));
+    bx_shape shape = image_shape(call->attrs, upstream);
+    bx_tensor *sums = bx_scatter(bx_flatten(bx_zeros(shape, BX_LIKE(upstream)), 2, -1), taps[POSITIONS],
+                                 bx_flatten(shares, 2, 3), 2, BX_OPTS(scatter, .mode = BX_SCATTER_ADD));
+    call->out[0] = bx_reshape(sums, shape);
+}
+
+static void compose_slopes(const bxi_call *call) {
+    sampler how = *(const sampler *)call->attrs;
+    bx_tensor *x = bx_cast(call->in[0], call->in[2]->array->dtype);
+    for (int axis = 0; axis < how.rank; axis++) {
+        how.derived = 1 << axis;
+        call->out[axis] = bx_sum(bx_mul(blend_taps(x, &how, call->in + 2), call->in[1]), BX_OVER(1));
+    }
+}
+
+#define SAMPLING .attrs_size = sizeof(sampler), .vmap = bxi_vmap_over_samples
+
+static const bxi_op op_sample_grad = {.name = "grid_sample_grad",
+                                      SAMPLING,
+                                      .infer = infer_sample_grad,
+                                      .kernel = BXI_KERNEL_SAMPLE_GRAD,
+                                      .compose = compose_sample_grad};
+
+static const bxi_op op_slopes = {.name = "grid_sample_slopes",
+                                 SAMPLING,
+                                 .infer = infer_slopes,
+                                 .kernel = BXI_KERNEL_SAMPLE_SLOPES,
+                                 .compose = compose_slopes};
+
+static void sample_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
+                       bx_tensor **grad_in) {
+    size_t rank = (size_t)call->in_count - 1;
+    bx_tensor *in[2 + BX_MAX_SPATIAL_RANK] = {call->in[0], grad_out[0]}, *slopes[BX_MAX_SPATIAL_RANK];
+    if (goes_in_rows(in[0])) in[1] = bx_to_layout(in[1], BX_LAYOUT_CHANNELS_LAST);
+    bool needs_slopes = false;
+    for (size_t axis = 0; axis < rank; axis++) {
+        in[2 + axis] = call->in[1 + axis];
+        needs_slopes |= needed[1 + axis];
+    }
+    if (needs_slopes) bxi_dispatch(&op_slopes, call->attrs, NULL, (bx_list){rank + 2, in}, slopes, (int)rank);
+    for (size_t axis = 0; axis < rank; axis++)
+        if (needed[1 + axis]) grad_in[1 + axis] = slopes[axis];
+    if (needed[0]) grad_in[0] = bxi_apply(&op_sample_grad, call->attrs, (bx_list){rank + 1, in + 1});
+}
+
+#define COORDINATES (BXI_IN(1) | BXI_IN(2) | BXI_IN(3))
+
+static const bxi_op op_sample = {
+    .name = "grid_sample",
+    SAMPLING,
+    .infer = infer_sample,
+    .kernel = BXI_KERNEL_SAMPLE,
+    .compose = compose_sample,
+    .vjp = sample_vjp,
+    .reads = {COORDINATES, BXI_IN(0) | COORDINATES, BXI_IN(0) | COORDINATES, BXI_IN(0) | COORDINATES},
+};
+
+static void bring_inside_body(const bxi_call *call) {
+    const sampler *how = call->attrs;
+    for (int axis = 0; axis < how->rank; axis++)
+        call->out[axis] = bring_inside(how, call->in[axis], how->size[axis]);
+}
+
+static bx_tensor *sample_by_kernel(bx_tensor *x, sampler how, bx_tensor *const *coordinates) {
+    bx_tensor *in[1 + BX_MAX_SPATIAL_RANK] = {x};
+    size_t rank = (size_t)how.rank;
+    for (size_t axis = 0; axis < rank; axis++) in[1 + axis] = coordinates[axis];
+    if (how.outside != BX_OUTSIDE_ZEROS)
+        bxi_fuse(bring_inside_body, &how, sizeof how, (bx_list){rank, coordinates}, in + 1, how.rank);
+    how.outside = BX_OUTSIDE_ZEROS;
+    return bxi_apply(&op_sample, &how, (bx_list){rank + 1, in});
+}
+
+/* ---- The public functions ---- */
+
+/* Samples x, and gives the result its shape. */
+static bx_tensor *sample_cells(bx_tensor *x, const sampler *how, bx_tensor *const *coordinates,
+                               bx_shape result) {
+    bool has_kernel = how->taps == 2 && bxi_launch_is_supported(&(bxi_launch){.kernel = BXI_KERNEL_SAMPLE,
+                                                                              .device = x->array->device});
+    bx_tensor *cells = goes_in_rows(x) ? bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST) : x;
+    bx_tensor *blended =
+        has_kernel ? sample_by_kernel(cells, *how, coordinates) : blend_taps(cells, how, coordinates);
+    if (goes_in_rows(x) && !has_kernel) blended = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(blended));
     return bx_to_layout(bx_reshape(blended, result), bxi_array_nearest_layout(x->array));
 }
 

@@ -6,6 +6,10 @@
 #include <borax/index.h>
 #include <borax/pad.h>
 
+enum {
+    FEWEST_SHARING_PLANES = 8
+};
+
 /* Amounts are not negative. They are listed from the last axis, so that a batch axis changes nothing. */
 typedef struct pad_attrs {
     int64_t low[BX_MAX_RANK], high[BX_MAX_RANK];
@@ -101,19 +105,40 @@ static void pattern_body(const bxi_call *call) {
     }
 }
 
+static bool is_padded(const pad_attrs *amounts, int back) {
+    return amounts->low[back] + amounts->high[back] > 0;
+}
+
+static bx_tensor *repeated_cells(bx_tensor *x, const pad_attrs *amounts, bx_pad_mode mode, int back) {
+    int axis = bx_rank(x) - 1 - back;
+    pattern of = {mode, bx_dim(x, axis), amounts->low[back]};
+    if (of.size == 0) {
+        bxi_raise(BX_ERROR_SHAPE, "axis %d of shape %s has no cells to repeat", axis,
+                  BXI_SHAPE_TEXT(x->array->shape));
+        return NULL;
+    }
+    bx_tensor *cells = bxi_positions(x->array->device, 1, 0, of.size + of.low + amounts->high[back]);
+    return bxi_fuse_one(pattern_body, &of, sizeof of, BX_LIST(cells));
+}
+
+/* Images that share the indices of their cells are padded along both axes in one pass. */
+static bool pads_whole_planes(const bx_tensor *x, const pad_attrs *amounts) {
+    return bx_rank(x) > 2 && is_padded(amounts, 0) && is_padded(amounts, 1) && !bxi_is_exporting() &&
+           bxi_count_over(&x->array->shape, (1U << (bx_rank(x) - 2)) - 1) >= FEWEST_SHARING_PLANES;
+}
+
 static bx_tensor *pad_by_pattern(bx_tensor *x, const pad_attrs *amounts, bx_pad_mode mode) {
-    for (int back = 0; back < bx_rank(x) && !bxi_failed(); back++) {
-        int axis = bx_rank(x) - 1 - back;
-        int64_t size = bx_dim(x, axis), added = amounts->low[back] + amounts->high[back];
-        if (added == 0) continue;
-        if (size == 0) {
-            bxi_raise(BX_ERROR_SHAPE, "axis %d of shape %s has no cells to repeat", axis,
-                      BXI_SHAPE_TEXT(x->array->shape));
-            return NULL;
-        }
-        pattern of = {mode, size, amounts->low[back]};
-        bx_tensor *cells = bxi_positions(x->array->device, 1, 0, size + added);
-        x = bx_take(x, bxi_fuse_one(pattern_body, &of, sizeof of, BX_LIST(cells)), axis);
+    int back = 0;
+    if (pads_whole_planes(x, amounts)) {
+        bx_tensor *across = repeated_cells(x, amounts, mode, back++),
+                  *down = repeated_cells(x, amounts, mode, back++);
+        if (bxi_failed()) return NULL;
+        bx_tensor *cells = bx_add(bx_mul(bx_unsqueeze(down, 1), bx_integer(bx_dim(x, -1))), across);
+        x = bx_take(bx_flatten(x, -2, -1), cells, -1);
+    }
+    for (; back < bx_rank(x) && !bxi_failed(); back++) {
+        bx_tensor *cells = is_padded(amounts, back) ? repeated_cells(x, amounts, mode, back) : NULL;
+        if (cells) x = bx_take(x, cells, -1 - back);
     }
     return x;
 }

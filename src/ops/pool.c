@@ -15,12 +15,13 @@ typedef struct pool_geometry {
     int64_t layout; /* the input's bx_layout, which its gradient gets too */
 } pool_geometry;
 
-static const bxi_op op_max_pool_index, op_max_pool_grad, op_mean_pool, op_mean_pool_grad;
+static const bxi_op op_max_pool_index, op_max_pool_grad, op_max_pool_back, op_mean_pool, op_mean_pool_grad;
 
 static bx_status infer_pool(const bxi_call *call, bxi_array *out) {
     const pool_geometry *geometry = call->attrs;
     const bxi_array *first = call->in[0]->array;
-    bool is_gradient = call->op == &op_max_pool_grad || call->op == &op_mean_pool_grad;
+    bool is_gradient =
+        call->op == &op_max_pool_grad || call->op == &op_max_pool_back || call->op == &op_mean_pool_grad;
     bx_shape shape = first->shape;
     for (int axis = 2; axis < shape.rank; axis++)
         shape.dims[axis] = (is_gradient ? geometry->in : geometry->out)[axis - 2];
@@ -48,7 +49,17 @@ static bx_tensor *positions_of(const bxi_call *call) {
 static void max_pool_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
                          bx_tensor **grad_in) {
     (void)needed;
-    grad_in[0] = bxi_apply(&op_max_pool_grad, call->attrs, BX_LIST(grad_out[0], positions_of(call)));
+    const bxi_array *x = call->in[0]->array;
+    const bxi_launch back = {
+        .kernel = BXI_KERNEL_MAX_POOL_BACK, .device = x->device, .attrs = call->attrs, .out = x};
+    bool has_kernel = bxi_launch_is_supported(&back);
+    grad_in[0] = bxi_apply(has_kernel ? &op_max_pool_back : &op_max_pool_grad, call->attrs,
+                           BX_LIST(grad_out[0], has_kernel ? call->in[0] : positions_of(call)));
+}
+
+static void compose_max_pool_back(const bxi_call *call) {
+    bx_tensor *positions = bxi_apply(&op_max_pool_index, call->attrs, BX_LIST(call->in[1]));
+    call->out[0] = bxi_apply(&op_max_pool_grad, call->attrs, BX_LIST(call->in[0], positions));
 }
 
 static void max_pool_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_tensor **tangent_out) {
@@ -87,6 +98,9 @@ static const bxi_op op_max_pool_grad = {.name = "max_pool_grad",
                                         .vjp = max_pool_grad_vjp,
                                         .reads = {BXI_IN(1)},
                                         .jvp = bxi_jvp_linear};
+
+static const bxi_op op_max_pool_back = {
+    .name = "max_pool_grad", POOLING, .kernel = BXI_KERNEL_MAX_POOL_BACK, .compose = compose_max_pool_back};
 
 static const bxi_op op_mean_pool = {.name = "mean_pool",
                                     POOLING,

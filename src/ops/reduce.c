@@ -98,7 +98,10 @@ static bx_tensor *first_position_of(bx_tensor *extreme, bx_tensor *x, bxi_axis_m
     for (int axis = 0; axis < row.rank; axis++)
         if (!bxi_has_axis(axes, axis)) row.dims[axis] = 1;
     bx_tensor *found = bx_logical_or(bx_equal(x, extreme), bx_isnan(x));
-    return bxi_min_over(bx_where(found, bxi_iota(x->array->device, &row), bx_integer(INT64_MAX)), axes);
+    bool is_short = bxi_shape_numel(&row) < INT32_MAX; /* narrower integers compare faster */
+    bx_tensor *positions = bx_cast(bxi_iota(x->array->device, &row), is_short ? BX_I32 : BX_I64);
+    bx_tensor *candidates = bx_where(found, positions, bx_integer(is_short ? INT32_MAX : INT64_MAX));
+    return bx_cast(bxi_min_over(candidates, axes), BX_I64);
 }
 
 static bx_tensor *position_of_highest(bx_tensor *x, const request *what) {

@@ -14,8 +14,12 @@ bx_status bxi_infer_scatter(const bxi_call *call, bxi_array *out);
 /* Runs a scatter's call. Eager code sorts an index once, and keeps the result until the index changes. */
 void bxi_run_scatter(const bxi_call *call);
 
-/* Whether the kernel would sort the call's indices. Setting seldom needs that, and is left to the kernel. */
+/* Whether the kernel can use the call's indices sorted. Setting seldom needs that, and is left to the kernel.
+ */
 bool bxi_scatter_sorts(const bxi_call *call);
+
+/* Whether the kernel has a way without the sort, which is faster unless that is free. */
+bool bxi_scatter_spares_sort(const bxi_call *call);
 
 /* A view without the lines that repeat others, as those of a broadcast do. */
 bx_tensor *bxi_distinct_lines(bx_tensor *indices, int axis);

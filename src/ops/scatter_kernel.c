@@ -1,6 +1,7 @@
 #include "ops/scatter.h"
 
 #include "base/memory.h"
+#include "core/backend.h"
 #include "core/level.h"
 
 /* A base of zeros has no layout, so a gradient keeps that of its updates. */
@@ -45,6 +46,15 @@ bool bxi_scatter_sorts(const bxi_call *call) {
            bxi_array_numel(indices) > 0 &&
            bxi_launch_is_supported(
                &(bxi_launch){.kernel = BXI_KERNEL_SORT_INDICES, .device = indices->device});
+}
+
+bool bxi_scatter_spares_sort(const bxi_call *call) {
+    bxi_array in[BXI_SCATTER_TARGETS];
+    for (int i = 0; i < BXI_SCATTER_TARGETS; i++) in[i] = *call->in[i]->array;
+    bxi_launch launch = {
+        .kernel = BXI_KERNEL_SCATTER, .attrs = call->attrs, .in = in, .in_count = BXI_SCATTER_TARGETS};
+    const bxi_backend *backend = bxi_backend_of(in[BXI_SCATTER_INDICES].device);
+    return backend->spares_sort && backend->spares_sort(&launch);
 }
 
 bx_tensor *bxi_distinct_lines(bx_tensor *indices, int axis) {
@@ -143,7 +153,7 @@ static bool may_keep_sort(const bx_tensor *indices) {
 
 void bxi_run_scatter(const bxi_call *call) {
     bx_tensor *indices = call->in[BXI_SCATTER_INDICES];
-    if (!may_keep_sort(indices) || !bxi_scatter_sorts(call)) {
+    if (!may_keep_sort(indices) || !bxi_scatter_sorts(call) || bxi_scatter_spares_sort(call)) {
         call->out[0] = bxi_apply(&bxi_op_scatter_kernel, call->attrs, bxi_inputs_of(call));
         return;
     }

@@ -1,4 +1,6 @@
 /* Softmax and its logarithm. Their attributes are a bxi_axis_mask. */
+#include "ops/softmax.h"
+
 #include "ops/elementwise.h"
 #include "ops/onnx/rules.h"
 
@@ -10,25 +12,29 @@ static bxi_axis_mask axes_of(const bxi_call *call) {
     return *(const bxi_axis_mask *)call->attrs;
 }
 
-/*
- * Returns x less its row's maximum, and sets `total` to the sum of that row's exponentials. A row that is all
- * -infinity is left as it is and given a total of 1, which avoids NaN.
- */
-static bx_tensor *shift_rows(const bxi_call *call, bx_tensor **total) {
-    bx_tensor *x = call->in[0], *highest = bxi_max_over(x, axes_of(call));
-    bx_tensor *masked = bx_equal(highest, bx_scalar(-INFINITY));
+BXI_DEFINE_FORMULA(exp_partial, bx_mul(v->g, v->y))
+
+bx_tensor *bxi_exp_of_gap(bx_tensor *gap) {
+    static const bxi_elementwise row = {
+        BXI_INSTRUCTION("exp", BXI_EXP_GAP, .precision = BXI_PRECISION_F32, .reads = {BXI_READS_Y}),
+        BXI_TAKES_REALS, .partials = {exp_partial}};
+    return bxi_elementwise_apply(&row, BX_LIST(gap), 0, 0);
+}
+
+bx_tensor *bxi_shift_rows(bx_tensor *x, bxi_axis_mask axes, bx_tensor **total) {
+    bx_tensor *highest = bxi_max_over(x, axes), *masked = bx_equal(highest, bx_scalar(-INFINITY));
     bx_tensor *shifted = bx_sub(x, bx_where(masked, bx_scalar(0), highest));
-    *total = bx_where(masked, bx_scalar(1), bxi_sum_over(bx_exp(shifted), axes_of(call)));
+    *total = bx_where(masked, bx_scalar(1), bxi_sum_over(bxi_exp_of_gap(shifted), axes));
     return shifted;
 }
 
 static void compose_softmax(const bxi_call *call) {
-    bx_tensor *total, *shifted = shift_rows(call, &total);
-    call->out[0] = bx_mul(bx_exp(shifted), bx_reciprocal(total));
+    bx_tensor *total, *shifted = bxi_shift_rows(call->in[0], axes_of(call), &total);
+    call->out[0] = bx_mul(bxi_exp_of_gap(shifted), bx_reciprocal(total));
 }
 
 static void compose_log_softmax(const bxi_call *call) {
-    bx_tensor *total, *shifted = shift_rows(call, &total);
+    bx_tensor *total, *shifted = bxi_shift_rows(call->in[0], axes_of(call), &total);
     call->out[0] = bx_sub(shifted, bx_log(total));
 }
 
@@ -41,12 +47,12 @@ static void softmax_slope(const bxi_call *call) {
 
 static void log_softmax_gradient(const bxi_call *call) {
     bx_tensor *y = call->in[0], *g = call->in[1];
-    call->out[0] = bx_sub(g, bx_mul(bx_exp(y), bxi_sum_over(g, axes_of(call))));
+    call->out[0] = bx_sub(g, bx_mul(bxi_exp_of_gap(y), bxi_sum_over(g, axes_of(call))));
 }
 
 static void log_softmax_tangent(const bxi_call *call) {
     bx_tensor *y = call->in[0], *t = call->in[1];
-    call->out[0] = bx_sub(t, bxi_sum_over(bx_mul(t, bx_exp(y)), axes_of(call)));
+    call->out[0] = bx_sub(t, bxi_sum_over(bx_mul(t, bxi_exp_of_gap(y)), axes_of(call)));
 }
 
 static bx_tensor *from_result(bxi_body body, const bxi_call *call, bx_tensor *g) {

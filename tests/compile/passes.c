@@ -141,6 +141,30 @@ DEVICE_TEST(nest_buffers) {
     }
 }
 
+FUNCTION(narrow_parts, bx_concat(BX_LIST(bx_sin(x), x, bx_cos(x)), 1))
+
+DEVICE_TEST(narrow_parts_of_a_concatenation_share_a_loop) {
+    for (int width = 1; width <= 5; width += 4) {
+        trial self = {narrow_parts, sample_tensor(device, BX_SHAPE(7, width), 1)};
+        assert_launches(&self, "fuse-loops", 1);
+    }
+}
+
+/* As a U-Net joins an enlarged image to one that it has also pooled. */
+static bx_tensor *skipping(bx_tensor *x, bx_tensor *const *c) {
+    (void)c;
+    bx_tensor *skip = bx_sin(x), *small = bx_max_pool(skip, BX_SHAPE(2, 2), NULL);
+    bx_tensor *joined = bx_concat(BX_LIST(bx_resize(small, BX_OPTS(resize, .scale = {2, 2})), skip), 1);
+    return bx_cumsum(joined, 1);
+}
+
+GPU_TEST(pooling_and_resizing_work_within_a_concatenation) {
+    for (bx_layout layout = BX_LAYOUT_ROW_MAJOR; layout <= BX_LAYOUT_CHANNELS_LAST; layout++) {
+        trial self = {skipping, bx_to_layout(sample_tensor(device, BX_SHAPE(2, 32, 12, 12), 1), layout)};
+        assert_launches(&self, "nest-buffers", 4);
+    }
+}
+
 /* The base is needed as it was, after its copy has been changed. */
 static bx_tensor *overwriting(bx_tensor *x, bx_tensor *const *c) {
     bx_tensor *base = bx_sin(x);

@@ -192,6 +192,7 @@ static const double special_values[] = {0,   -0.0, 1,    -1,   0.5,  -0.3,  2.5,
 static double reference_value(bxi_opcode opcode, double a, double b) {
     typedef double T;
 #define rsqrt(a) (1 / sqrt(a))
+#define exp_of_gap(a) exp(a)
 #define REFERENCE_CASE(name, arity, expression)                                                              \
     case BXI_##name: return (expression);
     switch (opcode) {

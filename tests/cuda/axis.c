@@ -179,6 +179,9 @@ static const path_case paths[] = {
     {"scatter/set_few_of_many",   BXI_KERNEL_SCATTER, BX_F32,  7,      300,     1,    99, .size = 50000, .combine = BXI_COMBINE_SET, .is_skewed = true},
     {"scatter/skewed_elements",   BXI_KERNEL_SCATTER, BX_I64,  2,      300001,  1,    9, .size = 1000,   .combine = BXI_COMBINE_ADD, .is_skewed = true},
     {"scatter/few_of_many",       BXI_KERNEL_SCATTER, BX_F32,  5,      9001,    1,    1 << 20, .size = 100000, .combine = BXI_COMBINE_MAX, .is_skewed = true},
+    {"scatter/wide_rows",         BXI_KERNEL_SCATTER, BX_F32,  1,      40001,   64,   9, .size = 3001,   .combine = BXI_COMBINE_ADD, .shares_indices = true, .is_skewed = true},
+    {"scatter/tallied_lines",     BXI_KERNEL_SCATTER, BX_F32,  301,    1000,    1,    999, .size = 300,  .combine = BXI_COMBINE_ADD},
+    {"scatter/tallied_minima",    BXI_KERNEL_SCATTER, BX_F64,  1,      90001,   3,    999, .size = 40000, .combine = BXI_COMBINE_MIN, .shares_indices = true},
     {"scatter/short_lines",       BXI_KERNEL_SCATTER, BX_F64,  10001,  30,      1,    2, .size = 9,      .combine = BXI_COMBINE_MUL},
 };
 // clang-format on

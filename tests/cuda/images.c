@@ -95,19 +95,46 @@ KERNEL_TEST(mean_pooling_matches_the_cpu) {
     mirror_trials(device, mean_pool_trial, 15);
 }
 
-/* These gradients have a kernel of their own, which few random windows reach. */
-static void halving_trial(void) {
+/* Small square windows with these strides have kernels of their own, which few random windows reach. */
+static void check_mean_with_stride(int64_t stride) {
     image_case test;
     bxi_pool_attrs attrs;
     do {
         test = draw_case();
         attrs = draw_windows(&test);
-    } while (test.x.rank != 4 || attrs.window.stride[0] != 2 || attrs.window.stride[1] != 2);
+    } while (test.x.rank != 4 || attrs.window.stride[0] != stride || attrs.window.stride[1] != stride ||
+             attrs.size[0] != attrs.size[1] || attrs.window.dilation[0] * attrs.window.dilation[1] != 1);
     check_both_ways(&test, BXI_KERNEL_MEAN_POOL, &attrs, draw_float_dtype());
+}
+
+static void sliding_trial(void) {
+    check_mean_with_stride(1);
+}
+
+static void halving_trial(void) {
+    check_mean_with_stride(2);
+}
+
+KERNEL_TEST(mean_pooling_with_stride_one_matches_the_cpu) {
+    mirror_trials(device, sliding_trial, 6);
 }
 
 KERNEL_TEST(mean_pooling_with_stride_two_matches_the_cpu) {
     mirror_trials(device, halving_trial, 10);
+}
+
+/* Enough cells for each thread to slide down several, on the largest GPUs. */
+static void large_sliding_trial(void) {
+    image_case test = {.x = {4, {2, 7, 251, 250}}, .y = {4, {2, 7, 251, 250}}, .is_tidy = true};
+    bxi_pool_attrs attrs = {
+        .window = {.stride = {1, 1}, .dilation = {1, 1}, .pad_lo = {1, 1}, .pad_hi = {1, 1}},
+        .size = {3, 3},
+        .divisor = BXI_COUNT_INPUT};
+    check_both_ways(&test, BXI_KERNEL_MEAN_POOL, &attrs, BX_F32);
+}
+
+GPU_TEST(large_mean_pools_match_the_cpu) {
+    mirror_trials(device, large_sliding_trial, 1);
 }
 
 static void check_resize(bxi_resize_filter filter) {

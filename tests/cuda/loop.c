@@ -207,6 +207,91 @@ KERNEL_TEST(few_long_rows_are_split_among_blocks) {
     mirror_trials(device, split_trial, 1);
 }
 
+/* ---- A case for each way of reaching rows that do not suit packs ---- */
+
+typedef struct row_case {
+    const char *name;
+    bx_dtype dtype;
+    bx_shape shape;
+    bxi_axis_mask reduced;
+    int64_t
+        skipped; /* elements at the start of the input's rows, which puts it out of step with the output */
+} row_case;
+
+static const row_case *current_rows;
+
+/* Each element less its row's maximum, plus the sum of the weighted differences; and the same again in place.
+ */
+static void rows_trial(void) {
+    if (!current_rows) return;
+    const row_case *rows = current_rows;
+    current_rows = NULL;
+    loop_case test = {.loop = {.shape = rows->shape, .reduced = rows->reduced}, .is_tidy = true};
+    int last = rows->shape.rank - 1;
+    test.loop.shape.dims[last] += rows->skipped;
+    int x = input(&test, rows->dtype, 0, 3);
+    test.in[0].offset += rows->skipped;
+    test.in[0].shape = test.loop.shape = rows->shape;
+    int value = step(&test, BXI_MUL, BX_F32, x, input(&test, BX_F32, (1U << last) - 1, 1));
+    if (rows->reduced) {
+        int lowered = step(&test, BXI_SUB, BX_F32, x, step(&test, BXI_REDUCE_MAX, BX_F32, value, 0));
+        int total = step(&test, BXI_REDUCE_SUM, BX_F32, step(&test, BXI_MUL, BX_F32, lowered, value), 0);
+        output(&test, total, BX_F32, true);
+        value = step(&test, BXI_MUL, BX_F32, lowered, step(&test, BXI_SIGN, BX_F32, total, 0));
+    }
+    output(&test, value, rows->dtype, false);
+    check(&test, 0);
+    test.out[test.out_count - 1] = test.in[0];
+    check(&test, 0);
+}
+
+static void run_rows(bx_device device, const void *data) {
+    current_rows = data;
+    mirror_trials(device, rows_trial, 1);
+}
+
+__attribute__((constructor)) static void register_rows(void) {
+    // clang-format off
+    static const row_case cases[] = {
+        {"rows/of_three",            BX_F32,  {2, {50001, 3}},       .reduced = 2},
+        {"rows/short_and_even",      BX_F16,  {2, {4001, 40}},       .reduced = 2},
+        {"rows/odd",                 BX_BF16, {2, {701, 197}},       .reduced = 2},
+        {"rows/odd_in_many_warps",   BX_F32,  {2, {70, 2001}},       .reduced = 2},
+        {"rows/odd_with_gaps",       BX_F16,  {2, {141, 1001}},      .reduced = 2, .skipped = 3},
+        {"rows/ragged_in_registers", BX_BF16, {2, {9, 5003}},        .reduced = 2},
+        {"rows/long",                BX_BF16, {2, {5, 20011}},       .reduced = 2},
+        {"rows/longer_than_a_stage", BX_F32,  {2, {150, 30011}},     .reduced = 2},
+        {"rows/ragged_and_split",    BX_F16,  {2, {2, 200003}},      .reduced = 2},
+        {"rows/of_odd_images",       BX_F16,  {3, {3, 99, 169}},     .reduced = 6},
+        {"rows/of_channels",         BX_BF16, {3, {7, 5, 729}},      .reduced = 5},
+        {"rows/short_columns",       BX_F16,  {3, {2, 21, 10000}},   .reduced = 2},
+        {"rows/shared_columns",      BX_F32,  {3, {1, 75, 17001}},   .reduced = 2},
+        {"rows/elementwise",         BX_BF16, {2, {31, 1001}}},
+        {"rows/elementwise_shifted", BX_F32,  {2, {31, 1001}},       .skipped = 1},
+    };
+    // clang-format on
+    for (size_t i = 0; i < BXI_COUNT(cases); i++)
+        test_register(__FILE__, cases[i].name, TEST_KERNEL, run_rows, &cases[i]);
+}
+
+/* Two inputs that lie the other way from the output, in tiles that pass the ends of both axes. */
+static void transposition_trial(void) {
+    static const int64_t sides[] = {8, 24, 67, 96, 1001, 1024};
+    loop_case test = {.loop.shape = {3, {draw(1, 3), DRAW_FROM(sides), DRAW_FROM(sides)}},
+                      .layout = BX_LAYOUT_CHANNELS_LAST,
+                      .is_tidy = true};
+    bx_dtype dtype = draw_float_dtype();
+    int x = input(&test, dtype, 0, 9), y = input(&test, dtype, 0, 9);
+    test.layout = BX_LAYOUT_ROW_MAJOR;
+    output(&test, step(&test, BXI_ADD, dtype, step(&test, BXI_MUL, dtype, x, y), input(&test, dtype, 0, 9)),
+           dtype, false);
+    check(&test, 0);
+}
+
+KERNEL_TEST(transpositions_match_the_cpu) {
+    mirror_trials(device, transposition_trial, 6);
+}
+
 static void empty_rows_trial(void) {
     loop_case test = {.loop = {.shape = {2, {5, 5}}, .reduced = (bxi_axis_mask)draw(1, 2)}};
     test.loop.shape.dims[test.loop.reduced - 1] = 0;

@@ -1,6 +1,7 @@
 #include "core/backend.h"
 
 #include "backend/cuda/dispatch.h"
+#include "backend/cuda/index/tally.h"
 #include "backend/cuda/product/product.h"
 #include "backend/cuda/runtime/allocator.h"
 #include "backend/cuda/runtime/graph.h"
@@ -102,6 +103,9 @@ const bxi_backend bxi_cuda_backend = {
                .instruction_cost = 0.05,
                .has_costly_launches = true,
                .byte_channels = 16,
+               .filters_any_views = true,
+               .close_row = 1 << 18,
+               .close_column = 256,
                .attention_scores = 1 << 26},
     .count = bxi_gpu_count,
     .open = bxi_gpu_open,
@@ -114,6 +118,7 @@ const bxi_backend bxi_cuda_backend = {
     .memory_set_limit = bxi_cuda_memory_set_limit,
     .memory_trim = bxi_cuda_memory_trim,
     .launch = launch_kernel,
+    .spares_sort = bxi_cuda_tallies,
     .supports = bxi_cuda_supports,
     .fuses = bxi_cuda_fuses,
     .synchronize = synchronize,
@@ -123,7 +128,7 @@ const bxi_backend bxi_cuda_backend = {
     .acquire = acquire,
     .allocate_pinned = bxi_cuda_allocate_pinned,
     .free_pinned = bxi_cuda_free_pinned,
-    .tune = bxi_cuda_tune,
+    .tune = bxi_cuda_tune_launches,
     .prepare = bxi_cuda_prepare,
     .capture_begin = bxi_cuda_capture_begin,
     .capture_end = bxi_cuda_capture_end,

@@ -15,6 +15,7 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_MAX_POOL] = bxi_cuda_pool,
     [BXI_KERNEL_MAX_POOL_INDEX] = bxi_cuda_pool,
     [BXI_KERNEL_MAX_POOL_GRAD] = bxi_cuda_pool,
+    [BXI_KERNEL_MAX_POOL_BACK] = bxi_cuda_max_pool_back,
     [BXI_KERNEL_MEAN_POOL] = bxi_cuda_pool,
     [BXI_KERNEL_MEAN_POOL_GRAD] = bxi_cuda_pool,
     [BXI_KERNEL_RESIZE] = bxi_cuda_resize,
@@ -26,6 +27,10 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_TOP_K] = bxi_cuda_top_k,
     [BXI_KERNEL_SORT] = bxi_cuda_sort_elements,
     [BXI_KERNEL_SORT_INDICES] = bxi_cuda_sort_indices,
+    [BXI_KERNEL_SAMPLE] = bxi_cuda_grid_sample,
+    [BXI_KERNEL_SAMPLE_GRAD] = bxi_cuda_grid_sample_grad,
+    [BXI_KERNEL_SAMPLE_SLOPES] = bxi_cuda_grid_sample_slopes,
+    [BXI_KERNEL_CTC_ARRIVALS] = bxi_cuda_ctc_arrivals,
     [BXI_KERNEL_RECURRENCE] = bxi_cuda_recurrence,
     [BXI_KERNEL_RECURRENCE_GRAD] = bxi_cuda_recurrence,
 };
@@ -36,6 +41,7 @@ bx_status bxi_cuda_dispatch(bxi_launcher *launcher, const bxi_launch *launch) {
 }
 
 bool bxi_cuda_supports(const bxi_launch *launch) {
+    if (launch->kernel == BXI_KERNEL_MAX_POOL_BACK) return bxi_cuda_marks_windows(launch->attrs, launch->out);
     if (!bxi_kernel_is_product(launch->kernel)) return kernels[launch->kernel] != NULL;
     return bxi_cuda_has_method(bxi_gpu_at(launch->device.index), launch);
 }
@@ -53,6 +59,21 @@ static bx_status build_kernels(const bxi_gpu *gpu, bxi_stream *stream, const bxi
     if (status == BX_OK) status = bxi_cuda_build_noted(gpu, &specs, stream != NULL);
     bxi_kernel_specs_clear(&specs);
     return status;
+}
+
+bx_status bxi_cuda_tune_launches(const bxi_launch *launches, size_t count) {
+    for (size_t start = 0, end = 0; start < count; start = ++end) {
+        while (end < count && bxi_kernel_is_product(launches[end].kernel)) end++;
+        if (end > start) BXI_TRY(bxi_cuda_tune(launches + start, end - start));
+        if (end == count) break;
+        bxi_kernel_specs unused = {0};
+        bxi_launcher launcher = {.gpu = bxi_gpu_at(launches->device.index), .dry_run = &unused};
+        bx_status status =
+            bxi_launcher_finish(&launcher, bxi_cuda_tune_recurrence(&launcher, &launches[end]));
+        bxi_kernel_specs_clear(&unused);
+        BXI_TRY(status);
+    }
+    return BX_OK;
 }
 
 bx_status bxi_cuda_prepare(const bxi_launch *launches, size_t count) {

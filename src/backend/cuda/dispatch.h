@@ -14,4 +14,7 @@ bx_status bxi_cuda_prepare(const bxi_launch *launches, size_t count);
 /* Compiles Borax's own kernels for some launches into the cache, as for `gpu`, which need not exist. */
 bx_status bxi_cuda_precompile(const bxi_gpu *gpu, const bxi_launch *launches, size_t count);
 
+/* The backend's `tune`, for products and recurrences. */
+bx_status bxi_cuda_tune_launches(const bxi_launch *launches, size_t count);
+
 #endif

@@ -20,6 +20,7 @@ typedef struct known_sort {
 typedef struct known_sorts {
     known_sort *items;
     size_t count, capacity;
+    const bool *invariant; /* by value */
 } known_sorts;
 
 /* Leaves out a broadcast of the indices, unless it adds axes or repeats them along their lines. */
@@ -108,13 +109,16 @@ static bool plan_scatter(bxi_rewrite *rewrite, const bxi_node *node, const bxi_c
     if (call->op != &bxi_op_scatter_kernel || call->in_count > BXI_SCATTER_TARGETS ||
         !bxi_scatter_sorts(call))
         return false;
+    const known_sorts *known = rewrite->state;
+    if (!known->invariant[node->in[BXI_SCATTER_INDICES]] && bxi_scatter_spares_sort(call)) return false;
     bxi_sorted_indices sorted = sort_once(rewrite, node, call);
     call->out[0] = bxi_scatter_sorted(call, sorted, find_updates(rewrite, node, call));
     return true;
 }
 
 bxi_graph *bxi_pass_scatters(const bxi_graph *graph) {
-    known_sorts known = {0};
+    known_sorts known = {.invariant = bxi_find_invariants(graph)};
+    if (!known.invariant) return NULL;
     bxi_graph *result = bxi_rewrite_graph(graph, plan_scatter, &known);
     for (size_t i = 0; i < known.count; i++) {
         bxi_release(known.items[i].targets);

@@ -8,7 +8,7 @@ static double effort_of(const bxi_instruction *instruction) {
     if (opcode == BXI_SCALAR) return 0;
     if (opcode == BXI_PHILOX) return 100;
     if (opcode == BXI_QUICK_DRAW) return 9;
-    if (opcode == BXI_DIV || opcode == BXI_SQRT || opcode == BXI_RSQRT) return 6;
+    if (opcode == BXI_DIV || opcode == BXI_SQRT || opcode == BXI_RSQRT || opcode == BXI_EXP_GAP) return 6;
     if ((opcode >= BXI_EXP && opcode <= BXI_ERF) || (opcode >= BXI_POW && opcode <= BXI_ATAN2)) return 20;
     return 1;
 }

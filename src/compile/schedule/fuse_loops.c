@@ -15,6 +15,8 @@ enum {
     /* More readers than this are not weighed together, nor paired with each other. */
     MOST_READERS = 8,
     MOST_ROUNDS = 6,
+    NARROW_BYTES = 64,
+    LARGE_BYTES = 4 << 20, /* from here on, traffic and memory count for more than a launch */
 };
 
 #define NOBODY SIZE_MAX
@@ -223,11 +225,30 @@ static bool try_recomputing(fuser *self, bxi_array array, const size_t *readers,
 
 /* ---- Merging ---- */
 
+/* How much more memory stays in use if a step waits until a later one, as a bias's gradient might for its
+ * update. */
+static double held_by_waiting(const fuser *self, const bxi_step *step, size_t until) {
+    double bytes = 0;
+    for (int i = 0; i < bxi_array_count(step); i++) {
+        const bxi_array *array = &step->arrays[i];
+        if (!array->storage || bxi_slot_of(array)->kind != BXI_SLOT_TEMPORARY) continue;
+        const usage *use = usage_of(self, array);
+        bool stays_anyway = false;
+        for (size_t k = 0; k < use->reader_count; k++) stays_anyway |= use->readers[k] >= until;
+        if (i >= step->launch.in_count)
+            bytes -= (double)array->storage->bytes;
+        else if (!stays_anyway)
+            bytes += (double)array->storage->bytes;
+    }
+    return bytes;
+}
+
 /* Where the merged loop can run: at the later step, or at the earlier one. NOBODY if other steps are in the
  * way. */
 static size_t place_for_merge(const fuser *self, size_t early, size_t late) {
     const bxi_step *first = self->schedule->steps[early], *second = self->schedule->steps[late];
-    bool can_rise = true, can_sink = true;
+    bool can_rise = true;
+    bool can_sink = !bxi_loop_of(first)->reduced || held_by_waiting(self, first, late) <= LARGE_BYTES;
     for (int i = 0; i < first->launch.out_count; i++) {
         const usage *use = usage_of(self, &first->launch.out[i]);
         if (use->writers != 1) return NOBODY;
@@ -271,6 +292,50 @@ static bool try_merging(fuser *self, size_t early, size_t late, const bxi_storag
     return true;
 }
 
+/* Whether two outputs are columns of one matrix that share none of its elements, but share its cache lines.
+ */
+static bool are_narrow_neighbours(const bxi_array *a, const bxi_array *b) {
+    int64_t width = a->shape.rank == 2 ? a->shape.dims[1] : 1, gap = llabs(a->offset - b->offset);
+    return a->storage == b->storage && a->shape.rank <= 2 && bxi_array_same_strides(a, b) &&
+           (a->shape.rank == 1 || a->strides[1] == 1) &&
+           width * (int64_t)bx_dtype_size(a->dtype) < NARROW_BYTES && gap >= width &&
+           gap + width <= a->strides[0];
+}
+
+/* Narrow parts of a concatenation are written together, or each would go over all of its memory. */
+static void try_writing_together(fuser *self, size_t early, size_t late) {
+    const bxi_step *first = self->schedule->steps[early], *second = self->schedule->steps[late];
+    if (!is_fusable(first) || !is_fusable(second) || first->is_folded != second->is_folded ||
+        second->launch.out_count != 1 || second->launch.out->storage != first->launch.out->storage)
+        return;
+    bxi_draft_from_step(&self->first, first);
+    bxi_draft_from_step(&self->second, second);
+    if (self->first.loop.reduced || self->second.loop.reduced ||
+        !bxi_shape_equal(&self->first.loop.shape, &self->second.loop.shape))
+        return;
+    bxi_transplant from_first;
+    bxi_draft_start(&self->results[0], &self->second);
+    bxi_transplant_init(&from_first, &self->results[0], &self->first);
+    for (int i = 0; i < self->first.out_count; i++) {
+        if (!are_narrow_neighbours(&bxi_draft_outputs(&self->first)[i], bxi_draft_outputs(&self->second)))
+            return;
+        bxi_transplant_output(&from_first, i);
+    }
+    join(self, &from_first, NULL, false);
+    if (self->results[0].unfit) return;
+    replace_step(self, early, NULL, NULL);
+    replace_step(self, late, &self->results[0], "fused");
+}
+
+static void write_neighbours_together(fuser *self) {
+    size_t previous = NOBODY;
+    for (size_t position = 0; position < self->schedule->step_count && !bxi_failed(); position++) {
+        if (!self->schedule->steps[position]) continue;
+        if (previous != NOBODY) try_writing_together(self, previous, position);
+        previous = position;
+    }
+}
+
 /* ---- The order of trying ---- */
 
 /* Tries one kind of move on a step's input. True if it changed the schedule. */
@@ -292,6 +357,12 @@ static bool recompute_everywhere(fuser *self, size_t position, const bxi_array *
 static bool merge_with_producer(fuser *self, size_t position, const bxi_array *input) {
     size_t producer = producer_of(self, input);
     return producer != NOBODY && try_merging(self, producer, position, input->storage);
+}
+
+/* This comes before recomputing, which would have a chain of sums load all of its terms again and again. */
+static bool merge_for_only_reader(fuser *self, size_t position, const bxi_array *input) {
+    return input->storage->bytes > LARGE_BYTES && !is_needed(self, input, 1) &&
+           merge_with_producer(self, position, input);
 }
 
 static bool merge_with_fellow_reader(fuser *self, size_t position, const bxi_array *input) {
@@ -319,8 +390,8 @@ static void sweep(fuser *self, move attempt) {
 }
 
 bx_status bxi_pass_fuse_loops(bxi_schedule *schedule) {
-    static const move moves[] = {recompute_for_only_reader, recompute_here, recompute_everywhere,
-                                 merge_with_producer, merge_with_fellow_reader};
+    static const move moves[] = {recompute_for_only_reader, merge_for_only_reader, recompute_here,
+                                 recompute_everywhere,      merge_with_producer,   merge_with_fellow_reader};
     fuser *self = bxi_scope_alloc(1, sizeof *self);
     usage *usages = bxi_scope_alloc(schedule->slot_count, sizeof *usages);
     if (!self || !usages) return BX_ERROR_MEMORY;
@@ -332,6 +403,7 @@ bx_status bxi_pass_fuse_loops(bxi_schedule *schedule) {
         self->changed = false;
         for (size_t i = 0; i < BXI_COUNT(moves); i++) sweep(self, moves[i]);
     }
+    write_neighbours_together(self);
     for (size_t i = 0; i < schedule->slot_count; i++) free(usages[i].readers);
     return bx_scope_status();
 }

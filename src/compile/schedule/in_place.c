@@ -9,7 +9,9 @@ static bool may_overwrite(const bxi_step *step, const bxi_array *output, const b
     for (int i = 0; i < step->launch.in_count; i++) {
         const bxi_array *input = &step->launch.in[i];
         if (!input->storage || bxi_home_of(bxi_slot_of(input)) != old) continue;
-        if (!bxi_loop_of(step) || !bxi_is_same_view(input, output) || bxi_loop_rereads(step)) return false;
+        if (!bxi_loop_of(step) || !bxi_is_same_view(input, output) ||
+            bxi_loop_reads_after_storing(step, (int)(output - step->launch.out)))
+            return false;
     }
     return true;
 }

@@ -1,5 +1,7 @@
 #include "compile/schedule/loop_edit.h"
 
+#include "core/backend.h"
+
 enum {
     MOST_CLOSE_ELEMENTS = 1 << 15
 };
@@ -184,21 +186,30 @@ bool bxi_draft_rereads(bxi_draft *draft) {
     return rereads;
 }
 
-bool bxi_loop_rereads(const bxi_step *step) {
+bool bxi_loop_reads_after_storing(const bxi_step *step, int output) {
     bxi_draft draft;
     bxi_draft_from_step(&draft, step);
+    const bxi_program *program = &draft.loop.program;
+    bxi_loop_stages stages;
+    bxi_draft_stages(&draft, &stages);
+    if (!bxi_has_axis(program->row_outputs, output) &&
+        stages.stage[program->results[output]] == stages.passes)
+        return false;
     /* A backend may store whole outputs in a pass of their own, after it has stored the rows'. */
     return bxi_draft_rereads(&draft) ||
-           (draft.loop.reduced && draft.loop.program.row_outputs != (1U << draft.out_count) - 1);
+           (draft.loop.reduced && program->row_outputs != (1U << draft.out_count) - 1);
 }
 
 bool bxi_draft_keeps_rows_close(const bxi_draft *draft) {
     const bx_shape *shape = &draft->loop.shape;
-    int64_t spanned = 1;
+    const bxi_backend_traits *traits = &bxi_backend_of(draft->arrays[BXI_LOOP_MAX_INPUTS].device)->traits;
+    int64_t spanned = 1, length = 1;
     bool is_within_row = false;
     for (int axis = 0; axis < shape->rank; axis++) {
         is_within_row |= bxi_has_axis(draft->loop.reduced, axis);
         if (is_within_row) spanned *= shape->dims[axis];
+        if (bxi_has_axis(draft->loop.reduced, axis)) length *= shape->dims[axis];
     }
-    return spanned <= MOST_CLOSE_ELEMENTS;
+    return spanned <= MOST_CLOSE_ELEMENTS ||
+           length <= (spanned == length ? traits->close_row : traits->close_column);
 }

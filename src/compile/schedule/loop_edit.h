@@ -54,7 +54,9 @@ void bxi_draft_stages(bxi_draft *draft, bxi_loop_stages *stages);
 
 /* Whether a loop goes over its inputs again after a reduction. */
 bool bxi_draft_rereads(bxi_draft *draft);
-bool bxi_loop_rereads(const bxi_step *step);
+
+/* Whether a loop may read a point of its inputs after it has stored that point of an output. */
+bool bxi_loop_reads_after_storing(const bxi_step *step, int output);
 
 /* Whether going over a row again finds it still in registers or in the cache. */
 bool bxi_draft_keeps_rows_close(const bxi_draft *draft);

@@ -1,10 +1,10 @@
 /*
  * Computes a value where it would be copied to, when that is a part of a larger buffer, as in a
- * concatenation. Only loops and attention's gradient take any strides at full speed, so nothing else may
- * write or read the value.
+ * concatenation. Only kernels that take any strides at full speed may write or read the value.
  */
 #include "base/scope.h"
 #include "compile/schedule/schedule.h"
+#include "core/backend.h"
 
 enum {
     LEAST_ROW_BYTES = 64, /* shorter rows would waste most of each cache line */
@@ -73,7 +73,9 @@ static bool move_view(bxi_array *view, placement to) {
 
 static bool takes_any_strides(const use *given) {
     const bxi_launch *launch = &given->step->launch;
+    bool is_filter = launch->kernel >= BXI_KERNEL_MAX_POOL && launch->kernel <= BXI_KERNEL_RESIZE_GRAD;
     return bxi_loop_of(given->step) ||
+           (is_filter && bxi_backend_of(launch->device)->traits.filters_any_views) ||
            (launch->kernel == BXI_KERNEL_ATTENTION_GRAD && given->array >= launch->out);
 }
 

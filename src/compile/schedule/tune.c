@@ -3,8 +3,13 @@
 #include "core/backend.h"
 #include "core/product.h"
 
+static bool multiplies(bxi_kernel kernel) {
+    return bxi_kernel_is_product(kernel) || kernel == BXI_KERNEL_RECURRENCE ||
+           kernel == BXI_KERNEL_RECURRENCE_GRAD;
+}
+
 static const bxi_launch *tunable_launch(const bxi_step *step) {
-    bool is_tunable = step && !step->is_folded && bxi_kernel_is_product(step->launch.kernel) &&
+    bool is_tunable = step && !step->is_folded && multiplies(step->launch.kernel) &&
                       bxi_backend_of(step->launch.device)->tune;
     return is_tunable ? &step->launch : NULL;
 }

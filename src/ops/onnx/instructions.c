@@ -66,6 +66,7 @@ static const struct {
     [BXI_SQRT] = {"Sqrt"},
     [BXI_RSQRT] = {.formula = inverse_root},
     [BXI_EXP] = {"Exp"},
+    [BXI_EXP_GAP] = {"Exp"},
     [BXI_EXPM1] = {.formula = exp_minus_one},
     [BXI_LOG] = {"Log"},
     [BXI_LOG1P] = {.formula = log_of_one_plus},

@@ -9,6 +9,7 @@
 /* Two functions that the rows use and C lacks. */
 
 #define rsqrt(a) (1 / sqrt(a))
+#define exp_of_gap(a) exp(a)
 
 /* C's own writes a global sign, on which threads would race. */
 #undef lgamma

@@ -79,6 +79,7 @@ typedef struct bxi_primitives {
 
 /* NULL for what is not a plain elementwise instruction. */
 static inline bxi_tile_map *bxi_map_for(const bxi_primitives *primitives, bxi_opcode opcode, bx_dtype dtype) {
+    if (opcode == BXI_EXP_GAP) opcode = BXI_EXP;
     if (opcode == BXI_EXP && dtype == BX_F32) return primitives->exp_f32;
     bxi_tile_map *const *library = primitives->library_maps[dtype];
     return library && library[opcode] ? library[opcode] : primitives->maps[dtype][opcode];

@@ -50,7 +50,7 @@ bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi
     return farthest > (double)INT32_MAX / 2;
 }
 
-static bool packs_channels(const bxi_array *array, int width) {
+bool bxi_cuda_packs_channels(const bxi_array *array, int width) {
     int64_t strides[BX_MAX_RANK] = {0};
     for (int axis = 0; axis < array->shape.rank; axis++)
         if (array->shape.dims[axis] > 1) strides[axis] = array->strides[axis];
@@ -59,10 +59,10 @@ static bool packs_channels(const bxi_array *array, int width) {
 
 static bool all_pack_channels(const bxi_launch *launch, int width) {
     for (int i = 0; i < launch->in_count; i++)
-        if (!packs_channels(&launch->in[i], width) ||
+        if (!bxi_cuda_packs_channels(&launch->in[i], width) ||
             width * bx_dtype_size(launch->in[i].dtype) > WIDEST_READ)
             return false;
-    return packs_channels(launch->out, width);
+    return bxi_cuda_packs_channels(launch->out, width);
 }
 
 /* In row-major images a thread takes several channels too, apart in memory, to share the work of finding

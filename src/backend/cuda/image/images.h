@@ -30,6 +30,9 @@ static inline int bxi_cuda_image_axis(const bxi_array *array, int axis) {
 bool bxi_cuda_windows_of(bxi_cuda_window *windows, const bxi_array *x, const bxi_window *window,
                          const int64_t *sizes);
 
+/* Whether packs of `width` channels are contiguous and aligned. */
+bool bxi_cuda_packs_channels(const bxi_array *array, int width);
+
 /* The kernel with its LAYOUT_PARAMETERS chosen, WIDTH being at most `widest`, and the output's cells. */
 bxi_cuda_template bxi_cuda_images_begin(const bxi_launch *launch, const char *text, const char *name,
                                         int widest, bxi_cuda_cells *cells);

@@ -3,7 +3,8 @@
 #define BORAX_CUDA_IMAGE_IMAGES_SHARED_H
 
 enum {
-    BXI_CUDA_IMAGE_RANK = 5, /* batch, channels and three spatial axes, of which unused ones come first */
+    BXI_CUDA_IMAGE_RANK = 5,   /* batch, channels and three spatial axes, of which unused ones come first */
+    BXI_CUDA_MARK_PERIOD = 16, /* along each of two axes, after which the marks of pool.cu repeat */
 };
 
 typedef struct bxi_cuda_images {
@@ -26,6 +27,7 @@ typedef struct bxi_cuda_pool_arguments {
     bxi_cuda_cells cells;
     bxi_cuda_images x, y, positions;
     bxi_cuda_window windows[BXI_CUDA_IMAGE_RANK];
+    bxi_cuda_axis inputs[BXI_CUDA_IMAGE_RANK], outputs[BXI_CUDA_IMAGE_RANK]; /* for adaptive windows */
     int counts_padding, divides;
 } bxi_cuda_pool_arguments;
 

@@ -13,6 +13,12 @@ template <class Offset> Offset divide_down(Offset count, Offset unit) {
     return unit == 1 ? count : unit == 2 ? count / 2 : count / unit;
 }
 
+template <class Offset> Offset quotient(Offset count, const bxi_cuda_axis &unit) {
+    Unsigned<Offset> number = count;
+    peel(number, unit);
+    return (Offset)number;
+}
+
 // The cells first + k * step, for k below count.
 template <class Offset> struct Run {
     Offset first = 0, step = 1, count = 1;
@@ -26,7 +32,8 @@ template <class Offset> struct Run {
 template <class Offset, int SIZE> Run<Offset> window_of(const Arguments &args, int axis, Offset output) {
     Offset inputs = (Offset)args.x.sizes[axis], outputs = (Offset)args.y.sizes[axis];
     if (SIZE == ADAPTIVE) {
-        Offset first = output * inputs / outputs, count = divide_up((output + 1) * inputs, outputs) - first;
+        Offset first = quotient(output * inputs, args.outputs[axis]);
+        Offset count = quotient((output + 1) * inputs + outputs - 1, args.outputs[axis]) - first;
         return {first, 1, count, count};
     }
     const bxi_cuda_window &window = args.windows[axis];
@@ -44,8 +51,8 @@ template <class Offset, int SIZE> Run<Offset> window_of(const Arguments &args, i
 template <class Offset, int SIZE> Run<Offset> readers_of(const Arguments &args, int axis, Offset input) {
     Offset inputs = (Offset)args.x.sizes[axis], outputs = (Offset)args.y.sizes[axis], first, end;
     if (SIZE == ADAPTIVE) {
-        first = input * outputs / inputs;
-        end = divide_up((input + 1) * outputs, inputs);
+        first = quotient(input * outputs, args.inputs[axis]);
+        end = quotient((input + 1) * outputs + inputs - 1, args.inputs[axis]);
     } else {
         const bxi_cuda_window &window = args.windows[axis];
         Offset padded = input + (Offset)window.pad_lo, stride = (Offset)window.stride;
@@ -85,13 +92,16 @@ void visit_repeating(const Run<Offset> *runs, Visit visit) {
     EACH_SPATIAL(axis)                                                                                       \
     if (is_used<SPATIAL>(axis)) runs[axis] = run_of<Offset, SIZE>(args, axis, cell.at[axis])
 
-template <class Offset>
+// In a byte it is only a mark, which tells a cell from the others of a small window.
+template <class Index, class Offset>
 Offset position_of(const Arguments &args, Offset depth, Offset height, Offset across) {
+    constexpr int PERIOD = BXI_CUDA_MARK_PERIOD;
+    if (sizeof(Index) == 1) return (height & (PERIOD - 1)) * PERIOD + (across & (PERIOD - 1));
     return (depth * (Offset)args.x.sizes[HEIGHT] + height) * (Offset)args.x.sizes[ACROSS] + across;
 }
 
 // Writes the maxima, or with FINDS their positions.
-template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE), NUMBER(FINDS)>
+template <class Given, TYPE(T), TYPE(Index), LAYOUT_PARAMETERS, NUMBER(SIZE), NUMBER(FINDS)>
 __global__ void max_pool(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, window_of);
@@ -100,7 +110,8 @@ __global__ void max_pool(const Arguments args) {
     Offset positions[WIDTH];
     EACH(v, WIDTH) {
         best[v] = lowest<T>();
-        positions[v] = is_empty ? -1 : position_of(args, runs[DEPTH][0], runs[HEIGHT][0], runs[ACROSS][0]);
+        positions[v] =
+            is_empty ? -1 : position_of<Index>(args, runs[DEPTH][0], runs[HEIGHT][0], runs[ACROSS][0]);
     }
     auto visit = [&](Offset depth, Offset height, Offset across) {
         auto values = cell.moved_to(depth, height, across).template read<T, WIDTH, ACCESS>(args.x);
@@ -109,7 +120,7 @@ __global__ void max_pool(const Arguments args) {
                 best[v] = Maximum::fold(best[v], values[v]);
             } else if (!(values[v] <= best[v]) & (best[v] == best[v])) {
                 best[v] = values[v];
-                positions[v] = position_of(args, depth, height, across);
+                positions[v] = position_of<Index>(args, depth, height, across);
             }
         }
     };
@@ -118,7 +129,7 @@ __global__ void max_pool(const Arguments args) {
     else if (!is_empty)
         visit_repeating<SIZE, SPATIAL>(runs, visit);
     if constexpr (FINDS)
-        cell.template write<ACCESS>(args.y, pack<i64>(positions));
+        cell.template write<ACCESS>(args.y, pack<Index>(positions));
     else
         cell.template write<ACCESS>(args.y, pack<T>(best));
 }
@@ -127,7 +138,7 @@ template <class Given, TYPE(T), TYPE(Index), LAYOUT_PARAMETERS, NUMBER(SIZE)>
 __global__ void max_pool_grad(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, readers_of);
-    Offset position = position_of(args, cell.at[DEPTH], cell.at[HEIGHT], cell.at[ACROSS]);
+    Offset position = position_of<Index>(args, cell.at[DEPTH], cell.at[HEIGHT], cell.at[ACROSS]);
     Wide<T> sums[WIDTH] = {};
     visit_cells(runs, [&](Offset depth, Offset height, Offset across) {
         auto output = cell.moved_to(depth, height, across);
@@ -166,11 +177,19 @@ __global__ void max_pool_grad_tiled(const Arguments args) {
             values = output.template read<T, WIDTH, ACCESS>(args.y);
         }
         EACH(j, 2 - up) EACH(k, 2 - back) EACH(v, WIDTH) {
-            if ((Offset)winners[v] == position_of<Offset>(args, 0, top + j, left + k))
+            if ((Offset)winners[v] == position_of<Index, Offset>(args, 0, top + j, left + k))
                 sums[j][k][v] += values[v];
         }
     }
     write_tile<T, ACCESS>(args, cell, sums);
+}
+
+// Rounding to half precision hides the error of multiplying by a reciprocal, which costs less.
+template <class T, int WIDTH> Pack<T, WIDTH> mean_of(Wide<T> (&sums)[WIDTH], Wide<T> count) {
+    count = larger<Wide<T>>(count, 1);
+    Wide<T> share = 1 / count;
+    EACH(v, WIDTH) sums[v] = is_half<T> ? sums[v] * share : sums[v] / count;
+    return pack<T>(sums);
 }
 
 template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE)>
@@ -178,13 +197,67 @@ __global__ void mean_pool(const Arguments args) {
     FIND_CELL(cell);
     FIND_RUNS(runs, window_of);
     Wide<T> sums[WIDTH] = {};
-    visit_cells(runs, [&](Offset depth, Offset height, Offset across) {
-        auto values = cell.moved_to(depth, height, across).template read<T, WIDTH, ACCESS>(args.x);
-        EACH(v, WIDTH) sums[v] += values[v];
-    });
-    Wide<T> divisor = (Wide<T>)runs[DEPTH].divisor * runs[HEIGHT].divisor * runs[ACROSS].divisor;
-    EACH(v, WIDTH) sums[v] = divisor ? sums[v] / divisor : 0;
-    cell.template write<ACCESS>(args.y, pack<T>(sums));
+    // The loads of a piece of the window go side by side.
+    constexpr int DOWN = SIZE > 0 && SPATIAL > 1 ? SIZE : 1, ALONG = SIZE > 0 ? SIZE : 4;
+#pragma unroll 1
+    for (Offset i = 0; i < runs[DEPTH].count; i++)
+#pragma unroll 1
+        for (Offset top = 0; top < runs[HEIGHT].count; top += DOWN)
+#pragma unroll 1
+            for (Offset left = 0; left < runs[ACROSS].count; left += ALONG) {
+                Pack<T, WIDTH> piece[DOWN][ALONG] = {};
+                EACH(j, DOWN) EACH(k, ALONG) {
+                    auto input = cell.moved_to(runs[DEPTH][i], runs[HEIGHT][top + j], runs[ACROSS][left + k]);
+                    if (top + j < runs[HEIGHT].count && left + k < runs[ACROSS].count)
+                        piece[j][k] = input.template read<T, WIDTH, ACCESS>(args.x);
+                }
+                EACH(j, DOWN) EACH(k, ALONG) EACH(v, WIDTH) sums[v] += piece[j][k][v];
+            }
+    cell.template write<ACCESS>(
+        args.y, mean_of<T>(sums, (Wide<T>)runs[DEPTH].divisor * runs[HEIGHT].divisor * runs[ACROSS].divisor));
+}
+
+// For images pooled with stride one. A thread slides down ROWS cells, and sums each row of their windows
+// once. The gradient is the same sum, of outputs that are divided first.
+template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE), NUMBER(ROWS), NUMBER(IS_GRADIENT)>
+__global__ void mean_pool_sliding(const Arguments args) {
+    FIND_CELL(cell);
+    const bxi_cuda_images &from = IS_GRADIENT ? args.y : args.x, &to = IS_GRADIENT ? args.x : args.y;
+    cell.at[HEIGHT] *= ROWS;
+    auto start = [&](int axis) {
+        Offset pad = (Offset)args.windows[axis].pad_lo;
+        return cell.at[axis] + (IS_GRADIENT ? pad - (SIZE - 1) : -pad);
+    };
+    auto divisor = [&](int axis, Offset output) {
+        return window_of<Offset, SIZE>(args, axis, output).divisor;
+    };
+    auto share = [&](int axis, Offset output) {
+        return IS_GRADIENT ? 1 / (Wide<T>)larger<Offset>(divisor(axis, output), 1) : 1;
+    };
+    Wide<T> shares[SIZE], of_rows[SIZE][WIDTH];
+    EACH(k, SIZE) shares[k] = share(ACROSS, start(ACROSS) + k);
+    Pack<T, WIDTH> values[ROWS + SIZE - 1][SIZE] = {};
+    auto fetch = [&](int row) {
+        EACH(k, SIZE) {
+            auto source = cell.moved_to(0, start(HEIGHT) + row, start(ACROSS) + k);
+            if (source.is_within(from)) values[row][k] = source.template read<T, WIDTH, ACCESS>(from);
+        }
+    };
+    // The compiler would move no load past a store, so rows are fetched some way ahead.
+    constexpr int AHEAD = 3;
+    EACH(row, AHEAD) if (row < ROWS + SIZE - 1) fetch(row);
+    EACH(row, ROWS + SIZE - 1) {
+        if (row + AHEAD < ROWS + SIZE - 1) fetch(row + AHEAD);
+        Wide<T>(&of_row)[WIDTH] = of_rows[row % SIZE], row_share = share(HEIGHT, start(HEIGHT) + row);
+        EACH(k, SIZE)
+        EACH(v, WIDTH) of_row[v] = (k ? of_row[v] : -0.0f) + values[row][k][v] * (shares[k] * row_share);
+        auto target = cell.moved_to(0, cell.at[HEIGHT] + row - (SIZE - 1), cell.at[ACROSS]);
+        if (row < SIZE - 1 || target.at[HEIGHT] >= (Offset)to.sizes[HEIGHT]) continue;
+        Wide<T> sums[WIDTH];
+        EACH(j, SIZE) EACH(v, WIDTH) sums[v] = (j ? sums[v] : -0.0f) + of_rows[(row + 1 + j) % SIZE][v];
+        Wide<T> count = (Wide<T>)divisor(HEIGHT, target.at[HEIGHT]) * divisor(ACROSS, target.at[ACROSS]);
+        target.template write<ACCESS>(to, IS_GRADIENT ? pack<T>(sums) : mean_of<T>(sums, count));
+    }
 }
 
 template <class Given, TYPE(T), LAYOUT_PARAMETERS, NUMBER(SIZE)>

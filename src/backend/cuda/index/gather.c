@@ -40,7 +40,7 @@ bx_status bxi_cuda_gather(bxi_launcher *launcher, const bxi_launch *launch) {
         .dtype = source->dtype,
         .index_dtype = indices->dtype,
         .wide = walk.wide,
-        .numbers = {{"WIDTH", width}, {"STEPS", steps}},
+        .numbers = {{"WIDTH", width}, {"STEPS", steps}, {"RANK", nest.rank}},
     };
     return bxi_cuda_run_template(launcher, &kernel, bxi_cuda_grid_of(bxi_cuda_divide_up(count, steps)),
                                  &arguments);

@@ -1,6 +1,6 @@
 // A point is a pack of WIDTH elements that share an index. A thread takes STEPS points, since each costs two
 // loads in a row, and the memory is busy only while many are in flight.
-template <class Given, TYPE(T), TYPE(Index), TYPE(Offset), NUMBER(WIDTH), NUMBER(STEPS)>
+template <class Given, TYPE(T), TYPE(Index), TYPE(Offset), NUMBER(WIDTH), NUMBER(STEPS), NUMBER(RANK)>
 __global__ void gather(const bxi_cuda_gather_arguments args) {
     using Number = Unsigned<Offset>;
     using Elements = Pack<T, WIDTH>;
@@ -11,7 +11,7 @@ __global__ void gather(const bxi_cuda_gather_arguments args) {
     const T *sources[STEPS];
     T *results[STEPS];
     EACH(u, STEPS) {
-        const Point<Offset> point(args.points, smaller<Number>(first + u * BXI_CUDA_BLOCK, count - 1));
+        const Point<Offset, RANK> point(args.points, smaller<Number>(first + u * BXI_CUDA_BLOCK, count - 1));
         indices[u] = point.template in<Index>(BXI_GATHER_INDICES);
         sources[u] = &point.template in<T>(BXI_GATHER_SOURCE);
         results[u] = &point.template in<T>(BXI_GATHER_RESULT);

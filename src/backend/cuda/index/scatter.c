@@ -1,5 +1,6 @@
 /* Runs the steps of a scatter, which scatter.cu explains. */
 #include "backend/cuda/index/sort.h"
+#include "backend/cuda/index/tally.h"
 #include "backend/cuda/runtime/fault.h"
 
 #include "backend/cuda/index/scatter_shared.h"
@@ -198,6 +199,8 @@ static bx_status note_bounds(scatter_job *job, int64_t size) {
 }
 
 bx_status bxi_cuda_scatter(bxi_launcher *launcher, const bxi_launch *launch) {
+    if (launch->in_count <= BXI_SCATTER_TARGETS && bxi_cuda_tallies(launch))
+        return bxi_cuda_tally(launcher, launch);
     const bxi_axis_attrs *attrs = launch->attrs;
     const bxi_array *result = launch->out, *indices = &launch->in[BXI_SCATTER_INDICES];
     int64_t length = indices->shape.dims[attrs->axis], size = result->shape.dims[attrs->axis];

@@ -1,14 +1,14 @@
 // What the kernels that work along one axis share. A line is the elements that differ only along that axis.
 
-// Where one point lies in each of several arrays.
-template <class Offset> struct Point {
+// Where one point lies in each of several arrays. A kernel that knows the points' RANK finds it sooner.
+template <class Offset, int RANK = 0> struct Point {
     const bxi_cuda_points &points;
     Offset offsets[BXI_CUDA_POINT_ARRAYS] = {};
 
     Point(const bxi_cuda_points &all, Unsigned<Offset> number) : points(all) {
         EACH(axis, BXI_CUDA_RANK) {
-            if (axis >= points.rank) break;
-            Offset coordinate = (Offset)peel(number, points.axes[axis]);
+            if (axis >= (RANK ? RANK : points.rank)) break;
+            Offset coordinate = axis + 1 == RANK ? (Offset)number : (Offset)peel(number, points.axes[axis]);
             EACH(i, BXI_CUDA_POINT_ARRAYS) offsets[i] += coordinate * (Offset)points.arrays[i].strides[axis];
         }
     }

@@ -282,6 +282,12 @@ struct Maximum {
         return lowest<T>();
     }
     template <class T> static T fold(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+        if constexpr (is_same<T, f32>) {
+            asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+            return a;
+        }
+#endif
         return (a > b) | (a != a) ? a : b;
     }
 };
@@ -291,6 +297,12 @@ struct Minimum {
         return highest<T>();
     }
     template <class T> static T fold(T a, T b) {
+#if __CUDA_ARCH__ >= 800
+        if constexpr (is_same<T, f32>) {
+            asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+            return a;
+        }
+#endif
         return (a < b) | (a != a) ? a : b;
     }
 };
@@ -310,6 +322,13 @@ template <class Fold, class T> T fold_along_x(T value) {
     __syncthreads();
     if (threadIdx.x % BXI_CUDA_WARP == 0) mine[threadIdx.x / BXI_CUDA_WARP] = value;
     __syncthreads();
+    if (warps > 4) {
+        constexpr unsigned MOST_WARPS = BXI_CUDA_LARGEST_BLOCK / BXI_CUDA_WARP;
+        unsigned warp = threadIdx.x % MOST_WARPS;
+        value = warp < warps ? mine[warp] : Fold::template identity<T>();
+        EACH(level, 4) value = Fold::fold(value, __shfl_xor_sync(~0U, value, MOST_WARPS / 2 >> level));
+        return value;
+    }
     value = mine[0];
 #pragma unroll 1
     for (unsigned warp = 1; warp < warps; warp++) value = Fold::fold(value, mine[warp]);
@@ -325,6 +344,19 @@ inline f32 rounded_product(f32 a, f32 b) {
 
 inline f64 rounded_product(f64 a, f64 b) {
     return __dmul_rn(a, b);
+}
+
+// Three instructions rather than exp's eight. Squaring reaches the subnormal numbers, which the hardware
+// flushes.
+inline f32 exp_of_gap(f32 gap) {
+    constexpr f32 HALF_LOG2_E = 0.72134752f;
+    f32 root;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(root) : "f"(gap * HALF_LOG2_E));
+    return rounded_product(root, root);
+}
+
+inline f64 exp_of_gap(f64 gap) {
+    return exp(gap);
 }
 
 inline i64 integer_power(i64 base, i64 exponent) {

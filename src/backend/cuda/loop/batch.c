@@ -28,7 +28,7 @@ static void plan_member(member *self, const bxi_launcher *launcher, const bxi_la
     loop.shape = launch.out->shape;
 
     bxi_loop_tiling tiling;
-    bxi_loop_tiling_build(&tiling, &launch, launcher->gpu->processors);
+    bxi_loop_tiling_build(&tiling, &launch, launcher->gpu);
     tiling.kernel.batched = true;
     memcpy(&self->kernel, &tiling.kernel, sizeof self->kernel);
     self->grid = bxi_loop_pack(&self->arguments, &launch, &tiling);

@@ -15,8 +15,7 @@ static uint64_t *pack_words(uint64_t *word, const bxi_loop_tiling *tiling, const
         order[bxi_has_axis(nest->reduced, axis) ? reduced++ : kept++] = axis;
 
     for (int i = 0; i < rank; i++, word += sizeof(bxi_cuda_axis) / sizeof *word) {
-        int64_t size = nest->dims[order[i]] / (order[i] == nest->rank - 1 ? kernel->width : 1);
-        bxi_cuda_axis axis = bxi_cuda_axis_of(size);
+        bxi_cuda_axis axis = bxi_cuda_axis_of(bxi_loop_packs_along(tiling, order[i]));
         memcpy(word, &axis, sizeof axis);
     }
     for (int slot = 0; slot < launch->in_count + launch->out_count; slot++) {
@@ -41,7 +40,10 @@ bxi_cuda_grid bxi_loop_pack(bxi_loop_arguments *arguments, const bxi_launch *lau
     const bxi_loop_spec *kernel = &tiling->kernel;
     bxi_cuda_loop_header *header = &arguments->header;
     header->rows = tiling->nest.rows / (kernel->columns ? kernel->width : 1);
-    header->row_length = tiling->nest.row_length / (kernel->columns ? 1 : kernel->width);
+    header->row_length = bxi_loop_packs_in_row(tiling);
+    header->row_elements = tiling->nest.row_length;
+    header->fastest_size = tiling->nest.dims[tiling->nest.rank - 1];
+    header->stage_length = tiling->stage_length;
     header->splits = tiling->splits;
     int64_t row_blocks = bxi_cuda_divide_up(header->rows, tiling->slots);
     header->minor_blocks = bxi_cuda_axis_of(kernel->columns ? row_blocks : tiling->splits);
@@ -64,7 +66,7 @@ static void tile_partials(bxi_loop_tiling *finish, const bxi_loop_tiling *split)
     *finish = *split;
     bxi_loop_spec *kernel = &finish->kernel;
     kernel->phase = BXI_PHASE_FINISH;
-    kernel->columns = false;
+    kernel->columns = kernel->ragged = false;
     kernel->width = kernel->steps = 1;
     for (int i = 0; i < BXI_LOOP_MAX_ARRAYS; i++) kernel->operands[i].access = BXI_ACCESS_STRIDED;
     finish->nest.row_length = split->splits;
@@ -125,7 +127,7 @@ static bx_status run_split(bxi_launcher *launcher, const bxi_launch *launch, bxi
 
 bx_status bxi_cuda_loop(bxi_launcher *launcher, const bxi_launch *launch) {
     bxi_loop_tiling tiling;
-    bxi_loop_tiling_build(&tiling, launch, launcher->gpu->processors);
+    bxi_loop_tiling_build(&tiling, launch, launcher->gpu);
     if (!tiling.splits) return BX_OK;
     if (tiling.passes && tiling.splits > 1) return run_split(launcher, launch, &tiling);
     return run_tiling(launcher, launch, &tiling, (bxi_cuda_loop_header){.stores_rows = true});

@@ -9,7 +9,9 @@ typedef struct bxi_cuda_loop_header {
     bxi_cuda_axis minor_blocks; /* along the faster of the two: rows or splits */
     long long *totals;          /* [reductions][rows], then partial results: [reductions][rows][splits] */
     long long *partials;
-    long long stores_rows;
+    int stores_rows;
+    int stage_length;                     /* the elements of a staged array that a block has room for */
+    long long row_elements, fastest_size; /* counting elements */
 } bxi_cuda_loop_header;
 
 /* Several loops with one kernel share a launch: the block after each one's last, then each one's arguments.

@@ -19,6 +19,8 @@ typedef struct bxi_loop_operand {
     uint8_t access; /* bxi_cuda_access */
     uint8_t varies; /* within a row */
     uint8_t early;  /* worth loading before the pass that needs it, when rows stay in registers */
+    uint8_t staged; /* a block keeps its rows in shared memory */
+    uint8_t turned; /* or its tile, which it reads the other way */
 } bxi_loop_operand;
 
 /* Holds no sizes, so that one kernel serves every loop of its class. */
@@ -28,7 +30,10 @@ typedef struct bxi_loop_spec {
     uint8_t phase, pass;
     uint8_t kept, reduced, columns, width, steps, wide;
     uint8_t resident; /* a row is one batch, which stays in registers from pass to pass */
-    uint8_t batched;  /* its launch serves several loops */
+    uint8_t ragged,
+        leader;          /* packs lie where the array in that slot is aligned, and overhang the axis's ends */
+    uint8_t fixed_lanes; /* how many threads share a row, where the kernel knows that; else zero */
+    uint8_t batched;     /* its launch serves several loops */
     uint8_t in_count, out_count;
     bxi_loop_operand operands[BXI_LOOP_MAX_ARRAYS];
     bxi_program program;
@@ -40,10 +45,15 @@ typedef struct bxi_loop_tiling {
     int passes, sweeps; /* over a row: to finish the reductions, and to store the outputs as well */
     int lanes;          /* the threads of a block that share a row */
     int slots;          /* the rows, or packs of rows, of a block */
+    int stage_length;
     int64_t splits;
 } bxi_loop_tiling;
 
-void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, int processors);
+void bxi_loop_tiling_build(bxi_loop_tiling *tiling, const bxi_launch *launch, const bxi_gpu *gpu);
+
+/* The packs along an axis of the nest, and in a row. */
+int64_t bxi_loop_packs_along(const bxi_loop_tiling *tiling, int axis);
+int64_t bxi_loop_packs_in_row(const bxi_loop_tiling *tiling);
 
 /* The passes over a row that a program takes, counting one for outputs that no reducing pass can store. */
 int bxi_loop_sweeps(const bxi_program *program, const bxi_loop_stages *stages, int out_count);

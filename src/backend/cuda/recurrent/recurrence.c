@@ -4,6 +4,7 @@
 
 #include "backend/cuda/jit/template.h"
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/product/product.h"
 
 #include "backend/cuda/recurrent/recurrence_shared.h"
 
@@ -93,22 +94,28 @@ static bx_status multiply(const bxi_launcher *outer, const bxi_launch *product) 
     return bxi_launcher_finish(&launcher, bxi_cuda_product(&launcher, product));
 }
 
+/* A step's product, with its two factors and its result in `arrays`. */
+static bx_status prepare_product(job *self, const bxi_launch *launch, bxi_array *arrays,
+                                 bxi_launch *product) {
+    arrays[1] = self->weight;
+    if (!self->is_gradient) bxi_array_permute(&arrays[1], (const int[]){0, 2, 1});
+    *product = (bxi_launch){.kernel = BXI_KERNEL_MATMUL,
+                            .device = launch->device,
+                            .in = arrays,
+                            .out = &arrays[2],
+                            .in_count = 2,
+                            .out_count = 1,
+                            .tf32 = launch->tf32};
+    BXI_TRY(allocate_matrices(self, arrays[1].shape.dims[1], &arrays[0], &self->arguments.factor));
+    return allocate_matrices(self, arrays[1].shape.dims[2], &arrays[2], &self->arguments.product);
+}
+
 static bx_status run_stepwise(job *self, const bxi_launch *launch) {
     bxi_cuda_recurrence_arguments *arguments = &self->arguments;
-    bxi_array factors[2] = {[1] = self->weight}, result;
-    if (!self->is_gradient) bxi_array_permute(&factors[1], (const int[]){0, 2, 1});
-    BXI_TRY(allocate_matrices(self, factors[1].shape.dims[1], &factors[0], &arguments->factor));
-    BXI_TRY(allocate_matrices(self, factors[1].shape.dims[2], &result, &arguments->product));
-    bxi_array first = swapped(&launch->in[BXI_RECURRENCE_HIDDEN]);
-    if (!self->is_gradient) BXI_TRY(bxi_cuda_copy(self->launcher, &factors[0], &first));
-
-    const bxi_launch product = {.kernel = BXI_KERNEL_MATMUL,
-                                .device = launch->device,
-                                .in = factors,
-                                .out = &result,
-                                .in_count = 2,
-                                .out_count = 1,
-                                .tf32 = launch->tf32};
+    bxi_array arrays[3], first = swapped(&launch->in[BXI_RECURRENCE_HIDDEN]);
+    bxi_launch product;
+    BXI_TRY(prepare_product(self, launch, arrays, &product));
+    if (!self->is_gradient) BXI_TRY(bxi_cuda_copy(self->launcher, &arrays[0], &first));
     self->kernel.name = self->is_gradient ? "recurrent_step_grad" : "recurrent_step";
     self->kernel.sources[2] = bxi_cuda_stepwise_text;
     bxi_cuda_grid grid = bxi_cuda_grid_of(bxi_array_numel(&first));
@@ -130,11 +137,12 @@ static int64_t team_count(const job *self) {
     return bxi_cuda_divide_up(self->arguments.samples, BXI_TEAM_SAMPLES) * self->arguments.cells;
 }
 
-static bool weight_fits_registers(const job *self) {
+static bool suits_persistent_kernel(const job *self) {
     int64_t registers = bxi_cuda_divide_up(self->arguments.units, WEIGHTS_PER_TURN) * self->gates * 8;
     return self->launcher->gpu->architecture >= OLDEST_PERSISTENT_ARCHITECTURE &&
            bxi_is_half(self->weight.dtype) && registers <= MOST_WEIGHT_REGISTERS &&
-           team_blocks(self) <= MOST_TEAM_BLOCKS;
+           team_blocks(self) <= MOST_TEAM_BLOCKS &&
+           team_count(self) <= MOST_WAVES * (self->launcher->gpu->processors / team_blocks(self));
 }
 
 static bx_status allocate_mail(job *self) {
@@ -157,7 +165,6 @@ static bx_status run_persistent(job *self, bool *is_done) {
     kernel.spec.is_cooperative = true;
     int64_t blocks = team_blocks(self), teams = team_count(self), resident = teams * blocks;
     bxi_cuda_set_number(&kernel, "WIDTH", self->arguments.units);
-    if (teams > MOST_WAVES * (self->launcher->gpu->processors / blocks)) return BX_OK;
     BXI_TRY(
         bxi_cuda_limit_to_resident(self->launcher, bxi_cuda_spec_of(&kernel), BXI_TEAM_THREADS, &resident));
     if (resident < blocks) return BX_OK;
@@ -173,20 +180,36 @@ static bx_status run_persistent(job *self, bool *is_done) {
     return BX_OK;
 }
 
-bx_status bxi_cuda_recurrence(bxi_launcher *launcher, const bxi_launch *launch) {
+static bx_status begin(job *self, bxi_launcher *launcher, const bxi_launch *launch) {
     const bxi_recurrence_attrs *attrs = launch->attrs;
-    job self = {.launcher = launcher,
-                .weight = launch->in[BXI_RECURRENCE_WEIGHT],
-                .is_gradient = launch->kernel == BXI_KERNEL_RECURRENCE_GRAD,
-                .gates = bxi_cell_gates(attrs->cell),
-                .arguments = arguments_of(launch)};
-    self.kernel =
+    *self = (job){.launcher = launcher,
+                  .weight = launch->in[BXI_RECURRENCE_WEIGHT],
+                  .is_gradient = launch->kernel == BXI_KERNEL_RECURRENCE_GRAD,
+                  .gates = bxi_cell_gates(attrs->cell),
+                  .arguments = arguments_of(launch)};
+    self->kernel =
         (bxi_cuda_template){.sources = {bxi_cuda_recurrence_shared_text, bxi_cuda_cells_text},
-                            .dtype = self.weight.dtype,
-                            .numbers = {{"GATES", self.gates}, {"RECTIFIES", attrs->cell == BXI_CELL_RELU}}};
-    BXI_TRY(bxi_cuda_conform(launcher, &self.weight, BX_LAYOUT_ROW_MAJOR));
-    self.arguments.weight = bxi_array_data(&self.weight);
+                            .dtype = self->weight.dtype,
+                            .numbers = {{"GATES", self->gates}, {"RECTIFIES", attrs->cell == BXI_CELL_RELU}}};
+    BXI_TRY(bxi_cuda_conform(launcher, &self->weight, BX_LAYOUT_ROW_MAJOR));
+    self->arguments.weight = bxi_array_data(&self->weight);
+    return BX_OK;
+}
+
+bx_status bxi_cuda_recurrence(bxi_launcher *launcher, const bxi_launch *launch) {
+    job self;
+    BXI_TRY(begin(&self, launcher, launch));
     bool is_done = false;
-    if (weight_fits_registers(&self)) BXI_TRY(run_persistent(&self, &is_done));
+    if (suits_persistent_kernel(&self)) BXI_TRY(run_persistent(&self, &is_done));
     return is_done ? BX_OK : run_stepwise(&self, launch);
+}
+
+bx_status bxi_cuda_tune_recurrence(bxi_launcher *launcher, const bxi_launch *launch) {
+    job self;
+    BXI_TRY(begin(&self, launcher, launch));
+    if (suits_persistent_kernel(&self)) return BX_OK;
+    bxi_array arrays[3];
+    bxi_launch product;
+    BXI_TRY(prepare_product(&self, launch, arrays, &product));
+    return bxi_cuda_tune(&product, 1);
 }
