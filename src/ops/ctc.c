@@ -49,7 +49,7 @@ typedef struct walk {
     bx_tensor *paths;             /* [N, 1, states] */
 } walk;
 
-static walk begin_walk(const bxi_call *call) {
+static walk begin_walk(const bxi_call *call, bx_tensor *start) {
     const bxi_array *emissions = call->in[EMISSIONS]->array;
     int64_t samples = emissions->shape.dims[0], states = emissions->shape.dims[2];
     bx_tensor *state = bxi_positions(emissions->device, 3, 2, states),
@@ -57,7 +57,7 @@ static walk begin_walk(const bxi_call *call) {
     bx_tensor *origin = bx_sub(state, move);
     bx_tensor *clamped = bx_clamp(origin, bx_integer(0), bx_integer(states - 1));
     bx_tensor *skips = bx_unsqueeze(call->in[SKIPS], 1);
-    bx_tensor *is_start = bx_equal(state, bx_unsqueeze(call->in[LAST], 1));
+    bx_tensor *is_start = bx_equal(state, bx_unsqueeze(start, 1));
     return (walk){
         .origins = bx_broadcast(bx_flatten(clamped, 1, 2), BX_SHAPE(samples, 1, MOVES * states)),
         .allowed =
@@ -83,7 +83,7 @@ static bx_tensor *advance(walk *self, bx_tensor *emissions, int64_t frame) {
 static void compose_arrivals(const bxi_call *call) {
     size_t count = (size_t)bx_dim(call->in[EMISSIONS], 1) + 1;
     bx_tensor **arrived = bxi_scope_tensors(count);
-    walk self = begin_walk(call);
+    walk self = begin_walk(call, call->in[LAST]);
     for (size_t frame = 0; arrived && frame < count && !bxi_failed(); frame++)
         arrived[frame] = advance(&self, call->in[EMISSIONS], (int64_t)frame);
     if (!bxi_failed()) call->out[0] = bx_concat((bx_list){count, arrived}, 1);
@@ -107,14 +107,22 @@ static const bxi_op op_walk_kernel = {
     .vmap = bxi_vmap_over_samples,
 };
 
-static bx_tensor *arrivals(bx_tensor *emissions, bx_tensor *skips, bx_tensor *start) {
+static bool has_kernel(bx_tensor *emissions) {
     bxi_launch launch = {.kernel = BXI_KERNEL_CTC_ARRIVALS, .device = bx_device_of(emissions)};
-    bool has_kernel = bx_numel(emissions) > 0 && bxi_launch_is_supported(&launch);
-    return bxi_apply(has_kernel ? &op_walk_kernel : &op_walk, NULL, BX_LIST(emissions, skips, start));
+    return bx_numel(emissions) > 0 && bxi_launch_is_supported(&launch);
+}
+
+static bx_tensor *arrivals(bx_tensor *emissions, bx_tensor *skips, bx_tensor *start) {
+    return bxi_apply(has_kernel(emissions) ? &op_walk_kernel : &op_walk, NULL,
+                     BX_LIST(emissions, skips, start));
+}
+
+static bx_tensor *first_state(const bxi_call *call) {
+    return bx_mul(call->in[LAST], bx_integer(0));
 }
 
 static bx_tensor *arrivals_from_start(const bxi_call *call) {
-    return arrivals(call->in[EMISSIONS], call->in[SKIPS], bx_mul(call->in[LAST], bx_integer(0)));
+    return arrivals(call->in[EMISSIONS], call->in[SKIPS], first_state(call));
 }
 
 /*
@@ -122,7 +130,15 @@ static bx_tensor *arrivals_from_start(const bxi_call *call) {
  * the blank, so that one state holds them all.
  */
 static void compose_likelihood(const bxi_call *call) {
-    call->out[0] = bx_gather(bx_select(arrivals_from_start(call), 1, -1), call->in[LAST], 1);
+    bx_tensor *emissions = call->in[EMISSIONS];
+    if (has_kernel(emissions)) {
+        call->out[0] = bx_gather(bx_select(arrivals_from_start(call), 1, -1), call->in[LAST], 1);
+        return;
+    }
+    walk self = begin_walk(call, first_state(call));
+    for (int64_t frame = 0; frame <= bx_dim(emissions, 1) && !bxi_failed(); frame++)
+        bx_free(advance(&self, emissions, frame));
+    call->out[0] = bx_gather(bx_squeeze(self.paths, 1), call->in[LAST], 1);
 }
 
 /* The share of the paths in each state at each frame, which is the derivative. Zeros if there is no path. */

@@ -64,5 +64,6 @@ DEVICE_TEST(composed_ops_take_few_kernels) {
     assert_in_range(launches_of(grid_sample, x, zeros), 1, 7);
     assert_in_range(launches_of(attention, x, zeros), 1, 3);
     uint64_t two_frames = launches_of(ctc, x, zeros);
-    assert_int_equal(launches_of(ctc, bx_concat(BX_LIST(x, x), 0), zeros) - two_frames, 2 * 2);
+    assert_int_equal(launches_of(ctc, bx_concat(BX_LIST(x, x), 0), zeros) - two_frames,
+                     device.kind == BX_DEVICE_CPU ? 2 * 2 : 0);
 }
