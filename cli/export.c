@@ -165,7 +165,11 @@ static int export_imported(job *self, const char *file, bx_device device) {
         return fail_to_open_model();
     }
     bx_config *config = describe_imported(self, file);
-    int status = bx_scope_status() == BX_OK ? write_imported(self, config, device) : fail_with_last_error();
+    /* The graph that a regression tuned gives standardised values, and only its description has their units.
+     */
+    int status = bx_scope_status() != BX_OK                  ? fail_with_last_error()
+                 : bx_config_task(config) == BX_TASK_REGRESS ? export_own(self, device)
+                                                             : write_imported(self, config, device);
     bx_config_free(config);
     bx_module_free(self->imported);
     return status;

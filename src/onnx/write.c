@@ -72,7 +72,7 @@ bx_status bxi_onnx_set_config(Onnx__ModelProto *model, const bx_config *config) 
     for (size_t i = 0; i < model->n_metadata_props; i++) {
         const char *key = bxi_onnx_name(model->metadata_props[i]->key);
         bool is_replaced = false, is_renamed = strncmp(key, FORMER_PREFIX, strlen(FORMER_PREFIX)) == 0;
-        for (size_t k = 0; k < BXI_COUNT(own); k++) is_replaced |= strcmp(key, own[k]->key) == 0;
+        for (size_t k = 0; k < BXI_COUNT(own); k++) is_replaced |= own[k] && strcmp(key, own[k]->key) == 0;
         if (!is_replaced)
             entries[count++] = entry_of(bxi_onnx_text("%s%s", is_renamed ? "" : FORMER_PREFIX, key),
                                         model->metadata_props[i]->value);

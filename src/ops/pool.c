@@ -89,8 +89,10 @@ static const bxi_op op_max_pool = {.name = "max_pool",
                                    .jvp = max_pool_jvp,
                                    .to_onnx = bxi_max_pool_to_onnx};
 
-static const bxi_op op_max_pool_index = {
-    .name = "max_pool_index", POOLING, .kernel = BXI_KERNEL_MAX_POOL_INDEX};
+static const bxi_op op_max_pool_index = {.name = "max_pool_index",
+                                         POOLING,
+                                         .kernel = BXI_KERNEL_MAX_POOL_INDEX,
+                                         .to_onnx = bxi_max_pool_index_to_onnx};
 
 static const bxi_op op_max_pool_grad = {.name = "max_pool_grad",
                                         POOLING,

@@ -74,6 +74,10 @@ void variables_are_shared_and_tensors_are_not() {
     REQUIRE(fails(BX_ERROR_ARGUMENT, "variable", [&] { plain.assign(plain); }));
 }
 
+template <class T, class = void> constexpr bool takes_bare_axes = false;
+template <class T> constexpr bool takes_bare_axes<T, std::void_t<decltype(bx::sum(T(), {0}))>> = true;
+static_assert(!takes_bare_axes<Tensor>, "it would sum over every axis");
+
 void options() {
     Tensor images = bx::ones({1, 2, 5, 5}), weight = bx::ones({2, 1, 3, 3});
     auto strided =

@@ -343,19 +343,18 @@ TEST(outputs_may_be_inputs_constants_or_repeats) {
                          0);
 }
 
-/* Every row is wholly masked or not at all, and the scaled values overflow. */
-static bx_tensor *edge_values(bx_tensor *x) {
+/* Every row is wholly masked or not at all. */
+static bx_tensor *masked_rows(bx_tensor *x) {
     bx_tensor *is_seen = bx_greater(bx_slice(x, 1, 0, 1, 1), bx_scalar(0));
-    bx_tensor *weights = bx_softmax(bx_where(is_seen, x, bx_scalar(-INFINITY)), 1);
-    return bx_add(weights, bx_cast(bx_log(bx_mul_scalar(bx_abs(x), 1e30)), BX_I8));
+    return bx_softmax(bx_where(is_seen, x, bx_scalar(-INFINITY)), 1);
 }
 
 static bx_tensor *saturating_casts(bx_tensor *x) {
-    return bx_cast(bx_cast(bx_mul_scalar(bx_log(x), 1e10), BX_I32), BX_I64);
+    return bx_cast(bx_where(bx_greater(x, bx_scalar(0.6)), bx_scalar(NAN), bx_mul_scalar(x, 1e10)), BX_I32);
 }
 
 TEST(masked_rows_and_casts_keep_their_meaning) {
-    assert_unary_exports("masked rows", edge_values, device, BX_SHAPE(3, 4));
+    assert_unary_exports("masked rows", masked_rows, device, BX_SHAPE(3, 4));
     assert_unary_exports("saturation", saturating_casts, device, BX_SHAPE(3, 4));
 }
 

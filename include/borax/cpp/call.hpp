@@ -134,6 +134,7 @@ template <class T, bool Shares> struct Argument<T *, Shares, std::enable_if_t<is
 };
 
 template <bool Shares> struct Argument<bx_modules, Shares> {
+    /* Module is not complete yet, so its name must depend on a parameter. */
     using Taken = const std::vector<std::conditional_t<Shares, Module, Module>> &;
 
     Argument(Taken modules) {
@@ -234,11 +235,23 @@ struct Overload<F, Makes, Result (*)(C...), std::index_sequence<First...>, std::
     }
 };
 
+template <class Signature, class Required> struct NoNumbersForOptions;
+
+template <class Result, class... C, size_t... Required>
+struct NoNumbersForOptions<Result (*)(C...), std::index_sequence<Required...>> {
+    /* In `sum(x, {1})`, the number would only fill the options' `size`. Write `sum(x, over({1}))`. */
+    template <size_t Count>
+    void operator()(typename Argument<std::tuple_element_t<Required, std::tuple<C...>>, false>::Taken...,
+                    const int (&)[Count]) const = delete;
+};
+
 template <class... Each> struct Overloads : Each... { using Each::operator()...; };
 
 template <auto F, bool Makes, class Result, class... C, size_t... Omitted>
 constexpr auto overloads(Result (*)(C...), std::index_sequence<Omitted...>) {
-    return Overloads<Overload<F, Makes, Result (*)(C...), std::make_index_sequence<sizeof...(C) - Omitted>,
+    using Signature = Result (*)(C...);
+    return Overloads<NoNumbersForOptions<Signature, std::make_index_sequence<count_required<C...>()>>,
+                     Overload<F, Makes, Signature, std::make_index_sequence<sizeof...(C) - Omitted>,
                               std::make_index_sequence<Omitted>>...>{};
 }
 

@@ -83,7 +83,8 @@ static const char *name_for(bxi_export_graph *graph, const bxi_export_value *val
     while (source->maker && source->maker->in_count > 0) source = source->maker->in[0];
     if (source->name && bxi_shape_numel(&source->shape) == bxi_shape_numel(&value->shape))
         return source->name;
-    const char *path = value->maker->path, *name = bxi_onnx_text("%s%stable", path, *path ? "." : "");
+    const char *path = value->maker ? value->maker->path : "",
+               *name = bxi_onnx_text("%s%stable", path, *path ? "." : "");
     return name ? bxi_export_copy_text(graph, name) : NULL;
 }
 

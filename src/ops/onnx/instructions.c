@@ -143,7 +143,7 @@ bx_tensor *bxi_emit_reduction(const char *op, bx_tensor *x, bxi_axis_mask axes) 
 /* ONNX has no arithmetic on bools, and runtimes have little on bytes, so both go through i32. */
 static bx_tensor *emit_instruction(const bxi_call *call, const char *op) {
     bxi_opcode opcode = call->op->opcode;
-    bx_tensor *in[MOST_OPERANDS] = {NULL};
+    bx_tensor *in[MOST_OPERANDS] = {call->in[0]};
     for (int i = 0; i < call->in_count; i++) {
         bool stays = rows[opcode].bitwise || (opcode == BXI_WHERE && i == 0);
         in[i] = !stays && bxi_is_narrow_integer(bx_dtype_of(call->in[i])) ? emit_cast(call->in[i], BX_I32)

@@ -5,11 +5,12 @@
 
 /* ---- Matmul ---- */
 
-/* Borax makes a batch of matrices into more rows. This gives the batch back, or NULL. */
+/* Borax makes a batch of matrices into more rows. This gives the batch back, or else its argument. */
 static bx_tensor *batch_behind(bx_tensor *rows) {
     const bxi_export_value *value = bxi_export_value_of(rows), *batch = value ? value->reshaped_from : NULL;
-    if (!batch || batch->shape.rank <= 2 || batch->shape.dims[batch->shape.rank - 1] != bx_dim(rows, 1))
-        return NULL;
+    if (!batch || bx_rank(rows) > 2 || batch->shape.rank <= 2 ||
+        batch->shape.dims[batch->shape.rank - 1] != bx_dim(rows, 1))
+        return rows;
     return bxi_exported_tensor(batch, rows);
 }
 
@@ -22,10 +23,10 @@ static bx_tensor *emit_matmul(bx_tensor *a, bx_tensor *b, bx_tensor *bias) {
 bool bxi_matmul_to_onnx(const bxi_call *call) {
     bx_tensor *a = call->in[0], *b = call->in[1], *bias = call->in_count > 2 ? call->in[2] : NULL;
     const bxi_array *like = call->out[0]->array;
-    bx_tensor *batch = bx_rank(a) > 2 ? a : batch_behind(a), *weight = bxi_emitted_source(b, "Transpose");
+    bx_tensor *batch = batch_behind(a), *weight = bxi_emitted_source(b, "Transpose");
     if (bxi_failed()) return true;
-    if (batch || !(weight || bias))
-        call->out[0] = bx_reshape(emit_matmul(batch ? batch : a, b, bias), like->shape);
+    if (bx_rank(batch) > 2 || !(weight || bias))
+        call->out[0] = bx_reshape(emit_matmul(batch, b, bias), like->shape);
     else
         call->out[0] = bxi_emit("Gemm", BX_LIST(a, weight ? weight : b, bias), like,
                                 BXI_ATTRIBUTES(BXI_INT("transB", weight != NULL)));

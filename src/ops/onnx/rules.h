@@ -26,8 +26,8 @@ bxi_onnx_rule bxi_matmul_to_onnx, bxi_conv_to_onnx, bxi_conv_transpose_to_onnx;
 bx_tensor *bxi_emit_recurrence(const bxi_recurrent_layer *layer, bx_tensor *x, bx_tensor *lengths,
                                bxi_cell_state *state);
 
-/* images.c. The attributes of pooling and resizing start with their kernel's. */
-bxi_onnx_rule bxi_max_pool_to_onnx, bxi_mean_pool_to_onnx, bxi_resize_to_onnx;
+/* pools.c and images.c. The attributes of pooling and resizing start with their kernel's. */
+bxi_onnx_rule bxi_max_pool_to_onnx, bxi_max_pool_index_to_onnx, bxi_mean_pool_to_onnx, bxi_resize_to_onnx;
 
 bxi_attribute bxi_pads_attribute(const bxi_window *window, int rank);
 
