@@ -318,7 +318,7 @@ const bxi_task_row bxi_detect_row = {
     .result = result,
     .fit_input = fit_input,
     .draw = bx_draw_boxes,
-    .recipe = {.epochs = 20, .batch = 8, .least_steps = 400, .lr = 1e-3, .head_factor = 2},
+    .recipe = {.epochs = 20, .batch = 8, .least_steps = 400, .lr = 1e-3, .head_factor = 2, .shrink = 0.3},
     .prepare = prepare,
     .loss = loss,
     .metrics =

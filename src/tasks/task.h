@@ -37,6 +37,7 @@ typedef struct bxi_task_recipe {
     int64_t least_steps;   /* a small set gets more epochs, to reach so many */
     double lr;             /* for a pretrained model with batch norm; one without gets at most 1e-4 */
     double head_factor;    /* how many times as fast the new layers learn */
+    double shrink;         /* of the safe augmentation */
     bool keeps_statistics; /* a pretrained model learns in BX_MODE_EVAL, with no dropout either */
     bool keeps_geometry;   /* the targets may measure sizes and places, so the safe augmentation is none */
 } bxi_task_recipe;

@@ -24,7 +24,7 @@ enum {
 #define SMALL_MODEL_LR 5e-3
 #define USUAL_LR 1e-3
 #define DEFAULT_WEIGHT_DECAY 0.01
-#define SAFE_AUGMENT BX_OPTS(augment, .shrink = 0.1)
+#define SAFE_SHRINK 0.1
 #define PHOTO_AUGMENT BX_OPTS(augment, .crop_area = 0.5, .flip = 0.5)
 
 #define FROZEN_KEY "recipe.frozen"
@@ -91,9 +91,11 @@ static bool has_batch_norm(bx_module *module, bx_module *head) {
 static bx_status resolve_augmentation(const bxi_run *run, bx_augmentation kind, bx_augment_opts *augment) {
     bool may_move = run->opts.config && run->preprocess.channels == 3 && bx_dataset_file(run->training, 0) &&
                     !run->task.row->recipe.keeps_geometry;
+    double shrink = run->task.row->recipe.shrink != 0 ? run->task.row->recipe.shrink : SAFE_SHRINK;
     switch (kind) {
     case BX_AUGMENTATION_NONE: return bxi_augment_resolve(NULL, augment);
-    case BX_AUGMENTATION_SAFE: return bxi_augment_resolve(may_move ? SAFE_AUGMENT : NULL, augment);
+    case BX_AUGMENTATION_SAFE:
+        return bxi_augment_resolve(may_move ? BX_OPTS(augment, .shrink = shrink) : NULL, augment);
     case BX_AUGMENTATION_PHOTOS: return bxi_augment_resolve(PHOTO_AUGMENT, augment);
     default: return bxi_fail(BX_ERROR_ARGUMENT, "%d is not an augmentation", (int)kind);
     }
