@@ -11,9 +11,9 @@ ROOT = Path(__file__).resolve().parent.parent
 ORDERS = {
     "src": "base core backend ops transform compile formats image hub nn dist data models onnx predict "
     "tasks train",
-    "src/backend/cpu": "vector loop image index product vendor recurrent",
-    "src/backend/cuda": "runtime jit vendor loop image index product attention recurrent",
-    "src/compile": "graph schedule runtime",
+    "src/backend/cpu": "vector loop image index product vendor recurrent linalg fft",
+    "src/backend/cuda": "runtime jit vendor loop image index product attention recurrent linalg fft",
+    "src/compile": "graph schedule runtime control",
 }
 PUBLIC_ONLY = ("include", "cli", "examples", "bench")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]')

@@ -120,7 +120,7 @@ cuda_version_for_driver() {
 wants_wheels() {
     local answer=${BORAX_FETCH_CUDA:-}
     if [[ -z $answer && -t 0 ]]; then
-        read -rp "There is an NVIDIA GPU, but no CUDA libraries. Fetch NVIDIA's (about 2 GB) into $1? [Y/n] " answer
+        read -rp "There is an NVIDIA GPU, but no CUDA libraries. Fetch NVIDIA's (about 3 GB) into $1? [Y/n] " answer
         answer=${answer:-yes}
     fi
     [[ $answer == [yY]* ]] && return
@@ -136,8 +136,8 @@ fetch_wheels() {
     ((capability >= 75)) || cudnn_limit=9.11
     local names=("nvidia-cudnn-cu$1>=9,<$cudnn_limit" "nvidia-nccl-cu$1")
     case $1 in
-    12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas}-cu12) ;;
-    13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas}'>=13,<14') ;;
+    12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas,cusolver,cufft}-cu12) ;;
+    13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas}'>=13,<14' nvidia-{cusolver,cufft}'>=12,<13') ;;
     esac
     install_packages python
     note "Fetching: ${names[*]}"

@@ -15,6 +15,10 @@ typedef struct bx_attention_opts {
     bx_optional scale;    /**< 1 / sqrt(features) by default */
     double dropout;       /**< the probability of dropping each weight */
     bx_tensor *generator; /**< needed for dropout */
+    /** How many keys of a cache are filled: one integer, or one for each place along the first batch axes.
+     * What lies beyond is ignored, and a few queries with no mask, bias or dropout do not even read it. */
+    bx_tensor *key_lengths;
+    bx_tensor *query_offsets; /**< shaped likewise: with `causal`, query i sees keys 0 to offset + i */
 } bx_attention_opts;
 
 /**
@@ -34,6 +38,19 @@ BX_API bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *valu
  * drops the same ones.
  */
 BX_API bx_tensor *bx_attention_weights(bx_tensor *query, bx_tensor *key, const bx_attention_opts *opts);
+
+typedef struct bx_rotary_opts {
+    size_t size;
+    double base;            /**< pair i of n turns by position / base^(i / n); 10,000 by default */
+    int64_t features;       /**< how many of the first features turn; all by default */
+    bool interleaved;       /**< pair neighbours, as GPT-J does, instead of the two halves, as Llama does */
+    bx_tensor *offsets;     /**< added to the positions: one integer, or lined up with the first axes */
+    bx_tensor *positions;   /**< broadcast to [batch..., steps]; 0, 1, 2... by default */
+    bx_tensor *frequencies; /**< [pairs], in radians for each position, instead of those of `base` */
+} bx_rotary_opts;
+
+/** Rotary position embedding of floats [batch..., steps, features]. The angles are computed in f64. */
+BX_API bx_tensor *bx_rotary(bx_tensor *x, const bx_rotary_opts *opts);
 
 BX_END_DECLS
 

@@ -4,11 +4,13 @@
 
 #include <borax/activation.h>
 #include <borax/attention.h>
+#include <borax/audio.h>
 #include <borax/base.h>
 #include <borax/boxes.h>
 #include <borax/compile.h>
 #include <borax/complex.h>
 #include <borax/context.h>
+#include <borax/control.h>
 #include <borax/conv.h>
 #include <borax/ctc.h>
 #include <borax/cuda.h>
@@ -19,13 +21,17 @@
 #include <borax/dlpack.h>
 #include <borax/einsum.h>
 #include <borax/elementwise.h>
+#include <borax/fft.h>
 #include <borax/gradient.h>
 #include <borax/hub.h>
 #include <borax/image.h>
 #include <borax/index.h>
 #include <borax/init.h>
+#include <borax/inspect.h>
 #include <borax/io.h>
 #include <borax/layers.h>
+#include <borax/lbfgs.h>
+#include <borax/linalg.h>
 #include <borax/loss.h>
 #include <borax/matmul.h>
 #include <borax/models.h>
@@ -45,8 +51,11 @@
 #include <borax/sequence.h>
 #include <borax/shape.h>
 #include <borax/sort.h>
+#include <borax/special.h>
+#include <borax/statistics.h>
 #include <borax/tensor.h>
 #include <borax/train.h>
 #include <borax/transform.h>
+#include <borax/views.h>
 
 #endif

@@ -35,6 +35,18 @@ BX_API bx_tensor *bx_bernoulli(bx_tensor *generator, bx_shape shape, double prob
 /** 0 to count - 1 in random order; i64 by default. */
 BX_API bx_tensor *bx_permutation(bx_tensor *generator, int64_t count, const bx_tensor_opts *opts);
 
+typedef struct bx_multinomial_opts {
+    size_t size;
+    bool without_replacement;
+} bx_multinomial_opts;
+
+/**
+ * Classes drawn in proportion to weights [batch..., classes]: i64 [batch..., count]. A weight that is
+ * negative or not finite, or a row with too few that are positive, is an error; a GPU reports BX_ERROR_INDEX.
+ */
+BX_API bx_tensor *bx_multinomial(bx_tensor *generator, bx_tensor *weights, int64_t count,
+                                 const bx_multinomial_opts *opts);
+
 typedef struct bx_dropout_opts {
     size_t size;
     bx_axes axes; /**< along which the mask varies; all by default. {0, 1} drops whole channels */

@@ -89,6 +89,12 @@ static void release_model(void *model) {
     bx_config_free(((bxi_model *)model)->config);
 }
 
+static void own_model(bx_module *copy) {
+    bxi_model *model = copy->config;
+    model->net.root = copy;
+    if (model->config) model->config = bxi_config_copy(model->config);
+}
+
 bxi_model *bxi_model_of(const bx_module *module) {
     return module && !module->error && module->opts.forward_many == model_forward ? module->config : NULL;
 }
@@ -101,6 +107,7 @@ bx_module *bxi_model_build(const bxi_entry *entry, bxi_net net) {
     bxi_model *model = bxi_model_of(root);
     if (!model) return root;
     bx_scope scope = bx_scope_begin();
+    root->own_config = own_model;
     model->net.root = root;
     entry->family->build(&model->net, entry->variant);
     model->net.description = NULL;

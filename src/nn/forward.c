@@ -3,6 +3,11 @@
 
 #include "base/spelling.h"
 
+static bxi_observer *observer_of_shapes(void) {
+    bxi_observer *observer = bxi_current_context()->observer;
+    return observer && observer->is_watching ? observer : NULL;
+}
+
 bxi_observer *bxi_set_observer(bxi_observer *observer) {
     bxi_observer *previous = bxi_current_context()->observer;
     bxi_current_context()->observer = observer;
@@ -10,7 +15,7 @@ bxi_observer *bxi_set_observer(bxi_observer *observer) {
 }
 
 void bxi_observe_step(const char *name, const char *kind, int64_t parameters, const bx_tensor *output) {
-    if (!bxi_current_context()->observer) return;
+    if (!observer_of_shapes()) return;
     bx_layer_info step = {.path = name, .kind = kind, .shape = bx_shape_of(output), .parameters = parameters};
     bxi_current_context()->observer->step(bxi_current_context()->observer, &step);
 }
@@ -91,7 +96,7 @@ static bx_status check_call(const bx_module *module, bx_list inputs, size_t coun
     if (module->opts.forward) BXI_TRY(bxi_check_input(inputs.count ? inputs.items[0] : NULL));
     for (size_t i = 0; i < module->slot_count && !module->opts.copies_inputs; i++)
         if (module->slots[i].role == BX_ROLE_PARAMETER) BXI_TRY(check_device(&module->slots[i], inputs));
-    if (!bxi_current_context()->observer) return check_values(module);
+    if (!observer_of_shapes()) return check_values(module);
     bxi_flag_read(bxi_current_context()->observer->is_watching);
     return BX_OK;
 }
@@ -110,14 +115,14 @@ static void run(bx_module *module, bx_list inputs, bx_tensor **outputs, size_t c
     if (!inputs.items) return;
     bxi_module_note_use(module);
     bxi_observer *observer = bxi_current_context()->observer;
-    if (observer) observer->enter(observer, module);
+    if (observer && observer->enter) observer->enter(observer, module);
     if (module->opts.forward)
         outputs[0] = module->opts.forward(module, inputs.items[0]);
     else
         module->opts.forward_many(module, inputs, outputs, count);
     for (size_t i = 0; i < count && !bxi_failed(); i++)
         if (!outputs[i]) bxi_raise(BX_ERROR_ARGUMENT, "%s left its output %zu NULL", module->kind, i);
-    if (observer) observer->leave(observer, bxi_failed() ? NULL : outputs[0]);
+    if (observer) observer->leave(observer, module, bxi_failed() ? NULL : outputs[0]);
 }
 
 /* `results` starts as NULLs. */

@@ -51,6 +51,9 @@ struct bx_module {
     size_t child_count, child_capacity;
     /* Optional: computes a parameter that has been replaced by others, or gives NULL. */
     bx_tensor *(*derive)(const bx_module *module, const char *name);
+    /* Optional: makes a copy of the module own what the bytes of its config point to. It raises on failure.
+     */
+    void (*own_config)(bx_module *copy);
 
     /* When it last gained or lost a member, among all modules. The flag changes then too, to guard plans. */
     uint64_t revision;
@@ -188,10 +191,11 @@ bx_status bxi_members_rebind(const bxi_members *members, bxi_preparer prepare, v
 
 /* ---- Watching a forward pass ---- */
 
-/* While a thread has one, its modules may run without values. */
+/* One without `is_watching` needs only `leave`. While a thread has another, modules may run without values.
+ */
 typedef struct bxi_observer {
     void (*enter)(struct bxi_observer *observer, bx_module *module);
-    void (*leave)(struct bxi_observer *observer, const bx_tensor *output);
+    void (*leave)(struct bxi_observer *observer, const bx_module *module, const bx_tensor *output);
     void (*step)(struct bxi_observer *observer, const bx_layer_info *step);
     bxi_flag *is_watching; /* cleared afterwards, so that no plan traced without values is used again */
 } bxi_observer;

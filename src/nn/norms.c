@@ -28,6 +28,10 @@ static void release_settings(void *config) {
     bxi_release(((settings *)config)->peers.group);
 }
 
+static void own_settings(bx_module *copy) {
+    bxi_retain(((settings *)copy->config)->peers.group);
+}
+
 typedef struct norm_kind {
     const char *name;
     bx_tensor *(*forward)(bx_module *self, bx_tensor *x);
@@ -54,6 +58,7 @@ static bx_module *new_norm(norm_kind kind, bx_shape shape, int64_t groups, const
 
     bx_module *self = bx_module_new(
         kind.name, BX_OPTS(module, .forward = kind.forward, BX_CONFIG(config), .release = release_settings));
+    if (!self->error) self->own_config = own_settings;
     if (bxi_value_or(options.affine, kind.is_affine) != 0) {
         declare_constant(self, "weight", shape, BX_ROLE_PARAMETER, 1);
         if (kind.has_bias && !options.no_bias) declare_constant(self, "bias", shape, BX_ROLE_PARAMETER, 0);

@@ -78,7 +78,8 @@ static void enter_layer(bxi_observer *observer, bx_module *module) {
     open_row((recorder *)observer, module->name, module->kind, bx_module_parameter_count(module));
 }
 
-static void leave_layer(bxi_observer *observer, const bx_tensor *output) {
+static void leave_layer(bxi_observer *observer, const bx_module *module, const bx_tensor *output) {
+    (void)module;
     close_row((recorder *)observer, bx_shape_of(output));
 }
 

@@ -12,7 +12,7 @@ static const bxi_onnx_operator *const families[] = {
     bxi_onnx_activations,  bxi_onnx_arithmetic, bxi_onnx_attention, bxi_onnx_control,    bxi_onnx_creation,
     bxi_onnx_detection,    bxi_onnx_indexing,   bxi_onnx_losses,    bxi_onnx_norms,      bxi_onnx_products,
     bxi_onnx_quantisation, bxi_onnx_random,     bxi_onnx_recurrent, bxi_onnx_reductions, bxi_onnx_resampling,
-    bxi_onnx_sequences,    bxi_onnx_shapes,     bxi_onnx_windows,
+    bxi_onnx_sequences,    bxi_onnx_shapes,     bxi_onnx_signals,   bxi_onnx_windows,
 };
 
 const bxi_onnx_operator *bxi_onnx_find_operator(const char *name) {

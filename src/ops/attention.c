@@ -1,6 +1,7 @@
 /* Attention: its checks, and the choice between a backend's fused kernels and the composed definition. */
 #include "ops/attention.h"
 #include "ops/axis.h"
+#include "ops/decode.h"
 
 #include <borax/attention.h>
 #include <borax/matmul.h>
@@ -113,6 +114,7 @@ typedef struct request {
     bx_tensor *in[BXI_ATTENTION_MAX_INPUTS];
     size_t count;
     bx_shape scores;
+    bx_tensor *decoded; /* the result, if the kernel for caches gave it */
 } request;
 
 static bx_status check_operands(bx_tensor *const *operands, bx_shape *scores) {
@@ -182,7 +184,28 @@ static bx_status add_dropout(request *self, double probability, bx_tensor *gener
     return BX_OK;
 }
 
-static bx_status prepare(request *self, bx_list operands, const bx_attention_opts *opts) {
+/* Lengths and offsets that tensors hold go to the kernel for caches, or else become part of the mask. */
+static bx_status limit_keys(request *self, bx_attention_opts *options, bool may_decode) {
+    bx_tensor **in = self->in;
+    BXI_TRY(bxi_check_optional(options->key_lengths));
+    BXI_TRY(bxi_check_optional(options->query_offsets));
+    if (options->query_offsets && !options->causal)
+        return bxi_fail(BX_ERROR_ARGUMENT, "query offsets mean nothing unless the attention is causal");
+    bx_tensor *counts = bxi_count_seen_keys(
+        &(bxi_array){.shape = self->scores, .device = bx_device_of(in[BXI_QUERY])}, options);
+    BXI_TRY(bx_scope_status());
+    self->attrs.causal = false;
+    if (may_decode && !options->mask && !options->bias && options->dropout == 0)
+        self->decoded = bxi_decode(in, counts, self->attrs.scale);
+    if (self->decoded) return bx_scope_status();
+    for (int i = BXI_KEY; i <= BXI_VALUE; i++) in[i] = bxi_clear_unseen(in[i], counts);
+    bx_tensor *seen = bxi_mask_of_seen_keys(counts, bx_dim(in[BXI_KEY], -2));
+    if (options->mask && bx_dtype_of(options->mask) != BX_BOOL) return BX_OK; /* add_extra refuses it */
+    options->mask = options->mask ? bx_logical_and(seen, options->mask) : seen;
+    return bx_scope_status();
+}
+
+static bx_status prepare(request *self, bool may_decode, bx_list operands, const bx_attention_opts *opts) {
     bx_attention_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
 
@@ -200,6 +223,7 @@ static bx_status prepare(request *self, bx_list operands, const bx_attention_opt
         self->in[i] = bxi_broadcast_to(self->in[i], &shape);
     }
     BXI_TRY(bx_scope_status());
+    if (options.key_lengths || options.query_offsets) BXI_TRY(limit_keys(self, &options, may_decode));
     if (options.bias) BXI_TRY(add_extra(self, options.bias, false));
     if (options.mask) BXI_TRY(add_extra(self, options.mask, true));
     BXI_TRY(add_dropout(self, options.dropout, options.generator));
@@ -228,7 +252,8 @@ bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *value, cons
     request self;
     bx_list operands = BX_LIST(query, key, value);
     bx_scope scope = bxi_enter("attention", operands);
-    if (bxi_failed() || prepare(&self, operands, opts)) return bx_scope_return(scope, NULL);
+    if (bxi_failed() || prepare(&self, true, operands, opts)) return bx_scope_return(scope, NULL);
+    if (self.decoded) return bx_scope_return(scope, self.decoded);
     bool is_fused = has_fused_kernel(&self);
     bx_tensor *out[FUSED_OUTPUTS];
     bxi_dispatch(is_fused ? &op_fused : &op_composed, &self.attrs, NULL, (bx_list){self.count, self.in}, out,
@@ -240,6 +265,6 @@ bx_tensor *bx_attention_weights(bx_tensor *query, bx_tensor *key, const bx_atten
     request self;
     bx_list operands = BX_LIST(query, key, key);
     bx_scope scope = bxi_enter("attention_weights", operands);
-    if (bxi_failed() || prepare(&self, operands, opts)) return bx_scope_return(scope, NULL);
+    if (bxi_failed() || prepare(&self, false, operands, opts)) return bx_scope_return(scope, NULL);
     return bx_scope_return(scope, bxi_apply(&op_weights, &self.attrs, (bx_list){self.count, self.in}));
 }

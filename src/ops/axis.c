@@ -4,6 +4,7 @@
 #include "core/host.h"
 
 #include <borax/index.h>
+#include <borax/reduce.h>
 
 #include <inttypes.h>
 
@@ -72,14 +73,25 @@ static void move_negatives_out_of_range(const bxi_call *call) {
     call->out[0] = bx_where(bx_less(indices, bx_integer(0)), bx_sub(indices, count), indices);
 }
 
+static bool is_on_host(const bx_tensor *x) {
+    return x->value && x->value->kind == BXI_VALUE_STORED && x->value->array.device.kind == BX_DEVICE_CPU;
+}
+
+bx_tensor *bxi_indices_if(bx_tensor *is_valid, bx_tensor *indices, int64_t size, const char *message) {
+    if (bxi_failed()) return bxi_tensor_error();
+    if (!is_on_host(is_valid))
+        return bx_take(bxi_positions(bx_device_of(indices), 1, 0, size),
+                       bx_where(is_valid, indices, bx_integer(size)), 0);
+    if (bx_item(bx_all(is_valid, NULL)) == 1) return indices;
+    bxi_raise(BX_ERROR_ARGUMENT, "%s", message);
+    return bxi_tensor_error();
+}
+
 bx_tensor *bxi_indices_from_start(bx_tensor *indices, int64_t count, bx_device device, const char *noun) {
     if (bxi_check_indices(indices, "indices")) return NULL;
     indices = count > INT32_MAX ? bxi_convert(indices, BX_I64, device) : bxi_as_indices(indices, device);
     if (bxi_failed()) return NULL;
-    const bxi_value *value = indices->value;
-    if (value && value->kind == BXI_VALUE_STORED && value->array.device.kind == BX_DEVICE_CPU &&
-        check_range_on_host(indices, count, noun))
-        return NULL;
+    if (is_on_host(indices) && check_range_on_host(indices, count, noun)) return NULL;
     return bxi_fuse_one(move_negatives_out_of_range, &count, sizeof count, BX_LIST(indices));
 }
 

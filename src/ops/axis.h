@@ -33,6 +33,19 @@ bx_tensor *bxi_indices_from_start(bx_tensor *indices, int64_t count, bx_device d
 /* Integer lengths as i64, refused unless they are from 0 to `most`. It does not wait for a GPU. */
 bx_tensor *bxi_checked_lengths(bx_tensor *lengths, int64_t most, bx_device device);
 
+/*
+ * `indices` into `size` places, refused with `message` unless the bools `is_valid` hold. Where that would
+ * wait for a GPU or is traced, they are refused as out of range.
+ */
+bx_tensor *bxi_indices_if(bx_tensor *is_valid, bx_tensor *indices, int64_t size, const char *message);
+
+/* The positions at which a vector of bools holds. Their count is read on the host. */
+bx_tensor *bxi_positions_of_true(bx_tensor *mask);
+
+/* Integers that line up with up to `most_axes` first axes of `like`, as i64 of its rank. Errors use `name`.
+ */
+bx_tensor *bxi_per_sample(bx_tensor *numbers, const bxi_array *like, int most_axes, const char *name);
+
 /* The i64 values 0 to count - 1 along one axis of a shape whose other sizes are 1. */
 bx_tensor *bxi_positions(bx_device device, int rank, int axis, int64_t count);
 

@@ -69,24 +69,6 @@ bx_tensor *bx_embedding(bx_tensor *weight, bx_tensor *indices, const bx_embeddin
     return bx_scope_return(scope, bx_where(bx_unsqueeze(is_padding, -1), bx_stop_gradient(rows), rows));
 }
 
-/* The positions at which a vector of bools holds. They are found on the host, which must count them anyway.
- */
-static bx_tensor *positions_of_true(bx_tensor *mask) {
-    if (bxi_check_input(mask) || bxi_check_concrete(mask->value, "decide the shape of a result",
-                                                    "use bx_where, or select eagerly or slice by slice"))
-        return NULL;
-    size_t length = (size_t)bx_numel(mask), count = 0;
-    uint8_t *holds = bxi_scope_alloc(length, 1);
-    if (!holds || bx_to_host(mask, holds, length)) return NULL;
-    for (size_t i = 0; i < length; i++) count += holds[i] != 0;
-    int64_t *positions = bxi_scope_alloc(count, sizeof *positions);
-    if (!positions) return NULL;
-    for (size_t i = 0, found = 0; i < length; i++)
-        if (holds[i]) positions[found++] = (int64_t)i;
-    return bx_from_host(positions, BX_SHAPE((int64_t)count),
-                        BX_OPTS(tensor, .dtype = BX_I64, .device = mask->array->device));
-}
-
 bx_tensor *bx_masked_select(bx_tensor *x, bx_tensor *mask) {
     bx_scope scope = bxi_enter("masked_select", BX_LIST(x, mask));
     if (bxi_failed() || bxi_check_same_device(BX_LIST(x, mask))) return bx_scope_return(scope, NULL);
@@ -97,8 +79,8 @@ bx_tensor *bx_masked_select(bx_tensor *x, bx_tensor *mask) {
     if (!bxi_shape_broadcast(&shape, &mask->array->shape))
         return bxi_reject(scope, BX_ERROR_SHAPE, "shape %s does not broadcast with a mask of shape %s",
                           BXI_SHAPE_TEXT(shape), BXI_SHAPE_TEXT(mask->array->shape));
-    bx_tensor *positions = positions_of_true(bx_reshape(bx_broadcast(mask, shape), BX_SHAPE(-1)));
-    if (!positions) return bx_scope_return(scope, NULL);
+    bx_tensor *positions = bxi_positions_of_true(bx_reshape(bx_broadcast(mask, shape), BX_SHAPE(-1)));
+    if (bxi_failed()) return bx_scope_return(scope, NULL);
     x = bxi_convert(x, x->array->dtype, mask->array->device);
     return bx_scope_return(scope, bx_gather(bx_reshape(bx_broadcast(x, shape), BX_SHAPE(-1)), positions, 0));
 }

@@ -1,6 +1,7 @@
 /* Running sums and ordering along an axis. */
 #include "ops/axis.h"
 #include "ops/onnx/rules.h"
+#include "ops/results.h"
 
 #include <borax/index.h>
 #include <borax/sort.h>
@@ -131,12 +132,5 @@ bx_status bx_top_k(bx_tensor *x, int axis, int64_t k, bx_tensor **values, bx_ten
     bx_tensor *results[2] = {NULL}, **wanted[2] = {values, indices};
     bx_scope scope = bxi_enter("top_k", BX_LIST(x));
     if (!bxi_failed()) find_top_k(x, k, axis, opts, results);
-    bx_status status = bxi_scope_return_all(scope, results, 2);
-    for (int i = 0; i < 2; i++) {
-        if (wanted[i])
-            *wanted[i] = results[i];
-        else
-            bx_free(results[i]);
-    }
-    return status;
+    return bxi_return_to_places(scope, results, wanted, 2);
 }

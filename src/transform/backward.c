@@ -1,6 +1,7 @@
 /* The backward pass. Its ops go through the whole stack of levels, so other transforms apply to it. */
 #include "ops/rules.h"
 #include "ops/slice.h"
+#include "transform/find_nan.h"
 #include "transform/gradient_sum.h"
 #include "transform/tape.h"
 #include "transform/vmap.h"
@@ -52,9 +53,12 @@ static void run_rule(pass *self, const bxi_tape_node *node) {
     if (bxi_failed() || pass_on_slice(self, node, grads[in_count])) return;
 
     bxi_context.precision = node->tf32 ? BX_PRECISION_TF32 : BX_PRECISION_FULL;
+    const char *outer = bxi_differentiated_op;
+    bxi_differentiated_op = node->op->name;
     node->op->vjp(&(bxi_call){node->op, node->attrs, node->payload, values, values + in_count, node->in_count,
                               node->out_count, node->tf32},
                   grads + in_count, needed, grads);
+    bxi_differentiated_op = outer;
     for (size_t i = 0; i < in_count && !bxi_failed(); i++)
         if (needed[i] && grads[i] && !bxi_check_input(grads[i]) &&
             !bxi_check_alike(grads[i]->array, "the gradient from its vjp rule", values[i]->array,

@@ -65,6 +65,29 @@ DEVICE_TEST(sequence_classifier) {
     assert_number(result, "accuracy:", 92, 100);
 }
 
+/* The data's noise has a deviation of 0.1. */
+DEVICE_TEST(gaussian_process) {
+    test_needs("OPENBLAS");
+    outcome result = run_example("example-gaussian_process", device, NULL);
+    assert_prints(result, bx_device_name(device));
+    assert_number(result, "noise:", 0.085, 0.115);
+    assert_number(result, "error of the mean:", 0, 0.04);
+    assert_number(result, "within two deviations:", 90, 99);
+}
+
+DEVICE_TEST(neural_ode) {
+    outcome result = run_example("example-neural_ode", device, NULL);
+    assert_prints(result, bx_device_name(device));
+    assert_number(result, "before training:", 0.3, 1e6);
+    assert_number(result, "as long:", 0, 0.1);
+}
+
+DEVICE_TEST(sound_classifier) {
+    outcome result = run_example("example-sound_classifier", device, NULL);
+    assert_prints(result, bx_device_name(device));
+    assert_number(result, "accuracy:", 95, 100);
+}
+
 static void assert_losses(outcome result, const double *expected) {
     assert_prints(result, "step 20");
     const char *next = result.out;

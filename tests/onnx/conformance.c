@@ -33,10 +33,10 @@ typedef struct shard {
 } shard;
 
 static const shard shards[] = {
-    {"node_cases_1", {"node"}, .index = 0, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
-    {"node_cases_2", {"node"}, .index = 1, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
-    {"node_cases_3", {"node"}, .index = 2, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
-    {"node_cases_4", {"node"}, .index = 3, .count = NODE_SHARDS, .least_passed = 209, .cases = 233},
+    {"node_cases_1", {"node"}, .index = 0, .count = NODE_SHARDS, .least_passed = 211, .cases = 233},
+    {"node_cases_2", {"node"}, .index = 1, .count = NODE_SHARDS, .least_passed = 211, .cases = 233},
+    {"node_cases_3", {"node"}, .index = 2, .count = NODE_SHARDS, .least_passed = 211, .cases = 233},
+    {"node_cases_4", {"node"}, .index = 3, .count = NODE_SHARDS, .least_passed = 211, .cases = 233},
     {"pytorch_cases",
      {"pytorch-converted", "pytorch-operator"},
      .count = 1,

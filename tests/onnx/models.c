@@ -272,7 +272,7 @@ TEST(cycles_and_functions_without_end_are_refused) {
 
 TEST(everything_unsupported_is_listed_once) {
     assert_error(status_of_import(fixture("unsupported.onnx")), BX_ERROR_UNSUPPORTED, "unsupported.onnx",
-                 ": Det, com.example.Blend, Relu with 'ceiling', Unique, the type uint16, the type string");
+                 ": Dot, com.example.Blend, Relu with 'ceiling', Uniform, the type uint16, the type string");
 }
 
 TEST(external_data_is_read) {
@@ -423,8 +423,8 @@ TEST(run_takes_a_model_and_its_names) {
                   "output0.npy  [3, 3]");
     assert_matches(bx_read_npy(test_temporary_path("out/output0.npy"), NULL), stored("classifier.0", device));
     assert_elements(bx_read_npy(test_temporary_path("out/grad_head.bias.npy"), NULL), 3, 3, 3);
-    assert_fails(BORAX("run", fixture("unsupported.onnx"), "--input", "x.npy", "--out", "out"), 1, "Det, ",
-                 "Unique");
+    assert_fails(BORAX("run", fixture("unsupported.onnx"), "--input", "x.npy", "--out", "out"), 1, "Dot, ",
+                 "Uniform");
     assert_fails(BORAX("run", fixture("classifier.onnx"), "--out", "out"), 1, "'images' is missing");
     assert_fails(BORAX("run", "absent.onnx", "--input", "x.npy", "--out", "out"), 1, "absent.onnx",
                  "No such file");

@@ -39,9 +39,10 @@ static void check_has_row(const char *name, const char *path) {
 }
 
 TEST(every_public_op_has_a_row) {
-    static const char headers[] =
-        "include/borax/{activation,attention,boxes,complex,conv,ctc,einsum,elementwise,index,loss,matmul,"
-        "norm,pad,pool,reduce,resize,shape,sort}.h";
+    static const char headers[] = "include/borax/"
+                                  "{activation,attention,audio,boxes,complex,control,conv,ctc,einsum,"
+                                  "elementwise,fft,index,linalg,loss,matmul,"
+                                  "norm,pad,pool,reduce,resize,shape,sort,special,statistics}.h";
     for_each_name(headers, "BX_API bx_tensor *bx_", check_has_row);
     for_each_name(headers, "BX_API bx_status bx_", check_has_row);
     for_each_name("include/borax/quantize.h", "BX_API bx_tensor *bx_", check_has_row);

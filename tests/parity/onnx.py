@@ -25,6 +25,7 @@ TOLERANCE = 1e-4
 FEWEST_BOXES = 5
 
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+KOKORO = ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 # "Hello world", in that voice's numbers.
 PHONEMES = (20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17)
 
@@ -38,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "names",
         nargs="*",
         metavar="NAME",
-        help="MODEL.EXPORTER, 'piper', 'cases', 'edges', or a pattern such as 'bert.*'; by default, all",
+        help="MODEL.EXPORTER, 'piper', 'kokoro', 'cases', 'edges', or a pattern; by default, all",
     )
     parser.add_argument(
         "--keep", type=Path, help="a folder to keep the exported models in, and reuse them from"
@@ -48,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def names(options: Namespace) -> list[str]:
     known = [f"{model}.{exporter}" for model in exported.MODELS for exporter in exported.EXPORTERS]
     known += [f"{model}.script{opset}" for model in detectors.MODELS for opset in (11, 17)]
-    known += ["piper", "cases", "edges"]
+    known += ["piper", "kokoro", "cases", "edges"]
     return [name for pattern in options.names or ["*"] for name in matching(pattern, known)]
 
 
@@ -149,6 +150,41 @@ def check_piper(folder: Path, options: Namespace) -> Iterator[Outcome]:
         yield judge(all(0.5 < ratio < 2 for ratio in ratios), f"piper@{device}", detail)
 
 
+def check_kokoro(folder: Path, options: Namespace) -> Iterator[Outcome]:
+    """It takes the phases of bins that hold only rounding errors, so a copy without them agrees better."""
+    try:
+        path = Path(huggingface_hub.hf_hub_download(*KOKORO))
+    except OSError as error:
+        yield Outcome("skipped", "kokoro", f"it could not be downloaded: {error}")
+        return
+    inputs = {
+        "input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]),
+        "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype(np.float32),
+        "speed": np.ones(1, np.float32),
+    }
+    model = onnx.load(path)
+    [join] = (each for each in model.graph.node if "/decoder/decoder/generator/Sqrt_output_0" in each.input)
+    join.input[1] = join.input[0]  # the magnitudes again, in place of the phases
+    onnx.save(model, folder / "phaseless.onnx")
+    for name, file, tolerance in (
+        ("kokoro without phases", folder / "phaseless.onnx", 0.02),
+        ("kokoro", path, 1),
+    ):
+        [expected] = open_session(file, options).run(None, inputs)
+        for device in options.device:
+            [found] = run(file, inputs, folder, device, options, "--eager")
+            distance = (
+                np.linalg.norm(found - expected) / np.linalg.norm(expected)
+                if found.shape == expected.shape
+                else np.inf
+            )
+            yield judge(
+                bool(distance < tolerance),
+                f"{name}@{device}",
+                f"{found.size} samples for {expected.size}, off by {distance:.1e}",
+            )
+
+
 def as_array(value: Any) -> Any:
     """None for what an npy file cannot hold."""
     if isinstance(value, onnx.TensorProto):
@@ -202,6 +238,8 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
             yield from check_cases(Path(folder), options)
         elif name == "edges":
             yield from onnx_edges.check(options)
+        elif name == "kokoro":
+            yield from check_kokoro(Path(folder), options)
         elif name == "piper":
             yield from check_piper(Path(folder), options)
         elif name.split(".", maxsplit=1)[0] in detectors.MODELS:

@@ -9,12 +9,24 @@ import torch
 
 from parity.abi import Headers, Library
 from parity.draw import Call, Constant, Draw, Results, Row, Scalar, State
-from parity.rows import arrays, boxes, complex_numbers, elementwise, levels, losses, network, windows
+from parity.rows import (
+    arrays,
+    boxes,
+    complex_numbers,
+    elementwise,
+    everyday,
+    levels,
+    linalg,
+    losses,
+    network,
+    signals,
+    windows,
+)
 from parity.rows.exempt import EXEMPT
 from parity.runner import Outcome, judge, matching
 
 ROWS = {**elementwise.ROWS, **arrays.ROWS, **windows.ROWS, **network.ROWS, **losses.ROWS, **boxes.ROWS}
-ROWS |= complex_numbers.ROWS | levels.ROWS
+ROWS |= complex_numbers.ROWS | everyday.ROWS | levels.ROWS | linalg.ROWS | signals.ROWS
 
 DTYPES = {
     torch.float64: "BX_F64",
@@ -29,6 +41,7 @@ DTYPES = {
     torch.complex64: "BX_CF32",
     torch.complex128: "BX_CF64",
 }
+CREATING_OPTIONS = ("bx_tensor_opts*", "bx_window_opts*", "bx_mel_opts*")
 # The largest error, as a share of the largest expected value or of 1. The truth is PyTorch's f64.
 TOLERANCE = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 5e-3, torch.bfloat16: 4e-2}
 
@@ -186,7 +199,7 @@ class BoraxRun:
 
     def forward(self, name: str, call: Call, record: bool) -> list[int]:
         converted = transformed(call, self.convert)
-        if self.bx.headers.functions[f"bx_{name}"].parameters[-1].type == "bx_tensor_opts*":
+        if self.bx.headers.functions[f"bx_{name}"].parameters[-1].type in CREATING_OPTIONS:
             converted.options["device"] = self.device
         self.tape = self.bx.call("record", self.inputs) if record else None
         result = self.bx.call(name, *converted.arguments, **converted.options)

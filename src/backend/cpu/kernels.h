@@ -14,6 +14,10 @@ bx_status bxi_cpu_gather(const bxi_launch *launch);
 bx_status bxi_cpu_scatter(const bxi_launch *launch);
 bx_status bxi_cpu_cumsum(const bxi_launch *launch);
 bx_status bxi_cpu_argsort(const bxi_launch *launch); /* and top-k */
+bx_status bxi_cpu_fft(const bxi_launch *launch);
+bx_status bxi_cpu_search(const bxi_launch *launch);
+bx_status bxi_cpu_decode(const bxi_launch *launch);
+bx_status bxi_cpu_linalg(const bxi_launch *launch);
 
 /* Each of these serves its gradients too. */
 bx_status bxi_cpu_product(const bxi_launch *launch); /* matmuls and convolutions */

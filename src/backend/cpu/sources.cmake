@@ -1,6 +1,8 @@
 borax_add_sources(src/backend/cpu/*.c src/backend/cpu/loop/*.c src/backend/cpu/product/*.c src/backend/cpu/image/*.c
                   src/backend/cpu/index/*.c src/backend/cpu/recurrent/*.c src/backend/cpu/vector/primitives.c
                   src/backend/cpu/vector/narrow_primitives.c)
+borax_add_sources(src/backend/cpu/linalg/*.c src/backend/cpu/fft/fft.c src/backend/cpu/fft/lines.c
+                  src/backend/cpu/fft/plan.c)
 
 borax_optional_library(ONEDNN PACKAGE libdnnl-dev HEADER oneapi/dnnl/dnnl.h LIBRARY dnnl LOAD_ON_USE
                        DECLARES dnnl_primitive_attr_set_fpmath_mode)
@@ -35,7 +37,7 @@ endif()
 # The vector primitives, once for each instruction set. Without errno and traps, sqrt and floor vectorise.
 function(borax_add_vector_primitives isa)
     set(folder ${PROJECT_SOURCE_DIR}/src/backend/cpu/vector)
-    set(source ${folder}/${isa}.c ${folder}/packed_${isa}.c)
+    set(source ${folder}/${isa}.c ${folder}/packed_${isa}.c ${PROJECT_SOURCE_DIR}/src/backend/cpu/fft/${isa}.c)
     target_sources(borax_objects PRIVATE ${source})
     # Not in parts.h, or every switch would recompile this slow file.
     set_property(SOURCE ${folder}/${isa}.c PROPERTY COMPILE_DEFINITIONS BORAX_USE_LIBMVEC=${has_libmvec})
@@ -46,6 +48,10 @@ function(borax_add_vector_primitives isa)
                                                            $<$<NOT:$<CONFIG:Debug>>:${level}>)
     # Some rows of the opcode table call libm, so their loops stay scalar.
     set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+    if(BORAX_SANITIZE)
+        set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/backend/cpu/fft/${isa}.c APPEND PROPERTY COMPILE_DEFINITIONS
+                                                                                              BORAX_COMPACT_LOOPS)
+    endif()
     # Instrumenting the unrolled convolutions takes minutes, so sanitizers check one rolled-up copy of them.
     if(BORAX_SANITIZE AND isa STREQUAL portable)
         set_property(SOURCE ${folder}/packed_${isa}.c APPEND PROPERTY COMPILE_DEFINITIONS BORAX_COMPACT_LOOPS)

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/dispatch.h"
 #include "backend/cuda/index/tally.h"
+#include "backend/cuda/linalg/linalg.h"
 #include "backend/cuda/product/product.h"
 #include "backend/cuda/runtime/allocator.h"
 #include "backend/cuda/runtime/graph.h"
@@ -133,4 +134,5 @@ const bxi_backend bxi_cuda_backend = {
     .capture_begin = bxi_cuda_capture_begin,
     .capture_end = bxi_cuda_capture_end,
     .replay = bxi_cuda_replay,
+    .waits = bxi_cuda_linalg_waits,
 };

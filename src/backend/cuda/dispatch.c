@@ -1,6 +1,7 @@
 #include "backend/cuda/dispatch.h"
 
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/linalg/linalg.h"
 #include "backend/cuda/product/product.h"
 
 static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
@@ -22,7 +23,9 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_RESIZE_GRAD] = bxi_cuda_resize,
     [BXI_KERNEL_GATHER] = bxi_cuda_gather,
     [BXI_KERNEL_SCATTER] = bxi_cuda_scatter,
+    [BXI_KERNEL_PUT] = bxi_cuda_put,
     [BXI_KERNEL_CUMSUM] = bxi_cuda_cumsum,
+    [BXI_KERNEL_SEARCH] = bxi_cuda_search,
     [BXI_KERNEL_ARGSORT] = bxi_cuda_argsort,
     [BXI_KERNEL_TOP_K] = bxi_cuda_top_k,
     [BXI_KERNEL_SORT] = bxi_cuda_sort_elements,
@@ -31,6 +34,15 @@ static bxi_cuda_kernel_function *const kernels[BXI_KERNEL_COUNT] = {
     [BXI_KERNEL_SAMPLE_GRAD] = bxi_cuda_grid_sample_grad,
     [BXI_KERNEL_SAMPLE_SLOPES] = bxi_cuda_grid_sample_slopes,
     [BXI_KERNEL_CTC_ARRIVALS] = bxi_cuda_ctc_arrivals,
+    [BXI_KERNEL_CHOLESKY] = bxi_cuda_linalg,
+    [BXI_KERNEL_TRIANGULAR_SOLVE] = bxi_cuda_linalg,
+    [BXI_KERNEL_LU] = bxi_cuda_linalg,
+    [BXI_KERNEL_LU_SOLVE] = bxi_cuda_linalg,
+    [BXI_KERNEL_QR] = bxi_cuda_linalg,
+    [BXI_KERNEL_SVD] = bxi_cuda_linalg,
+    [BXI_KERNEL_EIGH] = bxi_cuda_linalg,
+    [BXI_KERNEL_FFT] = bxi_cuda_fft,
+    [BXI_KERNEL_DECODE] = bxi_cuda_decode,
     [BXI_KERNEL_RECURRENCE] = bxi_cuda_recurrence,
     [BXI_KERNEL_RECURRENCE_GRAD] = bxi_cuda_recurrence,
 };

@@ -9,6 +9,8 @@ bxi_cuda_kernel_function bxi_cuda_loop, bxi_cuda_loop_batch, bxi_cuda_pool, bxi_
     bxi_cuda_sort_elements, bxi_cuda_sort_indices, bxi_cuda_recurrence, bxi_cuda_ctc_arrivals,
     bxi_cuda_grid_sample, bxi_cuda_grid_sample_grad, bxi_cuda_grid_sample_slopes;
 
+bxi_cuda_kernel_function bxi_cuda_fft, bxi_cuda_search, bxi_cuda_put, bxi_cuda_decode;
+
 /* Matmul, the three convolutions and attention, with their fusions. */
 bxi_cuda_kernel_function bxi_cuda_product;
 

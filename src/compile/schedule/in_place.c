@@ -9,8 +9,9 @@ static bool may_overwrite(const bxi_step *step, const bxi_array *output, const b
     for (int i = 0; i < step->launch.in_count; i++) {
         const bxi_array *input = &step->launch.in[i];
         if (!input->storage || bxi_home_of(bxi_slot_of(input)) != old) continue;
-        if (!bxi_loop_of(step) || !bxi_is_same_view(input, output) ||
-            bxi_loop_reads_after_storing(step, (int)(output - step->launch.out)))
+        if (!bxi_is_same_view(input, output)) return false;
+        if (step->launch.kernel == BXI_KERNEL_PUT && i == BXI_SCATTER_BASE) continue;
+        if (!bxi_loop_of(step) || bxi_loop_reads_after_storing(step, (int)(output - step->launch.out)))
             return false;
     }
     return true;
@@ -61,7 +62,7 @@ static void reuse_dying_inputs(const bxi_step *step, size_t position, bxi_lifeti
             bxi_slot *old = step->launch.in[k].storage ? bxi_home_of(bxi_slot_of(&step->launch.in[k])) : NULL;
             if (!old || old->kind != BXI_SLOT_TEMPORARY || lifetimes[old->index].last_read != position ||
                 old->storage.bytes != fresh->storage.bytes ||
-                !(bxi_loop_of(step) ? may_overwrite : epilogue_may_overwrite)(step, output, old))
+                !(may_overwrite(step, output, old) || epilogue_may_overwrite(step, output, old)))
                 continue;
             fresh->home = old;
             lifetimes[old->index].last_read = lifetimes[fresh->index].last_read;

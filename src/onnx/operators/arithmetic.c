@@ -1,4 +1,5 @@
 /* Elementwise arithmetic, comparisons and casts. */
+#include "core/host.h"
 #include "onnx/operator.h"
 
 #include <math.h>
@@ -14,6 +15,20 @@ static bx_tensor *second_operand(const bxi_onnx_call *op) {
 
 static bx_tensor *binary(const bxi_onnx_call *op) {
     return op->node->row->binary(op->in[0], second_operand(op));
+}
+
+static bx_tensor *bit_shift(const bxi_onnx_call *op) {
+    return (bxi_attribute_choice(op, "direction", "LEFT RIGHT") ? bx_shift_right : bx_shift_left)(op->in[0],
+                                                                                                  op->in[1]);
+}
+
+static bx_tensor *bit_cast(const bxi_onnx_call *op) {
+    bx_dtype from = bx_dtype_of(op->in[0]), to = bxi_attribute_dtype(op, "to", from);
+    if (bx_dtype_size(from) != bx_dtype_size(to))
+        return bxi_onnx_refuse(BX_ERROR_DTYPE, "%s and %s differ in width", bx_dtype_name(from),
+                               bx_dtype_name(to));
+    const void *bits = bxi_read_elements(op->in[0]);
+    return bits ? bxi_onnx_upload(op, bits, bx_shape_of(op->in[0]), to) : NULL;
 }
 
 static bx_tensor *variadic(const bxi_onnx_call *op) {
@@ -152,6 +167,12 @@ const bxi_onnx_operator bxi_onnx_arithmetic[] = {
     BINARY("Add", bx_add),
     BINARY("And", bx_logical_and),
     UNARY("Asin", bx_asin),
+    {"BitCast", bit_cast, 1, .attributes = "to", .host_inputs = BXI_INPUT(0)},
+    {"BitShift", bit_shift, 2, .attributes = "direction"},
+    BINARY("BitwiseAnd", bx_bitwise_and),
+    UNARY("BitwiseNot", bx_bitwise_not),
+    BINARY("BitwiseOr", bx_bitwise_or),
+    BINARY("BitwiseXor", bx_bitwise_xor),
     UNARY("Asinh", bx_asinh),
     UNARY("Atan", bx_atan),
     UNARY("Atanh", bx_atanh),

@@ -88,26 +88,46 @@ static bx_tensor *scatter_nd(const bxi_onnx_call *op) {
     return bx_reshape(table, bx_shape_of(x));
 }
 
-static bx_tensor *true_positions(const bxi_onnx_call *op, bx_tensor *x) {
-    return bx_masked_select(bxi_onnx_positions(op, bx_numel(x)),
-                            bx_reshape(bx_cast(x, BX_BOOL), BX_SHAPE(bx_numel(x))));
-}
-
 static bx_tensor *compress(const bxi_onnx_call *op) {
     bx_tensor *x = op->in[0];
     if (!bxi_attribute(op, "axis")) x = bx_reshape(x, BX_SHAPE(bx_numel(x)));
-    return bx_take(x, true_positions(op, op->in[1]), bxi_attribute_axis(op, 0, bx_rank(x)));
+    return bx_take(x, bx_squeeze(bx_nonzero(bx_flatten(op->in[1], 0, -1)), 1),
+                   bxi_attribute_axis(op, 0, bx_rank(x)));
 }
 
 static bx_tensor *non_zero(const bxi_onnx_call *op) {
-    bx_tensor *x = op->in[0], *rest = true_positions(op, x), *indices[BX_MAX_RANK];
-    int rank = bx_rank(x);
-    if (rank == 0) return bx_zeros(BX_SHAPE(0, bx_numel(rest)), BX_LIKE(rest));
-    for (int axis = rank - 1; axis >= 0; axis--) {
-        indices[axis] = bx_mod(rest, bx_integer(bx_dim(x, axis)));
-        rest = bx_floor_div(rest, bx_integer(bx_dim(x, axis)));
+    return bx_transpose(bx_nonzero(op->in[0]), 0, 1);
+}
+
+static bx_tensor *unique(const bxi_onnx_call *op) {
+    bool has_axis = bxi_attribute(op, "axis") != NULL;
+    int axis = has_axis ? bxi_attribute_axis(op, 0, bx_rank(op->in[0])) : 0;
+    bx_tensor *values, *first, *inverse, *counts;
+    bx_unique(op->in[0], &values, &first, &inverse, &counts,
+              BX_OPTS(unique, .slices = has_axis, .axis = axis));
+    if (!bxi_attribute_int(op, "sorted", 1)) {
+        bx_tensor *order = bx_argsort(first, 0, NULL);
+        values = bx_take(values, order, axis);
+        first = bx_take(first, order, 0);
+        inverse = bx_take(bx_argsort(order, 0, NULL), inverse, 0);
+        counts = bx_take(counts, order, 0);
     }
-    return bx_stack((bx_list){(size_t)rank, indices}, 0);
+    op->out[1] = first;
+    op->out[2] = bx_flatten(inverse, 0, -1);
+    op->out[3] = counts;
+    return values;
+}
+
+static bx_tensor *tensor_scatter(const bxi_onnx_call *op) {
+    bx_tensor *cache = op->in[0], *update = op->in[1], *offsets = op->in[2] ? op->in[2] : bx_integer(0);
+    int rank = bx_rank(cache), axis = bxi_attribute_axis(op, -2, rank);
+    if (bxi_attribute_choice(op, "mode", "linear circular") == 0 || !op->in[2])
+        return bx_update_at(cache, update, offsets, axis);
+    bx_tensor *places = bx_add(bxi_onnx_along(offsets, 0, rank),
+                               bxi_onnx_along(bxi_onnx_positions(op, bx_dim(update, axis)), axis, rank));
+    return bx_scatter(cache,
+                      bx_broadcast(bx_mod(places, bx_integer(bx_dim(cache, axis))), bx_shape_of(update)),
+                      update, axis, NULL);
 }
 
 static bx_tensor *reverse_sequence(const bxi_onnx_call *op) {
@@ -131,5 +151,7 @@ const bxi_onnx_operator bxi_onnx_indexing[] = {
     {"Scatter", scatter_elements, 3, .attributes = "axis"},
     {"ScatterElements", scatter_elements, 3, .attributes = "axis reduction"},
     {"ScatterND", scatter_nd, 3, .attributes = "reduction"},
+    {"TensorScatter", tensor_scatter, 2, 3, "axis mode"},
+    {"Unique", unique, 1, .attributes = "axis sorted", .most_outputs = 4},
     {0},
 };

@@ -36,6 +36,7 @@ static bx_tensor *einsum(const bxi_onnx_call *op) {
 }
 
 const bxi_onnx_operator bxi_onnx_products[] = {
+    {"Det", bxi_onnx_unary, 1, .unary = bx_det, .widens = true},
     {"Einsum", einsum, 1, BXI_VARIADIC, "equation"},
     {"Gemm", gemm, 2, 3, "alpha beta broadcast transA transB"},
     {"MatMul", matmul, 2},

@@ -77,15 +77,24 @@ static bx_tensor *position_of_extreme(const bxi_onnx_call *op) {
     return bx_sub(bx_integer(bx_dim(x, axis) - 1), op->node->row->reduce(bx_flip(x, over.axes), &over));
 }
 
-static bx_tensor *cumulative_sum(const bxi_onnx_call *op) {
+static bx_tensor *accumulate(const bxi_onnx_call *op, bx_tensor *(*running)(bx_tensor *x, int axis),
+                             int64_t identity) {
     bx_tensor *x = op->in[0];
     int axis = bxi_onnx_axis(bxi_host_int(op->in[1], 0), bx_rank(x));
     bool is_reversed = bxi_attribute_int(op, "reverse", 0);
     if (is_reversed) x = bx_flip(x, BX_AXES(axis));
     if (bxi_attribute_int(op, "exclusive", 0))
-        x = bx_slice_update(bx_roll(x, axis, 1), bx_integer(0), axis, 0, 1, 1);
-    bx_tensor *sums = bx_cast(bx_cumsum(x, axis), bx_dtype_of(x));
+        x = bx_slice_update(bx_roll(x, axis, 1), bx_integer(identity), axis, 0, 1, 1);
+    bx_tensor *sums = bx_cast(running(x, axis), bx_dtype_of(x));
     return is_reversed ? bx_flip(sums, BX_AXES(axis)) : sums;
+}
+
+static bx_tensor *cumulative_sum(const bxi_onnx_call *op) {
+    return accumulate(op, bx_cumsum, 0);
+}
+
+static bx_tensor *cumulative_product(const bxi_onnx_call *op) {
+    return accumulate(op, bx_cumprod, 1);
 }
 
 static bx_tensor *top_k(const bxi_onnx_call *op) {
@@ -104,6 +113,7 @@ static bx_tensor *top_k(const bxi_onnx_call *op) {
 const bxi_onnx_operator bxi_onnx_reductions[] = {
     {"ArgMax", position_of_extreme, 1, .attributes = "axis keepdims select_last_index", .reduce = bx_argmax},
     {"ArgMin", position_of_extreme, 1, .attributes = "axis keepdims select_last_index", .reduce = bx_argmin},
+    {"CumProd", cumulative_product, 2, .attributes = "exclusive reverse", .host_inputs = BXI_INPUT(1)},
     {"CumSum", cumulative_sum, 2, .attributes = "exclusive reverse", .host_inputs = BXI_INPUT(1)},
     REDUCTION("ReduceL1", l1),
     REDUCTION("ReduceL2", l2),

@@ -276,8 +276,49 @@ static bx_tensor *affine_grid(const bxi_onnx_call *op) {
     return grid;
 }
 
+static int64_t entry_or(bxi_ints list, size_t index, int64_t fallback) {
+    return index < list.count ? list.at[index] : fallback;
+}
+
+/* Where each tap of each window falls along one axis, from -1 to 1. Offsets are [.., kh, kw, 2, oh, ow]. */
+static bx_tensor *deformed_places(const bxi_onnx_call *op, bx_tensor *offsets, int axis) {
+    bx_tensor *shifts = bx_select(offsets, 3, axis);
+    bx_tensor *taps = bxi_onnx_along(bxi_onnx_positions(op, bx_dim(shifts, 1 + axis)), 1 + axis, 5);
+    bx_tensor *windows = bxi_onnx_along(bxi_onnx_positions(op, bx_dim(shifts, 3 + axis)), 3 + axis, 5);
+    bx_tensor *regular =
+        bx_add(bx_mul(taps, bx_integer(entry_or(bxi_attribute_ints(op, "dilations"), (size_t)axis, 1))),
+               bx_mul(windows, bx_integer(entry_or(bxi_attribute_ints(op, "strides"), (size_t)axis, 1))));
+    bx_tensor *centres = bx_add_scalar(
+        bx_add(shifts, regular), 0.5 - (double)entry_or(bxi_attribute_ints(op, "pads"), (size_t)axis, 0));
+    return bx_add_scalar(bx_mul_scalar(centres, 2 / (double)bx_dim(op->in[0], 2 + axis)), -1);
+}
+
+static bx_tensor *deform_conv(const bxi_onnx_call *op) {
+    bx_tensor *x = op->in[0], *w = op->in[1], *offsets = op->in[2];
+    if (bx_rank(x) != 4 || bx_rank(w) != 4 || bx_rank(offsets) != 4)
+        return bxi_onnx_refuse(BX_ERROR_UNSUPPORTED, "only images are supported, not %s",
+                               BXI_SHAPE_TEXT(x->array->shape));
+    int64_t groups = bxi_attribute(op, "group") ? bxi_attribute_size(op, "group") : 1;
+    int64_t parts = bxi_attribute(op, "offset_group") ? bxi_attribute_size(op, "offset_group") : 1;
+    int64_t batch = bx_dim(x, 0), height = bx_dim(offsets, 2), width = bx_dim(offsets, 3);
+    offsets = bx_flatten(
+        bx_reshape(offsets, BX_SHAPE(batch, parts, bx_dim(w, 2), bx_dim(w, 3), 2, height, width)), 0, 1);
+    bx_tensor *grid = bx_stack(BX_LIST(deformed_places(op, offsets, 1), deformed_places(op, offsets, 0)), -1);
+    bx_tensor *planes =
+        bx_flatten(bx_reshape(x, BX_SHAPE(batch, parts, -1, bx_dim(x, 2), bx_dim(x, 3))), 0, 1);
+    bx_tensor *taps = bx_grid_sample(planes, bx_flatten(bx_flatten(grid, 3, 4), 1, 2), NULL);
+    if (op->in[4])
+        taps = bx_mul(taps,
+                      bx_reshape(op->in[4], BX_SHAPE(bx_dim(taps, 0), 1, bx_dim(taps, 2), bx_dim(taps, 3))));
+    return bx_conv(bx_reshape(taps, BX_SHAPE(batch, -1, height, width)),
+                   bx_reshape(w, BX_SHAPE(bx_dim(w, 0), -1, 1, 1)), op->in[3],
+                   BX_OPTS(conv, .groups = groups));
+}
+
 const bxi_onnx_operator bxi_onnx_resampling[] = {
     {"AffineGrid", affine_grid, 2, .attributes = "align_corners", .host_inputs = BXI_INPUT(1),
+     .widens = true},
+    {"DeformConv", deform_conv, 3, 5, "dilations group kernel_shape offset_group pads strides",
      .widens = true},
     {"GridSample", grid_sample, 2, .attributes = "align_corners mode padding_mode"},
     {"Resize", resize, 1, 4,

@@ -223,14 +223,37 @@ OTHERS = {
             means = ReduceMean <axes = [1, 2], keepdims = 0> (images)
             probabilities = Softmax (means)
         }""",
+    "loops": """
+        <ir_version: 8, opset_import: ["": 17]>
+        loops (float[3] x, float limit) => (float[3] y)
+        <int64 many = {1000}, bool yes = {1}, float zero = {0}> {
+            total, sums = Scan (zero, x) <num_scan_inputs = 1, scan_output_directions = [1],
+                                          body = add (float a, float b) => (float c, float d) {
+                c = Add (a, b)
+                d = Identity (c)
+            }>
+            many_sums = Loop (many, yes, sums) <body = more (int64 i, bool on, float[3] e)
+                                                        => (bool still, float[3] f) {
+                still = Identity (on)
+                f = Add (e, x)
+            }>
+            large = Loop ("", yes, total) <body = twice (int64 j, bool going, float g)
+                                                  => (bool small, float h) {
+                h = Add (g, g)
+                small = Less (h, limit)
+            }>
+            exact = Equal (large, limit)
+            y = If (exact) <then_branch = first () => (float[3] p) { p = Neg (many_sums) },
+                            else_branch = second () => (float[3] q) { q = Add (many_sums, large) }>
+        }""",
     "unsupported": """
         <ir_version: 8, opset_import: ["": 17, "com.example": 1]>
         unsupported (float[2, 2] x, bool flag) => (string[2] text) {
-            a = Det (x)
-            b = Det (x)
+            a = Dot (x)
+            b = Dot (x)
             c = com.example.Blend (a, b)
             d = Relu <ceiling = 6.0> (c)
-            e = If (flag) <then_branch = yes () => (float[2] f) { f = Unique (d) },
+            e = If (flag) <then_branch = yes () => (float[2] f) { f = Uniform (d) },
                            else_branch = no () => (float[2] g) { g = Neg (d) }>
             text = Cast <to = 4> (e)
         }""",

@@ -3,9 +3,12 @@
 REASONS = {
     "it computes nothing": "keep hoist scope_return borrow variable snapshot scalar integer",
     "its draws cannot be those of PyTorch's generator": (
-        "init.h generator uniform normal random_integers bernoulli permutation dropout"
+        "init.h generator uniform normal random_integers bernoulli permutation dropout multinomial"
     ),
-    "it takes callbacks; the C tests check it against finite differences and loops": "transform.h custom.h",
+    "it takes callbacks; the C tests check it against finite differences and loops": (
+        "transform.h custom.h control.h lbfgs.h"
+    ),
+    "it works on modules or lists, which the C tests check": "inspect.h",
     "every row uses it": "from_host",
     "it only reduces ctc, which has a row": "ctc_loss",
     "it needs a second device": "to_device",

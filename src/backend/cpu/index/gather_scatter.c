@@ -132,7 +132,8 @@ bx_status bxi_cpu_gather(const bxi_launch *launch) {
 static bx_status scatter_into_base(const bxi_launch *launch) {
     const bxi_axis_attrs *attrs = launch->attrs;
     bx_dtype dtype = launch->out->dtype;
-    BXI_TRY(bxi_cpu_copy(launch->out, &launch->in[0]));
+    if (bxi_array_data(launch->out) != bxi_array_data(&launch->in[0]))
+        BXI_TRY(bxi_cpu_copy(launch->out, &launch->in[0]));
     visitor *visit = attrs->combine == BXI_COMBINE_SET ? setters[bxi_element_size(dtype)]
                                                        : combiners[attrs->combine][dtype];
     return run_indexed((bxi_line_walk){.arrays = {&launch->in[2], &launch->in[1], launch->out},

@@ -12,12 +12,13 @@ enum {
     NODE_BYTES_PER_BYTE = 2, /* half of a node is marks */
 };
 
-static bxi_cuda_template kernel_for(const bxi_cuda_walk *walk, const char *name) {
+static bxi_cuda_template kernel_for(const bxi_cuda_walk *walk, const char *name, int combine) {
     return (bxi_cuda_template){.name = name,
                                .sources = {bxi_cuda_walk_shared_text, bxi_cuda_scan_shared_text,
                                            bxi_cuda_walk_text, bxi_cuda_scan_text},
                                .dtype = walk->arrays[BXI_SCAN_SOURCE].dtype,
-                               .wide = walk->wide};
+                               .wide = walk->wide,
+                               .numbers = {{"COMBINE", combine}}};
 }
 
 /* Whether every line is contiguous, and starts where a pack may. */
@@ -28,7 +29,7 @@ static bool has_packed_lines(const bxi_array *array, int axis, int width) {
 }
 
 static bx_status scan_tiles(bxi_launcher *launcher, const bxi_cuda_walk *walk, const bxi_array *result,
-                            const bxi_array *source) {
+                            const bxi_array *source, int combine) {
     bxi_cuda_tile_scan_arguments arguments = {.lines = bxi_cuda_points_of(walk, BXI_SCAN_RESULT),
                                               .length = source->shape.dims[walk->axis]};
     int width = BXI_CUDA_PACK_BYTES / (int)bx_dtype_size(source->dtype);
@@ -48,17 +49,18 @@ static bx_status scan_tiles(bxi_launcher *launcher, const bxi_cuda_walk *walk, c
     if (tiles > 1)
         BXI_TRY(bxi_cuda_zeroed_scratch(
             launcher, (size_t)(arguments.lines.count * arguments.nodes) * node_bytes, &arguments.tree));
-    bxi_cuda_template kernel = kernel_for(walk, "scan_tiles");
+    bxi_cuda_template kernel = kernel_for(walk, "scan_tiles", combine);
     bxi_cuda_set_number(&kernel, "WIDTH", width);
     bxi_cuda_set_number(&kernel, "STEPS", steps);
     return bxi_cuda_run_template(launcher, &kernel, bxi_cuda_grid_of_parts(&arguments.tiles), &arguments);
 }
 
-static bx_status scan(bxi_launcher *launcher, const bxi_array *result, const bxi_array *source, int axis);
+static bx_status scan(bxi_launcher *launcher, const bxi_array *result, const bxi_array *source, int axis,
+                      int combine);
 
 /* Long lines that are too few to fill the GPU are cut into strips, and read twice. */
-static bx_status scan_strips(bxi_launcher *launcher, const bxi_cuda_walk *walk, int64_t length,
-                             int64_t lanes) {
+static bx_status scan_strips(bxi_launcher *launcher, const bxi_cuda_walk *walk, int64_t length, int64_t lanes,
+                             int combine) {
     bxi_cuda_strip_scan_arguments arguments = {.lines = bxi_cuda_points_of(walk, BXI_SCAN_RESULT),
                                                .length = length};
     int64_t count = arguments.lines.count, stride = lanes * BXI_SCAN_STRIP_STEPS;
@@ -69,7 +71,7 @@ static bx_status scan_strips(bxi_launcher *launcher, const bxi_cuda_walk *walk, 
     arguments.strip_length = bxi_cuda_divide_up(bxi_cuda_min(each, length), stride) * stride;
     arguments.strips = bxi_cuda_divide_up(length, arguments.strip_length);
 
-    bxi_cuda_template kernel = kernel_for(walk, "scan_strips");
+    bxi_cuda_template kernel = kernel_for(walk, "scan_strips", combine);
     bxi_cuda_set_number(&kernel, "LANES", lanes);
     bxi_cuda_set_number(&kernel, "STORES", false);
     bxi_cuda_grid grid = bxi_cuda_grid_of(count * arguments.strips * lanes);
@@ -80,24 +82,27 @@ static bx_status scan_strips(bxi_launcher *launcher, const bxi_cuda_walk *walk, 
         BXI_TRY(bxi_cuda_scratch_array(launcher, &totals));
         arguments.totals = bxi_array_data(&totals);
         BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));
-        BXI_TRY(scan(launcher, &totals, &totals, 1));
+        BXI_TRY(scan(launcher, &totals, &totals, 1, combine));
     }
     bxi_cuda_set_number(&kernel, "STORES", true);
     return bxi_cuda_run_template(launcher, &kernel, grid, &arguments);
 }
 
 /* The result may be the source itself. */
-static bx_status scan(bxi_launcher *launcher, const bxi_array *result, const bxi_array *source, int axis) {
+static bx_status scan(bxi_launcher *launcher, const bxi_array *result, const bxi_array *source, int axis,
+                      int combine) {
     bxi_cuda_walk walk = bxi_cuda_walk_of_lines(&source->shape, axis);
     bxi_cuda_add_lines(&walk, BXI_SCAN_SOURCE, source);
     bxi_cuda_add_lines(&walk, BXI_SCAN_RESULT, result);
     int64_t length = source->shape.dims[axis];
-    if (result->strides[axis] >= FEWEST_SIDE_BY_SIDE) return scan_strips(launcher, &walk, length, 1);
-    if (length > LONGEST_SHORT_LINE) return scan_tiles(launcher, &walk, result, source);
+    if (result->strides[axis] >= FEWEST_SIDE_BY_SIDE) return scan_strips(launcher, &walk, length, 1, combine);
+    if (length > LONGEST_SHORT_LINE) return scan_tiles(launcher, &walk, result, source, combine);
     int64_t lanes = bxi_cuda_power_above(bxi_cuda_divide_up(length, BXI_SCAN_STRIP_STEPS));
-    return scan_strips(launcher, &walk, length, bxi_cuda_min(lanes, BXI_CUDA_WARP));
+    return scan_strips(launcher, &walk, length, bxi_cuda_min(lanes, BXI_CUDA_WARP), combine);
 }
 
 bx_status bxi_cuda_cumsum(bxi_launcher *launcher, const bxi_launch *launch) {
-    return scan(launcher, launch->out, launch->in, ((const bxi_axis_attrs *)launch->attrs)->axis);
+    const bxi_axis_attrs *attrs = launch->attrs;
+    return scan(launcher, launch->out, launch->in, attrs->axis,
+                attrs->combine ? attrs->combine : BXI_COMBINE_ADD);
 }

@@ -5,17 +5,6 @@
 // No thread should walk a long run alone. So aligned blocks of 32, 1024... ranks that lie within one run are
 // combined beforehand, each from the blocks of the level below, and a run reads the largest that it holds.
 
-struct Replace {
-    template <class T> static T fold(T, T update) {
-        return update;
-    }
-};
-
-template <int COMBINE>
-using Combiner =
-    Choose<COMBINE == 0, Replace,
-           Choose<COMBINE == 1, Sum, Choose<COMBINE == 2, Product, Choose<COMBINE == 3, Maximum, Minimum>>>>;
-
 // The first of the ranks from `low` to `high` whose target is at least that one, or `high`.
 template <class Place, class Offset>
 Offset first_rank_of(const Point<Offset> &line, i64 target, Offset low, Offset high) {

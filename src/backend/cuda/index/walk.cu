@@ -54,12 +54,24 @@ inline int lanes_before(u32 lanes) {
     return __popc(lanes & ((1U << lane_number()) - 1));
 }
 
+struct Replace {
+    template <class T> static T fold(T, T update) {
+        return update;
+    }
+};
+
+// By bxi_combine.
+template <int COMBINE>
+using Combiner =
+    Choose<COMBINE == 0, Replace,
+           Choose<COMBINE == 1, Sum, Choose<COMBINE == 2, Product, Choose<COMBINE == 3, Maximum, Minimum>>>>;
+
 // The inclusive sum within each group of LANES neighbouring lanes. The whole warp calls this.
-template <int LANES = BXI_CUDA_WARP, class T> T sum_up_to_lane(T value) {
+template <int LANES = BXI_CUDA_WARP, class Fold = Sum, class T> T sum_up_to_lane(T value) {
 #pragma unroll
     for (int distance = 1; distance < LANES; distance *= 2) {
         T before = __shfl_up_sync(~0U, value, distance, LANES);
-        if (lane_number() % LANES >= distance) value = Sum::fold(before, value);
+        if (lane_number() % LANES >= distance) value = Fold::fold(before, value);
     }
     return value;
 }

@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 
+/* From its lowest bits, a site holds a size, the number of an op and a bxi_flaw. */
 enum {
     SIZE_BITS = 48,
+    OP_BITS = 9,
     MOST_OPS = 255,
     OP_NAME_CAPACITY = 48
 };
@@ -71,6 +73,12 @@ bx_status bxi_cuda_fault_bounds(bxi_stream *stream, int64_t size, bxi_cuda_bound
     return BX_OK;
 }
 
+bx_status bxi_cuda_fault_flaw(bxi_stream *stream, bxi_flaw flaw, int64_t count, bxi_cuda_bounds *bounds) {
+    BXI_TRY(bxi_cuda_fault_bounds(stream, count, bounds));
+    bounds->site |= (long long)flaw << (SIZE_BITS + OP_BITS);
+    return BX_OK;
+}
+
 static bx_status add_watched(bxi_stream *stream, bxi_cuda_fault *fault) {
     for (size_t i = 0; i < stream->watched_count; i++)
         if (stream->watched[i] == fault) return BX_OK;
@@ -113,7 +121,12 @@ bx_status bxi_cuda_fault_report(bxi_stream *stream) {
     stream->watched_count = 0;
     pthread_mutex_unlock(&watching);
     if (!site) return BX_OK;
-    return bxi_fail(BX_ERROR_INDEX,
-                    "index %lld is out of range for an axis of size %lld, in an earlier %s on cuda:%d", index,
-                    site & ((1LL << SIZE_BITS) - 1), op_names[(site >> SIZE_BITS) - 1], stream->gpu->index);
+    long long size = site & ((1LL << SIZE_BITS) - 1), op = (site >> SIZE_BITS) & ((1 << OP_BITS) - 1);
+    bxi_flaw flaw = (bxi_flaw)(site >> (SIZE_BITS + OP_BITS));
+    char where[2 * OP_NAME_CAPACITY];
+    (void)snprintf(where, sizeof where, ", in an earlier %s on cuda:%d", op_names[op - 1],
+                   stream->gpu->index);
+    if (flaw) return bxi_refuse_matrix(flaw, index, size, where);
+    return bxi_fail(BX_ERROR_INDEX, "index %lld is out of range for an axis of size %lld%s", index, size,
+                    where);
 }

@@ -90,7 +90,7 @@ static void *open_any(bxi_cuda_library *library, const int *majors) {
     for (place where = ALREADY_LOADED; where < PLACES; where++) {
         for (const int *major = majors; *major; major++) {
             char file[64];
-            (void)snprintf(file, sizeof file, "%s.so.%d", library->stem, *major);
+            (void)snprintf(file, sizeof file, "%s.so.%d", library->stem, *major - library->trails_cuda);
             void *handle = open_in(where, file, library->companion);
             if (!handle) continue;
             library->found_major = *major;
@@ -157,10 +157,7 @@ static void open_library(bxi_cuda_library *library) {
         library->problem, sizeof library->problem,
         "%s (%s.so.%d) was not found: install it for CUDA %s, or name its prefix in BORAX_CUDA_ROOTS",
         library->title, library->stem,
-        library->major ? library->major
-        : needs_12     ? 12
-                       : 13,
-        versions);
+        library->major ? library->major : (needs_12 ? 12 : 13) - library->trails_cuda, versions);
 }
 
 static void note_fork(void) {

@@ -55,6 +55,7 @@ typedef struct bxi_cuda_library {
     const char *companion;    /* a pattern for what it opens by bare name, and may not find beside itself */
     const char *const *names; /* ends with NULL */
     void *functions;          /* a pointer for each name */
+    bool trails_cuda;         /* the number in its name is one less than CUDA's */
     int found_major;
     atomic_bool tried;
     char problem[400];
