@@ -23,7 +23,7 @@ static void replace(bx_tensor **kept, bx_tensor *value) {
 }
 
 static bx_tensor *observe(bxi_probe *self, bxi_layer_call call) {
-    bx_tensor *y = bxi_run_layer(call), **mean = &self->means[self->pass->batch];
+    bx_tensor *y = bxi_run_layer(call);
     if (!self->calls++) self->shown.kind = call.kind;
     self->is_unfit |=
         call.kind != self->shown.kind ||
@@ -32,18 +32,15 @@ static bx_tensor *observe(bxi_probe *self, bxi_layer_call call) {
     self->multiplications += positions_in(call.kind, y) * (double)bx_numel(call.weight);
     self->elements += (double)(bx_numel(call.x) + bx_numel(y));
     if (bx_dim(y, 0) > self->most_samples) self->most_samples = bx_dim(y, 0);
-    self->is_shared |= *mean != NULL;
-    replace(mean, channel_means(call.kind, y));
     return y;
 }
 
 /* What the variant changes, less what a correction of the bias would take back. */
-static bx_tensor *error_of(const bxi_probe *self, const bxi_quantiser *variant, bxi_layer_call call,
-                           bx_tensor *y) {
+static bx_tensor *error_of(const bxi_quantiser *variant, bxi_layer_call call, bx_tensor *y) {
     bx_scope scope = bx_scope_begin();
     bxi_dispatch_context saved = bxi_suspend_transforms();
     bx_tensor *error = bx_sub(bxi_run_quantised(variant, call), y);
-    if (!bxi_failed() && !self->is_shared && positions_in(call.kind, y) >= LEAST_TO_CENTRE)
+    if (!bxi_failed() && positions_in(call.kind, y) >= LEAST_TO_CENTRE)
         error = bx_sub(error, bxi_along_layer_channels(call.kind, channel_means(call.kind, error), y));
     bxi_context = saved;
     return bx_scope_return(scope, bx_stop_gradient(bxi_as_dtype(error, bx_dtype_of(y))));
@@ -57,31 +54,36 @@ static bx_tensor *disturb(const bxi_probe *self, bxi_layer_call call) {
          variant++) {
         if (!variant->quantiser || bxi_failed()) continue;
         bx_tensor *knobs = bx_reshape(bx_slice(variant->knobs, 0, 0, shape.dims[0], 1), shape);
-        disturbed = bx_add(disturbed, bx_mul(error_of(self, variant->quantiser, call, y),
-                                             bxi_as_dtype(knobs, bx_dtype_of(y))));
+        disturbed = bx_add(
+            disturbed, bx_mul(error_of(variant->quantiser, call, y), bxi_as_dtype(knobs, bx_dtype_of(y))));
     }
     return disturbed;
 }
 
-/* Each batch gets the correction that all batches so far call for, so later layers see corrected inputs. */
-static bx_tensor *correct(bxi_probe *self, bxi_layer_call call) {
-    bx_tensor *y = bxi_run_quantised(self->chosen->quantiser, call), *wanted = self->means[self->pass->batch];
-    if (self->is_shared || !wanted || bxi_failed()) return y;
-    double positions = positions_in(call.kind, y);
-    replace(
-        &self->shifts,
-        bxi_add_terms(bx_mul_scalar(bx_sub(wanted, channel_means(call.kind, y)), positions), self->shifts));
-    self->positions += positions;
-    bx_tensor *correction = bxi_as_dtype(bx_mul_scalar(self->shifts, 1 / self->positions), bx_dtype_of(y));
-    return bx_add(y, bxi_along_layer_channels(call.kind, correction, y));
+/*
+ * Each layer is corrected for its own error alone, on the float module's activations. To take back the errors
+ * of earlier layers too would let a few unusual inputs shift all the rest.
+ */
+static bx_tensor *note_shifts(bxi_probe *self, bxi_layer_call call) {
+    bx_tensor *y = bxi_run_layer(call);
+    bx_scope scope = bx_scope_begin();
+    bx_tensor *lost = bx_sub(y, bxi_run_quantised(self->chosen->quantiser, call));
+    if (!bxi_failed()) {
+        double positions = positions_in(call.kind, y);
+        replace(&self->shifts,
+                bxi_add_terms(bx_mul_scalar(channel_means(call.kind, lost), positions), self->shifts));
+        self->positions += positions;
+    }
+    bxi_scope_finish(scope);
+    return y;
 }
 
 static bx_tensor *stand_in(bxi_stand_in *base, bxi_layer_call call) {
     bxi_probe *self = (bxi_probe *)base;
     if (!bxi_is_float(bx_dtype_of(call.x)) || bx_numel(call.x) == 0) return bxi_run_layer(call);
-    if (self->pass->does == BXI_OBSERVING) return observe(self, call);
-    if (self->pass->does == BXI_DISTURBING) return disturb(self, call);
-    return self->chosen ? correct(self, call) : bxi_run_layer(call);
+    if (*self->does == BXI_OBSERVING) return observe(self, call);
+    if (*self->does == BXI_DISTURBING) return disturb(self, call);
+    return self->chosen ? note_shifts(self, call) : bxi_run_layer(call);
 }
 
 bx_status bxi_probe_make_variants(bxi_probe *self, bx_dtype dtype) {
@@ -114,8 +116,6 @@ bx_status bxi_probe_keep_correction(bxi_probe *self) {
 static void destroy(void *object) {
     bxi_probe *self = object;
     bxi_ranges_clear(&self->ranges);
-    for (size_t i = 0; self->means && i < self->pass->batch_count; i++) bx_free(self->means[i]);
-    free((void *)self->means);
     bx_free(self->shifts);
     for (int i = 0; i < BXI_VARIANTS; i++) {
         bxi_release(self->variants[i].quantiser);
@@ -124,14 +124,12 @@ static void destroy(void *object) {
     free(self);
 }
 
-bxi_probe *bxi_probe_new(bx_tensor *weight, const bxi_probe_pass *pass) {
+bxi_probe *bxi_probe_new(bx_tensor *weight, const bxi_probing *does) {
     bxi_probe *self = bxi_calloc(1, sizeof *self);
     if (!self) return NULL;
     bxi_object_init(&self->shown.stand_in.object, destroy);
     self->shown.stand_in.run = stand_in;
     self->weight = weight;
-    self->pass = pass;
-    if ((self->means = (bx_tensor **)bxi_calloc(pass->batch_count, sizeof *self->means))) return self;
-    bxi_release(self);
-    return NULL;
+    self->does = does;
+    return self;
 }

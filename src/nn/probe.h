@@ -5,15 +5,10 @@
 #include "nn/input_ranges.h"
 
 typedef enum bxi_probing {
-    BXI_OBSERVING,  /* runs in float, and notes the inputs' ranges and the outputs' means */
+    BXI_OBSERVING,  /* runs in float, and notes the inputs' ranges */
     BXI_DISTURBING, /* runs in float, plus each variant's error times a knob that is zero */
-    BXI_CORRECTING, /* runs as chosen, and moves the outputs' means back to the float ones */
+    BXI_CORRECTING, /* runs in float, and notes how the chosen variant would shift the outputs */
 } bxi_probing;
-
-typedef struct bxi_probe_pass {
-    bxi_probing does;
-    size_t batch, batch_count;
-} bxi_probe_pass;
 
 enum {
     BXI_PLAIN,
@@ -30,15 +25,13 @@ typedef struct bxi_probe_variant {
 
 /* Counted. */
 typedef struct bxi_probe {
-    bxi_quantiser shown; /* what others see of it: its kind, and while correcting, how it rounds a shortcut */
+    bxi_quantiser shown; /* what others see of it: its kind */
     bx_tensor *weight;   /* the module's handle */
-    const bxi_probe_pass *pass;
+    const bxi_probing *does;
     bxi_input_ranges ranges;
     int64_t calls, most_samples;
     bool is_unfit;                    /* its calls differ in kind or in channels */
-    bool is_shared;                   /* it is called twice for some batch, so its outputs have no one mean */
     double multiplications, elements; /* the latter of its inputs and outputs */
-    bx_tensor **means;                /* of the float outputs' channels, by batch */
     bx_tensor *shifts; /* the sum, over `positions`, of the float outputs less the quantised ones */
     double positions;
     bxi_probe_variant variants[BXI_VARIANTS];
@@ -46,7 +39,7 @@ typedef struct bxi_probe {
 } bxi_probe;
 
 /* NULL on failure. */
-bxi_probe *bxi_probe_new(bx_tensor *weight, const bxi_probe_pass *pass);
+bxi_probe *bxi_probe_new(bx_tensor *weight, const bxi_probing *does);
 
 /* After observing: makes the variants and their knobs. */
 bx_status bxi_probe_make_variants(bxi_probe *self, bx_dtype dtype);

@@ -4,7 +4,7 @@
  * 1. They observe the float module, which gives each layer its candidate levels.
  * 2. They add their rounding errors, times knobs that are zero. One backward pass then tells, for every layer
  *    at once, how far its errors would move the outputs. The most harmful layers are left in float.
- * 3. They run quantised, and correct each layer's bias so that its outputs keep their means.
+ * 3. They find the mean of each chosen layer's error, which a correction of its bias then takes back.
  */
 #include "nn/probe.h"
 
@@ -37,8 +37,8 @@ typedef struct session {
     bx_module *module;
     bx_quantize_opts opts;
     bx_list batches;
-    size_t inputs, outputs, probed_batches;
-    bxi_probe_pass pass;
+    size_t inputs, outputs, batch_count, probed_batches;
+    bxi_probing does;
     bxi_probe **probes;
     size_t probe_count;
     int64_t done, total;
@@ -68,8 +68,6 @@ static void install(const session *self, standing how) {
     for (size_t i = 0; i < self->probe_count; i++) {
         bxi_probe *probe = self->probes[i];
         bxi_quantiser *chosen = probe->chosen ? probe->chosen->quantiser : NULL;
-        probe->shown.rounds_shortcut = chosen && chosen->rounds_shortcut;
-        if (chosen) probe->shown.dtype = chosen->dtype, probe->shown.input = chosen->input;
         bxi_set_quantiser(probe->weight, bxi_retain(how == AS_PROBES   ? &probe->shown
                                                     : how == AS_CHOSEN ? chosen
                                                                        : NULL));
@@ -78,10 +76,10 @@ static void install(const session *self, standing how) {
 
 static bx_status run_pass(session *self, bxi_probing does) {
     install(self, AS_PROBES);
-    self->pass.does = does;
-    for (self->pass.batch = 0; self->pass.batch < self->pass.batch_count; self->pass.batch++) {
+    self->does = does;
+    for (size_t batch = 0; batch < self->batch_count; batch++) {
         bx_scope scope = bx_scope_begin();
-        run_batch(self, batch_at(self, self->batches, self->pass.batch));
+        run_batch(self, batch_at(self, self->batches, batch));
         BXI_TRY(bxi_scope_finish(scope));
     }
     return BX_OK;
@@ -209,7 +207,7 @@ static bx_status measure_harms(session *self) {
     if (!count)
         return bxi_fail(BX_ERROR_UNSUPPORTED,
                         "the module ran no convolution or dense layer with a float parameter as its weight");
-    self->pass.does = BXI_DISTURBING;
+    self->does = BXI_DISTURBING;
     for (size_t batch = 0; batch < self->probed_batches; batch++)
         BXI_TRY(measure_harm(self, (bx_list){count, knobs}, variants, batch));
     return BX_OK;
@@ -291,7 +289,7 @@ static bx_status make_probes(session *self) {
     for (size_t i = 0; i < parameters.count; i++) {
         bx_tensor *weight = parameters.items[i];
         if (bx_rank(weight) < 2 || bx_numel(weight) == 0 || !bxi_is_float(bx_dtype_of(weight))) continue;
-        if (!(self->probes[self->probe_count] = bxi_probe_new(weight, &self->pass))) return BX_ERROR_MEMORY;
+        if (!(self->probes[self->probe_count] = bxi_probe_new(weight, &self->does))) return BX_ERROR_MEMORY;
         self->probe_count++;
     }
     return bx_scope_status();
@@ -314,8 +312,8 @@ static bx_status quantise(session *self, bx_quantize_info *info) {
     size_t judged_batches = !info                       ? 0
                             : self->opts.held_out.count ? judged.count / self->inputs
                                                         : self->probed_batches;
-    self->total = (int64_t)(2 * self->pass.batch_count + (1 + SHORTCUT_PASSES) * self->probed_batches +
-                            2 * judged_batches);
+    self->total =
+        (int64_t)(2 * self->batch_count + (1 + SHORTCUT_PASSES) * self->probed_batches + 2 * judged_batches);
     BXI_TRY(make_probes(self));
     BXI_TRY(run_pass(self, BXI_OBSERVING));
     BXI_TRY(measure_harms(self));
@@ -366,8 +364,8 @@ static bx_status start(session *self, const bx_quantize_opts *opts) {
         return bxi_fail(BX_ERROR_ARGUMENT, "there are no batches to calibrate on");
     BXI_TRY(check_batches(self, self->batches, "calibration"));
     BXI_TRY(check_batches(self, self->opts.held_out, "held-out"));
-    self->pass.batch_count = self->batches.count / self->inputs;
-    for (int64_t samples = 0; samples < PROBED_SAMPLES && self->probed_batches < self->pass.batch_count;) {
+    self->batch_count = self->batches.count / self->inputs;
+    for (int64_t samples = 0; samples < PROBED_SAMPLES && self->probed_batches < self->batch_count;) {
         const bx_tensor *first = self->batches.items[self->probed_batches++ * self->inputs];
         samples += bx_rank(first) > 1 ? bx_dim(first, 0) : 1;
     }
