@@ -26,6 +26,7 @@ static const pass passes[] = {
     {"fold-constants", .on_schedule = bxi_pass_fold_constants},
     {"split-loops", .on_schedule = bxi_pass_split_loops},
     {"fuse-loops", .on_schedule = bxi_pass_fuse_loops},
+    {"epilogues", .on_schedule = bxi_pass_peel_sums},
     {NULL, .on_schedule = bxi_keep_folded_values},
     {"nest-buffers", .on_schedule = bxi_pass_nest_buffers},
     {"epilogues", .on_schedule = bxi_pass_fuse_products},

@@ -1,5 +1,6 @@
 /* Attention: its checks, and the choice between a backend's fused kernels and the composed definition. */
 #include "ops/attention.h"
+#include "core/backend.h"
 #include "ops/axis.h"
 #include "ops/decode.h"
 
@@ -55,12 +56,17 @@ static const bxi_op op_fused_grad = {
     .vmap = bxi_vmap_unchanged,
 };
 
+/* The CPU fuses only the forward pass. */
+static bool has_fused_gradient(const bxi_call *call) {
+    return !bxi_backend_of(call->in[BXI_QUERY]->array->device)->is_host;
+}
+
 static void attention_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
                           bx_tensor **grad_in) {
     const bxi_attention_attrs *attrs = call->attrs;
     if (!grad_out[0]) return;
     bool wants_bias = attrs->has_bias && needed[BXI_ATTENTION_EXTRAS];
-    bool is_fused = call->out_count == FUSED_OUTPUTS && !wants_bias;
+    bool is_fused = call->out_count == FUSED_OUTPUTS && has_fused_gradient(call) && !wants_bias;
     bx_tensor *in[MAX_GRAD_INPUTS], *out[BXI_ATTENTION_EXTRAS + 1];
     size_t count = 0;
     for (int i = 0; i < call->in_count; i++) in[count++] = call->in[i];

@@ -71,6 +71,7 @@ static bx_status launch_kernel(const bxi_launch *launch) {
         [BXI_KERNEL_CONV] = bxi_cpu_product,
         [BXI_KERNEL_CONV_DATA_GRAD] = bxi_cpu_product,
         [BXI_KERNEL_CONV_WEIGHT_GRAD] = bxi_cpu_product,
+        [BXI_KERNEL_ATTENTION] = bxi_cpu_attention,
         [BXI_KERNEL_MAX_POOL] = bxi_cpu_max_pool,
         [BXI_KERNEL_MAX_POOL_INDEX] = bxi_cpu_max_pool_index,
         [BXI_KERNEL_MAX_POOL_GRAD] = bxi_cpu_max_pool_grad,
@@ -125,5 +126,6 @@ const bxi_backend bxi_cpu_backend = {
     .memory_set_limit = bxi_cpu_memory_set_limit,
     .memory_trim = bxi_cpu_memory_trim,
     .launch = launch_kernel,
+    .supports = bxi_cpu_has_attention,
     .fuses = bxi_cpu_fuses,
 };

@@ -25,6 +25,10 @@ bx_status bxi_cpu_mean_pool(const bxi_launch *launch);
 bx_status bxi_cpu_resize(const bxi_launch *launch);
 bx_status bxi_cpu_recurrence(const bxi_launch *launch);
 
+/* The forward pass alone, without dropout. The second is `supports` for it. */
+bx_status bxi_cpu_attention(const bxi_launch *launch);
+bool bxi_cpu_has_attention(const bxi_launch *launch);
+
 /* As `fuses` in bxi_backend. */
 bool bxi_cpu_fuses(const bxi_launch *launch);
 

@@ -90,6 +90,7 @@ void bxi_schedule_free(bxi_schedule *schedule);
 bx_status bxi_pass_fold_constants(bxi_schedule *schedule);
 bx_status bxi_pass_split_loops(bxi_schedule *schedule);
 bx_status bxi_pass_fuse_loops(bxi_schedule *schedule);
+bx_status bxi_pass_peel_sums(bxi_schedule *schedule);
 bx_status bxi_keep_folded_values(bxi_schedule *schedule); /* those that each call reads must outlast it */
 bx_status bxi_pass_nest_buffers(bxi_schedule *schedule);
 bx_status bxi_pass_fuse_products(bxi_schedule *schedule);

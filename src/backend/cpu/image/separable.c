@@ -217,8 +217,9 @@ bx_status bxi_separable_run(const bxi_launch *launch, bxi_axis_builder *build, b
     /* An output with one pixel is in both layouts, so the input has the first say. */
     bx_layout layout = bxi_array_nearest_layout(launch->in);
     if (!bxi_array_has_layout(launch->out, layout)) layout = bxi_array_nearest_layout(launch->out);
+    bool widens = rule != BXI_TAKE_MAXIMUM || !bxi_cpu_primitives()->span_maxima[launch->in->dtype];
     if (status == BX_OK)
-        status = bxi_run_staged(&planned, (bxi_form){.widens = true, .layout = layout}, filter_dense);
+        status = bxi_run_staged(&planned, (bxi_form){.widens = widens, .layout = layout}, filter_dense);
     bxi_separable_clear(&filters);
     return status;
 }

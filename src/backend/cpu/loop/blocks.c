@@ -1,5 +1,6 @@
 #include "backend/cpu/loop/blocks.h"
 
+#include "backend/cpu/allocator.h"
 #include "backend/cpu/loop/tile.h"
 
 bool bxi_loop_is_pointwise(const bxi_loop *loop) {
@@ -91,5 +92,18 @@ void bxi_run_block(const bxi_loop_plan *plan, char *workspace, bxi_block block, 
                 if (bxi_register_is_stale(&plan->registers[i], moved)) bxi_tile_compute(&worker, i);
             bxi_tile_finish(&worker);
         }
+    }
+}
+
+void bxi_fetch_block(const bxi_loop_plan *plan, bxi_block block) {
+    const bxi_launch *launch = plan->launch;
+    for (int i = 0; plan->nest.rank == 2 && i < launch->in_count + launch->out_count; i++) {
+        const int64_t *strides = plan->nest.strides[i];
+        if (i == plan->link || !plan->data[i] || !strides[plan->y] || strides[plan->x] != 1) continue;
+        int64_t size = (int64_t)bxi_element_size(array_of(launch, i)->dtype),
+                bytes = bxi_range_length(block.columns) * size;
+        const char *row = plan->data[i] + (block.rows.begin * strides[plan->y] + block.columns.begin) * size;
+        for (int64_t y = block.rows.begin; y < block.rows.end; y++, row += strides[plan->y] * size)
+            for (int64_t x = 0; x < bytes; x += BXI_CACHE_LINE) __builtin_prefetch(row + x, 0, 2);
     }
 }

@@ -28,4 +28,7 @@ void bxi_plan_blocks(bxi_loop_plan *plan, const bxi_launch *launch, bxi_block_la
 /* `workspace` has the plan's `workspace_bytes`, and `link` is the block's part of that array. */
 void bxi_run_block(const bxi_loop_plan *plan, char *workspace, bxi_block block, bxi_tile link);
 
+/* Prefetches the block of each array that is a plain matrix. */
+void bxi_fetch_block(const bxi_loop_plan *plan, bxi_block block);
+
 #endif

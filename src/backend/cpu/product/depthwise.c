@@ -8,8 +8,10 @@
 
 enum {
     LEAST_CHANNELS = 8, /* with fewer, vectors along the rows do better */
-    BLOCK_SUMS = 16384, /* that wait for the epilogue together */
+    BLOCK_SUMS = 4096,  /* that wait for the epilogue together */
 };
+
+#define BF16_COST 0.5 /* memory sets the pace, and there is half as much */
 
 typedef struct depthwise_job {
     bxi_window_axis height;
@@ -44,30 +46,38 @@ static bxi_depthwise_row row_at(const depthwise_job *job, int64_t number) {
     int64_t skipped = bxi_taps_before(0, top, axis->dilation, axis->size);
     row.height = bxi_taps_before(axis->inputs, top, axis->dilation, axis->size) - skipped;
     if (row.height)
-        row.in += (number / axis->outputs * axis->inputs + top + skipped * axis->dilation) * row.in_width *
-                  row.channels;
+        row.in = bxi_advance(row.in,
+                             (number / axis->outputs * axis->inputs + top + skipped * axis->dilation) *
+                                 row.in_width * row.channels,
+                             row.reads_bf16 ? BX_BF16 : BX_F32);
     row.weights += skipped * row.window * row.padded_channels;
     return row;
 }
 
 /* ---- The forward pass, and a data gradient with unit strides ---- */
 
+static void convolve_pixels(const depthwise_job *job, int thread, bxi_range pixels) {
+    bxi_block block = {.rows = pixels, .columns = {0, job->first.channels}};
+    bxi_tile sums = bxi_sink_place(job->sink, thread, block, 0);
+    for (int64_t next = pixels.begin, width = job->first.out_width; next < pixels.end;) {
+        bxi_depthwise_row row = row_at(job, next / width);
+        row.out = (float *)sums.data + (next - pixels.begin) * row.channels;
+        row.out_width = bxi_smaller(width - next % width, pixels.end - next);
+        row.pad -= next % width * row.stride;
+        bxi_cpu_packed_primitives()->depthwise(&row);
+        next += row.out_width;
+    }
+    bxi_sink_finish(job->sink, thread, block, sums);
+}
+
+/* A block is part of a long row, or several short ones. */
 static void convolve_rows(const void *context, int thread, int64_t begin, int64_t end) {
     const depthwise_job *job = context;
-    int64_t width = job->first.out_width;
-    for (int64_t number = begin; number < end; number++) {
-        bxi_depthwise_row row = row_at(job, number);
-        for (int64_t left = 0; left < width; left += row.out_width) {
-            bxi_block block = {
-                .rows = bxi_range_from(number * width + left, job->block_pixels, (number + 1) * width),
-                .columns = {0, row.channels}};
-            bxi_tile sums = bxi_sink_place(job->sink, thread, block, 0);
-            row.out = sums.data;
-            row.out_width = bxi_range_length(block.rows);
-            row.pad = job->first.pad - left * row.stride;
-            bxi_cpu_packed_primitives()->depthwise(&row);
-            bxi_sink_finish(job->sink, thread, block, sums);
-        }
+    int64_t width = job->first.out_width, rows = bxi_larger(job->block_pixels / width, 1);
+    for (int64_t top = begin; top < end; top += rows) {
+        int64_t stop = bxi_smaller(top + rows, end) * width;
+        for (int64_t first = top * width; first < stop; first += job->block_pixels)
+            convolve_pixels(job, thread, bxi_range_from(first, job->block_pixels, stop));
     }
 }
 
@@ -99,10 +109,9 @@ static bx_status convolve(const bxi_cpu_problem *problem) {
     depthwise_job job = describe(is_backward ? bxi_flipped_windows_of(conv) : bxi_windows_of(conv));
     int64_t channels = job.first.channels;
     int threads = bxi_threads_for(job.rows, bxi_product_multiplications(conv));
-    job.block_pixels = bxi_divide_up(BLOCK_SUMS, channels * BXI_DEPTHWISE_RUN) * BXI_DEPTHWISE_RUN;
-    bxi_sink_needs needs = {.most_rows = bxi_smaller(job.block_pixels, job.first.out_width),
-                            .most_columns = channels,
-                            .applies_finish = true};
+    job.block_pixels = bxi_divide_up(BLOCK_SUMS, channels * BXI_CHAIN_ROWS) * BXI_CHAIN_ROWS;
+    job.first.reads_bf16 = conv->arrays[BXI_ROLE_LEFT].dtype == BX_BF16;
+    bxi_sink_needs needs = {.most_rows = job.block_pixels, .most_columns = channels, .applies_finish = true};
     bxi_workspace workspace = {0};
     bxi_sink sink;
     bxi_sink_init(&sink, problem, needs, &workspace);
@@ -169,6 +178,7 @@ static bx_status run(const bxi_cpu_problem *problem, const bxi_cpu_candidate *ca
 }
 
 static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
+    static const bxi_form as_stored = {.layout = BX_LAYOUT_CHANNELS_LAST};
     const bxi_array *w = bxi_conv_w(conv);
     int64_t groups = conv->conv.groups;
     if (bxi_compute_dtype(w->dtype) != BX_F32 || w->shape.rank > 4 || w->shape.dims[0] != groups ||
@@ -183,6 +193,10 @@ static int offer(const bxi_product *conv, bxi_cpu_candidate *candidates) {
         candidates->forms[BXI_ROLE_RIGHT] = candidates->forms[BXI_ROLE_RESULT] = &bxi_channels_last_form;
     else
         candidates->share = bxi_sink_share(conv);
+    if (conv->kernel == BXI_KERNEL_CONV && w->dtype == BX_BF16) {
+        candidates->forms[BXI_ROLE_LEFT] = &as_stored;
+        candidates->cost *= BF16_COST;
+    }
     return 1;
 }
 

@@ -21,6 +21,7 @@ enum {
     ROW_STEP = 96, /* whole blocks of every table, and whole groups of the epilogue's chain */
     MOST_CHUNK_ROWS = 3 * ROW_STEP,
     BLOCK_SUMS = 6144, /* that wait for the epilogue together */
+    LEAST_BLOCK_ROWS = 64,
     LEAST_CHUNKS_TO_SHARE = 4,
     LEAST_PROLOGUE_ROWS = 4 * ROW_STEP,
     LEAST_BF16_ROWS = 4, /* with fewer, a matmul only has to read its weights, and is as fast unpacked */
@@ -34,7 +35,7 @@ typedef struct narrow_job {
     const int32_t *weights, *start; /* the latter is [panel, width] */
     int64_t rows, first_row;        /* of one matrix of the batch, among the result's */
     bool is_pointwise, reads_in_place, is_resident;
-    int64_t chunk_rows, block_panels;
+    int64_t chunk_rows, block_rows, block_panels;
     bxi_grid grid;
     bxi_workspace workspace;
     size_t chunk, prologue_registers;
@@ -67,30 +68,61 @@ static void fetch_chunk(const narrow_job *job, int thread, bxi_range chunk, int6
     }
 }
 
-static void multiply_chunk(const narrow_job *job, int thread, bxi_range chunk, bxi_range strip) {
+/* The rows of a chunk, from their start, and the panels that they meet. */
+typedef struct meeting {
+    bxi_range chunk, strip;
+    int64_t group; /* whose windows the product's left factor holds */
+    bxi_narrow_product product;
+} meeting;
+
+static void multiply_block(const narrow_job *job, int thread, meeting *at, bxi_range rows, bxi_range some) {
     const bxi_panels *panels = &job->shape.panels;
-    int64_t panel_words = bxi_narrow_panel_words(&job->shape), fetched_group = -1;
-    bxi_narrow_product product = {
-        .rows = bxi_range_length(chunk), .words = job->shape.words, .width = panels->width};
+    int64_t panel_words = bxi_narrow_panel_words(&job->shape), skipped = rows.begin - at->chunk.begin;
+    bxi_block block = {.rows = {job->first_row + rows.begin, job->first_row + rows.end},
+                       .columns = bxi_strip_columns(panels, some)};
+    bxi_tile sums = bxi_sink_place(&job->sink, thread, block, 0);
+    bxi_sink_fetch(&job->sink, block);
+    for (int64_t panel = some.begin; panel < some.end; panel++) {
+        int64_t group = bxi_panel_group(panels, panel);
+        if (group != at->group) fetch_chunk(job, thread, at->chunk, at->group = group, &at->product);
+        bxi_narrow_product product = at->product;
+        product.a += skipped * product.a_pitch;
+        product.rows = bxi_range_length(rows);
+        product.columns = bxi_panel_columns(panels, panel);
+        product.b = job->weights + panel * panel_words;
+        product.start = job->start + panel * panels->width;
+        product.c = (int32_t *)sums.data + bxi_panel_start(panels, panel) - block.columns.begin;
+        product.c_pitch = sums.row;
+        /* Each block of rows fetches its share of the panel that will take this one's place. */
+        if (panel + job->block_panels < at->strip.end &&
+            (!job->is_resident || job->rows <= job->chunk_rows)) {
+            int64_t per_row = panel_words * BXI_WORD_BYTES / bxi_range_length(at->chunk);
+            product.ahead = (const char *)(product.b + job->block_panels * panel_words) + skipped * per_row;
+            product.ahead_bytes = product.rows * per_row;
+        }
+        job->primitives->multiply(&product);
+    }
+    bxi_sink_finish(&job->sink, thread, block, sums);
+}
+
+/* What is left is cut into nearly equal parts of whole groups of rows. */
+static bxi_range next_rows(int64_t begin, int64_t end, int64_t most) {
+    if (end - begin <= most) return (bxi_range){begin, end};
+    int64_t parts = bxi_divide_up(end - begin, most);
+    return bxi_range_from(begin, bxi_divide_up(end - begin, parts * BXI_CHAIN_ROWS) * BXI_CHAIN_ROWS, end);
+}
+
+static void multiply_chunk(const narrow_job *job, int thread, bxi_range chunk, bxi_range strip) {
+    meeting at = {.chunk = chunk,
+                  .strip = strip,
+                  .group = -1,
+                  .product = {.words = job->shape.words, .width = job->shape.panels.width}};
     for (bxi_range some = {0, strip.begin}; some.end < strip.end;) {
         some = bxi_range_from(some.end, job->block_panels, strip.end);
-        bxi_block block = {.rows = {job->first_row + chunk.begin, job->first_row + chunk.end},
-                           .columns = bxi_strip_columns(panels, some)};
-        bxi_tile sums = bxi_sink_place(&job->sink, thread, block, 0);
-        for (int64_t panel = some.begin; panel < some.end; panel++) {
-            int64_t group = bxi_panel_group(panels, panel);
-            if (group != fetched_group) fetch_chunk(job, thread, chunk, fetched_group = group, &product);
-            product.columns = bxi_panel_columns(panels, panel);
-            product.b = job->weights + panel * panel_words;
-            product.start = job->start + panel * panels->width;
-            product.c = (int32_t *)sums.data + bxi_panel_start(panels, panel) - block.columns.begin;
-            product.c_pitch = sums.row;
-            product.ahead = (const char *)(product.b + panel_words);
-            bool fetches = panel + 1 < strip.end && (!job->is_resident || job->rows <= job->chunk_rows);
-            product.ahead_bytes = fetches ? panel_words * BXI_WORD_BYTES : 0;
-            job->primitives->multiply(&product);
+        for (bxi_range rows = {0, chunk.begin}; rows.end < chunk.end;) {
+            rows = next_rows(rows.end, chunk.end, job->block_rows);
+            multiply_block(job, thread, &at, rows, some);
         }
-        bxi_sink_finish(&job->sink, thread, block, sums);
     }
 }
 
@@ -121,9 +153,7 @@ static void multiply(const void *context, int thread, int64_t begin, int64_t end
         bxi_range rows = rows_of_task(job, task / job->grid.across);
         bxi_range strip = bxi_part_of(job->shape.panels.count, job->grid.across, task % job->grid.across);
         for (bxi_range chunk = {0, rows.begin}; chunk.end < rows.end;) {
-            int64_t left = rows.end - chunk.end, chunks = bxi_divide_up(left, job->chunk_rows);
-            chunk = bxi_range_from(chunk.end, bxi_divide_up(left, chunks * BXI_CHAIN_ROWS) * BXI_CHAIN_ROWS,
-                                   rows.end);
+            chunk = next_rows(chunk.end, rows.end, job->chunk_rows);
             multiply_chunk(job, thread, chunk, strip);
         }
     }
@@ -210,7 +240,11 @@ static int share_out(narrow_job *job) {
         job->grid = (bxi_grid){.down = bxi_divide_up(chunks, threads) * threads, .across = 1};
     int64_t task_rows = bxi_divide_up(row_groups, job->grid.down) * BXI_CHAIN_ROWS;
     job->chunk_rows = bxi_smaller(job->chunk_rows, task_rows);
-    job->block_panels = bxi_larger(BLOCK_SUMS / (bxi_smaller(job->chunk_rows, job->rows) * panels->width), 1);
+    /* The windows of several groups are copied in turn, so all their rows make one block. */
+    job->block_rows = bxi_larger(
+        BLOCK_SUMS / (panels->count * panels->width * BXI_CHAIN_ROWS) * BXI_CHAIN_ROWS, LEAST_BLOCK_ROWS);
+    if (panels->groups > 1 || job->block_rows > job->chunk_rows) job->block_rows = job->chunk_rows;
+    job->block_panels = bxi_larger(BLOCK_SUMS / (bxi_smaller(job->block_rows, job->rows) * panels->width), 1);
     return threads;
 }
 
@@ -239,7 +273,7 @@ static bx_status allocate_workspace(narrow_job *job, const bxi_cpu_problem *prob
         bxi_workspace_add(&job->workspace, job->reads_in_place ? 0 : job->chunk_rows * job->windows.pitch, 1);
     bxi_sink_init(
         &job->sink, problem,
-        (bxi_sink_needs){.most_rows = job->chunk_rows, .most_columns = job->block_panels * panels->width},
+        (bxi_sink_needs){.most_rows = job->block_rows, .most_columns = job->block_panels * panels->width},
         &job->workspace);
     if (job->has_prologue) plan_prologue(job, problem);
     int64_t starts = panels->count * panels->width;

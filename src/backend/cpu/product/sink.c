@@ -87,6 +87,10 @@ void bxi_sink_init(bxi_sink *sink, const bxi_cpu_problem *problem, bxi_sink_need
     sink->registers = bxi_workspace_add(workspace, (int64_t)sink->plan.workspace_bytes, 1);
 }
 
+void bxi_sink_fetch(const bxi_sink *sink, bxi_block block) {
+    if (sink->has_loop) bxi_fetch_block(&sink->plan, block);
+}
+
 void bxi_sink_finish(const bxi_sink *sink, int thread, bxi_block block, bxi_tile sums) {
     if (!sink->has_loop) return;
     /* Sums are rounded to a narrower link's dtype, as they would be if they were stored. */

@@ -43,6 +43,10 @@ static inline bxi_tile bxi_sink_place(const bxi_sink *sink, int thread, bxi_bloc
     return (bxi_tile){.data = bxi_advance(data, offset, sink->dtype), .row = sink->pitch, .column = 1};
 }
 
+/* Starts fetching what finishing the block will read and write, so that it arrives while the sums are made.
+ */
+void bxi_sink_fetch(const bxi_sink *sink, bxi_block block);
+
 void bxi_sink_finish(const bxi_sink *sink, int thread, bxi_block block, bxi_tile sums);
 
 /* Whether an epilogue's output is one of its inputs too, so that no block can be finished twice. */

@@ -25,10 +25,6 @@ SPECIALISED __m128i load_bytes(const void *source, int64_t lanes) {
     return lanes == LANES ? _mm_loadu_si128(source) : _mm_maskz_loadu_epi8(mask_of(lanes), source);
 }
 
-SPECIALISED __m256i load_halves(const void *source, int64_t lanes) {
-    return lanes == LANES ? _mm256_loadu_si256(source) : _mm256_maskz_loadu_epi16(mask_of(lanes), source);
-}
-
 SPECIALISED void store_bytes(void *target, F32_vector value, int64_t lanes) {
     __m128i bytes = _mm512_cvtepi32_epi8((integers)value);
     if (lanes == LANES)
@@ -72,10 +68,6 @@ SPECIALISED __m128i load_few(const void *source, int64_t bytes) {
 
 SPECIALISED __m128i load_bytes(const void *source, int64_t lanes) {
     return lanes == LANES ? _mm_loadl_epi64(source) : load_few(source, lanes);
-}
-
-SPECIALISED __m128i load_halves(const void *source, int64_t lanes) {
-    return lanes == LANES ? _mm_loadu_si128(source) : load_few(source, 2 * lanes);
 }
 
 SPECIALISED __m128i as_halves(U32_vector words) {
@@ -124,10 +116,6 @@ SPECIALISED F32_vector load_u8(const void *source, int64_t lanes) {
 
 SPECIALISED F32_vector load_i8(const void *source, int64_t lanes) {
     return (F32_vector)INTRINSIC(cvtepi8_epi32)(load_bytes(source, lanes));
-}
-
-SPECIALISED F32_vector load_bf16(const void *source, int64_t lanes) {
-    return (F32_vector)((U32_vector)INTRINSIC(cvtepu16_epi32)(load_halves(source, lanes)) << BF16_SHIFT);
 }
 
 /* As bxi_float_to_bf16, and back. */

@@ -90,10 +90,21 @@ CONVERSION_ROWS(DEFINE_CONVERSION)
             }                                                                                                \
         }                                                                                                    \
     }                                                                                                        \
+    /* The planes of a colour image become its pixels. */                                                    \
+    static void interleave_three_##bits(word##bits *out, bxi_tile planes, int64_t width) {                   \
+        const word##bits *in = planes.data;                                                                  \
+        EACH_LANE(x, width) {                                                                                \
+            out[3 * x] = in[x];                                                                              \
+            out[3 * x + 1] = in[planes.row + x];                                                             \
+            out[3 * x + 2] = in[2 * planes.row + x];                                                         \
+        }                                                                                                    \
+    }                                                                                                        \
     TILE_MAP(move_##bits) {                                                                                  \
         bxi_tile target = tiles[0], source = tiles[1];                                                       \
         bool blocks = height >= 4 && width >= 4;                                                             \
-        if (blocks && target.column == 1 && source.row == 1 && source.column > 1)                            \
+        if (height == 3 && target.row == 1 && target.column == 3 && source.column == 1)                      \
+            interleave_three_##bits(target.data, source, width);                                             \
+        else if (blocks && target.column == 1 && source.row == 1 && source.column > 1)                       \
             transpose_##bits(target, source, height, width);                                                 \
         else if (blocks && target.row == 1 && source.column == 1)                                            \
             transpose_##bits(bxi_tile_transposed(target), bxi_tile_transposed(source), width, height);       \

@@ -6,6 +6,7 @@
 
 enum {
     FOLD_LANES = 16,
+    WIDE_FOLD_LANES = 4 * FOLD_LANES,
     FOLD_COLUMNS = 256,
 };
 
@@ -13,6 +14,12 @@ enum {
 #define FOLD_PROD(a, b) ((a) * (b))
 #define FOLD_MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
 #define FOLD_MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
+
+/* An extreme is the same in any order, so a long row's is found four vectors at a time, with less waiting. */
+#define IS_EXTREME_SUM false
+#define IS_EXTREME_PROD false
+#define IS_EXTREME_MAX true
+#define IS_EXTREME_MIN true
 
 /* Defines fold_rows_SUM_F32 and the like. `element` and `total` are unsigned where the fold must wrap. */
 #define DEFINE_FOLDS(name, type, element, total)                                                             \
@@ -22,7 +29,16 @@ enum {
         if (width >= FOLD_LANES) {                                                                           \
             element lanes[FOLD_LANES];                                                                       \
             EACH_LANE(i, FOLD_LANES) lanes[i] = in[i];                                                       \
-            for (x = FOLD_LANES; x + FOLD_LANES <= width; x += FOLD_LANES)                                   \
+            x = FOLD_LANES;                                                                                  \
+            if (IS_EXTREME_##name && width >= 2 * WIDE_FOLD_LANES) {                                         \
+                element wide[WIDE_FOLD_LANES];                                                               \
+                EACH_LANE(i, WIDE_FOLD_LANES) wide[i] = in[i];                                               \
+                for (x = WIDE_FOLD_LANES; x + WIDE_FOLD_LANES <= width; x += WIDE_FOLD_LANES)                \
+                    EACH_LANE(i, WIDE_FOLD_LANES) wide[i] = FOLD_##name(wide[i], in[x + i]);                 \
+                for (const element *part = wide; part < wide + WIDE_FOLD_LANES; part += FOLD_LANES)          \
+                    EACH_LANE(i, FOLD_LANES) lanes[i] = FOLD_##name(lanes[i], part[i]);                      \
+            }                                                                                                \
+            for (; x + FOLD_LANES <= width; x += FOLD_LANES)                                                 \
                 EACH_LANE(i, FOLD_LANES) lanes[i] = FOLD_##name(lanes[i], in[x + i]);                        \
             EACH_LANE(i, 8) lanes[i] = FOLD_##name(lanes[i], lanes[i + 8]);                                  \
             EACH_LANE(i, 4) lanes[i] = FOLD_##name(lanes[i], lanes[i + 4]);                                  \

@@ -49,6 +49,27 @@ SPECIALISED void store_words(void *target, F32_vector value, int64_t count) {
 #endif
 }
 
+/* As floats. */
+SPECIALISED F32_vector load_bf16(const void *source, int64_t count) {
+    typedef uint32_t words __attribute__((vector_size(VECTOR_BYTES)));
+    typedef BF16 halves __attribute__((vector_size(VECTOR_BYTES / 2), aligned(1), may_alias));
+    halves some = {0};
+    if (count == LANES_OF(F32)) some = *(const halves *)source;
+#if VECTOR_BYTES == 64
+    if (count < LANES_OF(F32))
+        some = (halves)_mm256_maskz_loadu_epi16((__mmask16)((1U << count) - 1), source);
+    return (F32_vector)((words)_mm512_cvtepu16_epi32((__m256i)some) << 16);
+#else
+    /* A call of memcpy would cost the callers their registers. */
+    for (int64_t i = 0; count < LANES_OF(F32) && i < count; i++) some[i] = ((const volatile BF16 *)source)[i];
+#if VECTOR_BYTES == 32
+    return (F32_vector)((words)_mm256_cvtepu16_epi32((__m128i)some) << 16);
+#else
+    return (F32_vector)(__builtin_convertvector(some, words) << 16);
+#endif
+#endif
+}
+
 #define LOAD_LANES(type, source, count) ((type##_vector)load_words(source, (count)*WORDS_IN(type)))
 #define STORE_LANES(type, target, value, count)                                                              \
     store_words(target, (F32_vector)(value), (count)*WORDS_IN(type))

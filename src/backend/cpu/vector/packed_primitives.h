@@ -103,14 +103,26 @@ typedef struct bxi_filter_transform {
 
 /* One output row of a depthwise convolution, from the `height` rows of the window that lie in the image. */
 typedef struct bxi_depthwise_row {
-    float *in, *weights; /* at the first of those rows; weights are [tap, padded channels] */
+    const void *in; /* at the first of those rows */
+    float *weights; /* likewise; [tap, padded channels] */
     float *out;
     int64_t channels, padded_channels, in_width, out_width, height, row_step;
     int64_t window, stride, dilation, pad; /* along the row */
+    bool reads_bf16;                       /* `in` points to those; only forward */
     bxi_finish finish;
     /* A weight gradient is faster if it pads dy's row with zeros, but they must not meet an infinity. */
     bool stops_at_end;
 } bxi_depthwise_row;
+
+/* Replaces scores by exp(logit - peak), where a logit is scale * score + added, or -infinity from `seen` on.
+ */
+typedef struct bxi_softmax_row {
+    float *scores;      /* both are aligned, and padded to whole vectors */
+    const float *added; /* may be NULL. -infinity there hides any score */
+    int64_t length, seen;
+    float scale;
+    float peak, sum; /* results; both are zero if every logit is -infinity */
+} bxi_softmax_row;
 
 typedef struct bxi_winograd_transforms {
     void (*inputs_to_points)(const bxi_tile_transform *transform);
@@ -126,6 +138,7 @@ typedef struct bxi_packed_primitives {
     /* Two transposes of the large tile's transforms, for the weight gradient. The second adds to the taps. */
     void (*outputs_to_points)(const bxi_tile_transform *transform);
     void (*points_to_filters)(const bxi_filter_transform *transform);
+    void (*exponentiate)(bxi_softmax_row *row);
     void (*depthwise)(const bxi_depthwise_row *row);
     void (*depthwise_weight_gradient)(const bxi_depthwise_row *row); /* reads `out`, and adds to `weights` */
 } bxi_packed_primitives;

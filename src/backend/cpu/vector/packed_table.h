@@ -1,6 +1,7 @@
 /* Defines the table of convolutions' loops named PRIMITIVES, for vectors of VECTOR_BYTES. */
 #include "backend/cpu/vector/depthwise.h"
 #include "backend/cpu/vector/panels.h"
+#include "backend/cpu/vector/softmax.h"
 #include "backend/cpu/vector/sparse.h"
 #include "backend/cpu/vector/winograd.h"
 
@@ -17,6 +18,7 @@ const bxi_packed_primitives PRIMITIVES = {
                                     .filters_to_points = large_filters_to_points}},
     .outputs_to_points = outputs_to_points,
     .points_to_filters = points_to_filters,
+    .exponentiate = exponentiate_row,
     .depthwise = convolve_row,
     .depthwise_weight_gradient = correlate_row,
 };

@@ -57,7 +57,7 @@ typedef struct bxi_primitives {
     bxi_tile_map *const *maps[BXI_DTYPE_COUNT];
     /* Where not NULL, these replace `maps` with calls to a vector maths library. */
     bxi_tile_map *const *library_maps[BXI_DTYPE_COUNT];
-    bxi_tile_map *exp_f32; /* replaces both */
+    bxi_tile_map *exp_f32, *erf_f32; /* these replace both; the second may be NULL */
     /* [from][to]: from each compute dtype to any dtype, and from each dtype to its compute dtype. */
     bxi_tile_map *conversions[BXI_DTYPE_COUNT][BXI_DTYPE_COUNT];
     /* Copies with any strides, by the element's size in bytes. */
@@ -81,6 +81,7 @@ typedef struct bxi_primitives {
 static inline bxi_tile_map *bxi_map_for(const bxi_primitives *primitives, bxi_opcode opcode, bx_dtype dtype) {
     if (opcode == BXI_EXP_GAP) opcode = BXI_EXP;
     if (opcode == BXI_EXP && dtype == BX_F32) return primitives->exp_f32;
+    if (opcode == BXI_ERF && dtype == BX_F32 && primitives->erf_f32) return primitives->erf_f32;
     bxi_tile_map *const *library = primitives->library_maps[dtype];
     return library && library[opcode] ? library[opcode] : primitives->maps[dtype][opcode];
 }
