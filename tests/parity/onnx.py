@@ -16,12 +16,13 @@ import onnxruntime
 import torch
 from onnx.backend.test.case import node
 
-from parity import detectors, exported, onnx_edges
+from parity import detectors, exported, onnx_edges, onnx_quantised
 from parity.models import CommandError, borax
 from parity.runner import Outcome, judge, matching
 
 # The largest difference, as a share of the largest value.
 TOLERANCE = 1e-4
+QUANTISED_TOLERANCE = 0.025  # a few levels
 FEWEST_BOXES = 5
 
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
@@ -50,6 +51,7 @@ def names(options: Namespace) -> list[str]:
     known = [f"{model}.{exporter}" for model in exported.MODELS for exporter in exported.EXPORTERS]
     known += [f"{model}.script{opset}" for model in detectors.MODELS for opset in (11, 17)]
     known += ["piper", "kokoro", "cases", "edges"]
+    known += [f"{model}.{way}" for model in onnx_quantised.MODELS for way in onnx_quantised.WAYS]
     return [name for pattern in options.names or ["*"] for name in matching(pattern, known)]
 
 
@@ -129,6 +131,24 @@ def check_detector(name: str, folder: Path, options: Namespace) -> Iterator[Outc
         detectors.export(model, int(opset), path)
     for image in images:
         yield from check_against_runtime(name, path, {"image": image}, folder, options)
+
+
+def check_quantised(name: str, folder: Path, options: Namespace) -> Iterator[Outcome]:
+    model, way = name.split(".")
+    with warnings.catch_warnings(action="ignore"):
+        path, inputs = onnx_quantised.write(model, way, folder)
+    expected = open_session(path, options).run(None, inputs)
+    for device in options.device:
+        try:
+            results = [run(path, inputs, folder, device, options, *flags) for flags in ([], ["--eager"])]
+            errors = [difference(found, expected) for found in results]
+            passed, detail = (
+                max(errors) <= QUANTISED_TOLERANCE,
+                "off by {:.1e}, and {:.1e} eager".format(*errors),
+            )
+        except CommandError as failure:
+            passed, detail = False, str(failure)
+        yield judge(passed, f"{name}@{device}", detail)
 
 
 def check_piper(folder: Path, options: Namespace) -> Iterator[Outcome]:
@@ -242,6 +262,8 @@ def check(name: str, options: Namespace) -> Iterator[Outcome]:
             yield from check_kokoro(Path(folder), options)
         elif name == "piper":
             yield from check_piper(Path(folder), options)
+        elif name.split(".", maxsplit=1)[0] in onnx_quantised.MODELS:
+            yield from check_quantised(name, Path(folder), options)
         elif name.split(".", maxsplit=1)[0] in detectors.MODELS:
             yield from check_detector(name, Path(folder), options)
         else:
