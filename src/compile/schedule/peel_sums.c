@@ -1,8 +1,10 @@
 /*
  * A loop that reduces cannot be the epilogue of a product of bytes, and no part of it can be stored in place
  * of the integer sums. So the part before its reductions becomes a loop of its own, for the product to take.
+ * After a float convolution on the CPU that pays too, if the part's result is stored anyway.
  */
 #include "compile/schedule/loop_edit.h"
+#include "core/backend.h"
 #include "core/product.h"
 
 typedef struct peeling {
@@ -12,7 +14,7 @@ typedef struct peeling {
     int output; /* that stores the cut, or -1 */
 } peeling;
 
-/* The one load of a product's integer sums, or -1. `holds_sums` is by slot. */
+/* The one load of a product's sums, or -1. `holds_sums` is by slot. */
 static int find_link(const bxi_draft *loop, const bool *holds_sums) {
     int link = -1;
     for (int i = 0; i < loop->loop.program.length; i++) {
@@ -38,6 +40,16 @@ static int last_cut_as(peeling *self, bx_dtype dtype, int only) {
     return -1;
 }
 
+/* Where the loop also rounds a result to the dtype that it is stored in, has it store that rounding. */
+static void store_roundings(bxi_draft *whole) {
+    bxi_program *program = &whole->loop.program;
+    for (int i = 0; i < program->length; i++)
+        for (int j = 0; program->code[i].opcode == BXI_CAST && j < whole->out_count; j++)
+            if (program->results[j] == program->code[i].operands[0] &&
+                bxi_draft_outputs(whole)[j].dtype == program->code[i].dtype)
+                program->results[j] = (uint8_t)i;
+}
+
 /* One that is stored anyway costs no memory. */
 static void choose_cut(peeling *self) {
     const bxi_program *program = &self->whole.loop.program;
@@ -57,9 +69,11 @@ static bool peel(peeling *self, bxi_schedule *schedule, const bxi_step *step, co
     bxi_draft *whole = &self->whole;
     bxi_draft_from_step(whole, step);
     if ((self->link = find_link(whole, holds_sums)) < 0) return false;
+    store_roundings(whole);
     choose_cut(self);
     bxi_array home = whole->arrays[whole->loop.program.code[self->link].operands[0]];
-    if (self->cut < 0 || !bxi_array_is_dense(&home)) return false;
+    if (self->cut < 0 || !bxi_array_is_dense(&home) || (self->output < 0 && home.dtype != BX_I32))
+        return false;
     if (self->output >= 0) {
         home = bxi_draft_outputs(whole)[self->output];
     } else {
@@ -85,8 +99,10 @@ static bool peel(peeling *self, bxi_schedule *schedule, const bxi_step *step, co
     return true;
 }
 
-static bool gives_integer_sums(const bxi_step *step) {
-    return step && bxi_kernel_takes_fusion(step->launch.kernel) && step->launch.out->dtype == BX_I32;
+static bool gains_from_peeling(const bxi_step *step) {
+    if (!step || !bxi_kernel_takes_fusion(step->launch.kernel)) return false;
+    return step->launch.out->dtype == BX_I32 ||
+           (step->launch.kernel == BXI_KERNEL_CONV && bxi_backend_of(step->launch.device)->is_host);
 }
 
 bx_status bxi_pass_peel_sums(bxi_schedule *schedule) {
@@ -96,7 +112,7 @@ bx_status bxi_pass_peel_sums(bxi_schedule *schedule) {
     bool *holds_sums = bxi_scope_alloc(schedule->slot_count + count, sizeof *holds_sums), has_any = false;
     if (!self || !holds_sums) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++)
-        if (gives_integer_sums(schedule->steps[i]))
+        if (gains_from_peeling(schedule->steps[i]))
             has_any = holds_sums[bxi_slot_of(schedule->steps[i]->launch.out)->index] = true;
     for (size_t i = 0; has_any && i < count && !bxi_failed(); i++) {
         bxi_step *step = schedule->steps[i];
