@@ -70,6 +70,7 @@ struct workload {
     const workload_kind *kind;
     bx_shape shape; /* of the input */
     bx_dtype dtype;
+    bx_dtype levels; /* that a zoo model's layers are quantised to, if any */
     bx_precision precision;
     const char *model; /* a zoo model's name, or an ONNX file's path */
     const single_op *op;
@@ -83,9 +84,9 @@ extern const workload workloads[];
 extern const size_t workload_count;
 
 /*
- * Looks a name up in the table, or reads it as [cpu-]MODEL[-train]-bBATCH[-tf32|-bf16|-f16] for any zoo
- * model, as a single op's name, or as the path of an ONNX file. The result's `model` lasts until the next
- * call.
+ * Looks a name up in the table, or reads it as [cpu-]MODEL[-train]-bBATCH[-tf32|-bf16|-f16|-int8|-fp8] for
+ * any zoo model, as a single op's name, or as the path of an ONNX file. The result's `model` lasts until the
+ * next call.
  */
 bool find_workload(const char *name, workload *found);
 

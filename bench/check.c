@@ -31,6 +31,9 @@ static number_format format_of(const subject *timed) {
     bx_list parameters = timed->model ? bx_module_parameters(timed->model) : BX_NO_TENSORS;
     bx_dtype dtype = what->dtype || !parameters.count ? what->dtype : bx_dtype_of(parameters.items[0]);
     if (what->kind->is_exact) return (number_format){0};
+    /* An activation's levels span its largest values, so they are coarse for a typical one. */
+    if (what->levels)
+        return (number_format){.nudge = what->levels == BX_I8 ? 0x1p-5 : 0x1p-4, .tolerance = 4 * 0x1p-8};
     if (dtype == BX_BF16 || what->precision == BX_PRECISION_BF16)
         return (number_format){.nudge = 0x1p-8, .tolerance = 4 * 0x1p-8};
     if (dtype == BX_F16 || what->precision == BX_PRECISION_F16 || what->precision == BX_PRECISION_TF32)

@@ -11,11 +11,12 @@ import torchvision
 
 from peers.common import NCHW, NHWC, Builder, Call, Place, Wrap, frozen_call
 
-DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16}
+# An 8-bit workload is compared with bf16.
+DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "int8": torch.bfloat16, "fp8": torch.bfloat16}
 
 TORCHVISION_NAMES = {"vit-b16": "vit_b_16", "mobilenetv3": "mobilenet_v3_large"}
 MODEL_WORKLOAD = re.compile(
-    r"(cpu-)?(?P<model>.+?)(?P<train>-train)?-b(?P<batch>\d+)(-(?P<dtype>tf32|bf16|f16))?"
+    r"(cpu-)?(?P<model>.+?)(?P<train>-train)?-b(?P<batch>\d+)(-(?P<dtype>tf32|bf16|f16|int8|fp8))?"
 )
 
 

@@ -15,6 +15,7 @@ const workload workloads[] = {
     {"vgg19-b64-bf16",         &zoo_inference, BATCH(64), .dtype = BX_BF16, .model = "vgg19"},
     {"resnet50-b1-bf16",       &zoo_inference, BATCH(1), .dtype = BX_BF16, .model = "resnet50"},
     {"resnet50-b256-bf16",     &zoo_inference, BATCH(256), .dtype = BX_BF16, .model = "resnet50"},
+    {"resnet50-b256-int8",     &zoo_inference, BATCH(256), .dtype = BX_BF16, .levels = BX_I8, .model = "resnet50"},
     {"resnet50-train-b256",    &zoo_training, BATCH(256), MIXED, .model = "resnet50"},
     {"vit-b16-train-b128",     &zoo_training, BATCH(128), MIXED, .model = "vit_base_patch16_224"},
     {"upsample-fwd-nchw",      &upsample_forward, IMAGES(32, 128)},
@@ -74,6 +75,9 @@ static bool parse_model_workload(const char *name, workload *result, char *model
     if (!strcmp(end, "-tf32")) result->precision = BX_PRECISION_TF32;
     if (!trains)
         result->dtype = !strcmp(end, "-bf16") ? BX_BF16 : !strcmp(end, "-f16") ? BX_F16 : BX_DTYPE_DEFAULT;
+    if (!trains)
+        result->levels = !strcmp(end, "-int8") ? BX_I8 : !strcmp(end, "-fp8") ? BX_E4M3 : BX_DTYPE_DEFAULT;
+    if (result->levels) result->dtype = is_for_cpu ? BX_F32 : BX_BF16;
     return result->shape.dims[0] > 0 && (!*end || result->dtype || result->precision == BX_PRECISION_TF32);
 }
 
