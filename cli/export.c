@@ -154,6 +154,13 @@ static int write_imported(const job *self, const bx_config *config, bx_device de
                 self->source, declared, can_try ? ", since " : "", can_try ? bx_last_error() : "", declared);
 }
 
+static bool is_quantised(bx_module *model) {
+    bx_list parameters = bx_module_parameters(model);
+    for (size_t i = 0; i < parameters.count; i++)
+        if (bx_quantized_dtype(parameters.items[i])) return true;
+    return false;
+}
+
 static int export_imported(job *self, const char *file, bx_device device) {
     if (self->opset || self->embeds || self->given.precision_name)
         exit_with_usage(
@@ -166,10 +173,13 @@ static int export_imported(job *self, const char *file, bx_device device) {
     }
     bx_config *config = describe_imported(self, file);
     /* The graph that a regression tuned gives standardised values, and only its description has their units.
+     * Nor does a graph say how `borax quantize` has rounded its layers.
      */
-    int status = bx_scope_status() != BX_OK                  ? fail_with_last_error()
-                 : bx_config_task(config) == BX_TASK_REGRESS ? export_own(self, device)
-                                                             : write_imported(self, config, device);
+    bool keeps_graph =
+        !(config && bx_config_task(config) == BX_TASK_REGRESS) && !is_quantised(self->imported);
+    int status = bx_scope_status() != BX_OK ? fail_with_last_error()
+                 : keeps_graph              ? write_imported(self, config, device)
+                                            : export_own(self, device);
     bx_config_free(config);
     bx_module_free(self->imported);
     return status;

@@ -22,7 +22,7 @@ from parity.runner import Outcome, judge, matching
 
 # The largest difference, as a share of the largest value.
 TOLERANCE = 1e-4
-QUANTISED_TOLERANCE = 0.025  # a few levels
+QUANTISED_TOLERANCE = 0.04  # one level of a softmax over ten classes is 0.03
 FEWEST_BOXES = 5
 
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
