@@ -22,3 +22,17 @@ DEVICE_TEST(one_plan_serves_conditions_that_depend_on_the_data) {
     bx_compiled_free(compiled);
     bx_module_free(model);
 }
+
+/* Predictors take this status as their cue to run eagerly. */
+TEST(branches_of_different_shapes_are_left_to_the_host) {
+    test_needs("ONNX");
+    bx_module *model = bx_onnx_load(test_source_path("tests/data/onnx/uneven.onnx"), NULL);
+    bx_compiled *compiled = bx_compile(bx_module_function, model, 1, NULL);
+    bx_list inputs = BX_LIST(VECTOR(device, 1, 2, 3), bx_cast(TENSOR(device, BX_RANK0, 1), BX_BOOL));
+    bx_tensor *y;
+    assert_error(bx_call(compiled, inputs, &y), BX_ERROR_TRANSFORM, "eagerly");
+    assert_ok(bx_forward_many(model, inputs, &y, 1));
+    assert_elements(y, 1, 2, 3, 1, 2, 3);
+    bx_compiled_free(compiled);
+    bx_module_free(model);
+}

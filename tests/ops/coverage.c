@@ -68,8 +68,9 @@ static void note_op(bxi_level *level, const bxi_call *call) {
 }
 
 static void check_was_run(const char *name, const char *path) {
-    /* These have rows, but run only on a GPU: the CPU has nowhere to copy to, and lacks the two kernels. */
-    static const char *const only_on_a_gpu[] = {"to_device", "sort", "sort_indices"};
+    /* These have rows, but run only on a GPU: the CPU has nowhere to copy to, and lacks the kernels. */
+    static const char *const only_on_a_gpu[] = {
+        "to_device", "sort", "sort_indices", "grid_sample", "grid_sample_grad", "grid_sample_slopes"};
     for (size_t i = 0; i < BXI_COUNT(only_on_a_gpu); i++)
         if (!strcmp(name, only_on_a_gpu[i])) return;
     if (!was_seen(name)) test_fail("no row of the op harness runs the primitive '%s', of %s", name, path);

@@ -53,11 +53,23 @@ static void else_branch(bx_list inputs, bx_tensor **outputs, void *op) {
     run_branch(op, "else_branch", outputs);
 }
 
+/* Gives the node the attempt's results, if it has any. Otherwise the host decides, or says that it cannot. */
+static bool end_attempt(const bxi_onnx_call *op, bx_scope attempt, bx_tensor *const *results) {
+    bool has_run = results && !bxi_failed();
+    for (size_t i = 0; has_run && i < op->out_count; i++) op->out[i] = bx_hoist(results[i]);
+    bxi_attempt_end(attempt, NULL, 0);
+    return has_run;
+}
+
+static bool try_cond(const bxi_onnx_call *op) {
+    bx_scope attempt = bxi_attempt_begin();
+    bx_tensor **results = bxi_scope_tensors(op->out_count);
+    bx_cond(op->in[0], then_branch, else_branch, (void *)op, BX_NO_TENSORS, results, op->out_count);
+    return end_attempt(op, attempt, results);
+}
+
 static bx_tensor *branch(const bxi_onnx_call *op) {
-    if (is_traced(op->in[0])) {
-        bx_cond(op->in[0], then_branch, else_branch, (void *)op, BX_NO_TENSORS, op->out, op->out_count);
-        return op->out[0];
-    }
+    if (is_traced(op->in[0]) && try_cond(op)) return op->out[0];
     const char *chosen = bxi_host_int(op->in[0], 0) ? "then_branch" : "else_branch";
     return run_inner_graph(op, bxi_onnx_subgraph(op, chosen, 0, op->out_count));
 }
@@ -181,11 +193,10 @@ static bool try_scan(iteration *self, bx_function body, bx_list scanned, int64_t
     if (!suits_tracing(self, skipped)) return false;
     bx_scope attempt = bxi_attempt_begin();
     bx_tensor **in = place_inputs(self, carried);
-    bool has_run =
-        in && !bx_scan(body, self, (bx_list){carried, in}, scanned, in + carried,
-                       self->first_carried + self->body->output_count, BX_OPTS(scan, .steps = steps));
-    for (size_t i = 0; has_run && i < op->out_count; i++) op->out[i] = bx_hoist(in[carried + skipped + i]);
-    bxi_attempt_end(attempt, NULL, 0);
+    if (in)
+        bx_scan(body, self, (bx_list){carried, in}, scanned, in + carried,
+                self->first_carried + self->body->output_count, BX_OPTS(scan, .steps = steps));
+    bool has_run = end_attempt(op, attempt, in ? in + carried + skipped : NULL);
     for (size_t i = 0; has_run && carried - skipped + i < op->out_count; i++) {
         bx_tensor **stack = &op->out[carried - skipped + i];
         if (entry_of(op, "scan_output_directions", i)) *stack = bx_flip(*stack, BX_AXES(0));
@@ -200,13 +211,12 @@ static bx_tensor *has_next_step(bx_list carried, void *context) {
 }
 
 /* The steps that are left once the condition is no longer known. */
-static bx_tensor *finish_by_while(iteration *self) {
+static bool try_while(iteration *self) {
     size_t carried = self->first_carried + self->carried_count;
+    bx_scope attempt = bxi_attempt_begin();
     bx_tensor **values = place_inputs(self, carried);
-    if (!values || bx_while(has_next_step, traced_step, self, (bx_list){carried, values}, values, NULL))
-        return NULL;
-    for (size_t i = 0; i < self->op->out_count; i++) self->op->out[i] = values[2 + i];
-    return self->op->out[0];
+    if (values) bx_while(has_next_step, traced_step, self, (bx_list){carried, values}, values, NULL);
+    return end_attempt(self->op, attempt, values ? values + 2 : NULL);
 }
 
 /* ---- The operators ---- */
@@ -226,8 +236,8 @@ static bx_tensor *loop(const bxi_onnx_call *op) {
     }
     for (int64_t i = 0; i < self.most_steps && !bxi_failed(); i++) {
         self.inputs[0] = known_number(BX_I64, i);
-        if (op->in[1] && is_traced(self.inputs[1].tensor) && !slices_per_step(&self))
-            return finish_by_while(&self);
+        if (op->in[1] && is_traced(self.inputs[1].tensor) && !slices_per_step(&self) && try_while(&self))
+            return op->out[0];
         if (op->in[1] && !bxi_host_int(self.inputs[1].tensor, 0)) break;
         if (i == 0 && op->in[0] && try_scan(&self, counted_step, BX_NO_TENSORS, self.most_steps, 2))
             return op->out[0];

@@ -205,7 +205,8 @@ OTHERS = {
     "literals": """
         <ir_version: 8, opset_import: ["": 17]>
         literals (float[2, 4] x) => (float[2, 4] y)
-        <float root = {1.4142135}, float one = {1}, float half = {0.5}, float two = {2}, float epsilon = {1e-5}> {
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}, float two = {2},
+         float epsilon = {1e-5}> {
             scaled = Div (x, root)
             gate = Erf (scaled)
             raised = Add (gate, one)
@@ -245,6 +246,12 @@ OTHERS = {
             exact = Equal (large, limit)
             y = If (exact) <then_branch = first () => (float[3] p) { p = Neg (many_sums) },
                             else_branch = second () => (float[3] q) { q = Add (many_sums, large) }>
+        }""",
+    "uneven": """
+        <ir_version: 8, opset_import: ["": 17]>
+        uneven (float[3] x, bool twice) => (float[n] y) {
+            y = If (twice) <then_branch = long () => (float[6] a) { a = Concat <axis = 0> (x, x) },
+                            else_branch = short () => (float[3] b) { b = Neg (x) }>
         }""",
     "unsupported": """
         <ir_version: 8, opset_import: ["": 17, "com.example": 1]>
