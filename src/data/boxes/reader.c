@@ -104,13 +104,16 @@ static bx_status read_parts(bxi_box_site *site, const bxi_box_format *format, si
     static const bxi_role order[] = {BXI_TRAINS, BXI_UNNAMED, BXI_VALIDATES, BXI_TESTS};
     bxi_box_entries *entries = &site->entries;
     size_t next = 0;
-    while (next < BXI_COUNT(order) && !entries->count) BXI_TRY(format->read_part(site, order[next++]));
+    bool is_whole = false;
+    for (; next < BXI_COUNT(order) && !entries->count; next++) {
+        BXI_TRY(format->read_part(site, order[next]));
+        is_whole = order[next] == BXI_UNNAMED;
+    }
     if (!has_boxes_from(entries, 0))
         return bxi_fail(BX_ERROR_FORMAT,
                         "%s has no box for any of the %zu images that it offers for training",
                         *site->file ? site->file : site->root, entries->count);
     *training_count = entries->count;
-    bool is_whole = order[next - 1] == BXI_UNNAMED;
     for (; next < BXI_COUNT(order) && entries->count == *training_count; next++) {
         if (order[next] != BXI_UNNAMED) BXI_TRY(format->read_part(site, order[next]));
         /* A test part often comes without its answers. */
