@@ -89,7 +89,7 @@ static bool values_match(const generaliser *self, const bxi_export_value *own, c
     return true;
 }
 
-static bool attributes_match(const bxi_attribute *a, const bxi_attribute *b) {
+static bool attributes_match(const bxi_export_attribute *a, const bxi_export_attribute *b) {
     return strcmp(a->name, b->name) == 0 && a->count == b->count &&
            memcmp(a->ints, b->ints, sizeof a->ints) == 0 &&
            bxi_is_same_number(bxi_real_number(a->real), bxi_real_number(b->real)) &&

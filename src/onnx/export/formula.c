@@ -59,7 +59,7 @@ bxi_batch_formula bxi_fit_formula(const int64_t batches[3], const double values[
 /* ---- As nodes, on vectors of one element. A NULL operand is a failure, which passes on. ---- */
 
 static bxi_export_value *add_step(bxi_export_graph *graph, const char *op, bxi_export_value *const *in,
-                                  size_t count, bx_dtype dtype, const bxi_attribute *attributes) {
+                                  size_t count, bx_dtype dtype, const bxi_export_attribute *attributes) {
     bxi_export_value *result = bxi_failed() ? NULL : bxi_export_add_value(graph, dtype, &BX_SHAPE(1));
     bxi_export_node *node = result ? bxi_export_add_node(graph, op, count, 1, attributes) : NULL;
     if (!node) return NULL;

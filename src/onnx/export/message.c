@@ -84,7 +84,7 @@ static Onnx__ValueInfoProto *describe_port(const describer *self, const bxi_expo
 
 /* ---- Nodes ---- */
 
-static Onnx__AttributeProto *describe_attribute(const bxi_attribute *attribute) {
+static Onnx__AttributeProto *describe_attribute(const bxi_export_attribute *attribute) {
     Onnx__AttributeProto *proto = new_message(&onnx__attribute_proto__descriptor);
     if (!proto) return NULL;
     proto->name = (char *)attribute->name;

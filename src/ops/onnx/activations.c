@@ -14,13 +14,14 @@ static const bxi_elementwise_attrs *parameters_of(const bxi_call *call) {
     return call->attrs;
 }
 
-static bool as_node(const bxi_call *call, const char *op, bx_list inputs, const bxi_attribute *attributes) {
+static bool as_node(const bxi_call *call, const char *op, bx_list inputs,
+                    const bxi_export_attribute *attributes) {
     call->out[0] = bxi_emit_elementwise(op, inputs, call->out[0]->array, attributes);
     return true;
 }
 
 /* Attributes are f32, and runtimes lack most of these nodes in f64, so that is left to the formula. */
-static bool as_activation(const bxi_call *call, const char *op, const bxi_attribute *attributes) {
+static bool as_activation(const bxi_call *call, const char *op, const bxi_export_attribute *attributes) {
     bx_dtype dtype = bx_dtype_of(call->in[0]);
     return bxi_is_float(dtype) && dtype != BX_F64 && as_node(call, op, BX_LIST(call->in[0]), attributes);
 }

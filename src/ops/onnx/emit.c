@@ -24,7 +24,7 @@ bx_tensor *bxi_exported_tensor(const bxi_export_value *value, const bx_tensor *l
 /* ---- Nodes ---- */
 
 static bxi_export_node *add_node(const char *op, bx_list inputs, size_t count,
-                                 const bxi_attribute *attributes) {
+                                 const bxi_export_attribute *attributes) {
     bxi_export_graph *graph = bxi_current_tracer()->graph;
     while (inputs.count > 0 && !inputs.items[inputs.count - 1]) inputs.count--;
     /* A constant may need nodes of its own, which must come first. */
@@ -45,7 +45,7 @@ static bxi_export_node *add_node(const char *op, bx_list inputs, size_t count,
 }
 
 void bxi_emit_many(const char *op, bx_list inputs, const bxi_array *likes, bx_tensor **outputs, size_t count,
-                   const bxi_attribute *attributes) {
+                   const bxi_export_attribute *attributes) {
     bxi_export_node *node = add_node(op, inputs, count, attributes);
     for (size_t i = 0; i < count; i++) {
         bxi_export_value *value =
@@ -58,7 +58,8 @@ void bxi_emit_many(const char *op, bx_list inputs, const bxi_array *likes, bx_te
     }
 }
 
-bx_tensor *bxi_emit(const char *op, bx_list inputs, const bxi_array *like, const bxi_attribute *attributes) {
+bx_tensor *bxi_emit(const char *op, bx_list inputs, const bxi_array *like,
+                    const bxi_export_attribute *attributes) {
     bx_tensor *result;
     bxi_emit_many(op, inputs, like, &result, 1, attributes);
     return result;
@@ -88,7 +89,7 @@ bx_tensor *bxi_emit_expansion(bx_tensor *x, const bx_shape *shape) {
 }
 
 bx_tensor *bxi_emit_elementwise(const char *op, bx_list inputs, const bxi_array *like,
-                                const bxi_attribute *attributes) {
+                                const bxi_export_attribute *attributes) {
     bx_tensor **in = bxi_scope_tensors(inputs.count);
     if (!in) return bxi_tensor_error();
     bxi_array compact = {.dtype = like->dtype, .device = like->device};

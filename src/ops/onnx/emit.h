@@ -21,10 +21,11 @@ bool bxi_is_exporting(void);
 int bxi_export_opset(void);
 
 /* A node with one output, whose dtype, device and shape are those of `like`. An input may be NULL. */
-bx_tensor *bxi_emit(const char *op, bx_list inputs, const bxi_array *like, const bxi_attribute *attributes);
+bx_tensor *bxi_emit(const char *op, bx_list inputs, const bxi_array *like,
+                    const bxi_export_attribute *attributes);
 
 void bxi_emit_many(const char *op, bx_list inputs, const bxi_array *likes, bx_tensor **outputs, size_t count,
-                   const bxi_attribute *attributes);
+                   const bxi_export_attribute *attributes);
 
 /* Vectors for a node's inputs, of i64 and of f32, with at most twice BX_MAX_RANK elements. */
 bx_tensor *bxi_emit_integers(const int64_t *values, int count);
@@ -48,7 +49,7 @@ bx_tensor *bxi_emit_expansion(bx_tensor *x, const bx_shape *shape);
 
 /* A node that broadcasts its inputs, for a result like `like`. */
 bx_tensor *bxi_emit_elementwise(const char *op, bx_list inputs, const bxi_array *like,
-                                const bxi_attribute *attributes);
+                                const bxi_export_attribute *attributes);
 
 /* For an op with an opcode and no rule of its own. */
 bool bxi_instruction_to_onnx(const bxi_call *call);

@@ -4,8 +4,8 @@
 
 #define UNUSED SIZE_MAX
 
-bxi_attribute bxi_ints_attribute(const char *name, const int64_t *values, int count) {
-    bxi_attribute attribute = {.name = name, .kind = BXI_ATTRIBUTE_INTS, .count = count};
+bxi_export_attribute bxi_ints_attribute(const char *name, const int64_t *values, int count) {
+    bxi_export_attribute attribute = {.name = name, .kind = BXI_ATTRIBUTE_INTS, .count = count};
     for (int i = 0; i < count; i++) attribute.ints[i] = values[i];
     return attribute;
 }
@@ -59,7 +59,7 @@ bxi_export_value *bxi_export_add_numbers(bxi_export_graph *graph, bx_dtype dtype
 }
 
 bxi_export_node *bxi_export_add_node(bxi_export_graph *graph, const char *op, size_t in_count,
-                                     size_t out_count, const bxi_attribute *attributes) {
+                                     size_t out_count, const bxi_export_attribute *attributes) {
     size_t count = 0;
     while (attributes && attributes[count].name) count++;
     if (bxi_reserve(&graph->nodes, &graph->node_capacity, graph->node_count + 1, sizeof(void *))) return NULL;
@@ -68,7 +68,7 @@ bxi_export_node *bxi_export_add_node(bxi_export_graph *graph, const char *op, si
     if (!node) return NULL;
     *node = (bxi_export_node){.op = op,
                               .path = "",
-                              .attributes = (bxi_attribute *)(node + 1),
+                              .attributes = (bxi_export_attribute *)(node + 1),
                               .attribute_count = count,
                               .in_count = in_count,
                               .out_count = out_count};

@@ -15,23 +15,27 @@ typedef enum bxi_attribute_kind {
 } bxi_attribute_kind;
 
 /* Its strings are static. */
-typedef struct bxi_attribute {
+typedef struct bxi_export_attribute {
     const char *name;
     bxi_attribute_kind kind;
     int count;
     int64_t ints[BX_MAX_RANK];
     double real;
     const char *text;
-} bxi_attribute;
+} bxi_export_attribute;
 
-#define BXI_INT(key, value) ((bxi_attribute){.name = (key), .kind = BXI_ATTRIBUTE_INT, .ints = {(value)}})
-#define BXI_REAL(key, value) ((bxi_attribute){.name = (key), .kind = BXI_ATTRIBUTE_REAL, .real = (value)})
-#define BXI_TEXT(key, value) ((bxi_attribute){.name = (key), .kind = BXI_ATTRIBUTE_TEXT, .text = (value)})
-#define BXI_DTYPE(key, value) ((bxi_attribute){.name = (key), .kind = BXI_ATTRIBUTE_DTYPE, .ints = {(value)}})
-bxi_attribute bxi_ints_attribute(const char *name, const int64_t *values, int count);
+#define BXI_INT(key, value)                                                                                  \
+    ((bxi_export_attribute){.name = (key), .kind = BXI_ATTRIBUTE_INT, .ints = {(value)}})
+#define BXI_REAL(key, value)                                                                                 \
+    ((bxi_export_attribute){.name = (key), .kind = BXI_ATTRIBUTE_REAL, .real = (value)})
+#define BXI_TEXT(key, value)                                                                                 \
+    ((bxi_export_attribute){.name = (key), .kind = BXI_ATTRIBUTE_TEXT, .text = (value)})
+#define BXI_DTYPE(key, value)                                                                                \
+    ((bxi_export_attribute){.name = (key), .kind = BXI_ATTRIBUTE_DTYPE, .ints = {(value)}})
+bxi_export_attribute bxi_ints_attribute(const char *name, const int64_t *values, int count);
 
 /* A list, which ends at the first attribute without a name. */
-#define BXI_ATTRIBUTES(...) ((const bxi_attribute[]){__VA_ARGS__, {0}})
+#define BXI_ATTRIBUTES(...) ((const bxi_export_attribute[]){__VA_ARGS__, {0}})
 
 typedef struct bxi_export_node bxi_export_node;
 
@@ -57,7 +61,7 @@ struct bxi_export_node {
     const char *op;   /* ONNX's name, or Borax's if it has no rule */
     const char *path; /* of the layer that ran it, or "" */
     bool has_no_rule;
-    bxi_attribute *attributes;
+    bxi_export_attribute *attributes;
     bxi_export_value **in, **out; /* an input that is left out is NULL */
     size_t attribute_count, in_count, out_count;
 };
@@ -93,7 +97,7 @@ bxi_export_value *bxi_export_add_numbers(bxi_export_graph *graph, bx_dtype dtype
 
 /* With room for its inputs and outputs, which the caller sets. `attributes` may be NULL. */
 bxi_export_node *bxi_export_add_node(bxi_export_graph *graph, const char *op, size_t in_count,
-                                     size_t out_count, const bxi_attribute *attributes);
+                                     size_t out_count, const bxi_export_attribute *attributes);
 
 static inline bool bxi_export_is_made_by(const bxi_export_value *value, const char *op) {
     return value && value->maker && strcmp(value->maker->op, op) == 0;

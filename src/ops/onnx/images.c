@@ -75,7 +75,7 @@ bool bxi_resize_to_onnx(const bxi_call *call) {
                          ? BX_LIST(x, NULL, NULL, bxi_emit_integers(like->shape.dims, like->shape.rank))
                          : BX_LIST(x, NULL, bxi_emit_reals(by.scales, like->shape.rank));
     const char *places = is_nearest ? "asymmetric" : resize->align_corners ? "align_corners" : "half_pixel";
-    bxi_attribute attributes[] = {
+    bxi_export_attribute attributes[] = {
         BXI_TEXT("mode", is_nearest ? "nearest"
                          : is_cubic ? "cubic"
                                     : "linear"),
@@ -83,7 +83,7 @@ bool bxi_resize_to_onnx(const bxi_call *call) {
         BXI_TEXT("nearest_mode", "floor"),
         BXI_REAL("cubic_coeff_a", resize->antialias ? -0.5 : -0.75),
         BXI_INT("exclude_outside", resize->antialias != 0),
-        resize->antialias ? BXI_INT("antialias", 1) : (bxi_attribute){0},
+        resize->antialias ? BXI_INT("antialias", 1) : (bxi_export_attribute){0},
         {0},
     };
     call->out[0] = bxi_emit("Resize", inputs, like, attributes);

@@ -110,7 +110,7 @@ bx_tensor *bxi_fold_into_levels(const bxi_norm_operands *norm) {
     levels = bx_quantize(bx_mul(bx_cast(levels, BX_F32), bx_reshape(step, filters)), scale, NULL,
                          bx_dtype_of(levels));
 
-    bxi_attribute *attributes = bxi_scope_alloc(conv->attribute_count + 1, sizeof *attributes);
+    bxi_export_attribute *attributes = bxi_scope_alloc(conv->attribute_count + 1, sizeof *attributes);
     if (!attributes) return bxi_tensor_error();
     memcpy(attributes, conv->attributes, conv->attribute_count * sizeof *attributes);
     return bxi_emit("Conv", BX_LIST(operand_of(conv, 0, device), bx_dequantize(levels, scale, NULL), bias),

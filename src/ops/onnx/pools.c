@@ -13,8 +13,8 @@ enum {
     DILATED_MEAN_OPSET = 19
 };
 
-bxi_attribute bxi_pads_attribute(const bxi_window *window, int rank) {
-    bxi_attribute pads = bxi_ints_attribute("pads", window->pad_lo, rank);
+bxi_export_attribute bxi_pads_attribute(const bxi_window *window, int rank) {
+    bxi_export_attribute pads = bxi_ints_attribute("pads", window->pad_lo, rank);
     for (int axis = 0; axis < rank; axis++) pads.ints[pads.count++] = window->pad_hi[axis];
     return pads;
 }
@@ -116,16 +116,16 @@ static bx_tensor *pad_beforehand(bx_tensor *x, bxi_window *window, double value)
 }
 
 static bx_tensor *emit_pool(const bxi_call *call, const char *op, bx_tensor *x, const bxi_pool_attrs *pool,
-                            bxi_attribute setting) {
+                            bxi_export_attribute setting) {
     int rank = bx_rank(call->out[0]) - 2;
     bxi_array like = *call->out[0]->array;
     like.dtype = bx_dtype_of(x);
-    bxi_attribute dilations = bxi_ints_attribute("dilations", pool->window.dilation, rank);
+    bxi_export_attribute dilations = bxi_ints_attribute("dilations", pool->window.dilation, rank);
     return bxi_emit(op, BX_LIST(x), &like,
                     BXI_ATTRIBUTES(bxi_ints_attribute("kernel_shape", pool->size, rank),
                                    bxi_ints_attribute("strides", pool->window.stride, rank),
                                    bxi_pads_attribute(&pool->window, rank), setting,
-                                   is_dilated(pool, rank) ? dilations : (bxi_attribute){0}));
+                                   is_dilated(pool, rank) ? dilations : (bxi_export_attribute){0}));
 }
 
 bool bxi_max_pool_to_onnx(const bxi_call *call) {

@@ -36,7 +36,7 @@ bool bxi_matmul_to_onnx(const bxi_call *call) {
 /* ---- Convolution ---- */
 
 /* `extra` may have no name. */
-static bool emit_convolution(const bxi_call *call, const char *op, bxi_attribute extra) {
+static bool emit_convolution(const bxi_call *call, const char *op, bxi_export_attribute extra) {
     const bxi_conv_geometry *geometry = call->attrs;
     const bxi_window *window = &geometry->kernel.window;
     int rank = bx_rank(call->in[0]) - 2;
@@ -50,7 +50,7 @@ static bool emit_convolution(const bxi_call *call, const char *op, bxi_attribute
 }
 
 bool bxi_conv_to_onnx(const bxi_call *call) {
-    return emit_convolution(call, "Conv", (bxi_attribute){0});
+    return emit_convolution(call, "Conv", (bxi_export_attribute){0});
 }
 
 bool bxi_conv_transpose_to_onnx(const bxi_call *call) {
@@ -127,7 +127,8 @@ bx_tensor *bxi_emit_recurrence(const bxi_recurrent_layer *layer, bx_tensor *x, b
         BX_LIST(x, in_gate_order(layer->input_weight, cell), in_gate_order(layer->hidden_weight, cell), bias,
                 lengths ? bx_cast(lengths, BX_I32) : NULL, first[0], first[1]);
     bx_tensor *out[BXI_COUNT(likes)] = {NULL};
-    bxi_attribute reset = cell == BXI_CELL_GRU ? BXI_INT("linear_before_reset", 1) : (bxi_attribute){0};
+    bxi_export_attribute reset =
+        cell == BXI_CELL_GRU ? BXI_INT("linear_before_reset", 1) : (bxi_export_attribute){0};
     bxi_emit_many(cells[cell].op, inputs, likes, out, cell == BXI_CELL_LSTM ? 3 : 2,
                   BXI_ATTRIBUTES(BXI_INT("hidden_size", units),
                                  BXI_TEXT("direction", directions[layer->direction]), reset));

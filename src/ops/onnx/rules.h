@@ -29,7 +29,7 @@ bx_tensor *bxi_emit_recurrence(const bxi_recurrent_layer *layer, bx_tensor *x, b
 /* pools.c and images.c. The attributes of pooling and resizing start with their kernel's. */
 bxi_onnx_rule bxi_max_pool_to_onnx, bxi_max_pool_index_to_onnx, bxi_mean_pool_to_onnx, bxi_resize_to_onnx;
 
-bxi_attribute bxi_pads_attribute(const bxi_window *window, int rank);
+bxi_export_attribute bxi_pads_attribute(const bxi_window *window, int rank);
 
 /* NULL, having emitted nothing, if ONNX has no such node. */
 bx_tensor *bxi_emit_grid_sample(bx_tensor *x, bx_tensor *grid, const bx_grid_sample_opts *options);

@@ -26,7 +26,8 @@ bool bxi_reshape_to_onnx(const bxi_call *call) {
         return true;
     }
     /* ONNX otherwise takes a size of zero to mean the input's. */
-    const bxi_attribute *attributes = bx_numel(x) == 0 ? BXI_ATTRIBUTES(BXI_INT("allowzero", 1)) : NULL;
+    const bxi_export_attribute *attributes =
+        bx_numel(x) == 0 ? BXI_ATTRIBUTES(BXI_INT("allowzero", 1)) : NULL;
     call->out[0] = bxi_emit(
         "Reshape", BX_LIST(source ? source : x, bxi_emit_integers(like->shape.dims, like->shape.rank)), like,
         attributes);
