@@ -60,6 +60,10 @@ void tensors_and_operators() {
             bx::tensor<bool>({true}).dtype() == BX_BOOL);
     REQUIRE(bx::tensor(std::vector<float>()).to_vector<float>().empty());
     REQUIRE(holds(bx::split(x, 1, 3)[2], {3, 6}) && holds(bx::top_k(x, 1, 1).second, {2, 2}));
+    auto [q, r] = bx::qr(x);
+    REQUIRE(holds(bx::matmul(q, r), {1, 2, 3, 4, 5, 6}) &&
+            holds(bx::eigh(bx::diag(x[0], 0)).first, {1, 2, 3}));
+    REQUIRE(holds(std::get<1>(bx::svd(bx::diag(x[0], 0))), {3, 2, 1}));
     std::ostringstream text;
     text << x.shape() << x;
     REQUIRE(text.str().find("[2, 3]f32") == 0 && text.str().find("6]") != std::string::npos);

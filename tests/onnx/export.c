@@ -329,6 +329,52 @@ DEVICE_TEST(gradients_and_other_transforms_within_the_function) {
     assert_unary_exports("vmap", mapped_and_compiled, device, BX_SHAPE(3, 4));
 }
 
+static void add_slice(bx_list inputs, bx_tensor **outputs, void *context) {
+    (void)context;
+    outputs[0] = bx_tanh(bx_add(inputs.items[0], inputs.items[1]));
+}
+
+static bx_tensor *scan_along_features(bx_tensor *x) {
+    bx_tensor *last = NULL;
+    bx_scan(add_slice, NULL, BX_LIST(bx_select(x, 1, 0)), BX_LIST(bx_transpose(x, 0, 1)), &last, 1, NULL);
+    return last;
+}
+
+static void halve(bx_list inputs, bx_tensor **outputs, void *context) {
+    (void)context;
+    outputs[0] = bx_mul_scalar(inputs.items[0], 0.5);
+}
+
+/* A small batch takes one branch, and a large one the other. */
+static bx_tensor *choose_by_value(bx_tensor *x) {
+    bx_tensor *y = NULL;
+    bx_cond(bx_greater(bx_sum(bx_abs(x), NULL), bx_scalar(4)), add_slice, halve, NULL, BX_LIST(x, x), &y, 1);
+    return y;
+}
+
+static bx_tensor *is_large(bx_list carried, void *context) {
+    (void)context;
+    return bx_greater(bx_sum(bx_abs(carried.items[0]), NULL), bx_scalar(1));
+}
+
+static bx_tensor *shrink(bx_tensor *x) {
+    bx_while(is_large, halve, NULL, BX_LIST(x), &x, NULL);
+    return x;
+}
+
+static bx_tensor *shrink_for_a_while(bx_tensor *x) {
+    bx_while(is_large, halve, NULL, BX_LIST(x), &x, BX_OPTS(while, .max_steps = 3));
+    return x;
+}
+
+TEST(control_flow) {
+    assert_unary_exports("scan", scan_along_features, device, BX_SHAPE(3, 4));
+    assert_unary_exports("cond", choose_by_value, device, BX_SHAPE(3, 4));
+    bx_tensor *x = bx_zeros(BX_SHAPE(3, 4), NULL);
+    assert_error(export_unary(shrink, x, NULL), BX_ERROR_TRANSFORM, "being exported");
+    assert_unary_exports("while", shrink_for_a_while, device, BX_SHAPE(3, 4));
+}
+
 static void odd_outputs(bx_list inputs, bx_tensor **outputs, void *context) {
     (void)context;
     outputs[0] = inputs.items[0];

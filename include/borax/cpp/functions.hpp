@@ -15,7 +15,7 @@ namespace borax {
 BX_CALL(scalar) BX_CALL(integer) BX_CALL(full) BX_CALL(zeros) BX_CALL(ones) BX_CALL(arange) BX_CALL(linspace)
 BX_CALL(eye) BX_CALL(cast) BX_CALL(to_device) BX_CALL(to_layout) BX_CALL(stop_gradient) BX_CALL(snapshot)
 BX_CALL(uniform) BX_CALL(normal) BX_CALL(random_integers) BX_CALL(bernoulli) BX_CALL(permutation)
-BX_CALL(dropout) BX_CALL(initialize)
+BX_CALL(multinomial) BX_CALL(dropout) BX_CALL(initialize)
 
 /* Elementwise */
 BX_CALL(add) BX_CALL(sub) BX_CALL(mul) BX_CALL(div) BX_CALL(floor_div) BX_CALL(mod) BX_CALL(fmod) BX_CALL(pow)
@@ -26,7 +26,9 @@ BX_CALL(log) BX_CALL(log1p) BX_CALL(erf) BX_CALL(sin) BX_CALL(cos) BX_CALL(tan) 
 BX_CALL(atan) BX_CALL(sinh) BX_CALL(cosh) BX_CALL(tanh) BX_CALL(asinh) BX_CALL(acosh) BX_CALL(atanh)
 BX_CALL(equal) BX_CALL(not_equal) BX_CALL(less) BX_CALL(less_equal) BX_CALL(greater) BX_CALL(greater_equal)
 BX_CALL(isnan) BX_CALL(isinf) BX_CALL(isfinite) BX_CALL(logical_and) BX_CALL(logical_or) BX_CALL(logical_xor)
-BX_CALL(logical_not) BX_CALL(relu) BX_CALL(relu6) BX_CALL(leaky_relu) BX_CALL(prelu) BX_CALL(rrelu)
+BX_CALL(logical_not) BX_CALL(erfc) BX_CALL(erfinv) BX_CALL(lgamma) BX_CALL(digamma) BX_CALL(nan_to_num)
+BX_CALL(bitwise_and) BX_CALL(bitwise_or) BX_CALL(bitwise_xor) BX_CALL(bitwise_not) BX_CALL(shift_left)
+BX_CALL(shift_right) BX_CALL(relu) BX_CALL(relu6) BX_CALL(leaky_relu) BX_CALL(prelu) BX_CALL(rrelu)
 BX_CALL(trelu) BX_CALL(elu) BX_CALL(celu) BX_CALL(selu) BX_CALL(gelu) BX_CALL(gelu_tanh) BX_CALL(silu)
 BX_CALL(hardswish) BX_CALL(mish) BX_CALL(lisht) BX_CALL(sigmoid) BX_CALL(hardsigmoid) BX_CALL(logsigmoid)
 BX_CALL(hardtanh) BX_CALL(softplus) BX_CALL(softsign) BX_CALL(logcosh) BX_CALL(tanhshrink) BX_CALL(softshrink)
@@ -37,14 +39,23 @@ BX_CALL(conj) BX_CALL(angle)
 BX_CALL(reshape) BX_CALL(flatten) BX_CALL(squeeze) BX_CALL(unsqueeze) BX_CALL(permute) BX_CALL(transpose)
 BX_CALL(move_axis) BX_CALL(broadcast) BX_CALL(slice) BX_CALL(slice_update) BX_CALL(select) BX_CALL(flip)
 BX_CALL(roll) BX_CALL(tile) BX_CALL(concat) BX_CALL(stack) BX_CALL(tril) BX_CALL(triu) BX_CALL(take)
-BX_CALL(gather) BX_CALL(scatter) BX_CALL(index_scatter) BX_CALL(index_add) BX_CALL(one_hot)
-BX_CALL(masked_select) BX_CALL(embedding) BX_CALL(pad) BX_CALL(unfold) BX_CALL(fold) BX_CALL(cumsum)
-BX_CALL(sort) BX_CALL(argsort)
+BX_CALL(gather) BX_CALL(scatter) BX_CALL(index_scatter) BX_CALL(index_add) BX_CALL(gather_nd)
+BX_CALL(scatter_nd) BX_CALL(slice_at) BX_CALL(update_at) BX_CALL(one_hot) BX_CALL(masked_select)
+BX_CALL(take_where) BX_CALL(nonzero) BX_CALL(repeat_interleave) BX_CALL(bincount) BX_CALL(embedding)
+BX_CALL(pad) BX_CALL(unfold) BX_CALL(fold) BX_CALL(cumsum) BX_CALL(cumprod) BX_CALL(sort) BX_CALL(argsort)
+BX_CALL(search_sorted)
 
 /* Reductions and products */
 BX_CALL(sum) BX_CALL(prod) BX_CALL(max) BX_CALL(min) BX_CALL(argmax) BX_CALL(argmin) BX_CALL(any) BX_CALL(all)
-BX_CALL(mean) BX_CALL(var) BX_CALL(std) BX_CALL(vector_norm) BX_CALL(logsumexp) BX_CALL(matmul)
-BX_CALL(linear) BX_CALL(einsum)
+BX_CALL(mean) BX_CALL(var) BX_CALL(std) BX_CALL(vector_norm) BX_CALL(logsumexp) BX_CALL(median)
+BX_CALL(quantile) BX_CALL(cdist) BX_CALL(matmul) BX_CALL(linear) BX_CALL(einsum) BX_CALL(solve)
+BX_CALL(inverse) BX_CALL(solve_triangular) BX_CALL(cholesky_solve) BX_CALL(least_squares)
+BX_CALL(pseudo_inverse) BX_CALL(det) BX_CALL(cholesky) BX_CALL(diagonal) BX_CALL(diag) BX_CALL(quantize)
+BX_CALL(dequantize) BX_CALL(matmul_integer) BX_CALL(conv_integer)
+
+/* Signals */
+BX_CALL(fft) BX_CALL(ifft) BX_CALL(rfft) BX_CALL(irfft) BX_CALL(window) BX_CALL(sliding_windows) BX_CALL(stft)
+BX_CALL(istft) BX_CALL(spectrogram) BX_CALL(mel_filters) BX_CALL(power_to_db) BX_CALL(db_to_power)
 
 /* Layers as ops */
 BX_CALL(conv) BX_CALL(conv_transpose) BX_CALL(max_pool) BX_CALL(max_pool_indices) BX_CALL(max_unpool)
@@ -52,8 +63,8 @@ BX_CALL(mean_pool) BX_CALL(lp_pool) BX_CALL(adaptive_max_pool) BX_CALL(adaptive_
 BX_CALL(global_max_pool) BX_CALL(global_mean_pool) BX_CALL(resize) BX_CALL(pixel_shuffle)
 BX_CALL(pixel_unshuffle) BX_CALL(grid_sample) BX_CALL(rotate) BX_CALL(batch_norm) BX_CALL(instance_norm)
 BX_CALL(group_norm) BX_CALL(layer_norm) BX_CALL(rms_norm) BX_CALL(attention) BX_CALL(attention_weights)
-BX_CALL(ctc) BX_CALL(box_iou) BX_CALL(nms) BX_CALL(roi_align) BX_CALL(iou_loss) BX_CALL(giou_loss)
-BX_CALL(diou_loss) BX_CALL(ciou_loss)
+BX_CALL(rotary) BX_CALL(ctc) BX_CALL(box_iou) BX_CALL(nms) BX_CALL(roi_align) BX_CALL(iou_loss)
+BX_CALL(giou_loss) BX_CALL(diou_loss) BX_CALL(ciou_loss)
 
 /* Losses */
 BX_CALL(mae_loss) BX_CALL(mse_loss) BX_CALL(msle_loss) BX_CALL(huber_loss) BX_CALL(poisson_loss)
@@ -108,6 +119,27 @@ inline std::pair<Tensor, Tensor> top_k(const Tensor &x, int axis, int64_t k, bx_
     Tensors both =
         outputs(2, [&](bx_tensor **out) { bx_top_k(x.get(), axis, k, &out[0], &out[1], &options); });
     return {both[0], both[1]};
+}
+
+/** `auto [q, r] = qr(a)`, and likewise below. */
+inline std::pair<Tensor, Tensor> qr(const Tensor &a, bx_factor_opts options = {}) {
+    options.size = sizeof options;
+    Tensors parts = outputs(2, [&](bx_tensor **out) { bx_qr(a.get(), &out[0], &out[1], &options); });
+    return {parts[0], parts[1]};
+}
+
+/** u, the values, and vt. */
+inline std::tuple<Tensor, Tensor, Tensor> svd(const Tensor &a, bx_factor_opts options = {}) {
+    options.size = sizeof options;
+    Tensors parts =
+        outputs(3, [&](bx_tensor **out) { bx_svd(a.get(), &out[0], &out[1], &out[2], &options); });
+    return {parts[0], parts[1], parts[2]};
+}
+
+/** The values and the vectors. */
+inline std::pair<Tensor, Tensor> eigh(const Tensor &a) {
+    Tensors parts = outputs(2, [&](bx_tensor **out) { bx_eigh(a.get(), &out[0], &out[1]); });
+    return {parts[0], parts[1]};
 }
 
 } // namespace borax

@@ -54,6 +54,9 @@ bx_tensor *bxi_emit_elementwise(const char *op, bx_list inputs, const bxi_array 
 /* For an op with an opcode and no rule of its own. */
 bool bxi_instruction_to_onnx(const bxi_call *call);
 
+/* For any other view, as a gather. */
+bool bxi_view_to_onnx(const bxi_call *call);
+
 /* One of ONNX's reductions, which keeps its axes. */
 bx_tensor *bxi_emit_reduction(const char *op, bx_tensor *x, bxi_axis_mask axes);
 

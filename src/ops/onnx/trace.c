@@ -48,7 +48,8 @@ static void emit_missing(const bxi_call *call) {
 static bool apply_rule(const bxi_call *call) {
     const bxi_op *op = call->op;
     if (has_complex(call)) return false;
-    return (op->to_onnx && op->to_onnx(call)) || (op->opcode && bxi_instruction_to_onnx(call));
+    return (op->to_onnx && op->to_onnx(call)) || (op->opcode && bxi_instruction_to_onnx(call)) ||
+           (op->view && bxi_view_to_onnx(call));
 }
 
 static bool lacks_outputs(const bxi_call *call) {

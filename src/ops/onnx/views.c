@@ -1,6 +1,8 @@
 /* Rules for the ops that only rearrange. Chains of them shrink to one node, or to none. */
 #include "ops/onnx/rules.h"
 
+#include <borax/index.h>
+
 bool bxi_identity_to_onnx(const bxi_call *call) {
     call->out[0] = call->in[0];
     return true;
@@ -60,6 +62,18 @@ bool bxi_permute_to_onnx(const bxi_call *call) {
             bxi_export_value_of(bxi_emit("Transpose", BX_LIST(x), call->out[0]->array,
                                          BXI_ATTRIBUTES(bxi_ints_attribute("perm", order, axes->count))));
     call->out[0] = moves ? bxi_exported_tensor(source->transposed, x) : x;
+    return true;
+}
+
+/* Viewing a ramp shows which element goes where. */
+bool bxi_view_to_onnx(const bxi_call *call) {
+    bx_tensor *x = call->in[0];
+    bxi_array viewed =
+        bxi_array_dense(bx_dtype_of(x), bx_device_of(x), &x->array->shape, BX_LAYOUT_ROW_MAJOR);
+    if (!call->op->view(call, &viewed) || viewed.dtype != bx_dtype_of(x)) return false;
+    viewed.dtype = BX_I64;
+    call->out[0] =
+        bx_take(bx_flatten(x, 0, -1), bxi_tensor_adopt(bxi_value_create(BXI_VALUE_IOTA, &viewed)), 0);
     return true;
 }
 
