@@ -186,10 +186,10 @@ static bx_status name_on_backbone(const reader *self, char *name, size_t capacit
         return bxi_unsupported(self->input, "its backbone is a \"%s\", and not a ResNet: export it to ONNX",
                                type);
     if (!backbone) backbone = "resnet50";
-    if (strlen(self->layout->family->prefix) + strlen(backbone) >= capacity)
+    int length = snprintf(name, capacity, "%s%.*s", self->layout->family->prefix, (int)strcspn(backbone, "."),
+                          backbone);
+    if (length < 0 || (size_t)length >= capacity)
         return bxi_unsupported(self->input, "the name of its backbone is longer than any in the zoo");
-    (void)snprintf(name, capacity, "%s%.*s", self->layout->family->prefix, (int)strcspn(backbone, "."),
-                   backbone);
     return BX_OK;
 }
 
