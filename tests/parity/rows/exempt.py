@@ -1,7 +1,7 @@
 """Functions, and whole headers, that have no row, and why."""
 
 REASONS = {
-    "it computes nothing": "keep hoist scope_return borrow variable snapshot scalar integer",
+    "it computes nothing": "keep share hoist scope_return borrow variable snapshot scalar integer",
     "its draws cannot be those of PyTorch's generator": (
         "init.h generator uniform normal random_integers bernoulli permutation dropout multinomial"
     ),
