@@ -188,9 +188,8 @@ static bx_status name_on_backbone(const reader *self, char *name, size_t capacit
     if (!backbone) backbone = "resnet50";
     int length = snprintf(name, capacity, "%s%.*s", self->layout->family->prefix, (int)strcspn(backbone, "."),
                           backbone);
-    if (length < 0 || (size_t)length >= capacity)
-        return bxi_unsupported(self->input, "the name of its backbone is longer than any in the zoo");
-    return BX_OK;
+    if (length >= 0 && (size_t)length < capacity) return BX_OK;
+    return bxi_unsupported(self->input, "the name of its backbone is longer than any in the zoo");
 }
 
 static bx_status fill_config(const reader *self, bx_config *config) {
