@@ -260,7 +260,8 @@ static bx_status check_for_nan(bx_module *model) {
 static bx_status check_class_order(const bx_module *model, const bx_dataset *dataset) {
     const bx_config *config = bx_model_config(model);
     for (int64_t i = 0;
-         dataset->source->root && bx_config_has_labels(config) && i < bx_dataset_class_count(dataset); i++) {
+         bx_dataset_folder(dataset) && bx_config_has_labels(config) && i < bx_dataset_class_count(dataset);
+         i++) {
         const char *name = bx_dataset_class_name(dataset, i), *label = bx_config_label(config, i);
         if (!label || strcmp(name, label) == 0) continue;
         for (int64_t k = 0; k < bx_config_class_count(config); k++)

@@ -63,7 +63,7 @@ TEST(labels_in_any_script_are_drawn_or_go_by_number) {
     assert_false(can_letter("\xff"));
 
     char long_name[401] = "";
-    for (size_t i = 0; i < 400; i += 2) memcpy(long_name + i, "\u0436", 2);
+    for (size_t i = 0; i < 400; i += 2) memcpy(long_name + i, "\u0436", sizeof "\u0436");
     const char *const labels[] = {"\u0642\u0637\u0629", "\u732b", long_name, "", "\U0001F431\n"};
     bx_config *config = bx_config_new("mine", 5);
     assert_ok(bx_config_set_labels(config, labels, 5));

@@ -43,7 +43,7 @@ const char *put_labels_table(int count) {
     for (int i = 0; i < count; i++) {
         bool halves[] = {i % 2, i % 3 == 0};
         host_array image = host_random(BX_SHAPE(SIDE, SIDE), 20, 60, (uint64_t)i);
-        for (int64_t at = 0; at < image.count; at++) image.at[at] += 150 * halves[2 * at / image.count];
+        for (int64_t at = 0; at < image.count; at++) image.at[at] += halves[2 * at >= image.count] ? 150 : 0;
         write_png(".", "photos", i, host_upload(image, BX_U8, BX_CPU));
         bxi_text_printf(&table, "photos/%d.png,%d,%d\n", i, halves[0], halves[1]);
     }
