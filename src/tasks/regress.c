@@ -258,7 +258,12 @@ const bxi_task_row bxi_regress_row = {
     .forward = forward,
     .result = result,
     /* Dropout, and a batch's own statistics, would add noise to each value. */
-    .recipe = {.epochs = 20, .lr = 3e-4, .head_factor = 1, .keeps_statistics = true, .keeps_geometry = true},
+    .recipe = {.epochs = 20,
+               .least_steps = 200,
+               .lr = 3e-4,
+               .head_factor = 1,
+               .keeps_statistics = true,
+               .keeps_geometry = true},
     .check = check,
     .prepare = prepare,
     .loss = loss,

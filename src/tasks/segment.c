@@ -9,7 +9,7 @@
 #include <borax/resize.h>
 #include <borax/shape.h>
 
-#include <inttypes.h>
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +30,9 @@ enum {
     /* In pixels. It keeps a region of a few pixels from swinging the Dice loss. */
     DICE_SMOOTHING = 16
 };
+
+/* A region smaller than this share of its image gains little more weight. */
+#define LEAST_WEIGHED_SHARE 0.004
 
 /* ---- Prediction ---- */
 
@@ -119,6 +122,18 @@ static bx_tensor *cross_entropies(const pixels *self, bx_tensor *targets) {
 }
 
 /*
+ * [N, 1, classes]: the inverse root of each class's area in its image, scaled so that the pixels' mean is 1.
+ * Without it, a short run ends before it has begun to find the small classes.
+ */
+static bx_tensor *class_weights(const pixels *self) {
+    bx_tensor *count = bx_reshape(self->labelled_count, BX_SHAPE(-1, 1, 1));
+    bx_tensor *shares = bx_div(bx_sum(self->truth, BX_OVER_KEEP(1)), count);
+    bx_tensor *weights = bx_rsqrt(bx_add_scalar(shares, LEAST_WEIGHED_SHARE));
+    return bx_div(weights,
+                  bx_maximum(bx_sum(bx_mul(weights, shares), BX_OVER_KEEP(2)), bx_scalar(FLT_EPSILON)));
+}
+
+/*
  * [N]: the mean over the classes that each image has. A small region counts as much here as a large one,
  * where cross-entropy alone would overlook it. Pooling the batch would make it depend on how ranks divide
  * that.
@@ -138,11 +153,12 @@ static bxi_loss loss(const bxi_task *task, bx_list batch) {
     bx_tensor *maps = maps_for(task, batch.items[0]);
     if (bxi_failed()) return (bxi_loss){0};
     pixels self = pixels_of(task, maps, batch.items[1]);
-    bx_tensor *shown = cross_entropies(&self, self.truth), *descended = shown;
+    bx_tensor *shown = cross_entropies(&self, self.truth);
+    bx_tensor *targets = task->weighs_classes ? bx_mul(self.truth, class_weights(&self)) : self.truth;
     if (task->smoothing != 0)
-        descended = cross_entropies(
-            &self, bx_add(bx_mul_scalar(self.truth, 1 - task->smoothing),
-                          bx_mul_scalar(self.is_labelled, task->smoothing / (double)task->classes)));
+        targets = bx_add(bx_mul_scalar(targets, 1 - task->smoothing),
+                         bx_mul_scalar(self.is_labelled, task->smoothing / (double)task->classes));
+    bx_tensor *descended = cross_entropies(&self, targets);
     if (task->weighs_classes) descended = bx_add(descended, dice_losses(&self));
     bx_tensor *is_right = bx_equal(bx_argmax(self.logits, BX_OVER_KEEP(2)), self.classes);
     bx_tensor *right = bx_sum(bx_cast(is_right, bx_dtype_of(shown)), BX_OVER(1, 2));
@@ -301,7 +317,7 @@ const bxi_task_row bxi_segment_row = {
     .result = result,
     .decodes_on_device = true,
     .draw = bx_draw_mask,
-    .recipe = {.epochs = 30, .cpu_epochs = 12, .batch = 8, .lr = 1e-3, .head_factor = 3},
+    .recipe = {.epochs = 20, .cpu_epochs = 12, .least_steps = 400, .batch = 8, .lr = 1e-3, .head_factor = 10},
     .check = check,
     .loss = loss,
     .metrics =
