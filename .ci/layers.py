@@ -12,7 +12,7 @@ ORDERS = {
     "src": "base core backend ops transform compile formats image hub nn dist data models onnx predict "
     "tasks train",
     "src/backend/cpu": "vector loop image index product vendor recurrent linalg fft",
-    "src/backend/cuda": "runtime jit vendor loop image index product attention recurrent linalg fft",
+    "src/backend/cuda": "runtime jit vendor loop image index product hopper attention recurrent linalg fft",
     "src/compile": "graph schedule runtime control",
 }
 PUBLIC_ONLY = ("include", "cli", "examples", "bench")

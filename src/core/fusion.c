@@ -83,6 +83,22 @@ static bool is_laid_out_as_link(const bxi_stage *epilogue, int output) {
            !bxi_has_axis(epilogue->loop->program.row_outputs, output);
 }
 
+bool bxi_output_is_link(const bxi_stage *epilogue, int output) {
+    return epilogue->loop->program.results[output] == BXI_CUT_NOTHING &&
+           is_laid_out_as_link(epilogue, output);
+}
+
+static bool loads_link(const bxi_stage *epilogue, int i) {
+    const bxi_instruction *instruction = &epilogue->loop->program.code[i];
+    return instruction->opcode == BXI_LOAD && !epilogue->in[instruction->operands[0]].storage;
+}
+
+bool bxi_reads_first_row(const bxi_stage *epilogue) {
+    for (int i = BXI_CUT_NOTHING + 1; i < epilogue->loop->program.length; i++)
+        if (loads_link(epilogue, i)) return true;
+    return false;
+}
+
 bool bxi_cut_ends_epilogue(const bxi_stage *epilogue, int cut) {
     return cut == BXI_CUT_EVERYTHING || (epilogue->out_count == 1 && is_laid_out_as_link(epilogue, 0) &&
                                          epilogue->loop->program.results[0] == cut);
@@ -228,7 +244,9 @@ bool bxi_launch_after_cut(bxi_stage_launch *result, const bxi_stage *epilogue, i
 
     bxi_array inputs[BXI_LOOP_MAX_INPUTS];
     memcpy(inputs, epilogue->in, (size_t)epilogue->in_count * sizeof *inputs);
-    inputs[0] = link_at(epilogue->in, home);
+    for (int i = 0; i < whole->length; i++)
+        if (i == BXI_CUT_NOTHING || loads_link(epilogue, i))
+            inputs[whole->code[i].operands[0]] = link_at(&inputs[whole->code[i].operands[0]], home);
     keep_needed(result, inputs);
     return true;
 }

@@ -21,7 +21,8 @@ typedef struct bxi_fused_loop {
  *
  * A prologue has no reductions, and one output: its link, which stands in the factor's place. The epilogue's
  * outputs are the launch's. Its link is its first input, and its first instruction loads that. It may reduce,
- * as a sum for each channel does, but goes over its points only once.
+ * as a sum for each channel does, but goes over its points only once. If it stores the link, it may also load
+ * the link's first row, as an input without storage: a norm measures its sums from there.
  */
 struct bxi_fusion {
     bxi_fused_loop prologues[2], epilogue;
@@ -52,6 +53,11 @@ int bxi_last_cut(const bxi_stage *epilogue, int end);
 
 /* Marks `target`, and every register that it is computed from. */
 void bxi_mark_sources(const bxi_program *program, int target, bool *is_needed);
+
+/* Whether an output is the link itself, stored as it is. */
+bool bxi_output_is_link(const bxi_stage *epilogue, int output);
+
+bool bxi_reads_first_row(const bxi_stage *epilogue);
 
 /* Whether storing register `cut` in the link's place is all that the epilogue does. */
 bool bxi_cut_ends_epilogue(const bxi_stage *epilogue, int cut);

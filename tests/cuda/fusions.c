@@ -136,6 +136,83 @@ void draw_fusion(fused_product *fused, const bxi_launch *bare) {
     fused->rounding = 2 * rounding_of(result->dtype);
 }
 
+/* ---- Epilogues with sums, whose values are exact in f32 ---- */
+
+static uint8_t in_f32(fused_product *self, bxi_opcode opcode, int a, int b) {
+    return emit(&self->fusion.epilogue, opcode, BX_F32, a, b);
+}
+
+static uint8_t input_in_f32(fused_product *self, bxi_array array) {
+    return in_f32(self, BXI_CAST, emit_input(self, &self->fusion.epilogue, array), 0);
+}
+
+static int start_sums(fused_product *self, const bxi_launch *bare) {
+    int channel_axis = bare->kernel == BXI_KERNEL_MATMUL ? bare->out->shape.rank - 1 : 1;
+    copy_launch(self, bare);
+    if (bare->kernel != BXI_KERNEL_CONV_DATA_GRAD && draw(0, 1))
+        self->in[self->launch.in_count++] =
+            drawn_array(bare->out->dtype, &BX_SHAPE(bare->out->shape.dims[channel_axis]), -3, 3);
+    start_epilogue(self, bare->out);
+    self->fusion.epilogue.loop.reduced = ((1U << bare->out->shape.rank) - 1) & ~(1U << channel_axis);
+    self->rounding = 1e-5;
+    return channel_axis;
+}
+
+static void store_for_channels(fused_product *self, int value, int channel_axis) {
+    bxi_array model = *link_of(self);
+    model.dtype = BX_F32;
+    self->fusion.epilogue.loop.program.row_outputs |= (uint8_t)(1U << self->launch.out_count);
+    store(self, value, varying_along(&model, 1U << channel_axis));
+}
+
+void add_norm_statistics(fused_product *fused, const bxi_launch *bare) {
+    int channel_axis = start_sums(fused, bare);
+    bxi_array first_row = *link_of(fused);
+    for (int axis = 0; axis < first_row.shape.rank; axis++)
+        if (axis != channel_axis) first_row.strides[axis] = 0;
+    int origin = input_in_f32(fused, first_row);
+    int offset = in_f32(fused, BXI_SUB, in_f32(fused, BXI_CAST, BXI_CUT_NOTHING, 0), origin);
+    store(fused, BXI_CUT_NOTHING, *bare->out);
+    store_for_channels(fused, in_f32(fused, BXI_ADD, origin, in_f32(fused, BXI_REDUCE_SUM, offset, 0)),
+                       channel_axis);
+    store_for_channels(fused, in_f32(fused, BXI_REDUCE_SUM, in_f32(fused, BXI_MUL, offset, offset), 0),
+                       channel_axis);
+}
+
+void add_norm_gradient(fused_product *fused, const bxi_launch *bare) {
+    const bxi_array *result = bare->out;
+    bxi_fused_loop *epilogue = &fused->fusion.epilogue;
+    int channel_axis = start_sums(fused, bare);
+    bxi_axis_mask channels = 1U << channel_axis;
+    int total = combine(fused, BXI_ADD, BXI_CUT_NOTHING, laid_out_as(result)), zero = number(fused, 0);
+    int is_off =
+        emit(epilogue, BXI_LESS_EQUAL, BX_BOOL, emit_input(fused, epilogue, laid_out_as(result)), zero);
+    int gradient = apply(fused, BXI_WHERE, is_off, zero);
+    epilogue->loop.program.code[gradient].operands[2] = (uint8_t)total;
+    store(fused, gradient, *result);
+
+    bxi_array wide = *result;
+    wide.dtype = BX_F32;
+    int x = input_in_f32(fused, laid_out_as(draw(0, 1) ? result : &wide));
+    x = in_f32(fused, BXI_SUB, x,
+               input_in_f32(fused, varying_along(&wide, draw(0, 1) ? channels : ~channels)));
+    if (draw(0, 1)) {
+        bxi_array places = without_storage(*result);
+        places.dtype = BX_I64;
+        fused->in[fused->launch.in_count++] = places;
+        int place = emit(epilogue, BXI_INDEX, BX_I64, epilogue->in_count++, 0);
+        int third =
+            emit(epilogue, BXI_FMOD, BX_I64, place, emit(epilogue, BXI_CAST, BX_I64, number(fused, 3), 0));
+        x = in_f32(fused, BXI_ADD, x, in_f32(fused, BXI_CAST, third, 0));
+    }
+    gradient = in_f32(fused, BXI_CAST, gradient, 0);
+    store_for_channels(fused, in_f32(fused, BXI_REDUCE_SUM, gradient, 0), channel_axis);
+    int moment = in_f32(fused, BXI_REDUCE_SUM, in_f32(fused, BXI_MUL, gradient, x), 0);
+    store_for_channels(fused,
+                       in_f32(fused, BXI_MUL, moment, input_in_f32(fused, varying_along(&wide, channels))),
+                       channel_axis);
+}
+
 void add_relu(fused_product *fused, const bxi_launch *bare) {
     copy_launch(fused, bare);
     start_epilogue(fused, bare->out);

@@ -16,6 +16,10 @@ typedef struct fused_product {
 /* Gives a launch of two factors a bias and a fusion, each of them only sometimes. */
 void draw_fusion(fused_product *fused, const bxi_launch *bare);
 
+/* Gives it what follows a product in a batch norm's forward pass, and in a residual block's backward pass. */
+void add_norm_statistics(fused_product *fused, const bxi_launch *bare);
+void add_norm_gradient(fused_product *fused, const bxi_launch *bare);
+
 /* Gives it a relu and nothing else. */
 void add_relu(fused_product *fused, const bxi_launch *bare);
 

@@ -24,6 +24,13 @@ void mirror_compiled(bxi_launch launch, double tolerance);
 int mirror_every_candidate(bxi_launch launch, double tolerance);
 
 /*
+ * Likewise for the candidates of one name, even if their method would not have offered them unasked. The GPU
+ * seems to have so many multiprocessors, unless that is zero: with few, a small product gives each much to
+ * do.
+ */
+int mirror_candidates_named(const char *name, int processors, bxi_launch launch, double tolerance);
+
+/*
  * Until forcing stops, this thread's products on a GPU run on their candidate of that number, or on their
  * last. Stopping gives the most that any of them had.
  */

@@ -54,6 +54,8 @@ static bx_status launch_kernel(const bxi_launch *launch) {
         BXI_TRY(bxi_cuda_order(stream, launch->in[i].storage, false));
     for (int i = 0; i < launch->out_count && !stream->graph; i++)
         BXI_TRY(bxi_cuda_order(stream, launch->out[i].storage, true));
+    for (int i = 0; i < launch->out_count && stream->graph; i++)
+        stream->graph->writes_long_lived |= launch->out[i].storage && launch->out[i].storage->long_lived;
 
     bxi_launcher launcher = {.gpu = stream->gpu, .stream = stream};
     bxi_cuda_range_begin(launch->name);

@@ -134,13 +134,30 @@ typedef struct pair {
     int link; /* the register of `whole` that loads the result */
 } pair;
 
-static int find_load(const bxi_draft *draft, const bxi_storage *buffer) {
+/* Whether it is what the reduced axes' first points hold of `link`. */
+static bool is_first_row(const bxi_draft *draft, const bxi_array *array, const bxi_array *link) {
+    bool is_row = draft->loop.reduced && array->offset == link->offset && array->dtype == link->dtype;
+    for (int axis = 0; axis < draft->loop.shape.rank && is_row; axis++)
+        is_row = array->strides[axis] == (bxi_has_axis(draft->loop.reduced, axis) ? 0 : link->strides[axis]);
+    return is_row;
+}
+
+/* The load of the buffer beside which there is at most one of its first row, or -1. */
+static int find_link(const bxi_draft *draft, const bxi_storage *buffer) {
+    int loads[2], count = 0;
+    const bxi_array *views[2];
     for (int i = 0; i < draft->loop.program.length; i++) {
         const bxi_instruction *instruction = &draft->loop.program.code[i];
-        if (instruction->opcode == BXI_LOAD && draft->arrays[instruction->operands[0]].storage == buffer)
-            return i;
+        if (instruction->opcode != BXI_LOAD || draft->arrays[instruction->operands[0]].storage != buffer)
+            continue;
+        if (count == 2) return -1;
+        views[count] = &draft->arrays[instruction->operands[0]];
+        loads[count++] = i;
     }
-    return -1;
+    if (count < 2) return count ? loads[0] : -1;
+    return is_first_row(draft, views[1], views[0])   ? loads[0]
+           : is_first_row(draft, views[0], views[1]) ? loads[1]
+                                                     : -1;
 }
 
 static const bxi_array *link_in_whole(const fuser *self, const pair *steps) {
@@ -159,7 +176,10 @@ static bool propose_head(fuser *self, const pair *steps) {
     bxi_draft *head = &self->head;
     if (head->unfit || !take_shape_of(self, head, 0, product->out)) return false;
     proposal *proposed = &self->proposed;
-    *propose(proposed, product, &proposed->fusion.epilogue, head) = without_storage(*product->out);
+    bxi_array *inputs = propose(proposed, product, &proposed->fusion.epilogue, head);
+    inputs[0] = *product->out;
+    for (int i = 0; i < head->in_count; i++)
+        if (inputs[i].storage == product->out->storage) inputs[i] = without_storage(inputs[i]);
     memcpy(proposed->out, bxi_draft_outputs(head), (size_t)head->out_count * sizeof(bxi_array));
     proposed->launch.out_count = head->out_count;
     return backend_fuses(proposed);
@@ -195,7 +215,9 @@ static bool can_wait_for_reader(const fuser *self, const pair *steps) {
 /* Such a loop gains more from running in place, and in one launch with the other updates. */
 static bool updates_variable(const bxi_step *loop) {
     for (int i = 0; i < loop->launch.out_count; i++)
-        if (bxi_slot_of(&loop->launch.out[i])->is_assigned) return true;
+        if (bxi_slot_of(&loop->launch.out[i])->is_assigned &&
+            !bxi_has_axis(bxi_loop_of(loop)->program.row_outputs, i))
+            return true;
     return false;
 }
 
@@ -205,11 +227,14 @@ static bool fuse_whole_reader(fuser *self, const pair *steps) {
     bxi_transplant copy;
     start_head(self, steps, &copy);
     for (int j = 0; j < self->whole.out_count; j++) bxi_transplant_output(&copy, j);
-    if (is_needed_after(self, steps->product->launch.out, steps->reader))
+    const bxi_array *result = steps->product->launch.out;
+    bool is_first = next_reader(self, result, steps->position) == steps->reader;
+    if (!is_first || is_needed_after(self, result, steps->reader) ||
+        count_reads(self->schedule->steps[steps->reader], result->storage) > 1)
         bxi_draft_store(&self->head, BXI_CUT_NOTHING, link_in_whole(self, steps), false);
     if (!propose_head(self, steps)) return false;
     bool stays = can_stay(self, steps);
-    if (!stays && !can_wait_for_reader(self, steps)) return false;
+    if (!stays && !(is_first && can_wait_for_reader(self, steps))) return false;
     bxi_step *fused = proposed_step(self, steps->product);
     put_step(self, stays ? steps->reader : steps->position, NULL);
     put_step(self, stays ? steps->position : steps->reader, fused);
@@ -258,16 +283,18 @@ static bool fuse_reader_up_to(fuser *self, const pair *steps, int cut) {
     return true;
 }
 
-/* Drafts the reader as `whole`, finds its link and marks its cuts. False unless it loads the result once. */
+/* Drafts the reader as `whole`, finds its link and marks its cuts. False if it has no link. */
 static bool study_reader(fuser *self, pair *steps, bool *is_cut) {
     const bxi_step *reader = self->schedule->steps[steps->reader];
     const bxi_storage *buffer = steps->product->launch.out->storage;
-    if (!can_join(reader, steps->product) || count_reads(reader, buffer) != 1) return false;
+    if (!can_join(reader, steps->product)) return false;
     bxi_draft_from_step(&self->whole, reader);
-    steps->link = find_load(&self->whole, buffer);
+    steps->link = find_link(&self->whole, buffer);
     if (steps->link < 0) return false;
     bxi_find_cuts(&self->whole.loop.program, steps->link, bxi_draft_outputs(&self->whole),
                   self->whole.out_count, is_cut);
+    /* The first row passes by every cut. */
+    if (count_reads(reader, buffer) > 1) memset(is_cut, 0, BXI_LOOP_MAX_INSTRUCTIONS * sizeof *is_cut);
     return true;
 }
 
@@ -329,19 +356,30 @@ static bool fuse_shared_activation(fuser *self, pair first, int cut) {
     return true;
 }
 
+static bool fuse_first_reader(fuser *self, pair steps) {
+    const bxi_array *result = steps.product->launch.out;
+    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
+    if (!study_reader(self, &steps, is_cut)) return false;
+    if (fuse_whole_reader(self, &steps)) return true;
+    int last = is_kept(result) ? steps.link : self->whole.loop.program.length - 1;
+    for (int cut = last; cut > steps.link && !is_needed_after(self, result, steps.reader); cut--)
+        if (is_cut[cut] && fuse_reader_up_to(self, &steps, cut)) return true;
+    for (int cut = last; cut > steps.link; cut--)
+        if (is_cut[cut] && fuse_shared_activation(self, steps, cut)) return true;
+    return false;
+}
+
 static void fuse_epilogue(fuser *self, size_t position) {
     const bxi_step *product = self->schedule->steps[position];
     const bxi_array *result = product->launch.out;
     pair steps = {.position = position, .reader = next_reader(self, result, position), .product = product};
-    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
-    if (steps.reader == NOWHERE || lifetime_of(self, result)->writers != 1 ||
-        !study_reader(self, &steps, is_cut) || fuse_whole_reader(self, &steps) || is_kept(result))
+    if (steps.reader == NOWHERE || lifetime_of(self, result)->writers != 1 || fuse_first_reader(self, steps))
         return;
-    int last = self->whole.loop.program.length - 1;
-    for (int cut = last; cut > steps.link && !is_needed_after(self, result, steps.reader); cut--)
-        if (is_cut[cut] && fuse_reader_up_to(self, &steps, cut)) return;
-    for (int cut = last; cut > steps.link; cut--)
-        if (is_cut[cut] && fuse_shared_activation(self, steps, cut)) return;
+    /* A later reader's sums, such as the gradients of a layer norm's parameters, cost the product little. */
+    bool is_cut[BXI_LOOP_MAX_INSTRUCTIONS];
+    while (!bxi_failed() && (steps.reader = next_reader(self, result, steps.reader)) != NOWHERE)
+        if (study_reader(self, &steps, is_cut) && self->whole.loop.reduced && fuse_whole_reader(self, &steps))
+            return;
 }
 
 /* ---- Prologues ---- */

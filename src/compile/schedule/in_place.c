@@ -4,6 +4,13 @@
 #include "core/backend.h"
 #include "core/fusion.h"
 
+/* An epilogue stores what it has for each row after all else, as a batch norm's running statistics are. */
+static bool is_stored_last(const bxi_step *step, const bxi_array *output, int input) {
+    const bxi_fusion *fusion = step->launch.fusion;
+    return fusion && input >= step->launch.in_count - fusion->epilogue.in_count &&
+           bxi_has_axis(fusion->epilogue.loop.program.row_outputs, (int)(output - step->launch.out));
+}
+
 /* Whether a step's output may share memory with a slot that the step itself may be reading. */
 static bool may_overwrite(const bxi_step *step, const bxi_array *output, const bxi_slot *old) {
     for (int i = 0; i < step->launch.in_count; i++) {
@@ -11,7 +18,8 @@ static bool may_overwrite(const bxi_step *step, const bxi_array *output, const b
         if (!input->storage || bxi_home_of(bxi_slot_of(input)) != old) continue;
         if (!bxi_is_same_view(input, output)) return false;
         if (step->launch.kernel == BXI_KERNEL_PUT && i == BXI_SCATTER_BASE) continue;
-        if (!bxi_loop_of(step) || bxi_loop_reads_after_storing(step, (int)(output - step->launch.out)))
+        if (bxi_loop_of(step) ? bxi_loop_reads_after_storing(step, (int)(output - step->launch.out))
+                              : !is_stored_last(step, output, i))
             return false;
     }
     return true;

@@ -44,16 +44,20 @@ template <int STAGES, int STAGE_BYTES> struct Ring {
         return full(fill) + STAGES * sizeof(u64);
     }
 
-    void init(int reading_warps) const {
+    void init(int reading_warps, int fillers = 1) const {
         EACH(stage, STAGES) {
-            init_barrier(full(stage), 1);
+            init_barrier(full(stage), fillers);
             init_barrier(empty(stage), reading_warps);
         }
     }
 
+    void await_empty(u32 fill) const {
+        await_barrier(empty(fill), (fill / STAGES & 1) ^ 1);
+    }
+
     // Waits until the buffer is free. Copies of `bytes` to it must follow, which signal full(fill).
     void start_filling(u32 fill, int bytes = STAGE_BYTES) const {
-        await_barrier(empty(fill), (fill / STAGES & 1) ^ 1);
+        await_empty(fill);
         arrive_expecting(full(fill), bytes);
     }
 
@@ -121,6 +125,10 @@ template <int LEFT> void await_products() {
 // Keeps the compiler from moving a use of these registers across a wait, or across the start of a product.
 template <int N> void pin(f32 (&sums)[N]) {
     EACH(i, N) asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+template <int N> void pin(i32 (&sums)[N]) {
+    EACH(i, N) asm volatile("" : "+r"(sums[i])::"memory");
 }
 
 // ---- Warpgroups ----

@@ -31,8 +31,9 @@ static extents extents_of(const bxi_array *array) {
     return result;
 }
 
-/* Elements are only moved, so their size is all that matters. */
-static CUtensorMapDataType type_of(const bxi_array *array) {
+/* Elements that are only moved need no more than their size. */
+static CUtensorMapDataType type_of(const bxi_array *array, bool rounds_to_tf32) {
+    if (rounds_to_tf32) return CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     switch (bx_dtype_size(array->dtype)) {
     case sizeof(uint8_t): return CU_TENSOR_MAP_DATA_TYPE_UINT8;
     case sizeof(uint16_t): return CU_TENSOR_MAP_DATA_TYPE_UINT16;
@@ -68,8 +69,8 @@ bx_status bxi_cuda_map_tiles(const bxi_launcher *launcher, bxi_cuda_tensor_map *
     extents whole = extents_of(array);
     cuuint32_t box[BXI_CUDA_MAP_RANK];
     for (int i = 0; i < rank; i++) box[i] = (cuuint32_t)tiles->sizes[rank - 1 - i];
-    BXI_TRY(BXI_DRIVER(cuTensorMapEncodeTiled, (CUtensorMap *)map, type_of(array), (cuuint32_t)rank,
-                       bxi_array_data(array), whole.sizes, whole.strides, box, whole.steps,
+    BXI_TRY(BXI_DRIVER(cuTensorMapEncodeTiled, (CUtensorMap *)map, type_of(array, tiles->rounds_to_tf32),
+                       (cuuint32_t)rank, bxi_array_data(array), whole.sizes, whole.strides, box, whole.steps,
                        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(tiles->swizzle_bytes),
                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     mend_small_array(map, array);
@@ -87,7 +88,7 @@ bx_status bxi_cuda_map_patches(const bxi_launcher *launcher, bxi_cuda_tensor_map
         upper[i] = patches->upper[axis];
         whole.steps[1 + i] = (cuuint32_t)patches->stride[axis];
     }
-    BXI_TRY(BXI_DRIVER(cuTensorMapEncodeIm2col, (CUtensorMap *)map, type_of(images),
+    BXI_TRY(BXI_DRIVER(cuTensorMapEncodeIm2col, (CUtensorMap *)map, type_of(images, patches->rounds_to_tf32),
                        (cuuint32_t)images->shape.rank, bxi_array_data(images), whole.sizes, whole.strides,
                        lower, upper, (cuuint32_t)patches->channels, (cuuint32_t)patches->pixels, whole.steps,
                        CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(patches->swizzle_bytes),

@@ -15,11 +15,13 @@ enum {
 typedef struct bxi_cuda_tiles {
     int sizes[BXI_CUDA_MAP_RANK]; /* at most 256 each; the last fills whole packs, and fits in the swizzle */
     int swizzle_bytes;            /* 0, 32, 64 or 128 */
+    bool rounds_to_tf32;          /* f32 as it is loaded, since the tensor cores would truncate it */
 } bxi_cuda_tiles;
 
 /* What one load brings of channels-last images for one tap of a window: some pixels by some channels. */
 typedef struct bxi_cuda_patches {
     int pixels, channels, swizzle_bytes;
+    bool rounds_to_tf32;
     int stride[BXI_MAX_SPATIAL];
     int lower[BXI_MAX_SPATIAL]; /* where the first window starts */
     int upper[BXI_MAX_SPATIAL]; /* where the last window may start, counted from the last cell */

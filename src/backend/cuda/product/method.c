@@ -122,7 +122,8 @@ static bx_status finish_with_bias(bxi_launcher *launcher, const bxi_product *pro
 
 static bool has_room_for_bias(const bxi_product *product) {
     const bxi_stage *epilogue = &product->epilogue;
-    return epilogue->loop && has_axes_of_link(product) && epilogue->in_count < BXI_LOOP_MAX_INPUTS &&
+    return epilogue->loop && has_axes_of_link(product) && !bxi_reads_first_row(epilogue) &&
+           epilogue->in_count < BXI_LOOP_MAX_INPUTS &&
            epilogue->loop->program.length + BIAS_INSTRUCTIONS <= BXI_LOOP_MAX_INSTRUCTIONS;
 }
 

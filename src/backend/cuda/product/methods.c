@@ -7,8 +7,9 @@
     ROW(bxi_cuda_depthwise_conv) \
     ROW(bxi_cuda_cudnn_conv) \
     ROW(bxi_cuda_grouped_conv) \
-    ROW(bxi_cuda_plain_conv) \
     ROW(bxi_cuda_cublas_matmul) \
+    ROW(bxi_cuda_hopper_product) \
+    ROW(bxi_cuda_plain_conv) \
     ROW(bxi_cuda_plain_matmul) \
     ROW(bxi_cuda_tiled_bytes) \
     ROW(bxi_cuda_plain_bytes) \

@@ -33,6 +33,7 @@ static bx_status give_memory(bxi_launcher *launcher, bxi_array *array) {
     }
     bxi_array block = {.dtype = array->dtype, .shape = {1, {offset + span}}};
     BXI_TRY(bxi_cuda_scratch_array(launcher, &block));
+    block.storage->long_lived = array->storage && array->storage->long_lived;
     array->storage = block.storage;
     array->offset = offset;
     return BX_OK;

@@ -11,6 +11,7 @@ struct bxi_cuda_graph {
     CUgraphExec executable;
     bxi_cuda_block *blocks; /* allocated and released during the capture */
     bxi_cuda_fault *fault;  /* NULL unless a kernel checks indices */
+    bool writes_long_lived; /* a launch so far has a variable or a folded value as an output */
     void **kept;
     size_t kept_count, kept_capacity;
 };

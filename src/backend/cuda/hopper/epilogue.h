@@ -1,0 +1,68 @@
+/*
+ * A product's epilogue as the finishers of product_finishers.cu run it, over rows and columns.
+ *
+ * They compute and store whatever the epilogue has at each point, and add up its sums down the columns. Each
+ * block saves its own part of those. A small loop then adds the parts in order, and runs what follows.
+ */
+#ifndef BORAX_CUDA_HOPPER_EPILOGUE_H
+#define BORAX_CUDA_HOPPER_EPILOGUE_H
+
+#include "backend/cuda/hopper/problem.h"
+
+/* How a finisher comes by an input. */
+typedef enum bxi_tile_source {
+    BXI_SOURCE_LINK,
+    BXI_SOURCE_ORIGIN,  /* the link's first row, for which a block takes the first that it has */
+    BXI_SOURCE_COLUMN,  /* the same in every row, so read once */
+    BXI_SOURCE_FETCHED, /* copied to shared memory ahead of its use */
+    BXI_SOURCE_DIRECT,
+} bxi_tile_source;
+
+/* All that the kernel's source depends on. */
+typedef struct bxi_tile_program {
+    uint32_t zero_scalars;
+    uint8_t in_count, out_count, sum_count, row_axes;
+    uint8_t planes; /* the 16-byte cells that a finisher fetches for each row */
+    bool is_packed, has_origin, is_wide;
+    struct {
+        uint8_t dtype, access, source, first_plane;
+    } arrays[BXI_TILE_ARRAYS]; /* the inputs, then the outputs */
+    bxi_program program;       /* its reductions are no results */
+} bxi_tile_program;
+
+/* It points into itself. */
+typedef struct bxi_tile_epilogue {
+    bxi_stage whole; /* its arrays have the rows' axes, and then the columns */
+    bxi_loop loop;   /* that of `whole` */
+    bxi_array arrays[BXI_LOOP_MAX_ARRAYS];
+    bxi_stage_launch head; /* what the finishers run */
+    bxi_tile_program program;
+} bxi_tile_epilogue;
+
+/*
+ * For the problem's current phase: the product's whole epilogue, or unless `is_fused` one that only stores
+ * the result. False if the finishers cannot run it.
+ */
+bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem *problem, bool is_fused,
+                            bool uses_strips);
+
+/* Fills in the rows' axes, the arrays and the scalars. */
+void bxi_tile_describe_epilogue(bxi_tile_arguments *arguments, const bxi_tile_epilogue *epilogue,
+                                int64_t strip_width);
+
+/* Defines the kernel's `Program`. */
+void bxi_tile_write_program(bxi_text *source, const bxi_tile_program *program);
+
+/* ---- Column sums ---- */
+
+/* How many arrays [part, column] of f32 the blocks save. */
+int bxi_tile_quantities(const bxi_tile_program *program);
+
+/*
+ * The loop that stores the epilogue's outputs for each column, from `partials` [quantity, part, column].
+ * `result` has the link's memory. False if there can be no such loop.
+ */
+bool bxi_tile_launch_of_sums(bxi_stage_launch *launch, const bxi_tile_epilogue *epilogue,
+                             const bxi_array *partials, const bxi_array *result);
+
+#endif

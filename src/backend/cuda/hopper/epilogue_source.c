@@ -1,0 +1,150 @@
+/* Writes an epilogue as the `Program` that product_finishers.cu calls. Register i is named ri. */
+#include "backend/cuda/hopper/epilogue.h"
+#include "backend/cuda/jit/expression.h"
+
+typedef struct writer {
+    bxi_text *text;
+    const bxi_tile_program *epilogue;
+    const bxi_instruction *code;
+    int length;
+    bool is_kept[BXI_LOOP_MAX_INSTRUCTIONS]; /* from row to row: a sum, or a value of the column alone */
+    bxi_expressions expressions;
+} writer;
+
+#define PRINT(...) bxi_text_printf(out->text, __VA_ARGS__)
+
+static bool is_sum(const writer *out, int i) {
+    return out->code[i].opcode == BXI_REDUCE_SUM;
+}
+
+static bool comes_from(const writer *out, int i, bxi_opcode opcode, bxi_tile_source source) {
+    return out->code[i].opcode == opcode && out->epilogue->arrays[out->code[i].operands[0]].source == source;
+}
+
+static bool is_loaded_for_each_row(const writer *out, int i) {
+    return comes_from(out, i, BXI_LOAD, BXI_SOURCE_FETCHED) ||
+           comes_from(out, i, BXI_LOAD, BXI_SOURCE_DIRECT);
+}
+
+static void find_kept(writer *out) {
+    for (int i = 0; i < out->length; i++) {
+        bool is_kept =
+            i > 0 && !is_loaded_for_each_row(out, i) && !comes_from(out, i, BXI_INDEX, BXI_SOURCE_DIRECT);
+        for (int k = 0; k < bxi_opcode_arity(out->code[i].opcode); k++)
+            is_kept &= out->is_kept[out->code[i].operands[k]];
+        out->is_kept[i] = is_kept || is_sum(out, i);
+        out->expressions.subscripts[i] = out->is_kept[i] ? "[v]" : "";
+    }
+}
+
+/* Up to the call's opening parenthesis. */
+static void print_access(writer *out, const char *method, int slot) {
+    PRINT("columns.%s<%s, %d>(", method, bxi_cuda_type_name((bx_dtype)out->epilogue->arrays[slot].dtype),
+          out->epilogue->arrays[slot].access);
+}
+
+static void print_assignment(writer *out, int i) {
+    const char *subscript = out->expressions.subscripts[i];
+    int slot = out->code[i].operands[0];
+    if (out->code[i].opcode == BXI_INDEX)
+        PRINT("r%d%s = columns.index(%d, row, v);\n", i, subscript, slot);
+    else if (out->code[i].opcode == BXI_LOAD)
+        PRINT("r%d%s = %sx%d[v];\n", i, subscript, is_loaded_for_each_row(out, i) ? "inputs." : "", i);
+    else
+        bxi_print_expression(out->text, &out->expressions, i);
+}
+
+static void print_start(writer *out) {
+    PRINT("void start(const Columns &columns, const Total (&origin)[PACK]) {\n");
+    PRINT("const Arguments &args = columns.args;\nconst Row row;\n");
+    for (int i = 0; i < out->length; i++) {
+        if (comes_from(out, i, BXI_LOAD, BXI_SOURCE_ORIGIN)) PRINT("const auto &x%d = origin;\n", i);
+        if (!comes_from(out, i, BXI_LOAD, BXI_SOURCE_COLUMN)) continue;
+        PRINT("const auto x%d = ", i);
+        print_access(out, "read", out->code[i].operands[0]);
+        PRINT("%d, row);\n", out->code[i].operands[0]);
+    }
+    PRINT("EACH(v, PACK) {\n");
+    for (int i = 0; i < out->length; i++) {
+        if (is_sum(out, i))
+            PRINT("r%d[v] = 0;\n", i);
+        else if (out->is_kept[i])
+            print_assignment(out, i);
+    }
+    PRINT("}\n}\n");
+}
+
+static void print_fetch_and_read(writer *out) {
+    PRINT("static void fetch(const Columns &columns, const Row &row, u32 cell) {\n");
+    for (int i = 0; i < out->length; i++) {
+        int slot = out->code[i].operands[0];
+        if (!comes_from(out, i, BXI_LOAD, BXI_SOURCE_FETCHED)) continue;
+        print_access(out, "fetch", slot);
+        PRINT("%d, row, cell + %d * PLANE_BYTES);\n", slot, out->epilogue->arrays[slot].first_plane);
+    }
+    PRINT("}\nstatic Inputs read(const Columns &columns, const Row &row, u32 cell) {\nInputs inputs;\n");
+    for (int i = 0; i < out->length; i++) {
+        int slot = out->code[i].operands[0];
+        if (!is_loaded_for_each_row(out, i)) continue;
+        PRINT("inputs.x%d = ", i);
+        if (comes_from(out, i, BXI_LOAD, BXI_SOURCE_FETCHED)) {
+            print_access(out, "fetched", slot);
+            PRINT("cell + %d * PLANE_BYTES);\n", out->epilogue->arrays[slot].first_plane);
+        } else {
+            print_access(out, "read", slot);
+            PRINT("%d, row);\n", slot);
+        }
+    }
+    PRINT("return inputs;\n}\n");
+}
+
+static void print_run(writer *out) {
+    const bxi_tile_program *epilogue = out->epilogue;
+    const uint8_t *results = epilogue->program.results;
+    PRINT("void run(const Columns &columns, const Row &row, const Total (&x0)[PACK], const Inputs &inputs) "
+          "{\n");
+    for (int j = 0; j < epilogue->out_count; j++)
+        PRINT("%s y%d[PACK];\n", bxi_register_type(&out->expressions, results[j]), j);
+    PRINT("EACH(v, PACK) {\n");
+    for (int i = 0; i < out->length; i++) {
+        if (is_sum(out, i))
+            PRINT("if (row.is_live) r%d[v] += %s;\n", i,
+                  bxi_register_name_of(&out->expressions, out->code[i].operands[0]).text);
+        if (out->is_kept[i]) continue;
+        PRINT("%s r%d; ", bxi_register_type(&out->expressions, i), i);
+        print_assignment(out, i);
+    }
+    for (int j = 0; j < epilogue->out_count; j++)
+        PRINT("y%d[v] = %s;\n", j, bxi_register_name_of(&out->expressions, results[j]).text);
+    PRINT("}\n");
+    for (int j = 0; j < epilogue->out_count; j++) {
+        print_access(out, "write", epilogue->in_count + j);
+        PRINT("%d, row, y%d);\n", epilogue->in_count + j, j);
+    }
+    PRINT("}\n");
+}
+
+void bxi_tile_write_program(bxi_text *source, const bxi_tile_program *program) {
+    writer state = {.text = source,
+                    .epilogue = program,
+                    .code = program->program.code,
+                    .length = program->program.length},
+           *out = &state;
+    bxi_expressions_init(&out->expressions, &program->program, program->zero_scalars, false);
+    find_kept(out);
+    PRINT("struct Program {\n");
+    for (int i = 0; i < out->length; i++)
+        if (out->is_kept[i]) PRINT("%s r%d[PACK];\n", bxi_register_type(&out->expressions, i), i);
+    PRINT("struct Inputs {\n");
+    for (int i = 0; i < out->length; i++)
+        if (is_loaded_for_each_row(out, i))
+            PRINT("Pack<%s, PACK> x%d;\n", bxi_cuda_type_name((bx_dtype)out->code[i].dtype), i);
+    PRINT("};\n");
+    print_start(out);
+    print_fetch_and_read(out);
+    print_run(out);
+    PRINT("template <class Visit> void each_sum(Visit visit) const {\n");
+    for (int i = 0; i < out->length; i++)
+        if (is_sum(out, i)) PRINT("visit(r%d);\n", i);
+    PRINT("}\n};\n");
+}

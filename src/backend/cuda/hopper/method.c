@@ -1,0 +1,236 @@
+/* Matmul and the three convolutions on Hopper's tensor cores, with the whole epilogue inside. */
+#include "backend/cuda/hopper/kernel.h"
+#include "backend/cuda/kernels.h"
+#include "backend/cuda/runtime/graph.h"
+#include "base/memory.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    ARCHITECTURE = 90,
+    FEWEST_MULTIPLICATIONS = 1 << 16,
+    MOST_OFFERS = 4,
+};
+
+#define WORTH_TIMING 1.3 /* times the best estimate */
+
+typedef struct workspace {
+    bxi_tile_problem problem;
+    bxi_tile_epilogue epilogue;
+    bxi_tile_kernel kernel;
+    bxi_tile_grid grid;
+    bxi_stage_launch loop;
+} workspace;
+
+static bool has_tensor_core_factors(const bxi_product *product) {
+    bx_dtype dtype = product->arrays[BXI_ROLE_LEFT].dtype;
+    return bxi_is_half(dtype) || (dtype == BX_F32 && product->tf32);
+}
+
+static bool takes_epilogue(workspace *self) {
+    bool takes = self->problem.product->epilogue.loop && self->problem.right_form != BXI_FACTOR_PATCHES;
+    for (int64_t phase = self->problem.phases - 1; phase >= 0 && takes; phase--) {
+        bxi_tile_enter_phase(&self->problem, phase);
+        takes = bxi_tile_epilogue_init(&self->epilogue, &self->problem, true, false);
+    }
+    bxi_tile_enter_phase(&self->problem, 0);
+    return takes;
+}
+
+static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
+    workspace self;
+    if (gpu->architecture != ARCHITECTURE || bxi_nvrtc_target(ARCHITECTURE) != ARCHITECTURE ||
+        !bxi_kernel_takes_fusion(product->kernel) || !has_tensor_core_factors(product) ||
+        bxi_product_multiplications(product) <= FEWEST_MULTIPLICATIONS || getenv("BORAX_NO_TILES") ||
+        !bxi_tile_problem_init(&self.problem, product))
+        return BXI_FIT_NONE;
+    if (takes_epilogue(&self)) *cut = BXI_CUT_EVERYTHING;
+    return BXI_FIT_GOOD;
+}
+
+/* Sets up the epilogue, the kernel and the grid of a phase. False if the candidate cannot run it. */
+static bool plan_phase(workspace *self, const bxi_gpu *gpu, const bxi_cuda_candidate *candidate,
+                       int64_t phase) {
+    const bxi_tiling *tiling = &bxi_tilings[candidate->variant];
+    bxi_tile_enter_phase(&self->problem, phase);
+    if (tiling->schedule != BXI_SLICES_OF_SUM &&
+        (self->problem.right_form == BXI_FACTOR_PATCHES ||
+         !bxi_tile_epilogue_init(&self->epilogue, &self->problem, candidate->cut == BXI_CUT_EVERYTHING,
+                                 tiling->uses_strips)))
+        return false;
+    if (!bxi_tile_kernel_init(&self->kernel, tiling, &self->problem, &self->epilogue.program)) return false;
+    self->grid = bxi_tile_grid_of(gpu, &self->kernel, &self->problem);
+    return self->grid.down * self->grid.across * self->grid.layers <= INT32_MAX / 2;
+}
+
+/* ---- Offers ---- */
+
+typedef struct rated {
+    int variant;
+    double cycles;
+} rated;
+
+static int cheaper_first(const void *a, const void *b) {
+    const rated *first = a, *second = b;
+    if (first->cycles != second->cycles) return first->cycles < second->cycles ? -1 : 1;
+    return first->variant - second->variant;
+}
+
+static bxi_cuda_candidate candidate_for(int variant, bool fuses) {
+    const bxi_tiling *tiling = &bxi_tilings[variant];
+    bxi_cuda_candidate candidate = {.variant = variant, .is_trusted = true};
+    if (fuses && tiling->schedule != BXI_SLICES_OF_SUM) candidate.cut = BXI_CUT_EVERYTHING;
+    (void)snprintf(candidate.name, sizeof candidate.name, "%s", tiling->name);
+    return candidate;
+}
+
+static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_cuda_offers *offers) {
+    workspace self;
+    rated all[BXI_MOST_TILINGS];
+    size_t count = 0;
+    bxi_tile_problem_init(&self.problem, product);
+    bool fuses = takes_epilogue(&self);
+    for (int variant = 0; bxi_tilings[variant].name; variant++) {
+        bxi_cuda_candidate candidate = candidate_for(variant, fuses);
+        bool fits = bxi_cuda_wants(offers, candidate.name);
+        all[count] = (rated){.variant = variant};
+        for (int64_t phase = 0; phase < self.problem.phases && fits; phase++)
+            if ((fits = plan_phase(&self, launcher->gpu, &candidate, phase)))
+                all[count].cycles += bxi_tile_estimate(launcher->gpu, &self.kernel, &self.problem);
+        count += fits;
+    }
+    qsort(all, count, sizeof *all, cheaper_first);
+    const char *wide = getenv("BORAX_TILE_OFFERS");
+    for (size_t i = 0; i < count && i < (wide ? (size_t)atoi(wide) : MOST_OFFERS) &&
+                       all[i].cycles <= (wide ? 1.8 : WORTH_TIMING) * all[0].cycles;
+         i++) {
+        bxi_cuda_candidate candidate = candidate_for(all[i].variant, fuses);
+        if (wide && launcher->stream)
+            bxi_log(BX_LOG_DEBUG,
+                    "estimate %s: %.0f; %ld x %ld x %ld steps, phases %ld, program %d planes %d sums %d",
+                    candidate.name, all[i].cycles, self.problem.rows, self.problem.columns,
+                    bxi_tile_steps(&self.problem), self.problem.phases, self.kernel.epilogue.program.length,
+                    self.kernel.epilogue.planes, self.kernel.epilogue.sum_count);
+        BXI_TRY(bxi_cuda_offer(offers, &candidate));
+    }
+    return BX_OK;
+}
+
+/* ---- Running ---- */
+
+/* In a graph, weights that it has not written so far are as they were when it started. */
+static bool has_settled_right(const bxi_launcher *launcher, const bxi_tile_problem *problem) {
+    bool is_settled =
+        !launcher->dry_run && launcher->stream->graph && !launcher->stream->graph->writes_long_lived;
+    for (int i = 0; i < problem->pair_count && is_settled; i++)
+        is_settled = problem->pairs[i].right.mapped.storage->long_lived;
+    return is_settled;
+}
+
+/*
+ * The end of what the last kernel wrote is still in the cache, so that is where to start. Sums must not
+ * depend on what ran before, and they mostly follow loops, which go forwards.
+ */
+static bool goes_backwards(const bxi_launcher *launcher, const bxi_tile_kernel *kernel) {
+    if (launcher->dry_run || kernel->is_sliced || getenv("BORAX_FORWARDS")) return false;
+    return kernel->epilogue.sum_count || !launcher->stream->went_backwards;
+}
+
+/* `partials` may have no memory. */
+static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const bxi_array *partials,
+                           int64_t first_part) {
+    const bxi_tile_problem *problem = &self->problem;
+    const bxi_tile_kernel *kernel = &self->kernel;
+    const bxi_tile_grid *grid = &self->grid;
+    const bxi_array *bias = bxi_product_array(problem->product, BXI_ROLE_BIAS);
+    bxi_tile_arguments arguments = {
+        .minor_tiles = bxi_cuda_axis_of(grid->goes_down ? grid->down : grid->across),
+        .major_tiles = bxi_cuda_axis_of(grid->goes_down ? grid->across : grid->down),
+        .tiles = (int)(grid->down * grid->across * grid->layers),
+        .tiles_down = (int)grid->down,
+        .rows = (int)grid->rows,
+        .columns = (int)problem->columns,
+        .steps = (int)bxi_tile_steps(problem),
+        .slice_steps = (int)grid->slice_steps,
+        .goes_down = grid->goes_down,
+        .goes_backwards = goes_backwards(launcher, kernel),
+        .keeps_column = grid->keeps_column,
+        .has_settled_right = has_settled_right(launcher, problem),
+        .bias = bias ? bxi_array_data(bias) : NULL,
+        .bias_stride = bias ? bias->strides[0] : 0,
+        .partials = bxi_array_data(partials),
+        .parts = partials->shape.dims[1],
+        .first_part = first_part};
+    bxi_tile_loads loads = {.rows = kernel->tile_rows + kernel->strip_reach,
+                            .width = kernel->width,
+                            .strip_width = kernel->strip_taps > 1 ? bxi_tile_strip_width(problem) : 0};
+    BXI_TRY(bxi_tile_describe_factors(launcher, &arguments, problem, loads));
+    if (!kernel->is_sliced) bxi_tile_describe_epilogue(&arguments, &self->epilogue, loads.strip_width);
+    bxi_cuda_grid blocks = {.blocks = grid->workers * kernel->split, .x = kernel->threads, .y = 1};
+    BXI_TRY(bxi_cuda_run(launcher, &kernel->spec, blocks, &arguments));
+    if (!launcher->dry_run) launcher->stream->went_backwards = arguments.goes_backwards;
+    return BX_OK;
+}
+
+/* Adds `slices` [slice, row, column] into the result, whose first axis is a matmul's batch or the filters. */
+static bx_status add_slices(bxi_launcher *launcher, const bxi_tile_problem *problem, bxi_array slices) {
+    bxi_array result = problem->product->arrays[BXI_ROLE_RESULT];
+    if (problem->spatial) {
+        int64_t count = slices.shape.dims[0], tap_stride = bxi_tile_chunks(problem->pairs) * BXI_TILE_PANEL;
+        int rank = ++result.shape.rank;
+        memmove(result.shape.dims + 1, result.shape.dims, (size_t)(rank - 1) * sizeof(int64_t));
+        memmove(result.strides + 1, result.strides, (size_t)(rank - 1) * sizeof(int64_t));
+        slices.shape = result.shape;
+        slices.shape.dims[0] = count;
+        for (int axis = rank - 1; axis > 2; tap_stride *= slices.shape.dims[axis--])
+            slices.strides[axis] = tap_stride;
+    }
+    result.shape = slices.shape;
+    result.strides[0] = 0;
+    bxi_loop sum = {.shape = slices.shape,
+                    .reduced = 1,
+                    .program = {.length = 2,
+                                .row_outputs = 1,
+                                .results = {1},
+                                .code = {{.opcode = BXI_LOAD, .dtype = BX_F32},
+                                         {.opcode = BXI_REDUCE_SUM, .dtype = BX_F32}}}};
+    return bxi_cuda_loop(launcher, &(bxi_launch){.kernel = BXI_KERNEL_LOOP,
+                                                 .device = result.device,
+                                                 .attrs = &sum,
+                                                 .attrs_size = sizeof sum,
+                                                 .in = &slices,
+                                                 .out = &result,
+                                                 .in_count = 1,
+                                                 .out_count = 1});
+}
+
+static bx_status run(bxi_launcher *launcher, const bxi_product *product,
+                     const bxi_cuda_candidate *candidate) {
+    workspace self;
+    int64_t parts = 0;
+    bxi_tile_problem_init(&self.problem, product);
+    BXI_TRY(bxi_tile_place_factors(launcher, &self.problem));
+    for (int64_t phase = 0; phase < self.problem.phases; phase++) {
+        if (!plan_phase(&self, launcher->gpu, candidate, phase))
+            return bxi_fail(BX_ERROR_UNSUPPORTED, "the tiling %s does not fit this product", candidate->name);
+        parts += self.grid.parts;
+    }
+    bx_shape shape = self.kernel.is_sliced
+                         ? BX_SHAPE(self.grid.layers, self.grid.rows, self.problem.columns)
+                         : BX_SHAPE(bxi_tile_quantities(&self.kernel.epilogue), parts, self.problem.columns);
+    bxi_array partials = bxi_array_dense(BX_F32, product->device, &shape, BX_LAYOUT_ROW_MAJOR);
+    if (shape.dims[0]) BXI_TRY(bxi_cuda_scratch_array(launcher, &partials));
+
+    for (int64_t phase = self.problem.phases - 1; phase >= 0; phase--) {
+        plan_phase(&self, launcher->gpu, candidate, phase);
+        BXI_TRY(run_phase(launcher, &self, &partials, parts -= self.grid.parts));
+    }
+    if (self.kernel.is_sliced) return add_slices(launcher, &self.problem, partials);
+    if (!self.kernel.epilogue.sum_count) return BX_OK;
+    bxi_tile_launch_of_sums(&self.loop, &self.epilogue, &partials, &product->arrays[BXI_ROLE_RESULT]);
+    return bxi_cuda_loop(launcher, &self.loop.launch);
+}
+
+const bxi_cuda_method bxi_cuda_hopper_product = {
+    .name = "Hopper tiles", .fit = fit, .offer = offer, .run = run};

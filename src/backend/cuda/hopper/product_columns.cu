@@ -1,0 +1,100 @@
+// How a finisher reaches the epilogue's arrays. It keeps eight columns, and goes down the rows of a tile.
+
+constexpr int LANES = WIDTH / PACK, ROWS_AT_ONCE = FINISHERS ? FINISHERS / LANES : 1;
+constexpr int CELL_BYTES = 16, PLANE_BYTES = FINISHERS * CELL_BYTES; // a plane has a cell for each finisher
+
+// Where rows are not aligned, neighbouring threads take neighbouring columns, so that their accesses merge.
+constexpr int COLUMN_STEP = IS_PACKED ? 1 : LANES, LANE_STEP = IS_PACKED ? PACK : 1;
+
+struct Row {
+    Offset at[ROW_AXES] = {};
+    bool is_live = true;
+
+    Row() = default;
+    Row(const Tile &tile, int within, bool has_columns) {
+        const Arguments &args = tile.args;
+        u32 number = tile.row + rank_in_cluster() * OWN_ROWS + within;
+        is_live = has_columns && number < (u32)args.rows &&
+                  (OWN_ROWS % (ROWS_AT_ONCE * BATCH) == 0 || within < OWN_ROWS);
+        number += tile.layer * args.rows;
+        EACH(axis, ROW_AXES) at[axis] = axis == ROW_AXES - 1 ? number : peel(number, args.row_axes[axis]);
+        if (STRIP_TAPS > 1) is_live &= at[0] < args.live_width;
+    }
+};
+
+struct Columns {
+    const Arguments &args;
+    int first;
+
+    bool has(int v) const {
+        return first + (IS_PACKED ? 0 : v * COLUMN_STEP) < args.columns;
+    }
+
+    Offset step(int array) const {
+        return (Offset)args.arrays[array].column_stride * COLUMN_STEP;
+    }
+
+    template <int ACCESS> Offset offset(int array, const Row &row) const {
+        Unsigned<Offset> sum = ACCESS == BXI_ACCESS_PACKED ? first
+                               : ACCESS == BXI_ACCESS_SAME
+                                   ? 0
+                                   : first * (Unsigned<Offset>)args.arrays[array].column_stride;
+        EACH(axis, ROW_AXES) sum += row.at[axis] * (Unsigned<Offset>)args.arrays[array].strides[axis];
+        return (Offset)sum;
+    }
+
+    template <class T, int ACCESS> T *address(int array, const Row &row) const {
+        return (T *)args.arrays[array].origin + offset<ACCESS>(array, row);
+    }
+
+    i64 index(int array, const Row &row, int v) const {
+        return args.arrays[array].origin + (offset<BXI_ACCESS_STRIDED>(array, row) + v * step(array));
+    }
+
+    template <class T, int ACCESS> Pack<T, PACK> read(int array, const Row &row) const {
+        const T *from = address<T, ACCESS>(array, row);
+        Pack<T, PACK> values = {};
+        if (!row.is_live || !has(0)) return values;
+        if constexpr (ACCESS != BXI_ACCESS_STRIDED) return load<PACK, ACCESS>(from, 0);
+        EACH(v, PACK) values.set(v, has(v) ? from[v * step(array)] : T());
+        return values;
+    }
+
+    template <class T, int ACCESS, class From>
+    void write(int array, const Row &row, const From (&values)[PACK]) const {
+        T *to = address<T, ACCESS>(array, row);
+        if constexpr (ACCESS == BXI_ACCESS_PACKED) {
+            const auto packed = pack<T>(values);
+            if (row.is_live) store<ACCESS>(to, 0, packed);
+        } else {
+            EACH(v, PACK) if (row.is_live && has(v)) to[v * step(array)] = narrow<T>(values[v]);
+        }
+    }
+
+    // Starts to copy what `read` would give, to this thread's cells from `cell` on. Nothing waits for it.
+    template <class T, int ACCESS> void fetch(int array, const Row &row, u32 cell) const {
+        constexpr int BYTES = sizeof(T) * (ACCESS == BXI_ACCESS_SAME ? 1 : PACK);
+        const char *from = (const char *)address<T, ACCESS>(array, row);
+        if constexpr (BYTES < CELL_BYTES) {
+            asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(cell), "l"(from), "n"(BYTES)
+                         : "memory");
+        } else {
+            EACH(i, BYTES / CELL_BYTES)
+            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(cell + i * PLANE_BYTES),
+                         "l"(from + i * CELL_BYTES)
+                         : "memory");
+        }
+    }
+
+    template <class T, int ACCESS> static Pack<T, PACK> fetched(u32 cell) {
+        if constexpr (ACCESS == BXI_ACCESS_SAME) return load<PACK, ACCESS>(&in_shared<T>(cell), 0);
+        constexpr int COUNT = sizeof(T) * PACK <= CELL_BYTES ? PACK : CELL_BYTES / sizeof(T);
+        Pack<T, PACK> values;
+        EACH(i, PACK / COUNT) {
+            const auto piece = in_shared<Pack<T, COUNT>>(cell + i * PLANE_BYTES);
+            constexpr int WORDS = sizeof piece.words / sizeof *piece.words;
+            EACH(word, WORDS) values.words[i * WORDS + word] = piece.words[word];
+        }
+        return values;
+    }
+};
