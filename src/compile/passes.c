@@ -30,6 +30,7 @@ static const pass passes[] = {
     {NULL, .on_schedule = bxi_keep_folded_values},
     {"nest-buffers", .on_schedule = bxi_pass_nest_buffers},
     {"epilogues", .on_schedule = bxi_pass_fuse_products},
+    {"join-layers", .on_schedule = bxi_pass_join_layers},
     {NULL, .on_schedule = bxi_add_assignments},
     {"in-place", .on_schedule = bxi_pass_in_place},
     {"batch-updates", .on_schedule = bxi_pass_batch_updates},

@@ -114,6 +114,8 @@ static void print_step(bxi_text *text, const bxi_step *step) {
     if (!fusion) return;
     print_program(text, " first factor:", &fusion->prologues[0].loop, 1);
     print_program(text, " second factor:", &fusion->prologues[1].loop, 1);
+    if (fusion->joins.has_addend) bxi_text_printf(text, "      joined with a second product\n");
+    if (fusion->joins.has_pooling) bxi_text_printf(text, "      joined with max pooling\n");
     print_program(text, " epilogue:", &fusion->epilogue.loop, step->launch.out_count);
 }
 

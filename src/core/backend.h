@@ -20,6 +20,7 @@ typedef struct bxi_backend_traits {
     bool filters_any_views; /* pooling and resizing read and write parts of larger arrays at full speed */
     /* The longest contiguous row, and the longest of any other, that a loop's later passes find at hand. */
     int64_t close_row, close_column;
+    bool joins_layers; /* `fuses` may accept a fusion's joins */
     int64_t attention_scores; /* how many to hold at once, where attention is made of other ops */
 } bxi_backend_traits;
 

@@ -17,7 +17,19 @@ typedef struct bxi_fused_loop {
 } bxi_fused_loop;
 
 /*
- * A launch with a fusion lists the product's own inputs, then those of each loop in the order below.
+ * Other launches that become part of the product, before its epilogue. Unlike loops, they can be launched
+ * only on a backend whose `fuses` has accepted them. It has no padding, since it is compared as bytes.
+ */
+typedef struct bxi_joins {
+    int32_t has_addend, has_pooling;
+    bxi_conv_attrs addend;  /* of a second product of the same kind, whose terms are added to the sums */
+    bxi_pool_attrs pooling; /* of a maximum over the result. The link has the pooled shape */
+    int64_t unpooled[BXI_MAX_SPATIAL];
+} bxi_joins;
+
+/*
+ * A launch with a fusion lists the product's own inputs, an addend's two factors, and then the inputs of each
+ * loop in the order below.
  *
  * A prologue has no reductions, and one output: its link, which stands in the factor's place. The epilogue's
  * outputs are the launch's. Its link is its first input, and its first instruction loads that. It may reduce,
@@ -26,7 +38,12 @@ typedef struct bxi_fused_loop {
  */
 struct bxi_fusion {
     bxi_fused_loop prologues[2], epilogue;
+    bxi_joins joins;
 };
+
+static inline bool bxi_has_joins(const bxi_fusion *fusion) {
+    return fusion->joins.has_addend || fusion->joins.has_pooling;
+}
 
 /* One loop of a fusion with its arrays. `loop` is NULL if there is none. */
 typedef struct bxi_stage {

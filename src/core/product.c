@@ -58,6 +58,7 @@ void bxi_product_init(bxi_product *product, const bxi_launch *launch) {
     product->device = launch->device;
     product->tf32 = launch->tf32;
     product->epilogue = product->prologues[0] = product->prologues[1] = (bxi_stage){0};
+    product->joins = launch->fusion && bxi_has_joins(launch->fusion) ? &launch->fusion->joins : NULL;
     if (is_attention(launch->kernel)) {
         assign_attention_roles(product, launch);
         return;
@@ -73,6 +74,11 @@ void bxi_product_init(bxi_product *product, const bxi_launch *launch) {
     product->conv =
         bxi_product_is_conv(product) ? *(const bxi_conv_attrs *)launch->attrs : (bxi_conv_attrs){0};
     product->role_count = BXI_ROLE_RESULT + 1;
+    if (fusion && fusion->joins.has_addend) {
+        product->role_count = BXI_ROLE_ADDED_RIGHT + 1;
+        product->arrays[BXI_ROLE_ADDED_RIGHT] = launch->in[--in_count];
+        product->arrays[BXI_ROLE_ADDED_LEFT] = launch->in[--in_count];
+    }
     product->arrays[BXI_ROLE_LEFT] = launch->in[0];
     product->arrays[BXI_ROLE_RIGHT] = launch->in[1];
     product->arrays[BXI_ROLE_BIAS] = in_count > 2 ? launch->in[2] : (bxi_array){0};
@@ -94,16 +100,29 @@ int64_t bxi_product_terms(const bxi_product *product) {
     return bxi_array_numel(w) / (w->shape.dims[1] * product->conv.groups);
 }
 
+static double multiplications_of(bxi_kernel kernel, const bxi_array *left, const bxi_array *right,
+                                 const bxi_array *result) {
+    if (kernel == BXI_KERNEL_MATMUL)
+        return (double)bxi_array_numel(result) * (double)left->shape.dims[left->shape.rank - 1];
+    const bxi_array *w = kernel == BXI_KERNEL_CONV_WEIGHT_GRAD ? result : right;
+    const bxi_array *y = kernel == BXI_KERNEL_CONV             ? result
+                         : kernel == BXI_KERNEL_CONV_DATA_GRAD ? left
+                                                               : right;
+    return (double)bxi_array_numel(y) * (double)bxi_array_numel(w) / (double)w->shape.dims[0];
+}
+
 double bxi_product_multiplications(const bxi_product *product) {
-    const bxi_array *left = &product->arrays[BXI_ROLE_LEFT], *right = &product->arrays[BXI_ROLE_RIGHT];
+    const bxi_array *arrays = product->arrays, *left = &arrays[BXI_ROLE_LEFT],
+                    *right = &arrays[BXI_ROLE_RIGHT];
     if (is_attention(product->kernel)) {
         int matmuls = product->kernel == BXI_KERNEL_ATTENTION ? 2 : 5;
         return matmuls * (double)bxi_array_numel(left) * (double)right->shape.dims[right->shape.rank - 2];
     }
-    if (product->kernel == BXI_KERNEL_MATMUL)
-        return (double)bxi_array_numel(&product->arrays[BXI_ROLE_RESULT]) *
-               (double)bxi_product_terms(product);
-    const bxi_array *w = bxi_conv_w(product);
-    return (double)bxi_array_numel(bxi_conv_y(product)) * (double)bxi_array_numel(w) /
-           (double)w->shape.dims[0];
+    const bxi_joins *joins = product->joins;
+    bxi_array result = arrays[BXI_ROLE_RESULT];
+    if (joins && joins->has_pooling) memcpy(result.shape.dims + 2, joins->unpooled, sizeof joins->unpooled);
+    double count = multiplications_of(product->kernel, left, right, &result);
+    if (!joins || !joins->has_addend) return count;
+    return count + multiplications_of(product->kernel, &arrays[BXI_ROLE_ADDED_LEFT],
+                                      &arrays[BXI_ROLE_ADDED_RIGHT], &result);
 }

@@ -17,6 +17,8 @@ typedef enum bxi_role {
     BXI_ROLE_RIGHT,
     BXI_ROLE_BIAS,
     BXI_ROLE_RESULT,
+    BXI_ROLE_ADDED_LEFT, /* these two are set only for a product with an addend */
+    BXI_ROLE_ADDED_RIGHT,
     /* The rest are attention's, and are not set for other products. */
     BXI_ROLE_VALUE,
     BXI_ROLE_MASK,
@@ -40,6 +42,7 @@ typedef struct bxi_product {
         bxi_attention_attrs attention;
     };
     bxi_stage prologues[2], epilogue; /* the prologues by role */
+    const bxi_joins *joins;           /* NULL if there are none */
     int role_count;
     bxi_array arrays[BXI_ROLES]; /* an absent one has no dtype, and a stage's link no storage */
 } bxi_product;
@@ -79,6 +82,11 @@ static inline bool bxi_product_has_bytes(const bxi_product *product) {
 static inline bool bxi_product_is_conv(const bxi_product *product) {
     return product->kernel == BXI_KERNEL_CONV || product->kernel == BXI_KERNEL_CONV_DATA_GRAD ||
            product->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD;
+}
+
+/* The axis of the result that a bias lies along. */
+static inline int bxi_product_bias_axis(const bxi_product *product) {
+    return product->kernel == BXI_KERNEL_MATMUL ? product->arrays[BXI_ROLE_RESULT].shape.rank - 1 : 1;
 }
 
 /* The roles of a convolution's x, w and y, or of their gradients, in any of its three kernels. */

@@ -213,6 +213,17 @@ void add_norm_gradient(fused_product *fused, const bxi_launch *bare) {
                        channel_axis);
 }
 
+void add_joins(fused_product *fused, const bxi_joins *joins, const bxi_array *added) {
+    fused->launch.fusion = &fused->fusion;
+    fused->fusion.joins = *joins;
+    if (!joins->has_addend) return;
+    int later = fused->fusion.epilogue.in_count;
+    bxi_array *place = fused->in + fused->launch.in_count - later;
+    memmove(place + 2, place, (size_t)later * sizeof *place);
+    memcpy(place, added, 2 * sizeof *place);
+    fused->launch.in_count += 2;
+}
+
 void add_relu(fused_product *fused, const bxi_launch *bare) {
     copy_launch(fused, bare);
     start_epilogue(fused, bare->out);

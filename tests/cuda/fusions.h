@@ -20,6 +20,9 @@ void draw_fusion(fused_product *fused, const bxi_launch *bare);
 void add_norm_statistics(fused_product *fused, const bxi_launch *bare);
 void add_norm_gradient(fused_product *fused, const bxi_launch *bare);
 
+/* `added` has the two factors of an addend, if the joins have one. The product has no prologue. */
+void add_joins(fused_product *fused, const bxi_joins *joins, const bxi_array *added);
+
 /* Gives it a relu and nothing else. */
 void add_relu(fused_product *fused, const bxi_launch *bare);
 

@@ -5,12 +5,12 @@
 #if BORAX_HAVE_CUDA
 #include "backend/cuda/hopper/kernel.h"
 
+#include <math.h>
 #include <stdio.h>
 
 enum {
-    HOPPER = 90,
-    TRIALS = 4,
-    MOST_DRAWS = 40,
+    TRIALS = 5,
+    MOST_DRAWS = 60,
 };
 
 enum {
@@ -22,7 +22,8 @@ enum {
 typedef struct drawn_product {
     bxi_launch launch;
     bxi_conv_attrs attrs;
-    bxi_array factors[2], result;
+    bxi_joins joins;
+    bxi_array factors[2], added[2], result;
 } drawn_product;
 
 static const bxi_tiling *tested;
@@ -92,38 +93,96 @@ static void draw_conv(drawn_product *product, bxi_kernel kernel) {
     product->result = arrays[kernel == BXI_KERNEL_CONV ? Y : kernel == BXI_KERNEL_CONV_DATA_GRAD ? X : W];
 }
 
+/* Another product of that kind and size. A convolution's has one tap, as a shortcut does. */
+static void draw_addend(drawn_product *product) {
+    const bx_shape *result = &product->result.shape;
+    bx_dtype dtype = product->result.dtype;
+    int64_t terms = 8 * draw(2, 12);
+    product->joins.has_addend = true;
+    if (product->launch.kernel == BXI_KERNEL_MATMUL) {
+        product->added[0] = draw_matrices(dtype, result->dims[0], result->dims[1], terms);
+        product->added[1] = draw_matrices(dtype, result->dims[0], terms, result->dims[2]);
+        return;
+    }
+    bool is_forward = product->launch.kernel == BXI_KERNEL_CONV;
+    bx_shape images = {result->rank, {result->dims[0], terms}};
+    bx_shape weights = {
+        result->rank, {is_forward ? result->dims[1] : terms, is_forward ? terms : result->dims[1], 1, 1, 1}};
+    product->joins.addend.groups = 1;
+    for (int axis = 2; axis < result->rank; axis++) {
+        int64_t stride = product->joins.addend.window.stride[axis - 2] = draw(1, 2);
+        product->joins.addend.window.dilation[axis - 2] = 1;
+        images.dims[axis] = is_forward ? result->dims[axis] * stride : (result->dims[axis] - 1) / stride + 1;
+    }
+    product->added[0] = drawn_dense(dtype, &images, BX_LAYOUT_CHANNELS_LAST, -1, 1);
+    product->added[1] = drawn_dense(dtype, &weights, BX_LAYOUT_CHANNELS_LAST, -1, 1);
+}
+
+static void add_pooling(drawn_product *product, int64_t size, int64_t most_padding) {
+    bx_shape shape = product->result.shape;
+    bxi_pool_attrs *pooling = &product->joins.pooling;
+    product->joins.has_pooling = true;
+    for (int axis = 0; axis < shape.rank - 2; axis++) {
+        int64_t padding = (pooling->window.pad_lo[axis] = draw(0, most_padding)) +
+                          (pooling->window.pad_hi[axis] = draw(0, most_padding));
+        pooling->size[axis] = size;
+        pooling->window.stride[axis] = 2;
+        pooling->window.dilation[axis] = 1;
+        product->joins.unpooled[axis] = shape.dims[2 + axis];
+        shape.dims[2 + axis] = (shape.dims[2 + axis] + padding - size) / 2 + 1;
+    }
+    product->result = drawn_dense(product->result.dtype, &shape, BX_LAYOUT_CHANNELS_LAST, 0, 0);
+}
+
+static int compare_with_some_fusion(const char *name, const drawn_product *product, bool may_sum) {
+    static fused_product fused;
+    int64_t fusion = may_sum ? draw(0, 3) : 0;
+    (fusion < 2    ? draw_fusion
+     : fusion == 2 ? add_norm_statistics
+                   : add_norm_gradient)(&fused, &product->launch);
+    if (product->joins.has_addend || product->joins.has_pooling) {
+        if (fused.fusion.prologues[0].in_count) return 0;
+        add_joins(&fused, &product->joins, product->added);
+    }
+    int processors = draw(0, 3) ? (int)draw(1, may_sum ? 4 : 40) : 0;
+    return mirror_candidates_named(name, processors, fused.launch, fused.rounding);
+}
+
 static void tiling_trial(void) {
     static const bxi_kernel kinds[TRIALS] = {BXI_KERNEL_CONV, BXI_KERNEL_CONV_DATA_GRAD, BXI_KERNEL_MATMUL,
-                                             BXI_KERNEL_CONV};
-    static fused_product fused;
+                                             BXI_KERNEL_CONV_DATA_GRAD, BXI_KERNEL_CONV};
     if (compared == TRIALS) return;
     /* So that each tiling meets other products. */
     for (const bxi_tiling *before = bxi_tilings; before < tested; before++) draw(0, 1);
     bool is_sliced = tested->schedule == BXI_SLICES_OF_SUM;
     bxi_kernel kernel = kinds[compared];
-    if (kernel == BXI_KERNEL_MATMUL && tested->uses_strips) kernel = BXI_KERNEL_CONV_DATA_GRAD;
+    if (kernel == BXI_KERNEL_MATMUL && tested->uses_strips) kernel = BXI_KERNEL_CONV;
     if (kernel != BXI_KERNEL_MATMUL && is_sliced) kernel = BXI_KERNEL_CONV_WEIGHT_GRAD;
     drawn_product product = {.launch = {.in = product.factors, .out = &product.result, .tf32 = true}};
     if (kernel == BXI_KERNEL_MATMUL)
         draw_matmul(&product);
     else
         draw_conv(&product, kernel);
-    int64_t fusion = is_sliced ? 0 : draw(0, 3);
-    (fusion < 2    ? draw_fusion
-     : fusion == 2 ? add_norm_statistics
-                   : add_norm_gradient)(&fused, &product.launch);
-    int processors = draw(0, 3) ? (int)draw(1, is_sliced ? 40 : 4) : 0;
-    compared += mirror_candidates_named(tested->name, processors, fused.launch, fused.rounding);
+    bool can_pool = !is_sliced && !tested->split && tested->rows > BXI_TILE_PANEL;
+    if (compared == TRIALS - 1 && can_pool)
+        add_pooling(&product, 2, 0);
+    else if (!is_sliced && !tested->uses_strips && (compared == TRIALS - 2 || !draw(0, 2)))
+        draw_addend(&product);
+    compared += compare_with_some_fusion(tested->name, &product, !is_sliced);
+}
+
+static void run_on_hopper(bx_device device, void (*trial)(void), int count) {
+    assert_ok(bx_device_check(device));
+    if (!bxi_gpu_is_hopper(bxi_gpu_at(device.index))) test_skip("the GPU is no Hopper");
+    compared = 0;
+    bx_set_winograd(false);
+    mirror_trials(device, trial, count);
+    bx_set_winograd(true);
 }
 
 static void tiling_matches_the_cpu(bx_device device, const void *tiling) {
-    assert_ok(bx_device_check(device));
-    if (bxi_gpu_at(device.index)->architecture != HOPPER) test_skip("the GPU is no Hopper");
     tested = tiling;
-    compared = 0;
-    bx_set_winograd(false);
-    mirror_trials(device, tiling_trial, MOST_DRAWS);
-    bx_set_winograd(true);
+    run_on_hopper(device, tiling_trial, MOST_DRAWS);
     assert_int_equal(compared, TRIALS);
 }
 
@@ -134,5 +193,37 @@ __attribute__((constructor)) static void register_tilings(void) {
         for (char *space = names[i]; (space = strchr(space, ' '));) *space = '_';
         test_register(__FILE__, names[i], TEST_GPU_ONLY, tiling_matches_the_cpu, &bxi_tilings[i]);
     }
+}
+
+/* ---- First layers ---- */
+
+static void first_layer_trial(void) {
+    int64_t filters = 8 * draw(3, 10), channels = draw(1, 4);
+    bx_shape shapes[] = {{4, {2, channels}}, {4, {filters, channels}}, {4, {2, filters}}};
+    drawn_product product = {
+        .launch = {BXI_KERNEL_CONV, .attrs = &product.attrs, .in = product.factors, .out = &product.result},
+        .attrs = {.window = {.stride = {2, 2}, .dilation = {1, 1}}, .groups = 1}};
+    bxi_window *window = &product.attrs.window;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t taps = shapes[W].dims[axis + 2] = draw(0, 1) ? 7 : draw(2, 6);
+        int64_t padding =
+            (window->pad_lo[axis] = draw(0, taps / 2)) + (window->pad_hi[axis] = draw(0, taps / 2));
+        shapes[Y].dims[axis + 2] = axis ? draw(50, 230) : draw(21, 26);
+        shapes[X].dims[axis + 2] = (shapes[Y].dims[axis + 2] - 1) * 2 + taps - padding + draw(0, 1);
+    }
+    bx_dtype dtype = draw(0, 1) ? BX_BF16 : BX_F16;
+    product.factors[0] = drawn_array(dtype, &shapes[X], -1, 1);
+    product.factors[1] = drawn_array(dtype, &shapes[W], -1, 1);
+    product.result = drawn_dense(dtype, &shapes[Y], BX_LAYOUT_CHANNELS_LAST, 0, 0);
+    if (draw(0, 2)) add_pooling(&product, draw(2, 3), 1);
+    bool has_infinity = draw(0, 1);
+    if (has_infinity)
+        set_element(&product.factors[0], draw(0, bxi_array_numel(&product.factors[0]) - 1), INFINITY);
+    compared += compare_with_some_fusion(NULL, &product, !has_infinity) > 0;
+}
+
+GPU_TEST(first_layers_with_pooling_match_the_cpu) {
+    run_on_hopper(device, first_layer_trial, 5);
+    require(compared >= 3);
 }
 #endif

@@ -135,8 +135,22 @@ static void run_on_cpu(const bxi_launch *launch) {
         assert_ok(bxi_launch_kernel(&loop.launch));
     }
     if (product.epilogue.loop) result->storage = dense_array(result->dtype, &result->shape).storage;
+    const bxi_joins *joins = &launch->fusion->joins;
+    bxi_array sums = *result;
+    if (joins->has_pooling) {
+        memcpy(sums.shape.dims + 2, joins->unpooled, sizeof joins->unpooled);
+        sums = dense_array(sums.dtype, &sums.shape);
+    }
     assert_ok(launch_on_cpu(launch->kernel, launch->attrs, arrays,
-                            bxi_product_array(&product, BXI_ROLE_BIAS) ? 3 : 2, result, 1));
+                            bxi_product_array(&product, BXI_ROLE_BIAS) ? 3 : 2, &sums, 1));
+    if (joins->has_addend) {
+        bxi_array addend = dense_array(sums.dtype, &sums.shape);
+        assert_ok(launch_on_cpu(launch->kernel, &joins->addend, arrays + BXI_ROLE_ADDED_LEFT, 2, &addend, 1));
+        for (int64_t i = 0; i < bxi_array_numel(&sums); i++)
+            set_element(&sums, i, element_at(&sums, i) + element_at(&addend, i));
+    }
+    if (joins->has_pooling)
+        assert_ok(launch_on_cpu(BXI_KERNEL_MAX_POOL, &joins->pooling, &sums, 1, result, 1));
     if (bxi_launch_after_cut(&loop, &product.epilogue, BXI_CUT_NOTHING, result))
         assert_ok(bxi_launch_kernel(&loop.launch));
 }

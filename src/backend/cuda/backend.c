@@ -109,6 +109,7 @@ const bxi_backend bxi_cuda_backend = {
                .filters_any_views = true,
                .close_row = 1 << 18,
                .close_column = 256,
+               .joins_layers = true,
                .attention_scores = 1 << 26},
     .count = bxi_gpu_count,
     .open = bxi_gpu_open,

@@ -8,7 +8,8 @@
  *     sum(d) = sum(x - p) + n s          sum(d * d) = sum((x - p)^2) + s (sum(x - p) + sum(d))
  */
 #include "backend/cuda/hopper/epilogue.h"
-#include "backend/cuda/hopper/extract.h"
+#include "backend/cuda/kernels.h"
+#include "core/extract.h"
 
 /* What a register has to do with the origin. */
 typedef enum relation {
@@ -27,7 +28,7 @@ typedef struct builder {
     int count, shift; /* the registers of n and s, or -1 */
 } builder;
 
-int bxi_tile_quantities(const bxi_tile_program *program) {
+static int quantities_of(const bxi_tile_program *program) {
     return program->sum_count + (program->has_origin ? 2 : 0);
 }
 
@@ -103,14 +104,8 @@ static bool substitute_sums(builder *self) {
     return true;
 }
 
-static bool varies_by_row(const bxi_array *array) {
-    for (int axis = 0; axis < array->shape.rank - 1; axis++)
-        if (array->strides[axis]) return true;
-    return false;
-}
-
-bool bxi_tile_launch_of_sums(bxi_stage_launch *launch, const bxi_tile_epilogue *epilogue,
-                             const bxi_array *partials, const bxi_array *result) {
+static bool build_loop(bxi_stage_launch *launch, const bxi_tile_epilogue *epilogue, const bxi_array *partials,
+                       const bxi_array *result) {
     /* What is the same in every row is the same for every part. Other arrays lose their dtypes. */
     bxi_stage by_part = epilogue->whole;
     bxi_loop loop = epilogue->loop;
@@ -119,12 +114,13 @@ bool bxi_tile_launch_of_sums(bxi_stage_launch *launch, const bxi_tile_epilogue *
     loop.reduced = 1;
     for (int i = 0; i < by_part.in_count + by_part.out_count; i++) {
         const bxi_array *old = &epilogue->arrays[i];
-        arrays[i] = (bxi_array){.dtype = i == 0 || varies_by_row(old) ? BX_DTYPE_DEFAULT : old->dtype,
-                                .device = old->device,
-                                .shape = loop.shape,
-                                .strides = {0, old->strides[old->shape.rank - 1]},
-                                .offset = old->offset,
-                                .storage = old->storage};
+        arrays[i] =
+            (bxi_array){.dtype = i == 0 || bxi_tile_varies_by_row(old) ? BX_DTYPE_DEFAULT : old->dtype,
+                        .device = old->device,
+                        .shape = loop.shape,
+                        .strides = {0, old->strides[old->shape.rank - 1]},
+                        .offset = old->offset,
+                        .storage = old->storage};
     }
     by_part.loop = &loop;
     by_part.in = arrays;
@@ -151,4 +147,36 @@ bool bxi_tile_launch_of_sums(bxi_stage_launch *launch, const bxi_tile_epilogue *
         input->offset = result->offset;
     }
     return !self.extract.is_full;
+}
+
+static bxi_array partials_of(const bxi_tile_epilogue *epilogue, int64_t parts) {
+    const bx_shape *shape = &epilogue->loop.shape;
+    return bxi_array_dense(BX_F32, epilogue->arrays->device,
+                           &BX_SHAPE(quantities_of(&epilogue->program), parts, shape->dims[shape->rank - 1]),
+                           BX_LAYOUT_ROW_MAJOR);
+}
+
+bool bxi_tile_can_add_partials(const bxi_tile_epilogue *epilogue) {
+    if (!epilogue->program.sum_count) return !epilogue->program.has_origin;
+    bxi_array partials = partials_of(epilogue, 1);
+    bxi_stage_launch unused;
+    return build_loop(&unused, epilogue, &partials, epilogue->arrays);
+}
+
+int bxi_tile_bytes_for_sums(const bxi_tile_program *program, int finishers) {
+    return quantities_of(program) * finishers * BXI_TILE_PACK * (int)sizeof(float);
+}
+
+bx_status bxi_tile_allocate_partials(bxi_launcher *launcher, bxi_array *partials,
+                                     const bxi_tile_epilogue *epilogue, int64_t parts) {
+    *partials = partials_of(epilogue, parts);
+    return epilogue->program.sum_count ? bxi_cuda_scratch_array(launcher, partials) : BX_OK;
+}
+
+bx_status bxi_tile_add_partials(bxi_launcher *launcher, const bxi_tile_epilogue *epilogue,
+                                const bxi_array *partials, const bxi_array *result) {
+    if (!epilogue->program.sum_count) return BX_OK;
+    bxi_stage_launch loop;
+    build_loop(&loop, epilogue, partials, result);
+    return bxi_cuda_loop(launcher, &loop.launch);
 }

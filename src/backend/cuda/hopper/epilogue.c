@@ -1,7 +1,9 @@
 #include "backend/cuda/hopper/epilogue.h"
 
-#include "backend/cuda/hopper/extract.h"
 #include "backend/cuda/jit/expression.h"
+#include "core/extract.h"
+
+#include <math.h>
 
 enum {
     SMALLEST_FETCH = 4, /* bytes */
@@ -149,14 +151,14 @@ static bool has_packs(const bxi_array *array) {
     return bxi_cuda_packs(array, array->strides, rank, rank - 1, BXI_TILE_PACK);
 }
 
-static bool varies_by_row(const bxi_array *array) {
+bool bxi_tile_varies_by_row(const bxi_array *array) {
     for (int axis = 0; axis < array->shape.rank - 1; axis++)
         if (array->strides[axis]) return true;
     return false;
 }
 
 static void choose_source(bxi_tile_program *program, const bxi_instruction *instruction,
-                          const bxi_array *array) {
+                          const bxi_array *array, int most_planes) {
     int slot = instruction->operands[0];
     bxi_cuda_access access = program->arrays[slot].access;
     size_t bytes = bx_dtype_size(array->dtype) * (access == BXI_ACCESS_SAME ? 1 : BXI_TILE_PACK);
@@ -166,10 +168,10 @@ static void choose_source(bxi_tile_program *program, const bxi_instruction *inst
         source = BXI_SOURCE_LINK;
     else if (instruction->opcode == BXI_LOAD && !array->storage)
         source = BXI_SOURCE_ORIGIN;
-    else if (!varies_by_row(array))
+    else if (!bxi_tile_varies_by_row(array))
         source = BXI_SOURCE_COLUMN;
     else if (array->storage && access != BXI_ACCESS_STRIDED && bytes >= SMALLEST_FETCH &&
-             program->planes + planes <= MOST_PLANES)
+             program->planes + planes <= most_planes)
         source = BXI_SOURCE_FETCHED;
     program->arrays[slot].source = (uint8_t)source;
     program->has_origin |= source == BXI_SOURCE_ORIGIN;
@@ -178,7 +180,38 @@ static void choose_source(bxi_tile_program *program, const bxi_instruction *inst
     program->planes += (uint8_t)planes;
 }
 
-static void specify(bxi_tile_epilogue *self) {
+/* The size of the scalar that an instruction has beside register `other`, or -1 if it has none. */
+static double scalar_beside(const bxi_loop *loop, const bxi_instruction *instruction, int other) {
+    const bxi_instruction *scalar =
+        &loop->program.code[instruction->operands[instruction->operands[0] == other]];
+    return scalar->opcode == BXI_SCALAR ? fabs(loop->scalars[scalar->operands[0]].real) : -1;
+}
+
+/* As in gelu's 0.5 erf(x) + 0.5. */
+static bool adds_to_each_erf(const bxi_loop *loop, int out_count) {
+    const bxi_program *program = &loop->program;
+    double scales[BXI_LOOP_MAX_INSTRUCTIONS] = {0}; /* of the registers that are a multiple of an erf */
+    for (int i = 0; i < program->length; i++) {
+        const bxi_instruction *instruction = &program->code[i];
+        if (instruction->opcode == BXI_ERF) scales[i] = 1;
+        for (int k = 0; k < bxi_opcode_arity(instruction->opcode); k++) {
+            double scale = scales[instruction->operands[k]];
+            if (scale == 0) continue;
+            double scalar = bxi_opcode_arity(instruction->opcode) == 2
+                                ? scalar_beside(loop, instruction, instruction->operands[k])
+                                : -1;
+            if (instruction->opcode == BXI_MUL && scalar > 0)
+                scales[i] = scale * scalar;
+            else if (instruction->opcode != BXI_ADD || !(scalar >= scale))
+                return false;
+        }
+    }
+    for (int j = 0; j < out_count; j++)
+        if (scales[program->results[j]] != 0) return false;
+    return true;
+}
+
+static void specify(bxi_tile_epilogue *self, int most_planes) {
     bxi_tile_program *program = &self->program;
     const bxi_loop *head = &self->head.loop;
     int last = head->shape.rank - 1;
@@ -188,7 +221,12 @@ static void specify(bxi_tile_epilogue *self) {
     program->out_count = (uint8_t)self->head.launch.out_count;
     program->row_axes = (uint8_t)last;
     program->is_packed = head->shape.dims[last] % BXI_TILE_PACK == 0;
-    for (int j = 0; j < program->out_count; j++) program->is_packed &= has_packs(&self->head.out[j]);
+    program->is_coarse = bxi_is_half(self->arrays->dtype) && program->out_count > 0;
+    program->adds_to_each_erf = adds_to_each_erf(head, program->out_count);
+    for (int j = 0; j < program->out_count; j++) {
+        program->is_packed &= has_packs(&self->head.out[j]);
+        program->is_coarse &= bxi_is_half(self->head.out[j].dtype);
+    }
     for (int slot = 0; slot < program->in_count + program->out_count; slot++) {
         const bxi_array *array = array_of_head(self, slot);
         program->is_wide |= bxi_cuda_is_wide(array);
@@ -200,28 +238,20 @@ static void specify(bxi_tile_epilogue *self) {
     for (const bxi_instruction *load = head->program.code; load < head->program.code + head->program.length;
          load++)
         if (load->opcode == BXI_LOAD || load->opcode == BXI_INDEX)
-            choose_source(program, load, &self->head.in[load->operands[0]]);
+            choose_source(program, load, &self->head.in[load->operands[0]], most_planes);
 }
 
-static bool can_finish_sums(const bxi_tile_epilogue *self, int64_t columns) {
-    if (!self->program.sum_count) return !self->program.has_origin;
-    bx_shape shape = BX_SHAPE(bxi_tile_quantities(&self->program), 1, columns);
-    bxi_array partials = bxi_array_dense(BX_F32, self->arrays->device, &shape, BX_LAYOUT_ROW_MAJOR);
-    bxi_stage_launch unused;
-    return bxi_tile_launch_of_sums(&unused, self, &partials, self->arrays);
-}
-
-bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem *problem, bool is_fused,
-                            bool uses_strips) {
+bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem *problem,
+                            bxi_tile_finishing how) {
     merged_axes merged;
     memset(&epilogue->program, 0, sizeof epilogue->program);
-    copy_stage(epilogue, problem->product, is_fused);
+    copy_stage(epilogue, problem->product, how.is_fused);
     keep_phase(epilogue, problem);
-    if (!merge_axes(&merged, epilogue, problem->columns, uses_strips)) return false;
+    if (!merge_axes(&merged, epilogue, problem->columns, how.uses_strips)) return false;
     take_axes(epilogue, &merged);
     if (!extract_head(epilogue)) return false;
-    specify(epilogue);
-    return can_finish_sums(epilogue, problem->columns);
+    specify(epilogue, how.reads_directly ? 0 : MOST_PLANES);
+    return bxi_tile_can_add_partials(epilogue);
 }
 
 void bxi_tile_describe_epilogue(bxi_tile_arguments *arguments, const bxi_tile_epilogue *epilogue,

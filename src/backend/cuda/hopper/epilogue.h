@@ -24,6 +24,8 @@ typedef struct bxi_tile_program {
     uint8_t in_count, out_count, sum_count, row_axes;
     uint8_t planes; /* the 16-byte cells that a finisher fetches for each row */
     bool is_packed, has_origin, is_wide;
+    bool is_coarse;        /* the link and all the outputs have half precision */
+    bool adds_to_each_erf; /* a constant, beside which small values count for nothing */
     struct {
         uint8_t dtype, access, source, first_plane;
     } arrays[BXI_TILE_ARRAYS]; /* the inputs, then the outputs */
@@ -39,30 +41,40 @@ typedef struct bxi_tile_epilogue {
     bxi_tile_program program;
 } bxi_tile_epilogue;
 
-/*
- * For the problem's current phase: the product's whole epilogue, or unless `is_fused` one that only stores
- * the result. False if the finishers cannot run it.
- */
-bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem *problem, bool is_fused,
-                            bool uses_strips);
+typedef struct bxi_tile_finishing {
+    bool is_fused; /* otherwise it only stores the result */
+    bool uses_strips;
+    bool reads_directly; /* the kernel fetches nothing ahead */
+} bxi_tile_finishing;
+
+/* The product's epilogue in the problem's current phase. False if the finishers cannot run it. */
+bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem *problem,
+                            bxi_tile_finishing how);
 
 /* Fills in the rows' axes, the arrays and the scalars. */
 void bxi_tile_describe_epilogue(bxi_tile_arguments *arguments, const bxi_tile_epilogue *epilogue,
                                 int64_t strip_width);
 
-/* Defines the kernel's `Program`. */
-void bxi_tile_write_program(bxi_text *source, const bxi_tile_program *program);
+/* What the kernels share, and unless the program is empty, `Epilogue`. It needs WIDTH and FINISHING_GROUPS.
+ */
+void bxi_tile_write_epilogue(bxi_text *source, const bxi_tile_program *program, bx_dtype link_dtype);
+
+bool bxi_tile_varies_by_row(const bxi_array *array);
 
 /* ---- Column sums ---- */
 
-/* How many arrays [part, column] of f32 the blocks save. */
-int bxi_tile_quantities(const bxi_tile_program *program);
+/* Whether a loop can finish the epilogue from the blocks' parts. */
+bool bxi_tile_can_add_partials(const bxi_tile_epilogue *epilogue);
 
-/*
- * The loop that stores the epilogue's outputs for each column, from `partials` [quantity, part, column].
- * `result` has the link's memory. False if there can be no such loop.
- */
-bool bxi_tile_launch_of_sums(bxi_stage_launch *launch, const bxi_tile_epilogue *epilogue,
-                             const bxi_array *partials, const bxi_array *result);
+/* The shared memory in which so many finishers add up a part. */
+int bxi_tile_bytes_for_sums(const bxi_tile_program *program, int finishers);
+
+/* [quantity, part, column], which has no memory if there are no sums. */
+bx_status bxi_tile_allocate_partials(bxi_launcher *launcher, bxi_array *partials,
+                                     const bxi_tile_epilogue *epilogue, int64_t parts);
+
+/* Stores the epilogue's outputs for each column, if it has any. `result` has the link's memory. */
+bx_status bxi_tile_add_partials(bxi_launcher *launcher, const bxi_tile_epilogue *epilogue,
+                                const bxi_array *partials, const bxi_array *result);
 
 #endif

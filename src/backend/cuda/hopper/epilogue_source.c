@@ -1,4 +1,4 @@
-/* Writes an epilogue as the `Program` that product_finishers.cu calls. Register i is named ri. */
+/* Writes an epilogue as the `Program` that product_sums.cu calls. Register i is named ri. */
 #include "backend/cuda/hopper/epilogue.h"
 #include "backend/cuda/jit/expression.h"
 
@@ -7,7 +7,8 @@ typedef struct writer {
     const bxi_tile_program *epilogue;
     const bxi_instruction *code;
     int length;
-    bool is_kept[BXI_LOOP_MAX_INSTRUCTIONS]; /* from row to row: a sum, or a value of the column alone */
+    bool is_kept[BXI_LOOP_MAX_INSTRUCTIONS];   /* from row to row: a sum, or a value of the column alone */
+    bool is_coarse[BXI_LOOP_MAX_INSTRUCTIONS]; /* a small error in it stays small, and is then rounded away */
     bxi_expressions expressions;
 } writer;
 
@@ -37,6 +38,38 @@ static void find_kept(writer *out) {
     }
 }
 
+static bool has_steps(const bxi_instruction *instruction) {
+    bxi_opcode opcode = instruction->opcode;
+    return (opcode >= BXI_SIGN && opcode <= BXI_TRUNC) || opcode == BXI_FMOD ||
+           bxi_compute_dtype((bx_dtype)instruction->dtype) != BX_F32;
+}
+
+static void find_coarse(writer *out) {
+    for (int i = 0; i < out->length; i++)
+        out->is_coarse[i] = out->epilogue->is_coarse && !has_steps(&out->code[i]);
+    for (int i = out->length - 1; i >= 0; i--)
+        for (int k = 0; k < bxi_opcode_arity(out->code[i].opcode); k++)
+            out->is_coarse[out->code[i].operands[k]] &= out->is_coarse[i];
+}
+
+/* The function of product_common.cu that may stand in for an instruction, or NULL. */
+static const char *coarse_function(const writer *out, int i) {
+    if (!out->is_coarse[i]) return NULL;
+    switch (out->code[i].opcode) {
+    case BXI_EXP: return "coarse_exp";
+    case BXI_DIV: return "coarse_quotient";
+    case BXI_ERF: return out->epilogue->adds_to_each_erf ? "coarse_erf" : NULL;
+    default: return NULL;
+    }
+}
+
+static void print_call(writer *out, int i, const char *function) {
+    PRINT("r%d%s = %s", i, out->expressions.subscripts[i], function);
+    for (int k = 0; k < bxi_opcode_arity(out->code[i].opcode); k++)
+        PRINT("%s%s", k ? ", " : "(", bxi_register_name_of(&out->expressions, out->code[i].operands[k]).text);
+    PRINT(");\n");
+}
+
 /* Up to the call's opening parenthesis. */
 static void print_access(writer *out, const char *method, int slot) {
     PRINT("columns.%s<%s, %d>(", method, bxi_cuda_type_name((bx_dtype)out->epilogue->arrays[slot].dtype),
@@ -50,6 +83,8 @@ static void print_assignment(writer *out, int i) {
         PRINT("r%d%s = columns.index(%d, row, v);\n", i, subscript, slot);
     else if (out->code[i].opcode == BXI_LOAD)
         PRINT("r%d%s = %sx%d[v];\n", i, subscript, is_loaded_for_each_row(out, i) ? "inputs." : "", i);
+    else if (coarse_function(out, i))
+        print_call(out, i, coarse_function(out, i));
     else
         bxi_print_expression(out->text, &out->expressions, i);
 }
@@ -124,7 +159,7 @@ static void print_run(writer *out) {
     PRINT("}\n");
 }
 
-void bxi_tile_write_program(bxi_text *source, const bxi_tile_program *program) {
+static void print_program(bxi_text *source, const bxi_tile_program *program) {
     writer state = {.text = source,
                     .epilogue = program,
                     .code = program->program.code,
@@ -132,6 +167,7 @@ void bxi_tile_write_program(bxi_text *source, const bxi_tile_program *program) {
            *out = &state;
     bxi_expressions_init(&out->expressions, &program->program, program->zero_scalars, false);
     find_kept(out);
+    find_coarse(out);
     PRINT("struct Program {\n");
     for (int i = 0; i < out->length; i++)
         if (out->is_kept[i]) PRINT("%s r%d[PACK];\n", bxi_register_type(&out->expressions, i), i);
@@ -147,4 +183,18 @@ void bxi_tile_write_program(bxi_text *source, const bxi_tile_program *program) {
     for (int i = 0; i < out->length; i++)
         if (is_sum(out, i)) PRINT("visit(r%d);\n", i);
     PRINT("}\n};\n");
+}
+
+void bxi_tile_write_epilogue(bxi_text *source, const bxi_tile_program *program, bx_dtype link_dtype) {
+    bxi_text_printf(source, "using Link = %s;\nusing Offset = %s;\n", bxi_cuda_type_name(link_dtype),
+                    program->is_wide ? "i64" : "i32");
+    bxi_text_printf(source, "%s%s%s", bxi_cuda_hopper_text, bxi_cuda_product_shared_text,
+                    bxi_cuda_product_common_text);
+    if (program->program.length == 0) return;
+    bxi_text_printf(
+        source, "constexpr int ROW_AXES = %d, PLANES = %d, SUMS = %d, IS_PACKED = %d, HAS_ORIGIN = %d;\n%s",
+        program->row_axes, program->planes, program->sum_count, program->is_packed, program->has_origin,
+        bxi_cuda_product_columns_text);
+    print_program(source, program);
+    bxi_text_printf(source, "%s", bxi_cuda_product_sums_text);
 }

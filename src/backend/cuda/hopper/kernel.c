@@ -29,25 +29,14 @@ static void write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text
     bxi_text_printf(entry, "product");
     bxi_cuda_write_prelude(source);
     BXI_TILE_CONSTANTS(CONSTANT)
-    CONSTANT(ROW_AXES, epilogue.row_axes)
-    CONSTANT(PLANES, epilogue.planes)
-    CONSTANT(IS_PACKED, epilogue.is_packed)
-    CONSTANT(HAS_ORIGIN, epilogue.has_origin)
-    bxi_text_printf(source, "using Factor = %s;\nusing Link = %s;\nusing Offset = %s;\n",
-                    bxi_cuda_type_name(kernel->factor_dtype), bxi_cuda_type_name(kernel->link_dtype),
-                    kernel->epilogue.is_wide ? "i64" : "i32");
+    bxi_text_printf(source, "using Factor = %s;\n", bxi_cuda_type_name(kernel->factor_dtype));
     bxi_cuda_write_wgmma(source, kernel->factor_dtype, kernel->piece);
-    bxi_text_printf(source, "%s%s%s%s%s", bxi_cuda_hopper_text, bxi_cuda_product_shared_text,
-                    bxi_cuda_product_tiles_text, bxi_cuda_product_loaders_text,
-                    bxi_cuda_product_multipliers_text);
-    if (kernel->is_sliced) {
-        bxi_text_printf(source, "inline void finish_tiles(const Arguments &, const Shared &, int) {}\n");
-    } else {
-        bxi_text_printf(source, "%s", bxi_cuda_product_columns_text);
-        bxi_tile_write_program(source, &kernel->epilogue);
-        bxi_text_printf(source, "%s", bxi_cuda_product_finishers_text);
-    }
-    bxi_text_printf(source, "%s", bxi_cuda_product_text);
+    bxi_tile_write_epilogue(source, &kernel->epilogue, kernel->link_dtype);
+    const char *no_finishers = "inline void finish_tiles(const Arguments &, const Shared &, int) {}\n";
+    bxi_text_printf(source, "%s%s%s%s%s", bxi_cuda_product_tiles_text, bxi_cuda_product_loaders_text,
+                    bxi_cuda_product_multipliers_text,
+                    kernel->is_sliced ? no_finishers : bxi_cuda_product_finishers_text,
+                    bxi_cuda_product_text);
 }
 
 static void deal_out_warps(bxi_tile_kernel *kernel, bxi_tile_schedule schedule) {
@@ -78,8 +67,9 @@ static int round_up(int count, int unit) {
 }
 
 static void size_buffers(bxi_tile_kernel *kernel) {
-    kernel->left_bytes =
-        round_up(kernel->tile_rows + kernel->strip_reach, SWIZZLED_ROWS) * BXI_TILE_STEP_BYTES;
+    int lines = 1 + kernel->pools;
+    kernel->left_bytes = lines * round_up(kernel->tile_rows / lines + kernel->strip_reach, SWIZZLED_ROWS) *
+                         BXI_TILE_STEP_BYTES;
     kernel->right_bytes =
         round_up(kernel->width, kernel->right_form == BXI_FACTOR_ALONG_TERMS ? 1 : BXI_TILE_PANEL) *
         BXI_TILE_STEP_BYTES;
@@ -88,7 +78,9 @@ static void size_buffers(bxi_tile_kernel *kernel) {
         (int)bx_dtype_size(kernel->split > 1 ? bxi_compute_dtype(kernel->link_dtype) : kernel->link_dtype);
     /* One more pack in each row spreads the rows over the banks. */
     kernel->staging_pitch = (kernel->width + BXI_TILE_PACK) * size;
-    kernel->staging_bytes = kernel->tile_rows * kernel->staging_pitch;
+    kernel->staging_bytes = (int32_t)bxi_cuda_max(
+        (int64_t)kernel->tile_rows * kernel->staging_pitch,
+        bxi_tile_bytes_for_sums(&kernel->epilogue, kernel->finishing_groups * WARPGROUP));
 }
 
 /* Completes the sizes that follow from the counts, and says whether all fits. */
@@ -115,7 +107,7 @@ static void grow(bxi_tile_kernel *kernel, int32_t *count, int most) {
 
 static int rows_per_finisher(const bxi_tile_kernel *kernel) {
     int at_once = kernel->finishing_groups * WARPGROUP / (kernel->width / BXI_TILE_PACK);
-    return (int)bxi_cuda_divide_up(kernel->tile_rows / kernel->split, at_once);
+    return (int)bxi_cuda_divide_up(kernel->tile_rows / kernel->split / (kernel->pools ? 4 : 1), at_once);
 }
 
 /* Starts from the least that works, and hands out what is left in the order of its worth. */
@@ -140,14 +132,17 @@ static bool share_out_memory(bxi_tile_kernel *kernel) {
         if (groups == 2) grow(kernel, &kernel->staging_buffers, 2);
     }
     grow(kernel, &kernel->stages, MOST_STAGES);
-    return true;
+    /* A cluster's sums leave from where the factors were. */
+    return kernel->split == 1 ||
+           kernel->stages * kernel->right_bytes + kernel->left_buffers * kernel->left_bytes >=
+               kernel->staging_bytes;
 }
 
 /* ---- The whole ---- */
 
 static bool can_slice(const bxi_tile_problem *problem) {
-    return problem->left_form != BXI_FACTOR_PATCHES && problem->layers == 1 && problem->columns % 2 == 0 &&
-           bxi_is_float(problem->product->arrays[BXI_ROLE_RESULT].dtype) &&
+    return problem->left_form != BXI_FACTOR_PATCHES && problem->layers == 1 && problem->pair_count == 1 &&
+           problem->columns % 2 == 0 && bxi_is_float(problem->product->arrays[BXI_ROLE_RESULT].dtype) &&
            !bxi_product_array(problem->product, BXI_ROLE_BIAS);
 }
 
@@ -179,10 +174,13 @@ bool bxi_tile_kernel_init(bxi_tile_kernel *kernel, const bxi_tiling *tiling, con
     kernel->has_bias = bxi_product_array(product, BXI_ROLE_BIAS) != NULL;
     kernel->split = tiling->split ? tiling->split : 1;
     kernel->swaps = kernel->width == BXI_TILE_PANEL && kernel->tile_rows > BXI_TILE_PANEL &&
-                    !kernel->is_sliced && bxi_is_half(kernel->link_dtype);
+                    !kernel->is_sliced && kernel->split == 1 && bxi_is_half(kernel->link_dtype);
     kernel->piece = kernel->swaps ? kernel->tile_rows / (kernel->takes_turns ? 1 : kernel->multiplying_groups)
                                   : kernel->width;
     if (kernel->piece > WIDEST_PIECE && kernel->threads == 4 * WARPGROUP) kernel->piece /= 2;
+    kernel->pools = problem->pools;
+    /* Each line of a tile that pools is whole instructions, and stays in one block. */
+    if (kernel->pools && (kernel->split > 1 || kernel->tile_rows == BXI_TILE_PANEL)) return false;
     kernel->strip_taps = 1;
     if (tiling->uses_strips && !take_strips(kernel, problem)) return false;
 

@@ -34,7 +34,7 @@ extern const bxi_tiling bxi_tilings[];
     ROW(DEPTH, depth)                      /* instructions in a step, which few channels do not fill */ \
     ROW(PIECE, piece)                      /* the columns of one instruction */ \
     ROW(SPATIAL, spatial) ROW(LEFT_FORM, left_form) ROW(RIGHT_FORM, right_form) \
-    ROW(PAIRS, pairs) ROW(HAS_BIAS, has_bias) \
+    ROW(PAIRS, pairs) ROW(HAS_BIAS, has_bias) ROW(POOLS, pools) \
     ROW(MULTIPLYING_GROUPS, multiplying_groups) ROW(FINISHING_GROUPS, finishing_groups) \
     ROW(THREADS, threads) ROW(RESIDENT_BLOCKS, resident_blocks) \
     ROW(TAKES_TURNS, takes_turns) ROW(SWAPS, swaps) ROW(SPLIT, split) ROW(IS_SLICED, is_sliced) \
@@ -63,7 +63,7 @@ bool bxi_tile_kernel_init(bxi_tile_kernel *kernel, const bxi_tiling *tiling, con
 
 /* How a phase's tiles are dealt out. */
 typedef struct bxi_tile_grid {
-    int64_t rows; /* with those that strips add */
+    int64_t rows; /* with those that strips add; for pooling, of the first lines alone */
     int64_t down, across, layers, slice_steps;
     int64_t workers; /* blocks, or clusters */
     int64_t parts;   /* of each column's sums */

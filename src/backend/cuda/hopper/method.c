@@ -1,15 +1,16 @@
 /* Matmul and the three convolutions on Hopper's tensor cores, with the whole epilogue inside. */
 #include "backend/cuda/hopper/kernel.h"
 #include "backend/cuda/kernels.h"
-#include "backend/cuda/runtime/graph.h"
-#include "base/memory.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    ARCHITECTURE = 90,
     FEWEST_MULTIPLICATIONS = 1 << 16,
+    /* Longer sums gain less from a join than they would lose with no library to compete. */
+    MOST_JOINED_TERMS = 3072,
+    MOST_POOLED_TERMS = 2048,
+    FEWEST_JOINED_CHANNELS = 16,
     MOST_OFFERS = 4,
 };
 
@@ -20,7 +21,6 @@ typedef struct workspace {
     bxi_tile_epilogue epilogue;
     bxi_tile_kernel kernel;
     bxi_tile_grid grid;
-    bxi_stage_launch loop;
 } workspace;
 
 static bool has_tensor_core_factors(const bxi_product *product) {
@@ -32,18 +32,28 @@ static bool takes_epilogue(workspace *self) {
     bool takes = self->problem.product->epilogue.loop && self->problem.right_form != BXI_FACTOR_PATCHES;
     for (int64_t phase = self->problem.phases - 1; phase >= 0 && takes; phase--) {
         bxi_tile_enter_phase(&self->problem, phase);
-        takes = bxi_tile_epilogue_init(&self->epilogue, &self->problem, true, false);
+        takes =
+            bxi_tile_epilogue_init(&self->epilogue, &self->problem, (bxi_tile_finishing){.is_fused = true});
     }
     bxi_tile_enter_phase(&self->problem, 0);
     return takes;
 }
 
+static bool is_worth_joining(const bxi_tile_problem *problem) {
+    if (!problem->product->joins) return true;
+    int64_t terms = bxi_tile_steps(problem) * BXI_TILE_STEP_BYTES /
+                    (int64_t)bx_dtype_size(problem->pairs->left.source.dtype);
+    for (int i = 0; i < problem->pair_count; i++)
+        if (problem->pairs[i].channels < FEWEST_JOINED_CHANNELS) return false;
+    return terms <= (problem->pools ? MOST_POOLED_TERMS : MOST_JOINED_TERMS);
+}
+
 static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
     workspace self;
-    if (gpu->architecture != ARCHITECTURE || bxi_nvrtc_target(ARCHITECTURE) != ARCHITECTURE ||
-        !bxi_kernel_takes_fusion(product->kernel) || !has_tensor_core_factors(product) ||
-        bxi_product_multiplications(product) <= FEWEST_MULTIPLICATIONS || getenv("BORAX_NO_TILES") ||
-        !bxi_tile_problem_init(&self.problem, product))
+    if (!bxi_gpu_is_hopper(gpu) || !bxi_kernel_takes_fusion(product->kernel) ||
+        !has_tensor_core_factors(product) || bxi_product_multiplications(product) <= FEWEST_MULTIPLICATIONS ||
+        getenv("BORAX_NO_TILES") || !bxi_tile_problem_init(&self.problem, product) ||
+        !is_worth_joining(&self.problem))
         return BXI_FIT_NONE;
     if (takes_epilogue(&self)) *cut = BXI_CUT_EVERYTHING;
     return BXI_FIT_GOOD;
@@ -56,8 +66,9 @@ static bool plan_phase(workspace *self, const bxi_gpu *gpu, const bxi_cuda_candi
     bxi_tile_enter_phase(&self->problem, phase);
     if (tiling->schedule != BXI_SLICES_OF_SUM &&
         (self->problem.right_form == BXI_FACTOR_PATCHES ||
-         !bxi_tile_epilogue_init(&self->epilogue, &self->problem, candidate->cut == BXI_CUT_EVERYTHING,
-                                 tiling->uses_strips)))
+         !bxi_tile_epilogue_init(&self->epilogue, &self->problem,
+                                 (bxi_tile_finishing){.is_fused = candidate->cut == BXI_CUT_EVERYTHING,
+                                                      .uses_strips = tiling->uses_strips})))
         return false;
     if (!bxi_tile_kernel_init(&self->kernel, tiling, &self->problem, &self->epilogue.program)) return false;
     self->grid = bxi_tile_grid_of(gpu, &self->kernel, &self->problem);
@@ -119,13 +130,10 @@ static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_c
 
 /* ---- Running ---- */
 
-/* In a graph, weights that it has not written so far are as they were when it started. */
 static bool has_settled_right(const bxi_launcher *launcher, const bxi_tile_problem *problem) {
-    bool is_settled =
-        !launcher->dry_run && launcher->stream->graph && !launcher->stream->graph->writes_long_lived;
-    for (int i = 0; i < problem->pair_count && is_settled; i++)
-        is_settled = problem->pairs[i].right.mapped.storage->long_lived;
-    return is_settled;
+    for (int i = 0; i < problem->pair_count; i++)
+        if (!bxi_cuda_is_settled(launcher, &problem->pairs[i].right.mapped)) return false;
+    return true;
 }
 
 /*
@@ -162,11 +170,12 @@ static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const 
         .partials = bxi_array_data(partials),
         .parts = partials->shape.dims[1],
         .first_part = first_part};
-    bxi_tile_loads loads = {.rows = kernel->tile_rows + kernel->strip_reach,
+    bxi_tile_loads loads = {.rows = kernel->tile_rows / (1 + kernel->pools) + kernel->strip_reach,
                             .width = kernel->width,
                             .strip_width = kernel->strip_taps > 1 ? bxi_tile_strip_width(problem) : 0};
     BXI_TRY(bxi_tile_describe_factors(launcher, &arguments, problem, loads));
-    if (!kernel->is_sliced) bxi_tile_describe_epilogue(&arguments, &self->epilogue, loads.strip_width);
+    if (!kernel->is_sliced)
+        bxi_tile_describe_epilogue(&arguments, &self->epilogue, loads.strip_width / (1 + kernel->pools));
     bxi_cuda_grid blocks = {.blocks = grid->workers * kernel->split, .x = kernel->threads, .y = 1};
     BXI_TRY(bxi_cuda_run(launcher, &kernel->spec, blocks, &arguments));
     if (!launcher->dry_run) launcher->stream->went_backwards = arguments.goes_backwards;
@@ -216,21 +225,18 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *product,
             return bxi_fail(BX_ERROR_UNSUPPORTED, "the tiling %s does not fit this product", candidate->name);
         parts += self.grid.parts;
     }
-    bx_shape shape = self.kernel.is_sliced
-                         ? BX_SHAPE(self.grid.layers, self.grid.rows, self.problem.columns)
-                         : BX_SHAPE(bxi_tile_quantities(&self.kernel.epilogue), parts, self.problem.columns);
-    bxi_array partials = bxi_array_dense(BX_F32, product->device, &shape, BX_LAYOUT_ROW_MAJOR);
-    if (shape.dims[0]) BXI_TRY(bxi_cuda_scratch_array(launcher, &partials));
-
+    bxi_array partials = bxi_array_dense(BX_F32, product->device,
+                                         &BX_SHAPE(self.grid.layers, self.grid.rows, self.problem.columns),
+                                         BX_LAYOUT_ROW_MAJOR);
+    BXI_TRY(self.kernel.is_sliced ? bxi_cuda_scratch_array(launcher, &partials)
+                                  : bxi_tile_allocate_partials(launcher, &partials, &self.epilogue, parts));
     for (int64_t phase = self.problem.phases - 1; phase >= 0; phase--) {
         plan_phase(&self, launcher->gpu, candidate, phase);
         BXI_TRY(run_phase(launcher, &self, &partials, parts -= self.grid.parts));
     }
     if (self.kernel.is_sliced) return add_slices(launcher, &self.problem, partials);
-    if (!self.kernel.epilogue.sum_count) return BX_OK;
-    bxi_tile_launch_of_sums(&self.loop, &self.epilogue, &partials, &product->arrays[BXI_ROLE_RESULT]);
-    return bxi_cuda_loop(launcher, &self.loop.launch);
+    return bxi_tile_add_partials(launcher, &self.epilogue, &partials, &product->arrays[BXI_ROLE_RESULT]);
 }
 
 const bxi_cuda_method bxi_cuda_hopper_product = {
-    .name = "Hopper tiles", .fit = fit, .offer = offer, .run = run};
+    .name = "Hopper tiles", .takes_joins = true, .fit = fit, .offer = offer, .run = run};

@@ -6,6 +6,7 @@
 enum {
     MOST_STRIDE = 8, /* that the copy engine takes */
     MOST_PHASES = 64,
+    NARROWEST_STRIP = 4,
     FEWEST_COLUMNS = 8,
     MOST_ROWS = INT32_MAX / 2, /* with room for strips and for the last tile */
 };
@@ -143,6 +144,12 @@ void bxi_tile_enter_phase(bxi_tile_problem *problem, int64_t phase) {
             pair->axes[axis] = is_backward ? backward_axis(pair, axis, remainder, step)
                                            : forward_axis(pair, axis, problem->pixels[axis]);
     }
+    if (problem->pools) {
+        problem->pixels[1] *= 2;
+        count *= 2;
+        problem->pairs->axes[0].stride *= 2;
+        problem->pairs->axes[1].stride = problem->pairs->conv.window.stride[1];
+    }
     if (problem->left_form == BXI_FACTOR_PATCHES) problem->rows = count;
 }
 
@@ -163,7 +170,9 @@ static bool is_within_reach(const bxi_tile_problem *problem, const bxi_tile_fact
                             int64_t pixels) {
     const bxi_tile_axis *windows = &pair->axes[axis];
     int64_t values = INT64_C(1) << (16 / problem->spatial), upper = upper_corner(problem, pair, axis, pixels);
-    return windows->stride <= MOST_STRIDE && (windows->taps - 1) * windows->tap_step < values - 1 &&
+    int64_t farthest =
+        (windows->taps - 1) * windows->tap_step + (problem->pools ? pair->conv.window.stride[axis] : 0);
+    return windows->stride <= MOST_STRIDE && farthest < values - 1 &&
            bxi_cuda_min(windows->lower, upper) >= -values / 2 &&
            bxi_cuda_max(windows->lower, upper) < values / 2;
 }
@@ -185,12 +194,15 @@ int64_t bxi_tile_strip_width(const bxi_tile_problem *problem) {
     int last = problem->spatial - 1;
     const bxi_tile_factors *pair = problem->pairs;
     const bxi_tile_axis *windows = &pair->axes[last];
-    if (windows->taps < 2 || windows->stride > 1 || windows->lower > 0 || problem->pixels[last] < 2) return 0;
+    if (windows->taps < 2 || windows->stride > 1 || windows->lower > 0 ||
+        problem->pixels[last] < NARROWEST_STRIP)
+        return 0;
     /* The zeros before the next row serve as those after this one. */
     int64_t after =
         upper_corner(problem, pair, last, problem->pixels[last]) + (windows->taps - 1) * windows->tap_step;
     int64_t width = pair->left.mapped.shape.dims[1 + last] + bxi_cuda_max(-windows->lower, after);
     width = bxi_cuda_max(width, problem->pixels[last]);
+    if (problem->pools) width += width % 2;
     bool fits = is_within_reach(problem, pair, last, width) &&
                 problem->rows / problem->pixels[last] * width <= MOST_ROWS;
     return fits ? width : 0;
@@ -198,16 +210,43 @@ int64_t bxi_tile_strip_width(const bxi_tile_problem *problem) {
 
 /* ---- The three kinds of product ---- */
 
-static void describe_matmul(bxi_tile_problem *problem) {
+static bool has_addend(const bxi_product *product) {
+    return product->joins && product->joins->has_addend;
+}
+
+static bxi_tile_factors pair_of_matrices(const bxi_array *left, const bxi_array *right,
+                                         bxi_factor_form *forms) {
+    return (bxi_tile_factors){.left = matrices_of(*left, 2, &forms[BXI_ROLE_LEFT]),
+                              .right = matrices_of(*right, 1, &forms[BXI_ROLE_RIGHT]),
+                              .channels = left->shape.dims[2]};
+}
+
+static bool describe_matmul(bxi_tile_problem *problem) {
     const bxi_array *arrays = problem->product->arrays;
     const int64_t *dims = arrays[BXI_ROLE_RESULT].shape.dims;
+    bxi_factor_form forms[2], added_forms[2];
     problem->layers = dims[0];
     problem->rows = dims[1];
     problem->columns = dims[2];
-    problem->pairs[0] =
-        (bxi_tile_factors){.left = matrices_of(arrays[BXI_ROLE_LEFT], 2, &problem->left_form),
-                           .right = matrices_of(arrays[BXI_ROLE_RIGHT], 1, &problem->right_form),
-                           .channels = bxi_product_terms(problem->product)};
+    problem->pairs[0] = pair_of_matrices(&arrays[BXI_ROLE_LEFT], &arrays[BXI_ROLE_RIGHT], forms);
+    problem->left_form = forms[BXI_ROLE_LEFT];
+    problem->right_form = forms[BXI_ROLE_RIGHT];
+    if (!has_addend(problem->product)) return true;
+    problem->pairs[problem->pair_count++] =
+        pair_of_matrices(&arrays[BXI_ROLE_ADDED_LEFT], &arrays[BXI_ROLE_ADDED_RIGHT], added_forms);
+    return problem->layers == 1 && !memcmp(forms, added_forms, sizeof forms);
+}
+
+static bool pools_by_two(const bxi_product *conv) {
+    const bxi_pool_attrs *pooling = &conv->joins->pooling;
+    const bx_shape *pooled = &bxi_conv_y(conv)->shape;
+    bool does =
+        conv->kernel == BXI_KERNEL_CONV && pooled->rank == 4 && !pooling->adaptive && !has_addend(conv);
+    for (int axis = 0; axis < 2 && does; axis++)
+        does = pooling->size[axis] == 2 && pooling->window.stride[axis] == 2 &&
+               pooling->window.dilation[axis] == 1 && !pooling->window.pad_lo[axis] &&
+               2 * pooled->dims[2 + axis] <= conv->joins->unpooled[axis];
+    return does;
 }
 
 static void add_images_and_weights(bxi_tile_problem *problem, const bxi_array *images, const bxi_array *w,
@@ -231,9 +270,20 @@ static bool describe_images(bxi_tile_problem *problem) {
     problem->pair_count = 0;
     problem->columns = result->shape.dims[1];
     add_images_and_weights(problem, &conv->arrays[BXI_ROLE_LEFT], bxi_conv_w(conv), &conv->conv);
+    if (has_addend(conv))
+        add_images_and_weights(problem, &conv->arrays[BXI_ROLE_ADDED_LEFT],
+                               &conv->arrays[BXI_ROLE_ADDED_RIGHT], &conv->joins->addend);
+    problem->pools = conv->joins && conv->joins->has_pooling;
+    bool fits =
+        bxi_array_has_layout(result, BX_LAYOUT_CHANNELS_LAST) && (!problem->pools || pools_by_two(conv));
     for (int axis = 0; axis < problem->spatial; axis++)
         problem->phases *= bxi_cuda_min(problem->phase_steps[axis], MOST_PHASES + 1);
-    return bxi_array_has_layout(result, BX_LAYOUT_CHANNELS_LAST);
+    for (const bxi_tile_factors *pair = problem->pairs; pair < problem->pairs + problem->pair_count; pair++) {
+        fits &= pair->conv.groups == 1;
+        for (int axis = 0; axis < problem->spatial && conv->kernel == BXI_KERNEL_CONV_DATA_GRAD; axis++)
+            fits &= problem->phase_steps[axis] % pair->conv.window.stride[axis] == 0;
+    }
+    return fits;
 }
 
 /* Its columns are whole chunks at each tap, so they have gaps. */
@@ -250,14 +300,14 @@ static bool describe_weight_gradient(bxi_tile_problem *problem) {
     problem->rows = w->shape.dims[0];
     problem->columns = bxi_array_numel(w) / problem->rows / w->shape.dims[1] *
                        bxi_tile_chunks(problem->pairs) * BXI_TILE_PANEL;
-    return can_transpose(w);
+    return can_transpose(w) && !conv->joins;
 }
 
 bool bxi_tile_problem_init(bxi_tile_problem *problem, const bxi_product *product) {
     *problem = (bxi_tile_problem){
         .product = product, .pair_count = 1, .layers = 1, .phases = 1, .phase_steps = {1, 1, 1}};
     if (product->kernel == BXI_KERNEL_MATMUL) {
-        describe_matmul(problem);
+        if (!describe_matmul(problem)) return false;
     } else {
         problem->spatial = bxi_conv_x(product)->shape.rank - 2;
         bool is_of_weights = product->kernel == BXI_KERNEL_CONV_WEIGHT_GRAD;
@@ -327,6 +377,7 @@ static bx_status map_factor(const bxi_launcher *launcher, bxi_cuda_tensor_map *m
 static void describe_walk(bxi_tile_pair *walk, const bxi_tile_problem *problem,
                           const bxi_tile_factors *pair) {
     walk->steps = (int)steps_of(problem, pair);
+    walk->line_step = (int)pair->conv.window.stride[0];
     walk->chunks = bxi_cuda_axis_of(bxi_tile_chunks(pair));
     int64_t layers = 1;
     for (int i = 0, axis = problem->spatial - 1; axis >= 0; i++, axis--) {

@@ -39,6 +39,7 @@ typedef struct bxi_tile_problem {
     const bxi_product *product;
     bxi_factor_form left_form, right_form;
     int spatial; /* the axes of patches; zero for matrices */
+    bool pools;  /* by two: its pixels are then those of the even rows, and each brings the one below it */
     int pair_count;
     bxi_tile_factors pairs[BXI_TILE_PAIRS];
     int64_t layers, columns, phases, phase_steps[BXI_MAX_SPATIAL];

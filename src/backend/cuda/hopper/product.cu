@@ -10,7 +10,7 @@ inline void set_up_rings(const Shared &shared) {
     if (threadIdx.x == 0) shared.factors.init(TILE_WARPS, LOADERS);
     if (threadIdx.x == BXI_CUDA_WARP && !IS_SLICED) {
         shared.staging.init(FINISHING_GROUPS * GROUP_WARPS, SPLIT > 1 ? 1 : TILE_WARPS);
-        if (SPLIT > 1) arrive_expecting(shared.staging.full(0), TILE_ROWS * WIDTH * sizeof(Total));
+        if (SPLIT > 1) arrive_expecting(shared.staging.full(0), TILE_ROWS * STAGING_PITCH);
     }
     if (SPLIT > 1)
         asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
@@ -21,7 +21,7 @@ inline void set_up_rings(const Shared &shared) {
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
     product(const IN_PLACE Arguments args) {
     extern __shared__ char memory[];
-    asm volatile("griddepcontrol.launch_dependents;");
+    let_next_kernel_start();
     const Shared shared(__cvta_generic_to_shared(memory));
     set_up_rings(shared);
     int group = warpgroup_number();

@@ -1,6 +1,6 @@
 // How a finisher reaches the epilogue's arrays. It keeps eight columns, and goes down the rows of a tile.
 
-constexpr int LANES = WIDTH / PACK, ROWS_AT_ONCE = FINISHERS ? FINISHERS / LANES : 1;
+constexpr int LANES = WIDTH / PACK, ROWS_AT_ONCE = FINISHERS / LANES;
 constexpr int CELL_BYTES = 16, PLANE_BYTES = FINISHERS * CELL_BYTES; // a plane has a cell for each finisher
 
 // Where rows are not aligned, neighbouring threads take neighbouring columns, so that their accesses merge.
@@ -11,14 +11,8 @@ struct Row {
     bool is_live = true;
 
     Row() = default;
-    Row(const Tile &tile, int within, bool has_columns) {
-        const Arguments &args = tile.args;
-        u32 number = tile.row + rank_in_cluster() * OWN_ROWS + within;
-        is_live = has_columns && number < (u32)args.rows &&
-                  (OWN_ROWS % (ROWS_AT_ONCE * BATCH) == 0 || within < OWN_ROWS);
-        number += tile.layer * args.rows;
+    Row(const Arguments &args, u32 number) {
         EACH(axis, ROW_AXES) at[axis] = axis == ROW_AXES - 1 ? number : peel(number, args.row_axes[axis]);
-        if (STRIP_TAPS > 1) is_live &= at[0] < args.live_width;
     }
 };
 

@@ -1,26 +1,21 @@
-// The warps that run the epilogue, which comes before this as `Program`; see epilogue_source.c.
+// The warps that run the epilogue on staged sums.
 //
-// They go down a tile in batches of rows. What the program reads from memory is fetched several batches
+// They go down a tile in batches of rows. What the epilogue reads from memory is fetched several batches
 // ahead, across the ends of tiles too, since that is what keeps the memory busy.
 
 constexpr int BATCHES = (OWN_ROWS + ROWS_AT_ONCE * BATCH - 1) / (ROWS_AT_ONCE * BATCH);
 constexpr int BATCH_BYTES = BATCH * PLANES * PLANE_BYTES;
-constexpr int FINISHERS_BARRIER = 3; // after those of Turns
+constexpr bool MAY_OVERSHOOT = OWN_ROWS % (ROWS_AT_ONCE * BATCH) || FINISHERS % LANES;
 
-struct Finisher {
+struct Finisher : Epilogue {
     const Arguments &args;
     const Shared &shared;
-    const int thread, lane = thread % LANES, first_row = thread / LANES;
-    const bool is_idle = FINISHERS % LANES && first_row >= ROWS_AT_ONCE;
-    Program program;
-    Total biases[PACK], origin[PACK];
-    f32 rows_summed;
-
+    Total biases[PACK];
     Tile ahead;
     int batch_ahead = 0, slot = 0;
 
     Finisher(const Arguments &arguments, const Shared &memory, int number)
-        : args(arguments), shared(memory), thread(number), ahead(arguments) {
+        : Epilogue(number), args(arguments), shared(memory), ahead(arguments) {
     }
 
     Columns columns_of(const Tile &tile) const {
@@ -31,8 +26,15 @@ struct Finisher {
         return (batch * BATCH + u) * ROWS_AT_ONCE + first_row;
     }
 
+    // Pooling halves the rows of each of a tile's two lines.
     Row row_of(const Tile &tile, int batch, int u) const {
-        return Row(tile, row_within(batch, u), !is_idle && columns_of(tile).has(0));
+        int within = row_within(batch, u);
+        u32 number = (tile.row >> POOLS) + rank_in_cluster() * OWN_ROWS + within;
+        Row row(args, number + tile.layer * args.rows);
+        row.is_live = !is_idle && columns_of(tile).has(0) && number < (u32)args.rows >> POOLS &&
+                      (!MAY_OVERSHOOT || within < OWN_ROWS) &&
+                      (STRIP_TAPS == 1 || row.at[0] < args.live_width);
+        return row;
     }
 
     u32 cell(int u) const {
@@ -52,13 +54,20 @@ struct Finisher {
         ahead.advance();
     }
 
+    Pack<Staged, PACK> read_staged(u32 buffer, int row) const {
+        constexpr int ACCESS = IS_PACKED ? BXI_ACCESS_PACKED : BXI_ACCESS_STRIDED;
+        return load<PACK, ACCESS>(&in_shared<Staged>(buffer + row * STAGING_PITCH) + lane * LANE_STEP,
+                                  COLUMN_STEP);
+    }
+
     // The product's result, as it would have been stored.
     void read_link(Total (&link)[PACK], u32 buffer, int row) const {
-        constexpr int ACCESS = IS_PACKED ? BXI_ACCESS_PACKED : BXI_ACCESS_STRIDED;
-        if (OWN_ROWS % (ROWS_AT_ONCE * BATCH) || FINISHERS % LANES) row = smaller(row, OWN_ROWS - 1);
+        if (MAY_OVERSHOOT) row = smaller(row, OWN_ROWS - 1);
         EACH(rank, SPLIT) {
-            const Staged *line = &in_shared<Staged>(buffer + (rank * OWN_ROWS + row) * STAGING_PITCH);
-            const auto staged = load<PACK, ACCESS>(line + lane * LANE_STEP, COLUMN_STEP);
+            auto staged = read_staged(buffer, rank * OWN_ROWS + (row << POOLS));
+            if constexpr (POOLS)
+                EACH(i, 3)
+                keep_larger(staged, read_staged(buffer, 2 * row + (i + 1) % 2 + (i + 1) / 2 * LINE_ROWS));
             EACH(v, PACK) link[v] = rank ? link[v] + staged[v] : staged[v];
         }
         if (STAGES_HALVES) return;
@@ -85,65 +94,25 @@ struct Finisher {
             read_link(links[u], buffer, row_within(batch, u));
             inputs[u] = program.read(columns, rows[u], cell(u));
         }
-        EACH(u, BATCH) {
-            program.run(columns, rows[u], links[u], inputs[u]);
-            rows_summed += rows[u].is_live;
-        }
+        EACH(u, BATCH) run(columns, rows[u], links[u], inputs[u]);
         fetch_batch();
-    }
-
-    static void meet() {
-        asm volatile("bar.sync %0, %1;" ::"n"(FINISHERS_BARRIER), "n"(FINISHERS) : "memory");
-    }
-
-    // Adds up what the first `count` rows of threads hold, in their order. `cells` are free to use.
-    template <class T>
-    void save_partial(f32 *to, int columns, u32 cells, const T (&values)[PACK], int count) const {
-        meet();
-        if (!is_idle) EACH(v, PACK)
-        (&in_shared<f32>(cells))[first_row * WIDTH + lane * LANE_STEP + v * COLUMN_STEP] = values[v];
-        meet();
-#pragma unroll 1
-        for (int column = thread; column < columns; column += FINISHERS) {
-            f32 total = 0;
-#pragma unroll 4
-            for (int row = 0; row < count; row++) total += (&in_shared<f32>(cells))[row * WIDTH + column];
-            to[column] = total;
-        }
-    }
-
-    // The sums, and if they were measured from an origin, how many rows went into them and that origin.
-    void save_partials(int part, int first_column, u32 cells) const {
-        f32 *to = args.partials + (args.first_part + part * SPLIT + rank_in_cluster()) * args.columns +
-                  first_column;
-        auto save = [&](const auto &values, int count = ROWS_AT_ONCE) {
-            save_partial(to, smaller(WIDTH, args.columns - first_column), cells, values, count);
-            to += args.parts * args.columns;
-        };
-        program.each_sum(save);
-        if (!HAS_ORIGIN) return;
-        f32 counts[PACK];
-        EACH(v, PACK) counts[v] = rows_summed;
-        save(counts);
-        save(origin, 1);
     }
 
     // Finishes tiles for as long as they have the same columns.
     void finish_run(Tile &tile, u32 &ordinal) {
         const Columns columns = columns_of(tile);
-        const int part = tile.part, first_column = tile.column;
+        const int part = tile.part * SPLIT + rank_in_cluster(), first_column = tile.column;
         if (HAS_BIAS && !STAGES_HALVES) load_biases(columns);
-        // The result's first row may not exist yet, and any row serves to measure from.
         if (HAS_ORIGIN) read_link(origin, shared.staging.await(ordinal), 0);
-        program.start(columns, origin);
-        rows_summed = 0;
+        start(columns);
         for (bool goes_on = true; goes_on; shared.staging.release(ordinal++)) {
             u32 buffer = shared.staging.await(ordinal);
+            if (SPLIT > 1) asm volatile("barrier.cluster.arrive.relaxed;");
 #pragma unroll 1
             for (int batch = 0; batch < BATCHES; batch++) finish_batch(tile, buffer, batch);
             tile.advance();
             goes_on = args.keeps_column && tile.exists();
-            if (!goes_on) save_partials(part, first_column, buffer);
+            if (!goes_on) save_sums(args, part, first_column, buffer);
         }
     }
 };
@@ -155,4 +124,6 @@ inline void finish_tiles(const Arguments &args, const Shared &shared, int thread
 #pragma unroll 1
     for (int i = 0; i < AHEAD; i++) finisher.fetch_batch();
     for (u32 ordinal = 0; tile.exists();) finisher.finish_run(tile, ordinal);
+    // A block's memory must last until the others have all that it sent them.
+    if (SPLIT > 1) asm volatile("barrier.cluster.wait;");
 }

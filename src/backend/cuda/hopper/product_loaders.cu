@@ -49,12 +49,13 @@ struct Step {
     }
 
     // Brings this step's channels and tap for a run of pixels.
-    void start_patch_copy(u32 to, const bxi_cuda_tensor_map &map, const Pixel &first, u32 barrier) const {
+    void start_patch_copy(u32 to, const bxi_cuda_tensor_map &map, const Pixel &first, u32 barrier,
+                          int line = 0) const {
         int channel = chunk * STEP_TERMS, at[BXI_TILE_SPATIAL];
         unsigned short shift[BXI_TILE_SPATIAL];
         EACH(axis, SPATIAL) {
             at[axis] = first.at[axis] * pair.stride[axis] + pair.lower[axis];
-            shift[axis] = taps[axis] * pair.tap_step[axis];
+            shift[axis] = taps[axis] * pair.tap_step[axis] + (axis == 1 ? line * pair.line_step : 0);
         }
 #define PATCH_COPY(rank)                                                                                     \
     "cp.async.bulk.tensor." rank ".shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
@@ -98,9 +99,12 @@ inline void load_left_factors(const Arguments &args, const Shared &shared) {
             const Step step = Step::of_sum(args, number);
             bool loads = fill % STRIP_TAPS == 0;
             u32 to = shared.left(fill), barrier = shared.factors.full(fill);
-            shared.factors.start_filling(fill, loads ? (TILE_ROWS + STRIP_REACH) * PANEL_ROW_BYTES : 0);
+            shared.factors.start_filling(fill,
+                                         loads ? (TILE_ROWS + LINES * STRIP_REACH) * PANEL_ROW_BYTES : 0);
             if constexpr (LEFT_FORM == BXI_FACTOR_PATCHES) {
-                if (loads) step.start_patch_copy(to, step.pair.left, first, barrier);
+                if (loads)
+                    EACH(line, LINES)
+                    step.start_patch_copy(to + line * LINE_BYTES, step.pair.left, first, barrier, line);
             } else {
                 int chunk = RIGHT_FORM == BXI_FACTOR_PATCHES ? number : step.chunk;
                 start_matrices<LEFT_FORM, TILE_ROWS>(to, step.pair.left, tile.row, chunk,

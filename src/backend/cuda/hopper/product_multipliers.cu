@@ -7,12 +7,12 @@
 constexpr int GROUP_ROWS = TAKES_TURNS ? TILE_ROWS : TILE_ROWS / MULTIPLYING_GROUPS;
 constexpr int SLABS = (SWAPS ? WIDTH : GROUP_ROWS) / PANEL, SPAN = SWAPS ? GROUP_ROWS : WIDTH;
 constexpr int PIECES = SPAN / PIECE;
-constexpr int QUAD = 4, OCTET = 8; // a quad of threads holds eight neighbouring sums of a row
-constexpr int WARP_ROWS = 16, INSTRUCTION_BYTES = 32;
+constexpr int INSTRUCTION_BYTES = 32;
 
 // A factor as the instruction sees it: where it starts, and how far on its next terms lie.
-template <int FORM> struct Operand {
-    static constexpr bool IS_TRANSPOSED = FORM != BXI_FACTOR_ALONG_TERMS;
+template <int FORM, bool IS_LEFT> struct Operand {
+    static constexpr bool IS_TRANSPOSED =
+        FORM == BXI_FACTOR_ACROSS_TERMS || (FORM == BXI_FACTOR_PATCHES && !IS_LEFT);
     static constexpr int ADVANCE =
         IS_TRANSPOSED ? INSTRUCTION_BYTES / sizeof(Factor) * PANEL_ROW_BYTES : INSTRUCTION_BYTES;
     u64 start;
@@ -22,35 +22,20 @@ template <int FORM> struct Operand {
         : start(describe_factor(address & 0x3ffff, IS_TRANSPOSED ? PANEL_BYTES : 16)) {
     }
 
-    u64 at(int depth, int panel) const {
-        return moved(start, depth * ADVANCE + panel * PANEL_BYTES);
+    // Of a row or a column that starts a panel.
+    static constexpr int offset_of(int index) {
+        return IS_LEFT && POOLS ? index / LINE_ROWS * LINE_BYTES + index % LINE_ROWS * PANEL_ROW_BYTES
+                                : index * PANEL_ROW_BYTES;
+    }
+
+    u64 at(int depth, int index) const {
+        return moved(start, depth * ADVANCE + offset_of(index));
     }
 };
-
-template <bool TRANSPOSED> void store_matrices(u32 row, const u32 (&parts)[4]) {
-    if constexpr (TRANSPOSED)
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
-                     "r"(parts[0]), "r"(parts[1]), "r"(parts[2]), "r"(parts[3])
-                     : "memory");
-    else
-        asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
-                     "r"(parts[0]), "r"(parts[1]), "r"(parts[2]), "r"(parts[3])
-                     : "memory");
-}
 
 inline u32 in_block(u32 address, u32 rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
     return address;
-}
-
-// To another block's shared memory, whose barrier counts the bytes.
-#define SEND "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%1, %2}, [%3];"
-inline void send(u32 to, Pack<f32, 2> pair, u32 barrier) {
-    asm volatile(SEND ::"r"(to), "f"(pair[0]), "f"(pair[1]), "r"(barrier) : "memory");
-}
-
-inline void send(u32 to, Pack<i32, 2> pair, u32 barrier) {
-    asm volatile(SEND ::"r"(to), "r"(pair[0]), "r"(pair[1]), "r"(barrier) : "memory");
 }
 
 // A branch around each store would have the compiler copy all the sums first.
@@ -60,8 +45,6 @@ template <class T> void store_if(bool is_wanted, T *to, Pack<T, 2> pair) {
                  : "memory");
 }
 
-// Sum 4 j + 2 half + i of a slab lies in row 16 warp + 8 half + lane / 4, and in column 8 j + 2 (lane % 4) +
-// i.
 struct Multiplier {
     static constexpr int BIAS_WORDS = SWAPS ? SLABS : (WIDTH / 2 + BXI_CUDA_WARP - 1) / BXI_CUDA_WARP;
     const Arguments &args;
@@ -80,16 +63,17 @@ struct Multiplier {
 
     template <class A, class B> void start_products(const A &a, const B &b, bool adds) {
         EACH(depth, DEPTH)
-        EACH(slab, SLABS) EACH(piece, PIECES) wgmma<B::IS_TRANSPOSED, A::IS_TRANSPOSED>(
-            pieces[slab][piece], a.at(depth, slab), b.at(depth, piece * PIECE / PANEL), adds || depth);
+        EACH(slab, SLABS)
+        EACH(piece, PIECES) wgmma<B::IS_TRANSPOSED, A::IS_TRANSPOSED>(
+            pieces[slab][piece], a.at(depth, slab * PANEL), b.at(depth, piece * PIECE), adds || depth);
     }
 
     void start_step(const Shared &shared, u32 fill, bool adds) {
-        const Operand<RIGHT_FORM> right(shared.factors.await(fill));
+        using Left = Operand<LEFT_FORM, true>;
+        const Operand<RIGHT_FORM, false> right(shared.factors.await(fill));
         // A strip holds its pixels in a line, so the next tap is the same rows, moved along.
-        int row = first_row + fill % STRIP_TAPS * (STRIP_REACH / larger(STRIP_TAPS - 1, 1));
-        const Operand<LEFT_FORM == BXI_FACTOR_PATCHES ? BXI_FACTOR_ALONG_TERMS : LEFT_FORM> left(
-            shared.left(fill) + row * PANEL_ROW_BYTES);
+        int shift = fill % STRIP_TAPS * (STRIP_REACH / larger(STRIP_TAPS - 1, 1));
+        const Left left(shared.left(fill) + Left::offset_of(first_row) + shift * PANEL_ROW_BYTES);
         begin_products();
         if constexpr (SWAPS)
             start_products(right, left, adds);
@@ -159,9 +143,9 @@ struct Multiplier {
     template <class Visit> void each_row(Visit visit) const {
         EACH(slab, SLABS)
         EACH(half, 2)
-            visit(first_row + slab * PANEL + warp * WARP_ROWS + half * OCTET + lane / QUAD, [&](int j) {
-                return Pack<Total, 2>{{sum(slab, 4 * j + 2 * half), sum(slab, 4 * j + 2 * half + 1)}};
-            });
+        visit(first_row + slab * PANEL + warp * WARP_ROWS + half * OCTET + lane / QUAD, [&](int j) {
+            return Pack<Total, 2>{{sum(slab, 4 * j + 2 * half), sum(slab, 4 * j + 2 * half + 1)}};
+        });
     }
 
     int first_column() const {
@@ -176,15 +160,22 @@ struct Multiplier {
     }
 
     // Each block of a cluster gets its own rows from all the blocks, which it finds in the order of their
-    // ranks.
+    // ranks. They leave from where the factors were.
     void send_to_owners(const Shared &shared) const {
-        each_row([&](u32 row, auto pair) {
-            u32 owner = row / OWN_ROWS, line = rank_in_cluster() * OWN_ROWS + row % OWN_ROWS;
-            u32 to = in_block(shared.staging.buffers + line * STAGING_PITCH + first_column() * sizeof(Total),
-                              owner);
-            u32 barrier = in_block(shared.staging.full(0), owner);
-            EACH(j, SPAN / OCTET) send(to + j * OCTET * sizeof(Total), pair(j), barrier);
-        });
+        constexpr int RUN = OWN_ROWS < WARP_ROWS ? OWN_ROWS : WARP_ROWS;
+        meet<OF_MULTIPLIERS, MULTIPLYING_GROUPS * WARPGROUP>();
+        stage_totals(shared.factors.buffers);
+        publish_shared();
+        __syncwarp();
+        if (lane >= WARP_ROWS / RUN) return;
+        u32 row = first_row + warp * WARP_ROWS + lane * RUN, owner = row / OWN_ROWS;
+        u32 to = shared.staging.buffers + (rank_in_cluster() * OWN_ROWS + row % OWN_ROWS) * STAGING_PITCH;
+        asm volatile(
+            "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+                "r"(in_block(to, owner)),
+            "r"(shared.factors.buffers + row * STAGING_PITCH), "n"(RUN * STAGING_PITCH),
+            "r"(in_block(shared.staging.full(0), owner))
+            : "memory");
     }
 
     // The partial sums have an even number of columns.

@@ -23,7 +23,7 @@ typedef enum bxi_factor_form {
 typedef struct bxi_tile_pair {
     bxi_cuda_tensor_map left, right;
     bxi_cuda_axis taps[BXI_TILE_SPATIAL], chunks;
-    int steps;
+    int steps, line_step; /* the second is the rows of x between the two lines of a tile that pools */
     int stride[BXI_TILE_SPATIAL], lower[BXI_TILE_SPATIAL], tap_step[BXI_TILE_SPATIAL];
     int first_layer, layer_steps[BXI_TILE_SPATIAL]; /* of the right factor, which has a layer for each tap */
 } bxi_tile_pair;

@@ -10,21 +10,15 @@
 // So the tensor cores start on the next tile while this one is finished. The constants in capitals are those
 // of kernel.h.
 
-using Arguments = bxi_tile_arguments;
-using Total = Wide<Link>;
+constexpr int PANEL_BYTES = PANEL * PANEL_ROW_BYTES, STEP_TERMS = PANEL_ROW_BYTES / sizeof(Factor);
 
-constexpr int PANEL = BXI_TILE_PANEL, PANEL_BYTES = PANEL * PANEL_ROW_BYTES, PACK = BXI_TILE_PACK;
-constexpr int STEP_TERMS = PANEL_ROW_BYTES / sizeof(Factor);
-constexpr int FINISHERS = FINISHING_GROUPS * WARPGROUP;
-constexpr int OWN_ROWS = TILE_ROWS / SPLIT; // that this block of a cluster finishes
+// A tile that POOLS by two has two lines of pixels, from neighbouring rows of the image.
+constexpr int LINES = 1 + POOLS, LINE_ROWS = TILE_ROWS / LINES, LINE_BYTES = LEFT_BYTES / LINES;
+constexpr int OWN_ROWS = TILE_ROWS / SPLIT / (LINES * LINES); // of the result, that this block finishes
 
 // Sums are staged rounded, with their bias, unless they are still to be added to other blocks'.
 using Staged = Choose<SPLIT == 1, Link, Total>;
 constexpr bool STAGES_HALVES = is_half<Staged>;
-
-template <class T> T &in_shared(u32 address) {
-    return *(T *)__cvta_shared_to_generic(address);
-}
 
 struct Shared {
     Ring<STAGES, RIGHT_BYTES> factors;
@@ -76,13 +70,9 @@ struct Tile {
         int down = args.goes_down ? minor : major;
         layer = rest;
         part = layer * args.tiles_down + down;
-        row = (args.goes_backwards ? args.tiles_down - 1 - down : down) * TILE_ROWS;
+        row = (args.goes_backwards ? args.tiles_down - 1 - down : down) * LINE_ROWS;
         column = (args.goes_down ? major : minor) * WIDTH;
         first_step = (IS_SLICED ? layer : rank_in_cluster()) * args.slice_steps;
         steps = IS_SLICED || SPLIT > 1 ? clamp(args.steps - first_step, 0, args.slice_steps) : args.steps;
     }
 };
-
-inline void await_earlier_kernels() {
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-}

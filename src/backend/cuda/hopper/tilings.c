@@ -10,10 +10,9 @@ const bxi_tiling bxi_tilings[] = {
     {"128x256",                    SHAPE(128, 256), BXI_TWO_SHARE},
     {"128x192",                    SHAPE(128, 192), BXI_TWO_SHARE},
     {"256x128",                    SHAPE(256, 128), BXI_TWO_SHARE},
-    {"256x96",                     SHAPE(256, 96),  BXI_TWO_SHARE},
     {"128x128 in turn",            SHAPE(128, 128), BXI_TWO_IN_TURN},
+    {"128x96 in turn",             SHAPE(128, 96),  BXI_TWO_IN_TURN},
     {"256x64 in turn",             SHAPE(256, 64),  BXI_TWO_IN_TURN},
-    {"128x256 strips",             SHAPE(128, 256), BXI_TWO_SHARE,   .uses_strips = true},
     {"256x128 strips",             SHAPE(256, 128), BXI_TWO_SHARE,   .uses_strips = true},
     {"128x128 strips in turn",     SHAPE(128, 128), BXI_TWO_IN_TURN, .uses_strips = true},
     {"256x64 strips in turn",      SHAPE(256, 64),  BXI_TWO_IN_TURN, .uses_strips = true},
@@ -27,7 +26,6 @@ const bxi_tiling bxi_tilings[] = {
     {"64x64 small",                SHAPE(64, 64),   BXI_HALF_A_BLOCK},
     {"64x32 small",                SHAPE(64, 32),   BXI_HALF_A_BLOCK},
     {"64x64 small strips",         SHAPE(64, 64),   BXI_HALF_A_BLOCK, .uses_strips = true},
-    {"64x32 small strips",         SHAPE(64, 32),   BXI_HALF_A_BLOCK, .uses_strips = true},
     {"64x64 split in 2",           SHAPE(64, 64),   BXI_HALF_A_BLOCK, .split = 2},
     {"64x64 split in 4",           SHAPE(64, 64),   BXI_HALF_A_BLOCK, .split = 4},
     {"64x64 split in 8",           SHAPE(64, 64),   BXI_HALF_A_BLOCK, .split = 8},
@@ -37,12 +35,14 @@ const bxi_tiling bxi_tilings[] = {
     {"128x128 split in 2",         SHAPE(128, 128), BXI_TWO_SHARE,    .split = 2},
     {"128x128 split in 4",         SHAPE(128, 128), BXI_TWO_SHARE,    .split = 4},
     {"128x128 split in 8",         SHAPE(128, 128), BXI_TWO_SHARE,    .split = 8},
+    {"128x128 strips split in 2",  SHAPE(128, 128), BXI_TWO_SHARE,    .split = 2, .uses_strips = true},
+    {"128x128 strips split in 4",  SHAPE(128, 128), BXI_TWO_SHARE,    .split = 4, .uses_strips = true},
+    {"128x64 strips split in 8",   SHAPE(128, 64),  BXI_TWO_SHARE,    .split = 8, .uses_strips = true},
     {"128x256 sliced",             SHAPE(128, 256), BXI_SLICES_OF_SUM},
-    {"128x192 sliced",             SHAPE(128, 192), BXI_SLICES_OF_SUM},
     {"256x128 sliced",             SHAPE(256, 128), BXI_SLICES_OF_SUM},
+    {"128x192 sliced",             SHAPE(128, 192), BXI_SLICES_OF_SUM},
     {"128x128 sliced",             SHAPE(128, 128), BXI_SLICES_OF_SUM},
     {"256x64 sliced",              SHAPE(256, 64),  BXI_SLICES_OF_SUM},
-    {"64x256 sliced",              SHAPE(64, 256),  BXI_SLICES_OF_SUM},
     {"64x192 sliced",              SHAPE(64, 192),  BXI_SLICES_OF_SUM},
     {"64x64 sliced",               SHAPE(64, 64),   BXI_SLICES_OF_SUM},
     {NULL},
@@ -55,7 +55,8 @@ _Static_assert(BXI_COUNT(bxi_tilings) <= BXI_MOST_TILINGS, "a list of tilings ha
 
 enum {
     FEWEST_SLICE_STEPS = 4,
-    MOST_PARTS = 512, /* of column sums, if each tile saves its own */
+    MOST_PARTS = 512,     /* of column sums, if each tile saves its own */
+    MOST_IDLE_SHARE = 20, /* one block in so many may idle, to spare the others that */
     CACHED_BYTES = 16 << 20,
 };
 
@@ -64,14 +65,14 @@ bxi_tile_grid bxi_tile_grid_of(const bxi_gpu *gpu, const bxi_tile_kernel *kernel
     bxi_tile_grid grid = {.rows = problem->rows, .layers = problem->layers};
     if (kernel->strip_taps > 1)
         grid.rows = problem->rows / problem->pixels[problem->spatial - 1] * bxi_tile_strip_width(problem);
-    grid.down = bxi_cuda_divide_up(grid.rows, kernel->tile_rows);
+    grid.down = bxi_cuda_divide_up(grid.rows, kernel->tile_rows / (1 + kernel->pools));
     grid.across = bxi_cuda_divide_up(problem->columns, kernel->width);
     int64_t steps = bxi_tile_steps(problem), resident = (int64_t)gpu->processors * kernel->resident_blocks;
     int64_t slices = kernel->split;
     if (kernel->is_sliced)
         slices =
             bxi_cuda_max(bxi_cuda_min(resident / (grid.down * grid.across), steps / FEWEST_SLICE_STEPS), 1);
-    grid.slice_steps = bxi_cuda_divide_up(steps, slices);
+    grid.slice_steps = bxi_cuda_divide_up(steps / kernel->strip_taps, slices) * kernel->strip_taps;
     if (kernel->is_sliced) grid.layers = bxi_cuda_divide_up(steps, grid.slice_steps);
 
     int64_t tiles = grid.down * grid.across * grid.layers;
@@ -84,7 +85,8 @@ bxi_tile_grid bxi_tile_grid_of(const bxi_gpu *gpu, const bxi_tile_kernel *kernel
     if (whole_rows > 0 && !grid.goes_down)
         grid.keeps_column =
             bxi_cuda_divide_up(tiles, whole_rows) == bxi_cuda_divide_up(tiles, grid.workers) ||
-            (kernel->epilogue.sum_count && grid.down * grid.layers > MOST_PARTS);
+            (kernel->epilogue.sum_count && (grid.down * grid.layers > MOST_PARTS ||
+                                            (grid.workers - whole_rows) * MOST_IDLE_SHARE <= grid.workers));
     if (grid.keeps_column) grid.workers = whole_rows;
     grid.parts = (grid.keeps_column ? grid.workers : tiles) / grid.across * kernel->split;
     return grid;
@@ -92,46 +94,62 @@ bxi_tile_grid bxi_tile_grid_of(const bxi_gpu *gpu, const bxi_tile_kernel *kernel
 
 /* ---- Costs, in cycles of one multiprocessor ---- */
 
-#define CACHE_BYTES_PER_CYCLE 52.0 /* to each multiprocessor */
+#define CACHE_BYTES_PER_CYCLE 61.0 /* to each multiprocessor */
 #define SHARED_BYTES_PER_CYCLE 128.0
-#define MEMORY_BYTES_PER_CYCLE 2200.0 /* to all of them */
+#define MEMORY_BYTES_PER_CYCLE 2400.0 /* to all of them */
 #define SUMS_PER_CYCLE 128.0          /* in one instruction of the tensor cores */
-#define LEAST_STEP 120.0
-#define PIPELINE_DRAIN 200.0
-#define CLUSTER_EXCHANGE 500.0
-#define LAUNCH 3000.0
 #define INSTRUCTION_BYTES 32.0
+#define LEAST_STEP 210.0
+#define PIPELINE_DRAIN 200.0
+#define CLUSTER_EXCHANGE 900.0
+#define SAVING_SUMS 1500.0
+#define MEMORY_LATENCY 1000.0
+#define LAUNCH 4000.0
+#define FEW_STAGES_SLOWDOWN 1.08
+#define STRIPS_SLOWDOWN 1.04
 
 static double cost_of_step(const bxi_tile_kernel *kernel) {
     double span = kernel->piece, sums = (double)kernel->tile_rows * kernel->width;
     double instructions = sums / BXI_TILE_PANEL / span * kernel->depth;
     double loaded = kernel->right_bytes + (double)kernel->left_bytes / kernel->strip_taps;
     double shared = instructions * (BXI_TILE_PANEL + span) * INSTRUCTION_BYTES + loaded / 3;
-    return fmax(fmax(sums * kernel->depth / SUMS_PER_CYCLE, LEAST_STEP),
-                fmax(shared / SHARED_BYTES_PER_CYCLE, loaded / CACHE_BYTES_PER_CYCLE));
+    double cost = fmax(fmax(sums * kernel->depth / SUMS_PER_CYCLE, LEAST_STEP),
+                       fmax(shared / SHARED_BYTES_PER_CYCLE, loaded / CACHE_BYTES_PER_CYCLE));
+    return cost * (kernel->strip_taps > 1 ? STRIPS_SLOWDOWN : kernel->stages < 4 ? FEW_STAGES_SLOWDOWN : 1);
 }
 
-static double cost_of_finishing(const bxi_tile_kernel *kernel) {
-    const bxi_program *program = &kernel->epilogue.program;
+static double cost_of_finishing(const bxi_tile_kernel *kernel, const bxi_tile_grid *grid) {
+    const bxi_tile_program *epilogue = &kernel->epilogue;
     if (kernel->is_sliced) return 0;
-    double instructions = 4 + kernel->epilogue.row_axes;
-    for (int i = 0; i < program->length; i++) {
-        bxi_opcode opcode = program->code[i].opcode;
-        instructions += opcode == BXI_SCALAR ? 0 : opcode >= BXI_EXP && opcode <= BXI_ERF ? 16 : 1;
+    double instructions = 3 + epilogue->row_axes;
+    for (int i = 0; i < epilogue->program.length; i++) {
+        bxi_opcode opcode = epilogue->program.code[i].opcode;
+        instructions += opcode == BXI_SCALAR                     ? 0
+                        : opcode >= BXI_EXP && opcode <= BXI_ERF ? (epilogue->is_coarse ? 6 : 16)
+                                                                 : 1;
     }
     /* One warp alone cannot keep a scheduler busy. */
-    double lanes = kernel->finishing_groups * kernel->resident_blocks > 1 ? 110 : 70;
-    return (double)kernel->tile_rows * kernel->width / kernel->split * instructions / lanes;
+    double lanes = kernel->finishing_groups * kernel->resident_blocks > 1 ? 115 : 100;
+    double points = (double)kernel->tile_rows * kernel->width / kernel->split / (1 + kernel->pools);
+    /* Nor can the memory be kept busy with little asked of it. */
+    double waiting = points * epilogue->planes * 2 * MEMORY_LATENCY / fmax(kernel->fetched_bytes, 1);
+    return fmax(points * instructions / lanes, waiting) +
+           (epilogue->sum_count && !grid->keeps_column ? SAVING_SUMS : 0);
 }
 
 static double bytes_moved(const bxi_tile_kernel *kernel, const bxi_tile_problem *problem,
                           const bxi_tile_grid *grid) {
     double points = (double)problem->rows * (double)problem->columns * (double)grid->layers, bytes = 0;
-    for (int i = 0; i < problem->pair_count; i++)
-        bytes += (double)(bxi_array_bytes(&problem->pairs[i].left.source) +
-                          bxi_array_bytes(&problem->pairs[i].right.source));
-    if (kernel->is_sliced) return bytes + 2 * points * sizeof(float);
+    for (const bxi_tile_factors *pair = problem->pairs; pair < problem->pairs + problem->pair_count; pair++)
+        bytes += fmin((double)bxi_array_bytes(&pair->left.source),
+                      (double)(grid->rows * grid->layers * grid->slice_steps * kernel->split) *
+                          BXI_TILE_STEP_BYTES) +
+                 (double)bxi_array_bytes(&pair->right.source);
+    /* Slices are stored and read, and then any epilogue goes over the result. */
+    if (kernel->is_sliced)
+        return bytes + points * (double)sizeof(float) * (problem->product->epilogue.loop ? 4 : 2);
     const bxi_tile_program *epilogue = &kernel->epilogue;
+    if (kernel->pools) points /= 2;
     for (int j = 0; j < epilogue->out_count; j++)
         bytes += points * (double)bx_dtype_size((bx_dtype)epilogue->arrays[epilogue->in_count + j].dtype);
     return bytes + points * epilogue->planes * BXI_CUDA_PACK_BYTES / BXI_TILE_PACK;
@@ -145,11 +163,14 @@ double bxi_tile_estimate(const bxi_gpu *gpu, const bxi_tile_kernel *kernel, cons
     double staging = PIPELINE_DRAIN + kernel->staging_bytes / SHARED_BYTES_PER_CYCLE;
     if (kernel->is_sliced)
         staging += (double)kernel->tile_rows * kernel->width * sizeof(float) / CACHE_BYTES_PER_CYCLE;
-    bool hides_staging = kernel->takes_turns || kernel->resident_blocks > 1;
+    if (kernel->split > 1) staging += CLUSTER_EXCHANGE + kernel->staging_bytes / CACHE_BYTES_PER_CYCLE;
+    bool hides_staging = kernel->split == 1 && (kernel->takes_turns || kernel->resident_blocks > 1);
     double multiplying = (double)grid.slice_steps * cost_of_step(kernel) + (hides_staging ? 0 : staging);
-    double finishing = cost_of_finishing(kernel) + (kernel->staging_buffers > 1 ? 0 : staging);
+    double finishing = cost_of_finishing(kernel, &grid) +
+                       (kernel->staging_buffers > 1 ? 0 : kernel->staging_bytes / SHARED_BYTES_PER_CYCLE);
     double work = waves * fmax(multiplying, finishing) + fmin(multiplying, finishing);
-    if (kernel->split > 1) work += waves * CLUSTER_EXCHANGE;
+    /* A cluster has one tile, so nothing hides its start. */
+    if (kernel->split > 1) work += (waves - 1) * LAUNCH;
     double memory = bytes_moved(kernel, problem, &grid) / MEMORY_BYTES_PER_CYCLE;
-    return hypot(work, memory) + LAUNCH * (kernel->is_sliced ? 2 : 1);
+    return sqrt(hypot(work * work, memory * memory)) + LAUNCH * (kernel->is_sliced ? 2 : 1);
 }

@@ -1,5 +1,6 @@
 #include "backend/cuda/jit/launcher.h"
 
+#include "backend/cuda/runtime/graph.h"
 #include "backend/cuda/runtime/inspect.h"
 #include "base/memory.h"
 
@@ -109,6 +110,11 @@ static bx_status note_spec(bxi_kernel_specs *specs, const bxi_kernel_spec *spec)
     if (!specs->items[specs->count]) return BX_ERROR_MEMORY;
     specs->count++;
     return BX_OK;
+}
+
+bool bxi_cuda_is_settled(const bxi_launcher *launcher, const bxi_array *array) {
+    const bxi_cuda_graph *graph = launcher->dry_run ? NULL : launcher->stream->graph;
+    return graph && !graph->writes_long_lived && array->storage->long_lived;
 }
 
 bx_status bxi_cuda_limit_to_resident(bxi_launcher *launcher, const bxi_kernel_spec *spec, int threads,

@@ -66,6 +66,12 @@ typedef struct bxi_cuda_grid {
 bx_status bxi_cuda_run(bxi_launcher *launcher, const bxi_kernel_spec *spec, bxi_cuda_grid grid,
                        void *arguments);
 
+/*
+ * Whether a kernel may read the array before it waits for those before it. In a graph, weights that it has
+ * not written so far are as they were when it started.
+ */
+bool bxi_cuda_is_settled(const bxi_launcher *launcher, const bxi_array *array);
+
 /* Lowers `*blocks` to what the GPU holds at once of that kernel. A dry run leaves it. */
 bx_status bxi_cuda_limit_to_resident(bxi_launcher *launcher, const bxi_kernel_spec *spec, int threads,
                                      int64_t *blocks);

@@ -42,6 +42,7 @@ void bxi_cuda_key_init(bxi_cuda_key *key, const bxi_product *product) {
     if (!bxi_kernel_takes_fusion(product->kernel))
         add_bytes(key, &product->attention, sizeof product->attention);
     for (int role = 0; role < product->role_count; role++) add_array(key, &product->arrays[role]);
+    if (product->joins) add_bytes(key, product->joins, sizeof *product->joins);
     if (product->epilogue.loop) add_epilogue(key, &product->epilogue);
 }
 

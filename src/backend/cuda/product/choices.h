@@ -5,7 +5,7 @@
 #include "backend/cuda/product/method.h"
 
 enum {
-    BXI_CUDA_KEY_WORDS = (sizeof(bxi_conv_attrs) + sizeof(bxi_loop)) / sizeof(uint64_t) +
+    BXI_CUDA_KEY_WORDS = (sizeof(bxi_conv_attrs) + sizeof(bxi_joins) + sizeof(bxi_loop)) / sizeof(uint64_t) +
                          (BXI_ROLES + BXI_LOOP_MAX_ARRAYS) * (1 + 2 * BX_MAX_RANK) + 8,
 };
 

@@ -234,7 +234,7 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_
                                             {"TILE", g.tile},
                                             {"SPREADS", g.spreads}}};
     kernel.wide |= bxi_cuda_embed_epilogue(&kernel.epilogue, &arguments.epilogue, &conv->epilogue,
-                                           candidate->cut, bxi_cuda_bias_axis(conv), g.width);
+                                           candidate->cut, bxi_product_bias_axis(conv), g.width);
     if (is_weight_gradient) return run_weight_gradient(launcher, w, &kernel, &arguments);
     BXI_TRY(run_kernel(launcher, &kernel, &arguments));
     return bxi_cuda_unstage(launcher, conv, &staged);

@@ -125,7 +125,7 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_
                     {"ACROSS", across},
                     {"RUN", run_length}}};
     kernel.wide |= bxi_cuda_embed_epilogue(&kernel.epilogue, &arguments.epilogue, &conv->epilogue,
-                                           candidate->cut, bxi_cuda_bias_axis(conv), 2 * (int)run_length);
+                                           candidate->cut, bxi_product_bias_axis(conv), 2 * (int)run_length);
     bxi_cuda_grid grid = {
         .blocks = bxi_cuda_divide_up(threads, BXI_GROUPED_BLOCK), .x = BXI_GROUPED_BLOCK, .y = 1};
     BXI_TRY(bxi_cuda_run_template(launcher, &kernel, grid, &arguments));

@@ -82,7 +82,7 @@ static bool take_addend(bxi_library_epilogue *parts, const bxi_product *product,
         parts->residual = side;
         return true;
     }
-    int axis = bxi_cuda_bias_axis(product);
+    int axis = bxi_product_bias_axis(product);
     if (parts->bias.dtype || !lies_along(&side, axis)) return false;
     parts->bias = side;
     parts->bias.shape = BX_SHAPE(side.shape.dims[axis]);

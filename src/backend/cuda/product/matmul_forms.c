@@ -100,11 +100,19 @@ static bx_status merge_batch_axes(bxi_launcher *launcher, bxi_product *matmul) {
     int rank = result->shape.rank;
     int64_t k = a->shape.dims[rank - 1], n = result->shape.dims[rank - 1], rows = bxi_array_numel(result) / n;
     /* With one b for the whole batch, the batch is just more rows. */
-    int64_t m = take_shared_matrix(b) ? rows : result->shape.dims[rank - 2], batch = rows / m;
+    int64_t m = !matmul->joins && take_shared_matrix(b) ? rows : result->shape.dims[rank - 2],
+            batch = rows / m;
     BXI_TRY(reshape(launcher, a, batch, m, k));
     BXI_TRY(reshape(launcher, b, batch, k, n));
+    if (matmul->joins) {
+        a = &matmul->arrays[BXI_ROLE_ADDED_LEFT];
+        k = a->shape.dims[rank - 1];
+        BXI_TRY(reshape(launcher, a, batch, m, k));
+        BXI_TRY(reshape(launcher, &matmul->arrays[BXI_ROLE_ADDED_RIGHT], batch, k, n));
+    }
     return reshape(launcher, result, batch, m, n);
 }
 
 /* The result is row-major, so it stays where it is. */
-const bxi_cuda_rewrite bxi_cuda_one_batch_axis = {.applies = is_any_matmul, .apply = merge_batch_axes};
+const bxi_cuda_rewrite bxi_cuda_one_batch_axis = {
+    .keeps_joins = true, .applies = is_any_matmul, .apply = merge_batch_axes};

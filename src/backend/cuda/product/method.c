@@ -29,8 +29,9 @@ static bx_status offer_own_kernel(bxi_cuda_offers *offers, int cut) {
 
 static bxi_cuda_fit fit_of(const bxi_cuda_method *method, const bxi_gpu *gpu, const bxi_product *product,
                            int *cut) {
-    return bxi_product_has_bytes(product) && !method->takes_bytes ? BXI_FIT_NONE
-                                                                  : method->fit(gpu, product, cut);
+    bool is_asked =
+        (method->takes_bytes || !bxi_product_has_bytes(product)) && (method->takes_joins || !product->joins);
+    return is_asked ? method->fit(gpu, product, cut) : BXI_FIT_NONE;
 }
 
 bx_status bxi_cuda_ask_methods(bxi_launcher *launcher, const bxi_cuda_method *const *methods,
@@ -98,7 +99,7 @@ static bx_status finish_with_bias(bxi_launcher *launcher, const bxi_product *pro
     *bias = product->arrays[BXI_ROLE_BIAS];
     bias->shape = epilogue->loop->shape;
     memset(bias->strides, 0, sizeof bias->strides);
-    bias->strides[bxi_cuda_bias_axis(product)] = product->arrays[BXI_ROLE_BIAS].strides[0];
+    bias->strides[bxi_product_bias_axis(product)] = product->arrays[BXI_ROLE_BIAS].strides[0];
 
     bxi_loop loop = *epilogue->loop;
     bxi_program *program = &loop.program;

@@ -44,6 +44,7 @@ typedef struct bxi_cuda_offers {
 struct bxi_cuda_method {
     const char *name;
     bool takes_bytes; /* only then is it asked about a product of 8-bit factors */
+    bool takes_joins; /* others are not asked about a product that has any */
     /* It reads no storage and is cheap. It may raise `*cut` to the last one that any candidate would take. */
     bxi_cuda_fit (*fit)(const bxi_gpu *gpu, const bxi_product *product, int *cut);
     /*
@@ -83,10 +84,5 @@ bx_status bxi_cuda_finish_candidate(bxi_launcher *launcher, const bxi_product *p
 /* An array of the epilogue with the axes of the result, which a rewrite may have changed. False if none has.
  */
 bool bxi_cuda_view_as_result(const bxi_product *product, const bxi_array *side, bxi_array *view);
-
-/* The axis of the result that a bias lies along. */
-static inline int bxi_cuda_bias_axis(const bxi_product *product) {
-    return product->kernel == BXI_KERNEL_MATMUL ? product->arrays[BXI_ROLE_RESULT].shape.rank - 1 : 1;
-}
 
 #endif

@@ -3,6 +3,7 @@
 
 // clang-format off
 #define METHODS(ROW) \
+    ROW(bxi_cuda_hopper_first_layer) \
     ROW(bxi_cuda_stem_conv) \
     ROW(bxi_cuda_depthwise_conv) \
     ROW(bxi_cuda_cudnn_conv) \

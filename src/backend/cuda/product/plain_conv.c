@@ -52,7 +52,7 @@ static bxi_cuda_template describe(bxi_cuda_conv_arguments *arguments, const bxi_
         .numbers = {{"SPATIAL", w->shape.rank - 2}, {"PASS", pass}},
     };
     kernel.wide |= bxi_cuda_embed_epilogue(&kernel.epilogue, &arguments->epilogue, &conv->epilogue, cut,
-                                           bxi_cuda_bias_axis(conv), 1);
+                                           bxi_product_bias_axis(conv), 1);
     return kernel;
 }
 

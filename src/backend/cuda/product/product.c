@@ -34,7 +34,8 @@ bx_status bxi_cuda_rewrite_and_solve(bxi_launcher *launcher, const bxi_launch *l
     bxi_product_init(form, launch);
     BXI_TRY(place_links(launcher, form));
     for (size_t i = 0; i < BXI_COUNT(rewrites); i++) {
-        if (!rewrites[i]->applies(launcher->gpu, form)) continue;
+        if ((form->joins && !rewrites[i]->keeps_joins) || !rewrites[i]->applies(launcher->gpu, form))
+            continue;
         applied[form - forms] = rewrites[i];
         form[1] = form[0];
         BXI_TRY(rewrites[i]->apply(launcher, ++form));
@@ -70,8 +71,9 @@ bool bxi_cuda_has_method(const bxi_gpu *gpu, const bxi_launch *launch) {
 
 static bx_status ask_for_epilogue(bxi_launcher *launcher, const bxi_product *product, void *is_taken) {
     int cut = BXI_CUT_NOTHING;
-    bxi_cuda_best_fit(launcher->gpu, bxi_cuda_methods, product, &cut);
-    *(bool *)is_taken = product->epilogue.loop && bxi_cut_ends_epilogue(&product->epilogue, cut);
+    bool fits = bxi_cuda_best_fit(launcher->gpu, bxi_cuda_methods, product, &cut) != BXI_FIT_NONE;
+    *(bool *)is_taken = fits && (product->epilogue.loop ? bxi_cut_ends_epilogue(&product->epilogue, cut)
+                                                        : product->joins != NULL);
     return BX_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "backend/cuda/product/method.h"
 
 typedef struct bxi_cuda_rewrite {
+    bool keeps_joins; /* others leave alone a product that has any */
     bool (*applies)(const bxi_gpu *gpu, const bxi_product *product);
     /* Changes the product, and may run kernels that rearrange its factors. */
     bx_status (*apply)(bxi_launcher *launcher, bxi_product *product);

@@ -88,7 +88,7 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_
                                             {"STRIDE", window->stride[0]},
                                             {"BLOCKS", per_processor}}};
     kernel.wide |= bxi_cuda_embed_epilogue(&kernel.epilogue, &arguments.epilogue, &conv->epilogue,
-                                           candidate->cut, bxi_cuda_bias_axis(conv), FILTERS_PER_THREAD);
+                                           candidate->cut, bxi_product_bias_axis(conv), FILTERS_PER_THREAD);
     bxi_cuda_grid grid = {
         .blocks = per_group * arguments.filter_groups.size, .x = BXI_CUDA_STEM_BLOCK, .y = 1};
     return bxi_cuda_run_template(launcher, &kernel, grid, &arguments);

@@ -97,8 +97,23 @@ static bx_status accept_if_right(bxi_cuda_offers *offers, const bxi_cuda_candida
     return survives(self, candidate, attempt) ? accept(offers, candidate) : BX_OK;
 }
 
+/* Without timing, the best guess is a method that leaves no loop. */
+static bx_status ask_those_that_finish(search *self) {
+    const bxi_stage *epilogue = &self->product->epilogue;
+    int cut = BXI_CUT_NOTHING;
+    bxi_cuda_fit best = bxi_cuda_best_fit(self->launcher.gpu, self->methods, self->product, &cut);
+    for (const bxi_cuda_method *const *method = self->methods; *method && !has_chosen(self); method++) {
+        const bxi_cuda_method *const alone[] = {*method, NULL};
+        if (bxi_cuda_best_fit(self->launcher.gpu, alone, self->product, &cut) == best &&
+            bxi_cut_ends_epilogue(epilogue, cut))
+            BXI_TRY(ask_until_chosen(self, alone));
+    }
+    return BX_OK;
+}
+
 static bx_status choose_first_right(search *self) {
     self->offers = (bxi_cuda_offers){.take = accept_if_right};
+    if (self->product->epilogue.loop) BXI_TRY(ask_those_that_finish(self));
     BXI_TRY(ask_until_chosen(self, self->methods));
     return has_chosen(self) ? BX_OK
                             : bxi_fail(BX_ERROR_UNSUPPORTED, "no method on the GPU can run this product");
@@ -290,7 +305,8 @@ bx_status bxi_cuda_note_trial_kernels(bxi_launcher *launcher, const bxi_cuda_met
     noter self = {
         .offers = {.take = note_candidate, .will_be_timed = true}, .launcher = launcher, .product = product};
     BXI_TRY(bxi_cuda_ask_methods(&(bxi_launcher){.gpu = launcher->gpu}, methods, product, fit, &self.offers));
-    if (fit != BXI_FIT_GOOD || !bxi_kernel_takes_fusion(product->kernel) || bxi_product_has_bytes(product))
+    if (fit != BXI_FIT_GOOD || product->joins || !bxi_kernel_takes_fusion(product->kernel) ||
+        bxi_product_has_bytes(product))
         return BX_OK;
 
     /* What a library's plans need: the loop after one that fuses nothing, and the check. */

@@ -87,6 +87,13 @@ const bxi_gpu *bxi_gpu_at(int index) {
     return &gpus[index];
 }
 
+bool bxi_gpu_is_hopper(const bxi_gpu *gpu) {
+    enum {
+        HOPPER = 90
+    };
+    return gpu->architecture == HOPPER && bxi_nvrtc_target(HOPPER) == HOPPER;
+}
+
 CUresult bxi_gpu_bind(const bxi_gpu *gpu) {
     CUcontext current = NULL;
     CUresult result = bxi_driver.cuCtxGetCurrent(&current);

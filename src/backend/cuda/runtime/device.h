@@ -27,6 +27,9 @@ bx_status bxi_gpu_open(int index);
 /* A GPU that has been opened. */
 const bxi_gpu *bxi_gpu_at(int index);
 
+/* Whether kernels can be built for it as sm_90a, with wgmma and tensor maps. */
+bool bxi_gpu_is_hopper(const bxi_gpu *gpu);
+
 /* The architecture of the first GPU, without opening it, or zero. */
 int bxi_gpu_first_architecture(void);
 

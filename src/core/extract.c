@@ -1,4 +1,4 @@
-#include "backend/cuda/hopper/extract.h"
+#include "core/extract.h"
 
 void bxi_extract_init(bxi_extract *extract, bxi_stage_launch *to, const bxi_stage *from) {
     *extract = (bxi_extract){.to = to, .from = from};

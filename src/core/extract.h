@@ -1,6 +1,6 @@
 /* Making a loop from parts of an epilogue. */
-#ifndef BORAX_CUDA_HOPPER_EXTRACT_H
-#define BORAX_CUDA_HOPPER_EXTRACT_H
+#ifndef BORAX_CORE_EXTRACT_H
+#define BORAX_CORE_EXTRACT_H
 
 #include "core/fusion.h"
 
