@@ -116,7 +116,7 @@ static void print_step(bxi_text *text, const bxi_step *step) {
     print_program(text, " second factor:", &fusion->prologues[1].loop, 1);
     if (fusion->joins.has_addend) bxi_text_printf(text, "      joined with a second product\n");
     if (fusion->joins.has_pooling) bxi_text_printf(text, "      joined with max pooling\n");
-    print_program(text, " epilogue:", &fusion->epilogue.loop, step->launch.out_count);
+    print_program(text, " epilogue:", &fusion->epilogue.loop, step->launch.out_count - fusion->stores_left);
 }
 
 void bxi_print_schedule(bxi_text *text, const bxi_schedule *schedule) {

@@ -15,12 +15,12 @@ typedef struct bxi_backend_traits {
     bool has_costly_launches; /* a small product with a vector is better off as part of a loop */
     bool repacks_weights;     /* so their layout does not matter */
     bool fuses_in_place;      /* an epilogue's output may be the very same view as one of its inputs */
-    int64_t
-        byte_channels; /* 8-bit products beat float ones only if a group's channels are a multiple of it */
-    bool filters_any_views; /* pooling and resizing read and write parts of larger arrays at full speed */
+    bool joins_layers;        /* `fuses` may accept a fusion's joins */
+    bool stores_prologues;    /* and a fusion that `stores_left` */
+    int64_t byte_channels;    /* 8-bit products beat float ones only if a group has a multiple of so many */
+    bool filters_any_views;   /* pooling and resizing read and write parts of larger arrays at full speed */
     /* The longest contiguous row, and the longest of any other, that a loop's later passes find at hand. */
     int64_t close_row, close_column;
-    bool joins_layers; /* `fuses` may accept a fusion's joins */
     int64_t attention_scores; /* how many to hold at once, where attention is made of other ops */
 } bxi_backend_traits;
 

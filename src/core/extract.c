@@ -5,7 +5,7 @@ void bxi_extract_init(bxi_extract *extract, bxi_stage_launch *to, const bxi_stag
     for (int i = 0; i < BXI_LOOP_MAX_INSTRUCTIONS; i++) extract->copies[i] = -1;
     to->loop = (bxi_loop){.shape = from->loop->shape, .reduced = from->loop->reduced};
     to->launch = (bxi_launch){.kernel = BXI_KERNEL_LOOP,
-                              .device = from->in->device,
+                              .device = from->out->device,
                               .attrs = &to->loop,
                               .attrs_size = sizeof to->loop,
                               .in = to->in,

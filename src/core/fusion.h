@@ -32,13 +32,14 @@ typedef struct bxi_joins {
  * loop in the order below.
  *
  * A prologue has no reductions, and one output: its link, which stands in the factor's place. The epilogue's
- * outputs are the launch's. Its link is its first input, and its first instruction loads that. It may reduce,
- * as a sum for each channel does, but goes over its points only once. If it stores the link, it may also load
- * the link's first row, as an input without storage: a norm measures its sums from there.
+ * outputs are the launch's first. Its link is its first input, and its first instruction loads that. It may
+ * reduce, as a sum for each channel does, but goes over its points only once. If it stores the link, it may
+ * also load the link's first row, as an input without storage: a norm measures its sums from there.
  */
 struct bxi_fusion {
     bxi_fused_loop prologues[2], epilogue;
     bxi_joins joins;
+    bool stores_left; /* the left factor, as one more output after all the others */
 };
 
 static inline bool bxi_has_joins(const bxi_fusion *fusion) {

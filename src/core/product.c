@@ -58,6 +58,7 @@ void bxi_product_init(bxi_product *product, const bxi_launch *launch) {
     product->device = launch->device;
     product->tf32 = launch->tf32;
     product->epilogue = product->prologues[0] = product->prologues[1] = (bxi_stage){0};
+    product->stores_left = false;
     product->joins = launch->fusion && bxi_has_joins(launch->fusion) ? &launch->fusion->joins : NULL;
     if (is_attention(launch->kernel)) {
         assign_attention_roles(product, launch);
@@ -66,7 +67,8 @@ void bxi_product_init(bxi_product *product, const bxi_launch *launch) {
     int in_count = launch->in_count;
     const bxi_fusion *fusion = launch->fusion;
     if (fusion) {
-        product->epilogue = take_stage(&fusion->epilogue, launch, &in_count, launch->out, launch->out_count);
+        product->epilogue = take_stage(&fusion->epilogue, launch, &in_count, launch->out,
+                                       launch->out_count - fusion->stores_left);
         for (int role = BXI_ROLE_RIGHT; role >= BXI_ROLE_LEFT; role--)
             product->prologues[role] =
                 take_stage(&fusion->prologues[role], launch, &in_count, &launch->in[role], 1);
@@ -79,7 +81,9 @@ void bxi_product_init(bxi_product *product, const bxi_launch *launch) {
         product->arrays[BXI_ROLE_ADDED_RIGHT] = launch->in[--in_count];
         product->arrays[BXI_ROLE_ADDED_LEFT] = launch->in[--in_count];
     }
-    product->arrays[BXI_ROLE_LEFT] = launch->in[0];
+    product->stores_left = fusion && fusion->stores_left;
+    product->arrays[BXI_ROLE_LEFT] =
+        product->stores_left ? launch->out[launch->out_count - 1] : launch->in[0];
     product->arrays[BXI_ROLE_RIGHT] = launch->in[1];
     product->arrays[BXI_ROLE_BIAS] = in_count > 2 ? launch->in[2] : (bxi_array){0};
     product->arrays[BXI_ROLE_RESULT] = product->epilogue.loop ? *product->epilogue.in : *launch->out;

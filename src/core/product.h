@@ -37,6 +37,7 @@ typedef struct bxi_product {
     bxi_kernel kernel;
     bx_device device;
     bool tf32;
+    bool stores_left; /* what a prologue makes of that factor is an output, and so has storage */
     union {
         bxi_conv_attrs conv;
         bxi_attention_attrs attention;

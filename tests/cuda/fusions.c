@@ -224,6 +224,54 @@ void add_joins(fused_product *fused, const bxi_joins *joins, const bxi_array *ad
     fused->launch.in_count += 2;
 }
 
+void add_prologue(fused_product *fused) {
+    bxi_fused_loop *prologue = &fused->fusion.prologues[0];
+    const bxi_array factor = fused->in[0];
+    bxi_array later[BXI_LOOP_MAX_INPUTS];
+    size_t later_count = (size_t)fused->fusion.epilogue.in_count;
+    fused->launch.in_count -= (int)later_count;
+    memcpy(later, fused->in + fused->launch.in_count, later_count * sizeof *later);
+
+    bxi_axis_mask channels = 1U << (fused->launch.kernel == BXI_KERNEL_MATMUL ? factor.shape.rank - 1 : 1);
+    int value = emit_input(fused, prologue, factor);
+    value = emit(prologue, BXI_SUB, factor.dtype, value,
+                 emit_input(fused, prologue, varying_along(&factor, channels | (unsigned)draw(0, 1))));
+    if (draw(0, 1))
+        value = emit(prologue, BXI_MAXIMUM, factor.dtype, value,
+                     emit_input(fused, prologue, laid_out_as(&factor)));
+    /* Its sign keeps the sums small, and is not zero where the inputs are. */
+    prologue->loop.scalars[0] = bxi_real_number(0.5);
+    value = emit(prologue, BXI_ADD, factor.dtype, value, emit(prologue, BXI_SCALAR, factor.dtype, 0, 0));
+    prologue->loop.program.results[0] = emit(prologue, BXI_SIGN, factor.dtype, value, 0);
+    prologue->loop.shape = factor.shape;
+
+    memcpy(fused->in + fused->launch.in_count, later, later_count * sizeof *later);
+    fused->launch.in_count += (int)later_count;
+    fused->launch.fusion = &fused->fusion;
+    fused->in[0] = without_storage(factor);
+    fused->fusion.stores_left = draw(0, 1);
+    if (fused->fusion.stores_left) fused->out[fused->launch.out_count++] = laid_out_as(&factor);
+}
+
+void add_requantisation(fused_product *fused, const bxi_launch *bare) {
+    bxi_fused_loop *epilogue = &fused->fusion.epilogue;
+    int channel_axis = bare->kernel == BXI_KERNEL_MATMUL ? bare->out->shape.rank - 1 : 1;
+    bxi_array levels = *bare->out, scales = *bare->out;
+    levels.dtype = bare->in->dtype;
+    scales.dtype = BX_F32;
+    copy_launch(fused, bare);
+    if (bare->out->dtype == BX_I32 && draw(0, 1))
+        fused->in[fused->launch.in_count++] =
+            drawn_array(BX_I32, &BX_SHAPE(levels.shape.dims[channel_axis]), -30, 30);
+    start_epilogue(fused, bare->out);
+    int value = in_f32(fused, BXI_CAST, BXI_CUT_NOTHING, 0);
+    value = in_f32(fused, BXI_MUL, value, input_in_f32(fused, varying_along(&scales, 1U << channel_axis)));
+    if (draw(0, 1)) value = in_f32(fused, BXI_ADD, value, input_in_f32(fused, laid_out_as(&levels)));
+    epilogue->loop.scalars[0] = bxi_real_number(2.5);
+    value = in_f32(fused, BXI_MUL, value, in_f32(fused, BXI_SCALAR, 0, 0));
+    store(fused, in_f32(fused, BXI_ROUND, value, 0), laid_out_as(&levels));
+}
+
 void add_relu(fused_product *fused, const bxi_launch *bare) {
     copy_launch(fused, bare);
     start_epilogue(fused, bare->out);

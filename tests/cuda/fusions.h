@@ -9,7 +9,7 @@
 typedef struct fused_product {
     bxi_launch launch;
     bxi_fusion fusion;
-    bxi_array in[BXI_LOOP_MAX_INPUTS], out[BXI_LOOP_MAX_OUTPUTS];
+    bxi_array in[2 * BXI_LOOP_MAX_INPUTS], out[BXI_LOOP_MAX_OUTPUTS];
     double rounding; /* the error that the fusion may add to exact sums */
 } fused_product;
 
@@ -22,6 +22,13 @@ void add_norm_gradient(fused_product *fused, const bxi_launch *bare);
 
 /* `added` has the two factors of an addend, if the joins have one. The product has no prologue. */
 void add_joins(fused_product *fused, const bxi_joins *joins, const bxi_array *added);
+
+/* Has a norm and a relu compute the left factor, which is dense, and sometimes store it. It has no prologue
+ * yet. */
+void add_prologue(fused_product *fused);
+
+/* For a product of bytes: scales, a residual and a relu, stored in the left factor's dtype. */
+void add_requantisation(fused_product *fused, const bxi_launch *bare);
 
 /* Gives it a relu and nothing else. */
 void add_relu(fused_product *fused, const bxi_launch *bare);

@@ -130,7 +130,8 @@ static void run_on_cpu(const bxi_launch *launch) {
     bxi_array *arrays = product.arrays, *result = &arrays[BXI_ROLE_RESULT];
     for (bxi_role role = BXI_ROLE_LEFT; role <= BXI_ROLE_RIGHT; role++) {
         if (!product.prologues[role].loop) continue;
-        arrays[role].storage = dense_array(arrays[role].dtype, &arrays[role].shape).storage;
+        if (!arrays[role].storage)
+            arrays[role].storage = dense_array(arrays[role].dtype, &arrays[role].shape).storage;
         bxi_launch_of_prologue(&loop, &product.prologues[role], &arrays[role]);
         assert_ok(bxi_launch_kernel(&loop.launch));
     }
@@ -180,7 +181,7 @@ static void mirror(const bxi_launch *launch, double tolerance, bool compiled) {
         compile_only(launch);
         return;
     }
-    bxi_array copies[BXI_LOOP_MAX_ARRAYS];
+    bxi_array copies[2 * BXI_LOOP_MAX_ARRAYS];
     bxi_launch moved = upload(copies, launch);
     if (compiled)
         replay_from_graph(&moved);
@@ -253,7 +254,7 @@ static bx_status run_next_candidate(bxi_launcher *launcher, const bxi_product *p
 int mirror_candidates_named(const char *name, int processors, bxi_launch launch, double tolerance) {
     static gathering all;
     all = (gathering){.offers = {.take = gather, .only = name}, .is_refused = true};
-    bxi_array copies[BXI_LOOP_MAX_ARRAYS];
+    bxi_array copies[2 * BXI_LOOP_MAX_ARRAYS];
     bxi_launch moved = upload(copies, &launch);
     run_on_cpu(&launch);
     bxi_stream *stream = NULL;

@@ -110,6 +110,7 @@ const bxi_backend bxi_cuda_backend = {
                .close_row = 1 << 18,
                .close_column = 256,
                .joins_layers = true,
+               .stores_prologues = true,
                .attention_scores = 1 << 26},
     .count = bxi_gpu_count,
     .open = bxi_gpu_open,

@@ -24,9 +24,7 @@ static bool can_be_joined(const bxi_step *step) {
     if (!step || !bxi_kernel_takes_fusion(step->launch.kernel) ||
         !bxi_backend_of(step->launch.device)->traits.joins_layers)
         return false;
-    const bxi_fusion *fusion = step->launch.fusion;
-    return !fusion || !(bxi_has_joins(fusion) || fusion->prologues[BXI_ROLE_LEFT].loop.program.length ||
-                        fusion->prologues[BXI_ROLE_RIGHT].loop.program.length);
+    return !step->launch.fusion || !bxi_has_joins(step->launch.fusion);
 }
 
 /* The place of the product that makes just this array, if `reader` alone needs it. Otherwise NULL. */

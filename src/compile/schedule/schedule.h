@@ -93,8 +93,9 @@ bx_status bxi_pass_fuse_loops(bxi_schedule *schedule);
 bx_status bxi_pass_peel_sums(bxi_schedule *schedule);
 bx_status bxi_keep_folded_values(bxi_schedule *schedule); /* those that each call reads must outlast it */
 bx_status bxi_pass_nest_buffers(bxi_schedule *schedule);
-bx_status bxi_pass_fuse_products(bxi_schedule *schedule);
+bx_status bxi_pass_fuse_epilogues(bxi_schedule *schedule);
 bx_status bxi_pass_join_layers(bxi_schedule *schedule);
+bx_status bxi_pass_fuse_prologues(bxi_schedule *schedule);
 bx_status bxi_add_assignments(bxi_schedule *schedule);
 bx_status bxi_pass_in_place(bxi_schedule *schedule);
 bx_status bxi_pass_batch_updates(bxi_schedule *schedule);

@@ -7,7 +7,7 @@
  *
  *     sum(d) = sum(x - p) + n s          sum(d * d) = sum((x - p)^2) + s (sum(x - p) + sum(d))
  */
-#include "backend/cuda/hopper/epilogue.h"
+#include "backend/cuda/hopper/loops.h"
 #include "backend/cuda/kernels.h"
 #include "core/extract.h"
 
@@ -104,7 +104,7 @@ static bool substitute_sums(builder *self) {
     return true;
 }
 
-static bool build_loop(bxi_stage_launch *launch, const bxi_tile_epilogue *epilogue, const bxi_array *partials,
+static bool build_loop(bxi_stage_launch *launch, const bxi_tile_loop *epilogue, const bxi_array *partials,
                        const bxi_array *result) {
     /* What is the same in every row is the same for every part. Other arrays lose their dtypes. */
     bxi_stage by_part = epilogue->whole;
@@ -149,14 +149,14 @@ static bool build_loop(bxi_stage_launch *launch, const bxi_tile_epilogue *epilog
     return !self.extract.is_full;
 }
 
-static bxi_array partials_of(const bxi_tile_epilogue *epilogue, int64_t parts) {
+static bxi_array partials_of(const bxi_tile_loop *epilogue, int64_t parts) {
     const bx_shape *shape = &epilogue->loop.shape;
     return bxi_array_dense(BX_F32, epilogue->arrays->device,
                            &BX_SHAPE(quantities_of(&epilogue->program), parts, shape->dims[shape->rank - 1]),
                            BX_LAYOUT_ROW_MAJOR);
 }
 
-bool bxi_tile_can_add_partials(const bxi_tile_epilogue *epilogue) {
+bool bxi_tile_can_add_partials(const bxi_tile_loop *epilogue) {
     if (!epilogue->program.sum_count) return !epilogue->program.has_origin;
     bxi_array partials = partials_of(epilogue, 1);
     bxi_stage_launch unused;
@@ -168,12 +168,12 @@ int bxi_tile_bytes_for_sums(const bxi_tile_program *program, int finishers) {
 }
 
 bx_status bxi_tile_allocate_partials(bxi_launcher *launcher, bxi_array *partials,
-                                     const bxi_tile_epilogue *epilogue, int64_t parts) {
+                                     const bxi_tile_loop *epilogue, int64_t parts) {
     *partials = partials_of(epilogue, parts);
     return epilogue->program.sum_count ? bxi_cuda_scratch_array(launcher, partials) : BX_OK;
 }
 
-bx_status bxi_tile_add_partials(bxi_launcher *launcher, const bxi_tile_epilogue *epilogue,
+bx_status bxi_tile_add_partials(bxi_launcher *launcher, const bxi_tile_loop *epilogue,
                                 const bxi_array *partials, const bxi_array *result) {
     if (!epilogue->program.sum_count) return BX_OK;
     bxi_stage_launch loop;

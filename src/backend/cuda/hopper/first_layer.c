@@ -1,5 +1,5 @@
 /* Launches first_layer.cu. */
-#include "backend/cuda/hopper/epilogue.h"
+#include "backend/cuda/hopper/loops.h"
 #include "backend/cuda/jit/wgmma.h"
 #include "backend/cuda/kernels.h"
 #include "backend/cuda/product/conv.h"
@@ -78,7 +78,7 @@ static bool has_shape_of_first_layer(const bxi_gpu *gpu, const bxi_product *conv
            bxi_array_numel(y) / y->shape.dims[1] <= INT32_MAX;
 }
 
-static bool study_epilogue(bxi_tile_epilogue *epilogue, const bxi_product *conv, bool is_fused) {
+static bool study_epilogue(bxi_tile_loop *epilogue, const bxi_product *conv, bool is_fused) {
     const bxi_tile_problem problem = {
         .product = conv, .columns = bxi_conv_y(conv)->shape.dims[1], .phases = 1};
     return bxi_tile_epilogue_init(epilogue, &problem,
@@ -87,7 +87,7 @@ static bool study_epilogue(bxi_tile_epilogue *epilogue, const bxi_product *conv,
 }
 
 static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *conv, int *cut) {
-    bxi_tile_epilogue epilogue;
+    bxi_tile_loop epilogue;
     if (!bxi_gpu_is_hopper(gpu) || !has_shape_of_first_layer(gpu, conv) ||
         !study_epilogue(&epilogue, conv, false))
         return BXI_FIT_NONE;
@@ -124,7 +124,7 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_
                     *bias = bxi_product_array(conv, BXI_ROLE_BIAS);
     const bxi_pool_attrs *pooling = pooling_of(conv);
     const int64_t *sums = pooling ? conv->joins->unpooled : bxi_conv_y(conv)->shape.dims + 2;
-    bxi_tile_epilogue epilogue;
+    bxi_tile_loop epilogue;
     study_epilogue(&epilogue, conv, candidate->cut == BXI_CUT_EVERYTHING);
 
     layer_kernel kernel;
@@ -156,11 +156,11 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_
         .pad_left = (int)conv->conv.window.pad_lo[1],
         .sums_down = (int)sums[0],
         .sums_across = (int)sums[1],
-        .epilogue = {.columns = (int)w->shape.dims[0],
-                     .has_settled_right =
-                         bxi_cuda_is_settled(launcher, w) && (!bias || bxi_cuda_is_settled(launcher, bias)),
-                     .bias = bias ? bxi_array_data(bias) : NULL,
-                     .bias_stride = bias ? bias->strides[0] : 0}};
+        .common = {.columns = (int)w->shape.dims[0],
+                   .has_settled_right =
+                       bxi_cuda_is_settled(launcher, w) && (!bias || bxi_cuda_is_settled(launcher, bias)),
+                   .bias = bias ? bxi_array_data(bias) : NULL,
+                   .bias_stride = bias ? bias->strides[0] : 0}};
     for (int axis = 0; axis < 4; axis++) {
         arguments.x_strides[axis] = x->strides[axis];
         arguments.w_strides[axis] = w->strides[axis];
@@ -172,9 +172,9 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *conv, const bxi_
 
     bxi_array partials;
     BXI_TRY(bxi_tile_allocate_partials(launcher, &partials, &epilogue, arguments.workers));
-    arguments.epilogue.partials = bxi_array_data(&partials);
-    arguments.epilogue.parts = arguments.workers;
-    bxi_tile_describe_epilogue(&arguments.epilogue, &epilogue, 0);
+    arguments.common.partials = bxi_array_data(&partials);
+    arguments.common.parts = arguments.workers;
+    bxi_tile_describe_loop(&arguments.common.epilogue, &epilogue, 0);
     bxi_cuda_grid grid = {.blocks = arguments.workers * arguments.filter_groups.size, .x = WARPGROUP, .y = 1};
     BXI_TRY(bxi_cuda_run(launcher, &kernel.spec, grid, &arguments));
     return bxi_tile_add_partials(launcher, &epilogue, &partials, bxi_conv_y(conv));

@@ -106,9 +106,9 @@ struct Filters {
     Filters(const bxi_first_layer_arguments &args, int first_filter) {
         EACH(half, 2) {
             int filter = first_filter + warp * WARP_ROWS + half * OCTET + lane / QUAD;
-            bool exists = filter < args.epilogue.columns;
-            biases[half] = args.epilogue.bias && exists
-                               ? widen(((const Link *)args.epilogue.bias)[filter * args.epilogue.bias_stride])
+            bool exists = filter < args.common.columns;
+            biases[half] = args.common.bias && exists
+                               ? widen(((const Link *)args.common.bias)[filter * args.common.bias_stride])
                                : 0;
             EACH(down, TAPS_DOWN) EACH(pair, 2 * PRODUCTS_ACROSS) {
                 Pack<Link, 2> word;
@@ -194,13 +194,13 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, RESIDENT_BLOCKS)
     u32 worker = blockIdx.x;
     const int first_filter = peel(worker, args.filter_groups) * WIDTH;
     let_next_kernel_start();
-    if (!args.epilogue.has_settled_right) await_earlier_kernels();
+    if (!args.common.has_settled_right) await_earlier_kernels();
     Filters filters(args, first_filter);
     await_earlier_kernels();
 
     RowLoader loader(args, staging + SPAN * STAGING_PITCH);
     Epilogue epilogue(threadIdx.x);
-    const Columns columns = {args.epilogue, first_filter + epilogue.lane * PACK};
+    const Columns columns = {args.common.epilogue, first_filter + epilogue.lane * PACK};
     const u32 own_staging = staging + epilogue.lane * PACK * sizeof(Link);
     const u32 first = (u64)worker * args.lines / args.workers,
               end = (u64)(worker + 1) * args.lines / args.workers;
@@ -238,12 +238,13 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, RESIDENT_BLOCKS)
 #pragma unroll 1
         for (int column = line.first_column + epilogue.first_row; column < line.end_column;
              column += ROWS_AT_ONCE) {
-            Row row(args.epilogue, (line.image * (u32)args.rows.size + line.row) * args.columns + column);
+            Row row(args.common.epilogue,
+                    (line.image * (u32)args.rows.size + line.row) * args.columns + column);
             row.is_live = columns.has(0);
             Total link[PACK];
             line.read_link(link, args, own_staging, column);
             epilogue.run(columns, row, link, epilogue.program.read(columns, row, 0));
         }
     }
-    epilogue.save_sums(args.epilogue, worker, first_filter, staging);
+    epilogue.save_sums(args.common, worker, first_filter, staging);
 }

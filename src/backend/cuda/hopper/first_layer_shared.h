@@ -11,7 +11,7 @@ typedef struct bxi_first_layer_arguments {
     /* A line is one segment of a row of the result. Lines are numbered by row, then by segment and image. */
     bxi_cuda_axis filter_groups, rows, segments;
     int columns, segment_columns, lines, workers;
-    bxi_tile_arguments epilogue; /* of which it reads what is not about tiles or factors */
+    bxi_tile_arguments common; /* of which it reads what is not about tiles or factors */
 } bxi_first_layer_arguments;
 
 #endif

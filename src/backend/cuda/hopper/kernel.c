@@ -18,6 +18,7 @@ enum {
     MOST_STRIP_REACH = 32,
     MOST_BATCH = 4,
     MOST_AHEAD = 8,
+    PREPARED_BATCH = 2,
     FETCHED_BYTES = 32 << 10, /* for each finishing group, which is what hides the memory's latency */
 };
 
@@ -32,24 +33,31 @@ static void write_source(const bxi_kernel_spec *spec, bxi_text *source, bxi_text
     bxi_text_printf(source, "using Factor = %s;\n", bxi_cuda_type_name(kernel->factor_dtype));
     bxi_cuda_write_wgmma(source, kernel->factor_dtype, kernel->piece);
     bxi_tile_write_epilogue(source, &kernel->epilogue, kernel->link_dtype);
-    const char *no_finishers = "inline void finish_tiles(const Arguments &, const Shared &, int) {}\n";
-    bxi_text_printf(source, "%s%s%s%s%s", bxi_cuda_product_tiles_text, bxi_cuda_product_loaders_text,
-                    bxi_cuda_product_multipliers_text,
-                    kernel->is_sliced ? no_finishers : bxi_cuda_product_finishers_text,
-                    bxi_cuda_product_text);
+    bxi_text_printf(source, "%s%s%s", bxi_cuda_product_tiles_text, bxi_cuda_product_loaders_text,
+                    bxi_cuda_product_multipliers_text);
+    if (kernel->finishing_groups) bxi_text_printf(source, "%s", bxi_cuda_product_finishers_text);
+    if (kernel->preparing_groups) {
+        bxi_tile_write_prologue(source, &kernel->prologue, PREPARED_BATCH);
+        bxi_text_printf(source, "%s", bxi_cuda_product_preparers_text);
+    }
+    bxi_text_printf(source, "%s", bxi_cuda_product_text);
 }
 
 static void deal_out_warps(bxi_tile_kernel *kernel, bxi_tile_schedule schedule) {
     bool is_small = schedule == BXI_HALF_A_BLOCK;
-    bool has_two = schedule != BXI_ONE_FOR_TWO && kernel->tile_rows > BXI_TILE_PANEL;
+    bool has_two =
+        schedule != BXI_ONE_FOR_TWO && schedule != BXI_PREPARED && kernel->tile_rows > BXI_TILE_PANEL;
     kernel->is_sliced = schedule == BXI_SLICES_OF_SUM;
     kernel->takes_turns = schedule == BXI_TWO_IN_TURN;
     kernel->multiplying_groups = has_two ? 2 : 1;
     kernel->finishing_groups = kernel->is_sliced ? 0 : schedule == BXI_ONE_FOR_TWO ? 2 : 1;
     kernel->resident_blocks = is_small ? 2 : 1;
+    kernel->preparing_groups = schedule == BXI_PREPARED ? 2 : 0;
     int groups = kernel->multiplying_groups + kernel->finishing_groups;
     /* Only a whole warpgroup can give up registers. */
-    kernel->threads = groups * WARPGROUP + (groups > 2 ? WARPGROUP : LOADER_THREADS);
+    kernel->threads = groups * WARPGROUP + (kernel->preparing_groups ? kernel->preparing_groups * WARPGROUP
+                                            : groups > 2             ? WARPGROUP
+                                                                     : LOADER_THREADS);
 }
 
 static bool take_strips(bxi_tile_kernel *kernel, const bxi_tile_problem *problem) {
@@ -83,15 +91,21 @@ static void size_buffers(bxi_tile_kernel *kernel) {
         bxi_tile_bytes_for_sums(&kernel->epilogue, kernel->finishing_groups * WARPGROUP));
 }
 
+static int prepared_batch_bytes(const bxi_tile_kernel *kernel) {
+    return PREPARED_BATCH * kernel->prologue.planes * WARPGROUP * BXI_CUDA_PACK_BYTES;
+}
+
 /* Completes the sizes that follow from the counts, and says whether all fits. */
 static bool fits(bxi_tile_kernel *kernel) {
     kernel->left_buffers = (int)bxi_cuda_divide_up(kernel->stages - 1, kernel->strip_taps) + 1;
     kernel->fetched_bytes = kernel->ahead * kernel->batch * kernel->epilogue.planes *
                             kernel->finishing_groups * WARPGROUP * BXI_CUDA_PACK_BYTES;
-    kernel->spec.shared_bytes =
-        (uint32_t)(SPARE_BYTES + kernel->stages * kernel->right_bytes +
-                   kernel->left_buffers * kernel->left_bytes +
-                   kernel->staging_buffers * kernel->staging_bytes + kernel->fetched_bytes);
+    kernel->prologue_input_bytes =
+        kernel->preparing_groups * kernel->prepared_ahead * prepared_batch_bytes(kernel);
+    kernel->spec.shared_bytes = (uint32_t)(SPARE_BYTES + kernel->stages * kernel->right_bytes +
+                                           kernel->left_buffers * kernel->left_bytes +
+                                           kernel->staging_buffers * kernel->staging_bytes +
+                                           kernel->fetched_bytes + kernel->prologue_input_bytes);
     return kernel->spec.shared_bytes <= (uint32_t)(SHARED_BYTES / kernel->resident_blocks - SYSTEM_BYTES);
 }
 
@@ -114,7 +128,7 @@ static int rows_per_finisher(const bxi_tile_kernel *kernel) {
 static bool share_out_memory(bxi_tile_kernel *kernel) {
     int planes = kernel->epilogue.planes, groups = kernel->finishing_groups;
     kernel->stages = FEWEST_STAGES;
-    kernel->staging_buffers = kernel->batch = kernel->ahead = 1;
+    kernel->staging_buffers = kernel->batch = kernel->ahead = kernel->prepared_ahead = 1;
     size_buffers(kernel);
     if (!fits(kernel)) return false;
     if (!kernel->is_sliced) {
@@ -122,7 +136,10 @@ static bool share_out_memory(bxi_tile_kernel *kernel) {
         int batch =
             (int)bxi_cuda_min(is_short_of_registers ? MOST_BATCH / 2 : MOST_BATCH, rows_per_finisher(kernel));
         if (planes) grow(kernel, &kernel->ahead, 2);
-        if (groups == 1) grow(kernel, &kernel->stages, FEWEST_STAGES + 1);
+        if (kernel->prologue.planes)
+            grow(kernel, &kernel->prepared_ahead,
+                 (int)bxi_cuda_divide_up(FETCHED_BYTES, prepared_batch_bytes(kernel)));
+        if (groups == 1 && !kernel->preparing_groups) grow(kernel, &kernel->stages, FEWEST_STAGES + 1);
         grow(kernel, &kernel->batch, batch);
         if (kernel->batch == MOST_BATCH - 1) kernel->batch--;
         int batch_bytes = kernel->batch * planes * WARPGROUP * BXI_CUDA_PACK_BYTES;
@@ -156,13 +173,14 @@ static int depth_of(const bxi_tile_problem *problem, bx_dtype dtype) {
 }
 
 bool bxi_tile_kernel_init(bxi_tile_kernel *kernel, const bxi_tiling *tiling, const bxi_tile_problem *problem,
-                          const bxi_tile_program *epilogue) {
+                          const bxi_tile_program *prologue, const bxi_tile_program *epilogue) {
     const bxi_product *product = problem->product;
     memset(kernel, 0, sizeof *kernel);
     kernel->tile_rows = tiling->rows;
     deal_out_warps(kernel, tiling->schedule);
     if (kernel->is_sliced ? !can_slice(problem) : problem->right_form == BXI_FACTOR_PATCHES) return false;
     if (!kernel->is_sliced) memcpy(&kernel->epilogue, epilogue, sizeof *epilogue);
+    if (kernel->preparing_groups) memcpy(&kernel->prologue, prologue, sizeof *prologue);
     kernel->factor_dtype = product->arrays[BXI_ROLE_LEFT].dtype;
     kernel->link_dtype = product->arrays[BXI_ROLE_RESULT].dtype;
     kernel->width = tiling->width;

@@ -2,12 +2,13 @@
 #ifndef BORAX_CUDA_HOPPER_KERNEL_H
 #define BORAX_CUDA_HOPPER_KERNEL_H
 
-#include "backend/cuda/hopper/epilogue.h"
+#include "backend/cuda/hopper/loops.h"
 
 typedef enum bxi_tile_schedule {
     BXI_TWO_SHARE,     /* two warpgroups multiply a tile together */
     BXI_TWO_IN_TURN,   /* they take tiles in turn, so that the tensor cores never wait for the staging */
     BXI_ONE_FOR_TWO,   /* one multiplies and two finish, for short sums or long epilogues */
+    BXI_PREPARED,      /* two compute the left factor by its prologue, one multiplies and one finishes */
     BXI_HALF_A_BLOCK,  /* one of each, with room for the next kernel's block to get ready */
     BXI_SLICES_OF_SUM, /* tiles are few and sums long, so each block stores a slice of them for a loop to add
                         */
@@ -45,7 +46,9 @@ extern const bxi_tiling bxi_tilings[];
     ROW(STAGING_BUFFERS, staging_buffers) ROW(STAGING_BYTES, staging_bytes) ROW(STAGING_PITCH, staging_pitch) \
     ROW(BATCH, batch)                      /* the rows that a finisher has in hand at once */ \
     ROW(AHEAD, ahead)                      /* the batches that it has asked for */ \
-    ROW(FETCHED_BYTES, fetched_bytes)
+    ROW(FETCHED_BYTES, fetched_bytes) \
+    ROW(PREPARING_GROUPS, preparing_groups) ROW(PREPARED_AHEAD, prepared_ahead) \
+    ROW(PROLOGUE_INPUT_BYTES, prologue_input_bytes)
 // clang-format on
 
 #define BXI_TILE_MEMBER(name, member) int32_t member;
@@ -54,12 +57,12 @@ typedef struct bxi_tile_kernel {
     bxi_kernel_spec spec;
     bx_dtype factor_dtype, link_dtype;
     BXI_TILE_CONSTANTS(BXI_TILE_MEMBER)
-    bxi_tile_program epilogue;
+    bxi_tile_program prologue, epilogue;
 } bxi_tile_kernel;
 
-/* False if the tiling does not suit the problem. One that slices sums takes no epilogue. */
+/* False if the tiling does not suit the problem. It takes only the loops that its schedule has a use for. */
 bool bxi_tile_kernel_init(bxi_tile_kernel *kernel, const bxi_tiling *tiling, const bxi_tile_problem *problem,
-                          const bxi_tile_program *epilogue);
+                          const bxi_tile_program *prologue, const bxi_tile_program *epilogue);
 
 /* How a phase's tiles are dealt out. */
 typedef struct bxi_tile_grid {

@@ -1,4 +1,4 @@
-/* Matmul and the three convolutions on Hopper's tensor cores, with the whole epilogue inside. */
+/* Matmul and the three convolutions on Hopper's tensor cores, with the whole fusion inside. */
 #include "backend/cuda/hopper/kernel.h"
 #include "backend/cuda/kernels.h"
 
@@ -11,20 +11,23 @@ enum {
     MOST_JOINED_TERMS = 3072,
     MOST_POOLED_TERMS = 2048,
     FEWEST_JOINED_CHANNELS = 16,
-    MOST_OFFERS = 4,
+    MOST_PREPARED_COLUMNS = 512, /* since each tile across computes the prologue again */
+    MOST_OFFERS = 3,
+    MOST_PREPARED_OFFERS = 2,
 };
 
 #define WORTH_TIMING 1.3 /* times the best estimate */
 
 typedef struct workspace {
     bxi_tile_problem problem;
-    bxi_tile_epilogue epilogue;
+    bxi_tile_loop prologue, epilogue;
     bxi_tile_kernel kernel;
     bxi_tile_grid grid;
 } workspace;
 
 static bool has_tensor_core_factors(const bxi_product *product) {
     bx_dtype dtype = product->arrays[BXI_ROLE_LEFT].dtype;
+    if (bxi_product_has_bytes(product)) return product->conv.padding == 0 && !product->joins;
     return bxi_is_half(dtype) || (dtype == BX_F32 && product->tf32);
 }
 
@@ -37,6 +40,22 @@ static bool takes_epilogue(workspace *self) {
     }
     bxi_tile_enter_phase(&self->problem, 0);
     return takes;
+}
+
+static bool prepares_left(workspace *self) {
+    const bxi_tile_problem *problem = &self->problem;
+    const bxi_product *product = problem->product;
+    return product->prologues[BXI_ROLE_LEFT].loop && !product->joins &&
+           bxi_is_half(product->arrays[BXI_ROLE_LEFT].dtype) &&
+           problem->left_form != BXI_FACTOR_ACROSS_TERMS && problem->layers == 1 &&
+           problem->columns <= MOST_PREPARED_COLUMNS && !problem->pairs->left.needs_copy &&
+           bxi_tile_prologue_init(&self->prologue, problem);
+}
+
+static bool takes_prologue(const bxi_product *product) {
+    workspace self;
+    bxi_tile_problem_init(&self.problem, product);
+    return prepares_left(&self) && (!product->epilogue.loop || takes_epilogue(&self));
 }
 
 static bool is_worth_joining(const bxi_tile_problem *problem) {
@@ -70,7 +89,10 @@ static bool plan_phase(workspace *self, const bxi_gpu *gpu, const bxi_cuda_candi
                                  (bxi_tile_finishing){.is_fused = candidate->cut == BXI_CUT_EVERYTHING,
                                                       .uses_strips = tiling->uses_strips})))
         return false;
-    if (!bxi_tile_kernel_init(&self->kernel, tiling, &self->problem, &self->epilogue.program)) return false;
+    if (candidate->takes_prologue && !prepares_left(self)) return false;
+    if (!bxi_tile_kernel_init(&self->kernel, tiling, &self->problem, &self->prologue.program,
+                              &self->epilogue.program))
+        return false;
     self->grid = bxi_tile_grid_of(gpu, &self->kernel, &self->problem);
     return self->grid.down * self->grid.across * self->grid.layers <= INT32_MAX / 2;
 }
@@ -90,13 +112,16 @@ static int cheaper_first(const void *a, const void *b) {
 
 static bxi_cuda_candidate candidate_for(int variant, bool fuses) {
     const bxi_tiling *tiling = &bxi_tilings[variant];
-    bxi_cuda_candidate candidate = {.variant = variant, .is_trusted = true};
+    bxi_cuda_candidate candidate = {
+        .variant = variant, .takes_prologue = tiling->schedule == BXI_PREPARED, .is_trusted = true};
     if (fuses && tiling->schedule != BXI_SLICES_OF_SUM) candidate.cut = BXI_CUT_EVERYTHING;
     (void)snprintf(candidate.name, sizeof candidate.name, "%s", tiling->name);
     return candidate;
 }
 
-static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_cuda_offers *offers) {
+/* The likeliest of the tilings that take a prologue, or of the others. */
+static bx_status offer_kind(bxi_launcher *launcher, const bxi_product *product, bxi_cuda_offers *offers,
+                            bool prepares) {
     workspace self;
     rated all[BXI_MOST_TILINGS];
     size_t count = 0;
@@ -104,7 +129,7 @@ static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_c
     bool fuses = takes_epilogue(&self);
     for (int variant = 0; bxi_tilings[variant].name; variant++) {
         bxi_cuda_candidate candidate = candidate_for(variant, fuses);
-        bool fits = bxi_cuda_wants(offers, candidate.name);
+        bool fits = candidate.takes_prologue == prepares && bxi_cuda_wants(offers, candidate.name);
         all[count] = (rated){.variant = variant};
         for (int64_t phase = 0; phase < self.problem.phases && fits; phase++)
             if ((fits = plan_phase(&self, launcher->gpu, &candidate, phase)))
@@ -113,7 +138,10 @@ static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_c
     }
     qsort(all, count, sizeof *all, cheaper_first);
     const char *wide = getenv("BORAX_TILE_OFFERS");
-    for (size_t i = 0; i < count && i < (wide ? (size_t)atoi(wide) : MOST_OFFERS) &&
+    for (size_t i = 0; i < count &&
+                       i < (wide       ? (size_t)atoi(wide)
+                            : prepares ? MOST_PREPARED_OFFERS
+                                       : MOST_OFFERS) &&
                        all[i].cycles <= (wide ? 1.8 : WORTH_TIMING) * all[0].cycles;
          i++) {
         bxi_cuda_candidate candidate = candidate_for(all[i].variant, fuses);
@@ -126,6 +154,11 @@ static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_c
         BXI_TRY(bxi_cuda_offer(offers, &candidate));
     }
     return BX_OK;
+}
+
+static bx_status offer(bxi_launcher *launcher, const bxi_product *product, bxi_cuda_offers *offers) {
+    if (product->prologues[BXI_ROLE_LEFT].loop) BXI_TRY(offer_kind(launcher, product, offers, true));
+    return offer_kind(launcher, product, offers, false);
 }
 
 /* ---- Running ---- */
@@ -152,33 +185,37 @@ static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const 
     const bxi_tile_kernel *kernel = &self->kernel;
     const bxi_tile_grid *grid = &self->grid;
     const bxi_array *bias = bxi_product_array(problem->product, BXI_ROLE_BIAS);
-    bxi_tile_arguments arguments = {
-        .minor_tiles = bxi_cuda_axis_of(grid->goes_down ? grid->down : grid->across),
-        .major_tiles = bxi_cuda_axis_of(grid->goes_down ? grid->across : grid->down),
-        .tiles = (int)(grid->down * grid->across * grid->layers),
-        .tiles_down = (int)grid->down,
-        .rows = (int)grid->rows,
-        .columns = (int)problem->columns,
-        .steps = (int)bxi_tile_steps(problem),
-        .slice_steps = (int)grid->slice_steps,
-        .goes_down = grid->goes_down,
-        .goes_backwards = goes_backwards(launcher, kernel),
-        .keeps_column = grid->keeps_column,
-        .has_settled_right = has_settled_right(launcher, problem),
-        .bias = bias ? bxi_array_data(bias) : NULL,
-        .bias_stride = bias ? bias->strides[0] : 0,
-        .partials = bxi_array_data(partials),
-        .parts = partials->shape.dims[1],
-        .first_part = first_part};
+    bxi_prepared_tile_arguments all = {.stores_left = problem->product->stores_left};
+    bxi_tile_arguments *arguments = &all.product;
+    *arguments =
+        (bxi_tile_arguments){.minor_tiles = bxi_cuda_axis_of(grid->goes_down ? grid->down : grid->across),
+                             .major_tiles = bxi_cuda_axis_of(grid->goes_down ? grid->across : grid->down),
+                             .tiles = (int)(grid->down * grid->across * grid->layers),
+                             .tiles_down = (int)grid->down,
+                             .rows = (int)grid->rows,
+                             .columns = (int)problem->columns,
+                             .steps = (int)bxi_tile_steps(problem),
+                             .slice_steps = (int)grid->slice_steps,
+                             .goes_down = grid->goes_down,
+                             .goes_backwards = goes_backwards(launcher, kernel),
+                             .keeps_column = grid->keeps_column,
+                             .has_settled_right = has_settled_right(launcher, problem),
+                             .bias = bias ? bxi_array_data(bias) : NULL,
+                             .bias_stride = bias ? bias->strides[0] : 0,
+                             .partials = bxi_array_data(partials),
+                             .parts = partials->shape.dims[1],
+                             .first_part = first_part};
     bxi_tile_loads loads = {.rows = kernel->tile_rows / (1 + kernel->pools) + kernel->strip_reach,
                             .width = kernel->width,
                             .strip_width = kernel->strip_taps > 1 ? bxi_tile_strip_width(problem) : 0};
-    BXI_TRY(bxi_tile_describe_factors(launcher, &arguments, problem, loads));
+    BXI_TRY(bxi_tile_describe_factors(launcher, arguments, problem, loads));
     if (!kernel->is_sliced)
-        bxi_tile_describe_epilogue(&arguments, &self->epilogue, loads.strip_width / (1 + kernel->pools));
+        bxi_tile_describe_loop(&arguments->epilogue, &self->epilogue,
+                               loads.strip_width / (1 + kernel->pools));
+    if (kernel->preparing_groups) bxi_tile_describe_loop(&all.prologue, &self->prologue, 0);
     bxi_cuda_grid blocks = {.blocks = grid->workers * kernel->split, .x = kernel->threads, .y = 1};
-    BXI_TRY(bxi_cuda_run(launcher, &kernel->spec, blocks, &arguments));
-    if (!launcher->dry_run) launcher->stream->went_backwards = arguments.goes_backwards;
+    BXI_TRY(bxi_cuda_run(launcher, &kernel->spec, blocks, &all));
+    if (!launcher->dry_run) launcher->stream->went_backwards = arguments->goes_backwards;
     return BX_OK;
 }
 
@@ -238,5 +275,10 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *product,
     return bxi_tile_add_partials(launcher, &self.epilogue, &partials, &product->arrays[BXI_ROLE_RESULT]);
 }
 
-const bxi_cuda_method bxi_cuda_hopper_product = {
-    .name = "Hopper tiles", .takes_joins = true, .fit = fit, .offer = offer, .run = run};
+const bxi_cuda_method bxi_cuda_hopper_product = {.name = "Hopper tiles",
+                                                 .takes_bytes = true,
+                                                 .takes_joins = true,
+                                                 .fit = fit,
+                                                 .takes_prologue = takes_prologue,
+                                                 .offer = offer,
+                                                 .run = run};

@@ -2,10 +2,11 @@
 
 // Four warpgroups have too few registers each, so the loaders give theirs away.
 constexpr bool MOVES_REGISTERS = THREADS == 4 * WARPGROUP;
-constexpr int LOADER_REGISTERS = 40, FINISHER_REGISTERS = 152, MULTIPLIER_REGISTERS = 160;
+constexpr int MULTIPLIER_REGISTERS = 160, FINISHER_REGISTERS = PREPARING_GROUPS ? 144 : 152;
+constexpr int LOADER_REGISTERS = PREPARING_GROUPS ? 104 : 40;
 
 inline void set_up_rings(const Shared &shared) {
-    constexpr int LOADERS = 2, GROUP_WARPS = WARPGROUP / BXI_CUDA_WARP;
+    constexpr int GROUP_WARPS = WARPGROUP / BXI_CUDA_WARP, LOADERS = 1 + (PREPARING_GROUPS ? GROUP_WARPS : 1);
     constexpr int TILE_WARPS = (TAKES_TURNS ? 1 : MULTIPLYING_GROUPS) * GROUP_WARPS;
     if (threadIdx.x == 0) shared.factors.init(TILE_WARPS, LOADERS);
     if (threadIdx.x == BXI_CUDA_WARP && !IS_SLICED) {
@@ -18,8 +19,15 @@ inline void set_up_rings(const Shared &shared) {
         __syncthreads();
 }
 
+// Without a prologue there are no preparers, and without finishers no epilogue.
+template <class Given> void prepare_left_factors(const Given &, const Shared &, int) {
+}
+template <class Given> void finish_tiles(const Given &, const Shared &, int) {
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
-    product(const IN_PLACE Arguments args) {
+    product(const IN_PLACE Choose<(PREPARING_GROUPS > 0), bxi_prepared_tile_arguments, Arguments> all) {
+    const Arguments &args = (const Arguments &)all;
     extern __shared__ char memory[];
     let_next_kernel_start();
     const Shared shared(__cvta_generic_to_shared(memory));
@@ -30,10 +38,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS)
         multiply_tiles(args, shared, group);
     } else if (group < MULTIPLYING_GROUPS + FINISHING_GROUPS) {
         if constexpr (MOVES_REGISTERS) take_registers<FINISHER_REGISTERS>();
-        finish_tiles(args, shared, threadIdx.x - MULTIPLYING_GROUPS * WARPGROUP);
+        finish_tiles(args, shared, (int)threadIdx.x - MULTIPLYING_GROUPS * WARPGROUP);
     } else {
         if constexpr (MOVES_REGISTERS) give_up_registers<LOADER_REGISTERS>();
-        if (threadIdx.x % WARPGROUP == 0) load_left_factors(args, shared);
-        if (threadIdx.x % WARPGROUP == BXI_CUDA_WARP) load_right_factors(args, shared);
+        if (PREPARING_GROUPS)
+            prepare_left_factors(all, shared, group - MULTIPLYING_GROUPS - FINISHING_GROUPS);
+        else if (threadIdx.x % WARPGROUP == 0)
+            load_left_factors(args, shared);
+        else if (threadIdx.x % WARPGROUP == BXI_CUDA_WARP)
+            load_right_factors(args, shared);
     }
 }

@@ -1,7 +1,8 @@
-// How a finisher reaches the epilogue's arrays. It keeps eight columns, and goes down the rows of a tile.
+// How one of WORKERS threads reaches the arrays of a prologue or an epilogue. It keeps eight of WIDTH
+// columns, and goes down the rows.
 
-constexpr int LANES = WIDTH / PACK, ROWS_AT_ONCE = FINISHERS / LANES;
-constexpr int CELL_BYTES = 16, PLANE_BYTES = FINISHERS * CELL_BYTES; // a plane has a cell for each finisher
+constexpr int LANES = WIDTH / PACK, ROWS_AT_ONCE = WORKERS / LANES;
+constexpr int CELL_BYTES = 16, PLANE_BYTES = WORKERS * CELL_BYTES; // a plane has a cell for each thread
 
 // Where rows are not aligned, neighbouring threads take neighbouring columns, so that their accesses merge.
 constexpr int COLUMN_STEP = IS_PACKED ? 1 : LANES, LANE_STEP = IS_PACKED ? PACK : 1;
@@ -11,13 +12,13 @@ struct Row {
     bool is_live = true;
 
     Row() = default;
-    Row(const Arguments &args, u32 number) {
+    Row(const bxi_tile_loop_arguments &args, u32 number) {
         EACH(axis, ROW_AXES) at[axis] = axis == ROW_AXES - 1 ? number : peel(number, args.row_axes[axis]);
     }
 };
 
 struct Columns {
-    const Arguments &args;
+    const bxi_tile_loop_arguments &args;
     int first;
 
     bool has(int v) const {
@@ -54,15 +55,15 @@ struct Columns {
         return values;
     }
 
-    template <class T, int ACCESS, class From>
-    void write(int array, const Row &row, const From (&values)[PACK]) const {
+    template <class T, int ACCESS>
+    Pack<T, PACK> write(int array, const Row &row, Pack<T, PACK> values) const {
         T *to = address<T, ACCESS>(array, row);
         if constexpr (ACCESS == BXI_ACCESS_PACKED) {
-            const auto packed = pack<T>(values);
-            if (row.is_live) store<ACCESS>(to, 0, packed);
+            if (row.is_live) store<ACCESS>(to, 0, values);
         } else {
-            EACH(v, PACK) if (row.is_live && has(v)) to[v * step(array)] = narrow<T>(values[v]);
+            EACH(v, PACK) if (row.is_live && has(v)) to[v * step(array)] = values.get(v);
         }
+        return values;
     }
 
     // Starts to copy what `read` would give, to this thread's cells from `cell` on. Nothing waits for it.

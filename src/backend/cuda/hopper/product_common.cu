@@ -49,6 +49,37 @@ inline void publish_shared() {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
+// Makes a group of this thread's fetches since the last call.
+inline void end_fetches() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits until at most the latest LEFT groups are unfinished.
+template <int LEFT> void await_fetches() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(LEFT) : "memory");
+}
+
+// Rounds to the nearest integers, and saturates, in a quarter of the instructions that two steps would take.
+template <class T> Pack<T, PACK> pack_nearest_bytes(const f32 (&values)[PACK]) {
+    Pack<T, PACK> result;
+    EACH(word, PACK / 4) {
+        result.words[word] = 0;
+        EACH(pair, 2) {
+            int first = 4 * word + 2 - 2 * pair, low = __float2int_rn(values[first]),
+                high = __float2int_rn(values[first + 1]);
+            if constexpr (is_same<T, u8>)
+                asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;"
+                    : "+r"(result.words[word])
+                    : "r"(high), "r"(low));
+            else
+                asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;"
+                    : "+r"(result.words[word])
+                    : "r"(high), "r"(low));
+        }
+    }
+    return result;
+}
+
 // Barriers 1 and 2 are those of Turns.
 enum Meeting {
     OF_FINISHERS = 3,

@@ -19,7 +19,7 @@ struct Finisher : Epilogue {
     }
 
     Columns columns_of(const Tile &tile) const {
-        return {args, tile.column + lane * LANE_STEP};
+        return {args.epilogue, tile.column + lane * LANE_STEP};
     }
 
     int row_within(int batch, int u) const {
@@ -30,10 +30,10 @@ struct Finisher : Epilogue {
     Row row_of(const Tile &tile, int batch, int u) const {
         int within = row_within(batch, u);
         u32 number = (tile.row >> POOLS) + rank_in_cluster() * OWN_ROWS + within;
-        Row row(args, number + tile.layer * args.rows);
+        Row row(args.epilogue, number + tile.layer * args.rows);
         row.is_live = !is_idle && columns_of(tile).has(0) && number < (u32)args.rows >> POOLS &&
                       (!MAY_OVERSHOOT || within < OWN_ROWS) &&
-                      (STRIP_TAPS == 1 || row.at[0] < args.live_width);
+                      (STRIP_TAPS == 1 || row.at[0] < args.epilogue.live_width);
         return row;
     }
 
@@ -47,7 +47,7 @@ struct Finisher : Epilogue {
             const Row row = row_of(ahead, batch_ahead, u);
             if (row.is_live && ahead.exists()) program.fetch(columns_of(ahead), row, cell(u));
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        end_fetches();
         if (++slot == AHEAD) slot = 0;
         if (++batch_ahead < BATCHES) return;
         batch_ahead = 0;
@@ -65,9 +65,8 @@ struct Finisher : Epilogue {
         if (MAY_OVERSHOOT) row = smaller(row, OWN_ROWS - 1);
         EACH(rank, SPLIT) {
             auto staged = read_staged(buffer, rank * OWN_ROWS + (row << POOLS));
-            if constexpr (POOLS)
-                EACH(i, 3)
-                keep_larger(staged, read_staged(buffer, 2 * row + (i + 1) % 2 + (i + 1) / 2 * LINE_ROWS));
+            if constexpr (POOLS) EACH(i, 3)
+            keep_larger(staged, read_staged(buffer, 2 * row + (i + 1) % 2 + (i + 1) / 2 * LINE_ROWS));
             EACH(v, PACK) link[v] = rank ? link[v] + staged[v] : staged[v];
         }
         if (STAGES_HALVES) return;
@@ -88,7 +87,7 @@ struct Finisher : Epilogue {
         Row rows[BATCH];
         Total links[BATCH][PACK];
         Program::Inputs inputs[BATCH];
-        if (PLANES) asm volatile("cp.async.wait_group %0;" ::"n"(AHEAD - 1) : "memory");
+        if (PLANES) await_fetches<AHEAD - 1>();
         EACH(u, BATCH) {
             rows[u] = row_of(tile, batch, u);
             read_link(links[u], buffer, row_within(batch, u));

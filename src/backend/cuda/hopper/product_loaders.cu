@@ -102,9 +102,8 @@ inline void load_left_factors(const Arguments &args, const Shared &shared) {
             shared.factors.start_filling(fill,
                                          loads ? (TILE_ROWS + LINES * STRIP_REACH) * PANEL_ROW_BYTES : 0);
             if constexpr (LEFT_FORM == BXI_FACTOR_PATCHES) {
-                if (loads)
-                    EACH(line, LINES)
-                    step.start_patch_copy(to + line * LINE_BYTES, step.pair.left, first, barrier, line);
+                if (loads) EACH(line, LINES)
+                step.start_patch_copy(to + line * LINE_BYTES, step.pair.left, first, barrier, line);
             } else {
                 int chunk = RIGHT_FORM == BXI_FACTOR_PATCHES ? number : step.chunk;
                 start_matrices<LEFT_FORM, TILE_ROWS>(to, step.pair.left, tile.row, chunk,
@@ -124,6 +123,20 @@ inline void start_panels_of_patches(const Arguments &args, const Tile &tile, int
     }
 }
 
+// Into a buffer that is free.
+inline void start_right_factor(const Shared &shared, const Tile &tile, int number, u32 fill) {
+    const Arguments &args = tile.args;
+    const Step step = Step::of_sum(args, number);
+    u32 to = shared.factors.buffer(fill), barrier = shared.factors.full(fill);
+    arrive_expecting(barrier, RIGHT_BYTES);
+    if constexpr (RIGHT_FORM == BXI_FACTOR_PATCHES)
+        start_panels_of_patches(args, tile, number, to, barrier);
+    else
+        start_matrices<RIGHT_FORM, WIDTH>(to, step.pair.right, tile.column, step.chunk,
+                                          step.layer_of_weights() + tile.layer * args.right_layer_step,
+                                          barrier);
+}
+
 inline void load_right_factors(const Arguments &args, const Shared &shared) {
     EACH(i, PAIRS) if (args.pairs[i].steps) prefetch_map(args.pairs[i].right);
     Tile tile(args);
@@ -131,15 +144,8 @@ inline void load_right_factors(const Arguments &args, const Shared &shared) {
     for (u32 fill = 0; tile.exists(); tile.advance()) {
 #pragma unroll 1
         for (int number = tile.first_step; number < tile.first_step + tile.steps; number++, fill++) {
-            const Step step = Step::of_sum(args, number);
-            u32 to = shared.factors.buffer(fill), barrier = shared.factors.full(fill);
-            shared.factors.start_filling(fill);
-            if constexpr (RIGHT_FORM == BXI_FACTOR_PATCHES)
-                start_panels_of_patches(args, tile, number, to, barrier);
-            else
-                start_matrices<RIGHT_FORM, WIDTH>(
-                    to, step.pair.right, tile.column, step.chunk,
-                    step.layer_of_weights() + tile.layer * args.right_layer_step, barrier);
+            shared.factors.await_empty(fill);
+            start_right_factor(shared, tile, number, fill);
         }
     }
 }

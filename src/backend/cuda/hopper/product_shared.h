@@ -28,11 +28,19 @@ typedef struct bxi_tile_pair {
     int first_layer, layer_steps[BXI_TILE_SPATIAL]; /* of the right factor, which has a layer for each tap */
 } bxi_tile_pair;
 
-/* An array of the epilogue. */
 typedef struct bxi_tile_array {
     long long origin; /* an address, or for an array without storage its offset */
     long long column_stride, strides[BXI_TILE_ROW_AXES];
 } bxi_tile_array;
+
+/* A prologue or an epilogue. */
+typedef struct bxi_tile_loop_arguments {
+    int columns;
+    int live_width; /* of the rows' first axis, which strips pad */
+    bxi_cuda_axis row_axes[BXI_TILE_ROW_AXES];
+    bxi_cuda_scalar scalars[BXI_TILE_SCALARS];
+    bxi_tile_array arrays[BXI_TILE_ARRAYS];
+} bxi_tile_loop_arguments;
 
 typedef struct bxi_tile_arguments {
     /* Tiles are numbered along the minor axis, then the major one, then by layer. */
@@ -48,14 +56,18 @@ typedef struct bxi_tile_arguments {
 
     const void *bias;
     long long bias_stride;
-    bxi_cuda_axis row_axes[BXI_TILE_ROW_AXES];
-    int live_width;  /* of the first of those, which strips pad */
     float *partials; /* [quantity, part, column] of column sums, or [layer, row, column] of sliced sums */
     long long parts, first_part;
 
-    bxi_tile_array arrays[BXI_TILE_ARRAYS];
-    bxi_cuda_scalar scalars[BXI_TILE_SCALARS];
+    bxi_tile_loop_arguments epilogue;
     bxi_tile_pair pairs[BXI_TILE_PAIRS];
 } bxi_tile_arguments;
+
+/* A kernel without a prologue takes only the first member. */
+typedef struct bxi_prepared_tile_arguments {
+    bxi_tile_arguments product;
+    int stores_left;
+    bxi_tile_loop_arguments prologue;
+} bxi_prepared_tile_arguments;
 
 #endif

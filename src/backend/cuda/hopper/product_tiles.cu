@@ -1,9 +1,10 @@
 // A matmul or a convolution as tiles of one matrix, whose rows are pixels and whose columns are channels.
 //
-// A block stays on its multiprocessor and goes from tile to tile. Its warps have three jobs, and hand their
-// work on through rings in shared memory:
+// A block stays on its multiprocessor and goes from tile to tile. Its warps have jobs of their own, and hand
+// their work on through rings in shared memory:
 //
 //   loaders      have the copy engine bring each step's factors              product_loaders.cu
+//   preparers    or else compute the left factor by a prologue              product_preparers.cu
 //   multipliers  add up the steps on the tensor cores, and stage the sums    product_multipliers.cu
 //   finishers    run the epilogue on staged sums, and store its outputs      product_finishers.cu
 //
@@ -24,14 +25,15 @@ struct Shared {
     Ring<STAGES, RIGHT_BYTES> factors;
     u32 lefts;
     Ring<STAGING_BUFFERS, STAGING_BYTES> staging;
-    u32 fetched;
+    u32 fetched, prologue_inputs;
 
     explicit Shared(u32 start) {
         factors.buffers = (start + PANEL_ALIGNMENT - 1) & -PANEL_ALIGNMENT;
         lefts = factors.buffers + factors.BYTES;
         staging.buffers = lefts + LEFT_BUFFERS * LEFT_BYTES;
         fetched = staging.buffers + staging.BYTES;
-        factors.barriers = fetched + FETCHED_BYTES;
+        prologue_inputs = fetched + FETCHED_BYTES;
+        factors.barriers = prologue_inputs + PROLOGUE_INPUT_BYTES;
         staging.barriers = factors.barriers + factors.BARRIER_BYTES;
     }
 

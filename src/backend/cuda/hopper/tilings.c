@@ -23,6 +23,10 @@ const bxi_tiling bxi_tilings[] = {
     {"256x64 for two",             SHAPE(256, 64),  BXI_ONE_FOR_TWO},
     {"256x32 for two",             SHAPE(256, 32),  BXI_ONE_FOR_TWO},
     {"64x128 for two",             SHAPE(64, 128),  BXI_ONE_FOR_TWO},
+    {"128x128 prepared",           SHAPE(128, 128), BXI_PREPARED},
+    {"64x256 prepared",            SHAPE(64, 256),  BXI_PREPARED},
+    {"128x64 prepared",            SHAPE(128, 64),  BXI_PREPARED},
+    {"64x64 prepared",             SHAPE(64, 64),   BXI_PREPARED},
     {"64x64 small",                SHAPE(64, 64),   BXI_HALF_A_BLOCK},
     {"64x32 small",                SHAPE(64, 32),   BXI_HALF_A_BLOCK},
     {"64x64 small strips",         SHAPE(64, 64),   BXI_HALF_A_BLOCK, .uses_strips = true},
@@ -104,11 +108,12 @@ bxi_tile_grid bxi_tile_grid_of(const bxi_gpu *gpu, const bxi_tile_kernel *kernel
 #define CLUSTER_EXCHANGE 900.0
 #define SAVING_SUMS 1500.0
 #define MEMORY_LATENCY 1000.0
+#define STARTING_A_STEP 1024.0 /* as so many points of a prologue */
 #define LAUNCH 4000.0
 #define FEW_STAGES_SLOWDOWN 1.08
 #define STRIPS_SLOWDOWN 1.04
 
-static double cost_of_step(const bxi_tile_kernel *kernel) {
+static double cost_of_multiplying(const bxi_tile_kernel *kernel) {
     double span = kernel->piece, sums = (double)kernel->tile_rows * kernel->width;
     double instructions = sums / BXI_TILE_PANEL / span * kernel->depth;
     double loaded = kernel->right_bytes + (double)kernel->left_bytes / kernel->strip_taps;
@@ -118,16 +123,21 @@ static double cost_of_step(const bxi_tile_kernel *kernel) {
     return cost * (kernel->strip_taps > 1 ? STRIPS_SLOWDOWN : kernel->stages < 4 ? FEW_STAGES_SLOWDOWN : 1);
 }
 
+/* At each point, with what reaching its arrays takes. */
+static double instructions_of(const bxi_tile_program *loop) {
+    double instructions = 3 + loop->row_axes;
+    for (int i = 0; i < loop->program.length; i++) {
+        bxi_opcode opcode = loop->program.code[i].opcode;
+        if (opcode != BXI_SCALAR)
+            instructions += opcode < BXI_EXP || opcode > BXI_ERF ? 1 : loop->is_coarse ? 6 : 16;
+    }
+    return instructions;
+}
+
 static double cost_of_finishing(const bxi_tile_kernel *kernel, const bxi_tile_grid *grid) {
     const bxi_tile_program *epilogue = &kernel->epilogue;
     if (kernel->is_sliced) return 0;
-    double instructions = 3 + epilogue->row_axes;
-    for (int i = 0; i < epilogue->program.length; i++) {
-        bxi_opcode opcode = epilogue->program.code[i].opcode;
-        instructions += opcode == BXI_SCALAR                     ? 0
-                        : opcode >= BXI_EXP && opcode <= BXI_ERF ? (epilogue->is_coarse ? 6 : 16)
-                                                                 : 1;
-    }
+    double instructions = instructions_of(epilogue);
     /* One warp alone cannot keep a scheduler busy. */
     double lanes = kernel->finishing_groups * kernel->resident_blocks > 1 ? 115 : 100;
     double points = (double)kernel->tile_rows * kernel->width / kernel->split / (1 + kernel->pools);
@@ -135,6 +145,14 @@ static double cost_of_finishing(const bxi_tile_kernel *kernel, const bxi_tile_gr
     double waiting = points * epilogue->planes * 2 * MEMORY_LATENCY / fmax(kernel->fetched_bytes, 1);
     return fmax(points * instructions / lanes, waiting) +
            (epilogue->sum_count && !grid->keeps_column ? SAVING_SUMS : 0);
+}
+
+static double cost_of_step(const bxi_tile_kernel *kernel) {
+    if (!kernel->preparing_groups) return cost_of_multiplying(kernel);
+    /* About half of a prologue is for its channels alone, and is done once in a step. */
+    double preparing = (kernel->tile_rows * BXI_TILE_PANEL / 2.0 + STARTING_A_STEP) *
+                       instructions_of(&kernel->prologue) / SUMS_PER_CYCLE;
+    return fmax(preparing, cost_of_multiplying(kernel));
 }
 
 static double bytes_moved(const bxi_tile_kernel *kernel, const bxi_tile_problem *problem,

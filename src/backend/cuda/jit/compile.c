@@ -104,6 +104,20 @@ static bx_status fail_compilation(nvrtcProgram program, const bxi_cuda_source *s
     return status;
 }
 
+/* The assembler only remarks on it when it has made the tensor cores wait, which costs much of their speed.
+ */
+static void log_serialised_products(nvrtcProgram program, const bxi_cuda_source *source) {
+    size_t size = 0;
+    bxi_nvrtc.nvrtcGetProgramLogSize(program, &size);
+    char *log = size > 1 ? bxi_calloc(size + 1, 1) : NULL;
+    if (log) bxi_nvrtc.nvrtcGetProgramLog(program, log);
+    const char *remark = log ? strstr(log, "(C75") : NULL;
+    if (remark)
+        bxi_log(BX_LOG_DEBUG, "ptxas has serialised %s: %.*s", source->entry, (int)strcspn(remark, "\n"),
+                remark);
+    free(log);
+}
+
 static bx_status extract(nvrtcProgram program, const bxi_cuda_source *source, bool native,
                          bxi_cuda_image **result) {
     const char *symbol = NULL;
@@ -171,6 +185,7 @@ static bx_status run_compiler(const bxi_cuda_source *source, int architecture, b
         bxi_nvrtc.nvrtcCreateProgram(&program, source->text, source->file_name, 0, NULL, NULL);
     if (result == NVRTC_SUCCESS) result = bxi_nvrtc.nvrtcAddNameExpression(program, source->entry);
     if (result == NVRTC_SUCCESS) result = compile_on_large_stack((compilation){program, flags, (int)count});
+    if (result == NVRTC_SUCCESS && source->needs_exact_architecture) log_serialised_products(program, source);
     bx_status status = result == NVRTC_SUCCESS ? extract(program, source, native, image)
                                                : fail_compilation(program, source, result);
     if (program) bxi_nvrtc.nvrtcDestroyProgram(&program);

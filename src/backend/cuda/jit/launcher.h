@@ -15,7 +15,7 @@
 #include "cuda_texts.h"
 
 enum {
-    BXI_CUDA_MOST_SCRATCH = 32,
+    BXI_CUDA_MOST_SCRATCH = 48,
     BXI_CUDA_PACK_BYTES = 16,
     BXI_CUDA_BUSY_THREADS = 1024, /* per multiprocessor, to keep the memory busy */
 };

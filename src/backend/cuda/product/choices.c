@@ -20,8 +20,8 @@ static void add_array(bxi_cuda_key *key, const bxi_array *array) {
     }
 }
 
-static void add_epilogue(bxi_cuda_key *key, const bxi_stage *epilogue) {
-    const bxi_loop *loop = epilogue->loop;
+static void add_stage(bxi_cuda_key *key, const bxi_stage *stage) {
+    const bxi_loop *loop = stage->loop;
     key->words[key->count++] = loop->reduced;
     add_bytes(key, &loop->program, bxi_program_size(&loop->program));
     uint32_t used = 0;
@@ -29,13 +29,13 @@ static void add_epilogue(bxi_cuda_key *key, const bxi_stage *epilogue) {
         if (loop->program.code[i].opcode == BXI_SCALAR) used |= 1U << loop->program.code[i].operands[0];
     for (int slot = 0; slot < BXI_LOOP_MAX_SCALARS; slot++)
         if (used >> slot & 1U) add_bytes(key, &loop->scalars[slot], sizeof(bxi_number));
-    for (int i = 0; i < epilogue->in_count; i++) add_array(key, &epilogue->in[i]);
-    for (int j = 0; j < epilogue->out_count; j++) add_array(key, &epilogue->out[j]);
+    for (int i = 0; i < stage->in_count; i++) add_array(key, &stage->in[i]);
+    for (int j = 0; j < stage->out_count; j++) add_array(key, &stage->out[j]);
 }
 
 void bxi_cuda_key_init(bxi_cuda_key *key, const bxi_product *product) {
     const uint8_t header[] = {(uint8_t)product->kernel, product->tf32 && product->arrays->dtype == BX_F32,
-                              bx_get_deterministic()};
+                              bx_get_deterministic(), product->stores_left};
     key->count = 0;
     add_bytes(key, header, sizeof header);
     if (bxi_product_is_conv(product)) add_bytes(key, &product->conv, sizeof product->conv);
@@ -43,7 +43,8 @@ void bxi_cuda_key_init(bxi_cuda_key *key, const bxi_product *product) {
         add_bytes(key, &product->attention, sizeof product->attention);
     for (int role = 0; role < product->role_count; role++) add_array(key, &product->arrays[role]);
     if (product->joins) add_bytes(key, product->joins, sizeof *product->joins);
-    if (product->epilogue.loop) add_epilogue(key, &product->epilogue);
+    if (product->prologues[BXI_ROLE_LEFT].loop) add_stage(key, &product->prologues[BXI_ROLE_LEFT]);
+    if (product->epilogue.loop) add_stage(key, &product->epilogue);
 }
 
 /* ---- On disk ---- */

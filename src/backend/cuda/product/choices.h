@@ -5,8 +5,9 @@
 #include "backend/cuda/product/method.h"
 
 enum {
-    BXI_CUDA_KEY_WORDS = (sizeof(bxi_conv_attrs) + sizeof(bxi_joins) + sizeof(bxi_loop)) / sizeof(uint64_t) +
-                         (BXI_ROLES + BXI_LOOP_MAX_ARRAYS) * (1 + 2 * BX_MAX_RANK) + 8,
+    BXI_CUDA_KEY_WORDS =
+        (sizeof(bxi_conv_attrs) + sizeof(bxi_joins) + 2 * sizeof(bxi_loop)) / sizeof(uint64_t) +
+        (BXI_ROLES + 2 * BXI_LOOP_MAX_ARRAYS) * (1 + 2 * BX_MAX_RANK) + 8,
 };
 
 /* All of a product that a method may go by: no addresses, but their alignment. */

@@ -4,11 +4,23 @@
 #include "backend/cuda/runtime/allocator.h"
 
 enum {
-    TINY_CONVOLUTION = 1 << 16 /* multiplications */
+    TINY_CONVOLUTION = 1 << 16, /* multiplications */
+    FEWEST_CHANNELS = 8,
 };
 
 bool bxi_cuda_conv_is_tiny(const bxi_product *conv) {
     return bxi_product_multiplications(conv) <= TINY_CONVOLUTION;
+}
+
+bool bxi_cuda_conv_is_pointwise(const bxi_product *conv) {
+    const bxi_window *window = &conv->conv.window;
+    const bx_shape *x = &bxi_conv_x(conv)->shape, *w = &bxi_conv_w(conv)->shape;
+    bool is = conv->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD && conv->conv.groups == 1 &&
+              w->dims[1] >= FEWEST_CHANNELS && bxi_shape_numel(x) > x->dims[0] * x->dims[1];
+    for (int axis = 0; axis < w->rank - 2; axis++)
+        is &= w->dims[2 + axis] == 1 && window->stride[axis] == 1 && !window->pad_lo[axis] &&
+              !window->pad_hi[axis];
+    return is;
 }
 
 typedef struct arranged_key {

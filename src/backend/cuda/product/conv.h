@@ -7,6 +7,12 @@
 /* Whether its multiplications take less time than a call of a library would. */
 bool bxi_cuda_conv_is_tiny(const bxi_product *conv);
 
+/*
+ * Whether it, or its data gradient, is a plain product for each of several pixels: one tap, stride and group,
+ * no padding, and too many channels to be folded.
+ */
+bool bxi_cuda_conv_is_pointwise(const bxi_product *conv);
+
 /* Whether it is a first layer that stem.c runs as it is, so that folding its channels would be wasted. */
 bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_product *conv);
 

@@ -141,8 +141,16 @@ bx_status bxi_cuda_finish_candidate(bxi_launcher *launcher, const bxi_product *p
     return finish_stage(launcher, &product->epilogue, candidate->cut, &product->arrays[BXI_ROLE_RESULT]);
 }
 
+bx_status bxi_cuda_run_prologue(bxi_launcher *launcher, const bxi_product *product, bxi_role role) {
+    bxi_stage_launch loop;
+    bxi_launch_of_prologue(&loop, &product->prologues[role], &product->arrays[role]);
+    return bxi_cuda_loop(launcher, &loop.launch);
+}
+
 bx_status bxi_cuda_run_candidate(bxi_launcher *launcher, const bxi_product *product,
                                  const bxi_cuda_candidate *candidate) {
+    if (product->prologues[BXI_ROLE_LEFT].loop && !candidate->takes_prologue)
+        BXI_TRY(bxi_cuda_run_prologue(launcher, product, BXI_ROLE_LEFT));
     BXI_TRY(candidate->method->run(launcher, product, candidate));
     return bxi_cuda_finish_candidate(launcher, product, candidate);
 }

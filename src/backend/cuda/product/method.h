@@ -27,6 +27,7 @@ typedef struct bxi_cuda_candidate {
     char name[BXI_CUDA_NAME_BYTES]; /* among the method's; it means the same kernel in every process */
     int cut;                        /* it stores this register of the epilogue as its result */
     bool leaves_bias;               /* to the loop that finishes the epilogue; its cut is then nothing */
+    bool takes_prologue;            /* the left factor's; otherwise a loop runs it first */
     bool is_trusted;                /* its answers need no check, as those of Borax's own kernels do not */
     int variant;                    /* these two are for the method's own use */
     void *plan;                     /* counted, or NULL */
@@ -47,12 +48,15 @@ struct bxi_cuda_method {
     bool takes_joins; /* others are not asked about a product that has any */
     /* It reads no storage and is cheap. It may raise `*cut` to the last one that any candidate would take. */
     bxi_cuda_fit (*fit)(const bxi_gpu *gpu, const bxi_product *product, int *cut);
+    /* Optional: whether a candidate would take the left factor's prologue. It is asked only if the method
+     * fits. */
+    bool (*takes_prologue)(const bxi_product *product);
     /*
      * May offer nothing, as a library does that is missing, or has no stream to plan on. NULL stands for one
      * trusted candidate with the cut from `fit`, and if that is a long way in, for one more without it.
      */
     bx_status (*offer)(bxi_launcher *launcher, const bxi_product *product, bxi_cuda_offers *offers);
-    /* Writes the result, which has memory unless this is a dry run. The product has no prologues. */
+    /* Writes the result, which has memory unless this is a dry run. Any prologue that it leaves has run. */
     bx_status (*run)(bxi_launcher *launcher, const bxi_product *product, const bxi_cuda_candidate *candidate);
 };
 
@@ -73,7 +77,10 @@ bx_status bxi_cuda_ask_methods(bxi_launcher *launcher, const bxi_cuda_method *co
 bxi_cuda_fit bxi_cuda_best_fit(const bxi_gpu *gpu, const bxi_cuda_method *const *methods,
                                const bxi_product *product, int *cut);
 
-/* Runs the candidate, and then as a loop whatever it leaves. */
+/* Computes a factor that has a prologue and memory, as a loop. */
+bx_status bxi_cuda_run_prologue(bxi_launcher *launcher, const bxi_product *product, bxi_role role);
+
+/* Runs the candidate, and as loops whatever it leaves. */
 bx_status bxi_cuda_run_candidate(bxi_launcher *launcher, const bxi_product *product,
                                  const bxi_cuda_candidate *candidate);
 

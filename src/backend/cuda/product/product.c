@@ -1,6 +1,7 @@
 #include "backend/cuda/product/product.h"
 
 #include "backend/cuda/kernels.h"
+#include "backend/cuda/product/conv.h"
 #include "backend/cuda/product/rewrite.h"
 #include "backend/cuda/product/tuner.h"
 #include "base/memory.h"
@@ -8,14 +9,21 @@
 static const bxi_cuda_rewrite *const rewrites[] = {&bxi_cuda_fold_channels, &bxi_cuda_conv_as_matmul,
                                                    &bxi_cuda_one_batch_axis};
 
-/* Computes the factors that have prologues, and gives the epilogue's link memory. */
+/* Whether a prologue can wait for the method: no rewrite will then read the factor, nor move the result. */
+static bool keeps_left_in_place(const bxi_product *product) {
+    const bxi_array *left = &product->arrays[BXI_ROLE_LEFT];
+    if (product->kernel == BXI_KERNEL_MATMUL) return bxi_cuda_conforms(left, BX_LAYOUT_ROW_MAJOR);
+    return bxi_cuda_conv_is_pointwise(product) && bxi_cuda_conforms(left, BX_LAYOUT_CHANNELS_LAST) &&
+           bxi_cuda_conforms(&product->arrays[BXI_ROLE_RESULT], BX_LAYOUT_CHANNELS_LAST);
+}
+
+/* Gives the links memory, and computes the factors whose prologues cannot wait. */
 static bx_status place_links(bxi_launcher *launcher, bxi_product *product) {
     for (bxi_role role = BXI_ROLE_LEFT; role <= BXI_ROLE_RIGHT; role++) {
         if (!product->prologues[role].loop) continue;
-        bxi_stage_launch prologue;
-        BXI_TRY(bxi_cuda_scratch_array(launcher, &product->arrays[role]));
-        bxi_launch_of_prologue(&prologue, &product->prologues[role], &product->arrays[role]);
-        BXI_TRY(bxi_cuda_loop(launcher, &prologue.launch));
+        if (!product->arrays[role].storage) BXI_TRY(bxi_cuda_scratch_array(launcher, &product->arrays[role]));
+        if (role == BXI_ROLE_LEFT && keeps_left_in_place(product)) continue;
+        BXI_TRY(bxi_cuda_run_prologue(launcher, product, role));
         product->prologues[role] = (bxi_stage){0};
     }
     if (!product->epilogue.loop) return BX_OK;
@@ -77,15 +85,27 @@ static bx_status ask_for_epilogue(bxi_launcher *launcher, const bxi_product *pro
     return BX_OK;
 }
 
+static bx_status ask_for_prologue(bxi_launcher *launcher, const bxi_product *product, void *is_taken) {
+    for (const bxi_cuda_method *const *method = bxi_cuda_methods;
+         *method && product->prologues[BXI_ROLE_LEFT].loop; method++) {
+        int cut = BXI_CUT_NOTHING;
+        *(bool *)is_taken |= (*method)->takes_prologue &&
+                             bxi_cuda_best_fit(launcher->gpu, (const bxi_cuda_method *const[]){*method, NULL},
+                                               product, &cut) != BXI_FIT_NONE &&
+                             (*method)->takes_prologue(product);
+    }
+    return BX_OK;
+}
+
+/* The compiler adds a prologue last, to a fusion that is otherwise accepted. */
 bool bxi_cuda_fuses(const bxi_launch *launch) {
     const bxi_fused_loop *prologues = launch->fusion->prologues;
-    if (prologues[BXI_ROLE_LEFT].loop.program.length || prologues[BXI_ROLE_RIGHT].loop.program.length)
-        return false;
+    if (prologues[BXI_ROLE_RIGHT].loop.program.length) return false;
+    bxi_cuda_solver *ask = prologues[BXI_ROLE_LEFT].loop.program.length ? ask_for_prologue : ask_for_epilogue;
     bool is_taken = false;
     bxi_kernel_specs unused = {0};
     bxi_launcher launcher = {.gpu = bxi_gpu_at(launch->device.index), .dry_run = &unused};
-    bxi_launcher_finish(&launcher,
-                        bxi_cuda_rewrite_and_solve(&launcher, launch, ask_for_epilogue, &is_taken));
+    bxi_launcher_finish(&launcher, bxi_cuda_rewrite_and_solve(&launcher, launch, ask, &is_taken));
     bxi_kernel_specs_clear(&unused);
     return is_taken;
 }

@@ -66,20 +66,27 @@ static float scale_of(const bxi_product *product, bxi_role role) {
     return 3 / sqrtf((float)bxi_product_terms(product));
 }
 
-static bx_status copy_epilogue(bxi_cuda_trial *trial) {
-    bxi_stage *epilogue = &trial->product.epilogue;
-    for (int i = 0; i < epilogue->in_count; i++) {
-        trial->in[i] = epilogue->in[i];
-        if (!trial->in[i].storage) continue;
-        BXI_TRY(give_memory(&trial->memory, &trial->in[i]));
-        BXI_TRY(fill(&trial->memory, &trial->in[i],
-                     (bxi_cuda_fill_arguments){.seed = seed_of_side(i), .scale = 1}));
+/* `in` is where the copies go, and `first` the number among all side inputs of the stage's first. */
+static bx_status copy_inputs(bxi_launcher *memory, bxi_stage *stage, bxi_array *in, int first) {
+    for (int i = 0; i < stage->in_count; i++) {
+        in[i] = stage->in[i];
+        if (!in[i].storage) continue;
+        BXI_TRY(give_memory(memory, &in[i]));
+        BXI_TRY(fill(memory, &in[i], (bxi_cuda_fill_arguments){.seed = seed_of_side(first + i), .scale = 1}));
     }
+    stage->in = in;
+    return BX_OK;
+}
+
+static bx_status copy_stages(bxi_cuda_trial *trial) {
+    bxi_stage *epilogue = &trial->product.epilogue;
+    BXI_TRY(copy_inputs(&trial->memory, epilogue, trial->in, 0));
+    BXI_TRY(copy_inputs(&trial->memory, &trial->product.prologues[BXI_ROLE_LEFT], trial->prologue_in,
+                        BXI_LOOP_MAX_INPUTS));
     for (int j = 0; j < epilogue->out_count; j++) {
         trial->out[j] = epilogue->out[j];
         BXI_TRY(give_memory(&trial->memory, &trial->out[j]));
     }
-    epilogue->in = trial->in;
     epilogue->out = trial->out;
     return BX_OK;
 }
@@ -93,7 +100,7 @@ void bxi_cuda_trial_borrow(bxi_cuda_trial *trial, const bxi_launcher *model, con
 bx_status bxi_cuda_trial_begin(bxi_cuda_trial *trial, const bxi_launcher *model, const bxi_product *product) {
     bxi_cuda_trial_borrow(trial, model, product);
     trial->is_borrowed = false;
-    BXI_TRY(copy_epilogue(trial));
+    BXI_TRY(copy_stages(trial));
     const bxi_array *home = product->epilogue.loop ? bxi_home_for_link(&trial->product.epilogue) : NULL;
     for (bxi_role role = 0; role < (bxi_role)product->role_count; role++) {
         bxi_array *array = &trial->product.arrays[role];

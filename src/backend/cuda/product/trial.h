@@ -11,6 +11,7 @@ typedef struct bxi_cuda_trial {
     bxi_launcher memory;
     bxi_product product;
     bxi_array in[BXI_LOOP_MAX_INPUTS], out[BXI_LOOP_MAX_OUTPUTS]; /* the epilogue's */
+    bxi_array prologue_in[BXI_LOOP_MAX_INPUTS];
     bool is_borrowed; /* it has the caller's own arrays instead, whose inputs it leaves alone */
 } bxi_cuda_trial;
 

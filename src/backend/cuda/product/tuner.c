@@ -223,7 +223,7 @@ static choice *choose(bxi_launcher *launcher, const bxi_cuda_method *const *meth
     self->methods = methods;
     self->product = product;
     self->key = key;
-    self->has_numbers = !launcher->dry_run && !capture;
+    self->has_numbers = !launcher->dry_run && !capture && !product->prologues[BXI_ROLE_LEFT].loop;
     self->made = made;
 
     /* Trials run at once, beside any capture, which has a handle of its own. */
@@ -311,6 +311,8 @@ bx_status bxi_cuda_note_trial_kernels(bxi_launcher *launcher, const bxi_cuda_met
 
     /* What a library's plans need: the loop after one that fuses nothing, and the check. */
     const bxi_cuda_candidate bare = {.leaves_bias = product->kernel == BXI_KERNEL_CONV};
+    if (product->prologues[BXI_ROLE_LEFT].loop)
+        BXI_TRY(bxi_cuda_run_prologue(launcher, product, BXI_ROLE_LEFT));
     BXI_TRY(bxi_cuda_finish_candidate(launcher, product, &bare));
     bxi_cuda_trial trial;
     bx_status status = bxi_cuda_trial_begin(&trial, launcher, product);

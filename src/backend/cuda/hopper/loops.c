@@ -1,4 +1,4 @@
-#include "backend/cuda/hopper/epilogue.h"
+#include "backend/cuda/hopper/loops.h"
 
 #include "backend/cuda/jit/expression.h"
 #include "core/extract.h"
@@ -16,27 +16,25 @@ static int array_count(const bxi_stage *stage) {
 
 /* ---- Rows and columns ---- */
 
-static void copy_stage(bxi_tile_epilogue *self, const bxi_product *product, bool is_fused) {
-    const bxi_array *result = &product->arrays[BXI_ROLE_RESULT];
-    bxi_stage stage = product->epilogue;
-    if (is_fused && stage.loop) {
-        self->loop = *stage.loop;
-    } else {
-        stage = (bxi_stage){.in = result, .in_count = 1, .out = result, .out_count = 1};
-        self->loop = (bxi_loop){
-            .shape = result->shape,
-            .program = {.length = 1, .code = {{.opcode = BXI_LOAD, .dtype = (uint8_t)result->dtype}}}};
-    }
-    memcpy(self->arrays, stage.in, (size_t)stage.in_count * sizeof(bxi_array));
-    memcpy(self->arrays + stage.in_count, stage.out, (size_t)stage.out_count * sizeof(bxi_array));
-    self->whole = (bxi_stage){.loop = &self->loop,
-                              .in = self->arrays,
-                              .in_count = stage.in_count,
-                              .out = self->arrays + stage.in_count,
-                              .out_count = stage.out_count};
+static void take_stage(bxi_tile_loop *self, const bxi_stage *stage) {
+    memset(&self->program, 0, sizeof self->program);
+    self->loop = *stage->loop;
+    memcpy(self->arrays, stage->in, (size_t)stage->in_count * sizeof(bxi_array));
+    memcpy(self->arrays + stage->in_count, stage->out, (size_t)stage->out_count * sizeof(bxi_array));
+    self->whole = *stage;
+    self->whole.loop = &self->loop;
+    self->whole.in = self->arrays;
+    self->whole.out = self->arrays + stage->in_count;
 }
 
-static void keep_phase(bxi_tile_epilogue *self, const bxi_tile_problem *problem) {
+static void take_copying_stage(bxi_tile_loop *self, const bxi_array *result) {
+    const bxi_loop copy = {
+        .shape = result->shape,
+        .program = {.length = 1, .code = {{.opcode = BXI_LOAD, .dtype = (uint8_t)result->dtype}}}};
+    take_stage(self, &(bxi_stage){.loop = &copy, .in = result, .in_count = 1, .out = result, .out_count = 1});
+}
+
+static void keep_phase(bxi_tile_loop *self, const bxi_tile_problem *problem) {
     for (int axis = 0; axis < problem->spatial && problem->phases > 1; axis++)
         for (int i = 0; i < array_count(&self->whole); i++)
             bxi_array_slice(&self->arrays[i], 2 + axis, problem->remainders[axis], problem->pixels[axis],
@@ -56,7 +54,7 @@ static int order_axes(const bxi_array *link, int *order) {
     return count;
 }
 
-static bool continue_each_other(const bxi_tile_epilogue *self, int slower, int faster) {
+static bool continue_each_other(const bxi_tile_loop *self, int slower, int faster) {
     for (const bxi_array *array = self->arrays; array < self->arrays + array_count(&self->whole); array++)
         if (array->strides[slower] != array->strides[faster] * array->shape.dims[faster]) return false;
     return true;
@@ -71,8 +69,7 @@ typedef struct merged_axes {
 
 /* False unless the columns become one axis, along which nothing is reduced, and sums run down all the rows.
  */
-static bool merge_axes(merged_axes *merged, const bxi_tile_epilogue *self, int64_t columns,
-                       bool uses_strips) {
+static bool merge_axes(merged_axes *merged, const bxi_tile_loop *self, int64_t columns, bool uses_strips) {
     int order[BX_MAX_RANK];
     *merged = (merged_axes){0};
     for (int count = order_axes(self->arrays, order), place = count - 1; place >= 0; place--) {
@@ -95,7 +92,7 @@ static bool merge_axes(merged_axes *merged, const bxi_tile_epilogue *self, int64
     return merged->sizes[0] == columns && merged->count <= 1 + BXI_TILE_ROW_AXES;
 }
 
-static void take_axes(bxi_tile_epilogue *self, const merged_axes *merged) {
+static void take_axes(bxi_tile_loop *self, const merged_axes *merged) {
     int rank = merged->count;
     for (bxi_array *array = self->arrays; array < self->arrays + array_count(&self->whole); array++) {
         const bxi_array old = *array;
@@ -112,7 +109,7 @@ static void take_axes(bxi_tile_epilogue *self, const merged_axes *merged) {
 
 /* ---- What the finishers run ---- */
 
-static bool extract_head(bxi_tile_epilogue *self) {
+static bool extract_head(bxi_tile_loop *self) {
     const bxi_program *program = &self->loop.program;
     bxi_extract extract;
     bxi_extract_init(&extract, &self->head, &self->whole);
@@ -141,7 +138,7 @@ static bool extract_head(bxi_tile_epilogue *self) {
            self->head.launch.in_count + self->head.launch.out_count <= BXI_TILE_ARRAYS;
 }
 
-static const bxi_array *array_of_head(const bxi_tile_epilogue *self, int slot) {
+static const bxi_array *array_of_head(const bxi_tile_loop *self, int slot) {
     int in_count = self->head.launch.in_count;
     return slot < in_count ? &self->head.in[slot] : &self->head.out[slot - in_count];
 }
@@ -211,7 +208,7 @@ static bool adds_to_each_erf(const bxi_loop *loop, int out_count) {
     return true;
 }
 
-static void specify(bxi_tile_epilogue *self, int most_planes) {
+static void specify(bxi_tile_loop *self, int most_planes) {
     bxi_tile_program *program = &self->program;
     const bxi_loop *head = &self->head.loop;
     int last = head->shape.rank - 1;
@@ -241,11 +238,14 @@ static void specify(bxi_tile_epilogue *self, int most_planes) {
             choose_source(program, load, &self->head.in[load->operands[0]], most_planes);
 }
 
-bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem *problem,
+bool bxi_tile_epilogue_init(bxi_tile_loop *epilogue, const bxi_tile_problem *problem,
                             bxi_tile_finishing how) {
     merged_axes merged;
-    memset(&epilogue->program, 0, sizeof epilogue->program);
-    copy_stage(epilogue, problem->product, how.is_fused);
+    const bxi_product *product = problem->product;
+    if (how.is_fused && product->epilogue.loop)
+        take_stage(epilogue, &product->epilogue);
+    else
+        take_copying_stage(epilogue, &product->arrays[BXI_ROLE_RESULT]);
     keep_phase(epilogue, problem);
     if (!merge_axes(&merged, epilogue, problem->columns, how.uses_strips)) return false;
     take_axes(epilogue, &merged);
@@ -254,15 +254,43 @@ bool bxi_tile_epilogue_init(bxi_tile_epilogue *epilogue, const bxi_tile_problem 
     return bxi_tile_can_add_partials(epilogue);
 }
 
-void bxi_tile_describe_epilogue(bxi_tile_arguments *arguments, const bxi_tile_epilogue *epilogue,
-                                int64_t strip_width) {
-    const bxi_loop *head = &epilogue->head.loop;
+bool bxi_tile_prologue_init(bxi_tile_loop *prologue, const bxi_tile_problem *problem) {
+    const bxi_stage *stage = &problem->product->prologues[BXI_ROLE_LEFT];
+    bxi_stage_launch computing, *linked = &prologue->head;
+    bxi_extract extract;
+    bxi_launch_of_prologue(&computing, stage, &problem->product->arrays[BXI_ROLE_LEFT]);
+    const bxi_stage placed = {.loop = stage->loop,
+                              .in = stage->in,
+                              .in_count = stage->in_count,
+                              .out = computing.out,
+                              .out_count = 1};
+    bxi_extract_init(&extract, linked, &placed);
+    bxi_extract_input(&extract, BXI_LOAD, computing.out);
+    bxi_extract_output(&extract, 0);
+    if (extract.is_full) return false;
+    take_stage(prologue, &(bxi_stage){.loop = &linked->loop,
+                                      .in = linked->in,
+                                      .in_count = linked->launch.in_count,
+                                      .out = linked->out,
+                                      .out_count = 1});
+    merged_axes merged;
+    if (!merge_axes(&merged, prologue, problem->pairs->channels, false)) return false;
+    take_axes(prologue, &merged);
+    if (!extract_head(prologue)) return false;
+    specify(prologue, MOST_PLANES);
+    return prologue->program.is_packed;
+}
+
+void bxi_tile_describe_loop(bxi_tile_loop_arguments *arguments, const bxi_tile_loop *loop,
+                            int64_t strip_width) {
+    const bxi_loop *head = &loop->head.loop;
     int last = head->shape.rank - 1;
     for (int i = 0; i < last; i++) arguments->row_axes[i] = bxi_cuda_axis_of(head->shape.dims[last - 1 - i]);
+    arguments->columns = (int)head->shape.dims[last];
     arguments->live_width = (int)arguments->row_axes[0].size;
     if (strip_width) arguments->row_axes[0] = bxi_cuda_axis_of(strip_width);
-    for (int slot = 0; slot < epilogue->program.in_count + epilogue->program.out_count; slot++) {
-        const bxi_array *array = array_of_head(epilogue, slot);
+    for (int slot = 0; slot < loop->program.in_count + loop->program.out_count; slot++) {
+        const bxi_array *array = array_of_head(loop, slot);
         bxi_tile_array *described = &arguments->arrays[slot];
         described->origin = array->storage ? (long long)bxi_cuda_address(array) : array->offset;
         described->column_stride = array->strides[last];
