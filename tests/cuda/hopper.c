@@ -252,7 +252,7 @@ GPU_TEST(tiles_of_bytes_match_the_cpu) {
 
 /* ---- First layers ---- */
 
-static void first_layer_trial(void) {
+static void check_first_layer(bool is_gradient) {
     int64_t filters = 8 * draw(3, 10), channels = draw(1, 4);
     bx_shape shapes[] = {{4, {2, channels}}, {4, {filters, channels}}, {4, {2, filters}}};
     drawn_product product = {
@@ -263,23 +263,44 @@ static void first_layer_trial(void) {
         int64_t taps = shapes[W].dims[axis + 2] = draw(0, 1) ? 7 : draw(2, 6);
         int64_t padding =
             (window->pad_lo[axis] = draw(0, taps / 2)) + (window->pad_hi[axis] = draw(0, taps / 2));
-        shapes[Y].dims[axis + 2] = axis ? draw(50, 230) : draw(21, 26);
+        shapes[Y].dims[axis + 2] = axis ? (is_gradient ? 16 * draw(4, 14) : draw(50, 230)) : draw(21, 26);
         shapes[X].dims[axis + 2] = (shapes[Y].dims[axis + 2] - 1) * 2 + taps - padding + draw(0, 1);
     }
     bx_dtype dtype = draw(0, 1) ? BX_BF16 : BX_F16;
     product.factors[0] = drawn_array(dtype, &shapes[X], -1, 1);
     product.factors[1] = drawn_array(dtype, &shapes[W], -1, 1);
     product.result = drawn_dense(dtype, &shapes[Y], BX_LAYOUT_CHANNELS_LAST, 0, 0);
-    if (draw(0, 2)) add_pooling(&product, draw(2, 3), 1);
+    if (is_gradient) {
+        product.launch.kernel = BXI_KERNEL_CONV_WEIGHT_GRAD;
+        product.factors[1] = drawn_dense(dtype, &shapes[Y], BX_LAYOUT_CHANNELS_LAST, -1, 1);
+        product.result =
+            drawn_dense(dtype, &shapes[W], draw(0, 1) ? BX_LAYOUT_CHANNELS_LAST : BX_LAYOUT_ROW_MAJOR, 0, 0);
+    } else if (draw(0, 2)) {
+        add_pooling(&product, draw(2, 3), 1);
+    }
     bool has_infinity = draw(0, 1);
     if (has_infinity)
         set_element(&product.factors[0], draw(0, bxi_array_numel(&product.factors[0]) - 1), INFINITY);
-    compared += compare_with_some_fusion(NULL, &product, !has_infinity) > 0;
+    compared += compare_with_some_fusion(NULL, &product, !has_infinity && !is_gradient) > 0;
+}
+
+static void first_layer_trial(void) {
+    check_first_layer(false);
+}
+
+static void first_layer_gradient_trial(void) {
+    check_first_layer(true);
+}
+
+GPU_TEST(first_layers_gradients_match_the_cpu) {
+    tested = NULL;
+    run_on_hopper(device, first_layer_gradient_trial, 3);
+    require(compared >= 3);
 }
 
 GPU_TEST(first_layers_with_pooling_match_the_cpu) {
     tested = NULL;
-    run_on_hopper(device, first_layer_trial, 5);
+    run_on_hopper(device, first_layer_trial, 4);
     require(compared >= 3);
 }
 
@@ -344,6 +365,7 @@ static void compile_each_schedule(void) {
     compile_convolution("128x128 prepared", BXI_KERNEL_CONV, 64, 1, 1);
     compile_convolution("128x256 sliced", BXI_KERNEL_CONV_WEIGHT_GRAD, 64, 3, 1);
     compile_convolution(NULL, BXI_KERNEL_CONV, 3, 7, 2);
+    compile_convolution(NULL, BXI_KERNEL_CONV_WEIGHT_GRAD, 3, 7, 2);
 }
 
 /* It reads a sum while the tensor cores may still be writing it. */

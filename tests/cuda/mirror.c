@@ -108,7 +108,7 @@ static void compare(const bxi_launch *launch, int output, bxi_storage *on_gpu, d
     int64_t count = (int64_t)(on_gpu->bytes / bx_dtype_size(expected->dtype));
     bxi_array result = dense_array(expected->dtype, &(bx_shape){1, {count}});
     transfer(result.storage, on_gpu);
-    for (int64_t i = 0; i < count && !getenv("MOCK_NO_COMPARE"); i++) {
+    for (int64_t i = 0; i < count; i++) {
         double got = bxi_load_element(result.storage->data, result.dtype, i);
         double want = bxi_load_element(expected->storage->data, result.dtype, i);
         bool is_close = isfinite(want) && fabs(got - want) <= tolerance * (1 + fabs(want));

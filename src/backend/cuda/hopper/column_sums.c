@@ -1,5 +1,5 @@
 /*
- * The loop that adds up the blocks' parts of an epilogue's sums.
+ * The loops that add up the blocks' parts of an epilogue's sums, and their slices of a product's.
  *
  * A norm sums d = x - o and d * d, where the origin o is the result's first row, so that a large mean costs
  * no digits. Only one block has that row, so each measures from a first row p of its own. With s = p - o and
@@ -179,4 +179,28 @@ bx_status bxi_tile_add_partials(bxi_launcher *launcher, const bxi_tile_loop *epi
     bxi_stage_launch loop;
     build_loop(&loop, epilogue, partials, result);
     return bxi_cuda_loop(launcher, &loop.launch);
+}
+
+bx_status bxi_tile_add_slices(bxi_launcher *launcher, bxi_array slices, bxi_array result) {
+    for (int axis = result.shape.rank; axis > 0; axis--) {
+        slices.shape.dims[axis] = result.shape.dims[axis - 1];
+        result.strides[axis] = result.strides[axis - 1];
+    }
+    result.shape = slices.shape;
+    result.strides[0] = 0;
+    const bxi_loop sum = {.shape = slices.shape,
+                          .reduced = 1,
+                          .program = {.length = 2,
+                                      .row_outputs = 1,
+                                      .results = {1},
+                                      .code = {{.opcode = BXI_LOAD, .dtype = BX_F32},
+                                               {.opcode = BXI_REDUCE_SUM, .dtype = BX_F32}}}};
+    return bxi_cuda_loop(launcher, &(bxi_launch){.kernel = BXI_KERNEL_LOOP,
+                                                 .device = result.device,
+                                                 .attrs = &sum,
+                                                 .attrs_size = sizeof sum,
+                                                 .in = &slices,
+                                                 .out = &result,
+                                                 .in_count = 1,
+                                                 .out_count = 1});
 }

@@ -82,4 +82,7 @@ bx_status bxi_tile_allocate_partials(bxi_launcher *launcher, bxi_array *partials
 bx_status bxi_tile_add_partials(bxi_launcher *launcher, const bxi_tile_loop *epilogue,
                                 const bxi_array *partials, const bxi_array *result);
 
+/* Stores the sum of `slices` over their first axis. Their other axes are the result's, and may be longer. */
+bx_status bxi_tile_add_slices(bxi_launcher *launcher, bxi_array slices, bxi_array result);
+
 #endif

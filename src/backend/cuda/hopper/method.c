@@ -71,8 +71,7 @@ static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut
     workspace self;
     if (!bxi_gpu_is_hopper(gpu) || !bxi_kernel_takes_fusion(product->kernel) ||
         !has_tensor_core_factors(product) || bxi_product_multiplications(product) <= FEWEST_MULTIPLICATIONS ||
-        getenv("BORAX_NO_TILES") || !bxi_tile_problem_init(&self.problem, product) ||
-        !is_worth_joining(&self.problem))
+        !bxi_tile_problem_init(&self.problem, product) || !is_worth_joining(&self.problem))
         return BXI_FIT_NONE;
     if (takes_epilogue(&self)) *cut = BXI_CUT_EVERYTHING;
     return BXI_FIT_GOOD;
@@ -137,20 +136,9 @@ static bx_status offer_kind(bxi_launcher *launcher, const bxi_product *product, 
         count += fits;
     }
     qsort(all, count, sizeof *all, cheaper_first);
-    const char *wide = getenv("BORAX_TILE_OFFERS");
-    for (size_t i = 0; i < count &&
-                       i < (wide       ? (size_t)atoi(wide)
-                            : prepares ? MOST_PREPARED_OFFERS
-                                       : MOST_OFFERS) &&
-                       all[i].cycles <= (wide ? 1.8 : WORTH_TIMING) * all[0].cycles;
-         i++) {
+    size_t most = prepares ? MOST_PREPARED_OFFERS : MOST_OFFERS;
+    for (size_t i = 0; i < count && i < most && all[i].cycles <= WORTH_TIMING * all[0].cycles; i++) {
         bxi_cuda_candidate candidate = candidate_for(all[i].variant, fuses);
-        if (wide && launcher->stream)
-            bxi_log(BX_LOG_DEBUG,
-                    "estimate %s: %.0f; %ld x %ld x %ld steps, phases %ld, program %d planes %d sums %d",
-                    candidate.name, all[i].cycles, self.problem.rows, self.problem.columns,
-                    bxi_tile_steps(&self.problem), self.problem.phases, self.kernel.epilogue.program.length,
-                    self.kernel.epilogue.planes, self.kernel.epilogue.sum_count);
         BXI_TRY(bxi_cuda_offer(offers, &candidate));
     }
     return BX_OK;
@@ -169,13 +157,10 @@ static bool has_settled_right(const bxi_launcher *launcher, const bxi_tile_probl
     return true;
 }
 
-/*
- * The end of what the last kernel wrote is still in the cache, so that is where to start. Sums must not
- * depend on what ran before, and they mostly follow loops, which go forwards.
- */
-static bool goes_backwards(const bxi_launcher *launcher, const bxi_tile_kernel *kernel) {
-    if (launcher->dry_run || kernel->is_sliced || getenv("BORAX_FORWARDS")) return false;
-    return kernel->epilogue.sum_count || !launcher->stream->went_backwards;
+/* A product that sums its columns mostly follows a loop, the end of whose output is still in the cache. */
+static bool goes_backwards(const bxi_tile_kernel *kernel) {
+    return !kernel->is_sliced && (kernel->epilogue.sum_count > 0 || getenv("BORAX_BACK")) &&
+           !getenv("BORAX_FORWARDS");
 }
 
 /* `partials` may have no memory. */
@@ -197,7 +182,7 @@ static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const 
                              .steps = (int)bxi_tile_steps(problem),
                              .slice_steps = (int)grid->slice_steps,
                              .goes_down = grid->goes_down,
-                             .goes_backwards = goes_backwards(launcher, kernel),
+                             .goes_backwards = goes_backwards(kernel),
                              .keeps_column = grid->keeps_column,
                              .has_settled_right = has_settled_right(launcher, problem),
                              .bias = bias ? bxi_array_data(bias) : NULL,
@@ -214,41 +199,18 @@ static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const 
                                loads.strip_width / (1 + kernel->pools));
     if (kernel->preparing_groups) bxi_tile_describe_loop(&all.prologue, &self->prologue, 0);
     bxi_cuda_grid blocks = {.blocks = grid->workers * kernel->split, .x = kernel->threads, .y = 1};
-    BXI_TRY(bxi_cuda_run(launcher, &kernel->spec, blocks, &all));
-    if (!launcher->dry_run) launcher->stream->went_backwards = arguments->goes_backwards;
-    return BX_OK;
+    return bxi_cuda_run(launcher, &kernel->spec, blocks, &all);
 }
 
-/* Adds `slices` [slice, row, column] into the result, whose first axis is a matmul's batch or the filters. */
+/* Gives [slice, row, column] the axes of the result after its first. */
 static bx_status add_slices(bxi_launcher *launcher, const bxi_tile_problem *problem, bxi_array slices) {
     bxi_array result = problem->product->arrays[BXI_ROLE_RESULT];
-    if (problem->spatial) {
-        int64_t count = slices.shape.dims[0], tap_stride = bxi_tile_chunks(problem->pairs) * BXI_TILE_PANEL;
-        int rank = ++result.shape.rank;
-        memmove(result.shape.dims + 1, result.shape.dims, (size_t)(rank - 1) * sizeof(int64_t));
-        memmove(result.strides + 1, result.strides, (size_t)(rank - 1) * sizeof(int64_t));
-        slices.shape = result.shape;
-        slices.shape.dims[0] = count;
-        for (int axis = rank - 1; axis > 2; tap_stride *= slices.shape.dims[axis--])
-            slices.strides[axis] = tap_stride;
-    }
-    result.shape = slices.shape;
-    result.strides[0] = 0;
-    bxi_loop sum = {.shape = slices.shape,
-                    .reduced = 1,
-                    .program = {.length = 2,
-                                .row_outputs = 1,
-                                .results = {1},
-                                .code = {{.opcode = BXI_LOAD, .dtype = BX_F32},
-                                         {.opcode = BXI_REDUCE_SUM, .dtype = BX_F32}}}};
-    return bxi_cuda_loop(launcher, &(bxi_launch){.kernel = BXI_KERNEL_LOOP,
-                                                 .device = result.device,
-                                                 .attrs = &sum,
-                                                 .attrs_size = sizeof sum,
-                                                 .in = &slices,
-                                                 .out = &result,
-                                                 .in_count = 1,
-                                                 .out_count = 1});
+    if (!problem->spatial) bxi_array_reshape(&result, &BX_SHAPE(problem->rows, problem->columns));
+    slices.shape.rank = result.shape.rank + 1;
+    int64_t tap_stride = bxi_tile_chunks(problem->pairs) * BXI_TILE_PANEL;
+    for (int axis = result.shape.rank - 1; axis >= 2; tap_stride *= result.shape.dims[axis--])
+        slices.strides[axis + 1] = tap_stride;
+    return bxi_tile_add_slices(launcher, slices, result);
 }
 
 static bx_status run(bxi_launcher *launcher, const bxi_product *product,

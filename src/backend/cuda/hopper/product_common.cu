@@ -26,6 +26,13 @@ template <bool TRANSPOSED> void store_matrices(u32 row, const u32 (&parts)[4]) {
                      : "memory");
 }
 
+// A branch around each store would have the compiler copy all the sums first.
+template <class T> void store_if(bool is_wanted, T *to, Pack<T, 2> pair) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.f32 [%0], {%1, %2};}" ::"l"(to),
+                 "f"((f32)pair[0]), "f"((f32)pair[1]), "r"((int)is_wanted)
+                 : "memory");
+}
+
 // The larger of each two halves. NaN wins.
 template <class T> u32 larger_halves(u32 a, u32 b) {
     if constexpr (is_same<T, f16>)

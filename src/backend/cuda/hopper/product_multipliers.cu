@@ -38,13 +38,6 @@ inline u32 in_block(u32 address, u32 rank) {
     return address;
 }
 
-// A branch around each store would have the compiler copy all the sums first.
-template <class T> void store_if(bool is_wanted, T *to, Pack<T, 2> pair) {
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p st.global.v2.f32 [%0], {%1, %2};}" ::"l"(to),
-                 "f"((f32)pair[0]), "f"((f32)pair[1]), "r"((int)is_wanted)
-                 : "memory");
-}
-
 struct Multiplier {
     static constexpr int BIAS_WORDS = SWAPS ? SLABS : (WIDTH / 2 + BXI_CUDA_WARP - 1) / BXI_CUDA_WARP;
     const Arguments &args;
@@ -64,8 +57,9 @@ struct Multiplier {
     template <class A, class B> void start_products(const A &a, const B &b, bool adds) {
         EACH(depth, DEPTH)
         EACH(slab, SLABS)
-        EACH(piece, PIECES) wgmma<B::IS_TRANSPOSED, A::IS_TRANSPOSED>(
-            pieces[slab][piece], a.at(depth, slab * PANEL), b.at(depth, piece * PIECE), adds || depth);
+        EACH(piece, PIECES)
+        wgmma<B::IS_TRANSPOSED, A::IS_TRANSPOSED>(pieces[slab][piece], a.at(depth, slab * PANEL),
+                                                  b.at(depth, piece * PIECE), adds || depth);
     }
 
     void start_step(const Shared &shared, u32 fill, bool adds) {

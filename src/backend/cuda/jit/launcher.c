@@ -159,7 +159,6 @@ bx_status bxi_cuda_run(bxi_launcher *launcher, const bxi_kernel_spec *spec, bxi_
                    : note_spec(launcher->dry_run, spec);
     if (!find_function(launcher->stream, spec, &function))
         BXI_TRY(add_function(launcher->stream, spec, &function));
-    launcher->stream->went_backwards = false;
     CUlaunchAttribute attributes[2];
     CUlaunchConfig config = {.gridDimX = (unsigned)grid.blocks,
                              .gridDimY = 1,

@@ -16,6 +16,9 @@ bool bxi_cuda_conv_is_pointwise(const bxi_product *conv);
 /* Whether it is a first layer that stem.c runs as it is, so that folding its channels would be wasted. */
 bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_product *conv);
 
+/* Likewise for the gradient of such a layer's weights, which a Hopper GPU has a kernel for. */
+bool bxi_cuda_conv_is_stem_gradient(const bxi_gpu *gpu, const bxi_product *conv);
+
 /* Makes an array dense in the layout, and aligned: a copy of an input, or fresh memory for the result. */
 bx_status bxi_cuda_stage(bxi_launcher *launcher, bxi_product *conv, bxi_role role, bx_layout layout);
 

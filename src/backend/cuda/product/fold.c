@@ -50,7 +50,8 @@ static bool is_worth_folding(const bxi_gpu *gpu, const bxi_product *conv) {
     return (bxi_is_half(w->dtype) || (w->dtype == BX_F32 && conv->tf32)) &&
            bxi_array_has_layout(y, BX_LAYOUT_CHANNELS_LAST) &&
            bxi_array_numel(y) / y->shape.dims[1] >= LEAST_FOLDED_CELLS &&
-           plan_folding(conv).channels > FEW_CHANNELS && !bxi_cuda_conv_is_stem(gpu, conv);
+           plan_folding(conv).channels > FEW_CHANNELS && !bxi_cuda_conv_is_stem(gpu, conv) &&
+           !bxi_cuda_conv_is_stem_gradient(gpu, conv);
 }
 
 /* Each cell of `folded` holds the cells of `plain` under one window. */

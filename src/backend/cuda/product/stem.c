@@ -11,6 +11,8 @@ enum {
     FILTER_UNIT = 8,
     CELLS_PER_PRODUCT = 4,
     MOST_PRODUCTS = 14, /* for one cell of y; each takes eight registers of weights */
+    MOST_HOPPER_TAPS = 8,
+    HOPPER_TERMS = 16, /* the pixels that one product of the gradient sums */
     FEW_PRODUCTS = 4,
     MOST_PATCH_CELLS = 1024,
     LEAST_CELLS = 2048, /* of y */
@@ -43,6 +45,18 @@ bool bxi_cuda_conv_is_stem(const bxi_gpu *gpu, const bxi_product *conv) {
     return patch <= MOST_PATCH_CELLS && y->dims[3] >= BXI_CUDA_STEM_COLUMNS / 2 &&
            y->dims[0] * tiles_along(y, 2) * tiles_along(y, 3) <= INT32_MAX &&
            bxi_cuda_conforms(result, BX_LAYOUT_CHANNELS_LAST);
+}
+
+bool bxi_cuda_conv_is_stem_gradient(const bxi_gpu *gpu, const bxi_product *conv) {
+    if (conv->kernel != BXI_KERNEL_CONV_WEIGHT_GRAD || conv->joins || !bxi_gpu_is_hopper(gpu)) return false;
+    bxi_product forward = *conv;
+    forward.kernel = BXI_KERNEL_CONV;
+    forward.arrays[BXI_ROLE_RIGHT] = *bxi_conv_w(conv);
+    forward.arrays[BXI_ROLE_RESULT] = *bxi_conv_y(conv);
+    const int64_t *w = bxi_conv_w(conv)->shape.dims;
+    return bxi_cuda_conv_is_stem(gpu, &forward) && conv->conv.window.stride[0] == 2 && w[2] >= 2 &&
+           bxi_cuda_max(w[2], w[3]) <= MOST_HOPPER_TAPS &&
+           bxi_conv_y(conv)->shape.dims[3] % HOPPER_TERMS == 0;
 }
 
 static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {

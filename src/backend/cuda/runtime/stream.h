@@ -37,7 +37,6 @@ struct bxi_stream {
 
     bxi_cuda_graph *graph; /* the one being captured, or NULL */
     CUstream capture_handle;
-    bool went_backwards; /* the latest of Borax's kernels ended at the start of its arrays */
 
     CUstream side_handle; /* for work that runs beside the stream's, from a fork until a join */
     CUevent side_event;
