@@ -128,6 +128,7 @@ static void store(void *data, bx_dtype dtype, int64_t offset, double value) {
     case BX_F32: ((float *)data)[offset] = (float)value; break;
     case BX_F16: ((uint16_t *)data)[offset] = bxi_float_to_f16((float)value); break;
     case BX_BF16: ((uint16_t *)data)[offset] = bxi_float_to_bf16((float)value); break;
+    case BX_E4M3: ((uint8_t *)data)[offset] = bxi_float_to_e4m3((float)value); break;
     case BX_I64: ((int64_t *)data)[offset] = (int64_t)value; break;
     case BX_I32: ((int32_t *)data)[offset] = (int32_t)value; break;
     case BX_BOOL: ((uint8_t *)data)[offset] = value != 0; break;

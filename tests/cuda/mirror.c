@@ -118,6 +118,14 @@ static void compare(const bxi_launch *launch, int output, bxi_storage *on_gpu, d
         assert_memory_equal(result.storage->data, expected->storage->data, on_gpu->bytes);
 }
 
+/* The CPU has no products of e4m3. */
+static bxi_array widened(const bxi_array *factor) {
+    if (factor->dtype != BX_E4M3) return *factor;
+    bxi_array wide = dense_array(BX_F32, &factor->shape);
+    for (int64_t i = 0; i < bxi_array_numel(factor); i++) set_element(&wide, i, element_at(factor, i));
+    return wide;
+}
+
 /* Runs a fusion's loops apart from their product, so that the reference owes nothing to fusing. */
 static void run_on_cpu(const bxi_launch *launch) {
     if (!launch->fusion) {
@@ -129,6 +137,7 @@ static void run_on_cpu(const bxi_launch *launch) {
     bxi_product_init(&product, launch);
     bxi_array *arrays = product.arrays, *result = &arrays[BXI_ROLE_RESULT];
     for (bxi_role role = BXI_ROLE_LEFT; role <= BXI_ROLE_RIGHT; role++) {
+        arrays[role] = widened(&arrays[role]);
         if (!product.prologues[role].loop) continue;
         if (!arrays[role].storage)
             arrays[role].storage = dense_array(arrays[role].dtype, &arrays[role].shape).storage;
