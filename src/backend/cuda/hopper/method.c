@@ -157,12 +157,6 @@ static bool has_settled_right(const bxi_launcher *launcher, const bxi_tile_probl
     return true;
 }
 
-/* A product that sums its columns mostly follows a loop, the end of whose output is still in the cache. */
-static bool goes_backwards(const bxi_tile_kernel *kernel) {
-    return !kernel->is_sliced && (kernel->epilogue.sum_count > 0 || getenv("BORAX_BACK")) &&
-           !getenv("BORAX_FORWARDS");
-}
-
 /* `partials` may have no memory. */
 static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const bxi_array *partials,
                            int64_t first_part) {
@@ -182,7 +176,6 @@ static bx_status run_phase(bxi_launcher *launcher, const workspace *self, const 
                              .steps = (int)bxi_tile_steps(problem),
                              .slice_steps = (int)grid->slice_steps,
                              .goes_down = grid->goes_down,
-                             .goes_backwards = goes_backwards(kernel),
                              .keeps_column = grid->keeps_column,
                              .has_settled_right = has_settled_right(launcher, problem),
                              .bias = bias ? bxi_array_data(bias) : NULL,

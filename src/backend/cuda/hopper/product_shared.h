@@ -49,7 +49,6 @@ typedef struct bxi_tile_arguments {
     int steps, slice_steps;                /* of a whole sum, and of the share of one layer or block */
     int left_layer_step, right_layer_step; /* zero for a factor that all layers share */
     int goes_down;                         /* the minor axis runs down the rows */
-    int goes_backwards;                    /* the last rows come first */
     int keeps_column;                      /* all of a block's tiles have the same columns */
     int has_settled_right;                 /* no kernel that is still running writes the right factors */
     bxi_cuda_axis pixels[BXI_TILE_SPATIAL];

@@ -72,7 +72,7 @@ struct Tile {
         int down = args.goes_down ? minor : major;
         layer = rest;
         part = layer * args.tiles_down + down;
-        row = (args.goes_backwards ? args.tiles_down - 1 - down : down) * LINE_ROWS;
+        row = down * LINE_ROWS;
         column = (args.goes_down ? major : minor) * WIDTH;
         first_step = (IS_SLICED ? layer : rank_in_cluster()) * args.slice_steps;
         steps = IS_SLICED || SPLIT > 1 ? clamp(args.steps - first_step, 0, args.slice_steps) : args.steps;
