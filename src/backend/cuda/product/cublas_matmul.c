@@ -12,6 +12,10 @@ static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut
     if (bxi_cuda_max(bxi_cuda_max(result->shape.dims[1], result->shape.dims[2]), bxi_product_terms(product)) >
         INT32_MAX)
         return BXI_FIT_NONE;
+    if (bxi_product_has_bytes(product)) {
+        *cut = BXI_CUT_NOTHING;
+        return product->arrays[BXI_ROLE_LEFT].dtype == BX_U8 ? BXI_FIT_NONE : BXI_FIT_GOOD;
+    }
     /* Its gelu has a tanh that is good to three digits only. */
     *cut = bxi_last_library_cut(product, bxi_is_half(result->dtype) ? BXI_LIBRARY_GELU : BXI_LIBRARY_RELU);
     return BXI_FIT_GOOD;
@@ -64,7 +68,8 @@ static bx_status offer_algorithms(bxi_stream *stream, const bxi_product *matmul,
                                   .b = layout_of(&matmul->arrays[BXI_ROLE_RIGHT]),
                                   .out_alignment = layout_of(result).alignment,
                                   .dtype = result->dtype,
-                                  .tf32 = matmul->tf32 && result->dtype == BX_F32,
+                                  .factor_dtype = matmul->arrays[BXI_ROLE_LEFT].dtype,
+                                  .tf32 = matmul->tf32 && matmul->arrays[BXI_ROLE_LEFT].dtype == BX_F32,
                                   .has_bias = parts.bias.dtype != BX_DTYPE_DEFAULT,
                                   .activation = parts.activation};
     bxi_cublas_plan *plan = NULL;
@@ -92,6 +97,9 @@ static bx_status offer(bxi_launcher *launcher, const bxi_product *matmul, bxi_cu
     bxi_stream *stream = launcher->stream;
     if (!stream || !bxi_cuda_library_serves(bxi_cublas_load(), &warned)) return BX_OK;
     int cut = BXI_CUT_NOTHING, fused = 0, bare = 0;
+    /* With 8-bit factors it takes no bias of the result's dtype. */
+    if (bxi_product_has_bytes(matmul))
+        return offer_algorithms(stream, matmul, offers, (bxi_cuda_candidate){.leaves_bias = true}, &bare);
     fit(launcher->gpu, matmul, &cut);
     if (cut != BXI_CUT_NOTHING)
         BXI_TRY(offer_algorithms(stream, matmul, offers, (bxi_cuda_candidate){.cut = cut}, &fused));
@@ -116,4 +124,5 @@ static bx_status run(bxi_launcher *launcher, const bxi_product *matmul, const bx
                              : bxi_cublas_execute(launcher, candidate->plan, candidate->variant, &data);
 }
 
-const bxi_cuda_method bxi_cuda_cublas_matmul = {.name = "cuBLASLt", .fit = fit, .offer = offer, .run = run};
+const bxi_cuda_method bxi_cuda_cublas_matmul = {
+    .name = "cuBLASLt", .takes_bytes = true, .fit = fit, .offer = offer, .run = run};
