@@ -10,7 +10,7 @@ typedef struct bx_compiled bx_compiled;
 
 typedef struct bx_compile_opts {
     size_t size;
-    size_t max_plans; /**< how many plans to keep before dropping the least recently used; 16 by default */
+    size_t max_plans; /**< how many plans to keep. By default 16, and rare calls beyond those run eagerly */
     /**
      * Optimising passes to leave out, separated by commas, or "all"; docs/compiler.md names them. By default,
      * the value of BORAX_SKIP_PASSES.
@@ -42,7 +42,7 @@ typedef struct bx_compiled_info {
     size_t size;
     uint64_t calls;
     uint64_t traces; /**< plans made; if it grows with `calls`, a shape or a bx_scalar changes at each */
-    size_t plans;    /**< those still kept. The log is warned when the first is dropped */
+    size_t plans;    /**< those still kept. The log is warned when they first run out */
 } bx_compiled_info;
 
 /** BX_ERROR_ARGUMENT for NULL, here and in bx_compiled_print. */

@@ -6,7 +6,9 @@
 #include "compile/print.h"
 #include "compile/runtime/executable.h"
 #include "compile/runtime/guard.h"
+#include "compile/runtime/popularity.h"
 #include "core/execute.h"
+#include "ops/quantise.h"
 #include "transform/callback.h"
 
 #include <borax/compile.h>
@@ -31,11 +33,13 @@ struct bx_compiled {
     size_t output_count, most_plans;
     bxi_pass_set skipped;
     pthread_mutex_t building; /* so that threads that arrive together trace and compile once */
-    pthread_mutex_t lock;     /* guards the lists and the flag */
+    pthread_mutex_t lock;     /* guards the lists, the counts and the flag */
     plan *plans;
     bxi_workspace *idle;
-    bool has_dropped_a_plan;
+    bool has_overflowed;
     atomic_uint_fast64_t calls, traces;
+    atomic_bool may_run_eagerly;
+    bxi_popularity popularity;
 };
 
 /* ---- Plans ---- */
@@ -76,6 +80,19 @@ static plan *find_plan(bx_compiled *self, const bxi_signature *signature) {
     return found;
 }
 
+static void warn_of_overflow(bx_compiled *self) {
+    pthread_mutex_lock(&self->lock);
+    bool is_first = !self->has_overflowed;
+    self->has_overflowed = true;
+    pthread_mutex_unlock(&self->lock);
+    if (is_first)
+        bxi_log(
+            BX_LOG_WARNING,
+            "a compiled function has outgrown its %zu plans, so some calls will be slow: pad inputs to a few "
+            "shapes, pass a changing number as a tensor rather than a bx_scalar, or raise max_plans",
+            self->most_plans);
+}
+
 static void remember_plan(bx_compiled *self, plan *fresh) {
     pthread_mutex_lock(&self->lock);
     fresh->older = self->plans;
@@ -84,15 +101,8 @@ static void remember_plan(bx_compiled *self, plan *fresh) {
     for (size_t kept = 0; *link && kept < self->most_plans; kept++) link = &(*link)->older;
     plan *dropped = *link;
     *link = NULL;
-    bool is_first_drop = dropped && !self->has_dropped_a_plan;
-    self->has_dropped_a_plan |= is_first_drop;
     pthread_mutex_unlock(&self->lock);
-    if (is_first_drop)
-        bxi_log(
-            BX_LOG_WARNING,
-            "a compiled function has outgrown its %zu plans, and will compile again and again: pad inputs to "
-            "a few shapes, pass a changing number as a tensor rather than a bx_scalar, or raise max_plans",
-            self->most_plans);
+    if (dropped) warn_of_overflow(self);
     release_plans(dropped);
 }
 
@@ -108,6 +118,16 @@ static bool captures_a_symbol(const bxi_graph *graph) {
     return false;
 }
 
+/* Ranks must agree on how they run their collectives, and only a plan multiplies quantised numbers as such.
+ */
+static bool needs_a_plan(const bxi_graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const bxi_op *op = graph->nodes[i]->op;
+        if (op && (op->flags & BXI_OP_EFFECT || op == &bxi_op_dequantise)) return true;
+    }
+    return false;
+}
+
 static plan *create_plan(bx_compiled *self, const bxi_signature *signature, bx_list inputs) {
     plan *fresh = bxi_calloc(1, sizeof *fresh);
     if (!fresh) return NULL;
@@ -118,6 +138,7 @@ static plan *create_plan(bx_compiled *self, const bxi_signature *signature, bx_l
         return NULL;
     }
     self->traces++;
+    if (needs_a_plan(fresh->trace)) self->may_run_eagerly = false;
     if (!captures_a_symbol(fresh->trace)) remember_plan(self, fresh);
     return fresh;
 }
@@ -128,10 +149,26 @@ static void check_against_new_trace(const bx_compiled *self, const plan *found, 
     bxi_release(now);
 }
 
+/* Counts the call, and says whether a plan made for it would only push out one that is as useful. */
+static bool is_rare(bx_compiled *self, const bxi_signature *signature) {
+    pthread_mutex_lock(&self->lock);
+    bxi_count_call(&self->popularity, signature);
+    const plan *oldest = self->plans;
+    for (size_t kept = 1; oldest && kept < self->most_plans; kept++) oldest = oldest->older;
+    bool rare = oldest && !bxi_deserves_plan(&self->popularity, signature, &oldest->signature);
+    pthread_mutex_unlock(&self->lock);
+    return rare;
+}
+
+/* NULL on failure, and for a call that had better run eagerly. */
 static plan *plan_for(bx_compiled *self, bx_list inputs) {
     bxi_signature signature;
     if (bxi_signature_of(inputs, &signature)) return NULL;
     plan *found = find_plan(self, &signature);
+    if (self->may_run_eagerly && is_rare(self, &signature) && !found && !bx_get_deterministic()) {
+        warn_of_overflow(self);
+        return NULL;
+    }
     if (found && !bxi_debug_enabled()) return found;
     pthread_mutex_lock(&self->building);
     if (found)
@@ -167,14 +204,28 @@ static void run(bx_compiled *self, bxi_executable *executable, bx_list inputs, b
     pthread_mutex_lock(&self->lock);
     bxi_workspace *workspace = self->idle;
     if (workspace) self->idle = workspace->next;
+    plan *donor = self->plans;
+    while (donor && (!donor->executable || donor->executable == executable)) donor = donor->older;
+    bxi_retain(donor);
     pthread_mutex_unlock(&self->lock);
-    if (!workspace && !(workspace = bxi_workspace_create(self->most_plans))) return;
+    if (!workspace) workspace = bxi_workspace_create(self->most_plans);
+    if (workspace)
+        bxi_executable_run(executable, donor ? donor->executable : NULL, workspace, inputs, outputs);
+    bxi_release(donor);
+    if (!workspace) return;
 
-    bxi_executable_run(executable, workspace, inputs, outputs);
     pthread_mutex_lock(&self->lock);
     workspace->next = self->idle;
     self->idle = workspace;
     pthread_mutex_unlock(&self->lock);
+}
+
+/* The callback never runs in two threads at once. */
+static void run_eagerly(bx_compiled *self, bx_list inputs, bx_tensor **outputs) {
+    atomic_fetch_add_explicit(&self->calls, 1, memory_order_relaxed);
+    pthread_mutex_lock(&self->building);
+    bxi_run_callback(self->f, self->context, inputs, outputs, self->output_count);
+    pthread_mutex_unlock(&self->building);
 }
 
 /* A plan binds its inputs by address, so those that take no memory are given some. */
@@ -203,6 +254,8 @@ bx_status bx_call(bx_compiled *compiled, bx_list inputs, bx_tensor **outputs) {
         else if (executable_for(compiled, chosen))
             run(compiled, latest_executable(chosen), inputs, outputs);
         if (!is_transformed && !bxi_failed()) bxi_graph_note_lineage(chosen->trace, inputs, outputs);
+    } else if (compiled && !bxi_failed()) {
+        run_eagerly(compiled, inputs, outputs);
     }
     bxi_release(chosen);
     return bxi_return_results(scope, outputs, count);
@@ -225,7 +278,8 @@ bx_compiled *bx_compile(bx_function f, void *context, size_t output_count, const
                               options.max_plans ? options.max_plans : DEFAULT_PLANS,
                               skipped,
                               PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP,
-                              PTHREAD_MUTEX_INITIALIZER};
+                              PTHREAD_MUTEX_INITIALIZER,
+                              .may_run_eagerly = !options.max_plans};
     bxi_scope_finish(scope);
     return self;
 }

@@ -1,6 +1,7 @@
 #include "compile/runtime/executable.h"
 
 #include "base/memory.h"
+#include "compile/runtime/sharing.h"
 #include "core/backend.h"
 #include "core/execute.h"
 
@@ -42,7 +43,9 @@ bxi_executable *bxi_executable_create(bxi_schedule *schedule) {
     self->serial = bxi_new_id();
     pthread_rwlock_init(&self->lock, NULL);
     if (!list_steps(self, true, &self->folded) && !list_steps(self, false, &self->body) &&
-        (self->versions = bxi_calloc(self->folded.slot_count, sizeof *self->versions)))
+        (self->versions = bxi_calloc(self->folded.slot_count, sizeof *self->versions)) &&
+        (self->origins = bxi_calloc(schedule->slot_count, sizeof *self->origins)) &&
+        (self->is_shared = bxi_calloc(schedule->slot_count, sizeof *self->is_shared)))
         return self;
     bxi_executable_free(self);
     return NULL;
@@ -59,6 +62,8 @@ void bxi_executable_free(bxi_executable *executable) {
     free_list(&executable->folded);
     free_list(&executable->body);
     free(executable->versions);
+    free(executable->origins);
+    free(executable->is_shared);
     pthread_rwlock_destroy(&executable->lock);
     bxi_schedule_free(executable->schedule);
     free(executable);
@@ -214,26 +219,30 @@ static bool is_fresh(const bxi_run *run) {
     return fresh;
 }
 
-static bx_status refresh(const bxi_run *run) {
+static bx_status refresh(const bxi_run *run, bxi_executable *donor) {
     bxi_executable *self = run->executable;
     const bxi_step_list *folded = &self->folded;
     bool is_first = !self->is_fresh;
     self->is_fresh = false;
     for (size_t i = 0; i < folded->slot_count; i++) self->versions[i] = version_of(run, folded->slots[i]);
+    size_t count = 0;
+    const bxi_step **steps = bxi_scope_alloc(folded->step_count, sizeof(bxi_step *));
+    if (!steps) return BX_ERROR_MEMORY;
+    BXI_TRY(bxi_share_folded_values(self, donor, steps, &count));
     BXI_TRY(bind_list(run, folded));
-    if (is_first) BXI_TRY(bxi_prepare_steps(run, folded->steps, folded->step_count));
-    BXI_TRY(bxi_launch_steps(run, folded->steps, folded->step_count));
+    if (is_first) BXI_TRY(bxi_prepare_steps(run, steps, count));
+    BXI_TRY(bxi_launch_steps(run, steps, count));
     self->is_fresh = true;
     return BX_OK;
 }
 
 /* Returns holding the lock, one way or the other. */
-static bx_status lock_folded_values(const bxi_run *run) {
+static bx_status lock_folded_values(const bxi_run *run, bxi_executable *donor) {
     pthread_rwlock_rdlock(&run->executable->lock);
     if (is_fresh(run)) return BX_OK;
     pthread_rwlock_unlock(&run->executable->lock);
     pthread_rwlock_wrlock(&run->executable->lock);
-    return is_fresh(run) ? BX_OK : refresh(run);
+    return is_fresh(run) ? BX_OK : refresh(run, donor);
 }
 
 /* ---- A call ---- */
@@ -267,15 +276,15 @@ static void note_assignments(const bxi_run *run) {
     }
 }
 
-bx_status bxi_executable_run(bxi_executable *executable, bxi_workspace *workspace, bx_list inputs,
-                             bx_tensor **outputs) {
+bx_status bxi_executable_run(bxi_executable *executable, bxi_executable *donor, bxi_workspace *workspace,
+                             bx_list inputs, bx_tensor **outputs) {
     const bxi_schedule *schedule = executable->schedule;
     bool has_assigned = false;
     bxi_run run = {executable, workspace, bxi_scope_alloc(schedule->arena_count, sizeof(bxi_storage *)),
                    bxi_scope_alloc(schedule->slot_count, sizeof(bxi_binding)), &has_assigned};
     if (!run.arenas || !run.bindings) return BX_ERROR_MEMORY;
     if (bind_inputs(&run, inputs) == BX_OK) {
-        if (!lock_folded_values(&run) && !bind_list(&run, &executable->body) &&
+        if (!lock_folded_values(&run, donor) && !bind_list(&run, &executable->body) &&
             !make_outputs(&run, outputs)) {
             bxi_run_body(&run);
             note_assignments(&run);

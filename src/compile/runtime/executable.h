@@ -20,6 +20,8 @@ typedef struct bxi_executable {
     pthread_rwlock_t lock; /* calls read the folded values; refreshing writes them */
     uint64_t *versions;    /* by entry of folded.slots: what the folded values were made from */
     bool is_fresh;
+    uint64_t *origins;      /* by slot: a hash of how a folded value was made */
+    atomic_bool *is_shared; /* by slot: another plan may read its memory */
 } bxi_executable;
 
 /* Takes over the schedule, which may be NULL after a failure. NULL on failure. */
@@ -36,9 +38,12 @@ typedef struct bxi_workspace {
 bxi_workspace *bxi_workspace_create(size_t most_plans);
 void bxi_workspace_free(bxi_workspace *workspace);
 
-/* The inputs have the dtypes, devices, shapes and strides that were traced. */
-bx_status bxi_executable_run(bxi_executable *executable, bxi_workspace *workspace, bx_list inputs,
-                             bx_tensor **outputs);
+/*
+ * The inputs have the dtypes, devices, shapes and strides that were traced. `donor` is NULL, or another
+ * plan's, whose folded values it may share.
+ */
+bx_status bxi_executable_run(bxi_executable *executable, bxi_executable *donor, bxi_workspace *workspace,
+                             bx_list inputs, bx_tensor **outputs);
 
 /* ---- For the two files that do the running ---- */
 
