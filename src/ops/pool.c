@@ -26,8 +26,11 @@ static bx_status infer_pool(const bxi_call *call, bxi_array *out) {
     for (int axis = 2; axis < shape.rank; axis++)
         shape.dims[axis] = (is_gradient ? geometry->in : geometry->out)[axis - 2];
     BXI_TRY(bxi_shape_check(&shape));
-    *out = bxi_array_dense(call->op == &op_max_pool_index ? BX_I64 : first->dtype, first->device, &shape,
-                           (bx_layout)geometry->layout);
+    /* A plan may give the input another layout than it was traced with. */
+    bool is_index = call->op == &op_max_pool_index;
+    bx_layout layout =
+        is_gradient || is_index ? (bx_layout)geometry->layout : bxi_array_nearest_layout(first);
+    *out = bxi_array_dense(is_index ? BX_I64 : first->dtype, first->device, &shape, layout);
     return BX_OK;
 }
 
