@@ -4,6 +4,7 @@
 On a GPU the peers are PyTorch eager and torch.compile, each replayed as a CUDA graph. On the CPU they are
 PyTorch eager in both layouts, torch.compile and ONNX Runtime, interleaved with Borax because CPU times drift.
 With --against, the only peer is another build of borax-bench, and PyTorch only exports ONNX files.
+deployed.py compares int8 and bf16 on the CPU, with OpenVINO too.
 """
 
 import argparse

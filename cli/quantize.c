@@ -248,10 +248,10 @@ static bool show_calibration(int64_t done, int64_t total, void *context) {
 
 /* The layers are judged by the task's own outputs, such as logits where a graph ends in a softmax. */
 static int quantize_predictor(job *self, bx_dtype dtype) {
-    bx_module *whole =
-        bx_module_new("Predictor", BX_OPTS(module, .forward_many = run_predictor,
-                                           .output_count = bx_predictor_output_count(self->predictor),
-                                           BX_CONFIG(self->predictor)));
+    bx_module *whole = bx_module_new(
+        "Predictor", BX_OPTS(module, .forward_many = run_predictor,
+                             .output_count = bx_predictor_output_count(self->predictor),
+                             .config = &self->predictor, .config_size = sizeof(bx_predictor *)));
     bx_module_add(whole, "", bx_module_share(bx_predictor_model(self->predictor)));
     bx_quantize_info info = {sizeof info};
     bx_status status = bx_module_quantize(
@@ -277,7 +277,7 @@ static int quantize(const command *self, int argc, char **argv) {
         {"out", "DIR", "the model folder to write", .text = &work.out, .required = true},
         {"to", "int8|fp8", "int8 by default; fp8 is faster than floats only on Ada, Hopper and later GPUs",
          .text = &work.to},
-        {"tolerance", "E", "how far outputs may move, as a share of their spread; 0.1 by default",
+        {"tolerance", "E", "the error to aim for, as a share of the outputs' spread; 0.1 by default",
          .number = &work.tolerance, .least = 1e-6},
         {"images", "N", "the most to calibrate on; 128 by default", .integer = &work.most_images, .least = 1},
         {"weights", "FILE", "the model's weights, instead of downloading them", .text = &work.weights},

@@ -157,7 +157,7 @@ bx_status bxi_choose_smoothing(const bxi_input_ranges *self, bx_tensor *weight, 
     /* A filter that reads one channel has a scale of its own, which takes any factor at no loss. */
     bool is_free = bx_dim(weight, !bxi_filter_axis(quantiser->kind)) == 1;
     for (int64_t i = 0; i < self->channels; i++) {
-        double size = largest > 0 ? fmax(fmax(-self->lowest[i], self->highest[i]) / largest, QUIETEST) : 1;
+        double size = largest > 0 ? fmax(fmaxf(-self->lowest[i], self->highest[i]) / largest, QUIETEST) : 1;
         factors[i] = (float)(is_free ? 1 / size : sqrt(fmax(reaches[i] / INT8_MAX, QUIETEST) / size));
     }
     whole = whole_range(self, factors);

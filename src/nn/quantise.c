@@ -192,7 +192,7 @@ static bx_status measure_harm(session *self, bx_list knobs, bxi_probe_variant **
 static bx_status measure_harms(session *self) {
     bx_tensor **knobs = bxi_scope_tensors(self->probe_count * BXI_VARIANTS);
     bxi_probe_variant **variants =
-        (bxi_probe_variant **)bxi_scope_alloc(self->probe_count * BXI_VARIANTS, sizeof *variants);
+        (bxi_probe_variant **)bxi_scope_alloc(self->probe_count * BXI_VARIANTS, sizeof(bxi_probe_variant *));
     if (!knobs || !variants) return BX_ERROR_MEMORY;
     size_t count = 0;
     for (size_t i = 0; i < self->probe_count; i++) {
@@ -240,7 +240,7 @@ static void choose_layers(session *self) {
         bxi_probe_variant *better = smooths ? smoothed : plain;
         self->probes[i]->chosen = better->quantiser && !isnan(better->harm) ? better : NULL;
     }
-    qsort((void *)self->probes, self->probe_count, sizeof *self->probes, by_harm_for_gain);
+    qsort((void *)self->probes, self->probe_count, sizeof(bxi_probe *), by_harm_for_gain);
     for (size_t i = 0; i < self->probe_count && self->probes[i]->chosen; i++) {
         bxi_probe *probe = self->probes[i];
         bxi_log(BX_LOG_DEBUG, "a weight of %s adds an error of %.4f, or %.4f if smoothed",
@@ -280,7 +280,7 @@ static bx_status choose_shortcuts(session *self) {
 
 static bx_status make_probes(session *self) {
     bx_list parameters = bx_module_parameters(self->module);
-    if (!(self->probes = (bxi_probe **)bxi_scope_alloc(parameters.count, sizeof *self->probes)))
+    if (!(self->probes = (bxi_probe **)bxi_scope_alloc(parameters.count, sizeof(bxi_probe *))))
         return BX_ERROR_MEMORY;
     for (size_t i = 0; i < parameters.count; i++)
         if (bxi_quantiser_of(parameters.items[i]))

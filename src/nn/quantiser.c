@@ -105,7 +105,7 @@ static bx_tensor *rounded_input(const bxi_quantiser *self, bx_tensor *x) {
     bx_tensor *wide = bxi_as_dtype(x, BX_F32);
     if (self->smoothing)
         wide = bx_mul(wide, bxi_along_layer_channels(self->kind, beside(self->smoothing, x), x));
-    rounding attrs = {.dtype = self->dtype == BX_I8 ? BX_U8 : self->dtype, .input = self->input};
+    rounding attrs = {.dtype = (int32_t)(self->dtype == BX_I8 ? BX_U8 : self->dtype), .input = self->input};
     return bxi_as_dtype(bxi_apply(&op_rounding, &attrs, BX_LIST(wide)), bx_dtype_of(x));
 }
 

@@ -231,7 +231,7 @@ static void rebind(loader *self, bx_module *module) {
 static void load(loader *self, bx_module *module, const char *source) {
     self->keys = bxi_scope_alloc(self->members.count, sizeof *self->keys);
     self->is_matched = bxi_scope_alloc(self->members.count, sizeof *self->is_matched);
-    self->quantisers = (bxi_quantiser **)bxi_scope_alloc(self->members.count, sizeof *self->quantisers);
+    self->quantisers = (bxi_quantiser **)bxi_scope_alloc(self->members.count, sizeof(bxi_quantiser *));
     if (!self->keys || !self->is_matched || !self->quantisers) return;
     if (!*self->opts.prefix)
         self->opts.prefix = bxi_find_prefix(&self->members, self->dict, &self->opts, source);

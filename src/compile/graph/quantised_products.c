@@ -31,7 +31,7 @@ typedef struct pass_state {
 } pass_state;
 
 static bool is_constant(const bx_tensor *x) {
-    return x->value->kind == BXI_VALUE_CONSTANT;
+    return x && x->value->kind == BXI_VALUE_CONSTANT;
 }
 
 /* A scale or a zero point of a quantising or dequantising op. Constants become C numbers again. */

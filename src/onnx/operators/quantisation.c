@@ -225,7 +225,7 @@ static bx_tensor *dynamic_lstm(const bxi_onnx_call *op) {
         STANDARD_INPUTS = 8
     };
     bx_tensor *in[BXI_ONNX_LEAST_ROOM] = {0};
-    memcpy(in, op->in, STANDARD_INPUTS * sizeof *in);
+    memcpy(in, op->in, STANDARD_INPUTS * sizeof(bx_tensor *));
     for (size_t i = 0; i < 2; i++) {
         bx_tensor *scale = op->in[STANDARD_INPUTS + 2 * i], *zero = op->in[STANDARD_INPUTS + 2 * i + 1];
         if (!scale || !zero)
@@ -240,17 +240,17 @@ static bx_tensor *dynamic_lstm(const bxi_onnx_call *op) {
 #define CONV "auto_pad dilations group kernel_shape pads strides"
 #define POOL "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"
 #define FIXED .fixed_inputs = BXI_INPUTS_FROM(1)
-#define ZEROS(a, b) .zero_inputs = BXI_INPUT(a) | BXI_INPUT(b)
+#define PAIR(a, b) (BXI_INPUT(a) | BXI_INPUT(b))
 #define MICROSOFT(name) "com.microsoft." name
 
 const bxi_onnx_operator bxi_onnx_quantisation[] = {
-    {"ConvInteger", conv_integer, 2, 4, CONV, ZEROS(2, 3)},
+    {"ConvInteger", conv_integer, 2, 4, CONV, .zero_inputs = PAIR(2, 3)},
     {"DequantizeLinear", dequantise, 2, 3, "axis block_size output_dtype", FIXED,
      .zero_inputs = BXI_INPUT(2)},
     {"DynamicQuantizeLinear", quantise_dynamically, 1, .most_outputs = 3},
-    {"MatMulInteger", matmul_integer, 2, 4, ZEROS(2, 3)},
-    {"QLinearConv", quantised_conv, 8, 9, CONV, FIXED, ZEROS(2, 5)},
-    {"QLinearMatMul", quantised_matmul, 8, FIXED, ZEROS(2, 5)},
+    {"MatMulInteger", matmul_integer, 2, 4, .zero_inputs = PAIR(2, 3)},
+    {"QLinearConv", quantised_conv, 8, 9, CONV, FIXED, .zero_inputs = PAIR(2, 5)},
+    {"QLinearMatMul", quantised_matmul, 8, FIXED, .zero_inputs = PAIR(2, 5)},
     {"QuantizeLinear", quantise, 2, 3, "axis block_size output_dtype precision saturate", FIXED,
      .zero_inputs = BXI_INPUT(2)},
     {MICROSOFT("DequantizeLinear"), dequantise, 2, 3, "axis", FIXED, .zero_inputs = BXI_INPUT(2)},
@@ -260,8 +260,8 @@ const bxi_onnx_operator bxi_onnx_quantisation[] = {
     {MICROSOFT("DynamicQuantizeMatMul"), dynamic_matmul, 3, 5, .fixed_inputs = BXI_INPUT(2),
      .zero_inputs = BXI_INPUT(3)},
     {MICROSOFT("MatMulIntegerToFloat"), matmul_integer_to_float, 4, 7,
-     .fixed_inputs = BXI_INPUT(2) | BXI_INPUT(3), ZEROS(4, 5)},
-    {MICROSOFT("QGemm"), quantised_gemm, 6, 9, "alpha transA transB", FIXED, ZEROS(2, 5)},
+     .fixed_inputs = BXI_INPUT(2) | BXI_INPUT(3), .zero_inputs = PAIR(4, 5)},
+    {MICROSOFT("QGemm"), quantised_gemm, 6, 9, "alpha transA transB", FIXED, .zero_inputs = PAIR(2, 5)},
     {MICROSOFT("QLinearAdd"), quantised_binary, 2, 8, FIXED, .binary = bx_add},
     {MICROSOFT("QLinearAveragePool"), quantised_unary, 2, 5, POOL, FIXED},
     {MICROSOFT("QLinearConcat"), quantised_concat, 5, BXI_VARIADIC, "axis",

@@ -154,8 +154,10 @@ static void weigh(const attention_job *job, int thread, int64_t head, bxi_range 
                                .seen = attrs->causal ? bxi_smaller(query + 1, keys) : keys,
                                .scale = (float)attrs->scale};
         job->primitives->exponentiate(&row);
+        // NOLINTBEGIN(clang-analyzer-core.NullDereference): the op always has these outputs
         ((float *)peaks.data)[query * peaks.row] = row.peak;
         ((float *)log_sums.data)[query * log_sums.row] = row.sum == 0 ? 0 : logf(row.sum);
+        // NOLINTEND(clang-analyzer-core.NullDereference)
         factors[query - queries.begin] = row.sum == 0 ? 0 : 1 / row.sum;
     }
 }

@@ -63,7 +63,7 @@ typedef enum span_kind {
 /* An integer that is ordered as a bf16 is, with NaN above all. */
 SPECIALISED int16_t rank_of_bf16(BF16 bits) {
     int16_t size = (int16_t)(bits & INT16_MAX), signed_size = (int16_t)((int16_t)bits < 0 ? -size : size);
-    return size > (int16_t)bxi_float_to_bf16(INFINITY) ? (int16_t)INT16_MAX : signed_size;
+    return (int16_t)(size > (int16_t)bxi_float_to_bf16(INFINITY) ? INT16_MAX : signed_size);
 }
 
 DEFINE_NARROW_MAXIMA(U8, 0, a > b)
