@@ -63,7 +63,7 @@ static pair pair_among(bx_strings folders) {
 
 /* "train" comes before "train_augmented", since the folders are sorted. */
 static bool take_part(layout *found, const char *folder, pair part) {
-    bxi_role role = bxi_role_of(name_of(folder));
+    bxi_part_role role = bxi_part_role_of(name_of(folder));
     if (role == BXI_UNNAMED || !part.images || !part.masks) return false;
     if (!found->parts[role].images) found->parts[role] = part;
     return true;
@@ -90,7 +90,7 @@ static bool find_layout(const char *path, layout *found) {
         }
         bool has_parts = false;
         for (size_t i = 0; i < folders.count; i++)
-            if (bxi_role_of(name_of(folders.items[i])) != BXI_UNNAMED)
+            if (bxi_part_role_of(name_of(folders.items[i])) != BXI_UNNAMED)
                 has_parts |= take_part(found, folders.items[i], pair_among(subfolders(folders.items[i])));
         if (has_parts || folders.count != 1) return has_parts;
         found->top = folders.items[0];

@@ -31,7 +31,7 @@ typedef struct branches {
 /* One of the siblings, which may turn out to be a split. */
 typedef struct part {
     const bxi_branch *folder;
-    bxi_role role;
+    bxi_part_role role;
     bxi_branch inside; /* past any wrappers */
     branches classes;  /* none if it is flat */
 } part;
@@ -121,10 +121,10 @@ static bxi_branch unwrap(surveyor *self, bxi_branch folder) {
 
 /* ---- Names ---- */
 
-static bxi_role role_of_word(const char *word) {
+static bxi_part_role role_of_word(const char *word) {
     static const struct {
         const char *pattern;
-        bxi_role role;
+        bxi_part_role role;
     } words[] = {{"train*", BXI_TRAINS},  {"val", BXI_VALIDATES}, {"valid*", BXI_VALIDATES},
                  {"dev", BXI_VALIDATES},  {"test*", BXI_TESTS},   {"eval*", BXI_TESTS},
                  {"hold*out", BXI_TESTS}, {"held*", BXI_TESTS}};
@@ -133,8 +133,8 @@ static bxi_role role_of_word(const char *word) {
     return BXI_UNNAMED;
 }
 
-bxi_role bxi_role_of(const char *name) {
-    bxi_role best = BXI_UNNAMED;
+bxi_part_role bxi_part_role_of(const char *name) {
+    bxi_part_role best = BXI_UNNAMED;
     for (const unsigned char *at = (const unsigned char *)name; *at;) {
         int length = 1;
         while (isalpha(at[0]) && isalpha(at[length]) && !(islower(at[length - 1]) && isupper(at[length])))
@@ -149,7 +149,7 @@ bxi_role bxi_role_of(const char *name) {
 
 static bool are_all_named(branches folders) {
     for (size_t i = 0; i < folders.count; i++)
-        if (bxi_role_of(folders.items[i].name) == BXI_UNNAMED) return false;
+        if (bxi_part_role_of(folders.items[i].name) == BXI_UNNAMED) return false;
     return true;
 }
 
@@ -166,7 +166,7 @@ static bool is_a_data_set(const part *candidate) {
     bool trains = false, holds_out = false;
     for (size_t i = 0; i < candidate->classes.count; i++) {
         const bxi_branch *inner = &candidate->classes.items[i];
-        bxi_role named = bxi_role_of(inner->name);
+        bxi_part_role named = bxi_part_role_of(inner->name);
         trains |= named == BXI_TRAINS && classes_of(inner).count > 1;
         holds_out |= named == BXI_VALIDATES || named == BXI_TESTS;
     }
@@ -323,7 +323,7 @@ static bx_status read_tree(surveyor *self, bxi_branch root) {
     if (!(self->parts = bxi_scope_alloc(siblings.count, sizeof *self->parts))) return BX_ERROR_MEMORY;
     for (; self->count < siblings.count; self->count++) {
         const bxi_branch *folder = &siblings.items[self->count];
-        self->parts[self->count] = (part){.folder = folder, .role = bxi_role_of(folder->name)};
+        self->parts[self->count] = (part){.folder = folder, .role = bxi_part_role_of(folder->name)};
     }
     return read_parts(self, are_all_named(siblings));
 }

@@ -31,15 +31,15 @@ typedef struct bxi_branch {
 } bxi_branch;
 
 /* What the name of a folder or of a part suggests. Among the held-out, the earlier is preferred. */
-typedef enum bxi_role {
+typedef enum bxi_part_role {
     BXI_TRAINS,
     BXI_VALIDATES,
     BXI_TESTS,
     BXI_UNNAMED
-} bxi_role;
+} bxi_part_role;
 
 /* By any of its words, as in "seg_train" or "MyTestSet". */
-bxi_role bxi_role_of(const char *name);
+bxi_part_role bxi_part_role_of(const char *name);
 
 /* A copy of `length` bytes as a string. NULL on failure. */
 char *bxi_scoped_text(const char *text, size_t length);

@@ -78,7 +78,7 @@ static bool names_parts(const bxi_image_table *table, size_t column) {
     bool trains = false;
     for (size_t row = 0; row < table->rows; row++) {
         bxi_cell cell = bxi_image_table_cell(table, row, column);
-        bxi_role role = cell.length < LONGEST_NAME ? bxi_role_of(cell.text) : BXI_UNNAMED;
+        bxi_part_role role = cell.length < LONGEST_NAME ? bxi_part_role_of(cell.text) : BXI_UNNAMED;
         if (role == BXI_UNNAMED) return false;
         trains |= role == BXI_TRAINS;
     }
@@ -160,7 +160,7 @@ static bx_status choose_columns(const bxi_image_table *table, const bx_dataset_i
 typedef struct entry {
     const char *file;
     size_t row;
-    bxi_role role;
+    bxi_part_role role;
 } entry;
 
 typedef struct rows {
@@ -188,8 +188,9 @@ static bx_status list_rows(rows *self, size_t parts) {
         char *file = bxi_image_table_file(table, row);
         if (!file) return bx_last_status();
         BXI_TRY(bxi_strings_adopt(&self->files, file));
-        bxi_role role =
-            parts < table->columns ? bxi_role_of(bxi_image_table_cell(table, row, parts).text) : BXI_TRAINS;
+        bxi_part_role role = parts < table->columns
+                                 ? bxi_part_role_of(bxi_image_table_cell(table, row, parts).text)
+                                 : BXI_TRAINS;
         self->entries[row] = (entry){.file = file, .row = row, .role = role};
     }
     qsort(self->entries, table->rows, sizeof(entry), by_file);
@@ -223,7 +224,7 @@ static bx_status allow_several_rows(rows *self, const bx_dataset_images_opts *op
     return BX_OK;
 }
 
-static bx_status fill_part(const rows *self, bxi_role role, bxi_annotations *part) {
+static bx_status fill_part(const rows *self, bxi_part_role role, bxi_annotations *part) {
     const bxi_table_targets *targets = &self->targets;
     size_t classes = targets->classes.count, count = 0;
     for (size_t i = 0; i < self->table->rows; i++) count += self->entries[i].role == role;

@@ -51,7 +51,7 @@ static bool may_have_class_folders(const bxi_box_site *site) {
         const char *path = site->listing.images.items[i];
         (void)snprintf(folder, sizeof folder, "%.*s", (int)(bxi_base_name(path) - path) - 1, path);
         const char *name = bxi_base_name(folder);
-        if (strcmp(folder, site->root) != 0 && bxi_role_of(name) == BXI_UNNAMED &&
+        if (strcmp(folder, site->root) != 0 && bxi_part_role_of(name) == BXI_UNNAMED &&
             !strcasestr(name, "images"))
             return true;
     }
@@ -72,7 +72,7 @@ static bool is_in(const bxi_box_site *site) {
 }
 
 static bx_status find_image(bxi_box_site *site, bxi_file_finder *images, bxi_box_entry *entry,
-                            bxi_role part) {
+                            bxi_part_role part) {
     char stated[BX_MAX_PATH];
     bxi_use_forward_slashes(entry->name);
     int folder = *entry->name == '/' ? 0 : (int)(bxi_base_name(entry->origin) - entry->origin);
@@ -98,13 +98,13 @@ static bx_status read_file(bxi_box_site *site, bxi_file_finder *images, const ch
     bx_status status = bxi_input_open(&input, path);
     if (status == BX_OK) status = bxi_parse_coco(&input, &site->entries);
     bxi_input_close(&input);
-    bxi_role part = bxi_part_of_path(site, path, false);
+    bxi_part_role part = bxi_part_of_path(site, path, false);
     for (size_t i = first; i < site->entries.count && status == BX_OK; i++)
         status = find_image(site, images, &site->entries.items[i], part);
     return status;
 }
 
-static bx_status read_files(bxi_box_site *site, bxi_file_finder *images, bxi_role part) {
+static bx_status read_files(bxi_box_site *site, bxi_file_finder *images, bxi_part_role part) {
     if (*site->file) return part == BXI_UNNAMED ? read_file(site, images, site->file) : BX_OK;
     const bx_strings *files = &site->listing.other_files;
     /* COCO's own download describes the same images again, with captions and keypoints. */
@@ -119,7 +119,7 @@ static bx_status read_files(bxi_box_site *site, bxi_file_finder *images, bxi_rol
     return bx_scope_status();
 }
 
-static bx_status read_part(bxi_box_site *site, bxi_role part) {
+static bx_status read_part(bxi_box_site *site, bxi_part_role part) {
     bxi_file_finder images = {.site = site, .files = &site->listing.images};
     bx_status status = read_files(site, &images, part);
     bxi_file_finder_clear(&images);

@@ -20,7 +20,7 @@ typedef struct bxi_box_format {
     const char *extensions[3]; /* of a file that may be named in place of the folder */
     bool (*is_in)(const bxi_box_site *site);
     /* Adds the entries of one part, if there is such a part, and finds their images. */
-    bx_status (*read_part)(bxi_box_site *site, bxi_role part);
+    bx_status (*read_part)(bxi_box_site *site, bxi_part_role part);
     bool declares_classes; /* otherwise they are the names that the boxes use */
 } bxi_box_format;
 
@@ -42,7 +42,7 @@ static inline bool bxi_has_extension(const char *path, const char *extension) {
 void bxi_use_forward_slashes(char *path);
 
 /* By the deepest name below the root that tells. `skips_file` leaves the file's own name out. */
-bxi_role bxi_part_of_path(const bxi_box_site *site, const char *path, bool skips_file);
+bxi_part_role bxi_part_of_path(const bxi_box_site *site, const char *path, bool skips_file);
 
 /* The start of a file as text, for the caller to free. NULL, raising nothing, if it has none. */
 char *bxi_peek_text(const char *path, size_t limit);
@@ -62,7 +62,7 @@ typedef struct bxi_file_finder {
 typedef struct bxi_wanted_file {
     const char *name;   /* its folders may be those of another machine */
     const char *origin; /* the file that names it */
-    bxi_role part;
+    bxi_part_role part;
     bool takes_any_extension;
 } bxi_wanted_file;
 

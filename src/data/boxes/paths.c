@@ -36,11 +36,11 @@ static const char *below_root(const bxi_box_site *site, const char *path) {
     return strncmp(path, site->root, length) == 0 ? path + length : path;
 }
 
-bxi_role bxi_part_of_path(const bxi_box_site *site, const char *path, bool skips_file) {
+bxi_part_role bxi_part_of_path(const bxi_box_site *site, const char *path, bool skips_file) {
     char rest[BX_MAX_PATH];
     (void)snprintf(rest, sizeof rest, "/%s", below_root(site, path));
     for (char *slash; (slash = strrchr(rest, '/')); *slash = '\0', skips_file = false) {
-        bxi_role part = skips_file ? BXI_UNNAMED : bxi_role_of(slash + 1);
+        bxi_part_role part = skips_file ? BXI_UNNAMED : bxi_part_role_of(slash + 1);
         if (part != BXI_UNNAMED) return part;
     }
     return BXI_UNNAMED;
@@ -137,7 +137,7 @@ enum {
 
 /* False if the file cannot be the one. */
 static bool weigh(const bxi_file_finder *self, const bxi_wanted_file *wanted, const char *path, int *merits) {
-    bxi_role part = bxi_part_of_path(self->site, path, true);
+    bxi_part_role part = bxi_part_of_path(self->site, path, true);
     const char *name = bxi_base_name(wanted->name);
     merits[SAME_LAST_FOLDERS] = shared_last_folders(wanted->name, path);
     merits[NOT_AMONG_MASKS] = !strcasestr(below_root(self->site, path), "mask");

@@ -101,7 +101,7 @@ static bx_status drop_held_out(bxi_box_entries *entries, size_t *count) {
 /* The entries before `*training_count` train, and the rest are held out. Parts that neither needs stay
  * unread. */
 static bx_status read_parts(bxi_box_site *site, const bxi_box_format *format, size_t *training_count) {
-    static const bxi_role order[] = {BXI_TRAINS, BXI_UNNAMED, BXI_VALIDATES, BXI_TESTS};
+    static const bxi_part_role order[] = {BXI_TRAINS, BXI_UNNAMED, BXI_VALIDATES, BXI_TESTS};
     bxi_box_entries *entries = &site->entries;
     size_t next = 0;
     bool is_whole = false;

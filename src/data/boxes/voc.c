@@ -75,9 +75,9 @@ static bool is_image_set(const char *path, const char *name) {
 }
 
 /* The first of the names that a part's list may have which some list has, or NULL. */
-static const char *name_of_image_set(const bxi_box_site *site, bxi_role part) {
+static const char *name_of_image_set(const bxi_box_site *site, bxi_part_role part) {
     static const struct {
-        bxi_role part;
+        bxi_part_role part;
         const char *name;
     } lists[] = {{BXI_TRAINS, "train.txt"},  {BXI_TRAINS, "training.txt"}, {BXI_TRAINS, "trainval.txt"},
                  {BXI_VALIDATES, "val.txt"}, {BXI_VALIDATES, "valid.txt"}, {BXI_VALIDATES, "validation.txt"},
@@ -90,7 +90,7 @@ static const char *name_of_image_set(const bxi_box_site *site, bxi_role part) {
 }
 
 /* A line is an image's name, with or without its extension. */
-static bx_status read_listed(reader *self, const char *list, bxi_role part, char *line) {
+static bx_status read_listed(reader *self, const char *list, bxi_part_role part, char *line) {
     char name[BX_MAX_PATH];
     bxi_use_forward_slashes(line);
     bool has_extension = bxi_has_image_extension(line) || bxi_has_extension(line, ".xml");
@@ -107,7 +107,7 @@ static bx_status read_listed(reader *self, const char *list, bxi_role part, char
                     name, self->site->root);
 }
 
-static bx_status read_image_set(reader *self, const char *list, bxi_role part) {
+static bx_status read_image_set(reader *self, const char *list, bxi_part_role part) {
     bx_strings lines = {0};
     bx_status status = bxi_read_lines(list, &lines);
     for (size_t i = 0; i < lines.count && status == BX_OK; i++)
@@ -116,7 +116,7 @@ static bx_status read_image_set(reader *self, const char *list, bxi_role part) {
     return status;
 }
 
-static bx_status read_files(reader *self, bxi_role part) {
+static bx_status read_files(reader *self, bxi_part_role part) {
     const bx_strings *files = &self->site->listing.other_files;
     /* Without a list for training, whatever is not held out trains. */
     bool goes_by_lists = name_of_image_set(self->site, BXI_TRAINS) != NULL;
@@ -131,7 +131,7 @@ static bx_status read_files(reader *self, bxi_role part) {
     return BX_OK;
 }
 
-static bx_status read_part(bxi_box_site *site, bxi_role part) {
+static bx_status read_part(bxi_box_site *site, bxi_part_role part) {
     reader self = {.site = site,
                    .images = {.site = site, .files = &site->listing.images},
                    .annotations = {.site = site, .files = &site->listing.other_files}};

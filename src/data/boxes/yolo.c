@@ -271,7 +271,7 @@ static bool locate(const reader *self, const char *origin, char *stated, char re
         if (is_at(root, (int)strlen(root), stated, result)) return true;
     }
     /* val/images must not be shortened to images, where training's are. */
-    bxi_role part = bxi_part_of_path(self->site, stated, false);
+    bxi_part_role part = bxi_part_of_path(self->site, stated, false);
     for (; (end = strchr(end, '/')) && end[1]; end++)
         if (bxi_part_of_path(self->site, end, false) == part &&
             (is_at(origin, beside, end + 1, result) || is_at(self->config_path, home, end + 1, result)))
@@ -291,7 +291,7 @@ static bx_status read_list(reader *self, const char *list) {
     return status;
 }
 
-static bx_status read_stated(reader *self, const bx_strings *places, bxi_role part) {
+static bx_status read_stated(reader *self, const bx_strings *places, bxi_part_role part) {
     char path[BX_MAX_PATH];
     for (size_t i = 0; i < places->count; i++) {
         if (locate(self, self->config_path, places->items[i], path))
@@ -307,7 +307,7 @@ static bx_status read_stated(reader *self, const bx_strings *places, bxi_role pa
 }
 
 /* Without parts in a data.yaml, the folders' names tell. */
-static bx_status read_by_folders(reader *self, bxi_role part) {
+static bx_status read_by_folders(reader *self, bxi_part_role part) {
     const bxi_folder_listing *listing = &self->site->listing;
     BXI_TRY(bxi_list_site(self->site));
     for (size_t i = 0; i < listing->images.count; i++)
@@ -319,7 +319,7 @@ static bx_status read_by_folders(reader *self, bxi_role part) {
     return BX_OK;
 }
 
-static bx_status read_part(bxi_box_site *site, bxi_role part) {
+static bx_status read_part(bxi_box_site *site, bxi_part_role part) {
     reader self = {.site = site};
     const bxi_yolo_config *config = &self.config;
     const bx_strings *const stated[] = {[BXI_TRAINS] = &config->training,
