@@ -172,11 +172,8 @@ static int export_imported(job *self, const char *file, bx_device device) {
         return fail_to_open_model();
     }
     bx_config *config = describe_imported(self, file);
-    /* The graph that a regression tuned gives standardised values, and only its description has their units.
-     * Nor does a graph say how `borax quantize` has rounded its layers.
-     */
-    bool keeps_graph =
-        !(config && bx_config_task(config) == BX_TASK_REGRESS) && !is_quantised(self->imported);
+    /* A graph does not say how `borax quantize` has rounded its layers. */
+    bool keeps_graph = !is_quantised(self->imported);
     int status = bx_scope_status() != BX_OK ? fail_with_last_error()
                  : keeps_graph              ? write_imported(self, config, device)
                                             : export_own(self, device);

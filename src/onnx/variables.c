@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "nn/module.h"
 #include "onnx/operator.h"
+#include "onnx/scale.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -47,6 +48,8 @@ static void find_usages(const bxi_onnx_model *model, usage *usages) {
 /* Exporters store the literals of a model's source, such as an epsilon, as initialisers of rank 0. */
 static bx_role role_of(const bxi_onnx_definition *value, usage used) {
     if (!value->constant || used.on_host || !*value->name) return 0;
+    /* Those were added as the graph was saved, so the run's weights and checkpoint lack them. */
+    if (strncmp(value->name, BXI_ONNX_SCALE_PREFIX, strlen(BXI_ONNX_SCALE_PREFIX)) == 0) return 0;
     if (value->is_initialiser && bx_dtype_is_float(value->dtype))
         return used.is_fixed || value->dtype == BX_E4M3 || bx_rank(value->constant) == 0 ? BX_ROLE_BUFFER
                                                                                          : BX_ROLE_PARAMETER;

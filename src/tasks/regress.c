@@ -5,6 +5,7 @@
  */
 #include "core/host.h"
 #include "hub/config.h"
+#include "onnx/scale.h"
 #include "predict/ports.h"
 #include "tasks/task.h"
 
@@ -39,11 +40,13 @@ enum {
 
 /* ---- Prediction ---- */
 
-/* A zoo model applies the scale itself, so that bx_forward gives the table's units too. */
+/* A zoo model and a saved graph apply the scale themselves, so that bx_forward gives the table's units too.
+ */
 static void forward(const bxi_task *task, bx_tensor *inputs, bx_tensor **outputs) {
     bx_tensor *values =
         bxi_check_class_axis(task, bxi_run_for_rows(task->model, bxi_task_inputs(task, inputs)));
-    outputs[0] = bx_model_config(task->model) ? values : bxi_config_apply_scale(task->config, values);
+    bool has_units = bx_model_config(task->model) || bxi_onnx_applies_scale(task->model);
+    outputs[0] = has_units ? values : bxi_config_apply_scale(task->config, values);
 }
 
 static bx_tensor *result(const bxi_task *task, bx_list outputs, const bx_image_geometry *geometry,
