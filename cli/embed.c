@@ -1,73 +1,55 @@
 /* borax embed */
 #include "predicting.h"
+#include "row_file.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 typedef struct table {
     const char *file;
-    float *values;
-    int64_t rows, features;
+    row_file rows;
 } table;
 
 /* A mistake in --out is found before the work is done. */
 static void begin(prediction *job) {
-    const table *self = job->context;
+    table *self = job->context;
     check_not_input(self->file, job->source);
     check_not_input(self->file, job->weights);
     for (size_t i = 0; i < job->count; i++) check_not_input(self->file, job->paths[i]);
-    char folder[BX_MAX_PATH];
-    const char *slash = strrchr(self->file, '/');
-    (void)snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - self->file) : 0, self->file);
-    if (*folder) make_folder(folder);
+    if (bx_scope_status() == BX_OK) open_row_file(&self->rows, self->file);
 }
 
 static void report(prediction *job, const char *path, bx_tensor *result) {
     table *self = job->context;
-    if (!self->values) {
-        self->features = bx_numel(result);
-        self->values = allocate(job->count, (size_t)self->features * sizeof *self->values);
-    }
-    if (bx_to_host(result, self->values + self->rows * self->features,
-                   (size_t)self->features * sizeof *self->values))
-        return;
+    if (append_row(&self->rows, result)) return;
     if (job->given.json) {
-        print_json(json_pack("{so sI}", "file", text_value(path), "row", (json_int_t)self->rows));
+        print_json(json_pack("{so sI}", "file", text_value(path), "row", (json_int_t)self->rows.count - 1));
     } else {
         print_name(stdout, path);
         putchar('\n');
     }
-    self->rows++;
 }
 
 static int embed(const command *self, int argc, char **argv) {
-    table rows = {0};
+    table out = {0};
     prediction job = {
-        .task = BX_TASK_EMBED, .source = "resnet50", .begin = begin, .report = report, .context = &rows};
+        .task = BX_TASK_EMBED, .source = "resnet50", .begin = begin, .report = report, .context = &out};
     const option options[] = {
         {"model", "MODEL", "a zoo name, a model's folder or an .onnx file; resnet50 by default",
          .text = &job.source},
-        {"out", "FILE.npy", "where the array goes", .text = &rows.file, .required = true},
+        {"out", "FILE.npy", "where the array goes", .text = &out.file, .required = true},
         PREDICTION_OPTIONS(&job),
         {0},
     };
     job.given = parse_arguments(self, options, argc, argv);
-    if (!has_extension(rows.file, ".npy") || is_folder(rows.file))
-        exit_with_usage(self, "--out takes a file whose name ends in .npy, not '%s'", rows.file);
+    if (!has_extension(out.file, ".npy") || is_folder(out.file))
+        exit_with_usage(self, "--out takes a file whose name ends in .npy, not '%s'", out.file);
     int status = predict_all(&job);
     /* Rows that were printed are kept, whatever went wrong after them. */
     bx_clear_error();
-    if (rows.rows) {
-        bx_tensor *array =
-            bx_borrow(rows.values, BX_SHAPE(rows.rows, rows.features), BX_OPTS(borrow, .dtype = BX_F32));
-        if (bx_write_npy(rows.file, array, NULL))
-            status = fail_with_last_error();
-        else
-            note("wrote %s: [%" PRId64 ", %" PRId64 "]", rows.file, rows.rows, rows.features);
-        bx_free(array);
-    }
-    free(rows.values);
+    if (close_row_file(&out.rows))
+        status = fail_with_last_error();
+    else if (out.rows.count)
+        note("wrote %s: [%" PRId64 ", %" PRId64 "]", out.file, out.rows.count, out.rows.length);
     return status;
 }
 

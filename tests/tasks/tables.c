@@ -2,6 +2,7 @@
 #include "tasks/scenes.h"
 
 #include <math.h>
+#include <unistd.h>
 
 #define TRAIN(table, folder) "train", "--model", "lenet", "--data", table, "--out", folder, ON(device)
 
@@ -214,4 +215,20 @@ DEVICE_TEST(embeddings_have_a_row_for_each_readable_image) {
                    bx_select(expected, 0, 1));
     bx_predictor_free(predictor);
     assert_fails(BORAX("embed", "--model", "model", "--out", "a.png", "a.png"), 2, ".npy");
+}
+
+TEST(embeddings_replace_a_file_through_its_link_and_only_when_there_are_some) {
+    assert_ok(bx_model_save(scoped(bx_model_new("lenet", NULL)), test_temporary_path("model"), NULL));
+    put_four_images();
+    put_text("bad.png", "not an image");
+    require(symlink(put_text("store/e.npy", "earlier"), test_temporary_path("e.npy")) == 0);
+    assert_fails(BORAX("embed", "--model", "model", "--out", "e.npy", "bad.png", ON(device)), 1, "bad.png");
+    assert_string_equal(file_contents(test_temporary_path("store/e.npy"), NULL), "earlier");
+    assert_prints(
+        BORAX("embed", "--model", "model", "--out", "e.npy", "--json", "a.png", "c.png", ON(device)),
+        "\"row\": 0", "\"row\": 1");
+    assert_int_equal(bx_dim(bx_read_npy(test_temporary_path("store/e.npy"), NULL), 0), 2);
+    outcome blocked = BORAX("embed", "--model", "model", "--out", "bad.png/e.npy", "a.png", ON(device));
+    assert_fails(blocked, 1, "bad.png");
+    assert_string_equal(blocked.out, "");
 }
