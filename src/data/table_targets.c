@@ -122,6 +122,29 @@ static bx_status could_be_classes(const double *values, size_t count, bool *verd
     return status;
 }
 
+/* Cells such as "12.5 mm": numbers that seldom repeat, with one unit. Each would become a class. */
+static bx_status refuse_units(const columns *self) {
+    const bxi_image_table *table = self->table;
+    const char *unit = NULL;
+    bxi_map seen = {0};
+    size_t row = 0;
+    for (; row < table->rows && !bxi_failed(); row++) {
+        const char *text = bxi_image_table_cell(table, row, self->indices[0]).text;
+        const char *rest = text + strspn(text, "+-0123456789.,");
+        if (rest == text) break;
+        rest += strspn(rest, " ");
+        if (!*rest || strcmp(rest, unit ? unit : rest) != 0) break;
+        unit = rest;
+        bxi_map_put(&seen, bxi_name_key(text, 0), 0);
+    }
+    bool are_values = row == table->rows && 2 * seen.count > table->rows;
+    bxi_map_clear(&seen);
+    if (bxi_failed() || !are_values) return bx_scope_status();
+    return bxi_image_table_fault(table, 0, self->indices[0],
+                                 "is a number with a unit, as are those below it: move the unit to the "
+                                 "header. If they are classes, say so with `targets`");
+}
+
 /* ---- Marks ---- */
 
 static bx_status read_marks(const columns *self, bool may_be_one_class, bxi_table_targets *targets) {
@@ -153,6 +176,8 @@ static bx_status read_one_column(const columns *self, census cells, const bx_dat
                                  bxi_table_targets *targets) {
     bool are_marks = !cells.missing && cells.marks == self->table->rows;
     if (opts->targets == BX_TARGETS_LABELS && are_marks) return read_marks(self, false, targets);
+    if (!opts->targets && !opts->label_separator && !opts->class_count && cells.others)
+        BXI_TRY(refuse_units(self));
     if (opts->targets || opts->label_separator || cells.marks + cells.missing == self->table->rows ||
         cells.others >= cells.numbers)
         return bxi_read_table_labels(self->table, self->indices[0], opts, targets);

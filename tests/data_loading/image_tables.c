@@ -98,6 +98,11 @@ TEST(a_table_gives_values_in_its_own_units) {
                         "class <2> <10> a=1 b=0 c=1 d=0");
     assert_string_equal(reading_of(whole, OPTS(.targets = BX_TARGETS_VALUES)),
                         "values <n> a=10 b=2 c=10 d=2");
+
+    const char *with_units = "file,n\na.png,1.5 mm\nb.png,2mm\nc.png,-3 mm\nd.png,4 mm\n";
+    assert_none(open_table(with_units, NULL), BX_ERROR_FORMAT, "\"1.5 mm\"", "with a unit", "`targets`");
+    assert_string_equal(reading_of("file,n\na.png,10x\nb.png,40x\nc.png,10x\nd.png,40x\n", NULL),
+                        "class <10x> <40x> a=0 b=1 c=0 d=1");
 }
 
 TEST(a_fault_in_a_table_names_its_place_and_its_cause) {
