@@ -12,6 +12,7 @@ enum {
     MOST_CONFIG_BYTES = 4 << 20,
     MOST_LABEL_BYTES = 64 << 20,
     MOST_DEPTH = 20,
+    MOST_REFERENCES = 100,
     BOX_NUMBERS = 4,
     LEAST_POLYGON_NUMBERS = 6
 };
@@ -115,6 +116,24 @@ static bx_status refuse_yaml(const bxi_input *input, const yaml_parser_t *parser
                        parser->problem);
 }
 
+/* libyaml compares each anchor or directive with all before it, and an alias repeats a text of any length. */
+static bx_status check_references(const bxi_input *input, yaml_parser_t *parser) {
+    for (int count = 0, depth = 0; count <= MOST_REFERENCES;) {
+        yaml_token_t token;
+        if (!yaml_parser_scan(parser, &token))
+            return parser->error == YAML_MEMORY_ERROR ? refuse_yaml(input, parser) : BX_OK;
+        yaml_token_type_t type = token.type;
+        yaml_token_delete(&token);
+        count += type == YAML_ANCHOR_TOKEN || type == YAML_ALIAS_TOKEN || type == YAML_TAG_DIRECTIVE_TOKEN;
+        depth += type == YAML_FLOW_SEQUENCE_START_TOKEN || type == YAML_FLOW_MAPPING_START_TOKEN;
+        depth -= depth && (type == YAML_FLOW_SEQUENCE_END_TOKEN || type == YAML_FLOW_MAPPING_END_TOKEN);
+        /* The next check refuses what is damaged or too deep. */
+        if (type == YAML_STREAM_END_TOKEN || depth > MOST_DEPTH) return BX_OK;
+    }
+    return bxi_damaged(input, "it has more than the limit of %d anchors, aliases and directives",
+                       MOST_REFERENCES);
+}
+
 /* libyaml's time grows with the square of the depth, and its loader has no limit. */
 static bx_status check_depth(const bxi_input *input, yaml_parser_t *parser) {
     for (int depth = 0; depth <= MOST_DEPTH;) {
@@ -129,13 +148,14 @@ static bx_status check_depth(const bxi_input *input, yaml_parser_t *parser) {
     return bxi_damaged(input, "it nests deeper than the limit of %d", MOST_DEPTH);
 }
 
-/* Only checks the depth if `document` is NULL. */
-static bx_status load(const bxi_input *input, const char *text, yaml_document_t *document) {
+/* Runs `check`, or if that is NULL fills `document`. */
+static bx_status load(const bxi_input *input, const char *text,
+                      bx_status (*check)(const bxi_input *, yaml_parser_t *), yaml_document_t *document) {
     yaml_parser_t parser;
     if (!yaml_parser_initialize(&parser))
         return bxi_fail(BX_ERROR_MEMORY, "out of memory reading %s", input->name);
     yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
-    bx_status status = !document                             ? check_depth(input, &parser)
+    bx_status status = check                                 ? check(input, &parser)
                        : yaml_parser_load(&parser, document) ? BX_OK
                                                              : refuse_yaml(input, &parser);
     yaml_parser_delete(&parser);
@@ -266,8 +286,9 @@ bx_status bxi_parse_yolo_config(const bxi_input *input, bxi_yolo_config *config)
     char *text = NULL;
     reader self = {.input = input};
     BXI_TRY(bxi_limited_text(input, MOST_CONFIG_BYTES, &text));
-    bx_status status = load(input, text, NULL);
-    if (status == BX_OK) status = load(input, text, &self.document);
+    bx_status status = load(input, text, check_references, NULL);
+    if (status == BX_OK) status = load(input, text, check_depth, NULL);
+    if (status == BX_OK) status = load(input, text, NULL, &self.document);
     free(text);
     BXI_TRY(status);
     status = read_config(&self, config);
