@@ -172,7 +172,7 @@ static bx_status take_boxes_of(const builder *self, size_t index) {
     bxi_targets *targets = &self->source->targets;
     const bxi_annotated_image *image = &self->given->images[index];
     size_t end = targets->box_starts[index];
-    int64_t objects = 0, label = 0;
+    int64_t label = 0;
     for (size_t i = image->first_box; i < image->first_box + image->box_count; i++) {
         bx_box box = self->given->boxes[i];
         BXI_TRY(find_label(self, box.label, index, &label));
@@ -182,16 +182,30 @@ static bx_status take_boxes_of(const builder *self, size_t index) {
             continue;
         }
         targets->boxes[end++] = box;
-        objects += !box.is_crowd;
         /* A sum, so that the boxes' order does not count. */
         const float content[] = {box.left,   box.top,          box.right,
                                  box.bottom, (float)box.label, (float)box.is_crowd};
         targets->keys[index] += bxi_key_of_bytes(content, sizeof content, 0);
     }
     targets->box_starts[index + 1] = end;
-    targets->empty_images += end == targets->box_starts[index];
-    if (objects > targets->most_boxes) targets->most_boxes = objects;
+    int64_t count = (int64_t)(end - targets->box_starts[index]);
+    targets->empty_images += count == 0;
+    if (count > targets->most_boxes) targets->most_boxes = count;
     return BX_OK;
+}
+
+/* Fractions, read as pixels, would put every object in the image's first pixel or two. */
+static bx_status check_box_units(const builder *self) {
+    const bxi_targets *targets = &self->source->targets;
+    size_t count = targets->box_starts[self->source->files.count];
+    float farthest = 0;
+    for (size_t i = 0; i < count; i++)
+        farthest = fmaxf(farthest, fmaxf(targets->boxes[i].right, targets->boxes[i].bottom));
+    if (!count || self->given->boxes_are_fractions || farthest >= 2) return BX_OK;
+    return bxi_fail(BX_ERROR_FORMAT,
+                    "the boxes of %s seem to be fractions of their images, since none reaches past %g: "
+                    "multiply them by the images' widths and heights",
+                    self->given->origin, farthest);
 }
 
 static bx_status take_boxes(const builder *self) {
@@ -204,6 +218,7 @@ static bx_status take_boxes(const builder *self) {
         targets->boxes ? bxi_calloc(source->files.count + 1, sizeof *targets->box_starts) : NULL;
     if (!targets->box_starts) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < source->files.count; i++) BXI_TRY(take_boxes_of(self, i));
+    BXI_TRY(check_box_units(self));
     return source->classes.count ? BX_OK
                                  : bxi_fail(BX_ERROR_FORMAT, "%s has no classes", self->given->origin);
 }

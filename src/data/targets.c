@@ -92,16 +92,20 @@ static bx_status read_boxes(const bxi_targets *targets, int64_t index, const fra
     float(*corners)[4] = bxi_scope_alloc((size_t)most, sizeof *corners);
     int64_t *labels = corners ? bxi_scope_alloc((size_t)most, sizeof *labels) : NULL;
     if (!labels) return BX_ERROR_MEMORY;
-    for (size_t i = targets->box_starts[index]; i < targets->box_starts[index + 1]; i++) {
-        bx_box box = targets->boxes[i];
-        double share = move_ends(&box.left, &box.right, to->at.scale_x, to->at.offset_x, to->extent.left,
-                                 to->extent.width) *
-                       move_ends(&box.top, &box.bottom, to->at.scale_y, to->at.offset_y, to->extent.top,
-                                 to->extent.height);
-        if (box.is_crowd || share < LEAST_VISIBLE_SHARE) continue;
-        memcpy(corners[count], (const float[]){box.left, box.top, box.right, box.bottom}, sizeof *corners);
-        labels[count++] = box.label;
-    }
+    /* The crowds follow the objects. */
+    for (int crowds = false; crowds <= true; crowds++)
+        for (size_t i = targets->box_starts[index]; i < targets->box_starts[index + 1]; i++) {
+            bx_box box = targets->boxes[i];
+            if (box.is_crowd != crowds) continue;
+            double share = move_ends(&box.left, &box.right, to->at.scale_x, to->at.offset_x, to->extent.left,
+                                     to->extent.width) *
+                           move_ends(&box.top, &box.bottom, to->at.scale_y, to->at.offset_y, to->extent.top,
+                                     to->extent.height);
+            if (crowds ? share <= 0 : share < LEAST_VISIBLE_SHARE) continue;
+            memcpy(corners[count], (const float[]){box.left, box.top, box.right, box.bottom},
+                   sizeof *corners);
+            labels[count++] = crowds ? BX_UNLABELED : box.label;
+        }
     while (count < most) labels[count++] = BX_UNLABELED;
     fields[1] = (bxi_field){.data = corners, .dtype = BX_F32, .shape = BX_SHAPE(most, 4)};
     fields[2] = (bxi_field){.data = labels, .dtype = BX_I64, .shape = BX_SHAPE(most)};

@@ -40,7 +40,7 @@ double bxi_usual_threshold(const bx_config *config);
 
 /* ---- detect_loss.c ---- */
 
-/* [N]: each image's loss, for a loader's boxes [N, M, 4] and their labels [N, M]. */
+/* [N]: each image's loss, for a loader's boxes [N, M, 4] and their labels [N, M], with crowds. */
 bx_tensor *bxi_fcos_losses(const bxi_fcos_cells *cells, bx_tensor *boxes, bx_tensor *labels);
 
 /* ---- average_precision.c: COCO's, as pycocotools computes it ---- */

@@ -267,7 +267,6 @@ static bx_status finish(bxi_run *run, pace *clock) {
                             : bxi_fail(BX_ERROR_CANCELED,
                                        "stopped before the report, with a checkpoint in %s to resume from",
                                        run->destination);
-    run->is_finished = true;
     BXI_TRY(bxi_run_write_report(run));
     return bxi_run_replace_earlier(run);
 }

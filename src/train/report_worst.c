@@ -91,11 +91,11 @@ static void put_sample(const bxi_run *run, int64_t index, bx_tensor *answer, bxi
     bxi_attempt_end(attempt, NULL, 0);
 }
 
-/* Drawing runs the model again, so a run under way shows the plain images. */
+/* Drawing runs the model again, so it must have the weights that were scored. */
 void bxi_report_render_worst(const bxi_run *run, bxi_text *html) {
     const bxi_scores *scores = &run->scorer.scores;
     const bxi_task_row *row = run->task.row;
-    bool draws = row->draw && run->is_finished && run->opts.config && scores->worst_count;
+    bool draws = row->draw && run->opts.config && scores->worst_count;
     bx_tensor *answers[BXI_MOST_WORST_CASES] = {0};
     if (draws && predict_worst(&run->scorer, answers)) return;
     bxi_report_begin_page("Worst mistakes", html);

@@ -74,7 +74,6 @@ typedef struct bxi_run {
     bxi_best best;
     double epoch_seconds; /* spent on this epoch's steps, by earlier processes too */
 
-    bool is_finished;  /* the model has the weights that are kept */
     bool shares_norms; /* the model has been told to, and must be told to stop */
 
     bool has_described_model; /* in the folder, during this call */

@@ -273,6 +273,17 @@ TEST(yolos_faults) {
     }
     put_text("set/data.yaml", "train: images\nval: val/images\nnames: [cat]\n");
     assert_error(open_status("set"), BX_ERROR_FILE, "set/data.yaml", "val/images, which is missing");
+    IMAGES("set/val/images/b.png");
+    assert_error(open_status("set"), BX_ERROR_FORMAT, "no validation image has a box", "val/images/b.png");
+
+    static const char *const costly[] = {"- &a x\n", "- *a\n", "%TAG !a! b\n"};
+    for (size_t i = 0; i < sizeof costly / sizeof *costly; i++) {
+        char text[2048] = "names:\n";
+        for (size_t k = 0, used = strlen(text); k <= 100; k++)
+            used += (size_t)snprintf(text + used, sizeof text - used, "%s", costly[i]);
+        put_text("set/data.yaml", text);
+        assert_error(open_status("set"), BX_ERROR_FORMAT, "set/data.yaml", "limit of 100");
+    }
 
     put_text("set/data.yaml", "train: images\nnames: [cat]\n");
     static const char *const labels[][2] = {

@@ -160,13 +160,17 @@ TEST(boxes_are_mended_or_skipped_and_counted) {
     bx_tensor *fields[3];
     int64_t count = 0;
     assert_ok(bx_dataset_describe(all, &info));
-    assert_true(info.mended_boxes == 1 && info.skipped_boxes == 3 && info.most_boxes == 1);
+    assert_true(info.mended_boxes == 1 && info.skipped_boxes == 3 && info.most_boxes == 2);
     assert_true(bx_dataset_boxes(all, 0, &count)->area == 28 && count == 2);
     assert_ok(bx_dataset_get(all, 0, fields));
-    assert_holds(fields[1], BX_F32, BX_SHAPE(1, 4), 2, 0, 9, 4);
+    assert_holds(fields[1], BX_F32, BX_SHAPE(2, 4), 2, 0, 9, 4, 0, 0, 6, 6);
+    assert_holds(fields[2], BX_I64, BX_SHAPE(2), 0, BX_UNLABELED);
     bx_dataset_free(all);
     assert_none(with_boxes("a.png", (bxi_annotated_image){.stated_height = 20, .stated_width = 40}, boxes, 1),
                 BX_ERROR_FORMAT, "boxes.json", "a.png", "drawn on");
+    assert_none(with_boxes("a.png", (bxi_annotated_image){0},
+                           &(bx_box){.left = 0.25F, .top = 0.5F, .right = 0.75F, .bottom = 1}, 1),
+                BX_ERROR_FORMAT, "boxes.json", "seem to be fractions");
 }
 
 static bx_loader *loader_of(bx_dataset *all, bx_device device, bx_crop_mode mode,

@@ -124,6 +124,20 @@ DEVICE_TEST(every_object_has_cells_however_small_and_padding_has_none) {
         learners(model, boxes, bx_full(BX_SHAPE(1, 3), BX_UNLABELED, BX_OPTS(tensor, BX_I64, device))), 0, 0);
 }
 
+DEVICE_TEST(a_crowd_is_no_background_but_an_object_in_it_is_learnt) {
+    bx_module *model =
+        scoped(bx_model_new("fcos_mobilenetv3_small_100", BX_OPTS(model, .classes = 2, .device = device)));
+    bx_tensor *boxes = TENSOR(device, BX_SHAPE(1, 3, 4), 22, 14, 66, 58, 0, 0, 64, 64, 0, 0, 0, 0);
+    bx_tensor *labels = TYPED_TENSOR(BX_I64, device, BX_SHAPE(1, 3), 1, BX_UNLABELED, BX_UNLABELED);
+    bxi_fcos_cells cells = bxi_fcos_run(model, bx_zeros(BX_SHAPE(1, 3, 64, 96), BX_LIKE(boxes)));
+    bx_tape *tape = bx_record(BX_LIST(cells.logits));
+    bx_grads *grads = bx_backward(tape, bx_sum(bxi_fcos_losses(&cells, boxes, labels), NULL));
+    bx_tensor *is_pushed_down = bx_greater(bx_select(bx_grad(grads, cells.logits), 2, 0), bx_scalar(0));
+    bx_tensor *beside_crowd = bx_greater_equal(bx_select(cells.centres, 1, 0), bx_scalar(64));
+    assert_elements(bx_sum(is_pushed_down, NULL), bx_item(bx_sum(beside_crowd, NULL)) + 9);
+    assert_elements(learners(model, boxes, labels), 0, 9);
+}
+
 /* ---- The commands ---- */
 
 enum {
@@ -188,6 +202,27 @@ DEVICE_TEST(a_trained_detector_serves_eval_detect_and_c) {
     assert_float_equal(nth_value(found, 0), left, PATCH / 4.0);
     assert_float_equal(nth_value(found, 2), left + PATCH, PATCH / 4.0);
     bx_predictor_free(predictor);
+}
+
+static bool stop_after_an_epoch(const bx_progress *progress, void *context) {
+    (void)context;
+    return progress->stage != BX_STAGE_EPOCH_DONE;
+}
+
+DEVICE_TEST(a_run_that_is_stopped_has_drawn_its_mistakes) {
+    put_squares(4);
+    bx_dataset *training = NULL, *validation = NULL;
+    assert_ok(bx_dataset_open(PATH("squares"), &training, &validation, NULL));
+    bx_module *model = scoped(bx_model_for_data(
+        "squeezenet1_1", training,
+        BX_OPTS(model_for_data, .from_scratch = true, .model = BX_OPTS(model, .device = device))));
+    assert_error(bx_train(model, training, validation, PATH("run"),
+                          BX_OPTS(train, .config = bx_model_config(model), .epochs = 3, .eager = true,
+                                  .progress = stop_after_an_epoch)),
+                 BX_ERROR_CANCELED, "stopped");
+    assert_non_null(strstr(file_contents(PATH("run/private/mistakes.html"), NULL), "alt=\"the answer\""));
+    bx_dataset_free(training);
+    bx_dataset_free(validation);
 }
 
 DEVICE_TEST(ranks_train_and_score_a_detector_as_one_process_would) {

@@ -116,8 +116,14 @@ static bx_status read_parts(bxi_box_site *site, const bxi_box_format *format, si
     *training_count = entries->count;
     for (; next < BXI_COUNT(order) && entries->count == *training_count; next++) {
         if (order[next] != BXI_UNNAMED) BXI_TRY(format->read_part(site, order[next]));
+        if (has_boxes_from(entries, *training_count)) break;
         /* A test part often comes without its answers. */
-        if (!has_boxes_from(entries, *training_count)) bxi_box_entries_truncate(entries, *training_count);
+        if (order[next] == BXI_VALIDATES && entries->count > *training_count)
+            return bxi_fail(
+                BX_ERROR_FORMAT,
+                "no validation image has a box, not even %s: add their annotations, or remove that part",
+                entries->items[*training_count].path);
+        bxi_box_entries_truncate(entries, *training_count);
     }
     return is_whole ? drop_held_out(entries, training_count) : BX_OK;
 }
