@@ -33,7 +33,7 @@ enum {
     SHORTCUT_PASSES = 4, /* two comparisons, each of two runs */
 };
 
-typedef struct session {
+typedef struct calibration {
     bx_module *module;
     bx_quantize_opts opts;
     bx_list batches;
@@ -42,14 +42,14 @@ typedef struct session {
     bxi_probe **probes;
     size_t probe_count;
     int64_t done, total;
-} session;
+} calibration;
 
-static bx_list batch_at(const session *self, bx_list batches, size_t index) {
+static bx_list batch_at(const calibration *self, bx_list batches, size_t index) {
     return (bx_list){self->inputs, batches.items + index * self->inputs};
 }
 
 /* The outputs, which the innermost scope owns. NULL on failure. */
-static bx_tensor **run_batch(session *self, bx_list batch) {
+static bx_tensor **run_batch(calibration *self, bx_list batch) {
     bx_tensor **outputs = bxi_scope_tensors(self->outputs);
     if (!outputs || bx_forward_many(self->module, batch, outputs, self->outputs)) return NULL;
     if (!self->opts.progress || self->opts.progress(++self->done, self->total, self->opts.context))
@@ -64,7 +64,7 @@ typedef enum standing {
     AS_CHOSEN,
 } standing;
 
-static void install(const session *self, standing how) {
+static void install(const calibration *self, standing how) {
     for (size_t i = 0; i < self->probe_count; i++) {
         bxi_probe *probe = self->probes[i];
         bxi_quantiser *chosen = probe->chosen ? probe->chosen->quantiser : NULL;
@@ -74,7 +74,7 @@ static void install(const session *self, standing how) {
     }
 }
 
-static bx_status run_pass(session *self, bxi_probing does) {
+static bx_status run_pass(calibration *self, bxi_probing does) {
     install(self, AS_PROBES);
     self->does = does;
     for (size_t batch = 0; batch < self->batch_count; batch++) {
@@ -117,7 +117,8 @@ typedef struct comparison {
     double positions, agreeing;
 } comparison;
 
-static void compare_outputs(const session *self, bx_tensor **wanted, bx_tensor **found, comparison *sums) {
+static void compare_outputs(const calibration *self, bx_tensor **wanted, bx_tensor **found,
+                            comparison *sums) {
     for (size_t i = 0; i < self->outputs; i++) {
         /* One whose shape depends on its values, as detections' does, may differ in that too. */
         if (!is_compared(wanted[i]) || !bxi_shape_equal(&wanted[i]->array->shape, &found[i]->array->shape))
@@ -132,7 +133,7 @@ static void compare_outputs(const session *self, bx_tensor **wanted, bx_tensor *
 }
 
 /* Sets the error and the agreement. */
-static bx_status compare(session *self, bx_list batches, size_t count, bx_quantize_info *info) {
+static bx_status compare(calibration *self, bx_list batches, size_t count, bx_quantize_info *info) {
     comparison sums = {.of_outputs = bxi_scope_alloc(self->outputs, sizeof(moments))};
     if (!sums.of_outputs) return BX_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
@@ -158,7 +159,7 @@ static bx_status compare(session *self, bx_list batches, size_t count, bx_quanti
 
 /* A sum of the outputs with random weights. On average, its change squared is their relative error squared.
  */
-static bx_tensor *random_projection(const session *self, bx_tensor **outputs, uint64_t seed) {
+static bx_tensor *random_projection(const calibration *self, bx_tensor **outputs, uint64_t seed) {
     bx_tensor *sum = NULL;
     double count = 0;
     for (size_t i = 0; i < self->outputs; i++) {
@@ -178,7 +179,7 @@ static bx_tensor *random_projection(const session *self, bx_tensor **outputs, ui
     return sum ? bx_mul_scalar(sum, 1 / sqrt(count)) : NULL;
 }
 
-static bx_status measure_harm(session *self, bx_list knobs, bxi_probe_variant **variants, size_t batch) {
+static bx_status measure_harm(calibration *self, bx_list knobs, bxi_probe_variant **variants, size_t batch) {
     bx_scope scope = bx_scope_begin();
     bx_tape *tape = bx_record(knobs);
     bx_tensor **outputs = run_batch(self, batch_at(self, self->batches, batch));
@@ -189,7 +190,7 @@ static bx_status measure_harm(session *self, bx_list knobs, bxi_probe_variant **
     return bxi_scope_finish(scope);
 }
 
-static bx_status measure_harms(session *self) {
+static bx_status measure_harms(calibration *self) {
     bx_tensor **knobs = bxi_scope_tensors(self->probe_count * BXI_VARIANTS);
     bxi_probe_variant **variants =
         (bxi_probe_variant **)bxi_scope_alloc(self->probe_count * BXI_VARIANTS, sizeof(bxi_probe_variant *));
@@ -229,7 +230,7 @@ static int by_harm_for_gain(const void *a, const void *b) {
 }
 
 /* The errors of different layers are taken to be independent, so their squares add up. */
-static void choose_layers(session *self) {
+static void choose_layers(calibration *self) {
     double budget = self->opts.tolerance * self->opts.tolerance;
     double negligible = NEGLIGIBLE_HARM * fmin(budget, DEFAULT_TOLERANCE * DEFAULT_TOLERANCE);
     for (size_t i = 0; i < self->probe_count; i++) {
@@ -253,7 +254,7 @@ static void choose_layers(session *self) {
     }
 }
 
-static void round_shortcuts(const session *self, bool rounds) {
+static void round_shortcuts(const calibration *self, bool rounds) {
     for (size_t i = 0; i < self->probe_count; i++) {
         bxi_probe *probe = self->probes[i];
         if (probe->chosen == &probe->variants[BXI_PLAIN]) probe->chosen->quantiser->rounds_shortcut = rounds;
@@ -262,7 +263,7 @@ static void round_shortcuts(const session *self, bool rounds) {
 
 /* A residual network's activations stay 8-bit only if its shortcuts are rounded too, which some cannot bear.
  */
-static bx_status choose_shortcuts(session *self) {
+static bx_status choose_shortcuts(calibration *self) {
     bx_quantize_info rounded, exact;
     round_shortcuts(self, true);
     BXI_TRY(compare(self, self->batches, self->probed_batches, &rounded));
@@ -278,7 +279,7 @@ static bx_status choose_shortcuts(session *self) {
 
 /* ---- The whole ---- */
 
-static bx_status make_probes(session *self) {
+static bx_status make_probes(calibration *self) {
     bx_list parameters = bx_module_parameters(self->module);
     if (!(self->probes = (bxi_probe **)bxi_scope_alloc(parameters.count, sizeof(bxi_probe *))))
         return BX_ERROR_MEMORY;
@@ -295,7 +296,7 @@ static bx_status make_probes(session *self) {
     return bx_scope_status();
 }
 
-static void count_layers(const session *self, bx_quantize_info *info) {
+static void count_layers(const calibration *self, bx_quantize_info *info) {
     double all = 0, quantised = 0;
     for (size_t i = 0; i < self->probe_count; i++) {
         const bxi_probe *probe = self->probes[i];
@@ -307,7 +308,7 @@ static void count_layers(const session *self, bx_quantize_info *info) {
     info->quantized_work = quantised / all;
 }
 
-static bx_status quantise(session *self, bx_quantize_info *info) {
+static bx_status quantise(calibration *self, bx_quantize_info *info) {
     bx_list judged = self->opts.held_out.count ? self->opts.held_out : self->batches;
     size_t judged_batches = !info                       ? 0
                             : self->opts.held_out.count ? judged.count / self->inputs
@@ -337,7 +338,7 @@ static bool shows_something(bx_tensor *x) {
     return varies;
 }
 
-static bx_status check_batches(const session *self, bx_list batches, const char *role) {
+static bx_status check_batches(const calibration *self, bx_list batches, const char *role) {
     if (batches.count % self->inputs || (batches.count && !batches.items))
         return bxi_fail(BX_ERROR_ARGUMENT,
                         "the module takes %zu inputs, so %zu tensors are not whole %s batches", self->inputs,
@@ -347,7 +348,7 @@ static bx_status check_batches(const session *self, bx_list batches, const char 
     return BX_OK;
 }
 
-static bx_status start(session *self, const bx_quantize_opts *opts) {
+static bx_status start(calibration *self, const bx_quantize_opts *opts) {
     BXI_TRY(bx_module_check(self->module));
     BXI_TRY(bxi_check_not_recording("bx_module_quantize"));
     BXI_TRY(BXI_READ_OPTIONS(self->opts, opts));
@@ -379,7 +380,7 @@ static bx_status start(session *self, const bx_quantize_opts *opts) {
 bx_status bx_module_quantize(bx_module *module, bx_list batches, bx_quantize_info *info,
                              const bx_quantize_opts *opts) {
     bx_scope scope = bxi_scope_begin_op("module_quantize");
-    session self = {.module = module, .batches = batches};
+    calibration self = {.module = module, .batches = batches};
     bx_quantize_info found = {.size = sizeof found};
     if (start(&self, opts) || bxi_outdate_plans(module)) return bxi_scope_finish(scope);
     bxi_dispatch_context saved = bxi_suspend_transforms();
