@@ -141,6 +141,7 @@ static const float *weight_reaches(bx_tensor *weight, bxi_layer_kind kind, int64
     bx_tensor *sizes =
         bx_abs(bxi_as_dtype(kind == BXI_LAYER_MATMUL ? bx_transpose(weight, 0, 1) : weight, BX_F32));
     sizes = bx_div(sizes, bxi_filter_scales(sizes, bxi_axes_but(sizes, 0), BX_I8));
+    if (bxi_failed()) return NULL;
     int64_t groups = channels / bx_dim(sizes, 1);
     sizes = bx_reshape(sizes, BX_SHAPE(groups, bx_dim(sizes, 0) / groups, bx_dim(sizes, 1), -1));
     return bxi_read_elements(bxi_max_over(sizes, 1U << 1 | 1U << 3));

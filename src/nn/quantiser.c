@@ -90,6 +90,7 @@ bx_tensor *bxi_smoothed_weight(const bxi_quantiser *self, bx_tensor *weight, boo
     weight = bxi_as_dtype(weight, BX_F32);
     if (!self->smoothing) return weight;
     bx_tensor *factors = beside(self->smoothing, weight);
+    if (bx_status_of(weight) != BX_OK || bx_status_of(factors) != BX_OK) return bxi_tensor_error();
     if (self->kind == BXI_LAYER_MATMUL) factors = bx_unsqueeze(factors, 1);
     if (self->kind == BXI_LAYER_CONV) {
         bx_shape shape = {.rank = bx_rank(weight), .dims = {bx_dim(weight, 0), bx_dim(weight, 1), 1, 1, 1}};
