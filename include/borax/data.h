@@ -73,7 +73,7 @@ typedef enum bx_targets {
     BX_TARGETS_MASK = 4,    /**< i32 [height, width]: each pixel's class index, or BX_UNLABELED */
     /**
      * f32 [most boxes, 4], as left, top, right and bottom in the pixels of field 0, and then i64 [most
-     * boxes], their classes. The rows after an image's own boxes are zero, and their class is BX_UNLABELED.
+     * boxes], their classes. After the objects come any crowds, then zeros; their class is BX_UNLABELED.
      */
     BX_TARGETS_BOXES = 5,
 } bx_targets;
@@ -217,7 +217,7 @@ typedef struct bx_box {
     float left, top, right, bottom; /**< in the upright image's pixels */
     float area;                     /**< the object's own, where the data gives it, or else the box's */
     int32_t label;
-    bool is_crowd; /**< a crowd, or an object marked as difficult: it is in no field, and no miss if not found
+    bool is_crowd; /**< a crowd, or an object marked as difficult: neither background nor a miss if not found
                     */
 } bx_box;
 
