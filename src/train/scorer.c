@@ -61,7 +61,8 @@ static bx_status choose_batch(bxi_scorer *self, const bx_evaluate_opts *opts) {
     bool is_small;
     BXI_TRY(bxi_has_small_inputs(self->dataset, opts->preprocess, &is_small));
     if (opts->preprocess) BXI_TRY(bxi_preprocess_resolve(opts->preprocess, &self->preprocess));
-    int64_t batch = is_small ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
+    /* A head on a backbone works on maps, which take much memory even for small inputs. */
+    int64_t batch = is_small && !self->task.row->family_prefix ? BATCH_OF_SMALL_SAMPLES : USUAL_BATCH;
     while (batch > 1 && batch * self->preprocess.height * self->preprocess.width > MOST_PIXELS_IN_A_BATCH)
         batch /= 2;
     self->batch = opts->batch ? opts->batch : batch;
