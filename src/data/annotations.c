@@ -252,6 +252,7 @@ static bx_status build(bxi_image_files *files, bxi_annotations *given, const bx_
     source->files = given->files;
     source->targets.masks = given->masks;
     given->files = given->masks = (bx_strings){0};
+    files->mask_colours = given->mask_colours;
     source->unlabelled = given->unlabelled;
     BXI_TRY(bxi_image_files_prepare(files, opts));
     BXI_TRY(take_classes(&self, opts));

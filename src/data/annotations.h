@@ -3,6 +3,7 @@
 #define BORAX_DATA_ANNOTATIONS_H
 
 #include "base/string_list.h"
+#include "data/mask_colours.h"
 
 #include <borax/data.h>
 
@@ -33,7 +34,8 @@ typedef struct bxi_annotations {
     size_t box_count, box_capacity;
     bool boxes_are_fractions; /* of the upright image's sides, as YOLO's are */
 
-    bx_strings masks;   /* a file for each image, likewise */
+    bx_strings masks; /* a file for each image, likewise */
+    bxi_mask_colours mask_colours;
     int64_t unlabelled; /* images that were left out for want of annotations */
 } bxi_annotations;
 

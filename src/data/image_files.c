@@ -124,9 +124,7 @@ bx_status bxi_image_files_decode_mask(bxi_image_files *self, int64_t index, bxi_
     bxi_input input;
     *mask = (bxi_pixels){0};
     bx_status status = bxi_input_open(&input, path);
-    if (status == BX_OK)
-        status =
-            bxi_decode_with_facts(&input, BX_OPTS(decode_image, .pixels = BX_PIXELS_INDICES), mask, facts);
+    if (status == BX_OK) status = bxi_decode_mask(&input, &self->mask_colours, mask, facts);
     if (status == BX_OK) status = fit_mask(&self->source, index, path, facts->size, mask);
     bxi_input_close(&input);
     free(path);

@@ -3,6 +3,7 @@
 #define BORAX_DATA_IMAGE_FILES_H
 
 #include "data/dataset.h"
+#include "data/mask_colours.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,7 @@
 typedef struct bxi_image_files {
     bxi_source source;
     int64_t min_side;
+    bxi_mask_colours mask_colours;
     _Atomic(bxi_pixels *) *cache, *mask_cache; /* an entry per file */
     _Atomic(uint64_t) *keys;                   /* likewise; zero until it is known */
     atomic_int_fast64_t room;                  /* in bytes; negative once an image has not fitted */

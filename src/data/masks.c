@@ -58,6 +58,10 @@ static const char *find_named(bx_strings folders, const char *name) {
 
 static pair pair_among(bx_strings folders) {
     pair found = {.images = find_named(folders, "images"), .masks = find_named(folders, "masks")};
+    /* CVAT's names are VOC's. With Annotations/ beside them, the data is for boxes first. */
+    if (!found.masks && !find_named(folders, "Annotations"))
+        found = (pair){.images = find_named(folders, "JPEGImages"),
+                       .masks = find_named(folders, "SegmentationClass")};
     return found.images && found.masks ? found : (pair){0};
 }
 
@@ -185,8 +189,10 @@ static bx_status pair_files(const char *top, pair part, const bx_strings *images
 
 /* ---- The names of classes ---- */
 
-/* A name on each line, in the order of their values. CVAT's labelmap.txt has more after a colon. */
-static bx_status split_names(const char *path, const char *text, bool has_colons, bx_strings *names) {
+/* A name on each line, in the order of their values. CVAT's labelmap.txt has its colour after a colon. */
+static bx_status split_names(const char *path, const char *text, bool has_colons, bxi_annotations *to) {
+    bx_strings *names = &to->classes;
+    bool has_colours = has_colons;
     for (size_t line = 1; text[strspn(text, " \t\r\n")]; line++) {
         bxi_cell name =
             bxi_cell_trim((bxi_cell){.text = text, .length = strcspn(text, has_colons ? ":\r\n" : "\r\n")});
@@ -195,17 +201,21 @@ static bx_status split_names(const char *path, const char *text, bool has_colons
                             "%s: line %zu is empty, which leaves the values of the classes after it in "
                             "doubt: name that class, or remove the line",
                             path, line);
-        if (name.length && *name.text != '#')
+        if (name.length && *name.text != '#') {
             BXI_TRY(bxi_strings_adopt(names, bxi_format("%.*s", (int)name.length, name.text)));
+            has_colours = has_colours && bxi_mask_colours_add(&to->mask_colours, text);
+        }
         text += strcspn(text, "\r\n");
         text += *text == '\r';
         text += *text == '\n';
     }
+    if (!has_colours) to->mask_colours.count = 0;
     return BX_OK;
 }
 
-static bx_status read_names(const char *top, const bx_dataset_images_opts *opts, bx_strings *names) {
+static bx_status read_names(const char *top, const bx_dataset_images_opts *opts, bxi_annotations *to) {
     static const char *const files[] = {"classes.txt", "class_names.txt", "labels.txt", "labelmap.txt"};
+    bx_strings *names = &to->classes;
     for (size_t i = 0; i < BXI_COUNT(files) && !names->count; i++) {
         char path[PATH_MAX], *text = NULL;
         struct stat about;
@@ -216,7 +226,7 @@ static bx_status read_names(const char *top, const bx_dataset_images_opts *opts,
         if (status == BX_OK && input.size > MOST_NAMES_BYTES)
             status = bxi_damaged(&input, "it is larger than the limit of 1 MiB for the names of classes");
         if (status == BX_OK) status = bxi_input_text(&input, &text);
-        if (status == BX_OK) status = split_names(path, text, !strcmp(files[i], "labelmap.txt"), names);
+        if (status == BX_OK) status = split_names(path, text, !strcmp(files[i], "labelmap.txt"), to);
         free(text);
         bxi_input_close(&input);
         BXI_TRY(status);
@@ -234,7 +244,7 @@ static bx_status read_part(const char *top, pair part, const bx_dataset_images_o
     to->root = bxi_strdup(top);
     to->origin = to->root ? bxi_strdup(part.images) : NULL;
     if (!to->origin) return BX_ERROR_MEMORY;
-    BXI_TRY(read_names(top, opts, &to->classes));
+    BXI_TRY(read_names(top, opts, to));
     bxi_folder_listing images = {0}, masks = {0};
     bx_status status = bxi_list_folder(part.images, BXI_ANY_DEPTH, &images);
     if (status == BX_OK) status = bxi_list_folder(part.masks, BXI_ANY_DEPTH, &masks);

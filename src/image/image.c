@@ -136,8 +136,10 @@ static bx_status check_grey(const bxi_decoding *job) {
         for (int64_t i = 0; i < 3 * image->width; i += 3) {
             unsigned red = bxi_pixel_value(image, y, i);
             if (red != bxi_pixel_value(image, y, i + 1) || red != bxi_pixel_value(image, y, i + 2))
-                return bxi_damaged(job->input, "it has colours but no palette, so it holds no indices: save "
-                                               "it with a palette, or in grey");
+                return bxi_damaged(
+                    job->input,
+                    "it has colours but no palette, so it holds no indices: save "
+                    "it with a palette or in grey, or for training, list its colours in labelmap.txt");
         }
     return BX_OK;
 }

@@ -115,6 +115,23 @@ TEST(masks_hold_indices_or_black_and_white) {
     assert_none(open_all("palette", NULL), BX_ERROR_FORMAT, "index 1", "one palette");
 }
 
+static void put_coloured(const char *name, int red, int green) {
+    put_pixels(name, bx_stack(BX_LIST(patch_of(0, red), patch_of(0, green), patch_of(0, 0)), 2), NULL);
+}
+
+TEST(masks_hold_the_colours_that_a_label_map_lists) {
+    put_image("cvat/JPEGImages/a.png", HEIGHT, WIDTH, 100, 1);
+    put_coloured("cvat/SegmentationClass/a.png", 0, 200);
+    assert_none(open_all("cvat", NULL), BX_ERROR_FORMAT, "a.png", "no palette");
+    put_text("cvat/labelmap.txt",
+             "# label:color_rgb:parts:actions\r\nrust:200,0,0::\r\nbackground:0, 0, 0::\r\nmoss:0,200,0");
+    assert_string_equal(reading_of("cvat", NULL), "rust to moss: 1, 2");
+    put_pixels("cvat/SegmentationClass/a.png", patch_of(2, 1), NULL);
+    assert_string_equal(reading_of("cvat", NULL), "rust to moss: 2, 1");
+    put_coloured("cvat/SegmentationClass/a.png", 7, 200);
+    assert_none(open_all("cvat", NULL), BX_ERROR_FORMAT, "a.png", "colour 7,200,0", "labelmap.txt");
+}
+
 TEST(a_fault_among_masks_names_the_file_and_the_cause) {
     put_pair("size", "a", 0, 1), put_image("size/images/a.png", HEIGHT, WIDTH + 1, 100, 1);
     assert_none(open_all("size", NULL), BX_ERROR_FORMAT, "masks/a.png", "160 pixels wide", "161 wide");
