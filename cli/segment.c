@@ -3,20 +3,37 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
-    PALETTE_COLORS = 256
+    PALETTE_COLORS = 256,
+    BYTES_WITH_PALETTE = 2048 /* at the start of a mask that this command wrote */
 };
+
+/* Masks that people drew have the very names that this command gives, and cannot be made again. */
+static bx_status check_replaceable(const char *path, const uint8_t *colours, size_t bytes) {
+    char start[BYTES_WITH_PALETTE];
+    FILE *file = fopen(path, "rb");
+    if (!file) return BX_OK;
+    size_t length = fread(start, 1, sizeof start, file);
+    (void)fclose(file);
+    if (!memmem(start, length, "IHDR", strlen("IHDR")) || memmem(start, length, colours, bytes)) return BX_OK;
+    char text[BX_MAX_PATH + 128];
+    (void)snprintf(text, sizeof text,
+                   "%s is not from `borax segment`, so it is kept: remove it, or choose another --out", path);
+    return bx_raise(BX_ERROR_FILE, text);
+}
 
 /* A palette holds 256 classes. More are written as 16-bit grey. */
 static bx_status write_mask(const char *path, bx_tensor *mask, int64_t classes) {
     if (bx_dtype_of(mask) != BX_U8) return bx_write_image(path, mask, BX_OPTS(encode_image, .depth = 16));
-    uint8_t palette[PALETTE_COLORS][3];
+    uint8_t palette[PALETTE_COLORS * 3];
     if (bx_to_host(bx_class_colors(PALETTE_COLORS), palette, sizeof palette)) return bx_last_status();
+    if (check_replaceable(path, palette + 3, sizeof palette - 3)) return bx_last_status();
     /* The first of two classes is the background, which shows best as black. */
-    for (int c = 0; classes == 2 && c < 3; c++) palette[0][c] = 0;
+    for (int c = 0; classes == 2 && c < 3; c++) palette[c] = 0;
     return bx_write_image(path, mask,
-                          BX_OPTS(encode_image, .palette = *palette, .palette_colors = PALETTE_COLORS));
+                          BX_OPTS(encode_image, .palette = palette, .palette_colors = PALETTE_COLORS));
 }
 
 /* The pixels of each class, for the caller to free. */
