@@ -27,6 +27,8 @@ static bx_dataset *open_data(const evaluation *self) {
     const bx_config *config = bx_predictor_config(self->predictor);
     data_flags data = self->data;
     recall_data_flags(&data, config);
+    /* Each image is scored once. */
+    data.images.cache_bytes = BX_SOME(0);
     if (!data.images.keep_overlap && *folder && has_file(folder, "split.json")) data.images.split = split;
     bx_dataset *dataset = NULL;
     open_images(&data, &self->preprocess, config, NULL, &dataset);
