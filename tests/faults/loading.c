@@ -267,6 +267,13 @@ TEST(images_with_masks) {
     put_text("set/classes.txt", "sky\nland\n");
     bx_set_threads(1);
     sweep(device, &(scenario){test_temporary_path("set"), .work = open_parts});
+
+    put_class("coloured/images", 1, 64);
+    assert_ok(bx_write_image(put_text("coloured/masks/0.png", ""),
+                             bx_stack(BX_LIST(mask, mask, bx_zeros(bx_shape_of(mask), BX_LIKE(mask))), 2),
+                             NULL));
+    put_text("coloured/labelmap.txt", "sky:0,0,0\nland:1,1,0\n");
+    sweep(device, &(scenario){test_temporary_path("coloured"), .work = open_parts});
 }
 
 TEST(images_with_boxes) {

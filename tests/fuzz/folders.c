@@ -104,6 +104,23 @@ void use_image_table(const uint8_t *data, size_t size) {
     bx_dataset_free(images);
 }
 
+/* ---- The names and colours of a mask's classes ---- */
+
+void use_label_map(const uint8_t *data, size_t size) {
+    static const char black_and_red[] = "P6 2 1 255\n\0\0\0\xc8\0\0";
+    static bool exist;
+    if (!exist) {
+        insist(!bxi_make_folders(scratch("images").text) && !bxi_make_folders(scratch("masks").text));
+        (void)put("images/a.ppm", black_and_red, sizeof black_and_red - 1);
+        (void)put("masks/a.ppm", black_and_red, sizeof black_and_red - 1);
+        exist = true;
+    }
+    (void)put("labelmap.txt", data, size);
+    bx_dataset *images = NULL;
+    bx_dataset_open(root, NULL, &images, NULL);
+    bx_dataset_free(images);
+}
+
 /* ---- checkpoint.safetensors ---- */
 
 static bool take_two_steps(const bx_progress *progress, void *steps) {

@@ -56,6 +56,7 @@ static const target targets[] = {
     {"keys", mutate_text, use_keys, ""},
     {"split", mutate_text, use_split, "", seed_split},
     {"image_table", mutate_text, use_image_table, ""},
+    {"label_map", mutate_text, use_label_map, ""},
     {"checkpoint", mutate_safetensors, use_checkpoint, "safetensors", seed_checkpoint},
 };
 

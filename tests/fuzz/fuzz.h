@@ -10,6 +10,7 @@ void use_config(const uint8_t *data, size_t size);
 void use_keys(const uint8_t *data, size_t size);
 void use_split(const uint8_t *data, size_t size);
 void use_image_table(const uint8_t *data, size_t size);
+void use_label_map(const uint8_t *data, size_t size);
 void use_checkpoint(const uint8_t *data, size_t size);
 
 /* Adds a real split or checkpoint to a corpus. They must match the data that their targets make. */

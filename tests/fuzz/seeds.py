@@ -219,6 +219,10 @@ def image_table() -> Iterator[bytes]:
     yield b"a.png\t1\t0\nb.png\t1\t1\n"
 
 
+def label_map() -> Iterator[bytes]:
+    yield b"# label:color_rgb:parts:actions\r\nbackground:0,0,0::\r\nrust:200, 0, 0::\n"
+
+
 def shards() -> Iterator[bytes]:
     yield json.dumps({"metadata": {"total_size": 8}, "weight_map": {"a": "1.bin", "b": "2.bin"}}).encode()
 
@@ -289,6 +293,7 @@ FORMATS: dict[str, tuple[Callable[[], Iterator[bytes]] | None, str, list[bytes]]
     "yolo": (yolo, "data/boxes/parse_yolo.c", [b"&a ", b"*a", b"- "]),
     "yolo_labels": (yolo_labels, "data/boxes/parse_yolo.c", [b"1e18", b"-"]),
     "image_table": (image_table, "data/table_*.c data/image_table.c", [b"a.png", b"train", b"val"]),
+    "label_map": (label_map, "data/mask_colours.c", [b"255", b"256"]),
     "checkpoint": (None, "train/checkpoint.c train/optimizer_st*.c train/recipe.c train/run_[ds]*.c", []),
 }
 
