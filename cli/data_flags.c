@@ -18,8 +18,7 @@ void check_data_flags(const command *self, const data_flags *flags) {
     char *end = NULL;
     long value = flags->ignore ? strtol(flags->ignore, &end, 10) : 0;
     if (flags->ignore && (end == flags->ignore || *end || value < 0 || value > UINT16_MAX))
-        exit_with_usage(self, "--ignore takes a mask's value from 0 to 65535, not '%s'",
-                        flags->ignore);
+        exit_with_usage(self, "--ignore takes a mask's value from 0 to 65535, not '%s'", flags->ignore);
     if (flags->target && !*flags->target) exit_with_usage(self, "--target takes the names of columns");
 }
 
@@ -37,9 +36,11 @@ static const char **flag_in(const data_flags *flags, size_t index) {
     return (const char **)((const char *)flags + remembered[index].offset);
 }
 
-/* Data that is wrong is reported when it is opened. */
-static bx_data_layout layout_of(const char *path) {
-    bx_data_layout layout = BX_DATA_CLASSES;
+/* The task decides for data with both masks and boxes. Data that is wrong is reported when it is opened. */
+static bx_data_layout layout_of(const char *path, bx_task task) {
+    bx_data_layout layout = task == BX_TASK_SEGMENT  ? BX_DATA_MASKS
+                            : task == BX_TASK_DETECT ? BX_DATA_BOXES
+                                                     : BX_DATA_CLASSES;
     bx_scope scope = bx_scope_begin();
     bx_dataset_layout(path, &layout);
     bx_clear_error();
@@ -62,7 +63,8 @@ bx_status remember_data_flags(const data_flags *flags, bx_config *config) {
 void recall_data_flags(data_flags *flags, const bx_config *config) {
     for (size_t i = 0; i < COUNT_OF(remembered); i++) {
         const char *text = bx_config_text(config, remembered[i].key);
-        if (!*flag_in(flags, i) && text && *text && layout_of(flags->path) == remembered[i].layout)
+        if (!*flag_in(flags, i) && text && *text &&
+            layout_of(flags->path, bx_config_task(config)) == remembered[i].layout)
             *flag_in(flags, i) = text;
     }
 }
@@ -103,7 +105,8 @@ static const char **split_at_commas(const char *text, size_t *count) {
 static bx_targets targets_for(bx_task task, const char *path) {
     switch (task) {
     case BX_TASK_CLASSIFY: return BX_TARGETS_CLASS;
-    case BX_TASK_MULTI_LABEL: return layout_of(path) == BX_DATA_TABLE ? BX_TARGETS_LABELS : BX_TARGETS_CLASS;
+    case BX_TASK_MULTI_LABEL:
+        return layout_of(path, task) == BX_DATA_TABLE ? BX_TARGETS_LABELS : BX_TARGETS_CLASS;
     case BX_TASK_REGRESS: return BX_TARGETS_VALUES;
     case BX_TASK_SEGMENT: return BX_TARGETS_MASK;
     case BX_TASK_DETECT: return BX_TARGETS_BOXES;
@@ -112,10 +115,10 @@ static bx_targets targets_for(bx_task task, const char *path) {
 }
 
 /* Large images are decoded no larger than the model needs. */
-static int64_t decoded_side(const char *path, const bx_preprocess_opts *preprocess) {
+static int64_t decoded_side(const char *path, bx_task task, const bx_preprocess_opts *preprocess) {
     double side = fmax((double)preprocess->height, (double)preprocess->width) / fmin(preprocess->crop_pct, 1);
     if (side >= LEAST_DECODED_SIDE) return (int64_t)ceil(side);
-    bx_data_layout layout = layout_of(path);
+    bx_data_layout layout = layout_of(path, task);
     return layout == BX_DATA_MASKS || layout == BX_DATA_BOXES ? LEAST_DECODED_SIDE : (int64_t)ceil(side);
 }
 
@@ -123,9 +126,10 @@ bx_status open_images(const data_flags *flags, const bx_preprocess_opts *preproc
                       bx_dataset **training, bx_dataset **held_out) {
     bx_dataset_images_opts opts = flags->images;
     opts.size = sizeof opts;
-    opts.min_side = decoded_side(flags->path, preprocess);
+    bx_task task = known ? bx_config_task(known) : flags->task;
+    opts.min_side = decoded_side(flags->path, task, preprocess);
     opts.progress = show_scan;
-    opts.targets = targets_for(known ? bx_config_task(known) : flags->task, flags->path);
+    opts.targets = targets_for(task, flags->path);
     if (flags->ignore) opts.ignore = BX_SOME((double)strtol(flags->ignore, NULL, 10));
     if (flags->label_separator)
         opts.label_separator = strcmp(flags->label_separator, "none") == 0 ? "" : flags->label_separator;

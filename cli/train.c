@@ -102,7 +102,11 @@ static int open_model_to_train(job *self) {
     /* A mistake in the data is reported before any download. A resumed run's classes settle how it is read.
      */
     bx_data_layout layout = BX_DATA_CLASSES;
-    bool is_settled = learner->resumes || self->data.images.as_classes || self->data.images.as_splits;
+    /* A folder may have both masks and boxes. */
+    bool has_chosen = is_folder(self->data.path) &&
+                      (self->data.task == BX_TASK_SEGMENT || self->data.task == BX_TASK_DETECT);
+    bool is_settled =
+        learner->resumes || has_chosen || self->data.images.as_classes || self->data.images.as_splits;
     if (!is_settled && bx_dataset_layout(self->data.path, &layout)) return fail_in_terms_of_flags("");
     if (choose_own_device(self)) return fail_with_last_error();
     return open_trainee(learner, self->out, layout == BX_DATA_IDX ? "lenet" : "resnet18");

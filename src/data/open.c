@@ -213,6 +213,9 @@ static bx_status open_parts(const char *folder, const bx_dataset_images_opts *op
     if (options.column_count && reader != &bxi_table_reader)
         return bxi_fail(BX_ERROR_ARGUMENT, "`columns` is for a table, which %s is not: name the CSV file",
                         folder ? folder : "NULL");
+    if (options.ignore.is_set && reader != &bxi_mask_reader && options.targets != BX_TARGETS_MASK)
+        return bxi_fail(BX_ERROR_ARGUMENT, "`ignore` is for masks, which %s does not have",
+                        folder ? folder : "NULL");
     if (reader) return open_annotated(folder, reader, &options, training, held_out);
     BXI_TRY(bxi_take_survey(folder, &options, &found));
     BXI_TRY(check_targets(folder, BX_TARGETS_CLASS, &options));

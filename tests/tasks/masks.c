@@ -150,6 +150,18 @@ DEVICE_TEST(the_commands_train_score_and_write_masks) {
     assert_prints(BORAX("eval", "--model", "run", "--data", "squares", "--json", ON(device)),
                   "\"miou\": ", "\"iou\": ");
 
+    /* Boxes beside the masks must not make the model forget its --ignore. */
+    put_text("squares/data.yaml", "train: images\nnames: [square]\n");
+    put_text("squares/labels/2.txt", "0 0.5 0.5 0.5 0.5\n");
+    assert_prints(BORAX("eval", "--model", "run", "--data", "squares", ON(device)), "mean IoU");
+    assert_fails(BORAX(TRAIN_UNET, "--overwrite", "--from-scratch", ON(device)), 1, "choose with --task");
+    assert_prints(BORAX(TRAIN_UNET, "--overwrite", "--from-scratch", "--task", "segment", "--ignore", "9",
+                        "--epochs", "1", ON(device)),
+                  "mean IoU");
+    assert_fails(
+        BORAX(TRAIN_UNET, "--overwrite", "--from-scratch", "--task", "detect", "--ignore", "9", ON(device)),
+        1, "--ignore is for masks");
+
     put_image("wide.png", 33, 70, 100, 1);
     assert_prints(BORAX("segment", "--model", "run", "--out", "masks", "--draw", "drawn", "--json",
                         "wide.png", ON(device)),
@@ -184,6 +196,12 @@ TEST(no_mask_replaces_another_or_an_image) {
     assert_fails(BORAX("segment", "--model", "unet", "--out", "o", "--draw", "./o", "in/a/x.png", ON(device)),
                  1, "same folder");
     assert_int_equal(bx_rank(bx_read_image(test_temporary_path("in/a/x.png"), NULL)), 3);
+
+    assert_prints(BORAX("segment", "--model", "unet", "--out", "out", "in/b/alone.png", ON(device)), "alone");
+    put_image("drawn/alone.png", 5, 6, 100, 5);
+    assert_fails(BORAX("segment", "--model", "unet", "--out", "drawn", "in/b/alone.png", ON(device)), 1,
+                 "drawn/alone.png", "is kept");
+    assert_int_equal(bx_dim(bx_read_image(test_temporary_path("drawn/alone.png"), NULL), 1), 6);
 }
 
 TEST(bad_masks_are_named_before_training_starts) {
