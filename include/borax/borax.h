@@ -6,6 +6,7 @@
 #include <borax/attention.h>
 #include <borax/audio.h>
 #include <borax/base.h>
+#include <borax/bindings.h>
 #include <borax/boxes.h>
 #include <borax/compile.h>
 #include <borax/complex.h>

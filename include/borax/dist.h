@@ -48,10 +48,10 @@ BX_API bx_dist *bx_dist_split(bx_dist *group, int color);
  * Waits for the other ranks, and frees the group even if that fails. Leaving the group from bx_dist_join ends
  * all communication, and stops MPI if Borax started it. NULL is ignored.
  */
-BX_API bx_status bx_dist_leave(bx_dist *group);
+BX_API bx_status bx_dist_leave(bx_dist *group); /* @takes group */
 
 /** Gives the group up without waiting, for a rank that has failed and is about to exit. NULL is ignored. */
-BX_API void bx_dist_abandon(bx_dist *group);
+BX_API void bx_dist_abandon(bx_dist *group); /* @takes group */
 
 /** From 0 to size - 1. These four take NULL for a process that is alone. */
 BX_API int bx_dist_rank(const bx_dist *group);

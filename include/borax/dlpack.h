@@ -83,10 +83,11 @@ typedef struct bx_dlpack_opts {
  * It takes ownership, even on failure: the deleter is called once, on any thread, after the last use.
  * BX_ERROR_UNSUPPORTED for another major version, BX_ERROR_DEVICE or BX_ERROR_DTYPE for one that Borax lacks.
  */
-BX_API bx_tensor *bx_from_dlpack(bx_dlpack *managed, const bx_dlpack_opts *opts);
+BX_API bx_tensor *bx_from_dlpack(bx_dlpack *managed, const bx_dlpack_opts *opts); /* @takes managed */
 
 /** The same, from a producer that predates DLPack 1.0. */
-BX_API bx_tensor *bx_from_dlpack_legacy(bx_dlpack_legacy *managed, const bx_dlpack_opts *opts);
+BX_API bx_tensor *bx_from_dlpack_legacy(bx_dlpack_legacy *managed,
+                                        const bx_dlpack_opts *opts); /* @takes managed */
 
 /**
  * Exports the present value of `x`: a copy that is the consumer's to change, unless the options ask to share.

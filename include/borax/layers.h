@@ -38,7 +38,7 @@ typedef struct bx_nn_join_opts {
 BX_API bx_module *bx_nn_parallel(bx_modules branches, const bx_nn_join_opts *opts);
 
 /** "SkipConnection": joins layer(x) and x. Unless `layer` is named, its members lie directly under this. */
-BX_API bx_module *bx_nn_skip(bx_module *layer, const bx_nn_join_opts *opts);
+BX_API bx_module *bx_nn_skip(bx_module *layer, const bx_nn_join_opts *opts); /* @takes layer */
 
 /**
  * "PairwiseFusion": output 0 is layer 0 of input 0, and output i is layer i of the join of output i - 1 and
@@ -53,7 +53,7 @@ BX_API bx_module *bx_nn_maxout(bx_modules branches);
  * "Checkpoint": runs `layer` through bx_checkpoint, with all its inputs and outputs. Unless it is named, its
  * members lie directly under this, so saved keys do not change.
  */
-BX_API bx_module *bx_nn_checkpoint(bx_module *layer, const bx_checkpoint_opts *opts);
+BX_API bx_module *bx_nn_checkpoint(bx_module *layer, const bx_checkpoint_opts *opts); /* @takes layer */
 
 /* ---- Functions as layers ---- */
 
@@ -148,7 +148,7 @@ BX_API bx_module *bx_nn_rms_norm(bx_shape shape, const bx_nn_norm_opts *opts);
  * Weight normalisation. Turns a layer's own parameter NAME into a direction "NAME_v" and a length "NAME_g"
  * for each position along `axis`. bx_module_variable then computes NAME, as an op would. Returns `layer`.
  */
-BX_API bx_module *bx_nn_weight_norm(bx_module *layer, const char *name, int axis);
+BX_API bx_module *bx_nn_weight_norm(bx_module *layer, const char *name, int axis); /* @borrowed */
 
 /* ---- Dropouts. Each has a "generator", and is the identity in BX_MODE_EVAL. ---- */
 

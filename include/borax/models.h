@@ -63,13 +63,13 @@ BX_API bx_status bx_model_save(bx_module *model, const char *folder, const bx_mo
 /* These give NULL or 0, with no error, for a module that is not from the zoo. */
 
 /** The model's preprocessing and labels. Borrowed, and the caller may change it before bx_model_save. */
-BX_API bx_config *bx_model_config(const bx_module *model);
+BX_API bx_config *bx_model_config(const bx_module *model); /* @borrowed */
 
 /** [1, channels, height, width]: the input that it was made for. Otherwise of rank 0. */
 BX_API bx_shape bx_model_input_shape(const bx_module *model);
 
 /** The last layer with weights, whose size is the class count. Borrowed. */
-BX_API bx_module *bx_model_classifier(const bx_module *model);
+BX_API bx_module *bx_model_classifier(const bx_module *model); /* @borrowed */
 
 /** The channels of an output of BX_MODEL_STAGES. */
 BX_API int64_t bx_model_stage_channels(const bx_module *model, size_t stage);
@@ -90,7 +90,8 @@ typedef struct bx_model_unet_opts {
  *
  *     bx_model_unet(bx_model_load("resnet18", BX_OPTS(model, .output = BX_MODEL_STAGES)), 21, NULL)
  */
-BX_API bx_module *bx_model_unet(bx_module *encoder, int64_t classes, const bx_model_unet_opts *opts);
+BX_API bx_module *bx_model_unet(bx_module *encoder, int64_t classes,
+                                const bx_model_unet_opts *opts); /* @takes encoder */
 
 /* ---- The catalogue ---- */
 

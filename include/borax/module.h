@@ -177,12 +177,12 @@ BX_API bx_status bx_module_summary(bx_module *module, bx_list inputs, FILE *stre
 BX_API const char *bx_module_kind(const bx_module *module);
 
 /** The descendant, or the variable, at a path. */
-BX_API bx_module *bx_module_child(const bx_module *module, const char *path);
-BX_API bx_tensor *bx_module_variable(const bx_module *module, const char *path);
+BX_API bx_module *bx_module_child(const bx_module *module, const char *path);    /* @borrowed */
+BX_API bx_tensor *bx_module_variable(const bx_module *module, const char *path); /* @borrowed */
 
 /** Its own children, in the order that they were added. */
 BX_API size_t bx_module_child_count(const bx_module *module);
-BX_API bx_module *bx_module_child_at(const bx_module *module, size_t index);
+BX_API bx_module *bx_module_child_at(const bx_module *module, size_t index); /* @borrowed */
 BX_API const char *bx_module_child_name(const bx_module *module, size_t index);
 
 /** The most inputs that it takes, their names, and the most outputs that it gives. */
@@ -218,17 +218,18 @@ BX_API bx_module *bx_module_new(const char *kind, const bx_module_opts *opts);
 BX_API void *bx_module_config(const bx_module *self);
 
 /** Raises an error, such as for a bad argument, and makes `self` carry it. Returns `self`. */
-BX_API bx_module *bx_module_fail(bx_module *self, bx_status status, const char *message);
+BX_API bx_module *bx_module_fail(bx_module *self, bx_status status, const char *message); /* @borrowed */
 
 /**
  * Takes over `child`; NULL adds nothing. A NULL name means the one from bx_named or else the child's
  * position, as "0". A name may hold dots, and "" puts the child's members directly under `self`. Returns
  * `self`.
  */
-BX_API bx_module *bx_module_add(bx_module *self, const char *name, bx_module *child);
+BX_API bx_module *bx_module_add(bx_module *self, const char *name,
+                                bx_module *child); /* @borrowed @takes child */
 
 /** Names a module for the container that it is about to be given to. Returns `module`, which may be NULL. */
-BX_API bx_module *bx_named(const char *name, bx_module *module);
+BX_API bx_module *bx_named(const char *name, bx_module *module); /* @borrowed */
 
 typedef struct bx_module_declare_opts {
     size_t size;
@@ -241,18 +242,19 @@ typedef struct bx_module_declare_opts {
 
 /** Adds a variable on the CPU, with no value or memory yet. Returns a borrowed handle, or NULL on failure. */
 BX_API bx_tensor *bx_module_declare(bx_module *self, const char *name, bx_shape shape,
-                                    const bx_module_declare_opts *opts);
+                                    const bx_module_declare_opts *opts); /* @borrowed */
 
 /** Declares a generator for the module's own draws, such as a dropout's. */
-BX_API bx_tensor *bx_module_declare_generator(bx_module *self, const char *name);
+BX_API bx_tensor *bx_module_declare_generator(bx_module *self, const char *name); /* @borrowed */
 
 /** As bx_module_declare, with a variable to share or a tensor to start from. The caller keeps `value`. */
-BX_API bx_tensor *bx_module_register(bx_module *self, const char *name, bx_tensor *value, bx_role role);
+BX_API bx_tensor *bx_module_register(bx_module *self, const char *name, bx_tensor *value,
+                                     bx_role role); /* @borrowed */
 
 /* ---- Editing a tree. A failure here changes nothing. ---- */
 
 /** Takes over `child`, and puts it in place of the descendant at `path`, such as a classifier. */
-BX_API bx_status bx_module_replace(bx_module *module, const char *path, bx_module *child);
+BX_API bx_status bx_module_replace(bx_module *module, const char *path, bx_module *child); /* @takes child */
 
 /** Shares `variable`, which the caller keeps, in place of the one of the same shape at `path`. */
 BX_API bx_status bx_module_tie(bx_module *module, const char *path, bx_tensor *variable);

@@ -68,8 +68,8 @@ BX_API bx_predictor *bx_predictor_new(bx_module *model, const bx_config *config,
 BX_API void bx_predictor_free(bx_predictor *predictor);
 
 /** Borrowed. The config has the labels and the preprocessing, which may be changed between predictions. */
-BX_API bx_module *bx_predictor_model(const bx_predictor *predictor);
-BX_API bx_config *bx_predictor_config(const bx_predictor *predictor);
+BX_API bx_module *bx_predictor_model(const bx_predictor *predictor);  /* @borrowed */
+BX_API bx_config *bx_predictor_config(const bx_predictor *predictor); /* @borrowed */
 BX_API bx_task bx_predictor_task(const bx_predictor *predictor);
 
 /** Whether nothing that came with the model said how its images are prepared. */

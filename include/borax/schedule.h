@@ -62,7 +62,7 @@ BX_API bx_plateau *bx_plateau_new(const bx_plateau_opts *opts);
 BX_API bool bx_plateau_reached(bx_plateau *plateau, double result);
 
 /** The variable that holds its whole state, to save and to assign. Borrowed. */
-BX_API bx_tensor *bx_plateau_state(bx_plateau *plateau);
+BX_API bx_tensor *bx_plateau_state(bx_plateau *plateau); /* @borrowed */
 
 /** NULL is ignored. */
 BX_API void bx_plateau_free(bx_plateau *plateau);

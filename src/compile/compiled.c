@@ -1,6 +1,7 @@
 /* Compiled functions: a bounded cache of plans, and the workspaces of the calls in flight. */
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/releases.h"
 #include "compile/graph/literals.h"
 #include "compile/passes.h"
 #include "compile/print.h"
@@ -11,6 +12,7 @@
 #include "ops/quantise.h"
 #include "transform/callback.h"
 
+#include <borax/bindings.h>
 #include <borax/compile.h>
 
 enum {
@@ -40,6 +42,7 @@ struct bx_compiled {
     atomic_uint_fast64_t calls, traces;
     atomic_bool may_run_eagerly;
     bxi_popularity popularity;
+    bxi_releases *releases;
 };
 
 /* ---- Plans ---- */
@@ -318,6 +321,10 @@ bx_status bx_compiled_print(bx_compiled *compiled, FILE *stream) {
     return bxi_scope_finish(scope);
 }
 
+bx_status bx_compiled_on_free(bx_compiled *compiled, bx_release release, void *context) {
+    return bxi_releases_add(compiled ? &compiled->releases : NULL, release, context);
+}
+
 void bx_compiled_free(bx_compiled *compiled) {
     if (!compiled) return;
     while (compiled->idle) {
@@ -328,5 +335,6 @@ void bx_compiled_free(bx_compiled *compiled) {
     release_plans(compiled->plans);
     pthread_mutex_destroy(&compiled->building);
     pthread_mutex_destroy(&compiled->lock);
+    bxi_release(compiled->releases);
     free(compiled);
 }

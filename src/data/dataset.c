@@ -3,10 +3,13 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/releases.h"
 #include "base/text.h"
 #include "core/host.h"
 #include "core/tensor.h"
 #include "data/draws.h"
+
+#include <borax/bindings.h>
 
 #include <inttypes.h>
 
@@ -20,6 +23,7 @@ static void destroy_source(void *object) {
     free(source->sizes);
     free(source->labels);
     free(source->root);
+    bxi_release(source->releases);
     free(source);
 }
 
@@ -85,6 +89,10 @@ bx_dataset *bxi_dataset_finish(bx_scope scope, bxi_source *source) {
     }
     bxi_scope_finish(scope);
     return dataset;
+}
+
+bx_status bx_dataset_on_free(bx_dataset *dataset, bx_release release, void *context) {
+    return bxi_releases_add(dataset ? &dataset->source->releases : NULL, release, context);
 }
 
 void bx_dataset_free(bx_dataset *dataset) {

@@ -35,6 +35,7 @@ typedef struct bxi_source {
     bx_strings classes;
     bxi_class_index class_index;
     int64_t *labels; /* NULL unless they are known without reading */
+    struct bxi_releases *releases;
 
     /* Image files only. */
     bxi_targets targets;

@@ -63,6 +63,7 @@ static bx_module *copy_tree(copier *self, const bx_module *module) {
     options.release = NULL;
     copy = bx_module_new(module->kind, &options);
     if (bxi_module_check(copy)) return copy;
+    copy->releases = bxi_retain(module->releases);
     copy->derive = module->derive;
     if ((copy->own_config = module->own_config)) copy->own_config(copy);
     copy->opts.release = module->opts.release;

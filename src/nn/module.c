@@ -3,7 +3,10 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/releases.h"
 #include "base/spelling.h"
+
+#include <borax/bindings.h>
 
 #include <stdarg.h>
 #include <string.h>
@@ -37,6 +40,7 @@ static void destroy_module(void *object) {
     free(module->kind);
     free(module->name);
     free(module->next_name);
+    bxi_release(module->releases);
     free(module);
 }
 
@@ -65,6 +69,11 @@ static bx_module *allocate_module(void) {
 
 bx_module *bx_module_share(bx_module *module) {
     return module == &no_memory_module ? module : bxi_retain(module);
+}
+
+bx_status bx_module_on_free(bx_module *module, bx_release release, void *context) {
+    return bxi_releases_add(module && module != &no_memory_module ? &module->releases : NULL, release,
+                            context);
 }
 
 void bx_module_free(bx_module *module) {

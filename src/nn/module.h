@@ -58,6 +58,7 @@ struct bx_module {
     /* When it last gained or lost a member, among all modules. The flag changes then too, to guard plans. */
     uint64_t revision;
     bxi_flag *edits;
+    struct bxi_releases *releases;
     pthread_mutex_t listings_lock;
     bxi_listing listings[BXI_ALL_ROLES + 1];
 };

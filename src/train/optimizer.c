@@ -3,10 +3,12 @@
 
 #include "base/memory.h"
 #include "base/options.h"
+#include "base/releases.h"
 #include "base/text.h"
 #include "nn/module.h"
 #include "transform/grads.h"
 
+#include <borax/bindings.h>
 #include <borax/elementwise.h>
 
 #include <math.h>
@@ -205,6 +207,10 @@ bx_optimizer *bx_optimizer_new(bx_rule rule, bx_list parameters, const bx_optimi
     return NULL;
 }
 
+bx_status bx_optimizer_on_free(bx_optimizer *optimizer, bx_release release, void *context) {
+    return bxi_releases_add(optimizer ? &optimizer->releases : NULL, release, context);
+}
+
 void bx_optimizer_free(bx_optimizer *optimizer) {
     if (!optimizer) return;
     if (optimizer->id) unlink_parameters(optimizer);
@@ -221,6 +227,7 @@ void bx_optimizer_free(bx_optimizer *optimizer) {
     bxi_map_clear(&optimizer->positions);
     free(optimizer->parameters);
     free(optimizer->groups);
+    bxi_release(optimizer->releases);
     free(optimizer);
 }
 

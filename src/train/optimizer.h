@@ -51,6 +51,7 @@ struct bx_optimizer {
     bool has_scaled_a_loss;
     const bx_dict *restored_from; /* only to compare: storing there again replaces its own state */
     bxi_optimizer_link link;
+    struct bxi_releases *releases;
     bxi_flag *grouping; /* changes with the groups, so that compiled steps trace again */
     bx_tensor
         *tallies[BXI_TALLY_COUNT]; /* NULL where unused; with the rates, on the first parameter's device */

@@ -3,6 +3,8 @@
 
 #include "base/memory.h"
 
+#include <borax/bindings.h>
+
 static bx_tape no_memory;
 
 void bxi_tape_node_free(bxi_tape_node *node) {
@@ -179,6 +181,11 @@ static void destroy_tape(bxi_owned *owned) {
     free(tape->nodes);
     free(tape->inputs);
     free(tape);
+}
+
+bx_tape *bx_tape_keep(bx_tape *tape) {
+    if (tape) bxi_disown(&tape->owned);
+    return tape;
 }
 
 void bx_tape_free(bx_tape *tape) {
