@@ -1,9 +1,11 @@
-/* The layout of segmentation data: images/ beside masks/, alone, inside parts, or with parts inside. */
+/* The layout of segmentation data: images/ beside masks/, alone, inside parts, or with parts inside. Roboflow
+ * has both in one folder. */
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "core/tensor.h"
+#include "data/boxes/formats.h"
 #include "data/classes.h"
 #include "data/survey.h"
 #include "formats/csv/cells.h"
@@ -11,11 +13,16 @@
 
 #include <limits.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     MOST_WRAPPERS = 4,
     MOST_NAMES_BYTES = 1 << 20
 };
+
+#define ROBOFLOWS_LIST "_classes.csv"
+#define ROBOFLOWS_HEADER "Pixel Value"
+#define ROBOFLOWS_ENDING "_mask.png"
 
 /* All memory is the innermost scope's. A failure is left there, and gives an empty answer. */
 typedef struct pair {
@@ -56,7 +63,22 @@ static const char *find_named(bx_strings folders, const char *name) {
     return NULL;
 }
 
-static pair pair_among(bx_strings folders) {
+/* NULL unless the folder is a part of Roboflow's export of masks. The caller frees it. */
+static char *roboflows_list(const char *folder) {
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/" ROBOFLOWS_LIST, folder) >= PATH_MAX) return NULL;
+    char *text = access(path, F_OK) == 0 ? bxi_peek_text(path, MOST_NAMES_BYTES) : NULL;
+    if (text && strncasecmp(text, ROBOFLOWS_HEADER, strlen(ROBOFLOWS_HEADER)) == 0) return text;
+    free(text);
+    return NULL;
+}
+
+static pair pair_in(const char *folder) {
+    char *list = roboflows_list(folder);
+    bool holds_both = list != NULL;
+    free(list);
+    if (holds_both) return (pair){.images = folder, .masks = folder};
+    bx_strings folders = subfolders(folder);
     pair found = {.images = find_named(folders, "images"), .masks = find_named(folders, "masks")};
     /* CVAT's names are VOC's. With Annotations/ beside them, the data is for boxes first. */
     if (!found.masks && !find_named(folders, "Annotations"))
@@ -86,16 +108,16 @@ static void look_for_parts_inside(pair whole, layout *found) {
 static bool find_layout(const char *path, layout *found) {
     *found = (layout){.top = path};
     for (int depth = 0; depth <= MOST_WRAPPERS; depth++) {
-        bx_strings folders = subfolders(found->top);
-        pair whole = pair_among(folders);
+        pair whole = pair_in(found->top);
         if (whole.images) {
             look_for_parts_inside(whole, found);
             return true;
         }
+        bx_strings folders = subfolders(found->top);
         bool has_parts = false;
         for (size_t i = 0; i < folders.count; i++)
             if (bxi_part_role_of(name_of(folders.items[i])) != BXI_UNNAMED)
-                has_parts |= take_part(found, folders.items[i], pair_among(subfolders(folders.items[i])));
+                has_parts |= take_part(found, folders.items[i], pair_in(folders.items[i]));
         if (has_parts || folders.count != 1) return has_parts;
         found->top = folders.items[0];
     }
@@ -213,6 +235,24 @@ static bx_status split_names(const char *path, const char *text, bool has_colons
     return BX_OK;
 }
 
+/* After its header, lines such as "1, crack". */
+static bx_status read_roboflows_names(const char *folder, bx_strings *names) {
+    char *text = roboflows_list(folder), *rest = text;
+    if (text) (void)bxi_next_line(&rest);
+    for (char *line, *name; text && !bxi_failed() && (line = bxi_next_line(&rest));) {
+        if (!*line) continue;
+        if (strtoul(line, &name, 10) == names->count && *name == ',' && name[1])
+            bxi_strings_adopt(names, bxi_strdup(name + 1 + strspn(name + 1, " ")));
+        else
+            bxi_raise(BX_ERROR_FORMAT,
+                      "%s/" ROBOFLOWS_LIST
+                      ": \"%.40s\" stands where the value %zu and its class's name are due",
+                      folder, line, names->count);
+    }
+    free(text);
+    return bx_scope_status();
+}
+
 static bx_status read_names(const char *top, const bx_dataset_images_opts *opts, bxi_annotations *to) {
     static const char *const files[] = {"classes.txt", "class_names.txt", "labels.txt", "labelmap.txt"};
     bx_strings *names = &to->classes;
@@ -237,6 +277,20 @@ static bx_status read_names(const char *top, const bx_dataset_images_opts *opts,
     return BX_OK;
 }
 
+/* Of a folder that holds both. */
+static void keep_kind(bx_strings *files, bool masks) {
+    size_t kept = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        char *path = files->items[i];
+        size_t length = strlen(path), ending = strlen(ROBOFLOWS_ENDING);
+        if (masks == (length > ending && strcasecmp(path + length - ending, ROBOFLOWS_ENDING) == 0))
+            files->items[kept++] = path;
+        else
+            free(path);
+    }
+    files->count = kept;
+}
+
 static bx_status read_part(const char *top, pair part, const bx_dataset_images_opts *opts,
                            bxi_annotations *to) {
     if (!part.images) return BX_OK;
@@ -244,10 +298,16 @@ static bx_status read_part(const char *top, pair part, const bx_dataset_images_o
     to->root = bxi_strdup(top);
     to->origin = to->root ? bxi_strdup(part.images) : NULL;
     if (!to->origin) return BX_ERROR_MEMORY;
+    bool holds_both = part.images == part.masks;
+    if (holds_both) BXI_TRY(read_roboflows_names(part.images, &to->classes));
     BXI_TRY(read_names(top, opts, to));
     bxi_folder_listing images = {0}, masks = {0};
     bx_status status = bxi_list_folder(part.images, BXI_ANY_DEPTH, &images);
     if (status == BX_OK) status = bxi_list_folder(part.masks, BXI_ANY_DEPTH, &masks);
+    if (holds_both) {
+        keep_kind(&images.images, false);
+        keep_kind(&masks.images, true);
+    }
     if (status == BX_OK) status = pair_files(top, part, &images.images, &masks.images, to);
     bxi_folder_listing_clear(&images);
     bxi_folder_listing_clear(&masks);

@@ -132,6 +132,19 @@ TEST(masks_hold_the_colours_that_a_label_map_lists) {
     assert_none(open_all("cvat", NULL), BX_ERROR_FORMAT, "a.png", "colour 7,200,0", "labelmap.txt");
 }
 
+TEST(roboflows_masks_lie_beside_their_images) {
+    put_image("set/train/a_jpg.rf.1.png", HEIGHT, WIDTH, 100, 1);
+    put_pixels("set/train/a_jpg.rf.1_mask.png", patch_of(0, 2), NULL);
+    put_image("set/valid/b_jpg.rf.2.png", HEIGHT, WIDTH, 100, 2);
+    put_pixels("set/valid/b_jpg.rf.2_mask.png", patch_of(1, 0), NULL);
+    const char *list = "\xef\xbb\xbfPixel Value, Class\r\n0, background\r\n1, rust\r\n2, moss, wet\r\n\r\n";
+    put_text("set/train/_classes.csv", list), put_text("set/valid/_classes.csv", list);
+    assert_string_equal(reading_of("set", NULL), "background to moss, wet: 1, 0");
+    assert_string_equal(reading_of("set/train", NULL), "background to moss, wet: 0, 2");
+    put_text("set/train/_classes.csv", "Pixel Value, Class\n0, background\n2, moss\n");
+    assert_none(open_all("set", NULL), BX_ERROR_FORMAT, "train/_classes.csv", "\"2, moss\"", "value 1");
+}
+
 TEST(a_fault_among_masks_names_the_file_and_the_cause) {
     put_pair("size", "a", 0, 1), put_image("size/images/a.png", HEIGHT, WIDTH + 1, 100, 1);
     assert_none(open_all("size", NULL), BX_ERROR_FORMAT, "masks/a.png", "160 pixels wide", "161 wide");
