@@ -88,7 +88,7 @@ static void taps_body(const bxi_call *call) {
         inside = inside ? bx_logical_and(inside, bx_equal(index, clamped)) : bx_equal(index, clamped);
     }
     call->out[POSITIONS] = position;
-    call->out[WEIGHTS] = bxi_broadcast_to(weight, &position->array->shape);
+    call->out[WEIGHTS] = bx_broadcast(weight, bx_shape_of(position));
     call->out[INSIDE] = inside;
 }
 
@@ -223,7 +223,8 @@ static const bxi_op op_slopes = {.name = "grid_sample_slopes",
 static void sample_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
                        bx_tensor **grad_in) {
     size_t rank = (size_t)call->in_count - 1;
-    bx_tensor *in[2 + BX_MAX_SPATIAL_RANK] = {call->in[0], grad_out[0]}, *slopes[BX_MAX_SPATIAL_RANK];
+    bx_tensor *in[2 + BX_MAX_SPATIAL_RANK] = {call->in[0], grad_out[0]},
+                      *slopes[BX_MAX_SPATIAL_RANK] = {NULL};
     if (goes_in_rows(in[0])) in[1] = bx_to_layout(in[1], BX_LAYOUT_CHANNELS_LAST);
     bool needs_slopes = false;
     for (size_t axis = 0; axis < rank; axis++) {
@@ -271,7 +272,8 @@ static bx_tensor *sample_cells(bx_tensor *x, const sampler *how, bx_tensor *cons
                                bx_shape result) {
     bool has_kernel = how->taps == 2 && bxi_launch_is_supported(&(bxi_launch){.kernel = BXI_KERNEL_SAMPLE,
                                                                               .device = x->array->device});
-    bx_tensor *cells = goes_in_rows(x) ? bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST) : x;
+    /* The kernel reads even a few channels faster where they share a cache line. */
+    bx_tensor *cells = goes_in_rows(x) || has_kernel ? bx_to_layout(x, BX_LAYOUT_CHANNELS_LAST) : x;
     bx_tensor *blended =
         has_kernel ? sample_by_kernel(cells, *how, coordinates) : blend_taps(cells, how, coordinates);
     if (goes_in_rows(x) && !has_kernel) blended = bxi_apply(&op_gradient_in_rows, NULL, BX_LIST(blended));

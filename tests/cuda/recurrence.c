@@ -11,6 +11,7 @@
 
 static bxi_cell cell;
 static bx_dtype dtype;
+static bool is_fused; /* too many samples for the persistent kernel, or TF32 */
 
 /* Small whole numbers, times a power of two, which every float dtype holds. */
 static bxi_array fractions(bx_dtype type, bx_shape shape, int64_t unit) {
@@ -31,7 +32,8 @@ static bxi_array output(bx_dtype type, bx_shape shape) {
 
 static void recurrence_trial(void) {
     bxi_recurrence_attrs attrs = {.cell = cell, .direction = (int32_t)draw(0, BXI_DIRECTION_BOTH)};
-    int64_t steps = draw(1, 9), samples = draw(1, 12), cells = draw(1, 2), units = 42;
+    int64_t steps = draw(1, 9), cells = draw(1, 2), units = is_fused ? 72 : 42;
+    int64_t samples = !is_fused ? draw(1, 12) : dtype == BX_F32 ? draw(1, 70) : 1500 / cells + draw(0, 9);
     int64_t gates = bxi_cell_gates(cell) * units, traced = bxi_cell_trace_parts(cell) * units;
     bx_dtype wide = bxi_compute_dtype(dtype);
     bx_shape state = BX_SHAPE(samples, cells, units), sequence = BX_SHAPE(steps, samples, cells, units);
@@ -54,8 +56,10 @@ static void recurrence_trial(void) {
                          .in = in,
                          .out = out,
                          .in_count = BXI_RECURRENCE_INPUTS,
-                         .out_count = BXI_RECURRENCE_OUTPUTS};
-    mirror_compiled(launch, tolerance_of(dtype));
+                         .out_count = BXI_RECURRENCE_OUTPUTS,
+                         .tf32 = is_fused};
+    double tolerance = tolerance_of(is_fused && dtype == BX_F32 ? BX_F16 : dtype); /* TF32 has f16's digits */
+    mirror_compiled(launch, tolerance);
 
     in[BXI_RECURRENCE_STEPS] = out[BXI_RECURRENCE_TRACE];
     in[BXI_RECURRENCE_SAVED_BEFORE] = out[BXI_RECURRENCE_BEFORE];
@@ -64,12 +68,13 @@ static void recurrence_trial(void) {
     launch.kernel = BXI_KERNEL_RECURRENCE_GRAD;
     launch.in_count = BXI_RECURRENCE_GRAD_INPUTS;
     launch.out_count = BXI_RECURRENCE_SHARE_GRAD + (cell == BXI_CELL_GRU);
-    mirror_launch(launch, tolerance_of(dtype));
+    mirror_launch(launch, tolerance);
 }
 
 static void check(bx_device device, bxi_cell kind, bx_dtype type) {
     cell = kind;
     dtype = type;
+    is_fused = false;
     mirror_trials(device, recurrence_trial, 4);
 }
 
@@ -86,6 +91,19 @@ KERNEL_TEST(grus_match_the_cpu) {
 KERNEL_TEST(plain_rnns_match_the_cpu) {
     check(device, BXI_CELL_RELU, BX_BF16);
     check(device, BXI_CELL_TANH, BX_F32);
+}
+
+static void check_fused(bx_device device, bxi_cell kind, bx_dtype type) {
+    cell = kind;
+    dtype = type;
+    is_fused = true;
+    mirror_trials(device, recurrence_trial, 1);
+}
+
+GPU_TEST(steps_with_their_products_match_the_cpu) {
+    check_fused(device, BXI_CELL_LSTM, BX_F32);
+    check_fused(device, BXI_CELL_GRU, BX_F16);
+    check_fused(device, BXI_CELL_TANH, BX_F32);
 }
 
 #if BORAX_HAVE_CUDA

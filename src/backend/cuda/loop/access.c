@@ -143,12 +143,10 @@ void bxi_loop_describe_operands(bxi_loop_tiling *tiling, const bxi_launch *launc
         /* An empty array has nothing to load, whatever its strides. */
         operand->varies = moves_along(nest, i, nest->reduced) || (array->storage && !array->storage->bytes);
         operand->early = kernel->resident && bxi_loop_is_streamed(nest, launch, i) && !operand->staged;
-        if (operand->turned)
-            operand->access = BXI_ACCESS_PACKED;
-        else if (kernel->width > 1 && !nest->strides[i][nest->rank - 1])
+        int leader = kernel->ragged ? kernel->leader : -1;
+        if (kernel->width > 1 && !nest->strides[i][nest->rank - 1])
             operand->access = BXI_ACCESS_SAME;
-        else if (kernel->width > 1 &&
-                 packs(nest, launch, i, kernel->ragged ? kernel->leader : -1, kernel->width))
+        else if (operand->turned || (kernel->width > 1 && packs(nest, launch, i, leader, kernel->width)))
             operand->access = BXI_ACCESS_PACKED;
         kernel->wide |= bxi_cuda_is_wide(array);
     }

@@ -9,9 +9,11 @@
 #include "backend/cuda/recurrent/recurrence_shared.h"
 
 enum {
-    OLDEST_PERSISTENT_ARCHITECTURE = 80,
-    MOST_WEIGHT_REGISTERS = 160, /* of a thread's 255 */
-    MOST_TEAM_BLOCKS = 32,       /* a thread keeps a word of mail from each */
+    OLDEST_ARCHITECTURE = 80,     /* of the fused and the persistent kernels */
+    MOST_FUSED_BLOCKS = 4,        /* for each multiprocessor */
+    MOST_FUSED_BYTES = 300 << 10, /* that each multiprocessor reads in a step. With more, larger tiles pay */
+    MOST_WEIGHT_REGISTERS = 160,  /* of a thread's 255 */
+    MOST_TEAM_BLOCKS = 32,        /* a thread keeps a word of mail from each */
     MOST_WAVES = 4,         /* of teams, one after another. With more, a product for each step is faster */
     WEIGHTS_PER_TURN = 128, /* the units that a block's warps cover at once, in 8 registers for each gate */
 };
@@ -94,6 +96,10 @@ static bx_status multiply(const bxi_launcher *outer, const bxi_launch *product) 
     return bxi_launcher_finish(&launcher, bxi_cuda_product(&launcher, product));
 }
 
+static int64_t launch_count(const job *self) {
+    return (self->launcher->dry_run ? 1 : self->arguments.step_count) + self->is_gradient;
+}
+
 /* A step's product, with its two factors and its result in `arrays`. */
 static bx_status prepare_product(job *self, const bxi_launch *launch, bxi_array *arrays,
                                  bxi_launch *product) {
@@ -119,10 +125,60 @@ static bx_status run_stepwise(job *self, const bxi_launch *launch) {
     self->kernel.name = self->is_gradient ? "recurrent_step_grad" : "recurrent_step";
     self->kernel.sources[2] = bxi_cuda_stepwise_text;
     bxi_cuda_grid grid = bxi_cuda_grid_of(bxi_array_numel(&first));
-    int64_t launches = (self->launcher->dry_run ? 1 : arguments->step_count) + self->is_gradient;
-    for (arguments->step = 0; arguments->step < launches; arguments->step++) {
+    for (arguments->step = 0; arguments->step < launch_count(self); arguments->step++) {
         if (!self->is_gradient || arguments->step > 0) BXI_TRY(multiply(self->launcher, &product));
         BXI_TRY(bxi_cuda_run_template(self->launcher, &self->kernel, grid, arguments));
+    }
+    return BX_OK;
+}
+
+/* ---- A kernel for each step, with its product ---- */
+
+static int64_t fused_units(const job *self) {
+    return self->is_gradient ? BXI_FUSED_GRADIENT_UNITS : BXI_FUSED_UNITS;
+}
+
+static int64_t fused_blocks(const job *self) {
+    return self->arguments.cells * bxi_cuda_divide_up(self->arguments.units, fused_units(self)) *
+           bxi_cuda_divide_up(self->arguments.samples, BXI_CUDA_BLOCK / fused_units(self));
+}
+
+static int64_t sum_length(const job *self) {
+    return self->arguments.units * (self->is_gradient ? self->gates : 1);
+}
+
+static bool suits_fused_steps(const job *self, const bxi_launch *launch) {
+    const bxi_gpu *gpu = self->launcher->gpu;
+    bx_dtype dtype = self->weight.dtype;
+    int64_t row_bytes = sum_length(self) * (int64_t)bx_dtype_size(dtype);
+    int64_t rows =
+        BXI_CUDA_BLOCK / fused_units(self) + fused_units(self) * (self->is_gradient ? 1 : self->gates);
+    return gpu->architecture >= OLDEST_ARCHITECTURE &&
+           (bxi_is_half(dtype) || (dtype == BX_F32 && launch->tf32)) &&
+           row_bytes % BXI_CUDA_PACK_BYTES == 0 &&
+           fused_blocks(self) <= (int64_t)MOST_FUSED_BLOCKS * gpu->processors &&
+           bxi_cuda_divide_up(fused_blocks(self), gpu->processors) * rows * row_bytes <= MOST_FUSED_BYTES;
+}
+
+static bx_status run_fused_steps(job *self, const bxi_launch *launch) {
+    bxi_cuda_recurrence_arguments *arguments = &self->arguments;
+    bxi_array factors[2], first = swapped(&launch->in[BXI_RECURRENCE_HIDDEN]);
+    BXI_TRY(allocate_matrices(self, sum_length(self), &factors[0], &arguments->product));
+    BXI_TRY(allocate_matrices(self, sum_length(self), &factors[1], &arguments->factor));
+    arguments->product.sample = arguments->factor.sample = sum_length(self);
+    if (self->is_gradient) bxi_array_permute(&self->weight, (const int[]){0, 2, 1});
+    BXI_TRY(self->is_gradient ? bxi_cuda_conform(self->launcher, &self->weight, BX_LAYOUT_ROW_MAJOR)
+                              : bxi_cuda_copy(self->launcher, &factors[0], &first));
+    arguments->weight = bxi_array_data(&self->weight);
+    self->kernel.name = self->is_gradient ? "fused_step_grad" : "fused_step";
+    self->kernel.sources[2] = bxi_cuda_tensor_cores_text;
+    self->kernel.sources[3] = bxi_cuda_fused_step_text;
+    bxi_cuda_grid grid = {.blocks = fused_blocks(self), .x = BXI_CUDA_BLOCK, .y = 1};
+    for (arguments->step = 0; arguments->step < launch_count(self); arguments->step++) {
+        BXI_TRY(bxi_cuda_run_template(self->launcher, &self->kernel, grid, arguments));
+        bxi_cuda_sequence written = arguments->factor;
+        arguments->factor = arguments->product;
+        arguments->product = written;
     }
     return BX_OK;
 }
@@ -139,9 +195,8 @@ static int64_t team_count(const job *self) {
 
 static bool suits_persistent_kernel(const job *self) {
     int64_t registers = bxi_cuda_divide_up(self->arguments.units, WEIGHTS_PER_TURN) * self->gates * 8;
-    return self->launcher->gpu->architecture >= OLDEST_PERSISTENT_ARCHITECTURE &&
-           bxi_is_half(self->weight.dtype) && registers <= MOST_WEIGHT_REGISTERS &&
-           team_blocks(self) <= MOST_TEAM_BLOCKS &&
+    return self->launcher->gpu->architecture >= OLDEST_ARCHITECTURE && bxi_is_half(self->weight.dtype) &&
+           registers <= MOST_WEIGHT_REGISTERS && team_blocks(self) <= MOST_TEAM_BLOCKS &&
            team_count(self) <= MOST_WAVES * (self->launcher->gpu->processors / team_blocks(self));
 }
 
@@ -201,13 +256,14 @@ bx_status bxi_cuda_recurrence(bxi_launcher *launcher, const bxi_launch *launch) 
     BXI_TRY(begin(&self, launcher, launch));
     bool is_done = false;
     if (suits_persistent_kernel(&self)) BXI_TRY(run_persistent(&self, &is_done));
-    return is_done ? BX_OK : run_stepwise(&self, launch);
+    if (is_done) return BX_OK;
+    return (suits_fused_steps(&self, launch) ? run_fused_steps : run_stepwise)(&self, launch);
 }
 
 bx_status bxi_cuda_tune_recurrence(bxi_launcher *launcher, const bxi_launch *launch) {
     job self;
     BXI_TRY(begin(&self, launcher, launch));
-    if (suits_persistent_kernel(&self)) return BX_OK;
+    if (suits_persistent_kernel(&self) || suits_fused_steps(&self, launch)) return BX_OK;
     bxi_array arrays[3];
     bxi_launch product;
     BXI_TRY(prepare_product(&self, launch, arrays, &product));

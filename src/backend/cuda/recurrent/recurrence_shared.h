@@ -9,6 +9,12 @@ enum {
     BXI_TEAM_THREADS = BXI_TEAM_UNITS * BXI_TEAM_SAMPLES,
 };
 
+/* The units in a block's tile of fused_step.cu. */
+enum {
+    BXI_FUSED_UNITS = 8,
+    BXI_FUSED_GRADIENT_UNITS = 16,
+};
+
 /* Strides are in elements, and zero along an axis that the array lacks. An absent array has no data. */
 typedef struct bxi_cuda_sequence {
     void *data;
@@ -26,9 +32,10 @@ typedef struct bxi_cuda_recurrence_arguments {
     bxi_cuda_sequence factor, product;
     long long step;
 
-    /* For a persistent kernel. */
     const void *weight; /* row-major */
-    unsigned *mail;     /* zeroed */
+
+    /* For a persistent kernel. */
+    unsigned *mail; /* zeroed */
     int first_team;
 } bxi_cuda_recurrence_arguments;
 
