@@ -120,7 +120,9 @@ def compare_on_gpu(args: argparse.Namespace) -> Iterator[Results]:
         build = timing.find(name, common.Place(args.device, args.small))
         results = {side: ours.get(name, FAILED)}
         for peer, wrap in wraps.items():
-            measure = partial(timing.time_on_gpu, build, wrap, not args.eager, args.seconds)
+            # PyTorch's CTC copies the lengths from the host, which a CUDA graph cannot hold.
+            as_graph = not args.eager and not name.startswith("ctc")
+            measure = partial(timing.time_on_gpu, build, wrap, as_graph, args.seconds)
             results[peer] = attempt(f"{peer} on {name}", measure, FAILED)
         yield results
 

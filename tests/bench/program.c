@@ -29,6 +29,13 @@ DEVICE_TEST(a_workload_is_timed_checked_and_profiled) {
     assert_fails(BENCH("--precision", "bf16", "cumsum"), 2, ".onnx");
 }
 
+DEVICE_TEST(a_single_op_runs_at_the_sizes_in_its_name) {
+    assert_prints(BENCH("cross-entropy-grad:9x21:bf16"), "\"correct\": true", "\"checked\": 2");
+    assert_prints(BENCH("mean-pool:1x8x5x7:nhwc"), "\"correct\": true", "\"checked\": 1");
+    assert_fails(BENCH("softmax:9x21x3"), 2, "softmax:9x21x3");
+    assert_prints(BENCH("--help"), "softmax:ROWSxLENGTH");
+}
+
 DEVICE_TEST(a_failure_does_not_stop_the_rest) {
     outcome result = BENCH("--small", "cumsum", "onnx-swin", "top-k");
     assert_int_equal(result.status, 1);
