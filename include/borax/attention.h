@@ -19,6 +19,11 @@ typedef struct bx_attention_opts {
      * What lies beyond is ignored, and a few queries with no mask, bias or dropout do not even read it. */
     bx_tensor *key_lengths;
     bx_tensor *query_offsets; /**< shaped likewise: with `causal`, query i sees keys 0 to offset + i */
+    /**
+     * The last batch axis holds the heads, and the key and value may have fewer than the query. Each then
+     * serves that many neighbouring heads of the query, without being copied.
+     */
+    bool grouped_heads;
 } bx_attention_opts;
 
 /**
@@ -26,9 +31,9 @@ typedef struct bx_attention_opts {
  * features] and value [batch..., keys, values] give [batch..., queries, values]. The batch axes, which
  * include the heads, broadcast. A query that sees no key gives zeros and no gradient.
  *
- * Half precision on a GPU of compute capability 8.0 or later runs as fused kernels that never store the
- * scores, unless the bias needs a gradient. Elsewhere, long sequences run in blocks of queries, which bounds
- * the memory.
+ * On a GPU of compute capability 8.0 or later it runs as fused kernels that never store the scores;
+ * docs/cuda.md gives their limits. Elsewhere, long sequences run in blocks of queries, which bounds the
+ * memory.
  */
 BX_API bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *value,
                                const bx_attention_opts *opts);

@@ -76,7 +76,8 @@ typedef enum bxi_kernel {
      * one rank, and all but the bias and the mask have the same batch axes. The inputs start with query, key
      * and value, then those of bias, mask and seeds that the attributes call for. The log-sum-exp of a
      * query's scores comes as two f32 [batch..., queries, 1], since a huge peak would swallow the rest: the
-     * peak, and the log of the sum relative to it. Both are zero for a query that sees nothing.
+     * peak, and the log of the sum relative to it. Both are zero for a query that sees nothing. If the bias
+     * has the scores' whole shape, the gradient may have a fourth output, row-major, for the bias's.
      */
     BXI_KERNEL_ATTENTION,      /* those inputs -> y, peak, log sum */
     BXI_KERNEL_ATTENTION_GRAD, /* those inputs, dy, y, peak, log sum -> gradients of query, key and value */
@@ -232,13 +233,20 @@ static inline bx_dtype bxi_sorted_index_dtype(int64_t length, int64_t size) {
     return length < INT32_MAX && size < INT32_MAX ? BX_I32 : BX_I64;
 }
 
+enum {
+    BXI_QUERY_DRAWS,
+    BXI_KEY_DRAWS
+};
+
 /*
- * The bias has the query's dtype or its compute dtype. Seeds are i64 [batch..., 1, 1]: query i keeps key j,
- * and multiplies its weight by `keep_scale`, if BXI_PHILOX(seed, i, j) is at least `drop_below`.
+ * The bias has the query's dtype or its compute dtype. Seeds are i64 [batch..., 1, 1]. Each query and each
+ * key has an odd i32: BXI_QUICK_DRAW of the seed, its stream above and its number, with the last bit set. A
+ * weight is kept, and multiplied by `keep_scale`, if the wrapped product of its two is less than
+ * `keep_below`.
  */
 typedef struct bxi_attention_attrs {
     double scale, keep_scale;
-    int64_t drop_below;
+    int64_t keep_below;
     int16_t has_bias, has_mask, has_seeds, causal;
 } bxi_attention_attrs;
 

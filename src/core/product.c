@@ -26,16 +26,17 @@ static void assign_attention_roles(bxi_product *product, const bxi_launch *launc
     if (attrs->has_bias) arrays[BXI_ROLE_BIAS] = *in++;
     if (attrs->has_mask) arrays[BXI_ROLE_MASK] = *in++;
     if (attrs->has_seeds) arrays[BXI_ROLE_SEEDS] = *in++;
+    if (launch->kernel == BXI_KERNEL_ATTENTION_GRAD) arrays[BXI_ROLE_RESULT_GRAD] = *in++;
+    /* A launch that only asks whether it is supported has no outputs. */
+    if (launch->out_count == 0) return;
     const bxi_array *forward_outputs = out;
     if (launch->kernel == BXI_KERNEL_ATTENTION_GRAD) {
-        arrays[BXI_ROLE_RESULT_GRAD] = *in++;
         forward_outputs = in;
         arrays[BXI_ROLE_QUERY_GRAD] = out[0];
         arrays[BXI_ROLE_KEY_GRAD] = out[1];
         arrays[BXI_ROLE_VALUE_GRAD] = out[2];
+        if (launch->out_count > 3) arrays[BXI_ROLE_BIAS_GRAD] = out[3];
     }
-    /* A launch that only asks whether it is supported has no outputs. */
-    if (launch->out_count == 0) return;
     arrays[BXI_ROLE_RESULT] = forward_outputs[0];
     arrays[BXI_ROLE_PEAK] = forward_outputs[1];
     arrays[BXI_ROLE_LOG_SUM] = forward_outputs[2];

@@ -29,6 +29,7 @@ typedef enum bxi_role {
     BXI_ROLE_QUERY_GRAD,
     BXI_ROLE_KEY_GRAD,
     BXI_ROLE_VALUE_GRAD,
+    BXI_ROLE_BIAS_GRAD,
     BXI_ROLES
 } bxi_role;
 

@@ -1,8 +1,8 @@
 /* Attention: its checks, and the choice between a backend's fused kernels and the composed definition. */
 #include "ops/attention.h"
-#include "core/backend.h"
 #include "ops/axis.h"
 #include "ops/decode.h"
+#include "ops/random.h"
 
 #include <borax/attention.h>
 #include <borax/matmul.h>
@@ -34,8 +34,12 @@ static bx_status infer_fused(const bxi_call *call, bxi_array *out) {
 }
 
 static bx_status infer_fused_grad(const bxi_call *call, bxi_array *out) {
-    for (int i = 0; i < call->out_count; i++)
-        out[i] = rows_like(call->in[i]->array, &call->in[i]->array->shape);
+    for (int i = 0; i < call->out_count; i++) {
+        const bxi_array *input = call->in[i]->array;
+        out[i] = i < BXI_ATTENTION_EXTRAS
+                     ? rows_like(input, &input->shape)
+                     : bxi_array_dense(input->dtype, input->device, &input->shape, BX_LAYOUT_ROW_MAJOR);
+    }
     return BX_OK;
 }
 
@@ -56,9 +60,17 @@ static const bxi_op op_fused_grad = {
     .vmap = bxi_vmap_unchanged,
 };
 
-/* The CPU fuses only the forward pass. */
-static bool has_fused_gradient(const bxi_call *call) {
-    return !bxi_backend_of(call->in[BXI_QUERY]->array->device)->is_host;
+static bool has_kernel(bxi_kernel kernel, const bxi_attention_attrs *attrs, bx_list inputs) {
+    bxi_array in[MAX_GRAD_INPUTS] = {0};
+    for (size_t i = 0; i < inputs.count; i++) in[i] = *inputs.items[i]->array;
+    return bxi_launch_is_supported(&(bxi_launch){
+        .kernel = kernel,
+        .device = in[BXI_QUERY].device,
+        .attrs = attrs,
+        .attrs_size = sizeof *attrs,
+        .in = in,
+        .in_count = (int)inputs.count,
+    });
 }
 
 static void attention_vjp(const bxi_call *call, bx_tensor *const *grad_out, const bool *needed,
@@ -66,15 +78,25 @@ static void attention_vjp(const bxi_call *call, bx_tensor *const *grad_out, cons
     const bxi_attention_attrs *attrs = call->attrs;
     if (!grad_out[0]) return;
     bool wants_bias = attrs->has_bias && needed[BXI_ATTENTION_EXTRAS];
-    bool is_fused = call->out_count == FUSED_OUTPUTS && has_fused_gradient(call) && !wants_bias;
+    bx_tensor *bias = wants_bias ? call->in[BXI_ATTENTION_EXTRAS] : NULL;
     bx_tensor *in[MAX_GRAD_INPUTS], *out[BXI_ATTENTION_EXTRAS + 1];
     size_t count = 0;
     for (int i = 0; i < call->in_count; i++) in[count++] = call->in[i];
     in[count++] = grad_out[0];
+    /* The kernels store every score's gradient, which a bias without rows would not be worth. */
+    bool is_fused = call->out_count == FUSED_OUTPUTS && (!bias || bx_dim(bias, -2) > 1) &&
+                    has_kernel(BXI_KERNEL_ATTENTION_GRAD, attrs, (bx_list){count, in});
     for (int i = 0; is_fused && i < FUSED_OUTPUTS; i++) in[count++] = call->out[i];
+    if (is_fused && bias) {
+        bx_shape scores = bx_shape_of(call->in[BXI_QUERY]);
+        scores.dims[scores.rank - 1] = bx_dim(call->in[BXI_KEY], -2);
+        in[BXI_ATTENTION_EXTRAS] = bxi_broadcast_to(bias, &scores);
+    }
     int gradients = BXI_ATTENTION_EXTRAS + wants_bias;
     bxi_dispatch(is_fused ? &op_fused_grad : &op_composed_grad, attrs, NULL, (bx_list){count, in}, out,
                  gradients);
+    if (bias && !bxi_failed())
+        out[BXI_ATTENTION_EXTRAS] = bxi_sum_to(out[BXI_ATTENTION_EXTRAS], &bias->array->shape);
     for (int i = 0; i < gradients; i++)
         if (needed[i]) grad_in[i] = out[i];
 }
@@ -121,6 +143,7 @@ typedef struct request {
     size_t count;
     bx_shape scores;
     bx_tensor *decoded; /* the result, if the kernel for caches gave it */
+    bool has_groups;    /* the heads' axis has been split in two */
 } request;
 
 static bx_status check_operands(bx_tensor *const *operands, bx_shape *scores) {
@@ -183,7 +206,7 @@ static bx_status add_dropout(request *self, double probability, bx_tensor *gener
     BXI_TRY(bxi_check_input(generator));
     BXI_TRY(bxi_check_same_device(BX_LIST(self->in[BXI_QUERY], generator)));
     self->attrs.has_seeds = 1;
-    self->attrs.drop_below = probability < 1 ? (int64_t)(probability * 0x1p63) : INT64_MAX;
+    self->attrs.keep_below = bxi_keep_below(probability);
     self->attrs.keep_scale = probability < 1 ? 1 / (1 - probability) : 0;
     self->in[self->count++] =
         bx_random_integers(generator, with_matrix(self->scores, 1, 1), 0, INT64_MAX, NULL);
@@ -211,18 +234,63 @@ static bx_status limit_keys(request *self, bx_attention_opts *options, bool may_
     return bx_scope_status();
 }
 
+/* Views the heads of a query, a bias or a mask as groups, and gives any other a group of one. */
+static bx_tensor *in_groups(bx_tensor *x, int64_t heads, int64_t groups) {
+    if (!x || bx_rank(x) < 3) return x;
+    return bx_dim(x, -3) == heads ? bxi_split_axis(x, bx_rank(x) - 3, groups) : bx_unsqueeze(x, -3);
+}
+
+/* Makes grouped heads a matter of broadcasting. */
+static bx_status group_heads(request *self, bx_attention_opts *options) {
+    int64_t heads[BXI_ATTENTION_EXTRAS];
+    for (int i = 0; i < BXI_ATTENTION_EXTRAS; i++)
+        heads[i] = bx_rank(self->in[i]) < 3 ? 1 : bx_dim(self->in[i], -3);
+    int64_t all = heads[BXI_QUERY], groups = heads[BXI_KEY];
+    if (groups != heads[BXI_VALUE] || (groups != all && (groups == 0 || all % groups)))
+        return bxi_fail(BX_ERROR_SHAPE,
+                        "the query's %" PRId64 " heads cannot be shared out evenly among the key's %" PRId64
+                        " and the value's %" PRId64,
+                        all, groups, heads[BXI_VALUE]);
+    if (groups == all || groups == 1) return BX_OK;
+    bx_tensor **extras[] = {&options->bias, &options->mask};
+    for (size_t i = 0; i < BXI_COUNT(extras); i++) {
+        bx_tensor *extra = *extras[i];
+        BXI_TRY(bxi_check_optional(extra));
+        if (extra && bx_rank(extra) >= 3 && bx_dim(extra, -3) != all && bx_dim(extra, -3) != 1)
+            return bxi_fail(BX_ERROR_SHAPE,
+                            "a %s of shape %s does not broadcast to the query's %" PRId64 " heads",
+                            i ? "mask" : "bias", BXI_SHAPE_TEXT(extra->array->shape), all);
+        *extras[i] = in_groups(extra, all, groups);
+    }
+    bx_tensor **per_head[] = {&options->key_lengths, &options->query_offsets};
+    for (size_t i = 0; i < BXI_COUNT(per_head); i++) {
+        bx_tensor *x = *per_head[i];
+        BXI_TRY(bxi_check_optional(x));
+        if (x && bx_rank(x) == bx_rank(self->in[BXI_QUERY]) - 2 && bx_dim(x, -1) == all)
+            *per_head[i] = bxi_split_axis(x, bx_rank(x) - 1, groups);
+    }
+    for (int i = 0; i < BXI_ATTENTION_EXTRAS; i++) self->in[i] = in_groups(self->in[i], all, groups);
+    self->has_groups = true;
+    return bx_scope_status();
+}
+
+static bx_tensor *join_groups(const request *self, bx_tensor *x) {
+    return self->has_groups ? bx_flatten(x, -4, -3) : x;
+}
+
 static bx_status prepare(request *self, bool may_decode, bx_list operands, const bx_attention_opts *opts) {
     bx_attention_opts options;
     BXI_TRY(BXI_READ_OPTIONS(options, opts));
 
     *self = (request){.attrs = {.causal = options.causal}};
-    BXI_TRY(check_operands(operands.items, &self->scores));
+    for (size_t i = 0; i < operands.count; i++) self->in[self->count++] = operands.items[i];
+    if (options.grouped_heads) BXI_TRY(group_heads(self, &options));
+    BXI_TRY(check_operands(self->in, &self->scores));
     int64_t features = bx_dim(operands.items[BXI_QUERY], -1);
     self->attrs.scale = bxi_value_or(options.scale, features ? 1 / sqrt((double)features) : 1);
     if (!isfinite(self->attrs.scale))
         return bxi_fail(BX_ERROR_ARGUMENT, "the scale is %g", self->attrs.scale);
 
-    for (size_t i = 0; i < operands.count; i++) self->in[self->count++] = operands.items[i];
     BXI_TRY(bxi_convert_factors(self->in, self->count));
     for (size_t i = 0; i < self->count; i++) {
         bx_shape shape = with_matrix(self->scores, bx_dim(self->in[i], -2), bx_dim(self->in[i], -1));
@@ -237,16 +305,7 @@ static bx_status prepare(request *self, bool may_decode, bx_list operands, const
 }
 
 static bool has_fused_kernel(const request *self) {
-    bxi_array in[BXI_ATTENTION_MAX_INPUTS] = {0};
-    for (size_t i = 0; i < self->count; i++) in[i] = *self->in[i]->array;
-    return bxi_launch_is_supported(&(bxi_launch){
-        .kernel = BXI_KERNEL_ATTENTION,
-        .device = in[BXI_QUERY].device,
-        .attrs = &self->attrs,
-        .attrs_size = sizeof self->attrs,
-        .in = in,
-        .in_count = (int)self->count,
-    });
+    return has_kernel(BXI_KERNEL_ATTENTION, &self->attrs, (bx_list){self->count, self->in});
 }
 
 bool bxi_has_attention_kernel(bx_tensor *query, bx_tensor *key, bx_tensor *value) {
@@ -259,12 +318,12 @@ bx_tensor *bx_attention(bx_tensor *query, bx_tensor *key, bx_tensor *value, cons
     bx_list operands = BX_LIST(query, key, value);
     bx_scope scope = bxi_enter("attention", operands);
     if (bxi_failed() || prepare(&self, true, operands, opts)) return bx_scope_return(scope, NULL);
-    if (self.decoded) return bx_scope_return(scope, self.decoded);
+    if (self.decoded) return bx_scope_return(scope, join_groups(&self, self.decoded));
     bool is_fused = has_fused_kernel(&self);
     bx_tensor *out[FUSED_OUTPUTS];
     bxi_dispatch(is_fused ? &op_fused : &op_composed, &self.attrs, NULL, (bx_list){self.count, self.in}, out,
                  is_fused ? FUSED_OUTPUTS : 1);
-    return bx_scope_return(scope, out[0]);
+    return bx_scope_return(scope, join_groups(&self, out[0]));
 }
 
 bx_tensor *bx_attention_weights(bx_tensor *query, bx_tensor *key, const bx_attention_opts *opts) {
@@ -272,5 +331,6 @@ bx_tensor *bx_attention_weights(bx_tensor *query, bx_tensor *key, const bx_atten
     bx_list operands = BX_LIST(query, key, key);
     bx_scope scope = bxi_enter("attention_weights", operands);
     if (bxi_failed() || prepare(&self, false, operands, opts)) return bx_scope_return(scope, NULL);
-    return bx_scope_return(scope, bxi_apply(&op_weights, &self.attrs, (bx_list){self.count, self.in}));
+    return bx_scope_return(
+        scope, join_groups(&self, bxi_apply(&op_weights, &self.attrs, (bx_list){self.count, self.in})));
 }

@@ -4,6 +4,7 @@
 #include "ops/attention.h"
 #include "ops/axis.h"
 #include "ops/elementwise.h"
+#include "ops/random.h"
 
 #include <borax/activation.h>
 #include <borax/matmul.h>
@@ -47,14 +48,19 @@ static bx_tensor *logits_of(const bxi_call *call) {
     return logits;
 }
 
+static bx_tensor *odd_draws(bx_tensor *seeds, int stream, bx_tensor *numbers) {
+    return bxi_bitwise_or(bxi_quick_draw(seeds, bx_integer(stream), numbers), bx_integer(1));
+}
+
 static bx_tensor *with_dropout(const bxi_call *call, bx_tensor *weights) {
     const block_attrs *block = call->attrs;
     if (!block->of.has_seeds) return weights;
     const bxi_array *scores = call->in[scores_index(block)]->array;
-    bx_tensor *draws =
-        bxi_philox(call->in[scores_index(block) - 1], query_numbers(block, scores), key_numbers(scores));
-    return bx_where(bx_less(draws, bx_integer(block->of.drop_below)), bx_scalar(0),
-                    bx_mul_scalar(weights, block->of.keep_scale));
+    bx_tensor *seeds = call->in[scores_index(block) - 1];
+    bx_tensor *draws = bx_mul(odd_draws(seeds, BXI_QUERY_DRAWS, query_numbers(block, scores)),
+                              odd_draws(seeds, BXI_KEY_DRAWS, key_numbers(scores)));
+    return bx_where(bx_less(draws, bx_integer(block->of.keep_below)),
+                    bx_mul_scalar(weights, block->of.keep_scale), bx_scalar(0));
 }
 
 static void weights_body(const bxi_call *call) {

@@ -84,7 +84,7 @@ bx_tensor *bxi_power_flat_at_zero(bx_tensor *x, double p);
 /* Instructions that have no public function. Their operands are integers. */
 bx_tensor *bxi_truncating_div(bx_tensor *a, bx_tensor *b);
 bx_tensor *bxi_bitwise_and(bx_tensor *a, bx_tensor *b);
+bx_tensor *bxi_bitwise_or(bx_tensor *a, bx_tensor *b);
 bx_tensor *bxi_shift_right(bx_tensor *a, int bits);
-bx_tensor *bxi_philox(bx_tensor *key, bx_tensor *high, bx_tensor *low); /* see BXI_PHILOX */
 
 #endif

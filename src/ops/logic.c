@@ -40,6 +40,11 @@ bx_tensor *bxi_bitwise_and(bx_tensor *a, bx_tensor *b) {
     return bxi_elementwise_apply(&row, BX_LIST(a, b), 0, 0);
 }
 
+bx_tensor *bxi_bitwise_or(bx_tensor *a, bx_tensor *b) {
+    static const bxi_elementwise row = {BXI_INSTRUCTION("bitwise_or", BXI_OR)};
+    return bxi_elementwise_apply(&row, BX_LIST(a, b), 0, 0);
+}
+
 bx_tensor *bxi_shift_right(bx_tensor *a, int bits) {
     static const bxi_elementwise row = {BXI_INSTRUCTION("shift_right", BXI_SHIFT_RIGHT)};
     return bxi_elementwise_apply(&row, BX_LIST(a, bx_integer(bits)), 0, 0);

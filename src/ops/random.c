@@ -59,14 +59,14 @@ struct distribution {
     int64_t dtype;
 };
 
-bx_tensor *bxi_philox(bx_tensor *key, bx_tensor *high, bx_tensor *low) {
+static bx_tensor *philox(bx_tensor *key, bx_tensor *high, bx_tensor *low) {
     static const bxi_elementwise row = {BXI_INSTRUCTION("philox", BXI_PHILOX)};
     return bxi_elementwise_apply(&row, BX_LIST(key, high, low), 0, 0);
 }
 
 static void draw_body(const bxi_call *call) {
     const distribution *self = call->attrs;
-    bx_tensor *bits = bxi_philox(bx_select(call->in[0], 0, 0), bx_select(call->in[0], 0, 1), call->in[1]);
+    bx_tensor *bits = philox(bx_select(call->in[0], 0, 0), bx_select(call->in[0], 0, 1), call->in[1]);
     call->out[0] = bxi_as_dtype(self->from_bits(bits, self), (bx_dtype)self->dtype);
 }
 

@@ -1,5 +1,7 @@
 #include "support/harness.h"
 
+#include "core/tensor.h"
+
 /* Inputs are query, key and value, then the mask and the bias if there are such. */
 typedef struct attention_case {
     bool causal, has_mask, has_bias, gives_weights;
@@ -94,6 +96,60 @@ DEVICE_TEST(mixed_precision_lowers_attention) {
     bx_set_precision(BX_PRECISION_BF16);
     assert_kind(bx_attention(x, x, x, NULL), BX_BF16, device, BX_SHAPE(2, 3, 8));
     assert_kind(bx_attention_weights(x, x, NULL), BX_BF16, device, BX_SHAPE(2, 3, 3));
+}
+
+/* Inputs are query, key, value and bias. Unless `*is_grouped`, the two heads of keys are repeated by hand. */
+static void attend_in_groups(bx_list inputs, bx_tensor **outputs, void *is_grouped) {
+    bx_tensor *const *in = inputs.items, *shared[] = {in[1], in[2]};
+    bx_device device = bx_device_of(in[0]);
+    bx_attention_opts opts = {sizeof opts,
+                              bx_greater(sample_tensor(device, BX_SHAPE(2, 1, 1, 5), 9), bx_scalar(-0.5)),
+                              in[3],
+                              .dropout = 0.2,
+                              .generator = bx_generator(5, device),
+                              .grouped_heads = *(bool *)is_grouped};
+    for (int i = 0; i < 2 && !opts.grouped_heads; i++)
+        shared[i] = bx_flatten(bx_stack(BX_LIST(shared[i], shared[i], shared[i]), 2), 1, 2);
+    outputs[0] = bx_attention(in[0], shared[0], shared[1], &opts);
+    bx_free(opts.generator);
+}
+
+DEVICE_TEST(grouped_heads_share_their_keys_and_values) {
+    bx_tensor *query = sample_tensor(device, BX_SHAPE(2, 6, 4, 8), 1), *found[2][5];
+    bx_tensor *key = sample_tensor(device, BX_SHAPE(2, 2, 5, 8), 2);
+    bx_list inputs = BX_LIST(query, key, bx_neg(key), sample_tensor(device, BX_SHAPE(6, 4, 5), 3));
+    for (int i = 0; i < 2; i++)
+        assert_ok(bx_vjp(attend_in_groups, &(bool){i}, inputs, BX_LIST(query), found[i], found[i] + 1));
+    for (int i = 0; i < 5; i++) assert_matches(found[1][i], found[0][i]);
+
+    bx_attention_opts *opts = BX_OPTS(attention, .grouped_heads = true);
+    assert_kind(bx_attention_weights(query, key, opts), BX_F32, device, BX_SHAPE(2, 6, 4, 5));
+    bx_tensor *repeated = bx_flatten(bx_stack(BX_LIST(key, key, key), 2), 1, 2);
+    opts->key_lengths = TYPED_TENSOR(BX_I64, device, BX_SHAPE(2, 6), 1, 2, 3, 4, 5, 4, 3, 2, 1, 0, 5, 5);
+    assert_matches(
+        bx_attention(query, key, key, opts),
+        bx_attention(query, repeated, repeated, BX_OPTS(attention, .key_lengths = opts->key_lengths)));
+    assert_refused(bx_attention(bx_slice(query, 1, 0, 5, 1), key, key, opts), BX_ERROR_SHAPE, "5 heads",
+                   "key's 2");
+    opts->bias = sample_tensor(device, BX_SHAPE(2, 4, 5), 3);
+    assert_refused(bx_attention(query, key, key, opts), BX_ERROR_SHAPE, "bias", "[2, 4, 5]", "6 heads");
+}
+
+/* Of [batch, length, 3, heads, features]. */
+static void attend_joined(bx_list inputs, bx_tensor **outputs, void *context) {
+    (void)context;
+    bx_tensor *parts = bx_permute(inputs.items[0], BX_AXES(2, 0, 3, 1, 4));
+    outputs[0] = bx_attention(bx_select(parts, 0, 0), bx_select(parts, 0, 1), bx_select(parts, 0, 2), NULL);
+}
+
+DEVICE_TEST(the_gradient_of_joined_projections_has_their_layout) {
+    for (int64_t batch = 1; batch <= 2; batch++) {
+        bx_tensor *x = sample_tensor(device, BX_SHAPE(batch, 5, 3, 2, 4), 1), *gradient;
+        bx_tensor *upstream = sample_tensor(device, BX_SHAPE(batch, 2, 5, 4), 2);
+        assert_ok(bx_vjp(attend_joined, NULL, BX_LIST(x), BX_LIST(upstream), NULL, &gradient));
+        assert_true(bxi_array_has_layout(gradient->array, BX_LAYOUT_ROW_MAJOR));
+        assert_ok(bx_check_gradients(attend_joined, NULL, BX_LIST(bx_cast(x, BX_F64)), 1, NULL));
+    }
 }
 
 typedef struct seeded {

@@ -22,6 +22,7 @@ typedef enum fused_option {
     SHARED = 1 << 7,     /* the heads share one key and one value */
     BY_KEY = 1 << 8,     /* the mask and the bias are the same for every query */
     MANY_HEADS = 1 << 9, /* more than a GPU has multiprocessors */
+    LEARNS_BIAS = 1 << 10,
 } fused_option;
 
 typedef struct fused_case {
@@ -55,10 +56,25 @@ static const fused_case cases[] = {
     {"fused_attention/cross", BX_BF16, 150, 470, 128, 128},
     {"fused_attention/long_cross", BX_F16, 333, 600, 64, 48},
     {"fused_attention/many_heads", BX_F16, 260, 260, 24, 24, CAUSAL | MANY_HEADS},
+    {"fused_attention/many_heads_in_relay", BX_F16, 1000, 260, 8, 8, MASKED | BY_KEY | MANY_HEADS},
+    {"fused_attention/many_causal_heads_with_everything", BX_F16, 130, 130, 72, 72,
+     CAUSAL | MASKED | BIASED | DROPOUT | MANY_HEADS},
+    {"fused_attention/head_160", BX_F16, 140, 200, 160, 160, DROPOUT},
+    {"fused_attention/head_256", BX_BF16, 270, 270, 256, 256, CAUSAL | SHARED},
+    {"fused_attention/head_256_few_queries", BX_F16, 3, 100, 256, 192, MASKED},
+    {"fused_attention/learnt_bias", BX_F16, 150, 261, 64, 64, BIASED | LEARNS_BIAS | CAUSAL | DROPOUT},
+    {"fused_attention/learnt_window_bias", BX_BF16, 49, 49, 32, 32, BIASED | LEARNS_BIAS | PACKED},
+    {"fused_attention/decoding", BX_F16, 1, 1100, 128, 72, SHARED | MASKED | BIASED},
+    {"fused_attention/f32", BX_F32, 197, 197, 64, 64, PACKED},
+    {"fused_attention/f32_long", BX_F32, 20, 3000, 128, 96},
+    {"fused_attention/f32_wide_causal", BX_F32, 140, 140, 128, 128, CAUSAL},
+    {"fused_attention/f32_everything", BX_F32, 131, 70, 7, 19,
+     CAUSAL | MASKED | BIASED | LEARNS_BIAS | DROPOUT | TRANSPOSED},
 };
 
 enum {
-    BATCH = 2
+    BATCH = 2,
+    MOST_TENSORS = 5
 };
 
 static int64_t heads_of(const fused_case *self) {
@@ -95,36 +111,49 @@ static void attend(bx_list inputs, bx_tensor **outputs, void *context) {
     if (self->options & MASKED)
         opts.mask = bx_greater(sample_tensor(device, BX_SHAPE(BATCH, 1, rows_of_extras(self), self->keys), 8),
                                bx_scalar(0));
-    if (self->options & (BIASED | WIDE_BIAS)) opts.bias = bias_for(self, device);
+    if (self->options & (BIASED | WIDE_BIAS))
+        opts.bias = inputs.count > 3 ? inputs.items[3] : bias_for(self, device);
     opts.generator = bx_generator(3, device);
     outputs[0] = bx_attention(inputs.items[0], inputs.items[1], inputs.items[2], &opts);
     bx_free(opts.generator);
 }
 
-/* `tensors` holds query, key, value and the upstream gradient; `results` gets y and the three gradients. */
+/* `tensors` holds query, key, value, any learnt bias and dy; `results` gets y and the gradients. */
+static int tensor_count(const fused_case *self) {
+    return self->options & LEARNS_BIAS ? MOST_TENSORS : MOST_TENSORS - 1;
+}
+
 static void run_both_ways(const fused_case *self, bx_tensor *const *tensors, bx_tensor **results) {
-    assert_ok(bx_vjp(attend, (void *)self, (bx_list){3, tensors}, BX_LIST(tensors[3]), results, results + 1));
+    size_t inputs = (size_t)tensor_count(self) - 1;
+    assert_ok(bx_vjp(attend, (void *)self, (bx_list){inputs, tensors}, BX_LIST(tensors[inputs]), results,
+                     results + 1));
 }
 
 static void check_results(const fused_case *self, bx_tensor *const *half, bx_tensor *const *expected) {
-    bx_tensor *found[4], *again[4];
+    bx_tensor *found[MOST_TENSORS], *again[MOST_TENSORS];
     run_both_ways(self, half, found);
     run_both_ways(self, half, again);
-    for (int i = 0; i < 4; i++) assert_matches(found[i], expected[i]);
-    for (int i = 0; i < 4; i++) assert_identical(again[i], found[i]);
+    for (int i = 0; i < tensor_count(self); i++) assert_matches(found[i], expected[i]);
+    for (int i = 0; i < tensor_count(self); i++) assert_identical(again[i], found[i]);
 }
 
 static void check_case(bx_device device, const void *data) {
     const fused_case *self = data;
     bxi_poison_allocations(true);
     bx_tensor *packed =
-        host_upload(host_random(BX_SHAPE(BATCH, self->queries, 3, heads_of(self), self->features), -2, 2, 5),
-                    self->dtype, device);
-    bx_tensor *half[4], *wide[4], *expected[4];
+        !(self->options & PACKED)
+            ? NULL
+            : host_upload(
+                  host_random(BX_SHAPE(BATCH, self->queries, 3, heads_of(self), self->features), -2, 2, 5),
+                  self->dtype, device);
+    bx_tensor *half[MOST_TENSORS], *wide[MOST_TENSORS], *expected[MOST_TENSORS];
     for (int i = 0; i < 3; i++) half[i] = operand(self, i, packed, device);
-    half[3] = host_upload(host_random(BX_SHAPE(BATCH, heads_of(self), self->queries, self->values), -1, 1, 6),
-                          self->dtype, device);
-    for (int i = 0; i < 4; i++) wide[i] = bx_cast(bx_to_device(half[i], BX_CPU), BX_F64);
+    if (self->options & LEARNS_BIAS) half[3] = bias_for(self, device);
+    half[tensor_count(self) - 1] =
+        host_upload(host_random(BX_SHAPE(BATCH, heads_of(self), self->queries, self->values), -1, 1, 6),
+                    self->dtype, device);
+    bx_device reference = self->options & MANY_HEADS ? device : BX_CPU;
+    for (int i = 0; i < tensor_count(self); i++) wide[i] = bx_cast(bx_to_device(half[i], reference), BX_F64);
     run_both_ways(self, wide, expected);
     check_results(self, half, expected);
     for (int number = 0, count = 1; number < count; number++) {
@@ -164,18 +193,20 @@ GPU_TEST(fused_attention_works_under_transforms) {
 
 #if BORAX_HAVE_CUDA
 static void compile_attention(int architecture, bx_dtype dtype, bx_shape shape, bool extras) {
-    const bxi_gpu gpu = {.architecture = architecture, .processors = 1};
+    const bxi_gpu gpu = {.architecture = architecture, .processors = 1, .most_shared_bytes = 99 << 10};
     const bxi_attention_attrs attrs = {1, 1, 0, extras, extras, extras, extras};
     bxi_array rows = bxi_array_dense(dtype, BX_CUDA(0), &shape, BX_LAYOUT_ROW_MAJOR);
     bxi_array lines =
         bxi_array_dense(BX_F32, BX_CUDA(0), &BX_SHAPE(2, shape.dims[1], 1), BX_LAYOUT_ROW_MAJOR);
     bxi_array arrays[10] = {rows, rows, rows, rows, rows, rows, rows, rows, rows, rows};
+    int gradients = extras && shape.dims[2] < 64 ? 4 : 3;
     int operands = extras ? 6 : 3;
     bxi_array *results = &arrays[operands + 1];
     results[1] = results[2] = lines;
     bxi_launch launches[2] = {
         {BXI_KERNEL_ATTENTION, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays, results, operands, 3},
-        {BXI_KERNEL_ATTENTION_GRAD, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays, arrays, operands + 4, 3}};
+        {BXI_KERNEL_ATTENTION_GRAD, BX_CUDA(0), &attrs, sizeof attrs, NULL, arrays, arrays, operands + 4,
+         gradients}};
     assert_true(bxi_cuda_has_method(&gpu, &launches[0]));
     assert_false(bxi_cuda_has_method(&(bxi_gpu){.architecture = 75}, &launches[0]));
     assert_ok(bxi_cuda_precompile(&gpu, launches, 2));
@@ -186,11 +217,13 @@ COMPILE_TEST(the_fused_attention_kernels_compile) {
     if (bxi_nvrtc_load()) test_skip("no NVRTC");
     compile_attention(90, BX_BF16, BX_SHAPE(2, 5, 8), false);
     compile_attention(80, BX_F16, BX_SHAPE(2, 5, 9), true);
+    compile_attention(80, BX_F32, BX_SHAPE(2, 5, 8), true);
 }
 
 COMPILE_TEST(hoppers_attention_kernels_compile) {
     if (bxi_nvrtc_load()) test_skip("no NVRTC");
     compile_attention(90, BX_BF16, BX_SHAPE(2, 70, 128), false);
     compile_attention(90, BX_F16, BX_SHAPE(2, 70, 64), true);
+    compile_attention(90, BX_F16, BX_SHAPE(2, 70, 32), true);
 }
 #endif

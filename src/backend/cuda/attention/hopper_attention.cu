@@ -1,5 +1,5 @@
-// Attention on Hopper's tensor cores. Each result has one owner, so the gradient takes two passes and no
-// atomics, and every run gives the same bits.
+// Attention on Hopper's tensor cores, and its gradient in two passes, in which each result has one owner.
+// That serves the heads that are too wide or too few for hopper_gradient.cu.
 
 template <class Given> struct Worker {
     using Tile = Work<Given>;
@@ -7,14 +7,14 @@ template <class Given> struct Worker {
     using Scores = typename Tile::Scores;
     using Factors = typename Tile::Factors;
     using Memory = Pipeline<Given>;
-    using Kept = TileBits<Given::HAS_SEEDS, Tile::STREAMED>;
     static constexpr int SCORES = Tile::STREAMED / 2, FEATURES = Given::FEATURES, VALUES = Given::VALUES;
+    static constexpr bool NEEDS_GRADIENTS = Given::MAKES != BXI_MAKES_VALUES; // of the weights
 
     Memory memory;
     Turns<BXI_HOPPER_GROUPS> turns;
 
     static f32 keep_scale(const Tile &work) {
-        return Given::HAS_SEEDS ? work.common.keep_scale : 1;
+        return Dropout<Given>::keep_scale(work);
     }
 
     // ---- Forward ----
@@ -29,10 +29,9 @@ template <class Given> struct Worker {
             return peak == lowest<f32>() ? 0 : peak;
         }
 
-        void make_weights(const Tile &work, Scores &scores, int row,
-                          const TileBits<Given::HAS_MASK, Tile::STREAMED> &visible) {
-            if (Given::HAS_BIAS) work.scale_and_add_bias(scores, row);
-            work.hide(scores, row, visible);
+        void make_weights(const Tile &work, Scores &scores, int row, const Extras<Given> &extras) {
+            if (Given::HAS_BIAS) work.scale_and_add_bias(scores, extras);
+            work.hide(scores, row, extras);
             f32 highest[2] = {peaks[0], peaks[1]}, shifts[2],
                 slope = Given::HAS_BIAS ? LOG2_E : LOG2_E * work.common.scale;
             EACH(i, SCORES) highest[row_of(i)] = fmaxf(highest[row_of(i)], scores[i]);
@@ -55,11 +54,11 @@ template <class Given> struct Worker {
         f32 totals[Memory::Values::SUMS] = {};
         Softmax softmax;
         Factors weights;
+        Dropout<Given> dropout(work);
         u32 queries = memory.owned.await(memory.tile);
         auto take_tile = [&](int row, auto has_earlier) {
             Scores scores;
-            auto visible = work.template bits<Given::HAS_MASK>(work.args.visible, row);
-            Kept kept = work.template bits<Given::HAS_SEEDS>(work.args.kept, row);
+            Extras<Given> extras = work.fetch_extras(row);
             u32 keys = memory.features.await(memory.step);
             turns.await();
             Tile::template start_dot_products<FEATURES>(scores, queries, keys);
@@ -70,7 +69,8 @@ template <class Given> struct Worker {
             pin(scores);
             memory.features.release(memory.step);
             if (row + Tile::STREAMED >= work.end) memory.owned.release(memory.tile);
-            softmax.make_weights(work, scores, row, visible);
+            softmax.make_weights(work, scores, row, extras);
+            dropout.each(work, row, [&](int i, bool kept) { scores[i] = kept ? scores[i] : 0; });
             if constexpr (has_earlier.value) {
                 pin(scores);
                 await_products<0>();
@@ -78,7 +78,7 @@ template <class Given> struct Worker {
                 memory.values.release(memory.step - 1);
                 EACH(i, Memory::Values::SUMS) totals[i] *= softmax.fades[row_of(i)];
             }
-            Tile::round_to(weights, [&](int i) { return kept[i] ? scores[i] : 0; });
+            Tile::round_to(weights, [&](int i) { return scores[i]; });
             memory.step++;
         };
         take_tile(0, Known<false>());
@@ -104,10 +104,6 @@ template <class Given> struct Worker {
     }
 
     // ---- Backward ----
-
-    static f32 weight_of(f32 logit, f32 peak, f32 log2_sum) {
-        return fast_exp2(fmaf(logit - peak, LOG2_E, -log2_sum));
-    }
 
     // The weighted mean of a query's weights' gradients is its result's dot product with that one's gradient.
     static RowStates read_states(const Tile &work) {
@@ -151,25 +147,26 @@ template <class Given> struct Worker {
         u32 owned = memory.owned.await(memory.tile), features = memory.features.await(memory.step);
         turns.await();
         Tile::template start_dot_products<FEATURES>(scores, owned, features);
-        Tile::template start_dot_products<VALUES>(gradients, owned + Memory::OwnedFeatures::BYTES,
-                                                  memory.values.await(memory.step));
+        if constexpr (NEEDS_GRADIENTS)
+            Tile::template start_dot_products<VALUES>(gradients, owned + Memory::OwnedFeatures::BYTES,
+                                                      memory.values.await(memory.step));
         turns.pass();
-        await_products<1>();
+        await_products<NEEDS_GRADIENTS>();
         pin(scores);
     }
 
     void query_gradient(const Tile &work) {
         RowStates states = read_states(work);
+        Dropout<Given> dropout(work);
         f32 totals[Memory::Features::SUMS] = {}, kept_scale = keep_scale(work);
         f32 residuals[2] =
             {}; // the sums of the scores' gradients, which would be zero if `expected` were exact
 #pragma unroll 1
         for (int row = 0; row < work.end; row += Tile::STREAMED, memory.step++) {
-            auto visible = work.template bits<Given::HAS_MASK>(work.args.visible, row);
-            Kept kept = work.template bits<Given::HAS_SEEDS>(work.args.kept, row);
+            Extras<Given> extras = work.fetch_extras(row);
             Scores weights, gradients;
             start_both(weights, gradients);
-            work.make_logits(weights, row, visible);
+            work.make_logits(weights, row, extras);
             EACH(i, SCORES)
             weights[i] = weight_of(weights[i], states.peak[row_of(i)], states.log2_sum[row_of(i)]);
             pin(weights);
@@ -179,10 +176,10 @@ template <class Given> struct Worker {
             bool is_last = row + Tile::STREAMED >= work.end;
             if (is_last) memory.owned.release(memory.tile);
 
-            EACH(i, SCORES) {
-                gradients[i] = (kept[i] ? gradients[i] : 0) * kept_scale - states.expected[row_of(i)];
+            dropout.each(work, row, [&](int i, bool kept) {
+                gradients[i] = (kept ? gradients[i] : 0) * kept_scale - states.expected[row_of(i)];
                 residuals[row_of(i)] += weights[i] * gradients[i];
-            }
+            });
             // The result was rounded. That error is known once a query has seen its last key, and is taken
             // out.
             if (is_last || (Given::CAUSAL && row + Tile::STREAMED > work.first)) {
@@ -195,8 +192,10 @@ template <class Given> struct Worker {
                 }
                 EACH(i, SCORES) gradients[i] -= errors[row_of(i)];
             }
+            EACH(i, SCORES) gradients[i] *= weights[i];
+            if constexpr (Given::MAKES & BXI_MAKES_BIAS) work.write_bias_gradient(gradients, row);
             Factors factors;
-            Tile::round_to(factors, [&](int i) { return weights[i] * gradients[i]; });
+            Tile::round_to(factors, [&](int i) { return gradients[i]; });
             Tile::start_weighted_sums(totals, factors, memory.features.buffer(memory.step));
             await_products<0>();
             pin(totals);
@@ -212,41 +211,50 @@ template <class Given> struct Worker {
     void key_gradient(const Tile &work) {
         f32 key_totals[Memory::Features::SUMS] = {}, value_totals[Memory::Values::SUMS] = {},
             kept_scale = keep_scale(work);
+        constexpr bool MAKES_KEYS = Given::MAKES & BXI_MAKES_KEYS,
+                       MAKES_VALUES = Given::MAKES & BXI_MAKES_VALUES;
+        Dropout<Given> dropout(work);
 #pragma unroll 1
         for (int row = work.begin; row < work.end; row += Tile::STREAMED, memory.step++) {
-            auto visible = work.template bits<Given::HAS_MASK>(work.args.visible, row);
-            Kept kept = work.template bits<Given::HAS_SEEDS>(work.args.kept, row);
+            Extras<Given> extras = work.fetch_extras(row);
             Scores weights, gradients;
             start_both(weights, gradients);
             const RowStates *states =
                 (const RowStates *)__cvta_shared_to_generic(memory.states()) + threadIdx.x % 4;
-            work.make_logits(weights, row, visible);
+            work.make_logits(weights, row, extras);
             EACH(i, SCORES)
             weights[i] =
                 weight_of(weights[i], states[i / 4 * 4].peak[i % 2], states[i / 4 * 4].log2_sum[i % 2]);
 
-            Factors kept_weights, factors;
             await_products<0>();
-            pin(gradients);
+            if constexpr (MAKES_KEYS) pin(gradients);
             if (row + Tile::STREAMED >= work.end) memory.owned.release(memory.tile);
-            Tile::round_to(factors, [&](int i) {
-                return weights[i] *
-                       ((kept[i] ? gradients[i] : 0) * kept_scale - states[i / 4 * 4].expected[i % 2]);
+            dropout.each(work, row, [&](int i, bool kept) {
+                if constexpr (MAKES_KEYS)
+                    gradients[i] = weights[i] * ((kept ? gradients[i] : 0) * kept_scale -
+                                                 states[i / 4 * 4].expected[i % 2]);
+                weights[i] = kept ? weights[i] : 0;
             });
-            Tile::round_to(kept_weights, [&](int i) { return kept[i] ? weights[i] : 0; });
-            Tile::start_weighted_sums(value_totals, kept_weights, memory.values.buffer(memory.step));
-            Tile::start_weighted_sums(key_totals, factors, memory.features.buffer(memory.step));
-            await_products<1>();
+            u32 values = MAKES_KEYS ? memory.values.buffer(memory.step) : memory.values.await(memory.step);
+            Factors kept_weights, factors;
+            Tile::round_to(kept_weights, [&](int i) { return weights[i]; });
+            if constexpr (MAKES_KEYS) Tile::round_to(factors, [&](int i) { return gradients[i]; });
+            if constexpr (MAKES_VALUES) Tile::start_weighted_sums(value_totals, kept_weights, values);
+            if constexpr (MAKES_KEYS)
+                Tile::start_weighted_sums(key_totals, factors, memory.features.buffer(memory.step));
+            await_products<MAKES_KEYS>();
             memory.values.release(memory.step);
             await_products<0>();
-            pin(value_totals);
-            pin(key_totals);
-            memory.features.release(memory.step);
+            if constexpr (MAKES_VALUES) pin(value_totals);
+            if constexpr (MAKES_KEYS) pin(key_totals);
+            arrive(memory.features.empty(memory.step));
         }
         memory.tile += work.begin < work.end;
         const bxi_cuda_attention_arguments &common = work.common;
-        work.template write<VALUES>(common.dvalue, common.keys, value_totals, {kept_scale, kept_scale});
-        work.template write<FEATURES>(common.dkey, common.keys, key_totals, {common.scale, common.scale});
+        if constexpr (MAKES_VALUES)
+            work.template write<VALUES>(common.dvalue, common.keys, value_totals, {kept_scale, kept_scale});
+        if constexpr (MAKES_KEYS)
+            work.template write<FEATURES>(common.dkey, common.keys, key_totals, {common.scale, common.scale});
     }
 };
 

@@ -1,4 +1,4 @@
-// What the three passes of attention on Hopper share.
+// What the kernels of attention on Hopper share.
 //
 // Blocks stay resident, and take one tile of owned rows after another: queries, or for the keys' gradient
 // keys. One thread copies those, and the rows of the other kind, into rings in shared memory. Each of the
@@ -52,16 +52,48 @@ template <int ROWS, int WIDTH> struct Panels {
     }
 };
 
-// A thread's bits for one tile of streamed rows.
-template <bool IS_PRESENT, int STREAMED> struct TileBits {
-    u32 words[2][(STREAMED + BXI_HOPPER_WORD_BITS - 1) / BXI_HOPPER_WORD_BITS];
+// A thread's share of the mask and the bias for one tile of streamed rows.
+template <class Given> struct Extras {
+    static constexpr int BITS = BXI_HOPPER_WORD_BITS;
+    u32 words[2][(Given::STREAMED + BITS - 1) / BITS];
+    Pack<typename Given::Index, 8> packs[Given::STREAMED / TERMS];
 
-    bool operator[](int element) const {
+    bool is_visible(int element) const {
         int column = column_of(element);
-        return !IS_PRESENT ||
-               words[row_of(element)][column / BXI_HOPPER_WORD_BITS] >> column % BXI_HOPPER_WORD_BITS & 1;
+        return !Given::HAS_MASK || words[row_of(element)][column / BITS] >> column % BITS & 1;
+    }
+
+    f32 bias(int element) const {
+        return packs[element / 8][element % 8];
     }
 };
+
+// Writes the first `columns` of a thread's row h, times a factor. Four lanes trade words, so that each stores
+// a whole pack.
+template <class T, int SUMS>
+void write_row(T *row, bool exists, int columns, const f32 (&totals)[SUMS], int h, f32 factor) {
+    int member = threadIdx.x % 4;
+    EACH(part, SUMS / 16) {
+        u32 words[4];
+        EACH(j, 4) {
+            int i = 16 * part + 4 * j + 2 * h;
+            words[j] = round_pair<T>(totals[i] * factor, totals[i + 1] * factor);
+        }
+        EACH(level, 2) EACH(pair, 2) {
+            int distance = 1 << level, low = pair << (1 - level), high = low + distance;
+            bool is_high = member & distance;
+            u32 taken = __shfl_xor_sync(~0U, is_high ? words[low] : words[high], distance);
+            words[low] = is_high ? taken : words[low];
+            words[high] = is_high ? words[high] : taken;
+        }
+        int column = 32 * part + 8 * member;
+        if (exists && column < columns) *(uint4 *)(row + column) = {words[0], words[1], words[2], words[3]};
+    }
+}
+
+inline f32 weight_of(f32 logit, f32 peak, f32 log2_sum) {
+    return fast_exp2(fmaf(logit - peak, LOG2_E, -log2_sum));
+}
 
 // One tile of one head.
 template <class Given> struct Work {
@@ -111,36 +143,46 @@ template <class Given> struct Work {
         }
     }
 
-    template <bool IS_PRESENT>
-    TileBits<IS_PRESENT, STREAMED> bits(const bxi_cuda_bits &all, int streamed) const {
-        TileBits<IS_PRESENT, STREAMED> tile = {};
-        if constexpr (IS_PRESENT) {
-            const u32 *words = matrix<u32>(all.words);
-            EACH(h, 2) EACH(w, STREAMED / BXI_HOPPER_WORD_BITS) {
-                i64 word = smaller(streamed / BXI_HOPPER_WORD_BITS + w, all.last_word);
-                tile.words[h][w] =
-                    words[word * all.words.column_stride + smaller(own_row(h), all.last_row)] >>
-                    first_column();
-            }
-        }
-        return tile;
+    // The items of the square of that side which holds this warp's rows, and the streamed one.
+    template <class Item, int SIDE> const Item *square(const bxi_cuda_squares &all, int streamed) const {
+        int row = smaller((int)((u32)own_row(0) / SIDE), all.last_row),
+            column = smaller((int)((u32)streamed / SIDE), all.last_column);
+        return matrix<const Item>(all.items) + row * BXI_CUDA_WARP + column * all.items.column_stride;
     }
 
-    void scale_and_add_bias(Scores &scores, int streamed) const {
-        const auto *bias = matrix<const typename Given::Index>(common.bias);
-        EACH(i, STREAMED / 2) {
-            int own = own_row(row_of(i)), other = streamed + first_column() + column_of(i);
-            int query = OWNS_KEYS ? other : own, key = OWNS_KEYS ? own : other;
-            bool exists = key < common.keys && (!Given::BIAS_HAS_ROWS || query < common.queries);
-            i64 row = Given::BIAS_HAS_ROWS ? query * common.bias.row_stride : 0;
-            scores[i] = fmaf(scores[i], common.scale, exists ? widen(bias[row + key]) : 0);
+    Extras<Given> fetch_extras(int streamed) const {
+        constexpr int BITS = BXI_HOPPER_WORD_BITS;
+        Extras<Given> extras = {};
+        if constexpr (Given::HAS_MASK) EACH(h, 2)
+        EACH(w, STREAMED / BITS)
+        extras.words[h][w] =
+            square<u32, BITS>(args.mask, streamed + w * BITS)[(u32)own_row(h) % BITS] >> first_column();
+        if constexpr (Given::HAS_BIAS) EACH(c, STREAMED / TERMS)
+        extras.packs[c] = square<Pack<typename Given::Index, 8>, TERMS>(
+            args.bias, streamed + c * TERMS)[threadIdx.x % BXI_CUDA_WARP];
+        return extras;
+    }
+
+    void scale_and_add_bias(Scores &scores, const Extras<Given> &extras) const {
+        EACH(i, STREAMED / 2) scores[i] = fmaf(scores[i], common.scale, extras.bias(i));
+    }
+
+    void write_bias_gradient(const Scores &gradients, int streamed) const {
+        using Bias = typename Given::Index;
+        EACH(h, 2) {
+            if (own_row(h) >= common.queries) continue;
+            int first = streamed + first_column();
+            Bias *row = matrix<Bias>(common.dbias) + own_row(h) * common.dbias.row_stride + first;
+            EACH(j, STREAMED / 8)
+            store_pair(row + 8 * j, gradients[4 * j + 2 * h], gradients[4 * j + 2 * h + 1],
+                       common.keys - first - 8 * j);
         }
     }
 
     // Hides what the mask, the causal rule and the end of the keys hide. Queries beyond the end weigh
     // nothing.
-    void hide(Scores &scores, int streamed, const TileBits<Given::HAS_MASK, STREAMED> &visible) const {
-        EACH(i, STREAMED / 2) scores[i] = visible[i] ? scores[i] : lowest<f32>();
+    void hide(Scores &scores, int streamed, const Extras<Given> &extras) const {
+        EACH(i, STREAMED / 2) scores[i] = extras.is_visible(i) ? scores[i] : lowest<f32>();
         int group_first = first + warpgroup_number() * BXI_HOPPER_GROUP_ROWS;
         bool is_at_edge =
             OWNS_KEYS
@@ -154,17 +196,24 @@ template <class Given> struct Work {
                                        : common.keys;
             edges[h] = edge - streamed - first_column();
         }
-        EACH(i, STREAMED / 2)
-        if ((column_of(i) < edges[row_of(i)]) == OWNS_KEYS) scores[i] = lowest<f32>();
+        auto hide_between = [&](int begin, int end) {
+            EACH(i, STREAMED / 2)
+            if (i >= begin && i < end && (column_of(i) < edges[row_of(i)]) == OWNS_KEYS)
+                scores[i] = lowest<f32>();
+        };
+        // Tiles are sized to the keys, so their end usually lies in the last few columns.
+        constexpr int TAIL = 2 * TERMS;
+        hide_between((STREAMED - TAIL) / 2, STREAMED / 2);
+        if (Given::CAUSAL || streamed + STREAMED - TAIL > common.keys) hide_between(0, (STREAMED - TAIL) / 2);
     }
 
     // The backward passes' logits, which round as the peaks did.
-    void make_logits(Scores &scores, int streamed, const TileBits<Given::HAS_MASK, STREAMED> &visible) const {
+    void make_logits(Scores &scores, int streamed, const Extras<Given> &extras) const {
         if constexpr (Given::HAS_BIAS)
-            scale_and_add_bias(scores, streamed);
+            scale_and_add_bias(scores, extras);
         else
             EACH(i, STREAMED / 2) scores[i] = __fmul_rn(scores[i], common.scale);
-        hide(scores, streamed, visible);
+        hide(scores, streamed, extras);
     }
 
     // Starts the dot products of the warpgroup's owned rows with a tile of streamed ones.
@@ -194,114 +243,46 @@ template <class Given> struct Work {
         EACH(i, STREAMED / 4) factors[i / 4][i % 4] = round_pair<T>(value(2 * i), value(2 * i + 1));
     }
 
-    // Writes the thread's two rows, each times a factor. Four lanes trade words, so that each stores a whole
-    // pack.
+    // Writes the thread's two rows, each times a factor.
     template <int WIDTH, int SUMS>
     void write(const bxi_cuda_matrices &to, int rows, const f32 (&totals)[SUMS],
                const f32 (&factors)[2]) const {
-        int member = threadIdx.x % 4;
-        EACH(h, 2) {
-            T *row = matrix<T>(to) + own_row(h) * to.row_stride + 8 * member;
-            EACH(part, SUMS / 16) {
-                u32 words[4];
-                EACH(j, 4) {
-                    int i = 16 * part + 4 * j + 2 * h;
-                    words[j] = round_pair<T>(totals[i] * factors[h], totals[i + 1] * factors[h]);
-                }
-                EACH(level, 2) EACH(pair, 2) {
-                    int distance = 1 << level, low = pair << (1 - level), high = low + distance;
-                    bool is_high = member & distance;
-                    u32 taken = __shfl_xor_sync(~0U, is_high ? words[low] : words[high], distance);
-                    words[low] = is_high ? taken : words[low];
-                    words[high] = is_high ? words[high] : taken;
-                }
-                if (own_row(h) < rows && 32 * part + 8 * member < WIDTH)
-                    *(uint4 *)(row + 32 * part) = {words[0], words[1], words[2], words[3]};
-            }
-        }
+        EACH(h, 2)
+        write_row(matrix<T>(to) + own_row(h) * to.row_stride, own_row(h) < rows, WIDTH, totals, h,
+                  factors[h]);
     }
 };
 
-// Under the causal rule a unit is a long tile and a short one, so that all units take about as long.
-template <class Given, class Visit> void each_tile(const Arguments &args, Visit visit) {
-#pragma unroll 1
-    for (u32 number = Given::CAUSAL ? 2 * blockIdx.x : blockIdx.x;;) {
-        u32 head = Given::CAUSAL ? number / 2 : number;
-        if (head >= (u32)args.units) return;
-        int early = peel(head, args.common.tiles), late = args.tiles - 1 - early;
-        bool is_first_of_two = Given::CAUSAL && number % 2 == 0;
-        visit(Work<Given>(args, head, is_first_of_two ? late : early));
-        number = is_first_of_two && late != early ? number + 1
-                 : Given::CAUSAL                  ? (number & ~1U) + 2 * gridDim.x
-                                                  : number + gridDim.x;
-    }
-}
-
-// The block's shared memory, and how far its user has got in it.
-template <class Given> struct Pipeline {
+// A thread's dropout for one tile of owned rows.
+template <class Given> struct Dropout {
     using Tile = Work<Given>;
-    using OwnedFeatures = Panels<Tile::OWNED, Given::FEATURES>;
-    using OwnedValues = Panels<Tile::OWNED, Tile::IS_FORWARD ? 0 : Given::VALUES>;
-    using Features = Panels<Tile::STREAMED, Given::FEATURES>;
-    using Values = Panels<Tile::STREAMED, Given::VALUES>;
-    static constexpr int STATE_BYTES = Tile::OWNS_KEYS ? Tile::STREAMED * BXI_ATTENTION_ROW_STATE_BYTES : 0;
+    Draws streamed;
+    u32 own[2];
 
-    Ring<Given::OWNED_STAGES, OwnedFeatures::BYTES + OwnedValues::BYTES> owned;
-    Ring<Given::STAGES, Features::BYTES> features; // with the streamed queries' states
-    Ring<Given::STAGES, Values::BYTES> values;
-    u32 all_states;
-    u32 tile = 0, step = 0; // the next fills of the first ring, and of the other two
-
-    Pipeline() {
-        owned.buffers =
-            (shared_address(shared_memory) + PANEL_ALIGNMENT - 1) / PANEL_ALIGNMENT * PANEL_ALIGNMENT;
-        features.buffers = owned.buffers + owned.BYTES;
-        values.buffers = features.buffers + features.BYTES;
-        all_states = values.buffers + values.BYTES;
-        owned.barriers = all_states + Given::STAGES * STATE_BYTES;
-        features.barriers = owned.barriers + owned.BARRIER_BYTES;
-        values.barriers = features.barriers + features.BARRIER_BYTES;
-        static_assert(PANEL_ALIGNMENT + decltype(owned)::BYTES + decltype(features)::BYTES +
-                              decltype(values)::BYTES + Given::STAGES * STATE_BYTES +
-                              decltype(owned)::BARRIER_BYTES + 2 * decltype(values)::BARRIER_BYTES <=
-                          Given::SHARED_BYTES,
-                      "the host sizes shared memory");
+    explicit Dropout(const Tile &work) {
+        if constexpr (Given::HAS_SEEDS) {
+            i64 seed = *work.template matrix<const i64>(work.common.seeds);
+            streamed = Draws(seed, Tile::OWNS_KEYS ? Draws::QUERIES : Draws::KEYS);
+            EACH(h, 2) own[h] = Draws(seed, Tile::OWNS_KEYS ? Draws::KEYS : Draws::QUERIES)[work.own_row(h)];
+        }
     }
 
-    void init() const {
-        constexpr int WARPS = BXI_HOPPER_GROUPS * WARPGROUP / BXI_CUDA_WARP;
-        owned.init(WARPS);
-        features.init(WARPS);
-        values.init(WARPS);
+    static f32 keep_scale(const Tile &work) {
+        return Given::HAS_SEEDS ? work.common.keep_scale : 1;
     }
 
-    u32 states() const {
-        return all_states + step % Given::STAGES * STATE_BYTES;
-    }
-
-    void fill_owned(const Tile &work) {
-        owned.start_filling(tile);
-        work.template start_copy<OwnedFeatures>(owned.buffer(tile), BXI_OWNED_FEATURES, work.first,
-                                                owned.full(tile));
-        work.template start_copy<OwnedValues>(owned.buffer(tile) + OwnedFeatures::BYTES, BXI_OWNED_VALUES,
-                                              work.first, owned.full(tile));
-        tile++;
-    }
-
-    // The first streamed rows go before the owned ones, whose buffer is the last to come free.
-    void fill(const Tile &work) {
-        if (work.begin >= work.end) return;
-#pragma unroll 1
-        for (int row = work.begin; row < work.end; row += Tile::STREAMED, step++) {
-            features.start_filling(step, Features::BYTES + STATE_BYTES);
-            work.template start_copy<Features>(features.buffer(step), BXI_STREAMED_FEATURES, row,
-                                               features.full(step));
-            if (STATE_BYTES)
-                start_bulk_copy(states(), work.row_states() + row / 2, STATE_BYTES, features.full(step));
-            if (row == work.begin) fill_owned(work);
-            values.start_filling(step);
-            work.template start_copy<Values>(values.buffer(step), BXI_STREAMED_VALUES, row,
-                                             values.full(step));
+    // Calls visit(element, whether it is kept) for a tile of streamed rows, whose draws the lanes share out.
+    template <class Visit> void each(const Tile &work, int first, Visit visit) const {
+        constexpr int WARP = BXI_CUDA_WARP;
+        if constexpr (Given::HAS_SEEDS) {
+            u32 draws[(Tile::STREAMED + WARP - 1) / WARP];
+            EACH(w, sizeof draws / sizeof *draws) draws[w] = streamed[first + w * WARP + threadIdx.x % WARP];
+            EACH(j, Tile::STREAMED / 8) EACH(e, 2) {
+                u32 draw = __shfl_sync(~0U, draws[8 * j / WARP], 8 * j % WARP + first_column() + e);
+                EACH(h, 2) visit(4 * j + 2 * h + e, is_kept(own[h], draw, work.common.keep_below));
+            }
+        } else {
+            EACH(i, Tile::STREAMED / 2) visit(i, true);
         }
     }
 };

@@ -2,8 +2,9 @@
 // registers while tiles of the other kind stream through shared memory. Each result has one owner, so the
 // gradient takes two kernels and no atomics.
 //
-// The host defines FEATURES, VALUES, BATCH_RANK, the type Bias, HAS_BIAS, HAS_MASK, HAS_SEEDS and CAUSAL.
-// The kernels are templates so that only the one asked for is compiled.
+// The host defines FEATURES, VALUES, BATCH_RANK, STAGES, the type Bias, HAS_BIAS, HAS_MASK, HAS_SEEDS, CAUSAL
+// and MAKES_BIAS. With IN_PARTS, blocks share out the keys. With HAS_LINES, the rows of the bias and the mask
+// are contiguous. The kernels are templates so that only the one asked for is compiled.
 
 using Arguments = bxi_cuda_attention_arguments;
 using FeatureTile = Tile<FEATURES>;
@@ -11,7 +12,10 @@ using ValueTile = Tile<VALUES>;
 
 constexpr f32 LOG2_E = 1.4426950408889634F;
 constexpr bool HAS_EXTRAS = HAS_BIAS || HAS_MASK;
-constexpr bool IS_NARROW = FEATURES <= 64 && VALUES <= 64;
+constexpr bool IS_NARROW = is_half<T> && FEATURES <= 64 && VALUES <= 64;
+
+// Whether the gradient takes a tile in one stretch of code. With more work to a chunk, that would spill.
+constexpr bool UNROLLS = (is_half<T> || TF32) && (FEATURES + VALUES) * sizeof(T) <= 512;
 
 // What turns a query's score into its weight, and that weight's gradient into the score's.
 struct alignas(BXI_ATTENTION_ROW_STATE_BYTES) RowState {
@@ -29,30 +33,37 @@ struct Stage {
     RowState states[TILE];
 };
 
-static_assert(sizeof(Stage) == BXI_ATTENTION_STAGE_BYTES(FEATURES, VALUES), "the host sizes shared memory");
+static_assert(sizeof(Stage) == BXI_ATTENTION_STAGE_BYTES(FEATURES, VALUES, sizeof(T)),
+              "the host sizes shared memory");
 
 inline Stage &stage(int number) {
-    return ((Stage *)shared_memory)[number];
+    return ((Stage *)shared_memory)[number % STAGES];
 }
 
 // A block's share of the work: one tile of one head.
 struct Work {
     const Arguments &arguments;
-    int head, first;
+    int head, first, part;
     int position[BXI_ATTENTION_BATCH_RANK];
     Matrix<Bias> bias;
     Matrix<boolean> mask;
-    i64 seed;
+    Draws query_draws, key_draws;
 
     explicit Work(const Arguments &given) : arguments(given) {
+        await_predecessor();
         head = blockIdx.x;
+        part = IN_PARTS ? peel(head, given.parts.count) : 0;
         first = peel(head, given.tiles) * TILE;
         int rest = head;
         EACH(back, BATCH_RANK)
         position[BATCH_RANK - 1 - back] = peel(rest, given.batch[BATCH_RANK - 1 - back]);
         if constexpr (HAS_BIAS) bias = matrix<Bias>(given.bias);
         if constexpr (HAS_MASK) mask = matrix<boolean>(given.mask);
-        if constexpr (HAS_SEEDS) seed = matrix<i64>(given.seeds).at(0);
+        if constexpr (HAS_LINES) bias.column_stride = mask.column_stride = 1;
+        if constexpr (HAS_SEEDS) {
+            query_draws = Draws(matrix<i64>(given.seeds).at(0), Draws::QUERIES);
+            key_draws = Draws(matrix<i64>(given.seeds).at(0), Draws::KEYS);
+        }
     }
 
     template <class Element = T> Matrix<Element> matrix(const bxi_cuda_matrices &batch) const {
@@ -69,23 +80,47 @@ struct Work {
     // Without AT_EDGE, the caller knows that neither the causal rule nor the end of the keys hides this pair.
     template <bool AT_EDGE> f32 logit(f32 score, int query, int key) const {
         bool visible = true;
-        if constexpr (AT_EDGE || HAS_EXTRAS) visible = key < arguments.keys && query < arguments.queries;
+        if constexpr (AT_EDGE) visible = key < arguments.keys && query < arguments.queries;
         if constexpr (AT_EDGE && CAUSAL) visible = visible && key <= query;
+        f32 scaled = HAS_BIAS ? fmaf(score, arguments.scale, visible ? widen(bias.at(query, key)) : 0)
+                              : __fmul_rn(score, arguments.scale);
         if constexpr (HAS_MASK) visible = visible && widen(mask.at(query, key));
-        if (!visible) return lowest<f32>();
-        if constexpr (HAS_BIAS) return fmaf(score, arguments.scale, widen(bias.at(query, key)));
-        return __fmul_rn(score, arguments.scale);
+        return visible ? scaled : lowest<f32>();
     }
 
     // What dropout multiplies a weight by.
     f32 kept(int query, int key) const {
         if constexpr (HAS_SEEDS)
-            return philox(seed, query, key) < arguments.drop_below ? 0 : arguments.keep_scale;
+            return is_kept(query_draws[query], key_draws[key], arguments.keep_below) ? arguments.keep_scale
+                                                                                     : 0;
         return 1;
+    }
+
+    void write_bias_gradient(Sums &gradients, int first_key) const {
+        Matrix<Bias> to = matrix<Bias>(arguments.dbias);
+        EACH(pair, 4) {
+            int query = own_row(Sums::row_slot(2 * pair)), key = first_key + Sums::column(2 * pair);
+            if (query < arguments.queries)
+                store_pair(&to.at(query, key), gradients[2 * pair], gradients[2 * pair + 1],
+                           arguments.keys - key);
+        }
+    }
+
+    int first_key() const {
+        return part * arguments.parts.keys;
+    }
+
+    // Where the block writes one of its results, whose rows are `width` long.
+    template <class Element>
+    Matrix<Element> result(const bxi_cuda_matrices &whole, void *parts, int width) const {
+        if (!IN_PARTS) return matrix<Element>(whole);
+        i64 count = arguments.parts.count.size;
+        return {(Element *)parts + ((i64)head * arguments.queries * count + part) * width, count * width, 1};
     }
 
     // For a block that owns queries: the end of the keys that its first `rows` can see.
     int keys_seen(int rows) const {
+        if (IN_PARTS) return smaller(arguments.keys, first_key() + arguments.parts.keys);
         return CAUSAL ? smaller(arguments.keys, first + rows) : arguments.keys;
     }
 
@@ -94,13 +129,19 @@ struct Work {
     }
 };
 
-// Streams the tiles from `begin` to `end`, of which the caller has fetched the first into stage 0. One
-// barrier per tile says both that it has arrived and that the other stage is free.
+// Streams the tiles from `begin` to `end`. With two stages, the caller has fetched the first into stage 0,
+// and one barrier per tile says both that it has arrived and that the other stage is free. Tiles so large
+// that two stages would leave a block alone on its multiprocessor get one, and the blocks cover each other's
+// waits.
 template <class Fetch, class Use> void stream_tiles(int begin, int end, Fetch fetch, Use use) {
     for (int first = begin, current = 0; first < end; first += TILE, current ^= 1) {
+        if constexpr (STAGES == 1) {
+            __syncthreads();
+            fetch(stage(0), first);
+        }
         await_copies();
         __syncthreads();
-        if (first + TILE < end) fetch(stage(current ^ 1), first + TILE);
+        if (STAGES == 2 && first + TILE < end) fetch(stage(current ^ 1), first + TILE);
         use(stage(current), first);
     }
     __syncthreads();
@@ -118,7 +159,7 @@ struct KeyStream {
 
     explicit KeyStream(const Work &given)
         : work(given), key(given.matrix(given.arguments.key)), value(given.matrix(given.arguments.value)) {
-        fetch(stage(0), 0);
+        if (STAGES == 2) fetch(stage(0), given.first_key());
     }
 
     void fetch(Stage &into, int first) const {
@@ -133,10 +174,13 @@ struct KeyStream {
         int end = has_queries ? work.keys_seen(warp_row() + CHUNK) : 0,
             seen_by_all = work.keys_seen(warp_row() + 1);
         stream_tiles(
-            0, work.keys_seen(TILE), [&](Stage &into, int first) { fetch(into, first); },
+            work.first_key(), work.keys_seen(TILE), [&](Stage &into, int first) { fetch(into, first); },
             [&](const Stage &tile, int first) {
-                if (has_queries && first + TILE <= seen_by_all)
+                if (User::IS_UNROLLED && !HAS_EXTRAS && has_queries && first + TILE <= seen_by_all)
                     return user.template use<TILE / CHUNK, false>(tile, first, 0);
+                // Loads of the extras overlap only within one stretch of code.
+                if (User::IS_UNROLLED && HAS_EXTRAS && first + TILE / 2 < end)
+                    return user.template use<TILE / CHUNK, true>(tile, first, 0);
 #pragma unroll 1
                 for (int row = 0; row < TILE && first + row < end; row += CHUNK)
                     user.template use<1, true>(tile, first, row);
@@ -148,6 +192,7 @@ struct KeyStream {
 
 // A softmax that takes its row a part at a time, and rescales what it has whenever the peak rises.
 struct Forward {
+    static constexpr bool IS_UNROLLED = is_half<T> || TF32 || FEATURES + VALUES <= 128;
     const Work &work;
     FeatureTile::Factors queries;
     ValueTile::Totals totals = {};
@@ -203,16 +248,39 @@ __global__ void __launch_bounds__(BXI_ATTENTION_THREADS, IS_NARROW && !HAS_EXTRA
         f32 sum = row_sum(forward.sums[slot]);
         inverses[slot] = sum == 0 ? 0 : 1 / sum;
         if (lane() % 4 != 0 || work.own_row(slot) >= arguments.queries) continue;
-        work.matrix<f32>(arguments.peak).at(work.own_row(slot)) = Forward::finite(forward.peaks[slot]);
-        work.matrix<f32>(arguments.log_sum).at(work.own_row(slot)) = sum == 0 ? 0 : logf(sum);
+        work.result<f32>(arguments.peak, arguments.parts.peak, 1).at(work.own_row(slot)) =
+            Forward::finite(forward.peaks[slot]);
+        work.result<f32>(arguments.log_sum, arguments.parts.log_sum, 1).at(work.own_row(slot)) =
+            sum == 0 && !IN_PARTS ? 0 : logf(sum);
     }
-    stage(0).values.write(work.matrix(arguments.y), work.first, arguments.queries, forward.totals,
-                          inverses[0], inverses[1]);
+    stage(0).values.write(work.result<T>(arguments.y, arguments.parts.y, VALUES), work.first,
+                          arguments.queries, forward.totals, inverses[0], inverses[1]);
+}
+
+// A block takes one query, which `tiles` counts here. There are no more parts than a warp has lanes.
+template <class = void> __global__ void merge_attention(const Arguments arguments) {
+    Work work(arguments);
+    int query = work.first / TILE, count = arguments.parts.count.size;
+    i64 first = (i64)blockIdx.x * count;
+    f32 log_sum = lane() < count ? arguments.parts.log_sum[first + lane()] : lowest<f32>();
+    f32 own_peak = lane() < count ? arguments.parts.peak[first + lane()] : 0;
+    own_peak = log_sum == lowest<f32>() ? log_sum : own_peak;
+    f32 peak = Forward::finite(fold_along_x<Maximum>(own_peak)), weight = __expf(own_peak - peak + log_sum);
+    f32 sum = fold_along_x<Sum>(weight), total = 0;
+    int column = threadIdx.y * BXI_CUDA_WARP + lane();
+    const T *values = (const T *)arguments.parts.y + first * VALUES + smaller(column, VALUES - 1);
+    EACH(part, BXI_CUDA_WARP)
+    total += __shfl_sync(~0U, weight, part) * (part < count ? widen(values[part * VALUES]) : 0);
+    if (column < VALUES) work.matrix(arguments.y).at(query, column) = narrow<T>(sum == 0 ? 0 : total / sum);
+    if (column != 0) return;
+    work.matrix<f32>(arguments.peak).at(query) = peak;
+    work.matrix<f32>(arguments.log_sum).at(query) = sum == 0 ? 0 : logf(sum);
 }
 
 // ---- The queries' gradient ----
 
 struct QueryGradient {
+    static constexpr bool IS_UNROLLED = UNROLLS;
     const Work &work;
     FeatureTile::Factors queries;
     ValueTile::Factors upstream;
@@ -233,6 +301,7 @@ struct QueryGradient {
                 residuals[Sums::row_slot(i)] += gradients[i];
             }
             tile.features.add_weighted(totals, rounded(gradients), chunk);
+            if constexpr (MAKES_BIAS) work.write_bias_gradient(gradients, first + chunk);
         }
     }
 };
@@ -241,7 +310,7 @@ template <class = void>
 __global__ void __launch_bounds__(BXI_ATTENTION_THREADS, IS_NARROW && !HAS_EXTRAS ? 4 : 2)
     attention_query_grad(const Arguments arguments) {
     Work work(arguments);
-    ValueTile &results = *(ValueTile *)&stage(2);
+    ValueTile &results = *(ValueTile *)(&stage(0) + STAGES);
     stage(1).features.fetch(work.matrix(arguments.query), work.first, arguments.queries);
     stage(1).values.fetch(work.matrix(arguments.dy), work.first, arguments.queries);
     results.fetch(work.matrix(arguments.y), work.first, arguments.queries);
@@ -266,7 +335,7 @@ __global__ void __launch_bounds__(BXI_ATTENTION_THREADS, IS_NARROW && !HAS_EXTRA
     // are the first causal queries, whose gradients all but cancel: their keys fill one tile, which stays in
     // place.
 #pragma unroll 1
-    for (int runs = CAUSAL && work.first == 0 ? 2 : 1; runs > 0; runs--) {
+    for (int runs = is_half<T> && CAUSAL && work.first == 0 ? 2 : 1; runs > 0; runs--) {
         gradient.totals = {};
         keys.run(gradient);
         EACH(slot, 2) {
@@ -323,15 +392,15 @@ __global__ void __launch_bounds__(BXI_ATTENTION_THREADS, IS_NARROW && !HAS_EXTRA
     int begin = CAUSAL ? work.first : 0;
     stage(1).features.fetch(work.matrix(arguments.key), work.first, arguments.keys);
     stage(1).values.fetch(work.matrix(arguments.value), work.first, arguments.keys);
-    fetch(stage(0), begin);
+    if (STAGES == 2) fetch(stage(0), begin);
     await_first_tiles();
 
     KeyGradient gradient = {work, stage(1).features.warp_rows(), stage(1).values.warp_rows()};
     stream_tiles(begin, arguments.queries, fetch, [&](const Stage &tile, int first) {
         if (work.first + warp_row() >= arguments.keys) return;
         bool on_diagonal = CAUSAL && first == begin;
-        if (!on_diagonal && first + TILE <= arguments.queries) {
-            EACH(c, TILE / CHUNK) gradient.use<false>(tile, first, c * CHUNK);
+        if (UNROLLS && !on_diagonal && first + (HAS_EXTRAS ? TILE / 2 : TILE) <= arguments.queries) {
+            EACH(c, TILE / CHUNK) gradient.use<HAS_EXTRAS>(tile, first, c * CHUNK);
             return;
         }
 #pragma unroll 1

@@ -6,7 +6,7 @@
 #include "backend/cuda/jit/launcher.h"
 
 enum {
-    BXI_CUDA_MOST_SOURCES = 8,
+    BXI_CUDA_MOST_SOURCES = 10,
     BXI_CUDA_MOST_NUMBERS = 18,
     BXI_CUDA_MOST_WIDTHS = 4,
 };

@@ -14,6 +14,7 @@
     ROW(bxi_cuda_plain_matmul) \
     ROW(bxi_cuda_tiled_bytes) \
     ROW(bxi_cuda_plain_bytes) \
+    ROW(bxi_cuda_hopper_gradient) \
     ROW(bxi_cuda_hopper_attention) \
     ROW(bxi_cuda_tiled_attention)
 // clang-format on
