@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from . import headers
+from . import headers, julia
 
 # The generated files that are kept in the repository.
-EMITTERS: dict[str, Callable[[headers.Api], str]] = {}
+EMITTERS: dict[str, Callable[[headers.Api], str]] = {"julia/src/LibBorax.jl": julia.emit}
 
 
 def main() -> int:
