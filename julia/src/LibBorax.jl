@@ -20,6 +20,7 @@ const BX_UNMAPPED = -2147483648
 const BX_MAX_FIELDS = 8
 const BX_UNLABELED = -1
 const BX_NO_WORKERS = -1
+const BX_MAX_RULE_STATES = 4
 const BX_DLPACK_READ_ONLY = 1
 const BX_DLPACK_IS_COPIED = 2
 const BX_DLPACK_CPU = 1
@@ -35,7 +36,6 @@ const BX_DLPACK_BOOL = 6
 const BX_DLPACK_E4M3 = 10
 const BX_MAX_PATH = 4096
 const BX_IMAGENET_CLASSES = 1000
-const BX_MAX_RULE_STATES = 4
 const BX_END = 9223372036854775807
 const BX_MAX_METRICS = 12
 
@@ -84,14 +84,6 @@ const bx_window_kind = Cint
 const BX_WINDOW_HANN = bx_window_kind(0)
 const BX_WINDOW_HAMMING = bx_window_kind(1)
 const BX_WINDOW_BLACKMAN = bx_window_kind(2)
-const bx_loss_reduction = Cint
-const BX_LOSS_MEAN = bx_loss_reduction(0)
-const BX_LOSS_SUM = bx_loss_reduction(1)
-const BX_LOSS_NONE = bx_loss_reduction(2)
-const bx_scores = Cint
-const BX_SCORES_LOGITS = bx_scores(0)
-const BX_SCORES_LOG_PROBABILITIES = bx_scores(1)
-const BX_SCORES_PROBABILITIES = bx_scores(2)
 const bx_csv_header = Cint
 const BX_CSV_HEADER_AUTO = bx_csv_header(0)
 const BX_CSV_HEADER_PRESENT = bx_csv_header(1)
@@ -156,6 +148,40 @@ const bx_role = Cint
 const BX_ROLE_PARAMETER = bx_role(1)
 const BX_ROLE_BUFFER = bx_role(2)
 const BX_ROLE_GENERATOR = bx_role(4)
+const bx_schedule_kind = Cint
+const BX_SCHEDULE_CONSTANT = bx_schedule_kind(0)
+const BX_SCHEDULE_STEP = bx_schedule_kind(1)
+const BX_SCHEDULE_COSINE = bx_schedule_kind(2)
+const BX_SCHEDULE_LINEAR = bx_schedule_kind(3)
+const BX_SCHEDULE_ONE_CYCLE = bx_schedule_kind(4)
+const bx_rule = Cint
+const BX_RULE_SGD = bx_rule(0)
+const BX_RULE_RMSPROP = bx_rule(1)
+const BX_RULE_RPROP = bx_rule(2)
+const BX_RULE_ADAM = bx_rule(3)
+const BX_RULE_ADAMW = bx_rule(4)
+const BX_RULE_AMSGRAD = bx_rule(5)
+const BX_RULE_ADAMAX = bx_rule(6)
+const BX_RULE_NADAM = bx_rule(7)
+const BX_RULE_RADAM = bx_rule(8)
+const BX_RULE_OADAM = bx_rule(9)
+const BX_RULE_ADAGRAD = bx_rule(10)
+const BX_RULE_ADADELTA = bx_rule(11)
+const BX_RULE_ADABELIEF = bx_rule(12)
+const BX_RULE_LION = bx_rule(13)
+const BX_RULE_CUSTOM = bx_rule(14)
+const bx_average = Cint
+const BX_AVERAGE_OFF = bx_average(0)
+const BX_AVERAGE_EXPONENTIAL = bx_average(1)
+const BX_AVERAGE_EQUAL = bx_average(2)
+const bx_loss_reduction = Cint
+const BX_LOSS_MEAN = bx_loss_reduction(0)
+const BX_LOSS_SUM = bx_loss_reduction(1)
+const BX_LOSS_NONE = bx_loss_reduction(2)
+const bx_scores = Cint
+const BX_SCORES_LOGITS = bx_scores(0)
+const BX_SCORES_LOG_PROBABILITIES = bx_scores(1)
+const BX_SCORES_PROBABILITIES = bx_scores(2)
 const bx_dist_reduction = Cint
 const BX_DIST_SUM = bx_dist_reduction(0)
 const BX_DIST_MEAN = bx_dist_reduction(1)
@@ -196,32 +222,6 @@ const bx_onnx_scores = Cint
 const BX_ONNX_RAW = bx_onnx_scores(0)
 const BX_ONNX_SOFTMAX = bx_onnx_scores(1)
 const BX_ONNX_SIGMOID = bx_onnx_scores(2)
-const bx_schedule_kind = Cint
-const BX_SCHEDULE_CONSTANT = bx_schedule_kind(0)
-const BX_SCHEDULE_STEP = bx_schedule_kind(1)
-const BX_SCHEDULE_COSINE = bx_schedule_kind(2)
-const BX_SCHEDULE_LINEAR = bx_schedule_kind(3)
-const BX_SCHEDULE_ONE_CYCLE = bx_schedule_kind(4)
-const bx_rule = Cint
-const BX_RULE_SGD = bx_rule(0)
-const BX_RULE_RMSPROP = bx_rule(1)
-const BX_RULE_RPROP = bx_rule(2)
-const BX_RULE_ADAM = bx_rule(3)
-const BX_RULE_ADAMW = bx_rule(4)
-const BX_RULE_AMSGRAD = bx_rule(5)
-const BX_RULE_ADAMAX = bx_rule(6)
-const BX_RULE_NADAM = bx_rule(7)
-const BX_RULE_RADAM = bx_rule(8)
-const BX_RULE_OADAM = bx_rule(9)
-const BX_RULE_ADAGRAD = bx_rule(10)
-const BX_RULE_ADADELTA = bx_rule(11)
-const BX_RULE_ADABELIEF = bx_rule(12)
-const BX_RULE_LION = bx_rule(13)
-const BX_RULE_CUSTOM = bx_rule(14)
-const bx_average = Cint
-const BX_AVERAGE_OFF = bx_average(0)
-const BX_AVERAGE_EXPONENTIAL = bx_average(1)
-const BX_AVERAGE_EQUAL = bx_average(2)
 const bx_task = Cint
 const BX_TASK_DEFAULT = bx_task(0)
 const BX_TASK_CLASSIFY = bx_task(1)
@@ -260,9 +260,6 @@ abstract type bx_tensor end
 abstract type bx_tape end
 abstract type bx_grads end
 abstract type bx_compiled end
-abstract type bx_context end
-abstract type bx_cuda_kernel end
-abstract type bx_op end
 abstract type bx_strings end
 abstract type bx_dict end
 abstract type bx_table end
@@ -270,12 +267,16 @@ abstract type bx_dataset end
 abstract type bx_loader end
 abstract type bx_image_stream end
 abstract type bx_module end
-abstract type bx_dist end
-abstract type bx_config end
 abstract type bx_plateau end
 abstract type bx_optimizer end
-abstract type bx_predictor end
 abstract type bx_profile end
+abstract type bx_string end
+abstract type bx_context end
+abstract type bx_cuda_kernel end
+abstract type bx_op end
+abstract type bx_dist end
+abstract type bx_config end
+abstract type bx_predictor end
 
 struct bx_optional; is_set::Bool; value::Cdouble end
 struct bx_device; kind::bx_device_kind; index::Cint end
@@ -297,10 +298,6 @@ struct bx_window_opts <: Sized; size::Csize_t; dtype::bx_dtype; device::bx_devic
 struct bx_stft_opts <: Sized; size::Csize_t; hop::Int64; window::Ptr{bx_tensor}; uncentered::Bool; pad_zeros::Bool; normalized::Bool; two_sided::Bool; power::Cdouble; length::Int64 end
 struct bx_mel_opts <: Sized; size::Csize_t; dtype::bx_dtype; device::bx_device; low::Cdouble; high::Cdouble; slaney::Bool; equal_areas::Bool end
 struct bx_decibel_opts <: Sized; size::Csize_t; reference::Cdouble; floor::Cdouble; range::Cdouble end
-struct bx_ctc_opts <: Sized; size::Csize_t; input_lengths::Ptr{bx_tensor}; target_lengths::Ptr{bx_tensor}; blank::Int64; zero_infinity::Bool end
-struct bx_loss_opts <: Sized; size::Csize_t; reduction::bx_loss_reduction; weight::Ptr{bx_tensor}; scores::bx_scores; smoothing::Cdouble; axes::bx_axes; ignore_index::bx_optional; positive_weight::Ptr{bx_tensor}; rates::Bool end
-struct bx_nms_opts <: Sized; size::Csize_t; groups::Ptr{bx_tensor}; limit::Int64 end
-struct bx_roi_align_opts <: Sized; size::Csize_t; scale::bx_optional; samples::Int64; aligned::Bool end
 struct bx_pullback_opts <: Sized; size::Csize_t; keep_tape::Bool end
 struct bx_jacobian_opts <: Sized; size::Csize_t; forward::Bool end
 struct bx_check_gradients_opts <: Sized; size::Csize_t; order::Cint; step::Cdouble; tolerance::Cdouble; seed::UInt64; skip_jvp::Bool end
@@ -310,13 +307,6 @@ struct bx_per_sample_grads_opts <: Sized; size::Csize_t end
 struct bx_mapslices_opts <: Sized; size::Csize_t; slice_by_slice::Bool end
 struct bx_compile_opts <: Sized; size::Csize_t; max_plans::Csize_t; skip_passes::Ptr{Cchar} end
 struct bx_compiled_info <: Sized; size::Csize_t; calls::UInt64; traces::UInt64; plans::Csize_t end
-struct bx_context_opts <: Sized; size::Csize_t end
-struct bx_scan_opts <: Sized; size::Csize_t; steps::Int64; reverse::Bool end
-struct bx_while_opts <: Sized; size::Csize_t; max_steps::Int64 end
-struct bx_cuda_compile_opts <: Sized; size::Csize_t; file_name::Ptr{Cchar}; flags::Ptr{Ptr{Cchar}}; flag_count::Csize_t end
-struct bx_cuda_launch_opts <: Sized; size::Csize_t; grid::NTuple{3,UInt32}; block::NTuple{3,UInt32}; shared_bytes::Csize_t end
-struct bx_op_call <: Sized; size::Csize_t; context::Ptr{Cvoid}; attrs::Ptr{Cvoid}; inputs::bx_list; outputs::bx_list end
-struct bx_op_opts <: Sized; size::Csize_t; output_count::Csize_t; attrs_size::Csize_t; context::Ptr{Cvoid}; release::Ptr{Cvoid}; forward::Ptr{Cvoid}; describe::Ptr{Cvoid}; cpu::Ptr{Cvoid}; cuda::Ptr{Cvoid}; vjp::Ptr{Cvoid}; jvp::Ptr{Cvoid}; vmap::Ptr{Cvoid} end
 struct bx_safetensors_opts <: Sized; size::Csize_t; map::Bool end
 struct bx_weights_opts <: Sized; size::Csize_t; map::Bool; entry::Ptr{Cchar} end
 struct bx_npy_opts <: Sized; size::Csize_t end
@@ -346,6 +336,25 @@ struct bx_layer_info <: Sized; size::Csize_t; path::Ptr{Cchar}; kind::Ptr{Cchar}
 struct bx_module_summary_opts <: Sized; size::Csize_t; depth::Cint end
 struct bx_module_opts <: Sized; size::Csize_t; forward::Ptr{Cvoid}; forward_many::Ptr{Cvoid}; input_count::Csize_t; output_count::Csize_t; input_names::Ptr{Ptr{Cchar}}; config::Ptr{Cvoid}; config_size::Csize_t; release::Ptr{Cvoid}; copies_inputs::Bool end
 struct bx_module_declare_opts <: Sized; size::Csize_t; role::bx_role; dtype::bx_dtype; layout::bx_layout; init::Ptr{bx_init_opts}; optional::Bool end
+struct bx_schedule_opts <: Sized; size::Csize_t; kind::bx_schedule_kind; steps::Int64; warmup::Int64; decay::Cdouble; floor::bx_optional; function_::Ptr{Cvoid}; context::Ptr{Cvoid} end
+struct bx_plateau_opts <: Sized; size::Csize_t; patience::bx_optional; threshold::bx_optional; maximize::Bool; cooldown::Int64; optimizer::Ptr{bx_optimizer}; factor::Cdouble; min_lr::Cdouble end
+struct bx_update <: Sized; size::Csize_t; parameter::Ptr{bx_tensor}; gradient::Ptr{bx_tensor}; lr::Ptr{bx_tensor}; step::Ptr{bx_tensor}; state::Ptr{Ptr{bx_tensor}}; context::Ptr{Cvoid} end
+struct bx_optimizer_opts <: Sized; size::Csize_t; lr::Cdouble; momentum::Cdouble; beta1::bx_optional; beta2::bx_optional; epsilon::bx_optional; weight_decay::bx_optional; decoupled::Bool; nesterov::Bool; centered::Bool; schedule::Ptr{bx_schedule_opts}; clip_norm::Cdouble; clip_value::Cdouble; accumulate::Int64; loss_scale::Cdouble; loss_scale_interval::Int64; average::bx_average; average_decay::Cdouble; average_start::Int64; names::Ptr{Ptr{Cchar}}; rule::Ptr{Cvoid}; rule_states::Csize_t; context::Ptr{Cvoid} end
+struct bx_optimizer_group_opts <: Sized; size::Csize_t; lr::bx_optional; momentum::bx_optional; beta1::bx_optional; beta2::bx_optional; epsilon::bx_optional; weight_decay::bx_optional end
+struct bx_optimizer_state_opts <: Sized; size::Csize_t; prefix::Ptr{Cchar} end
+struct bx_profile_opts <: Sized; size::Csize_t; by_shape::Bool end
+struct bx_profile_entry <: Sized; size::Csize_t; op::Ptr{Cchar}; calls::UInt64; launches::UInt64; seconds::Cdouble; bytes::Cdouble; flops::Cdouble end
+struct bx_ctc_opts <: Sized; size::Csize_t; input_lengths::Ptr{bx_tensor}; target_lengths::Ptr{bx_tensor}; blank::Int64; zero_infinity::Bool end
+struct bx_loss_opts <: Sized; size::Csize_t; reduction::bx_loss_reduction; weight::Ptr{bx_tensor}; scores::bx_scores; smoothing::Cdouble; axes::bx_axes; ignore_index::bx_optional; positive_weight::Ptr{bx_tensor}; rates::Bool end
+struct bx_nms_opts <: Sized; size::Csize_t; groups::Ptr{bx_tensor}; limit::Int64 end
+struct bx_roi_align_opts <: Sized; size::Csize_t; scale::bx_optional; samples::Int64; aligned::Bool end
+struct bx_context_opts <: Sized; size::Csize_t end
+struct bx_scan_opts <: Sized; size::Csize_t; steps::Int64; reverse::Bool end
+struct bx_while_opts <: Sized; size::Csize_t; max_steps::Int64 end
+struct bx_cuda_compile_opts <: Sized; size::Csize_t; file_name::Ptr{Cchar}; flags::Ptr{Ptr{Cchar}}; flag_count::Csize_t end
+struct bx_cuda_launch_opts <: Sized; size::Csize_t; grid::NTuple{3,UInt32}; block::NTuple{3,UInt32}; shared_bytes::Csize_t end
+struct bx_op_call <: Sized; size::Csize_t; context::Ptr{Cvoid}; attrs::Ptr{Cvoid}; inputs::bx_list; outputs::bx_list end
+struct bx_op_opts <: Sized; size::Csize_t; output_count::Csize_t; attrs_size::Csize_t; context::Ptr{Cvoid}; release::Ptr{Cvoid}; forward::Ptr{Cvoid}; describe::Ptr{Cvoid}; cpu::Ptr{Cvoid}; cuda::Ptr{Cvoid}; vjp::Ptr{Cvoid}; jvp::Ptr{Cvoid}; vmap::Ptr{Cvoid} end
 struct bx_dist_opts <: Sized; size::Csize_t; timeout_seconds::Cdouble; bucket_bytes::Csize_t; keep_threads::Bool end
 struct bx_dlpack_view; data::Ptr{Cvoid}; device_type::Int32; device_id::Int32; rank::Int32; type_code::UInt8; type_bits::UInt8; type_lanes::UInt16; shape::Ptr{Int64}; strides::Ptr{Int64}; byte_offset::UInt64 end
 struct bx_dlpack; major::UInt32; minor::UInt32; context::Ptr{Cvoid}; deleter::Ptr{Cvoid}; flags::UInt64; view::bx_dlpack_view end
@@ -381,18 +390,10 @@ struct bx_onnx_save_opts <: Sized; size::Csize_t; config::Ptr{bx_config}; weight
 struct bx_onnx_info <: Sized; size::Csize_t; opset::Int64; producer::Ptr{Cchar}; producer_version::Ptr{Cchar}; input_count::Csize_t; output_count::Csize_t; node_count::Csize_t end
 struct bx_onnx_port <: Sized; size::Csize_t; name::Ptr{Cchar}; dtype::bx_dtype; shape::bx_shape; size_names::NTuple{8,Ptr{Cchar}} end
 struct bx_onnx_export_opts <: Sized; size::Csize_t; batch_axes::Ptr{Cint}; input_names::Ptr{Ptr{Cchar}}; output_names::Ptr{Ptr{Cchar}}; config::Ptr{bx_config}; output_count::Csize_t; opset::Cint; fixed_batch::Bool; external_data::Bool end
-struct bx_schedule_opts <: Sized; size::Csize_t; kind::bx_schedule_kind; steps::Int64; warmup::Int64; decay::Cdouble; floor::bx_optional; function_::Ptr{Cvoid}; context::Ptr{Cvoid} end
-struct bx_plateau_opts <: Sized; size::Csize_t; patience::bx_optional; threshold::bx_optional; maximize::Bool; cooldown::Int64; optimizer::Ptr{bx_optimizer}; factor::Cdouble; min_lr::Cdouble end
-struct bx_update <: Sized; size::Csize_t; parameter::Ptr{bx_tensor}; gradient::Ptr{bx_tensor}; lr::Ptr{bx_tensor}; step::Ptr{bx_tensor}; state::Ptr{Ptr{bx_tensor}}; context::Ptr{Cvoid} end
-struct bx_optimizer_opts <: Sized; size::Csize_t; lr::Cdouble; momentum::Cdouble; beta1::bx_optional; beta2::bx_optional; epsilon::bx_optional; weight_decay::bx_optional; decoupled::Bool; nesterov::Bool; centered::Bool; schedule::Ptr{bx_schedule_opts}; clip_norm::Cdouble; clip_value::Cdouble; accumulate::Int64; loss_scale::Cdouble; loss_scale_interval::Int64; average::bx_average; average_decay::Cdouble; average_start::Int64; names::Ptr{Ptr{Cchar}}; rule::Ptr{Cvoid}; rule_states::Csize_t; context::Ptr{Cvoid} end
-struct bx_optimizer_group_opts <: Sized; size::Csize_t; lr::bx_optional; momentum::bx_optional; beta1::bx_optional; beta2::bx_optional; epsilon::bx_optional; weight_decay::bx_optional end
-struct bx_optimizer_state_opts <: Sized; size::Csize_t; prefix::Ptr{Cchar} end
 struct bx_predictor_opts <: Sized; size::Csize_t; task::bx_task; device::bx_device; dtype::bx_dtype; weights::Ptr{Cchar}; prefix::Ptr{Cchar}; hub::Ptr{bx_hub_opts}; compile::Bool end
 struct bx_predict_opts <: Sized; size::Csize_t; threshold::bx_optional end
 struct bx_find_config_opts <: Sized; size::Csize_t; path::Ptr{Cchar} end
 struct bx_draw_opts <: Sized; size::Csize_t; config::Ptr{bx_config}; no_legend::Bool end
-struct bx_profile_opts <: Sized; size::Csize_t; by_shape::Bool end
-struct bx_profile_entry <: Sized; size::Csize_t; op::Ptr{Cchar}; calls::UInt64; launches::UInt64; seconds::Cdouble; bytes::Cdouble; flops::Cdouble end
 struct bx_quantize_opts <: Sized; size::Csize_t; dtype::bx_dtype; tolerance::Cdouble; held_out::bx_list; progress::Ptr{Cvoid}; context::Ptr{Cvoid} end
 struct bx_quantize_info <: Sized; size::Csize_t; layers::Int64; quantized::Int64; quantized_work::Cdouble; error::Cdouble; agreement::Cdouble end
 struct bx_reduce_opts <: Sized; size::Csize_t; axes::bx_axes; keep_axes::Bool; correction::bx_optional; order::bx_optional end
@@ -538,30 +539,6 @@ bx_spectrogram(x, frame, opts) = @ccall gc_safe=true libborax.bx_spectrogram(x::
 bx_mel_filters(mels, frame, sample_rate, opts) = @ccall gc_safe=true libborax.bx_mel_filters(mels::Int64, frame::Int64, sample_rate::Cdouble, opts::Ptr{bx_mel_opts})::Ptr{bx_tensor}
 bx_power_to_db(power, opts) = @ccall gc_safe=true libborax.bx_power_to_db(power::Ptr{bx_tensor}, opts::Ptr{bx_decibel_opts})::Ptr{bx_tensor}
 bx_db_to_power(decibels, opts) = @ccall gc_safe=true libborax.bx_db_to_power(decibels::Ptr{bx_tensor}, opts::Ptr{bx_decibel_opts})::Ptr{bx_tensor}
-bx_ctc(scores, targets, opts) = @ccall gc_safe=true libborax.bx_ctc(scores::Ptr{bx_tensor}, targets::Ptr{bx_tensor}, opts::Ptr{bx_ctc_opts})::Ptr{bx_tensor}
-bx_mae_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_mae_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_mse_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_mse_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_msle_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_msle_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_huber_loss(prediction, target, delta, opts) = @ccall gc_safe=true libborax.bx_huber_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, delta::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_poisson_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_poisson_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_cross_entropy(prediction, target, opts) = @ccall gc_safe=true libborax.bx_cross_entropy(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_focal_loss(prediction, target, gamma, opts) = @ccall gc_safe=true libborax.bx_focal_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, gamma::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_kl_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_kl_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_ctc_loss(scores, targets, ctc, opts) = @ccall gc_safe=true libborax.bx_ctc_loss(scores::Ptr{bx_tensor}, targets::Ptr{bx_tensor}, ctc::Ptr{bx_ctc_opts}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_binary_cross_entropy(prediction, target, opts) = @ccall gc_safe=true libborax.bx_binary_cross_entropy(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_binary_focal_loss(prediction, target, gamma, opts) = @ccall gc_safe=true libborax.bx_binary_focal_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, gamma::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_hinge_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_hinge_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_squared_hinge_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_squared_hinge_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_contrastive_loss(distance, target, margin, opts) = @ccall gc_safe=true libborax.bx_contrastive_loss(distance::Ptr{bx_tensor}, target::Ptr{bx_tensor}, margin::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_dice_loss(prediction, target, smooth, opts) = @ccall gc_safe=true libborax.bx_dice_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, smooth::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_tversky_loss(prediction, target, beta, opts) = @ccall gc_safe=true libborax.bx_tversky_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, beta::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_box_iou(a, b) = @ccall gc_safe=true libborax.bx_box_iou(a::Ptr{bx_tensor}, b::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_nms(boxes, scores, threshold, opts) = @ccall gc_safe=true libborax.bx_nms(boxes::Ptr{bx_tensor}, scores::Ptr{bx_tensor}, threshold::Cdouble, opts::Ptr{bx_nms_opts})::Ptr{bx_tensor}
-bx_roi_align(x, boxes, images, size, opts) = @ccall gc_safe=true libborax.bx_roi_align(x::Ptr{bx_tensor}, boxes::Ptr{bx_tensor}, images::Ptr{bx_tensor}, size::bx_shape, opts::Ptr{bx_roi_align_opts})::Ptr{bx_tensor}
-bx_iou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_iou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_giou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_giou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_diou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_diou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
-bx_ciou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_ciou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
 bx_record(inputs) = @ccall gc_safe=true libborax.bx_record(inputs::bx_list)::Ptr{bx_tape}
 bx_backward(tape, loss) = @ccall gc_safe=true libborax.bx_backward(tape::Ptr{bx_tape}, loss::Ptr{bx_tensor})::Ptr{bx_grads}
 bx_pullback(tape, outputs, upstream, opts) = @ccall gc_safe=true libborax.bx_pullback(tape::Ptr{bx_tape}, outputs::bx_list, upstream::bx_list, opts::Ptr{bx_pullback_opts})::Ptr{bx_grads}
@@ -590,26 +567,6 @@ bx_call(compiled, inputs, outputs) = @ccall gc_safe=true libborax.bx_call(compil
 bx_compiled_describe(compiled, info) = @ccall gc_safe=true libborax.bx_compiled_describe(compiled::Ptr{bx_compiled}, info::Ptr{bx_compiled_info})::bx_status
 bx_compiled_print(compiled, stream) = @ccall gc_safe=true libborax.bx_compiled_print(compiled::Ptr{bx_compiled}, stream::Ptr{Cvoid})::bx_status
 bx_compiled_free(compiled) = @ccall gc_safe=true libborax.bx_compiled_free(compiled::Ptr{bx_compiled})::Cvoid
-bx_complex(real, imaginary) = @ccall gc_safe=true libborax.bx_complex(real::Ptr{bx_tensor}, imaginary::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_polar(magnitude, angle) = @ccall gc_safe=true libborax.bx_polar(magnitude::Ptr{bx_tensor}, angle::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_real(z) = @ccall gc_safe=true libborax.bx_real(z::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_imag(z) = @ccall gc_safe=true libborax.bx_imag(z::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_conj(z) = @ccall gc_safe=true libborax.bx_conj(z::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_angle(z) = @ccall gc_safe=true libborax.bx_angle(z::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_context_new(opts) = @ccall gc_safe=true libborax.bx_context_new(opts::Ptr{bx_context_opts})::Ptr{bx_context}
-bx_context_enter(context) = @ccall gc_safe=true libborax.bx_context_enter(context::Ptr{bx_context})::bx_status
-bx_context_leave(context) = @ccall gc_safe=true libborax.bx_context_leave(context::Ptr{bx_context})::bx_status
-bx_context_free(context) = @ccall gc_safe=true libborax.bx_context_free(context::Ptr{bx_context})::bx_status
-bx_set_memory_hook(hook, context) = @ccall gc_safe=true libborax.bx_set_memory_hook(hook::Ptr{Cvoid}, context::Ptr{Cvoid})::Cvoid
-bx_scan(f, context, carried, scanned, outputs, output_count, opts) = @ccall gc_safe=true libborax.bx_scan(f::Ptr{Cvoid}, context::Ptr{Cvoid}, carried::bx_list, scanned::bx_list, outputs::Ptr{Ptr{bx_tensor}}, output_count::Csize_t, opts::Ptr{bx_scan_opts})::bx_status
-bx_while(holds, f, context, carried, outputs, opts) = @ccall gc_safe=true libborax.bx_while(holds::Ptr{Cvoid}, f::Ptr{Cvoid}, context::Ptr{Cvoid}, carried::bx_list, outputs::Ptr{Ptr{bx_tensor}}, opts::Ptr{bx_while_opts})::bx_status
-bx_cond(predicate, if_true, if_false, context, inputs, outputs, output_count) = @ccall gc_safe=true libborax.bx_cond(predicate::Ptr{bx_tensor}, if_true::Ptr{Cvoid}, if_false::Ptr{Cvoid}, context::Ptr{Cvoid}, inputs::bx_list, outputs::Ptr{Ptr{bx_tensor}}, output_count::Csize_t)::bx_status
-bx_cuda_compile(source, name, opts) = @ccall gc_safe=true libborax.bx_cuda_compile(source::Cstring, name::Cstring, opts::Ptr{bx_cuda_compile_opts})::Ptr{bx_cuda_kernel}
-bx_cuda_launch(kernel, device, arguments, opts) = @ccall gc_safe=true libborax.bx_cuda_launch(kernel::Ptr{bx_cuda_kernel}, device::bx_device, arguments::Ptr{Ptr{Cvoid}}, opts::Ptr{bx_cuda_launch_opts})::bx_status
-bx_cuda_kernel_free(kernel) = @ccall gc_safe=true libborax.bx_cuda_kernel_free(kernel::Ptr{bx_cuda_kernel})::Cvoid
-bx_op_new(name, opts) = @ccall gc_safe=true libborax.bx_op_new(name::Cstring, opts::Ptr{bx_op_opts})::Ptr{bx_op}
-bx_op_apply(op, attrs, inputs, outputs) = @ccall gc_safe=true libborax.bx_op_apply(op::Ptr{bx_op}, attrs::Ptr{Cvoid}, inputs::bx_list, outputs::Ptr{Ptr{bx_tensor}})::bx_status
-bx_op_free(op) = @ccall gc_safe=true libborax.bx_op_free(op::Ptr{bx_op})::Cvoid
 bx_strings_count(strings) = @ccall gc_safe=true libborax.bx_strings_count(strings::Ptr{bx_strings})::Csize_t
 bx_strings_at(strings, index) = @ccall gc_safe=true libborax.bx_strings_at(strings::Ptr{bx_strings}, index::Csize_t)::Ptr{Cchar}
 bx_strings_free(strings) = @ccall gc_safe=true libborax.bx_strings_free(strings::Ptr{bx_strings})::Cvoid
@@ -729,6 +686,83 @@ bx_module_register(self, name, value, role) = @ccall gc_safe=true libborax.bx_mo
 bx_module_replace(module_, path, child) = @ccall gc_safe=true libborax.bx_module_replace(module_::Ptr{bx_module}, path::Cstring, child::Ptr{bx_module})::bx_status
 bx_module_tie(module_, path, variable) = @ccall gc_safe=true libborax.bx_module_tie(module_::Ptr{bx_module}, path::Cstring, variable::Ptr{bx_tensor})::bx_status
 bx_module_set_init(module_, kind, path, init) = @ccall gc_safe=true libborax.bx_module_set_init(module_::Ptr{bx_module}, kind::Cstring, path::Cstring, init::Ptr{bx_init_opts})::bx_status
+bx_schedule_factor(step, opts) = @ccall gc_safe=true libborax.bx_schedule_factor(step::Ptr{bx_tensor}, opts::Ptr{bx_schedule_opts})::Ptr{bx_tensor}
+bx_plateau_new(opts) = @ccall gc_safe=true libborax.bx_plateau_new(opts::Ptr{bx_plateau_opts})::Ptr{bx_plateau}
+bx_plateau_reached(plateau, result) = @ccall gc_safe=true libborax.bx_plateau_reached(plateau::Ptr{bx_plateau}, result::Cdouble)::Bool
+bx_plateau_state(plateau) = @ccall gc_safe=true libborax.bx_plateau_state(plateau::Ptr{bx_plateau})::Ptr{bx_tensor}
+bx_plateau_free(plateau) = @ccall gc_safe=true libborax.bx_plateau_free(plateau::Ptr{bx_plateau})::Cvoid
+bx_optimizer_new(rule, parameters, opts) = @ccall gc_safe=true libborax.bx_optimizer_new(rule::bx_rule, parameters::bx_list, opts::Ptr{bx_optimizer_opts})::Ptr{bx_optimizer}
+bx_optimizer_free(optimizer) = @ccall gc_safe=true libborax.bx_optimizer_free(optimizer::Ptr{bx_optimizer})::Cvoid
+bx_optimizer_step(optimizer, grads) = @ccall gc_safe=true libborax.bx_optimizer_step(optimizer::Ptr{bx_optimizer}, grads::Ptr{bx_grads})::bx_status
+bx_optimizer_scale_loss(optimizer, loss) = @ccall gc_safe=true libborax.bx_optimizer_scale_loss(optimizer::Ptr{bx_optimizer}, loss::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_optimizer_swap_average(optimizer) = @ccall gc_safe=true libborax.bx_optimizer_swap_average(optimizer::Ptr{bx_optimizer})::bx_status
+bx_optimizer_add_group(optimizer, parameters, opts) = @ccall gc_safe=true libborax.bx_optimizer_add_group(optimizer::Ptr{bx_optimizer}, parameters::bx_list, opts::Ptr{bx_optimizer_group_opts})::bx_status
+bx_optimizer_group_count(optimizer) = @ccall gc_safe=true libborax.bx_optimizer_group_count(optimizer::Ptr{bx_optimizer})::Csize_t
+bx_optimizer_lr(optimizer, group) = @ccall gc_safe=true libborax.bx_optimizer_lr(optimizer::Ptr{bx_optimizer}, group::Csize_t)::Cdouble
+bx_optimizer_set_lr(optimizer, group, lr) = @ccall gc_safe=true libborax.bx_optimizer_set_lr(optimizer::Ptr{bx_optimizer}, group::Csize_t, lr::Cdouble)::bx_status
+bx_optimizer_store(optimizer, dict, opts) = @ccall gc_safe=true libborax.bx_optimizer_store(optimizer::Ptr{bx_optimizer}, dict::Ptr{bx_dict}, opts::Ptr{bx_optimizer_state_opts})::bx_status
+bx_optimizer_restore(optimizer, dict, opts) = @ccall gc_safe=true libborax.bx_optimizer_restore(optimizer::Ptr{bx_optimizer}, dict::Ptr{bx_dict}, opts::Ptr{bx_optimizer_state_opts})::bx_status
+bx_profile_begin(opts) = @ccall gc_safe=true libborax.bx_profile_begin(opts::Ptr{bx_profile_opts})::Ptr{bx_profile}
+bx_profile_end(profile) = @ccall gc_safe=true libborax.bx_profile_end(profile::Ptr{bx_profile})::Cvoid
+bx_profile_count(profile) = @ccall gc_safe=true libborax.bx_profile_count(profile::Ptr{bx_profile})::Csize_t
+bx_profile_at(profile, index, entry) = @ccall gc_safe=true libborax.bx_profile_at(profile::Ptr{bx_profile}, index::Csize_t, entry::Ptr{bx_profile_entry})::bx_status
+bx_profile_print(profile, stream) = @ccall gc_safe=true libborax.bx_profile_print(profile::Ptr{bx_profile}, stream::Ptr{Cvoid})::bx_status
+bx_profile_free(profile) = @ccall gc_safe=true libborax.bx_profile_free(profile::Ptr{bx_profile})::Cvoid
+bx_tape_keep(tape) = @ccall gc_safe=true libborax.bx_tape_keep(tape::Ptr{bx_tape})::Ptr{bx_tape}
+bx_print_to_string(x, opts) = @ccall gc_safe=true libborax.bx_print_to_string(x::Ptr{bx_tensor}, opts::Ptr{bx_print_opts})::Ptr{bx_string}
+bx_compiled_print_to_string(compiled) = @ccall gc_safe=true libborax.bx_compiled_print_to_string(compiled::Ptr{bx_compiled})::Ptr{bx_string}
+bx_profile_print_to_string(profile) = @ccall gc_safe=true libborax.bx_profile_print_to_string(profile::Ptr{bx_profile})::Ptr{bx_string}
+bx_module_summary_to_string(module_, inputs, opts) = @ccall gc_safe=true libborax.bx_module_summary_to_string(module_::Ptr{bx_module}, inputs::bx_list, opts::Ptr{bx_module_summary_opts})::Ptr{bx_string}
+bx_string_text(string) = @ccall gc_safe=true libborax.bx_string_text(string::Ptr{bx_string})::Ptr{Cchar}
+bx_string_free(string) = @ccall gc_safe=true libborax.bx_string_free(string::Ptr{bx_string})::Cvoid
+bx_compiled_on_free(compiled, release, context) = @ccall gc_safe=true libborax.bx_compiled_on_free(compiled::Ptr{bx_compiled}, release::Ptr{Cvoid}, context::Ptr{Cvoid})::bx_status
+bx_module_on_free(module_, release, context) = @ccall gc_safe=true libborax.bx_module_on_free(module_::Ptr{bx_module}, release::Ptr{Cvoid}, context::Ptr{Cvoid})::bx_status
+bx_optimizer_on_free(optimizer, release, context) = @ccall gc_safe=true libborax.bx_optimizer_on_free(optimizer::Ptr{bx_optimizer}, release::Ptr{Cvoid}, context::Ptr{Cvoid})::bx_status
+bx_dataset_on_free(dataset, release, context) = @ccall gc_safe=true libborax.bx_dataset_on_free(dataset::Ptr{bx_dataset}, release::Ptr{Cvoid}, context::Ptr{Cvoid})::bx_status
+bx_ctc(scores, targets, opts) = @ccall gc_safe=true libborax.bx_ctc(scores::Ptr{bx_tensor}, targets::Ptr{bx_tensor}, opts::Ptr{bx_ctc_opts})::Ptr{bx_tensor}
+bx_mae_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_mae_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_mse_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_mse_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_msle_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_msle_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_huber_loss(prediction, target, delta, opts) = @ccall gc_safe=true libborax.bx_huber_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, delta::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_poisson_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_poisson_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_cross_entropy(prediction, target, opts) = @ccall gc_safe=true libborax.bx_cross_entropy(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_focal_loss(prediction, target, gamma, opts) = @ccall gc_safe=true libborax.bx_focal_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, gamma::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_kl_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_kl_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_ctc_loss(scores, targets, ctc, opts) = @ccall gc_safe=true libborax.bx_ctc_loss(scores::Ptr{bx_tensor}, targets::Ptr{bx_tensor}, ctc::Ptr{bx_ctc_opts}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_binary_cross_entropy(prediction, target, opts) = @ccall gc_safe=true libborax.bx_binary_cross_entropy(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_binary_focal_loss(prediction, target, gamma, opts) = @ccall gc_safe=true libborax.bx_binary_focal_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, gamma::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_hinge_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_hinge_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_squared_hinge_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_squared_hinge_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_contrastive_loss(distance, target, margin, opts) = @ccall gc_safe=true libborax.bx_contrastive_loss(distance::Ptr{bx_tensor}, target::Ptr{bx_tensor}, margin::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_dice_loss(prediction, target, smooth, opts) = @ccall gc_safe=true libborax.bx_dice_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, smooth::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_tversky_loss(prediction, target, beta, opts) = @ccall gc_safe=true libborax.bx_tversky_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, beta::Cdouble, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_box_iou(a, b) = @ccall gc_safe=true libborax.bx_box_iou(a::Ptr{bx_tensor}, b::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_nms(boxes, scores, threshold, opts) = @ccall gc_safe=true libborax.bx_nms(boxes::Ptr{bx_tensor}, scores::Ptr{bx_tensor}, threshold::Cdouble, opts::Ptr{bx_nms_opts})::Ptr{bx_tensor}
+bx_roi_align(x, boxes, images, size, opts) = @ccall gc_safe=true libborax.bx_roi_align(x::Ptr{bx_tensor}, boxes::Ptr{bx_tensor}, images::Ptr{bx_tensor}, size::bx_shape, opts::Ptr{bx_roi_align_opts})::Ptr{bx_tensor}
+bx_iou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_iou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_giou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_giou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_diou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_diou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_ciou_loss(prediction, target, opts) = @ccall gc_safe=true libborax.bx_ciou_loss(prediction::Ptr{bx_tensor}, target::Ptr{bx_tensor}, opts::Ptr{bx_loss_opts})::Ptr{bx_tensor}
+bx_complex(real, imaginary) = @ccall gc_safe=true libborax.bx_complex(real::Ptr{bx_tensor}, imaginary::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_polar(magnitude, angle) = @ccall gc_safe=true libborax.bx_polar(magnitude::Ptr{bx_tensor}, angle::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_real(z) = @ccall gc_safe=true libborax.bx_real(z::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_imag(z) = @ccall gc_safe=true libborax.bx_imag(z::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_conj(z) = @ccall gc_safe=true libborax.bx_conj(z::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_angle(z) = @ccall gc_safe=true libborax.bx_angle(z::Ptr{bx_tensor})::Ptr{bx_tensor}
+bx_context_new(opts) = @ccall gc_safe=true libborax.bx_context_new(opts::Ptr{bx_context_opts})::Ptr{bx_context}
+bx_context_enter(context) = @ccall gc_safe=true libborax.bx_context_enter(context::Ptr{bx_context})::bx_status
+bx_context_leave(context) = @ccall gc_safe=true libborax.bx_context_leave(context::Ptr{bx_context})::bx_status
+bx_context_free(context) = @ccall gc_safe=true libborax.bx_context_free(context::Ptr{bx_context})::bx_status
+bx_set_memory_hook(hook, context) = @ccall gc_safe=true libborax.bx_set_memory_hook(hook::Ptr{Cvoid}, context::Ptr{Cvoid})::Cvoid
+bx_scan(f, context, carried, scanned, outputs, output_count, opts) = @ccall gc_safe=true libborax.bx_scan(f::Ptr{Cvoid}, context::Ptr{Cvoid}, carried::bx_list, scanned::bx_list, outputs::Ptr{Ptr{bx_tensor}}, output_count::Csize_t, opts::Ptr{bx_scan_opts})::bx_status
+bx_while(holds, f, context, carried, outputs, opts) = @ccall gc_safe=true libborax.bx_while(holds::Ptr{Cvoid}, f::Ptr{Cvoid}, context::Ptr{Cvoid}, carried::bx_list, outputs::Ptr{Ptr{bx_tensor}}, opts::Ptr{bx_while_opts})::bx_status
+bx_cond(predicate, if_true, if_false, context, inputs, outputs, output_count) = @ccall gc_safe=true libborax.bx_cond(predicate::Ptr{bx_tensor}, if_true::Ptr{Cvoid}, if_false::Ptr{Cvoid}, context::Ptr{Cvoid}, inputs::bx_list, outputs::Ptr{Ptr{bx_tensor}}, output_count::Csize_t)::bx_status
+bx_cuda_compile(source, name, opts) = @ccall gc_safe=true libborax.bx_cuda_compile(source::Cstring, name::Cstring, opts::Ptr{bx_cuda_compile_opts})::Ptr{bx_cuda_kernel}
+bx_cuda_launch(kernel, device, arguments, opts) = @ccall gc_safe=true libborax.bx_cuda_launch(kernel::Ptr{bx_cuda_kernel}, device::bx_device, arguments::Ptr{Ptr{Cvoid}}, opts::Ptr{bx_cuda_launch_opts})::bx_status
+bx_cuda_kernel_free(kernel) = @ccall gc_safe=true libborax.bx_cuda_kernel_free(kernel::Ptr{bx_cuda_kernel})::Cvoid
+bx_op_new(name, opts) = @ccall gc_safe=true libborax.bx_op_new(name::Cstring, opts::Ptr{bx_op_opts})::Ptr{bx_op}
+bx_op_apply(op, attrs, inputs, outputs) = @ccall gc_safe=true libborax.bx_op_apply(op::Ptr{bx_op}, attrs::Ptr{Cvoid}, inputs::bx_list, outputs::Ptr{Ptr{bx_tensor}})::bx_status
+bx_op_free(op) = @ccall gc_safe=true libborax.bx_op_free(op::Ptr{bx_op})::Cvoid
 bx_dist_join(opts) = @ccall gc_safe=true libborax.bx_dist_join(opts::Ptr{bx_dist_opts})::Ptr{bx_dist}
 bx_dist_split(group, color) = @ccall gc_safe=true libborax.bx_dist_split(group::Ptr{bx_dist}, color::Cint)::Ptr{bx_dist}
 bx_dist_leave(group) = @ccall gc_safe=true libborax.bx_dist_leave(group::Ptr{bx_dist})::bx_status
@@ -954,22 +988,6 @@ bx_is_onnx(model) = @ccall gc_safe=true libborax.bx_is_onnx(model::Ptr{bx_module
 bx_onnx_operator(index) = @ccall gc_safe=true libborax.bx_onnx_operator(index::Csize_t)::Ptr{Cchar}
 bx_onnx_export_function(f, context, examples, output_count, path, opts) = @ccall gc_safe=true libborax.bx_onnx_export_function(f::Ptr{Cvoid}, context::Ptr{Cvoid}, examples::bx_list, output_count::Csize_t, path::Cstring, opts::Ptr{bx_onnx_export_opts})::bx_status
 bx_onnx_export(module_, examples, path, opts) = @ccall gc_safe=true libborax.bx_onnx_export(module_::Ptr{bx_module}, examples::bx_list, path::Cstring, opts::Ptr{bx_onnx_export_opts})::bx_status
-bx_schedule_factor(step, opts) = @ccall gc_safe=true libborax.bx_schedule_factor(step::Ptr{bx_tensor}, opts::Ptr{bx_schedule_opts})::Ptr{bx_tensor}
-bx_plateau_new(opts) = @ccall gc_safe=true libborax.bx_plateau_new(opts::Ptr{bx_plateau_opts})::Ptr{bx_plateau}
-bx_plateau_reached(plateau, result) = @ccall gc_safe=true libborax.bx_plateau_reached(plateau::Ptr{bx_plateau}, result::Cdouble)::Bool
-bx_plateau_state(plateau) = @ccall gc_safe=true libborax.bx_plateau_state(plateau::Ptr{bx_plateau})::Ptr{bx_tensor}
-bx_plateau_free(plateau) = @ccall gc_safe=true libborax.bx_plateau_free(plateau::Ptr{bx_plateau})::Cvoid
-bx_optimizer_new(rule, parameters, opts) = @ccall gc_safe=true libborax.bx_optimizer_new(rule::bx_rule, parameters::bx_list, opts::Ptr{bx_optimizer_opts})::Ptr{bx_optimizer}
-bx_optimizer_free(optimizer) = @ccall gc_safe=true libborax.bx_optimizer_free(optimizer::Ptr{bx_optimizer})::Cvoid
-bx_optimizer_step(optimizer, grads) = @ccall gc_safe=true libborax.bx_optimizer_step(optimizer::Ptr{bx_optimizer}, grads::Ptr{bx_grads})::bx_status
-bx_optimizer_scale_loss(optimizer, loss) = @ccall gc_safe=true libborax.bx_optimizer_scale_loss(optimizer::Ptr{bx_optimizer}, loss::Ptr{bx_tensor})::Ptr{bx_tensor}
-bx_optimizer_swap_average(optimizer) = @ccall gc_safe=true libborax.bx_optimizer_swap_average(optimizer::Ptr{bx_optimizer})::bx_status
-bx_optimizer_add_group(optimizer, parameters, opts) = @ccall gc_safe=true libborax.bx_optimizer_add_group(optimizer::Ptr{bx_optimizer}, parameters::bx_list, opts::Ptr{bx_optimizer_group_opts})::bx_status
-bx_optimizer_group_count(optimizer) = @ccall gc_safe=true libborax.bx_optimizer_group_count(optimizer::Ptr{bx_optimizer})::Csize_t
-bx_optimizer_lr(optimizer, group) = @ccall gc_safe=true libborax.bx_optimizer_lr(optimizer::Ptr{bx_optimizer}, group::Csize_t)::Cdouble
-bx_optimizer_set_lr(optimizer, group, lr) = @ccall gc_safe=true libborax.bx_optimizer_set_lr(optimizer::Ptr{bx_optimizer}, group::Csize_t, lr::Cdouble)::bx_status
-bx_optimizer_store(optimizer, dict, opts) = @ccall gc_safe=true libborax.bx_optimizer_store(optimizer::Ptr{bx_optimizer}, dict::Ptr{bx_dict}, opts::Ptr{bx_optimizer_state_opts})::bx_status
-bx_optimizer_restore(optimizer, dict, opts) = @ccall gc_safe=true libborax.bx_optimizer_restore(optimizer::Ptr{bx_optimizer}, dict::Ptr{bx_dict}, opts::Ptr{bx_optimizer_state_opts})::bx_status
 bx_task_name(task) = @ccall gc_safe=true libborax.bx_task_name(task::bx_task)::Ptr{Cchar}
 bx_config_task(config) = @ccall gc_safe=true libborax.bx_config_task(config::Ptr{bx_config})::bx_task
 bx_config_set_task(config, task) = @ccall gc_safe=true libborax.bx_config_set_task(config::Ptr{bx_config}, task::bx_task)::bx_status
@@ -997,12 +1015,6 @@ bx_class_log_probabilities(model, config, logits) = @ccall gc_safe=true libborax
 bx_draw_mask(image, mask, opts) = @ccall gc_safe=true libborax.bx_draw_mask(image::Ptr{bx_tensor}, mask::Ptr{bx_tensor}, opts::Ptr{bx_draw_opts})::Ptr{bx_tensor}
 bx_draw_boxes(image, boxes, opts) = @ccall gc_safe=true libborax.bx_draw_boxes(image::Ptr{bx_tensor}, boxes::Ptr{bx_tensor}, opts::Ptr{bx_draw_opts})::Ptr{bx_tensor}
 bx_class_colors(count) = @ccall gc_safe=true libborax.bx_class_colors(count::Int64)::Ptr{bx_tensor}
-bx_profile_begin(opts) = @ccall gc_safe=true libborax.bx_profile_begin(opts::Ptr{bx_profile_opts})::Ptr{bx_profile}
-bx_profile_end(profile) = @ccall gc_safe=true libborax.bx_profile_end(profile::Ptr{bx_profile})::Cvoid
-bx_profile_count(profile) = @ccall gc_safe=true libborax.bx_profile_count(profile::Ptr{bx_profile})::Csize_t
-bx_profile_at(profile, index, entry) = @ccall gc_safe=true libborax.bx_profile_at(profile::Ptr{bx_profile}, index::Csize_t, entry::Ptr{bx_profile_entry})::bx_status
-bx_profile_print(profile, stream) = @ccall gc_safe=true libborax.bx_profile_print(profile::Ptr{bx_profile}, stream::Ptr{Cvoid})::bx_status
-bx_profile_free(profile) = @ccall gc_safe=true libborax.bx_profile_free(profile::Ptr{bx_profile})::Cvoid
 bx_quantize(x, scale, zero_point, dtype) = @ccall gc_safe=true libborax.bx_quantize(x::Ptr{bx_tensor}, scale::Ptr{bx_tensor}, zero_point::Ptr{bx_tensor}, dtype::bx_dtype)::Ptr{bx_tensor}
 bx_dequantize(levels, scale, zero_point) = @ccall gc_safe=true libborax.bx_dequantize(levels::Ptr{bx_tensor}, scale::Ptr{bx_tensor}, zero_point::Ptr{bx_tensor})::Ptr{bx_tensor}
 bx_matmul_integer(a, a_zero, b, b_zero) = @ccall gc_safe=true libborax.bx_matmul_integer(a::Ptr{bx_tensor}, a_zero::Ptr{bx_tensor}, b::Ptr{bx_tensor}, b_zero::Ptr{bx_tensor})::Ptr{bx_tensor}
@@ -1097,9 +1109,6 @@ release(pointer::Ptr{bx_tensor}) = bx_free(pointer)
 release(pointer::Ptr{bx_tape}) = bx_tape_free(pointer)
 release(pointer::Ptr{bx_grads}) = bx_grads_free(pointer)
 release(pointer::Ptr{bx_compiled}) = bx_compiled_free(pointer)
-release(pointer::Ptr{bx_context}) = bx_context_free(pointer)
-release(pointer::Ptr{bx_cuda_kernel}) = bx_cuda_kernel_free(pointer)
-release(pointer::Ptr{bx_op}) = bx_op_free(pointer)
 release(pointer::Ptr{bx_strings}) = bx_strings_free(pointer)
 release(pointer::Ptr{bx_dict}) = bx_dict_free(pointer)
 release(pointer::Ptr{bx_table}) = bx_table_free(pointer)
@@ -1107,11 +1116,15 @@ release(pointer::Ptr{bx_dataset}) = bx_dataset_free(pointer)
 release(pointer::Ptr{bx_loader}) = bx_loader_free(pointer)
 release(pointer::Ptr{bx_image_stream}) = bx_image_stream_free(pointer)
 release(pointer::Ptr{bx_module}) = bx_module_free(pointer)
-release(pointer::Ptr{bx_config}) = bx_config_free(pointer)
 release(pointer::Ptr{bx_plateau}) = bx_plateau_free(pointer)
 release(pointer::Ptr{bx_optimizer}) = bx_optimizer_free(pointer)
-release(pointer::Ptr{bx_predictor}) = bx_predictor_free(pointer)
 release(pointer::Ptr{bx_profile}) = bx_profile_free(pointer)
+release(pointer::Ptr{bx_string}) = bx_string_free(pointer)
+release(pointer::Ptr{bx_context}) = bx_context_free(pointer)
+release(pointer::Ptr{bx_cuda_kernel}) = bx_cuda_kernel_free(pointer)
+release(pointer::Ptr{bx_op}) = bx_op_free(pointer)
+release(pointer::Ptr{bx_config}) = bx_config_free(pointer)
+release(pointer::Ptr{bx_predictor}) = bx_predictor_free(pointer)
 
 const OWNERS = IdSet{Any}(Any[
     bx_share,
@@ -1175,30 +1188,6 @@ const OWNERS = IdSet{Any}(Any[
     bx_mel_filters,
     bx_power_to_db,
     bx_db_to_power,
-    bx_ctc,
-    bx_mae_loss,
-    bx_mse_loss,
-    bx_msle_loss,
-    bx_huber_loss,
-    bx_poisson_loss,
-    bx_cross_entropy,
-    bx_focal_loss,
-    bx_kl_loss,
-    bx_ctc_loss,
-    bx_binary_cross_entropy,
-    bx_binary_focal_loss,
-    bx_hinge_loss,
-    bx_squared_hinge_loss,
-    bx_contrastive_loss,
-    bx_dice_loss,
-    bx_tversky_loss,
-    bx_box_iou,
-    bx_nms,
-    bx_roi_align,
-    bx_iou_loss,
-    bx_giou_loss,
-    bx_diou_loss,
-    bx_ciou_loss,
     bx_record,
     bx_backward,
     bx_pullback,
@@ -1210,15 +1199,6 @@ const OWNERS = IdSet{Any}(Any[
     bx_per_sample_grads,
     bx_mapslices,
     bx_compile,
-    bx_complex,
-    bx_polar,
-    bx_real,
-    bx_imag,
-    bx_conj,
-    bx_angle,
-    bx_context_new,
-    bx_cuda_compile,
-    bx_op_new,
     bx_dict_new,
     bx_dict_get,
     bx_read_safetensors,
@@ -1250,16 +1230,49 @@ const OWNERS = IdSet{Any}(Any[
     bx_initialize,
     bx_module_share,
     bx_forward,
-    bx_module_child,
-    bx_module_variable,
-    bx_module_child_at,
     bx_module_new,
-    bx_module_fail,
-    bx_module_add,
-    bx_named,
-    bx_module_declare,
-    bx_module_declare_generator,
-    bx_module_register,
+    bx_schedule_factor,
+    bx_plateau_new,
+    bx_optimizer_new,
+    bx_optimizer_scale_loss,
+    bx_profile_begin,
+    bx_print_to_string,
+    bx_compiled_print_to_string,
+    bx_profile_print_to_string,
+    bx_module_summary_to_string,
+    bx_ctc,
+    bx_mae_loss,
+    bx_mse_loss,
+    bx_msle_loss,
+    bx_huber_loss,
+    bx_poisson_loss,
+    bx_cross_entropy,
+    bx_focal_loss,
+    bx_kl_loss,
+    bx_ctc_loss,
+    bx_binary_cross_entropy,
+    bx_binary_focal_loss,
+    bx_hinge_loss,
+    bx_squared_hinge_loss,
+    bx_contrastive_loss,
+    bx_dice_loss,
+    bx_tversky_loss,
+    bx_box_iou,
+    bx_nms,
+    bx_roi_align,
+    bx_iou_loss,
+    bx_giou_loss,
+    bx_diou_loss,
+    bx_ciou_loss,
+    bx_complex,
+    bx_polar,
+    bx_real,
+    bx_imag,
+    bx_conj,
+    bx_angle,
+    bx_context_new,
+    bx_cuda_compile,
+    bx_op_new,
     bx_dist_join,
     bx_dist_split,
     bx_dist_all_reduce,
@@ -1404,7 +1417,6 @@ const OWNERS = IdSet{Any}(Any[
     bx_nn_group_norm,
     bx_nn_layer_norm,
     bx_nn_rms_norm,
-    bx_nn_weight_norm,
     bx_nn_dropout,
     bx_nn_alpha_dropout,
     bx_nn_stochastic_depth,
@@ -1424,8 +1436,6 @@ const OWNERS = IdSet{Any}(Any[
     bx_linear,
     bx_model_new,
     bx_model_load,
-    bx_model_config,
-    bx_model_classifier,
     bx_model_unet,
     bx_batch_norm,
     bx_instance_norm,
@@ -1435,15 +1445,8 @@ const OWNERS = IdSet{Any}(Any[
     bx_onnx_load,
     bx_onnx_decode,
     bx_onnx_classifier,
-    bx_schedule_factor,
-    bx_plateau_new,
-    bx_plateau_state,
-    bx_optimizer_new,
-    bx_optimizer_scale_loss,
     bx_predictor_load,
     bx_predictor_new,
-    bx_predictor_model,
-    bx_predictor_config,
     bx_predict,
     bx_predictor_prepare,
     bx_predictor_draw,
@@ -1455,7 +1458,6 @@ const OWNERS = IdSet{Any}(Any[
     bx_draw_mask,
     bx_draw_boxes,
     bx_class_colors,
-    bx_profile_begin,
     bx_quantize,
     bx_dequantize,
     bx_matmul_integer,
