@@ -6,7 +6,11 @@ Base.Experimental.@optlevel 1
 Base.Experimental.@max_methods 1
 
 using Base.ScopedValues: ScopedValue, with
-using LinearAlgebra, Random, Statistics
+using LinearAlgebra, Random
+
+# Statistics comes with Julia, but Pkg would look for it in a registry if Project.toml named it, and fail offline.
+const Statistics = Base.require(Base.PkgId(Base.UUID("10745b16-79ce-11e8-11f9-7d13ad32a3b2"), "Statistics"))
+using .Statistics
 
 export BoraxArray, gpu, cpu, f16, f32, f64, fmap, gradient, withgradient, ignore_derivatives, compile, @layer
 export Chain, Parallel, SkipConnection, Dense, Embedding, Conv, CrossCor, ConvTranspose, DepthwiseConv, SamePad

@@ -19,7 +19,7 @@ PRIMITIVES = {
 }
 KEYWORDS = {"begin", "end", "function", "global", "local", "module", "quote"}
 
-PREAMBLE = '''\
+PREAMBLE = """\
 # Generated from include/borax by `python3 -m scripts.bindings`. Do not edit.
 
 "The C API as it is. Other threads may collect garbage while a call runs."
@@ -32,7 +32,7 @@ abstract type Sized end
 
 "Whether the caller must release the function's result."
 gives_ownership(@nospecialize(f)) = f in OWNERS
-'''
+"""
 
 EXPORTS = """
 for name in names(@__MODULE__; all = true)
