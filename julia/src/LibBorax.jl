@@ -289,7 +289,7 @@ struct bx_tensor_opts <: Sized; size::Csize_t; dtype::bx_dtype; device::bx_devic
 struct bx_borrow_opts <: Sized; size::Csize_t; dtype::bx_dtype; device::bx_device; strides::Ptr{Int64}; release::Ptr{Cvoid}; context::Ptr{Cvoid} end
 struct bx_print_opts <: Sized; size::Csize_t; digits::Cint; whole::Bool end
 struct bx_buffer <: Sized; size::Csize_t; data::Ptr{Cvoid}; dtype::bx_dtype; device::bx_device; shape::bx_shape; strides::NTuple{8,Int64}; stream::Ptr{Cvoid} end
-struct bx_attention_opts <: Sized; size::Csize_t; mask::Ptr{bx_tensor}; bias::Ptr{bx_tensor}; causal::Bool; scale::bx_optional; dropout::Cdouble; generator::Ptr{bx_tensor}; key_lengths::Ptr{bx_tensor}; query_offsets::Ptr{bx_tensor} end
+struct bx_attention_opts <: Sized; size::Csize_t; mask::Ptr{bx_tensor}; bias::Ptr{bx_tensor}; causal::Bool; scale::bx_optional; dropout::Cdouble; generator::Ptr{bx_tensor}; key_lengths::Ptr{bx_tensor}; query_offsets::Ptr{bx_tensor}; grouped_heads::Bool end
 struct bx_rotary_opts <: Sized; size::Csize_t; base::Cdouble; features::Int64; interleaved::Bool; offsets::Ptr{bx_tensor}; positions::Ptr{bx_tensor}; frequencies::Ptr{bx_tensor} end
 struct bx_conv_opts <: Sized; size::Csize_t; stride::NTuple{3,Int64}; dilation::NTuple{3,Int64}; pad::NTuple{3,Int64}; pad_lo::NTuple{3,Int64}; pad_hi::NTuple{3,Int64}; output_pad::NTuple{3,Int64}; groups::Int64; same::bx_same; flip::Bool end
 struct bx_pad_opts <: Sized; size::Csize_t; mode::bx_pad_mode; value::Cdouble end
