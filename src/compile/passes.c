@@ -28,6 +28,7 @@ static const pass passes[] = {
     {"fuse-loops", .on_schedule = bxi_pass_fuse_loops},
     {"epilogues", .on_schedule = bxi_pass_peel_sums},
     {NULL, .on_schedule = bxi_keep_folded_values},
+    {"mark-maxima", .on_schedule = bxi_pass_mark_maxima},
     {"nest-buffers", .on_schedule = bxi_pass_nest_buffers},
     {"epilogues", .on_schedule = bxi_pass_fuse_epilogues},
     {"join-layers", .on_schedule = bxi_pass_join_layers},

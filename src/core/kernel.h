@@ -42,7 +42,7 @@ typedef enum bxi_kernel {
     BXI_KERNEL_MAX_POOL,       /* x -> y. NaN wins; a window wholly in the padding gives the lowest value */
     BXI_KERNEL_MAX_POOL_INDEX, /* x -> i64 row-major position within in... of the first maximum, or -1 */
     BXI_KERNEL_MAX_POOL_GRAD,  /* dy, those positions -> dx */
-    BXI_KERNEL_MAX_POOL_BACK,  /* Optional, for some windows. dy, x -> dx, without storing the positions */
+    BXI_KERNEL_MAX_POOL_BACK,  /* dy, x -> dx. Where it is supported, positions may be u8 marks */
     BXI_KERNEL_MEAN_POOL,      /* x -> y. A window with nothing to count gives zero */
     BXI_KERNEL_MEAN_POOL_GRAD, /* dy -> dx */
 

@@ -223,6 +223,25 @@ DEVICE_TEST(random_concatenations) {
                      &report);
 }
 
+/* The product in the middle reuses the memory of the pooling's input, once that is free. */
+static bx_tensor *gradient_through_pooling(bx_tensor *x, bx_tensor *const *c) {
+    bx_tape *tape = bx_record(BX_LIST(x));
+    bx_tensor *pooled =
+        bx_max_pool(bx_sin(x), BX_SHAPE(3, 3), BX_OPTS(pool, .stride = {2, 2}, .pad = {1, 1}));
+    return bx_grad(bx_backward(tape, bx_sum(bx_square(bx_matmul(pooled, c[0])), NULL)), x);
+}
+
+GPU_TEST(mark_maxima) {
+    static plan_report report;
+    trial self = {gradient_through_pooling,
+                  sample_tensor(device, BX_SHAPE(2, 8, 32, 32), 1),
+                  {sample_tensor(device, BX_SHAPE(16, 64), 2)}};
+    compile_with(&self, "fuse-loops", &report);
+    long unmarked_bytes = report.arena_bytes;
+    compile_with(&self, "fuse-loops mark-maxima", &report);
+    assert_in_range(report.arena_bytes, 1, unmarked_bytes - 1);
+}
+
 FUNCTION(chain, bx_sum(bx_sin(bx_cos(bx_exp(bx_neg(bx_abs(x))))), NULL))
 
 DEVICE_TEST(memory_is_reused) {

@@ -4,10 +4,9 @@
 #include <string.h>
 
 static const char *const all_passes[] = {
-    "share",       "dead-code",         "fold-norms",  "thin-products", "layout",
-    "epilogues",   "fold-constants",    "split-loops", "fuse-loops",    "nest-buffers",
-    "in-place",    "batch-updates",     "scatters",    "patterns",      "join-products",
-    "join-layers", "quantized-products"};
+    "share",          "dead-code",   "fold-norms", "thin-products", "layout",       "epilogues",
+    "fold-constants", "split-loops", "fuse-loops", "mark-maxima",   "nest-buffers", "in-place",
+    "batch-updates",  "scatters",    "patterns",   "join-products", "join-layers",  "quantized-products"};
 
 static void run_trial(bx_list inputs, bx_tensor **outputs, void *context) {
     const trial *self = context;

@@ -92,6 +92,7 @@ bx_status bxi_pass_split_loops(bxi_schedule *schedule);
 bx_status bxi_pass_fuse_loops(bxi_schedule *schedule);
 bx_status bxi_pass_peel_sums(bxi_schedule *schedule);
 bx_status bxi_keep_folded_values(bxi_schedule *schedule); /* those that each call reads must outlast it */
+bx_status bxi_pass_mark_maxima(bxi_schedule *schedule);
 bx_status bxi_pass_nest_buffers(bxi_schedule *schedule);
 bx_status bxi_pass_fuse_epilogues(bxi_schedule *schedule);
 bx_status bxi_pass_join_layers(bxi_schedule *schedule);
