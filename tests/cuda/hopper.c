@@ -178,8 +178,7 @@ static void tiling_trial(void) {
         draw_matmul(&product);
     else
         draw_conv(&product, kernel);
-    bool can_join = !is_sliced && !is_prepared(),
-         can_pool = can_join && !tested->split && tested->rows > BXI_TILE_PANEL;
+    bool can_join = !is_sliced && !is_prepared(), can_pool = can_join && tested->rows > BXI_TILE_PANEL;
     if (compared == TRIALS - 1 && can_pool)
         add_pooling(&product, 2, 0);
     else if (can_join && !tested->uses_strips && (compared == TRIALS - 2 || !draw(0, 2)))

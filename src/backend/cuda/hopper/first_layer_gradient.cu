@@ -66,7 +66,7 @@ extern "C" __global__ void __launch_bounds__(WARPGROUP, RESIDENT_BLOCKS)
                   2 * (lane % QUAD);
         EACH(down, TAPS_DOWN)
         EACH(pair, PAIRS_ACROSS)
-            store_if(filter < args.common.columns, to + (down * PAIRS_ACROSS + pair) * OCTET,
-                     Pack<f32, 2>{{sums[pair][4 * down + 2 * half], sums[pair][4 * down + 2 * half + 1]}});
+        store_if(filter < args.common.columns, to + (down * PAIRS_ACROSS + pair) * OCTET,
+                 Pack<f32, 2>{{sums[pair][4 * down + 2 * half], sums[pair][4 * down + 2 * half + 1]}});
     }
 }

@@ -197,8 +197,8 @@ bool bxi_tile_kernel_init(bxi_tile_kernel *kernel, const bxi_tiling *tiling, con
                                   : kernel->width;
     if (kernel->piece > WIDEST_PIECE && kernel->threads == 4 * WARPGROUP) kernel->piece /= 2;
     kernel->pools = problem->pools;
-    /* Each line of a tile that pools is whole instructions, and stays in one block. */
-    if (kernel->pools && (kernel->split > 1 || kernel->tile_rows == BXI_TILE_PANEL)) return false;
+    /* Each line of a tile that pools is whole instructions. */
+    if (kernel->pools && kernel->tile_rows == BXI_TILE_PANEL) return false;
     kernel->strip_taps = 1;
     if (tiling->uses_strips && !take_strips(kernel, problem)) return false;
 

@@ -60,15 +60,22 @@ struct Finisher : Epilogue {
                                   COLUMN_STEP);
     }
 
+    template <class T = Staged> Pack<T, PACK> read_sum(u32 buffer, int row) const {
+        Pack<T, PACK> sum = read_staged(buffer, row);
+        if constexpr (!is_half<T>) EACH(other, SPLIT - 1) {
+                const auto part = read_staged(buffer, (other + 1) * SHARE + row);
+                EACH(v, PACK) sum.words[v] += part.words[v];
+            }
+        return sum;
+    }
+
     // The product's result, as it would have been stored.
     void read_link(Total (&link)[PACK], u32 buffer, int row) const {
         if (MAY_OVERSHOOT) row = smaller(row, OWN_ROWS - 1);
-        EACH(rank, SPLIT) {
-            auto staged = read_staged(buffer, rank * OWN_ROWS + (row << POOLS));
-            if constexpr (POOLS) EACH(i, 3)
-            keep_larger(staged, read_staged(buffer, 2 * row + (i + 1) % 2 + (i + 1) / 2 * LINE_ROWS));
-            EACH(v, PACK) link[v] = rank ? link[v] + staged[v] : staged[v];
-        }
+        auto sum = read_sum(buffer, row << POOLS);
+        if constexpr (POOLS) EACH(i, 3)
+        keep_larger(sum, read_sum(buffer, 2 * row + (i + 1) % 2 + (i + 1) / 2 * LINE_SHARE));
+        EACH(v, PACK) link[v] = sum[v];
         if (STAGES_HALVES) return;
         if (HAS_BIAS) EACH(v, PACK) link[v] += biases[v];
         const auto rounded = pack<Link>(link);

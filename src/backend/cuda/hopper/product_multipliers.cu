@@ -156,14 +156,15 @@ struct Multiplier {
     // Each block of a cluster gets its own rows from all the blocks, which it finds in the order of their
     // ranks. They leave from where the factors were.
     void send_to_owners(const Shared &shared) const {
-        constexpr int RUN = OWN_ROWS < WARP_ROWS ? OWN_ROWS : WARP_ROWS;
+        constexpr int RUN = LINE_SHARE < WARP_ROWS ? LINE_SHARE : WARP_ROWS;
         meet<OF_MULTIPLIERS, MULTIPLYING_GROUPS * WARPGROUP>();
         stage_totals(shared.factors.buffers);
         publish_shared();
         __syncwarp();
         if (lane >= WARP_ROWS / RUN) return;
-        u32 row = first_row + warp * WARP_ROWS + lane * RUN, owner = row / OWN_ROWS;
-        u32 to = shared.staging.buffers + (rank_in_cluster() * OWN_ROWS + row % OWN_ROWS) * STAGING_PITCH;
+        u32 row = first_row + warp * WARP_ROWS + lane * RUN, owner = row % LINE_ROWS / LINE_SHARE;
+        u32 place = rank_in_cluster() * SHARE + row / LINE_ROWS * LINE_SHARE + row % LINE_SHARE;
+        u32 to = shared.staging.buffers + place * STAGING_PITCH;
         asm volatile(
             "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
                 "r"(in_block(to, owner)),

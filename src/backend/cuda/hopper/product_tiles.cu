@@ -15,7 +15,9 @@ constexpr int PANEL_BYTES = PANEL * PANEL_ROW_BYTES, STEP_TERMS = PANEL_ROW_BYTE
 
 // A tile that POOLS by two has two lines of pixels, from neighbouring rows of the image.
 constexpr int LINES = 1 + POOLS, LINE_ROWS = TILE_ROWS / LINES, LINE_BYTES = LEFT_BYTES / LINES;
-constexpr int OWN_ROWS = TILE_ROWS / SPLIT / (LINES * LINES); // of the result, that this block finishes
+
+// Each block of a cluster gets a share of every line, and finishes the rows of the result that those make.
+constexpr int LINE_SHARE = LINE_ROWS / SPLIT, SHARE = LINES * LINE_SHARE, OWN_ROWS = LINE_SHARE / LINES;
 
 // Sums are staged rounded, with their bias, unless they are still to be added to other blocks'.
 using Staged = Choose<SPLIT == 1, Link, Total>;
