@@ -19,12 +19,16 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from multiprocessing.managers import SyncManager
 from pathlib import Path
 from typing import Any
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
 FAILED = {"ms": math.nan}
+SPAWN = multiprocessing.get_context("spawn")
+ALWAYS_AUTOTUNED = ("mapslices", "upsample-fwd")  # whole networks take many minutes
 
 Figures = dict[str, Any]  # of one side on one workload
 Results = dict[str, Figures]  # by side
@@ -83,48 +87,90 @@ def compare_builds(args: argparse.Namespace) -> Iterator[Results]:
 # ---- Peers ----
 
 
-def prepare(args: argparse.Namespace) -> bool:
-    """Writes the ONNX files and, with --jobs, fills torch.compile's cache. True if all went well."""
+def export_missing(args: argparse.Namespace) -> bool:
+    """Writes the files of the onnx-* workloads. True if all went well."""
     suffix = "-small.onnx" if args.small else ".onnx"
     onnx_names = [name for name in args.workloads if name.startswith("onnx-")]
     missing = [name for name in onnx_names if not (args.onnx_folder / f"{name}{suffix}").exists()]
-    compiles = args.jobs > 1 and not (args.export or args.against or args.eager or args.no_torch_compile)
-    if not missing and not compiles:
+    if not missing:
         return True
-    from peers import common, exported, timing
+    from peers import exported
 
-    at = common.Place(args.device, args.small)
-    tasks = {f"exporting {n}": partial(exported.export, n, args.small, args.onnx_folder) for n in missing}
-    for name in args.workloads if compiles else []:
-        tasks[f"compiling {name}"] = partial(timing.precompile, name, at, args.threads)
-    share = max(1, len(os.sched_getaffinity(0)) // args.jobs)
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(share))
-    # A process for each task, so that each gives its GPU memory back.
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(args.jobs, context, max_tasks_per_child=1) as pool:
-        futures = {what: pool.submit(task) for what, task in tasks.items()}
-        outcomes = [attempt(what, future.result, FAILED) for what, future in futures.items()]
+    with ProcessPoolExecutor(args.jobs, SPAWN) as pool:
+        futures = {name: pool.submit(exported.export, name, args.small, args.onnx_folder) for name in missing}
+        outcomes = [attempt(f"exporting {name}", future.result, FAILED) for name, future in futures.items()]
     return FAILED not in outcomes
 
 
-def compare_on_gpu(args: argparse.Namespace) -> Iterator[Results]:
+def time_gpu_peers(args: argparse.Namespace, name: str, turn: AbstractContextManager[Any]) -> Results:
+    """torch.compile gets ready before `turn`, within which nothing else uses the GPU."""
+    import torch
     from peers import common, timing
 
+    def build(wrap: common.Wrap) -> common.Call:
+        return timing.find(name, common.Place(args.device, args.small))(wrap)
+
+    def measure(peer: str, make: Callable[[], common.Call], held: int) -> Figures:
+        def figures() -> Figures:
+            return timing.time_on_gpu(make(), held, as_graph, args.seconds)
+
+        return attempt(f"{peer} on {name}", figures, FAILED)
+
+    # PyTorch's CTC copies the lengths from the host, which a CUDA graph cannot hold.
+    as_graph = not args.eager and not name.startswith("ctc")
+    timing.configure(args.device, args.threads)
+    later: dict[str, common.Wrap] = {"torch eager" if args.eager else "torch graph": timing.unchanged}
+    if args.max_autotune or (args.compiles and name.startswith(ALWAYS_AUTOTUNED)):
+        later["max-autotune"] = partial(torch.compile, mode="max-autotune-no-cudagraphs")
+    held = timing.allocated_bytes()
+    warm_up = partial(timing.warmed_up, build, torch.compile)
+    # In a list, so that measuring it lets go of its memory.
+    ready = [attempt(f"compiling {name}", warm_up)] if args.compiles else []
+    with turn:
+        results = {}
+        if ready:
+            results["torch.compile"] = measure("torch.compile", ready.pop, held) if ready[0] else FAILED
+        for peer, wrap in later.items():
+            torch._dynamo.reset()
+            results[peer] = measure(peer, partial(build, wrap), timing.allocated_bytes())
+        torch.cuda.empty_cache()
+    return results
+
+
+class Turns(AbstractContextManager[None]):
+    """Lets processes in one at a time, once all are waiting. None goes on until all have been."""
+
+    def __init__(self, manager: SyncManager, count: int) -> None:
+        self.everyone, self.lock = manager.Barrier(count), manager.Lock()
+
+    def __enter__(self) -> None:
+        self.everyone.wait()
+        self.lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self.lock.release()
+        self.everyone.wait()
+
+
+def time_gpu_peers_together(args: argparse.Namespace, names: list[str]) -> list[Results]:
+    if len(names) == 1:
+        return [time_gpu_peers(args, names[0], nullcontext())]
+    share = max(1, len(os.sched_getaffinity(0)) // len(names))
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(share))
+    with SPAWN.Manager() as manager, ProcessPoolExecutor(len(names), SPAWN) as pool:
+        turns = Turns(manager, len(names))
+        futures = [pool.submit(time_gpu_peers, args, name, turns) for name in names]
+        return [attempt("a peer's process", future.result, {"torch": FAILED}) for future in futures]
+
+
+def compare_on_gpu(args: argparse.Namespace) -> Iterator[Results]:
     side = "borax eager" if args.eager else "borax"
-    ours = run_borax(args, args.bench, args.workloads, args.eager)
-    for name in args.workloads:
-        timing.configure(args.device, args.threads)
-        wraps: dict[str, common.Wrap] = {"torch eager" if args.eager else "torch graph": timing.unchanged}
-        if not (args.eager or args.no_torch_compile):
-            wraps |= timing.compilers(name, args.device)
-        build = timing.find(name, common.Place(args.device, args.small))
-        results = {side: ours.get(name, FAILED)}
-        for peer, wrap in wraps.items():
-            # PyTorch's CTC copies the lengths from the host, which a CUDA graph cannot hold.
-            as_graph = not args.eager and not name.startswith("ctc")
-            measure = partial(timing.time_on_gpu, build, wrap, as_graph, args.seconds)
-            results[peer] = attempt(f"{peer} on {name}", measure, FAILED)
-        yield results
+    for first in range(0, len(args.workloads), args.jobs):
+        names = args.workloads[first : first + args.jobs]
+        peers = time_gpu_peers_together(args, names)
+        ours = run_borax(args, args.bench, names, args.eager)
+        for name, results in zip(names, peers, strict=True):
+            yield {side: ours.get(name, FAILED), **results}
 
 
 def compare_on_cpu(args: argparse.Namespace) -> Iterator[Results]:
@@ -186,9 +232,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--against", type=Path, metavar="PROGRAM", help="compare with this borax-bench, and with no peer")
     add("--export", action="store_true", help="only write the files of the onnx-* workloads")
     add("--onnx-folder", type=Path, default=BUILD / "onnx", help="where those files are kept")
-    add("--jobs", type=int, default=1, help="first compile the peers, untimed, in this many processes")
+    add("--jobs", type=int, default=1, help="on a GPU, compile so many peers at once, then time each")
     add("--eager", action="store_true", help="compare eager with eager only")
     add("--no-torch-compile", action="store_true", help="leave that peer out")
+    add("--max-autotune", action="store_true", help="on a GPU, add that mode of torch.compile")
     add("--small", action="store_true", help="shrink each workload, to try it out")
     add("--threads", type=int)
     add("--seconds", type=float, default=1, help="of timing, for each figure")
@@ -197,6 +244,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if not args.device and not args.export:
         parser.error("--device is needed")
+    args.compiles = not (args.eager or args.no_torch_compile)
     if args.rounds is None:
         args.rounds = 3 if args.device == "cpu" else 1
     if args.jobs < 1 or args.rounds < 1:
@@ -221,9 +269,9 @@ def main() -> None:
         probe = [args.bench, "--device", args.device, "--seconds", "1e-3", "--no-check", "cpu-housing-step"]
         if subprocess.run(probe, check=False, stdout=subprocess.DEVNULL).returncode:
             raise SystemExit(1)
-    is_prepared = prepare(args)
+    is_exported = export_missing(args)
     if args.export:
-        raise SystemExit(0 if is_prepared else 1)
+        raise SystemExit(0 if is_exported else 1)
     compare = compare_builds if args.against else compare_on_cpu if args.device == "cpu" else compare_on_gpu
     peer = args.against or f"PyTorch {importlib.metadata.version('torch')}"
     print(f"Beside {peer}; times in ms, and memory as Borax's peak over the peer's", flush=True)

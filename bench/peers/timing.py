@@ -46,14 +46,6 @@ def unchanged(f: Any) -> Any:
     return f
 
 
-def compilers(name: str, device: str) -> dict[str, Wrap]:
-    found: dict[str, Wrap] = {"torch.compile": torch.compile}
-    # It would take many minutes on a whole network.
-    if device == "cuda" and name.startswith(("mapslices", "upsample-fwd")):
-        found["max-autotune"] = partial(torch.compile, mode="max-autotune-no-cudagraphs")
-    return found
-
-
 def configure(device: str, threads: int | None) -> int:
     """Gives PyTorch its best settings, and returns its number of threads."""
     torch.backends.cudnn.benchmark = True
@@ -66,12 +58,6 @@ def configure(device: str, threads: int | None) -> int:
     if threads:
         torch.set_num_threads(threads)
     return torch.get_num_threads()
-
-
-def precompile(name: str, at: Place, threads: int | None) -> None:
-    """Fills torch.compile's cache on disk, from which a later process loads."""
-    configure(at.device, threads)
-    find(name, at)(torch.compile)()
 
 
 # ---- GPU ----
@@ -90,23 +76,34 @@ def as_graph(call: Call) -> Call:
     return graph.replay
 
 
-def time_on_gpu(build: Builder, wrap: Wrap, as_one_graph: bool, seconds: float) -> dict[str, float]:
-    if wrap is not unchanged:
-        torch._dynamo.reset()
-    gc.collect()
-    torch.cuda.empty_cache()
-    held = torch.cuda.memory_allocated()
-    start = time.perf_counter()
-    call = build(wrap)
-    call()
+def warmed_up(build: Builder, wrap: Wrap) -> Call:
+    """Compiles, but leaves cuDNN to time its kernels at the next call, when the GPU is not shared."""
+    torch._dynamo.reset()
+    # This flag is part of the key under which PyTorch keeps cuDNN's choices.
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    try:
+        call = build(wrap)
+        call()
+    finally:
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = False, True
     torch.cuda.synchronize()
-    first_call_s = time.perf_counter() - start
-    call()
+    torch.cuda.empty_cache()
+    return call
+
+
+def allocated_bytes() -> int:
+    gc.collect()
+    return torch.cuda.memory_allocated()
+
+
+def time_on_gpu(call: Call, held_by_others: int, as_one_graph: bool, seconds: float) -> dict[str, float]:
+    for _ in range(2):
+        call()
     torch.cuda.reset_peak_memory_stats()
     call()
-    peak_mib = (torch.cuda.max_memory_allocated() - held) / 2**20
+    peak_mib = (torch.cuda.max_memory_allocated() - held_by_others) / 2**20
     ms = median_ms(as_graph(call) if as_one_graph else call, torch.cuda.synchronize, seconds)
-    return {"ms": ms, "peak_mib": peak_mib, "first_call_s": first_call_s}
+    return {"ms": ms, "peak_mib": peak_mib}
 
 
 # ---- CPU ----
