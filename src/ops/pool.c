@@ -31,9 +31,6 @@ static bx_status infer_pool(const bxi_call *call, bxi_array *out) {
     bx_layout layout =
         is_gradient || is_index ? (bx_layout)geometry->layout : bxi_array_nearest_layout(first);
     *out = bxi_array_dense(is_index ? BX_I64 : first->dtype, first->device, &shape, layout);
-    /* The kernel's working memory is an output, so that a plan finds room for it in its arena. */
-    if (call->op == &op_max_pool_back)
-        out[1] = bxi_array_dense(BX_U8, first->device, &first->shape, (bx_layout)geometry->layout);
     return BX_OK;
 }
 
@@ -58,19 +55,14 @@ static void max_pool_vjp(const bxi_call *call, bx_tensor *const *grad_out, const
     const bxi_array *x = call->in[0]->array;
     const bxi_launch back = {
         .kernel = BXI_KERNEL_MAX_POOL_BACK, .device = x->device, .attrs = call->attrs, .out = x};
-    bx_tensor *out[2];
-    if (bxi_launch_is_supported(&back))
-        bxi_dispatch(&op_max_pool_back, call->attrs, NULL, BX_LIST(grad_out[0], call->in[0]), out,
-                     BXI_COUNT(out));
-    else
-        out[0] = bxi_apply(&op_max_pool_grad, call->attrs, BX_LIST(grad_out[0], positions_of(call)));
-    grad_in[0] = out[0];
+    bool has_kernel = bxi_launch_is_supported(&back);
+    grad_in[0] = bxi_apply(has_kernel ? &op_max_pool_back : &op_max_pool_grad, call->attrs,
+                           BX_LIST(grad_out[0], has_kernel ? call->in[0] : positions_of(call)));
 }
 
 static void compose_max_pool_back(const bxi_call *call) {
     bx_tensor *positions = bxi_apply(&op_max_pool_index, call->attrs, BX_LIST(call->in[1]));
     call->out[0] = bxi_apply(&op_max_pool_grad, call->attrs, BX_LIST(call->in[0], positions));
-    call->out[1] = bx_cast(positions, BX_U8);
 }
 
 static void max_pool_jvp(const bxi_call *call, bx_tensor *const *tangent_in, bx_tensor **tangent_out) {

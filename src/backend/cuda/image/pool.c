@@ -154,9 +154,11 @@ bool bxi_cuda_marks_windows(const bxi_pool_attrs *attrs, const bxi_array *x) {
     return !attrs->adaptive && spatial <= 2;
 }
 
-/* The second output is u8 in the shape of dy, for the marks. */
 bx_status bxi_cuda_max_pool_back(bxi_launcher *launcher, const bxi_launch *launch) {
-    const bxi_array *x = &launch->in[1], in[] = {launch->in[0], launch->out[1]};
+    const bxi_array *dy = &launch->in[0], *x = &launch->in[1];
+    bxi_array in[] = {*dy,
+                      bxi_array_dense(BX_U8, dy->device, &dy->shape, bxi_array_nearest_layout(launch->out))};
+    BXI_TRY(bxi_cuda_scratch_array(launcher, &in[1]));
     bxi_launch find = {.kernel = BXI_KERNEL_MAX_POOL_INDEX,
                        .attrs = launch->attrs,
                        .in = x,
@@ -167,6 +169,5 @@ bx_status bxi_cuda_max_pool_back(bxi_launcher *launcher, const bxi_launch *launc
     bxi_launch spread = *launch;
     spread.kernel = BXI_KERNEL_MAX_POOL_GRAD;
     spread.in = in;
-    spread.out_count = 1;
     return bxi_cuda_pool(launcher, &spread);
 }
