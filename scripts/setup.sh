@@ -136,8 +136,8 @@ fetch_wheels() {
     ((capability >= 75)) || cudnn_limit=9.11
     local names=("nvidia-cudnn-cu$1>=9,<$cudnn_limit" "nvidia-nccl-cu$1")
     case $1 in
-    12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas,cusolver,cufft}-cu12) ;;
-    13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas}'>=13,<14' nvidia-{cusolver,cufft}'>=12,<13') ;;
+    12) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-nvcc,cuda-cccl,cublas,cusolver,cufft,nvjpeg}-cu12) ;;
+    13) names+=(nvidia-{cuda-runtime,cuda-nvrtc,cuda-crt,cuda-cccl,cublas,nvjpeg}'>=13,<14' nvidia-{cusolver,cufft}'>=12,<13') ;;
     esac
     install_packages python
     note "Fetching: ${names[*]}"

@@ -281,6 +281,17 @@ typedef struct bx_loader bx_loader;
 
 #define BX_NO_WORKERS (-1)
 
+/** Where a loader's JPEG files are decoded. */
+typedef enum bx_decoding {
+    BX_DECODING_EXACT = 0, /**< on the CPU, so that every device gets the same bytes */
+    /**
+     * By nvJPEG, if the GPU has a decoder, the set's images do not fit in its cache, and there are fewer than
+     * 14 workers or the thread is deterministic. The pixels differ from the CPU's by about one level on
+     * average, and are the same in every run.
+     */
+    BX_DECODING_FASTEST = 1,
+} bx_decoding;
+
 typedef struct bx_loader_opts {
     size_t size;
     int64_t batch;  /**< 32 by default */
@@ -307,6 +318,8 @@ typedef struct bx_loader_opts {
 
     /** Gives only part `shard` of `shards` of every batch. Parts differ by at most one, and may be empty. */
     int shard, shards;
+
+    int64_t decoding; /**< a bx_decoding */
 } bx_loader_opts;
 
 /**

@@ -96,6 +96,9 @@ typedef struct bxi_backend {
     /* Optional: whether the launch may wait for the device, and so cannot be recorded. It reads no storage.
      */
     bool (*waits)(const bxi_launch *launch);
+
+    /* Optional: see core/staged_images.h. */
+    const struct bxi_image_backend *images;
 } bxi_backend;
 
 extern const bxi_backend bxi_cpu_backend;

@@ -1,6 +1,9 @@
 #include "data/batch.h"
 
+#include "base/memory.h"
 #include "base/options.h"
+#include "base/threads.h"
+#include "core/backend.h"
 #include "core/fuse.h"
 #include "data/augment.h"
 #include "data/draws.h"
@@ -12,7 +15,9 @@
 
 enum {
     DEFAULT_BATCH = 32,
-    SECTION_ALIGNMENT = 64
+    SECTION_ALIGNMENT = 64,
+    ENOUGH_WORKERS = 14,       /* which decode as many photos as an H200 trains ResNet-50 on with nvJPEG */
+    LEAST_STAGED_SAMPLES = 128 /* fewer are done before a stage would have been set up */
 };
 
 /* Keys that keep the uses of one seed apart. */
@@ -42,6 +47,8 @@ static bx_status read_options(bxi_batcher *self, const bx_loader_opts *given) {
         return bxi_fail(BX_ERROR_DTYPE, "images are made into floats, not %s", bx_dtype_name(opts->dtype));
     if (opts->augment && !opts->preprocess)
         return bxi_fail(BX_ERROR_ARGUMENT, "`augment` needs `preprocess`, which gives the images' size");
+    if ((uint64_t)opts->decoding > BX_DECODING_FASTEST)
+        return bxi_fail(BX_ERROR_ARGUMENT, "%" PRId64 " is not a way of decoding", opts->decoding);
     BXI_TRY(bx_device_check(opts->device));
     BXI_TRY(bxi_augment_resolve(opts->augment, &self->augment));
     self->preprocesses = opts->preprocess != NULL;
@@ -51,15 +58,41 @@ static bx_status read_options(bxi_batcher *self, const bx_loader_opts *given) {
     return BX_OK;
 }
 
+static bxi_view draw_view(const bxi_batcher *self, int64_t height, int64_t width, uint64_t seed) {
+    return bxi_draw_view(height, width, &self->preprocess, &self->augment,
+                         bxi_derive_seed(seed, FOR_AUGMENTING));
+}
+
 /* Gives a sample's image, how it is to be changed, and the other fields with that change made. */
 static bx_status read_viewed(const bxi_batcher *self, int64_t index, uint64_t seed, bxi_pixels *image,
                              bxi_view *view, bxi_field *fields) {
     const bx_dataset *dataset = self->dataset;
     BXI_TRY(bxi_dataset_read_image(dataset, index, seed, image, fields));
-    *view = bxi_draw_view(image->height, image->width, &self->preprocess, &self->augment,
-                          bxi_derive_seed(seed, FOR_AUGMENTING));
+    *view = draw_view(self, image->height, image->width, seed);
     if (!dataset->source->read_pixels || self->field_count == 1) return BX_OK;
     return bxi_read_targets(dataset->source, bxi_source_index(dataset, index), view, fields);
+}
+
+/*
+ * nvJPEG's time adds to the model's, so enough workers are faster without it. A deterministic run must not
+ * depend on their number.
+ */
+static bool wants_device_to_decode(const bxi_batcher *self) {
+    int workers = self->opts.workers ? self->opts.workers : bxi_thread_count();
+    return self->opts.decoding == BX_DECODING_FASTEST &&
+           (workers < ENOUGH_WORKERS || bxi_usable_cores() < ENOUGH_WORKERS || bx_get_deterministic());
+}
+
+static bxi_stage_plan plan_stage(const bxi_batcher *self, int64_t rows) {
+    const bxi_image_backend *backend = bxi_backend_of(self->opts.device)->images;
+    const bxi_source *source = self->dataset->source;
+    if (!backend || !self->preprocesses || !source->read_pixels ||
+        self->dataset->count < LEAST_STAGED_SAMPLES || self->preprocess.channels != 3 ||
+        self->preprocess.depth != 8 || bxi_augment_recolours(&self->augment))
+        return (bxi_stage_plan){0};
+    bool takes_jpegs =
+        wants_device_to_decode(self) && source->read_jpeg && backend->decodes_jpeg(self->opts.device.index);
+    return bxi_plan_stage(rows, &self->preprocess, takes_jpegs);
 }
 
 static bx_status lay_out_memory(bxi_batcher *self) {
@@ -82,7 +115,10 @@ static bx_status lay_out_memory(bxi_batcher *self) {
         field->data = NULL;
         self->sample_bytes[i] = (size_t)bxi_shape_numel(&field->shape) * bx_dtype_size(field->dtype);
         self->offsets[i] = self->bytes;
-        self->bytes += ((size_t)most * self->sample_bytes[i] / SECTION_ALIGNMENT + 1) * SECTION_ALIGNMENT;
+        if (i == 0) self->stage = plan_stage(self, most);
+        size_t bytes =
+            i == 0 && self->stage.rows ? bxi_stage_bytes(&self->stage) : (size_t)most * self->sample_bytes[i];
+        self->bytes += (bytes / SECTION_ALIGNMENT + 1) * SECTION_ALIGNMENT;
     }
     return BX_OK;
 }
@@ -127,6 +163,24 @@ void bxi_batcher_clear(bxi_batcher *self) {
     bx_free(self->deviation);
 }
 
+bx_status bxi_batch_memory_init(const bxi_batcher *self, bool pins, bxi_batch_memory *memory) {
+    bx_device device = self->opts.device;
+    const bxi_backend *backend = bxi_backend_of(device);
+    if (pins && backend->allocate_pinned) memory->data = backend->allocate_pinned(device.index, self->bytes);
+    memory->is_pinned = memory->data != NULL;
+    if (!memory->is_pinned && !(memory->data = bxi_malloc(self->bytes))) return BX_ERROR_MEMORY;
+    return self->stage.rows ? bxi_stage_init(&memory->stage, &self->stage, device, memory->data) : BX_OK;
+}
+
+void bxi_batch_memory_clear(const bxi_batcher *self, bxi_batch_memory *memory) {
+    bx_device device = self->opts.device;
+    bxi_stage_clear(&memory->stage);
+    if (memory->is_pinned)
+        bxi_backend_of(device)->free_pinned(device.index, memory->data);
+    else
+        free(memory->data);
+}
+
 /* ---- Which samples ---- */
 
 /* Where a shard's part of the batch starts in its epoch's order. */
@@ -159,48 +213,116 @@ static bx_status write_image(const bxi_batcher *self, const bxi_pixels *image, c
     return BX_OK;
 }
 
-static bx_status write_sample(const bxi_batcher *self, int64_t index, uint64_t seed, int64_t row,
-                              char *memory) {
-    bxi_field fields[BX_MAX_FIELDS];
-    bxi_pixels image;
-    bxi_view view;
-    BXI_TRY(self->preprocesses ? read_viewed(self, index, seed, &image, &view, fields)
-                               : bxi_dataset_read(self->dataset, index, seed, fields));
-    for (size_t i = 0; i < self->field_count; i++) {
+typedef struct sample {
+    int64_t index, row;
+    uint64_t seed;
+} sample;
+
+static sample sample_at(const bxi_batcher *self, int64_t position, int64_t row) {
+    int64_t epoch = position / self->per_epoch, place = shard_start(self, position, self->opts.shard) + row;
+    int64_t index = self->opts.shuffle
+                        ? bxi_shuffled(seed_for(self, FOR_ORDER, epoch), self->dataset->count, place)
+                        : place;
+    return (sample){.index = index,
+                    .row = row,
+                    .seed = bxi_derive_seed(seed_for(self, FOR_SAMPLES, epoch), (uint64_t)index)};
+}
+
+static char *cell_of(const bxi_batcher *self, const bxi_batch_memory *memory, size_t field, int64_t row) {
+    return memory->data + self->offsets[field] + (size_t)row * self->sample_bytes[field];
+}
+
+/* All but a preprocessed image. */
+static bx_status write_fields(const bxi_batcher *self, sample which, const bxi_field *fields,
+                              bxi_batch_memory *memory) {
+    for (size_t i = self->preprocesses; i < self->field_count; i++) {
         const bxi_field *field = &fields[i], *first = &self->fields[i];
-        char *target = memory + self->offsets[i] + (size_t)row * self->sample_bytes[i];
-        if (i == 0 && self->preprocesses)
-            BXI_TRY(write_image(self, &image, &view, target));
-        else if (field->dtype == first->dtype && bxi_shape_equal(&field->shape, &first->shape))
-            memcpy(target, field->data, self->sample_bytes[i]);
-        else
+        if (field->dtype != first->dtype || !bxi_shape_equal(&field->shape, &first->shape))
             return bxi_fail(BX_ERROR_SHAPE, "field %zu is %s %s in sample 0 but %s %s in sample %" PRId64, i,
                             bx_dtype_name(first->dtype), BXI_SHAPE_TEXT(first->shape),
-                            bx_dtype_name(field->dtype), BXI_SHAPE_TEXT(field->shape), index);
+                            bx_dtype_name(field->dtype), BXI_SHAPE_TEXT(field->shape), which.index);
+        memcpy(cell_of(self, memory, i, which.row), field->data, self->sample_bytes[i]);
     }
     return BX_OK;
 }
 
-bx_status bxi_batch_fill(const bxi_batcher *self, int64_t position, int64_t from, int64_t to, char *memory) {
-    int64_t epoch = position / self->per_epoch, start = shard_start(self, position, self->opts.shard);
-    uint64_t order = seed_for(self, FOR_ORDER, epoch), samples = seed_for(self, FOR_SAMPLES, epoch);
+static bx_status write_decoded(const bxi_batcher *self, sample which, bxi_batch_memory *memory) {
+    bxi_field fields[BX_MAX_FIELDS];
+    if (self->preprocesses) {
+        bxi_pixels image;
+        bxi_view view;
+        BXI_TRY(read_viewed(self, which.index, which.seed, &image, &view, fields));
+        BXI_TRY(self->stage.rows
+                    ? bxi_stage_put_pixels(&memory->stage, which.row, &image, &self->preprocess, &view)
+                    : write_image(self, &image, &view, cell_of(self, memory, 0, which.row)));
+    } else {
+        BXI_TRY(bxi_dataset_read(self->dataset, which.index, which.seed, fields));
+    }
+    return write_fields(self, which, fields, memory);
+}
+
+/* Leaves the image for the device to decode if it can. */
+static bx_status write_coded(const bxi_batcher *self, sample which, bxi_batch_memory *memory) {
+    bxi_source *source = self->dataset->source;
+    int64_t index = bxi_source_index(self->dataset, which.index);
+    bxi_image_size size = source->sizes[index];
+    bxi_view view = draw_view(self, size.height, size.width, which.seed);
+    bxi_input file = {0};
+    bool is_read = false, is_staged = false;
+    bx_status status = source->read_jpeg(source, index, &file, &is_read);
+    if (is_read) status = bxi_stage_put_jpeg(&memory->stage, which.row, &file, size, &view, &is_staged);
+    bxi_input_close(&file);
+    BXI_TRY(status);
+    if (!is_staged) return write_decoded(self, which, memory);
+    bxi_field fields[BX_MAX_FIELDS];
+    BXI_TRY(bxi_read_targets(source, index, &view, fields));
+    return write_fields(self, which, fields, memory);
+}
+
+bx_status bxi_batch_fill(const bxi_batcher *self, int64_t position, int64_t from, int64_t to,
+                         bxi_batch_memory *memory) {
     for (int64_t row = from; row < to; row++) {
-        int64_t index =
-            self->opts.shuffle ? bxi_shuffled(order, self->dataset->count, start + row) : start + row;
         bx_scope scope = bx_scope_begin();
-        write_sample(self, index, bxi_derive_seed(samples, (uint64_t)index), row, memory);
+        (self->stage.table_bytes ? write_coded : write_decoded)(self, sample_at(self, position, row), memory);
         BXI_TRY(bxi_scope_finish(scope));
     }
     return BX_OK;
 }
 
-bx_status bxi_batch_upload(const bxi_batcher *self, int64_t position, const char *memory,
+static bx_status run_stage(const bxi_batcher *self, int64_t position, bxi_batch_memory *memory,
+                           bxi_array *images) {
+    for (bool has_declined = true; has_declined;) {
+        BXI_TRY(bxi_stage_run(&memory->stage, images));
+        has_declined = false;
+        for (int64_t row = 0; row < images->shape.dims[0]; row++) {
+            if (!memory->stage.images[row].is_declined) continue;
+            has_declined = true;
+            bx_scope scope = bx_scope_begin();
+            write_decoded(self, sample_at(self, position, row), memory);
+            BXI_TRY(bxi_scope_finish(scope));
+        }
+    }
+    return BX_OK;
+}
+
+static bx_tensor *resample(const bxi_batcher *self, int64_t position, bxi_batch_memory *memory,
+                           const bx_shape *shape) {
+    bxi_array images = bxi_array_dense(BX_U8, self->opts.device, shape, BX_LAYOUT_ROW_MAJOR);
+    bx_tensor *result =
+        run_stage(self, position, memory, &images) ? bxi_tensor_error() : bxi_tensor_stored(&images);
+    bxi_array_release(&images);
+    return result;
+}
+
+bx_status bxi_batch_upload(const bxi_batcher *self, int64_t position, bxi_batch_memory *memory,
                            bx_tensor **fields) {
     for (size_t i = 0; i < self->field_count; i++) {
         bx_shape shape = self->fields[i].shape;
         BXI_TRY(bxi_shape_insert(&shape, 0, bxi_batch_size(self, position)));
-        fields[i] = bx_from_host(memory + self->offsets[i], shape,
-                                 BX_OPTS(tensor, self->fields[i].dtype, self->opts.device));
+        fields[i] = i == 0 && self->stage.rows
+                        ? resample(self, position, memory, &shape)
+                        : bx_from_host(cell_of(self, memory, i, 0), shape,
+                                       BX_OPTS(tensor, self->fields[i].dtype, self->opts.device));
         BXI_TRY(bx_status_of(fields[i]));
     }
     return BX_OK;

@@ -40,7 +40,7 @@ static coding coding_of(const bxi_input *input) {
 }
 
 /* Each segment before the scan is a marker, its kind, and a length that counts its own two bytes. */
-static uint64_t key_of_jpeg(const uint8_t *data, size_t size) {
+uint64_t bxi_key_of_jpeg(const uint8_t *data, size_t size) {
     uint64_t key = 0;
     size_t at = 2;
     while (size - at >= 4 && data[at] == JPEG_MARKER && data[at + 1] != JPEG_START_OF_SCAN) {
@@ -55,8 +55,8 @@ static uint64_t key_of_jpeg(const uint8_t *data, size_t size) {
 static bx_status key_of_stored(bxi_input *input, coding kind, uint64_t *key) {
     if (input->size > MOST_FILE_BYTES) return bxi_damaged(input, "it is too large for an image");
     BXI_TRY(bxi_input_load(input));
-    *key =
-        kind == JPEG ? key_of_jpeg(input->data, input->size) : bxi_key_of_bytes(input->data, input->size, 0);
+    *key = kind == JPEG ? bxi_key_of_jpeg(input->data, input->size)
+                        : bxi_key_of_bytes(input->data, input->size, 0);
     return BX_OK;
 }
 

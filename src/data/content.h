@@ -14,6 +14,9 @@ uint64_t bxi_key_of_bytes(const void *data, size_t bytes, uint64_t seed);
 bx_status bxi_decode_file(const char *path, int64_t min_side, bxi_pixels *image, bxi_image_size *size,
                           uint64_t *key);
 
+/* Of a JPEG file in memory, which has at least its first marker. */
+uint64_t bxi_key_of_jpeg(const uint8_t *data, size_t size);
+
 /* The key alone, which a damaged file has too. It raises nothing, and gives 0 if memory ran out. */
 uint64_t bxi_key_of_file(const char *path);
 

@@ -25,6 +25,11 @@ typedef struct bxi_source {
     bx_status (*read)(struct bxi_source *source, const bx_sample *sample, bxi_field *fields);
     /* For image files: field 0 alone, as pixels of their full depth. Otherwise NULL. */
     bx_status (*read_pixels)(struct bxi_source *source, int64_t index, bxi_pixels *image);
+    /*
+     * Set only if the images are decoded again in each epoch. Loads a sample's file if it is a plain JPEG of
+     * a moderate size, and has not changed since the host decoded it. Close the file in any case.
+     */
+    bx_status (*read_jpeg)(struct bxi_source *source, int64_t index, bxi_input *file, bool *is_read);
     /* Writes the key of each of a set's samples. NULL if samples are made as they are read. */
     bx_status (*find_keys)(const bx_dataset *dataset, uint64_t *keys);
     void (*clear)(struct bxi_source *source); /* frees what the kind adds */

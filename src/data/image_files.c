@@ -13,6 +13,9 @@
 
 enum {
     LONGEST_FAULT = 1024,
+    /* The host decodes larger photos at a fraction of their size, which a device does not. */
+    MOST_JPEG_PIXELS = 4 << 20,
+    MOST_JPEG_BYTES = 8 << 20,
     CHECK_SIDE = 32 /* an image that will not be cached is checked at the cheapest scale */
 };
 
@@ -101,6 +104,22 @@ static bx_status read_bytes(bxi_source *source, const bx_sample *sample, bxi_fie
     fields[0] = (bxi_field){
         .data = image.data, .dtype = BX_U8, .shape = BX_SHAPE(image.height, image.width, image.channels)};
     return bxi_read_targets(source, sample->index, NULL, fields);
+}
+
+static bx_status read_jpeg(bxi_source *source, int64_t index, bxi_input *file, bool *is_read) {
+    bxi_image_size size = source->sizes[index];
+    if (!size.is_plain_jpeg || (int64_t)size.height * size.width > MOST_JPEG_PIXELS) return BX_OK;
+    char *path = bxi_source_path(source, source->files.items[index]);
+    if (!path) return BX_ERROR_MEMORY;
+    /* Whatever is wrong with the file, reading its pixels will say. */
+    bx_scope attempt = bxi_attempt_begin();
+    *is_read = !bxi_input_open(file, path) && file->size > sizeof(uint16_t) &&
+               file->size <= MOST_JPEG_BYTES && !bxi_input_load(file) &&
+               bxi_key_of_jpeg(file->data, file->size) == ((bxi_image_files *)source)->keys[index];
+    file->name = source->files.items[index];
+    free(path);
+    if (bxi_attempt_end(attempt, NULL, 0) != BX_ERROR_MEMORY) return BX_OK;
+    return bxi_fail(BX_ERROR_MEMORY, "out of memory reading %s", file->name);
 }
 
 /* Tools that ignore EXIF draw a mask on the stored pixels. Only its shape can show that one did. */
@@ -219,8 +238,11 @@ static bool check_sample(bxi_image_files *self, int64_t index, void *context) {
 
 bx_status bxi_image_files_check(bxi_image_files *self, bxi_sample_check check, void *context,
                                 const bx_dataset_images_opts *opts, char **faults) {
-    return visit_all(self, check_sample, &(inspection){.check = check, .context = context, .faults = faults},
-                     opts);
+    BXI_TRY(visit_all(self, check_sample, &(inspection){.check = check, .context = context, .faults = faults},
+                      opts));
+    /* Which images the cache holds depends on the threads' timing, but whether it holds them all does not. */
+    if (self->room <= 0) self->source.read_jpeg = read_jpeg;
+    return BX_OK;
 }
 
 /* ---- Life ---- */

@@ -7,7 +7,6 @@
 
 #include "base/memory.h"
 #include "base/threads.h"
-#include "core/backend.h"
 #include "core/level.h"
 #include "data/batch.h"
 
@@ -27,8 +26,7 @@ typedef struct failure {
 } failure;
 
 typedef struct slot {
-    char *memory;
-    bool pinned;
+    bxi_batch_memory memory;
     int64_t unfinished; /* samples */
     bool ready;
     bx_tensor *fields[BX_MAX_FIELDS];
@@ -55,8 +53,12 @@ static slot *slot_of(const bx_loader *self, int64_t position) {
 }
 
 static void empty_slot(slot *batch) {
-    for (size_t i = 0; i < BX_MAX_FIELDS; i++) bx_free(batch->fields[i]);
-    *batch = (slot){batch->memory, batch->pinned};
+    for (size_t i = 0; i < BX_MAX_FIELDS; i++) {
+        bx_free(batch->fields[i]);
+        batch->fields[i] = NULL;
+    }
+    batch->ready = false;
+    batch->failure.status = BX_OK;
 }
 
 /* ---- Workers ---- */
@@ -64,7 +66,7 @@ static void empty_slot(slot *batch) {
 static void upload(const bx_loader *self, int64_t position, slot *batch) {
     bx_tensor *fields[BX_MAX_FIELDS];
     bx_scope attempt = bxi_attempt_begin();
-    if (bxi_batch_upload(&self->batcher, position, batch->memory, fields) == BX_OK)
+    if (bxi_batch_upload(&self->batcher, position, &batch->memory, fields) == BX_OK)
         for (size_t i = 0; i < self->batcher.field_count; i++) batch->fields[i] = bx_keep(fields[i]);
     batch->failure.status = bxi_attempt_end(attempt, batch->failure.message, sizeof batch->failure.message);
 }
@@ -77,14 +79,17 @@ static void do_next_run(bx_loader *self) {
     if (length > LONGEST_RUN) length = LONGEST_RUN;
     int64_t to = size - from < length ? size : from + length;
     slot *batch = slot_of(self, position);
-    if (from == 0) batch->unfinished = size;
+    if (from == 0) {
+        batch->unfinished = size;
+        bxi_stage_empty(&batch->memory.stage);
+    }
     self->next_row = to % (size ? size : 1);
     self->next_batch += to == size;
     pthread_mutex_unlock(&self->lock);
 
     failure outcome = {.row = from};
     bx_scope attempt = bxi_attempt_begin();
-    bxi_batch_fill(&self->batcher, position, from, to, batch->memory);
+    bxi_batch_fill(&self->batcher, position, from, to, &batch->memory);
     outcome.status = bxi_attempt_end(attempt, outcome.message, sizeof outcome.message);
 
     pthread_mutex_lock(&self->lock);
@@ -159,7 +164,8 @@ static bx_status take_from_workers(bx_loader *self, bx_tensor **fields) {
 static bx_status make_here(bx_loader *self, bx_tensor **fields) {
     BXI_TRY(bx_device_check(self->batcher.opts.device));
     int64_t position = self->position++;
-    char *memory = self->slots[0].memory;
+    bxi_batch_memory *memory = &self->slots[0].memory;
+    bxi_stage_empty(&memory->stage);
     BXI_TRY(bxi_batch_fill(&self->batcher, position, 0, bxi_batch_size(&self->batcher, position), memory));
     return bxi_batch_upload(&self->batcher, position, memory, fields);
 }
@@ -237,15 +243,9 @@ static bx_status set_up(bx_loader *self, bx_dataset *dataset, const bx_loader_op
     if (!self->threads) return BX_ERROR_MEMORY;
     self->workers = workers;
 
-    const bxi_backend *backend = bxi_backend_of(opts->device);
-    for (; self->slot_count < slot_count; self->slot_count++) {
-        slot *batch = &self->slots[self->slot_count];
-        /* Copying from pinned memory waits for the thread's stream, which only a worker can afford. */
-        if (workers > 0 && backend->allocate_pinned)
-            batch->memory = backend->allocate_pinned(opts->device.index, self->batcher.bytes);
-        batch->pinned = batch->memory != NULL;
-        if (!batch->pinned && !(batch->memory = bxi_malloc(self->batcher.bytes))) return BX_ERROR_MEMORY;
-    }
+    /* Copying from pinned memory waits for the thread's stream, which only a worker can afford. */
+    while (self->slot_count < slot_count)
+        BXI_TRY(bxi_batch_memory_init(&self->batcher, workers > 0, &self->slots[self->slot_count++].memory));
     return BX_OK;
 }
 
@@ -271,13 +271,8 @@ void bx_loader_free(bx_loader *loader) {
     if (!loader) return;
     stop_workers(loader);
     bool is_ours = loader->process == getpid();
-    bx_device device = loader->batcher.opts.device;
-    for (int i = 0; i < loader->slot_count; i++) {
-        if (!loader->slots[i].pinned)
-            free(loader->slots[i].memory);
-        else if (is_ours)
-            bxi_backend_of(device)->free_pinned(device.index, loader->slots[i].memory);
-    }
+    for (int i = 0; i < loader->slot_count; i++)
+        bxi_batch_memory_clear(&loader->batcher, &loader->slots[i].memory);
     /* In a forked child these may still count the parent's waiters. */
     if (is_ours) {
         pthread_mutex_destroy(&loader->lock);

@@ -63,7 +63,7 @@ bxi_view bxi_draw_view(int64_t height, int64_t width, const bx_preprocess_opts *
     view.place = draw_place(&view, *preprocess, augment, &seed);
     view.mirrors_columns = bxi_draw_uniform(&seed, 0, 1) < augment->flip;
     view.mirrors_rows = bxi_draw_uniform(&seed, 0, 1) < augment->flip_vertical;
-    view.recolours = augment->brightness + augment->contrast + augment->saturation + augment->hue > 0;
+    view.recolours = bxi_augment_recolours(augment);
     view.colour.brightness = 1 + bxi_draw_uniform(&seed, -1, 1) * augment->brightness;
     view.colour.contrast = 1 + bxi_draw_uniform(&seed, -1, 1) * augment->contrast;
     view.colour.saturation = 1 + bxi_draw_uniform(&seed, -1, 1) * augment->saturation;

@@ -26,6 +26,10 @@ typedef struct bxi_view {
     bxi_colour_change colour;
 } bxi_view;
 
+static inline bool bxi_augment_recolours(const bx_augment_opts *augment) {
+    return augment->brightness + augment->contrast + augment->saturation + augment->hue > 0;
+}
+
 /* Both options are resolved. Stored runs resume with these draws, so their order is part of the format. */
 bxi_view bxi_draw_view(int64_t height, int64_t width, const bx_preprocess_opts *preprocess,
                        const bx_augment_opts *augment, uint64_t seed);

@@ -15,6 +15,7 @@ typedef struct bxi_decoding {
     int64_t stated_height, stated_width;
     int orientation;     /* EXIF's, from 1 to 8, or 0 if the file does not say */
     int xmp_orientation; /* likewise, and it counts only without the other */
+    bool is_plain_jpeg;  /* as in bxi_image_size */
     bool has_palette;    /* set only if indices are wanted */
     bxi_palette palette;
 } bxi_decoding;

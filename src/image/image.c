@@ -162,7 +162,8 @@ bxi_image_size bxi_decoding_size(const bxi_decoding *job) {
     bool transposes = bxi_turn_of(orientation).transposes;
     return (bxi_image_size){.height = (int32_t)(transposes ? job->stated_width : job->stated_height),
                             .width = (int32_t)(transposes ? job->stated_height : job->stated_width),
-                            .orientation = orientation};
+                            .orientation = orientation,
+                            .is_plain_jpeg = job->is_plain_jpeg};
 }
 
 bx_status bxi_decode_with_facts(bxi_input *input, const bx_decode_image_opts *opts, bxi_pixels *image,

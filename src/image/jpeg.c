@@ -6,6 +6,7 @@
 #include <jpeglib.h>
 
 #include <jerror.h>
+#include <limits.h>
 #include <setjmp.h>
 #include <string.h>
 
@@ -40,7 +41,8 @@ static void on_error(j_common_ptr codec) {
 
 /* libjpeg only warns of lost pixels, and paints them grey. */
 static void on_message(j_common_ptr codec, int level) {
-    const guard *g = (guard *)codec->err;
+    guard *g = (guard *)codec->err;
+    g->errors.num_warnings += level < 0;
     int code = level < 0 ? g->errors.msg_code : 0;
     if (code == JWRN_HIT_MARKER || (code == JWRN_JPEG_EOF && !g->may_lack_end_marker))
         give_up(codec, "it is cut short");
@@ -85,6 +87,18 @@ static void inks_to_rgb(const uint8_t *inks, uint8_t *rgb, int64_t width) {
             rgb[3 * x + c] = (uint8_t)((inks[4 * x + c] * inks[4 * x + 3] + 127) / 255);
 }
 
+/* One baseline scan of grey, or of YCbCr whose chroma is at most halved. */
+static bool is_plain(j_decompress_ptr jpeg) {
+    const jpeg_component_info *parts = jpeg->comp_info;
+    bool is_grey = jpeg->num_components == 1;
+    int most_factor = is_grey ? 1 : 2;
+    for (int i = 0; i < jpeg->num_components; i++, most_factor = 1)
+        if (parts[i].h_samp_factor > most_factor || parts[i].v_samp_factor > parts[i].h_samp_factor)
+            return false;
+    return (is_grey || jpeg->jpeg_color_space == JCS_YCbCr) && !jpeg_has_multiple_scans(jpeg) &&
+           !jpeg->arith_code && jpeg->data_precision == CHAR_BIT;
+}
+
 static bx_status decompress(j_decompress_ptr jpeg, guard *g, bxi_decoding *job) {
     jpeg_mem_src(jpeg, job->input->data, job->input->size);
     (void)jpeg_read_header(jpeg, TRUE);
@@ -93,7 +107,7 @@ static bx_status decompress(j_decompress_ptr jpeg, guard *g, bxi_decoding *job) 
 
     /* Within a single Huffman scan, missing data draws a warning of its own. */
     g->may_lack_end_marker = !jpeg_has_multiple_scans(jpeg) && !jpeg->arith_code;
-    bool inks = jpeg->num_components == 4;
+    bool starts_plain = is_plain(jpeg), inks = jpeg->num_components == 4;
     jpeg->out_color_space = inks ? JCS_CMYK : JCS_RGB;
     int64_t side = jpeg->image_height < jpeg->image_width ? jpeg->image_height : jpeg->image_width;
     jpeg->scale_num = jpeg->scale_denom = 1;
@@ -109,6 +123,7 @@ static bx_status decompress(j_decompress_ptr jpeg, guard *g, bxi_decoding *job) 
         (void)jpeg_read_scanlines(jpeg, ink_row ? ink_row : &row, 1);
         if (ink_row) inks_to_rgb(ink_row[0], row, job->image.width);
     }
+    job->is_plain_jpeg = starts_plain && !g->errors.num_warnings;
     return BX_OK;
 }
 

@@ -72,6 +72,7 @@ typedef struct bxi_palette {
 typedef struct bxi_image_size {
     int32_t height, width;
     int orientation;
+    bool is_plain_jpeg; /* of the usual kind and without a flaw, so that any decoder reads it alike */
 } bxi_image_size;
 
 /* What else a file says of its pixels. */
@@ -108,6 +109,29 @@ typedef struct bxi_resampling {
 
 /* Gives Pillow's bytes. Both images have the same channels and depth. It fails only for want of memory. */
 bx_status bxi_resample(const bxi_pixels *source, const bxi_resampling *how, const bxi_pixels *target);
+
+typedef struct bxi_span {
+    int64_t first, count;
+} bxi_span;
+
+/* Each output along an axis is a weighted sum of a span of inputs. */
+typedef struct bxi_axis_weights {
+    bxi_span *spans;
+    int32_t *weights; /* `stride` for each output, with BXI_WEIGHT_BITS after the point */
+    int64_t stride, most_taps;
+    bxi_span covered; /* by all the spans */
+} bxi_axis_weights;
+
+/* What bxi_resample does, for a device to do the same. Starts zeroed. Clear it after a failure too. */
+typedef struct bxi_resampling_weights {
+    bxi_axis_weights across, down;
+    bool goes_down_first;
+} bxi_resampling_weights;
+
+/* It looks only at the two images' sizes. */
+bx_status bxi_find_weights(const bxi_pixels *source, const bxi_resampling *how, const bxi_pixels *target,
+                           bxi_resampling_weights *weights);
+void bxi_resampling_weights_clear(bxi_resampling_weights *weights);
 
 /* Fills in the defaults, and refuses values out of range. */
 bx_status bxi_preprocess_resolve(const bx_preprocess_opts *given, bx_preprocess_opts *resolved);

@@ -91,9 +91,11 @@ bx_status bxi_task_results(const bxi_task *task, bx_tensor **outputs, const bx_s
                            bx_tensor **results, const bx_predict_opts *opts) {
     size_t output_count = bxi_task_output_count(task->row);
     BXI_TRY(bx_scope_status());
+    /* On the CPU this would wake a team of threads, which then spin on the cores that decode the next images.
+     */
+    const bool *is_finite = find_finite_images(outputs, output_count);
     for (size_t i = 0; i < output_count && !task->row->decodes_on_device; i++)
         outputs[i] = bx_to_device(outputs[i], BX_CPU);
-    const bool *is_finite = find_finite_images(outputs, output_count);
     for (size_t i = 0; is_finite && i < count && !bxi_failed(); i++)
         results[i] = is_finite[i] ? result_of(task, outputs, (int64_t)i, sizes[i], opts) : NULL;
     return bx_scope_status();

@@ -315,7 +315,7 @@ bx_status bxi_recipe_prepare(bxi_run *run) {
         run->training,
         BX_OPTS(loader, .batch = (int64_t)recipe->batch, .shuffle = true, .drop_last = true,
                 .seed = recipe->seed, .device = place.device, .workers = run->opts.workers,
-                .preprocess = has_images ? &run->preprocess : NULL,
+                .decoding = BX_DECODING_FASTEST, .preprocess = has_images ? &run->preprocess : NULL,
                 .augment = has_images ? &recipe->augment : NULL, .dtype = place.dtype,
                 .shard = bx_dist_rank(run->opts.group), .shards = bx_dist_size(run->opts.group)));
     if (!run->loader) return bx_last_status();

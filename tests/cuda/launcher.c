@@ -3,6 +3,7 @@
 #include "parts.h"
 
 #if BORAX_HAVE_CUDA
+#include "backend/cuda/image/resampler.h"
 #include "backend/cuda/jit/template.h"
 #include "backend/cuda/jit/tensor_map.h"
 #include "base/memory.h"
@@ -84,6 +85,12 @@ COMPILE_TEST(hoppers_own_instructions_need_its_own_target) {
     assert_ok(bxi_cuda_build(&gpu, bxi_cuda_spec_of(&kernel), NULL));
     kernel.spec.needs_exact_architecture = false;
     assert_error(bxi_cuda_build(&gpu, bxi_cuda_spec_of(&kernel), NULL), BX_ERROR_ARGUMENT, "wgmma");
+}
+
+COMPILE_TEST(the_loaders_resampler_compiles) {
+    require_nvrtc();
+    bxi_cuda_template kernel = bxi_cuda_resampling_kernel();
+    assert_ok(bxi_cuda_build(&(bxi_gpu){.architecture = HOPPER}, bxi_cuda_spec_of(&kernel), NULL));
 }
 
 COMPILE_TEST(a_number_that_is_not_given_is_named) {

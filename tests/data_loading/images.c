@@ -43,3 +43,16 @@ int times_logged(const char *text) {
     for (const char *at = logged; (at = strstr(at, text)); at++) count++;
     return count;
 }
+
+void put_turned(const char *name, bx_tensor *pixels, int orientation) {
+    char exif[] = "\xff\xd8\xff\xe1\0\x22"
+                  "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0?\0\0\0\0\0\0";
+    *(char *)memchr(exif, '?', sizeof exif) = (char)orientation;
+    bx_tensor *file = bx_encode_image(pixels, BX_OPTS(encode_image, .format = BX_IMAGE_JPEG));
+    bx_tensor *start = bx_from_host(exif, BX_SHAPE(sizeof exif - 1), BX_OPTS(tensor, BX_U8));
+    file = bx_concat(BX_LIST(start, bx_slice(file, 0, 2, BX_END, 1)), 0);
+    char bytes[1 << 14];
+    require(bx_numel(file) <= (int64_t)sizeof bytes);
+    assert_ok(bx_to_host(file, bytes, (size_t)bx_numel(file)));
+    put_file(name, bytes, (size_t)bx_numel(file));
+}

@@ -11,6 +11,9 @@ const char *put_image(const char *name, int64_t height, int64_t width, int level
 /* Writes `count` such images of 16 x 20 as FOLDER/0.png and so on. */
 void put_class(const char *folder, int count, int level);
 
+/* A JPEG that stores these pixels, with an EXIF orientation. */
+void put_turned(const char *name, bx_tensor *pixels, int orientation);
+
 /* Copies a file in the test's folder. */
 void put_copy(const char *name, const char *copy);
 

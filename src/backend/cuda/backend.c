@@ -1,6 +1,7 @@
 #include "core/backend.h"
 
 #include "backend/cuda/dispatch.h"
+#include "backend/cuda/image/resampler.h"
 #include "backend/cuda/index/tally.h"
 #include "backend/cuda/linalg/linalg.h"
 #include "backend/cuda/product/product.h"
@@ -139,4 +140,5 @@ const bxi_backend bxi_cuda_backend = {
     .capture_end = bxi_cuda_capture_end,
     .replay = bxi_cuda_replay,
     .waits = bxi_cuda_linalg_waits,
+    .images = &bxi_cuda_image_backend,
 };
