@@ -107,6 +107,10 @@ if(BORAX_BUILD_PROGRAMS)
     endforeach()
 endif()
 
+if(SKBUILD)
+    add_subdirectory(python)
+endif()
+
 if(BORAX_INSTALL)
     include(cmake/install.cmake)
 endif()

@@ -22,7 +22,8 @@ declare -A packages=(
     [cross]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user"
     [variants]="ccache"
     [python]="python3 python3-venv"
-    [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db abigail-tools"
+    [lint]="git g++ clang clang-format clang-tidy libomp-dev shellcheck dpkg-dev file man-db abigail-tools
+            python3-dev"
 )
 # After Debian 12 and Ubuntu 22.04, libheif's decoders are packages of their own.
 grep -qsE 'bookworm|jammy' /etc/os-release || packages[build]+=" libheif-plugin-libde265 libheif-plugin-dav1d"
