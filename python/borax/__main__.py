@@ -10,7 +10,7 @@ def main() -> None:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    program = Path(__file__).with_name("borax")
+    program = str(Path(__file__).with_name("borax"))
     os.execv(program, [program, *sys.argv[1:]])
 
 

@@ -23,9 +23,11 @@ def in_place(op: Callable[[Array, Operand], Array]) -> Callable[[Array, Operand]
         result = op(self, other)
         if result.shape != self.shape:
             raise ShapeError(f"an update in place cannot change the shape {self.shape} to {result.shape}")
-        if result.dtype.kind != self.dtype.kind:
-            raise DTypeError(f"an update in place cannot change {self.dtype} to {result.dtype}")
-        self._become(result if result.dtype is self.dtype else _c.cast(result, self.dtype))
+        if result.dtype is not self.dtype:
+            if result.dtype.kind != self.dtype.kind:
+                raise DTypeError(f"an update in place cannot change {self.dtype} to {result.dtype}")
+            result = _c.cast(result, self.dtype)
+        self._become(result)
         return self
 
     return update

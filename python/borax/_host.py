@@ -74,7 +74,8 @@ def from_numbers(numbers: Sequence[Any], shape: tuple[int, ...], dtype: DType | 
 
 def from_nested(nested: Any, dtype: DType | None) -> Array | None:
     """None if there are arrays among the items."""
-    items, shape = [nested], []
+    items = [nested]
+    shape: list[int] = []
     while any(isinstance(item, list | tuple | range) for item in items):
         if any(not isinstance(item, list | tuple | range | int | float | complex) for item in items):
             return None

@@ -62,17 +62,34 @@ def gather(x: Array, indices: dict[int, Array], are_adjacent: bool) -> Array:
     return _c.permute(y, [*range(rank, rank + before), *range(rank), *range(rank + before, y.ndim)])
 
 
+def read_plain(x: Array, key: tuple[Any, ...]) -> Array | None:
+    """The common case, quickly: integers and slices alone. None for any other key."""
+    y, axis = x, 0
+    for part in key:
+        if type(part) is int:
+            y = _c.select(y, axis, part)
+        elif type(part) is not slice:
+            return None
+        else:
+            if part.start is not None or part.stop is not None or part.step is not None:
+                y = _c.slice(y, axis, *bounds(part, y.shape[axis]))
+            axis += 1
+    return None if y is x else y
+
+
 def read(x: Array, key: Any) -> Array:
     if type(key) is int and x.ndim:
         return _c.select(x, 0, key)
     if type(key) is slice and x.ndim:
         return _c.slice(x, 0, *bounds(key, x.shape[0]))
+    if type(key) is tuple and len(key) <= x.ndim and (plain := read_plain(x, key)) is not None:
+        return plain
     parts = [read_part(part, x.device) for part in (key if isinstance(key, tuple) else (key,))]
     used = sum(part.ndim if is_mask(part) else part is not None and part is not Ellipsis for part in parts)
     if used > x.ndim or sum(part is Ellipsis for part in parts) > 1:
         raise IndexError(f"too many indices for an array of shape {x.shape}")
     has_arrays = any(map(is_array, parts))
-    axis, skipped, y = 0, x.ndim - used, _c.share(x) if not x.is_variable else _c.snapshot(x)
+    axis, skipped, y = 0, x.ndim - used, _c.snapshot(x)
     indices: dict[int, Array] = {}
     places = []
     for place, part in enumerate(parts):

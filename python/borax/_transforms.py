@@ -136,7 +136,8 @@ def compile(function: Callable[_P, _R]) -> Callable[_P, _R]:
         given = _Arguments((args, kwargs))
         # 1, 1.0 and True are equal, as are 0.0 and -0.0, but they do not compute the same.
         constants = tuple([(type(x), repr(x) if isinstance(x, float | complex) else x) for x in given.rest])
-        slot = slot_for((given.structure, constants))
+        key: Any = given.structure, constants
+        slot = slot_for(key)
         if not slot:
             slot.append(_Compiled(_Callback(function, given)))
         return slot[0](given.arrays)

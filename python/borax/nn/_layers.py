@@ -241,9 +241,9 @@ class MultiHeadAttention(_Layer):
             _c.nn_attention(features, heads, causal=causal, batch_first=batch_first, dropout=dropout)
         )
 
-    def forward(
+    def forward(  # type: ignore[override]
         self, query: Array, key: Array | None = None, value: Array | None = None, mask: Array | None = None
-    ) -> Array:  # type: ignore[override]
+    ) -> Array:
         """A mask of bools is true where a query may see a key."""
         return _c.forward_many(self._handle, (query, key, value, mask), 1)[0]
 
