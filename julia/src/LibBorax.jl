@@ -126,6 +126,9 @@ const BX_DATA_IDX = bx_data_layout(2)
 const BX_DATA_TABLE = bx_data_layout(3)
 const BX_DATA_MASKS = bx_data_layout(4)
 const BX_DATA_BOXES = bx_data_layout(5)
+const bx_decoding = Cint
+const BX_DECODING_EXACT = bx_decoding(0)
+const BX_DECODING_FASTEST = bx_decoding(1)
 const bx_init_rule = Cint
 const BX_INIT_DEFAULT = bx_init_rule(0)
 const BX_INIT_CONSTANT = bx_init_rule(1)
@@ -327,7 +330,7 @@ struct bx_dataset_split_opts <: Sized; size::Csize_t; seed::UInt64; in_order::Bo
 struct bx_box; left::Cfloat; top::Cfloat; right::Cfloat; bottom::Cfloat; area::Cfloat; label::Int32; is_crowd::Bool end
 struct bx_dataset_info <: Sized; size::Csize_t; damaged::Int64; unlabeled::Int64; other_files::Int64; trained_on::Int64; most_boxes::Int64; mended_boxes::Int64; skipped_boxes::Int64; empty_images::Int64 end
 struct bx_augment_opts <: Sized; size::Csize_t; crop_area::Cdouble; crop_aspect::Cdouble; flip::Cdouble; flip_vertical::Cdouble; brightness::Cdouble; contrast::Cdouble; saturation::Cdouble; hue::Cdouble; mixup::Cdouble; cutmix::Cdouble; shrink::Cdouble end
-struct bx_loader_opts <: Sized; size::Csize_t; batch::Int64; shuffle::Bool; drop_last::Bool; seed::UInt64; device::bx_device; workers::Cint; prefetch::Cint; preprocess::Ptr{bx_preprocess_opts}; augment::Ptr{bx_augment_opts}; dtype::bx_dtype; shard::Cint; shards::Cint end
+struct bx_loader_opts <: Sized; size::Csize_t; batch::Int64; shuffle::Bool; drop_last::Bool; seed::UInt64; device::bx_device; workers::Cint; prefetch::Cint; preprocess::Ptr{bx_preprocess_opts}; augment::Ptr{bx_augment_opts}; dtype::bx_dtype; shard::Cint; shards::Cint; decoding::Int64 end
 struct bx_image_stream_opts <: Sized; size::Csize_t; batch::Int64; preprocess::Ptr{bx_preprocess_opts}; device::bx_device; dtype::bx_dtype; workers::Cint; pad::Bool end
 struct bx_init_opts <: Sized; size::Csize_t; rule::bx_init_rule; gain::Cdouble; value::Cdouble; mean::Cdouble; deviation::Cdouble; low::Cdouble; high::Cdouble; sparsity::Cdouble; use_fan_out::Bool; fan::Int64; function_::Ptr{Cvoid}; context::Ptr{Cvoid} end
 struct bx_modules; count::Csize_t; items::Ptr{Ptr{bx_module}} end
