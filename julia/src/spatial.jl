@@ -50,8 +50,9 @@ function convolve(op, x, weight, bias; stride, pad, dilation, groups, flip, outp
     size(x)[end-1] == channels || throw(DimensionMismatch("the kernel takes $channels channels, but the input's size is $(size(x))"))
     output_pad = spatial(outpad isa Integer ? fill(Int(outpad), length(window)) : integers(outpad))
     settings = window_options(bx_conv_opts, window, stride, pad, dilation; groups, flip, output_pad)
-    bias isa AbstractArray ? run_op((x, weight, bias) -> call(op, x, weight, bias, settings), x, weight, bias) :
-    run_op((x, weight) -> call(op, x, weight, C_NULL, settings), x, weight)
+    # The result follows the weight's layout, and the layers after it are fastest with channels last.
+    launch(x, weight, bias = C_NULL) = call(op, x, call(bx_to_layout, weight, BX_LAYOUT_CHANNELS_LAST), bias, settings)
+    bias isa AbstractArray ? run_op(launch, x, weight, bias) : run_op(launch, x, weight)
 end
 
 "True convolution, which flips the kernel. As in NNlib, `flipped = true` gives cross-correlation."
