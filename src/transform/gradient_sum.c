@@ -47,8 +47,9 @@ static bx_tensor *zeros_between(const waiting_slices *slices, const bxi_array *l
 }
 
 /*
- * Single positions do not show where their axis lay in memory. If a permutation moved it, they are joined in the
- * order that the whole has there. So the gradient of a joined query, key and value is reshaped without a copy.
+ * Single positions do not show where their axis lay in memory. If a permutation moved it, they are joined in
+ * the order that the whole has there. So the gradient of a joined query, key and value is reshaped without a
+ * copy.
  */
 static bx_tensor *join(const waiting_slices *slices, bx_tensor **parts, size_t count) {
     const bxi_array *whole = &slices->whole;

@@ -178,9 +178,10 @@ static bool collect(bx_device device, size_t bytes, int attempt, void *context) 
 
 DEVICE_TEST(a_collector_is_asked_before_memory_is_declared_short) {
     /* Large enough to get a segment of its own on a GPU, whose limit counts whole segments. */
+    assert_ok(bx_memory_trim(device));
     bx_tensor *x = bx_arange(0, 1, 0x1p-22, BX_OPTS(tensor, .device = device));
     collector gc = {.garbage = bx_keep(bx_neg(x))};
-    assert_ok(bx_memory_set_limit(device, memory_of(device).live_bytes + (1U << 20U)));
+    assert_ok(bx_memory_set_limit(device, memory_of(device).live_bytes + (8U << 20U)));
     bx_set_memory_hook(collect, &gc);
     bx_status first = bx_status_of(bx_neg(x));
     int calls = gc.calls;

@@ -7,8 +7,9 @@
 #include <unistd.h>
 
 enum {
-    WARM_UP_STEPS = 500,
+    WARM_UP_STEPS = IS_SANITIZED ? 500 : 3000, /* which fill the ring of lineages */
     STEPS_BETWEEN_READS = 100,
+    MOVING_GAPS = 4,
     MIB = 1 << 20,
 };
 
@@ -70,7 +71,10 @@ static void soak(bx_device device, bool compiled) {
         loss = train(&self, steps / 5);
         now = measure(device);
         assert_int_equal(now.live_bytes, first.live_bytes);
-        assert_int_equal(now.host_blocks, first.host_blocks);
+        /* A GPU's allocator has a record for each gap between tensors, and the gaps move from step to step.
+         */
+        size_t gaps = device.kind == BX_DEVICE_CPU ? 0 : MOVING_GAPS;
+        assert_in_range(now.host_blocks, first.host_blocks - gaps, first.host_blocks + gaps);
         assert_in_range(now.cached_bytes, 0, first.cached_bytes);
         /* A GPU's driver touches more of its queues' pages as they wrap round. */
         check_resident_growth(first.resident_bytes, device.kind == BX_DEVICE_CPU ? MIB : 8 * MIB);

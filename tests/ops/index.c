@@ -333,7 +333,7 @@ DEVICE_TEST(a_negative_class_or_token_is_refused) {
     bx_compiled_free(compiled);
 }
 
-/* Enough indices for a GPU to sort them: the first is `first`, and the others are `rest`. */
+/* Enough indices for a GPU to sort them, for sums of f64. The first is `first`, and the others are `rest`. */
 static bx_tensor *many_indices(bx_device device, double first, double rest) {
     host_array indices = host_zeros(BX_SHAPE(100));
     for (int64_t i = 0; i < indices.count; i++) indices.at[i] = i ? rest : first;
@@ -341,10 +341,10 @@ static bx_tensor *many_indices(bx_device device, double first, double rest) {
 }
 
 DEVICE_TEST(a_kept_sort_follows_its_indices_and_their_errors) {
-    bx_tensor *x = VECTOR(device, 0, 0, 0), *one = bx_scalar(1),
+    bx_tensor *x = bx_cast(VECTOR(device, 0, 0, 0), BX_F64), *one = bx_scalar(1),
               *indices = bx_variable(many_indices(device, -1, 1));
     assert_elements(bx_index_add(x, indices, one, 0), 0, 99, 1);
-    assert_elements(bx_index_add(VECTOR(device, 0, 0), indices, one, 0), 0, 100);
+    assert_elements(bx_index_add(bx_slice(x, 0, 0, 2, 1), indices, one, 0), 0, 100);
     assert_ok(bx_assign(indices, many_indices(device, 1, 0)));
     assert_elements(bx_index_add(x, indices, one, 0), 99, 1, 0);
     assert_ok(bx_assign(indices, many_indices(device, 17, 0)));
@@ -357,8 +357,8 @@ DEVICE_TEST(a_kept_sort_follows_its_indices_and_their_errors) {
 }
 
 GPU_TEST(eager_code_sorts_an_index_once) {
-    bx_tensor *x = VECTOR(device, 0, 0, 0), *indices = many_indices(device, 2, 0);
-    bx_tensor *updates = sample_tensor(device, BX_SHAPE(100), 1);
+    bx_tensor *x = bx_cast(VECTOR(device, 0, 0, 0), BX_F64), *indices = many_indices(device, 2, 0);
+    bx_tensor *updates = bx_cast(sample_tensor(device, BX_SHAPE(100), 1), BX_F64);
     for (int use = 0; use < 2; use++) {
         uint64_t before = bx_launch_count();
         assert_ok(bx_status_of(bx_index_add(x, indices, updates, 0)));

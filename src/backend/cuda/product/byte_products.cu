@@ -174,7 +174,8 @@ __global__ void __launch_bounds__(BXI_BYTE_TILE_ROWS) multiply_byte_tiles(const 
         EACH(step, TILE_WORDS / 8) {
             u32 a[2][4];
             EACH(i, 2)
-            EACH(k, 4) a[i][k] =
+            EACH(k, 4)
+            a[i][k] =
                 of_x[(warp_top + 16 * i + k % 2 * 8 + quad) * ROW_PITCH + 8 * step + k / 2 * 4 + member];
             EACH(j, BXI_BYTE_TILE_COLUMNS / 8) {
                 const u32 *column = of_w + (8 * j + quad) * ROW_PITCH + 8 * step + member;
@@ -189,8 +190,8 @@ __global__ void __launch_bounds__(BXI_BYTE_TILE_ROWS) multiply_byte_tiles(const 
         if (row >= windows || column >= filters) continue;
         Wide<T> pair[2] = {sums[i][j][2 * half], sums[i][j][2 * half + 1]};
         EACH(k, 2)
-        if (args.bias && column + k < filters) pair[k] =
-            Sum::fold(pair[k], (Wide<T>)args.bias[group * filters + column + k]);
+        if (args.bias && column + k < filters)
+            pair[k] = Sum::fold(pair[k], (Wide<T>)args.bias[group * filters + column + k]);
         Wide<T> *y = (Wide<T> *)args.y + ((matrix * windows + row) * groups + group) * filters + column;
         if (filters % 2 == 0) {
             *(Pack<Wide<T>, 2> *)y = pack<Wide<T>>(pair);
