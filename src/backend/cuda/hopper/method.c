@@ -10,7 +10,6 @@ enum {
     /* Longer sums gain less from a join than they would lose with no library to compete. */
     MOST_JOINED_TERMS = 3072,
     MOST_POOLED_TERMS = 2048,
-    FEW_RESULTS = 1 << 20, /* for which a launch costs more than a library could gain */
     FEWEST_JOINED_CHANNELS = 16,
     MOST_PREPARED_COLUMNS = 512, /* since each tile across computes the prologue again */
     MOST_OFFERS = 3,
@@ -65,8 +64,7 @@ static bool is_worth_joining(const bxi_tile_problem *problem) {
                     (int64_t)bx_dtype_size(problem->pairs->left.source.dtype);
     for (int i = 0; i < problem->pair_count; i++)
         if (problem->pairs[i].channels < FEWEST_JOINED_CHANNELS) return false;
-    return problem->rows * problem->columns <= FEW_RESULTS ||
-           terms <= (problem->pools ? MOST_POOLED_TERMS : MOST_JOINED_TERMS);
+    return terms <= (problem->pools ? MOST_POOLED_TERMS : MOST_JOINED_TERMS);
 }
 
 static bxi_cuda_fit fit(const bxi_gpu *gpu, const bxi_product *product, int *cut) {
