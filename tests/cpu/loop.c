@@ -196,7 +196,7 @@ static double reference_value(bxi_opcode opcode, double a, double b) {
 #define REFERENCE_CASE(name, arity, expression)                                                              \
     case BXI_##name: return (expression);
     switch (opcode) {
-        BXI_FLOAT_ROWS(REFERENCE_CASE)
+        BXI_FLOAT_ROWS(REFERENCE_CASE) /* NOLINT(bugprone-branch-clone): both kinds of exp are exact here */
     default: test_fail("opcode %d is not for floats", (int)opcode);
     }
 }
