@@ -45,6 +45,7 @@ DEVICE_TEST(plans_share_what_they_fold_until_it_changes) {
     }
     for (int64_t rows = 40; rows >= 32; rows--) check_rows(compiled, weight, rows);
     bx_compiled_free(compiled);
+    bx_free(weight);
 }
 
 TEST(rare_shapes_run_eagerly_and_common_ones_get_plans) {
@@ -61,4 +62,5 @@ TEST(rare_shapes_run_eagerly_and_common_ones_get_plans) {
     bx_set_deterministic(false);
     assert_int_equal(traces_of(compiled), 19);
     bx_compiled_free(compiled);
+    bx_free(weight);
 }
