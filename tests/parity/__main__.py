@@ -47,7 +47,7 @@ def parse(name: str, suite: Suite, arguments: list[str]) -> argparse.Namespace:
 
 def main(arguments: list[str]) -> int:
     if arguments == ["list"]:
-        print("\n".join(f"{name:12}{description}" for name, description in SUITES.items()))
+        print("\n".join(f"{name:14}{description}" for name, description in SUITES.items()))
         return 0
     chosen = [name for name in SUITES if name not in ON_REQUEST]
     if arguments and not arguments[0].startswith("-"):
